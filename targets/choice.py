@@ -1,0 +1,60 @@
+"""From what a user names to a target that is safe to hand to LLVM, which aborts on a bad one."""
+
+import difflib
+from collections.abc import Collection
+from dataclasses import replace
+
+from ..errors import Error, require
+from .detect import host
+from .features import CPUS, FEATURES, with_implied
+from .table import TARGETS, TRIPLES
+from .target import Target
+
+
+def lookup(target: str | Target) -> Target:
+    """A target by its name, or a user's own, checked and with its implied features added."""
+    if isinstance(target, Target):
+        try:
+            return _checked(target)
+        except Error as error:
+            raise Error(f"target {target.name!r}: {error}") from None
+    require(isinstance(target, str), f"a target is a name or a Target, not {target!r}")
+    _require_known("target", target, ["host", *TARGETS])
+    return host() if target == "host" else TARGETS[target]
+
+
+def _require_known(kind: str, name: object, known: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in known:
+        nearest = difflib.get_close_matches(str(name).lower(), known, cutoff=0.5)
+        hint = f" Did you mean {' or '.join(nearest)}?" if nearest else ""
+        choices = ", ".join(known) or "none"
+        raise Error(f"unknown {kind} {name!r}.{hint} The choices are: {choices}.")
+
+
+def _checked(target: Target) -> Target:
+    require(isinstance(target.name, str) and target.name, "the name must be text")
+    architecture, features = target.architecture, target.features
+    _require_known("architecture", architecture, FEATURES)
+    triples = TRIPLES[architecture]
+    spellings = {t.replace("-unknown", ""): t for t in triples} | {t: t for t in triples}
+    _require_known(f"{architecture} triple", target.triple, spellings)
+    _require_known(f"{architecture} CPU", target.cpu, CPUS[architecture])
+    is_set = isinstance(features, Collection) and not isinstance(features, str)
+    require(is_set, "the features must be a set of names")
+    for feature in features:
+        _require_known(f"{architecture} feature", feature, FEATURES[architecture])
+    limits = {
+        "vector_bytes": (16, 64),
+        "vector_registers": (8, 64),
+        "l1_bytes": (2**10, 2**30),
+        "l2_bytes": (2**10, 2**32),
+    }
+    for field, (least, most) in limits.items():
+        value = getattr(target, field)
+        fits = type(value) is int and least <= value <= most
+        require(fits, f"{field} must be an integer from {least} to {most}, not {value!r}")
+    require(target.vector_bytes.bit_count() == 1, "vector_bytes must be a power of two")
+    triple = spellings[target.triple]
+    if "fp-armv8" in features or triple.startswith("armv8"):  # Each implies the other in LLVM.
+        triple, features = triples[1], frozenset({*features, "fp-armv8", "hwdiv-arm"})
+    return replace(target, triple=triple, features=with_implied(architecture, features))

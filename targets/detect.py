@@ -1,0 +1,64 @@
+"""The CPU that this process runs on."""
+
+import ctypes
+import platform
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from ..errors import Error
+from .features import AUXILIARY_KEYS, CPUS, FEATURES
+from .table import row
+from .target import Target
+
+
+def host_architecture() -> Literal["x86_64", "aarch64", "arm"]:
+    """This process's architecture: a 32-bit Python on a 64-bit ARM kernel is `arm`."""
+    machine, is_wide = platform.machine().lower(), sys.maxsize > 2**32
+    if sys.platform == "linux" and machine == "x86_64" and is_wide:
+        return "x86_64"
+    if sys.platform == "linux" and machine.startswith(("aarch64", "arm")):
+        return "aarch64" if is_wide else "arm"
+    raise Error(
+        f"Stepwell runs models on Linux, on x86-64 or ARM, and this is {platform.system()} on "
+        f'{machine}. Compile with target="c", and build the exported C file for this system.'
+    )
+
+
+@cache
+def host() -> Target:
+    """This CPU, by its features and the sizes of its caches."""
+    from llvmlite import binding  # Only a compile needs it, and some devices have no llvmlite.
+
+    architecture = host_architecture()
+    known = FEATURES[architecture]
+    if architecture == "x86_64":
+        reported = binding.get_host_cpu_features()
+        features = [name for name in known if reported.get(name)]
+    else:
+        # LLVM reads /proc/cpuinfo, which under an emulator describes another machine.
+        getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(
+            ("getauxval", ctypes.CDLL(None))
+        )
+        words = {word: getauxval(key) for word, key in AUXILIARY_KEYS.items()}
+        features = [name for name, at in known.items() if words[at.word] >> at.bit & 1]
+    cpu = binding.get_host_cpu_name()
+    cpu = cpu if cpu in CPUS[architecture] else "generic"
+    caches = _cache_kib()
+    return row("host", architecture, cpu, " ".join(features), caches.get(1, 32), caches.get(2, 512))
+
+
+def _cache_kib() -> dict[int, int]:
+    """The size of each level of data cache that the system describes."""
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            level, kind, size = (
+                (folder / f).read_text().strip() for f in ("level", "type", "size")
+            )
+            if kind != "Instruction" and (kib := int(size.removesuffix("K"))) > 0:
+                sizes[int(level)] = kib
+        except (OSError, ValueError):
+            continue
+    return sizes

@@ -1,0 +1,95 @@
+"""The CPU features that generated code may use, and how a running program detects each.
+
+Code is generated for an architecture's baseline plus a target's features, and for nothing that a
+CPU's name implies. So testing these bits proves that the code can run.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A bit of a word that the machine reports: a result of `cpuid`, or of `getauxval`."""
+
+    word: str
+    bit: int
+    implies: str = ""
+
+
+# A `cpuid` word is named `leaf.subleaf.register`.
+_X86 = {
+    "sse2": Feature("1.0.edx", 26),
+    "sse3": Feature("1.0.ecx", 0, "sse2"),
+    "ssse3": Feature("1.0.ecx", 9, "sse3"),
+    "sse4.1": Feature("1.0.ecx", 19, "ssse3"),
+    "sse4.2": Feature("1.0.ecx", 20, "sse4.1"),
+    "popcnt": Feature("1.0.ecx", 23),
+    "avx": Feature("1.0.ecx", 28, "sse4.2"),
+    "fma": Feature("1.0.ecx", 12, "avx"),
+    "f16c": Feature("1.0.ecx", 29, "avx"),
+    "avx2": Feature("7.0.ebx", 5, "avx"),
+    "bmi": Feature("7.0.ebx", 3),
+    "bmi2": Feature("7.0.ebx", 8),
+    "avxvnni": Feature("7.1.eax", 4, "avx2"),
+    "avx512f": Feature("7.0.ebx", 16, "avx2 fma f16c"),
+    "avx512dq": Feature("7.0.ebx", 17, "avx512f"),
+    "avx512cd": Feature("7.0.ebx", 28, "avx512f"),
+    "avx512bw": Feature("7.0.ebx", 30, "avx512f"),
+    "avx512vl": Feature("7.0.ebx", 31, "avx512f"),
+    "avx512vbmi": Feature("7.0.ecx", 1, "avx512bw"),
+    "avx512vnni": Feature("7.0.ecx", 11, "avx512f"),
+    "avx512bitalg": Feature("7.0.ecx", 12, "avx512bw"),
+    "avx512vpopcntdq": Feature("7.0.ecx", 14, "avx512f"),
+}
+_AARCH64 = {
+    "neon": Feature("hwcap", 1),
+    "dotprod": Feature("hwcap", 20, "neon"),
+    "i8mm": Feature("hwcap2", 13, "neon"),
+}
+_ARM = {
+    "neon": Feature("hwcap", 12),
+    "vfp4": Feature("hwcap", 16),
+    "hwdiv-arm": Feature("hwcap", 17),
+    # Linux has no bit for ARMv8's rounding instructions. CRC32 came with them, and stands in.
+    "fp-armv8": Feature("hwcap2", 4, "vfp4"),
+}
+FEATURES: dict[str, dict[str, Feature]] = {
+    "x86_64": _X86,
+    "aarch64": _AARCH64,
+    "arm": _ARM,
+    "c": {},
+}
+BASELINE = {"x86_64": "sse2", "aarch64": "neon", "arm": "neon", "c": ""}
+AUXILIARY_KEYS = {"hwcap": 16, "hwcap2": 26}  # AT_HWCAP and AT_HWCAP2
+
+# The names that LLVM can tune its instruction order for.
+_X86_CPUS = """
+    generic x86-64 x86-64-v2 x86-64-v3 x86-64-v4 nehalem westmere sandybridge ivybridge haswell
+    broadwell skylake skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake
+    rocketlake sapphirerapids emeraldrapids graniterapids alderlake raptorlake meteorlake arrowlake
+    lunarlake sierraforest silvermont goldmont goldmont-plus tremont znver1 znver2 znver3 znver4
+    znver5
+"""
+_AARCH64_CPUS = """
+    generic cortex-a35 cortex-a53 cortex-a55 cortex-a57 cortex-a72 cortex-a73 cortex-a75 cortex-a76
+    cortex-a77 cortex-a78 cortex-a510 cortex-a710 cortex-a720 cortex-x1 cortex-x2 cortex-x3
+    neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2 ampere1 apple-m1 apple-m2 apple-m3 apple-m4
+"""
+CPUS = {
+    "x86_64": _X86_CPUS.split(),
+    "aarch64": _AARCH64_CPUS.split(),
+    "arm": ["generic", "cortex-a7", "cortex-a9", "cortex-a15", "cortex-a53", "cortex-a72"],
+    "c": ["generic"],
+}
+
+
+def with_implied(architecture: str, names: Iterable[str]) -> frozenset[str]:
+    """These features, the architecture's baseline, and all that they imply."""
+    found: set[str] = set()
+    pending = [*names, *BASELINE[architecture].split()]
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += FEATURES[architecture][name].implies.split()
+    return frozenset(found)

@@ -1,0 +1,59 @@
+"""The named targets, one row each."""
+
+from typing import Literal
+
+from .features import with_implied
+from .target import Target
+
+TRIPLES = {
+    "x86_64": ("x86_64-unknown-linux-gnu",),
+    "aarch64": ("aarch64-unknown-linux-gnu",),
+    "arm": ("armv7-unknown-linux-gnueabihf", "armv8l-unknown-linux-gnueabihf"),
+    "c": ("",),
+}
+
+
+def row(
+    name: str,
+    architecture: Literal["x86_64", "aarch64", "arm", "c"],
+    cpu: str,
+    features: str,
+    l1_kib: int,
+    l2_kib: int,
+) -> Target:
+    """A target whose triple and registers follow from its features."""
+    has = with_implied(architecture, features.split())
+    triple = TRIPLES[architecture][1 if "fp-armv8" in has else 0]
+    if has >= {"avx512f", "avx512bw", "avx512dq", "avx512vl"}:
+        width, registers = 64, 32
+    elif "avx2" in has or architecture == "c":
+        width, registers = 32, 16
+    else:
+        width, registers = 16, 32 if architecture == "aarch64" else 16
+    caches = l1_kib * 1024, l2_kib * 1024
+    return Target(name, architecture, triple, cpu, has, width, registers, *caches)
+
+
+_V2 = "sse4.2 popcnt"
+_V3 = f"{_V2} avx2 fma f16c bmi bmi2"
+_V4 = f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl"
+_ICELAKE = f"{_V4} avx512vnni avx512vbmi avx512bitalg avx512vpopcntdq"
+
+# Where cores share an L2, as on the Raspberry Pi 4, the figure is a fair part of it.
+TARGETS = {
+    target.name: target
+    for target in (
+        row("x86-64-v2", "x86_64", "x86-64-v2", _V2, 32, 256),
+        row("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 256),
+        row("x86-64-v4", "x86_64", "x86-64-v4", _V4, 32, 1024),
+        row("cascadelake", "x86_64", "cascadelake", f"{_V4} avx512vnni", 32, 1024),
+        row("icelake-server", "x86_64", "icelake-server", _ICELAKE, 48, 1280),
+        row("aarch64", "aarch64", "generic", "neon", 32, 256),
+        row("rasp4b64", "aarch64", "cortex-a72", "neon", 32, 256),
+        row("rasp5", "aarch64", "cortex-a76", "dotprod", 64, 512),
+        row("neoverse-v1", "aarch64", "neoverse-v1", "dotprod i8mm", 64, 1024),
+        row("armv7", "arm", "generic", "neon vfp4", 32, 256),
+        row("rasp4b", "arm", "cortex-a72", "neon vfp4 hwdiv-arm fp-armv8", 32, 256),
+        row("c", "c", "generic", "", 32, 256),
+    )
+}
