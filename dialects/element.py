@@ -1,0 +1,97 @@
+"""Element types, by their NumPy names, and their spelling as xDSL types.
+
+`i32` is signed and `ui32` unsigned, so no op needs a sign of its own. `index` is a signed integer
+as wide as the target's pointers.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import IntegerType, MemRefType, Signedness, TensorType, VectorType
+from xdsl.ir import Attribute
+
+from ..errors import Error
+
+FLOATS = ("float16", "float32", "float64")
+SIGNED = ("int8", "int16", "int32", "int64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+INTEGERS = SIGNED + UNSIGNED
+DTYPES = ("bool", *INTEGERS, *FLOATS)
+
+_TYPES: dict[str, Attribute] = {
+    "bool": builtin.i1,
+    "index": builtin.IndexType(),
+    "float16": builtin.f16,
+    "float32": builtin.f32,
+    "float64": builtin.f64,
+    **{name: IntegerType(int(name[3:])) for name in SIGNED},
+    **{name: IntegerType(int(name[4:]), Signedness.UNSIGNED) for name in UNSIGNED},
+}
+_NAMES = {type_: name for name, type_ in _TYPES.items()}
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of anything that NumPy takes as a dtype."""
+    try:
+        name = np.dtype(dtype).name if dtype is not None else None
+    except (TypeError, ValueError, SyntaxError):
+        name = None
+    if name not in DTYPES:
+        raise Error(f"{name or dtype!r} is not an element type. Use one of: {', '.join(DTYPES)}.")
+    return name
+
+
+@cache
+def itemsize(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
+def limits(dtype: str) -> tuple[int | float, int | float]:
+    """The least and the greatest value of a type; infinities for floats."""
+    if dtype in FLOATS:
+        return -np.inf, np.inf
+    if dtype == "bool":
+        return 0, 1
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+@cache
+def value_type(dtype: str, lanes: int | None = None) -> Attribute:
+    """A scalar type, or with `lanes` a vector type."""
+    return _TYPES[dtype] if lanes is None else VectorType(_TYPES[dtype], [lanes])
+
+
+def tensor_type(shape: Sequence[int], dtype: str, encoding: Attribute | None = None) -> Attribute:
+    return TensorType(_TYPES[dtype], shape, encoding or builtin.NoneAttr())
+
+
+def memref_type(shape: Sequence[int], dtype: str) -> Attribute:
+    return MemRefType(_TYPES[dtype], shape)
+
+
+def dtype_of(type_: Attribute) -> str:
+    """The element type of a scalar, vector, tensor or memref type."""
+    element = getattr(type_, "element_type", type_)
+    if element not in _NAMES:
+        known = ", ".join(str(_TYPES[name]) for name in DTYPES)
+        raise Error(f"{element} is not an element type. Use one of: {known}.")
+    return _NAMES[element]
+
+
+def shape_of(type_: Attribute) -> tuple[int, ...]:
+    if not isinstance(type_, builtin.ShapedType):
+        raise Error(f"{type_} has no shape: a tensor or a memref is needed here.")
+    return cast(builtin.ShapedType, type_).get_shape()
+
+
+def lanes_of(type_: Attribute) -> int | None:
+    """The length of a vector type; None for a scalar."""
+    return type_.shape.data[0].data if isinstance(type_, VectorType) else None
+
+
+def describe(shape: Sequence[object], dtype: str) -> str:
+    """A tensor's type as error messages spell it: `float32 1x3x224x224`."""
+    return f"{dtype} {'x'.join(map(str, shape)) or 'scalar'}"
