@@ -1,0 +1,35 @@
+"""The `graph` dialect: whole-tensor ops, each defined once by its te body.
+
+Each family of ops has a file, and importing it registers them.
+"""
+
+from . import contractions, elementwise, movement, normalisation, pooling, reductions
+from .definition import Definition, define
+from .ops import ConstantOp, Graph, GraphOp
+from .rewriting import Pattern, operands, producer, rebuild, replace
+from .value import Value, const, source, to_module, var, wrap
+
+__all__ = [
+    "ConstantOp",
+    "Definition",
+    "Graph",
+    "GraphOp",
+    "Pattern",
+    "Value",
+    "const",
+    "contractions",
+    "define",
+    "elementwise",
+    "movement",
+    "normalisation",
+    "operands",
+    "pooling",
+    "producer",
+    "rebuild",
+    "reductions",
+    "replace",
+    "source",
+    "to_module",
+    "var",
+    "wrap",
+]

@@ -1,0 +1,110 @@
+"""Sums of products: convolution, dense layers and batched matrix products."""
+
+from collections.abc import Callable, Sequence
+
+from ...errors import Error, require
+from .. import te
+from ..element import FLOATS, dtype_name, itemsize
+from ..te import Expr, Index, Tensor
+from .definition import define
+from .elementwise import broadcast_indices, broadcast_shape
+from .window import counts, sources, windows
+
+
+def dot(
+    extents: Sequence[int],
+    factors: Callable[..., tuple[Expr, Expr]],
+    left: Tensor,
+    right: Tensor,
+    out_dtype: str,
+) -> Expr:
+    """A sum of products, exact in int32 for narrow integers and in float32 for float16."""
+    require("bool" not in (left.dtype, right.dtype), "the operands must be numbers")
+    is_float = left.dtype in FLOATS
+    if left.dtype != right.dtype and (is_float or right.dtype in FLOATS or not out_dtype):
+        raise Error(
+            f"the operands are {left.dtype} and {right.dtype}. Cast one to the other's type."
+        )
+    result = dtype_name(out_dtype or left.dtype)
+    if is_float:
+        exact = "float64" if "float64" in (left.dtype, result) else "float32"
+    else:
+        exact = result if itemsize(result) >= 4 or result in FLOATS else "int32"
+
+    def product(*taps: Index) -> Expr:
+        a, b = factors(*taps)
+        return a.astype(exact) * b.astype(exact)
+
+    return te.sum(extents, product).astype(result)
+
+
+def check_conv(data: Sequence[int], weight: Sequence[int], groups: int) -> None:
+    fits = len(data) == len(weight) >= 3
+    require(fits, "the input and the weight need the same rank, of at least 3")
+    splits = type(groups) is int and groups > 0 and weight[0] % groups == 0
+    require(splits, f"{weight[0]} output channels do not split into {groups} groups")
+    if data[1] != weight[1] * groups:
+        meant = data[1] // weight[1] if weight[1] and data[1] % weight[1] == 0 else 0
+        hint = f" Was groups={meant} meant?" if meant and weight[0] % meant == 0 else ""
+        raise Error(
+            f"the input has {data[1]} channels, but the weight ({'x'.join(map(str, weight))}, "
+            f"groups={groups}) expects {weight[1] * groups}.{hint}"
+        )
+
+
+@define
+def conv(
+    data: Tensor,
+    weight: Tensor,
+    *,
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] | str = (),
+    groups: int = 1,
+    pad_value: float = 0,
+    out_dtype: str = "",
+) -> Tensor:
+    """N-d convolution of (batch, channels, ...) by (outputs, channels / groups, ...)."""
+    check_conv(data.shape, weight.shape, groups)
+    outputs, depth, *kernel = weight.shape
+    geometry = windows(data.shape[2:], kernel, strides, dilations, pads)
+
+    def element(n: Index, k: Index, *pixel: Index) -> Expr:
+        def factors(c: Index, *taps: Index) -> tuple[Expr, Expr]:
+            channel = k // max(outputs // groups, 1) * depth + c
+            value = data.padded([n, channel, *sources(geometry, pixel, taps)], pad_value)
+            return value, weight[k, c, *taps]
+
+        return dot([depth, *kernel], factors, data, weight, out_dtype)
+
+    return te.compute([data.shape[0], outputs, *counts(geometry)], element)
+
+
+@define
+def dense(data: Tensor, weight: Tensor, *, out_dtype: str = "") -> Tensor:
+    """(..., depth) by (units, depth): `data @ weight.T`."""
+    require(data.rank >= 1 and weight.rank == 2, "the input needs an axis, and the weight two")
+    units, depth = weight.shape
+    message = f"the input has {data.shape[-1]} features, but the weight expects {depth}"
+    require(data.shape[-1] == depth, message)
+    return te.compute(
+        [*data.shape[:-1], units],
+        lambda *i: dot(
+            [depth], lambda k: (data[*i[:-1], k], weight[i[-1], k]), data, weight, out_dtype
+        ),
+    )
+
+
+@define
+def matmul(a: Tensor, b: Tensor, *, out_dtype: str = "") -> Tensor:
+    """(..., rows, depth) by (..., depth, columns). The leading axes broadcast."""
+    require(a.rank >= 2 and b.rank >= 2, "both operands need at least two axes")
+    (rows, depth), (other, columns) = a.shape[-2:], b.shape[-2:]
+    require(depth == other, f"the first has {depth} columns, but the second has {other} rows")
+
+    def element(*indices: Index) -> Expr:
+        *batch, i, j = indices
+        left, right = (broadcast_indices(x.shape[:-2], batch) for x in (a, b))
+        return dot([depth], lambda k: (a[*left, i, k], b[*right, k, j]), a, b, out_dtype)
+
+    return te.compute([*broadcast_shape(a.shape[:-2], b.shape[:-2]), rows, columns], element)

@@ -1,0 +1,98 @@
+"""Softmax and the normalisations, by their stable formulas."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ...errors import require
+from .. import te
+from ..element import FLOATS
+from ..te import Expr, Index, Tensor
+from .definition import define
+from .elementwise import broadcast_indices
+from .reductions import normal_axis, reduce_axes
+
+
+def _statistic(
+    data: Tensor,
+    axes: Sequence[int],
+    combiner: str,
+    term: Callable[[Sequence[Index]], Expr],
+    name: str,
+    finish: Callable[[Expr], Expr] = lambda total: total,
+) -> Callable[[Sequence[Index]], Expr]:
+    """Reduce `term` over the axes in a stage of its own, and give a way to load it back."""
+    require(data.dtype in FLOATS, "the input must be a float. Cast it first.")
+    reduced = reduce_axes(
+        data.shape,
+        axes,
+        True,
+        lambda extents, place: finish(te.reduce(combiner, extents, lambda *r: term(place(*r)))),
+        name,
+    )
+    return lambda i: reduced[broadcast_indices(reduced.shape, i)]
+
+
+@define
+def softmax(data: Tensor, *, axis: int = -1) -> Tensor:
+    peak = _statistic(data, [axis], "max", lambda i: te.widen(data[i]), "max")
+    powers = te.compute(data.shape, lambda *i: te.exp(te.widen(data[i]) - peak(i)), name="exp")
+    scale = _statistic(data, [axis], "add", lambda i: powers[i], "sum", lambda total: 1 / total)
+    return te.compute(data.shape, lambda *i: (powers[i] * scale(i)).astype(data.dtype))
+
+
+@define
+def log_softmax(data: Tensor, *, axis: int = -1) -> Tensor:
+    peak = _statistic(data, [axis], "max", lambda i: te.widen(data[i]), "max")
+
+    def shifted(i: Sequence[Index]) -> Expr:
+        return te.widen(data[i]) - peak(i)
+
+    log_sum = _statistic(
+        data, [axis], "add", lambda i: te.exp(shifted(i)), "sum", lambda s: te.apply("log", s)
+    )
+    return te.compute(data.shape, lambda *i: (shifted(i) - log_sum(i)).astype(data.dtype))
+
+
+@define
+def standardise(data: Tensor, *, axes: Sequence[int], epsilon: float = 1e-5) -> Tensor:
+    """`(x - mean) / sqrt(variance + epsilon)` over the axes: the heart of layer norm and its kin."""
+    count = math.prod(data.shape[normal_axis(axis, data.rank)] for axis in axes)
+    mean = _statistic(data, axes, "add", lambda i: te.widen(data[i]), "mean", lambda s: s / count)
+
+    def centred(i: Sequence[Index]) -> Expr:
+        return te.widen(data[i]) - mean(i)
+
+    scale = _statistic(
+        data,
+        axes,
+        "add",
+        lambda i: centred(i) * centred(i),
+        "variance",
+        lambda total: 1 / te.sqrt(total / count + epsilon),
+    )
+    return te.compute(data.shape, lambda *i: (centred(i) * scale(i)).astype(data.dtype))
+
+
+@define
+def batch_norm(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """Inference: the statistics are given, one for each position along `axis`."""
+    axis = normal_axis(axis, data.rank)
+    for name, tensor in ("scale", gamma), ("shift", beta), ("mean", mean), ("variance", variance):
+        message = f"the input has {data.shape[axis]} channels, but the {name} is {tensor}"
+        require(tensor.shape == (data.shape[axis],), message)
+
+    def element(*i: Index) -> Expr:
+        x = te.widen(data[i])
+        g, b, m, v = (t[i[axis]].astype(x.dtype) for t in (gamma, beta, mean, variance))
+        return ((x - m) / te.sqrt(v + epsilon) * g + b).astype(data.dtype)
+
+    return te.compute(data.shape, element)

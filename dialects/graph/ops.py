@@ -1,0 +1,171 @@
+"""The ops of the `graph` dialect. All but constants are made by `define`, and print alike:
+
+%y = graph.conv(%x, %w) {strides = [2, 2]} : tensor<1x64x56x56xf32> from "/stem/Conv (Conv)"
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from xdsl.dialects.builtin import StringAttr, TensorType
+from xdsl.ir import Attribute, Data, Dialect, Operation, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_attr_definition,
+    irdl_op_definition,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+
+from ...errors import require
+from .. import literal, syntax
+from ..array import Constant, ConstantAttr, parse_constant, print_constant
+from ..element import dtype_of, shape_of, tensor_type
+
+if TYPE_CHECKING:
+    from .definition import Definition
+
+Attributes = dict[str, Any]
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "[" + ", ".join(map(_spell, value)) + "]"
+    if isinstance(value, str):
+        return str(StringAttr(value))
+    return "none" if value is None else literal.spell(value)
+
+
+def _spell_all(attributes: Attributes) -> str:
+    return "{" + ", ".join(f"{name} = {_spell(value)}" for name, value in attributes.items()) + "}"
+
+
+def _parse_value(parser: AttrParser) -> Any:
+    square = parser.Delimiter.SQUARE
+    items = parser.parse_optional_comma_separated_list(square, lambda: _parse_value(parser))
+    if items is not None:
+        return tuple(items)
+    if (text := parser.parse_optional_str_literal()) is not None:
+        return text
+    return None if parser.parse_optional_keyword("none") else literal.parse_number(parser)
+
+
+def _parse_all(parser: AttrParser) -> Attributes:
+    def entry() -> tuple[str, Any]:
+        name = parser.parse_identifier()
+        parser.parse_punctuation("=")
+        return name, _parse_value(parser)
+
+    return dict(parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, entry) or ())
+
+
+class _Settings:
+    """Attributes that compare by their text, so that 0, 0.0 and -0.0 all differ."""
+
+    def __init__(self, values: Attributes) -> None:
+        self.values, self.text = values, repr(values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Settings) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+
+@irdl_attr_definition
+class SettingsAttr(Data[_Settings]):
+    name = "graph.settings"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> _Settings:
+        with parser.in_angle_brackets():
+            return _Settings(_parse_all(parser))
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{_spell_all(self.data.values)}>")
+
+
+@irdl_op_definition
+class ConstantOp(IRDLOperation):
+    name = "graph.constant"
+    value = prop_def(ConstantAttr)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(cls, constant: Constant) -> Self:
+        type_ = tensor_type(constant.shape, constant.dtype)
+        return cls.create(result_types=[type_], properties={"value": ConstantAttr(constant)})
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.of(parse_constant(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        print_constant(printer, self.value.data)
+
+
+class GraphOp(IRDLOperation):
+    """A whole-tensor op. `attrs` are its attributes as Python values, defaults included."""
+
+    DEFINITION: ClassVar["Definition"]
+    settings = prop_def(SettingsAttr)
+    source = prop_def(StringAttr)
+    tensors = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    traits = traits_def(Pure())
+
+    @classmethod
+    def of(
+        cls,
+        operands: Sequence[SSAValue],
+        attributes: Attributes,
+        types: Sequence[Attribute],
+        source: str,
+    ) -> Self:
+        settings = SettingsAttr(_Settings(attributes))
+        properties = {"settings": settings, "source": StringAttr(source)}
+        return cls.create(operands=operands, result_types=types, properties=properties)
+
+    @property
+    def attrs(self) -> Attributes:
+        return dict(self.settings.data.values)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        attributes = cls.DEFINITION.bind(_parse_all(parser))
+        parser.parse_punctuation(":")
+        types = syntax.parse_types(parser)
+        source = parser.parse_str_literal() if parser.parse_optional_keyword("from") else ""
+        return cls.of(operands, attributes, types, source)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_operands(self.operands)
+        defaults = self.DEFINITION.defaults
+        if unusual := {k: v for k, v in self.attrs.items() if repr(v) != repr(defaults.get(k))}:
+            printer.print_string(f" {_spell_all(unusual)}")
+        printer.print_string(" : ")
+        printer.print_list(self.result_types, printer.print_attribute)
+        if self.source.data:
+            printer.print_string(f" from {self.source}")
+
+    def verify_(self) -> None:
+        with syntax.diagnostics():
+            operands = [(shape_of(type_), dtype_of(type_)) for type_ in self.operand_types]
+            static = all(min(shape, default=0) >= 0 for shape, _ in operands)
+            require(static, "graph ops need static shapes")
+            types = [tensor_type(*type_) for type_ in self.DEFINITION.infer(operands, self.attrs)]
+            if types != list(self.result_types):
+                require(False, f"the result must be {', '.join(map(str, types))}")
+
+
+# `define` adds to this list, so a context made afterwards knows a user's op too.
+DIALECT_OPS: list[type[Operation]] = [ConstantOp]
+Graph = Dialect("graph", DIALECT_OPS, [ConstantAttr, SettingsAttr])

@@ -1,0 +1,74 @@
+"""N-d pooling of (batch, channels, ...)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...errors import require
+from .. import te
+from ..element import FLOATS, limits
+from ..te import Expr, Index, Tensor
+from .definition import define
+from .window import Window, counts, sources, windows
+
+
+@define
+def max_pool(
+    data: Tensor,
+    *,
+    kernel: Sequence[int],
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] | str = (),
+    ceil_mode: bool = False,
+) -> Tensor:
+    """Padding never wins."""
+    require(data.rank >= 3, "the input needs a batch, channels and at least one spatial axis")
+    geometry = windows(data.shape[2:], kernel, strides, dilations, pads, ceil_mode)
+    least = limits(data.dtype)[0]
+    return te.compute(
+        [*data.shape[:2], *counts(geometry)],
+        lambda n, c, *pixel: te.max(
+            kernel, lambda *taps: data.padded([n, c, *sources(geometry, pixel, taps)], least)
+        ),
+    )
+
+
+def _cells(window: Window, count_padding: bool) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
+    """How many cells each position averages. The overhang of ceil mode never counts."""
+    low, high = (-window.before, window.size + window.after) if count_padding else (0, window.size)
+    starts = np.arange(window.count) * window.stride - window.before
+    first = np.maximum(-((starts - low) // window.dilation), 0)
+    last = np.minimum((high - 1 - starts) // window.dilation, window.kernel - 1)
+    return np.maximum(last - first + 1, 0).astype(np.int64)
+
+
+@define
+def avg_pool(
+    data: Tensor,
+    *,
+    kernel: Sequence[int],
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] | str = (),
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+) -> Tensor:
+    """Integers are summed in 64 bits, and the mean truncates."""
+    require(data.rank >= 3, "the input needs a batch, channels and at least one spatial axis")
+    geometry = windows(data.shape[2:], kernel, strides, dilations, pads, ceil_mode)
+    exact = "int64" if data.dtype not in FLOATS else max(data.dtype, "float32")
+    cells = [_cells(window, count_include_pad).astype(exact) for window in geometry]
+
+    def element(n: Index, c: Index, *pixel: Index) -> Expr:
+        total = te.sum(
+            kernel, lambda *taps: data.padded([n, c, *sources(geometry, pixel, taps)]).astype(exact)
+        )
+        divisor: Expr = te.const(math.prod(row[0] for row in cells if np.ptp(row) == 0), exact)
+        for row, position in zip(cells, pixel, strict=True):
+            if np.ptp(row):
+                divisor *= te.constant(row)[position]
+        return (total / divisor).astype(data.dtype)
+
+    return te.compute([*data.shape[:2], *counts(geometry)], element)

@@ -1,0 +1,69 @@
+"""What a graph rewrite needs: to look at the op behind a value, and to replace an op."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ...errors import Error
+from ..element import tensor_type
+from .definition import Definition
+from .ops import ConstantOp, GraphOp
+from .value import Value, materialise, source
+
+
+def operands(op: GraphOp) -> list[Value]:
+    return [Value.of(operand) for operand in op.operands]
+
+
+def producer(value: Value | SSAValue, *kinds: Definition, sole: bool = False) -> GraphOp | None:
+    """The op that makes a value, if it is one of `kinds`; with `sole`, only if read just once."""
+    ssa = value.ssa if isinstance(value, Value) else value
+    if ssa is None or not isinstance(ssa.owner, GraphOp) or (sole and not ssa.has_one_use()):
+        return None
+    return ssa.owner if not kinds or ssa.owner.DEFINITION in kinds else None
+
+
+def rebuild(op: GraphOp, *inputs: Any, as_op: Definition | None = None, **changes: Any) -> Value:
+    """The op again, with its source and attributes kept, on other operands or as another op."""
+    with source(op.source.data):
+        return (as_op or op.DEFINITION)(*(inputs or operands(op)), **(op.attrs | changes))
+
+
+def replace(rewriter: PatternRewriter, op: GraphOp, new: Value | Sequence[Value]) -> None:
+    """Put new values in place of an op's results, and drop what is then unused."""
+    values = [new] if isinstance(new, Value) else list(new)
+    types = [tensor_type(value.shape, value.dtype) for value in values]
+    if types != list(op.result_types):
+        old, given = (", ".join(map(str, side)) for side in (op.result_types, types))
+        raise Error(f"{op.name} gives {old}, so {given} cannot replace it")
+    ops, results = materialise(values, {})
+    orphans = [operand.owner for operand in op.operands]
+    rewriter.replace(op, ops, results)
+    while orphans:
+        owner = orphans.pop()
+        removable = isinstance(owner, GraphOp | ConstantOp) and owner.parent is not None
+        if removable and isinstance(owner, GraphOp | ConstantOp):
+            if not any(result.first_use for result in owner.results):
+                orphans += [operand.owner for operand in owner.operands]
+                rewriter.erase(owner)
+
+
+class Pattern(RewritePattern):
+    """A rewrite of graph ops: `rewrite` gives what replaces an op, or None to leave it.
+
+    It sees only the ops in `matches`, or all if that is empty. New ops inherit the old one's source.
+    """
+
+    matches: tuple[Definition, ...] = ()
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Value | Sequence[Value] | None:
+        raise NotImplementedError
+
+    def match_and_rewrite(self, op: Any, rewriter: PatternRewriter, /) -> None:
+        if isinstance(op, GraphOp) and (not self.matches or op.DEFINITION in self.matches):
+            with source(op.source.data):
+                new = self.rewrite(op, *operands(op))
+            if new is not None:
+                replace(rewriter, op, new)

@@ -1,0 +1,62 @@
+"""`@main` at the graph and te stages: its named inputs and outputs, and the format's version."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects import builtin, func
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from ..errors import Error, require
+from .plan import main_function
+
+FORMAT = 1
+FORMAT_ATTRIBUTE = "stepwell.format"
+
+
+def named_inputs(module: ModuleOp) -> list[tuple[str, SSAValue]]:
+    main = main_function(module)
+    return _named(main, "input", main.body.block.args)
+
+
+def named_outputs(module: ModuleOp) -> list[tuple[str, SSAValue]]:
+    main = main_function(module)
+    last = main.body.block.last_op
+    if not isinstance(last, func.ReturnOp):
+        raise Error("@main must end in func.return")
+    return _named(main, "output", last.operands)
+
+
+def _named(main: func.FuncOp, kind: str, values: Sequence[SSAValue]) -> list[tuple[str, SSAValue]]:
+    """A hand-written file may leave the names out, and then its values' own names serve."""
+    listed = main.attributes.get(f"{kind}s")
+    if listed is None:
+        names = [value.name_hint or f"{kind}{i}" for i, value in enumerate(values)]
+        if len(set(names)) < len(names):
+            names = [f"{name}_{i}" for i, name in enumerate(names)]
+    else:
+        items = listed.data if isinstance(listed, ArrayAttr) else ()
+        names = [item.data for item in items if isinstance(item, StringAttr)]
+    require(len(names) == len(values), f"@main needs one name for each of its {kind}s")
+    return list(zip(names, values, strict=True))
+
+
+def set_main(
+    module: ModuleOp,
+    block: Block,
+    input_names: Sequence[str],
+    outputs: Sequence[tuple[str, SSAValue]],
+) -> None:
+    """Make `block`, which has no terminator yet, the whole of the module."""
+    values = [value for _, value in outputs]
+    block.add_op(func.ReturnOp(*values))
+    main = func.FuncOp("main", (block.arg_types, [value.type for value in values]), Region(block))
+    main.attributes["inputs"] = ArrayAttr(map(StringAttr, input_names))
+    main.attributes["outputs"] = ArrayAttr(StringAttr(name) for name, _ in outputs)
+    module.attributes[FORMAT_ATTRIBUTE] = IntegerAttr(FORMAT, builtin.i64)
+    replace_contents(module, [main])
+
+
+def replace_contents(module: ModuleOp, ops: Sequence[Operation]) -> None:
+    for old in list(module.ops):
+        old.detach()
+    module.body.block.add_ops(ops)

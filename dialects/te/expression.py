@@ -1,0 +1,358 @@
+"""The body of a stage, as an immutable DAG. Equal expressions are the same object.
+
+Build nodes with the functions at the end of this file, which check types and fold what is obvious.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ...errors import Error
+from .. import literal
+from ..element import DTYPES, FLOATS, dtype_name, itemsize
+from ..index import Atom, Index, IndexLike, Var
+from ..scalar import PRIMITIVES
+
+if TYPE_CHECKING:
+    from .stage import Tensor
+
+_NONE: frozenset[Any] = frozenset()
+
+
+class Expr:
+    """One value. `variables` are the axes and accumulators that it depends on.
+
+    Operators work as in NumPy, on operands of one type or with a Python number. `/` truncates
+    integers. For equality, use `te.equal`.
+    """
+
+    __slots__ = ("__weakref__", "dtype", "variables")
+    __array_ufunc__ = None
+    dtype: str
+    variables: frozenset[Any]
+
+    def astype(self, dtype: Any) -> "Expr":
+        return apply("cast", self, dtype=dtype if dtype in DTYPES else dtype_name(dtype))
+
+    def __add__(self, other: "Operand") -> "Expr":
+        return apply("add", self, other)
+
+    def __radd__(self, other: "Operand") -> "Expr":
+        return apply("add", other, self)
+
+    def __sub__(self, other: "Operand") -> "Expr":
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: "Operand") -> "Expr":
+        return apply("sub", other, self)
+
+    def __mul__(self, other: "Operand") -> "Expr":
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: "Operand") -> "Expr":
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: "Operand") -> "Expr":
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: "Operand") -> "Expr":
+        return apply("div", other, self)
+
+    def __neg__(self) -> "Expr":
+        return apply("neg", self)
+
+    def __abs__(self) -> "Expr":
+        return apply("abs", self)
+
+    def __and__(self, other: "Operand") -> "Expr":
+        return apply("and", self, other)
+
+    def __or__(self, other: "Operand") -> "Expr":
+        return apply("or", self, other)
+
+    def __xor__(self, other: "Operand") -> "Expr":
+        return apply("xor", self, other)
+
+    def __invert__(self) -> "Expr":
+        return apply("not", self)
+
+    def __lshift__(self, other: "Operand") -> "Expr":
+        return apply("shl", self, other)
+
+    def __rshift__(self, other: "Operand") -> "Expr":
+        return apply("shr", self, other)
+
+    def __lt__(self, other: "Operand") -> "Expr":
+        return apply("lt", self, other)
+
+    def __le__(self, other: "Operand") -> "Expr":
+        return apply("le", self, other)
+
+    def __gt__(self, other: "Operand") -> "Expr":
+        return apply("lt", other, self)
+
+    def __ge__(self, other: "Operand") -> "Expr":
+        return apply("le", other, self)
+
+    def __bool__(self) -> bool:
+        raise Error("a te expression has no value yet, so `if` cannot test it. Use te.select.")
+
+
+Operand = Expr | Index | bool | int | float
+
+
+class Const(Expr):
+    __slots__ = ("value",)
+    value: literal.Number
+
+
+class Load(Expr):
+    """An element of a tensor. With a `fill`, indices may be out of range, and then give that."""
+
+    __slots__ = ("fill", "indices", "tensor")
+    tensor: "Tensor"
+    indices: tuple[Index, ...]
+    fill: Const | None
+
+
+class Apply(Expr):
+    """A primitive of the scalar dialect."""
+
+    __slots__ = ("name", "operands")
+    name: str
+    operands: tuple[Expr, ...]
+
+
+class IndexValue(Expr):
+    """An index as a number."""
+
+    __slots__ = ("index",)
+    index: Index
+
+
+class Holds(Expr):
+    """Whether `index >= 0`."""
+
+    __slots__ = ("index",)
+    index: Index
+
+
+class Accumulator(Expr):
+    """The running value of a reduction."""
+
+    __slots__ = ()
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype, self.variables = dtype, frozenset([self])
+
+
+class Reduction:
+    """A fold: accumulators start at `inits`, and become `updates` at each point of the axes.
+
+    `bounds`, if given, narrow the first axis to `low <= i < high`.
+    """
+
+    __slots__ = ("__weakref__", "accumulators", "axes", "bounds", "inits", "updates", "variables")
+    axes: tuple[Var, ...]
+    bounds: tuple[Index, ...]
+    accumulators: tuple[Accumulator, ...]
+    inits: tuple[Expr, ...]
+    updates: tuple[Expr, ...]
+    variables: frozenset[Any]
+
+    @property
+    def combined(self) -> tuple[str, Expr] | None:
+        """The primitive and the term, where this is a sum or the like and so may be reordered."""
+        update, accumulator = self.updates[0], self.accumulators[0]
+        if len(self.updates) > 1 or not isinstance(update, Apply) or update.name not in _COMBINERS:
+            return None
+        first, term = update.operands
+        simple = first is accumulator and accumulator not in term.variables
+        return (update.name, term) if simple else None
+
+
+_COMBINERS = ("add", "mul", "min", "max", "and", "or", "xor")
+
+
+class Reduced(Expr):
+    """The last value of one accumulator."""
+
+    __slots__ = ("position", "reduction")
+    reduction: Reduction
+    position: int
+
+
+class Computed(Atom):
+    """An index that comes from data. If `checked`, a value out of range stops the run."""
+
+    __slots__ = ("checked", "extent", "value")
+
+    def __init__(self, value: Expr, extent: int, checked: bool) -> None:
+        super().__init__(0, max(extent - 1, 1), value.variables)
+        self.value, self.extent, self.checked = value, extent, checked
+
+    def __repr__(self) -> str:
+        return "<loaded>"
+
+
+_Node = TypeVar("_Node")
+_nodes: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+
+def _intern(kind: type[_Node], key: tuple[Any, ...], **fields: Any) -> _Node:
+    node = _nodes.get((kind, *key))
+    if node is None:
+        node = _nodes[(kind, *key)] = kind.__new__(kind)
+        for name, value in fields.items():
+            setattr(node, name, value)
+    return cast(_Node, node)
+
+
+def _union(parts: Sequence[Expr | Index]) -> frozenset[Any]:
+    return _NONE.union(*[part.variables for part in parts])
+
+
+def const(value: literal.Number | np.generic, dtype: str) -> Const:
+    number = literal.coerce(value, dtype)
+    return _intern(Const, (repr(number), dtype), value=number, dtype=dtype, variables=_NONE)
+
+
+def index_value(index: IndexLike, dtype: str = "int64") -> Expr:
+    """An index as a number of this type."""
+    index = Index.of(index)
+    exact = "int32" if dtype != "int64" and max(-index.low, index.high) < 2**31 else "int64"
+    if not index.terms:
+        return const(index.constant, exact).astype(dtype)
+    fields = {"index": index, "dtype": exact, "variables": index.variables}
+    return _intern(IndexValue, (index, exact), **fields).astype(dtype)
+
+
+def holds(index: Index) -> Expr:
+    if index.low >= 0 or index.high < 0:
+        return const(index.low >= 0, "bool")
+    return _intern(Holds, (index,), index=index, dtype="bool", variables=index.variables)
+
+
+def as_index(value: Expr, extent: int, *, checked: bool = True) -> Index:
+    """Use a loaded or computed integer as an index from 0 up to `extent`.
+
+    One out of range is an error of the run. Pass `checked=False` only where that cannot happen.
+    """
+    if value.dtype in FLOATS or value.dtype == "bool":
+        raise Error(f"an index must be an integer, not {value.dtype}")
+    if isinstance(value, Const) and 0 <= value.value < extent:
+        return Index.of(int(value.value))
+    if isinstance(value, IndexValue) and value.index.low >= 0 and value.index.high < extent:
+        return value.index
+    key = Computed, value, extent, checked
+    atom = _nodes.get(key)
+    if atom is None:
+        atom = _nodes[key] = Computed(value, extent, checked)
+    return cast(Computed, atom).index
+
+
+def overhang(index: Index, extent: int) -> tuple[int, int]:
+    """How far an index may reach before and after an axis."""
+    if isinstance(atom := index.atom, Computed):
+        return 0, max(atom.extent - extent, 0)
+    return max(-index.low, 0), max(index.high - extent + 1, 0)
+
+
+def load(tensor: "Tensor", indices: Sequence[Index], fill: Const | None = None) -> Expr:
+    indices = tuple(indices)
+    pairs = list(zip(indices, tensor.shape, strict=True))
+    if fill is not None:
+        if any(index.high < 0 or index.low >= extent or not extent for index, extent in pairs):
+            return fill
+        if not any(any(overhang(index, extent)) for index, extent in pairs):
+            fill = None
+    known = tensor.constant
+    inside = all(not index.terms and 0 <= index.constant < extent for index, extent in pairs)
+    if known is not None and known.is_loaded and inside:
+        return const(known.array[tuple(index.constant for index in indices)], tensor.dtype)
+    fields = {"tensor": tensor, "indices": indices, "fill": fill, "dtype": tensor.dtype}
+    return _intern(Load, (tensor, indices, fill), variables=_union(indices), **fields)
+
+
+def lift(operand: Operand, dtype: str | None = None) -> Expr:
+    """An expression from an expression, an index or a number; the last two take `dtype`."""
+    if isinstance(operand, Expr):
+        return operand
+    if isinstance(operand, Index):
+        return index_value(operand, dtype or "int64")
+    if not isinstance(operand, bool | int | float | np.generic):
+        hint = " Index it first." if hasattr(operand, "shape") else ""
+        raise Error(f"a {type(operand).__name__} is not a te expression.{hint}")
+    if isinstance(operand, np.generic):
+        return const(operand, dtype or dtype_name(operand.dtype))
+    return const(operand, dtype or {bool: "bool", int: "int64", float: "float32"}[type(operand)])
+
+
+def apply(name: str, *operands: Operand, dtype: str | None = None) -> Expr:
+    """A primitive of the scalar dialect, by name. Numbers take the other operands' type."""
+    if name not in PRIMITIVES:
+        raise Error(f"there is no primitive {name!r}. There are: {', '.join(PRIMITIVES)}.")
+    values = operands[1:] if name == "select" else operands
+    common = next((value.dtype for value in values if isinstance(value, Expr)), None)
+    arguments = tuple(lift(value, common) for value in values)
+    if name == "select":
+        arguments = (lift(operands[0]), *arguments)
+    result = PRIMITIVES[name].result_dtype([argument.dtype for argument in arguments], dtype)
+    if name == "bitcast" and itemsize(result) != itemsize(arguments[0].dtype):
+        raise Error("a bitcast must keep the number of bits")
+    folded = _fold(name, arguments, result)
+    if folded is not None:
+        return folded
+    fields = {"name": name, "operands": arguments, "dtype": result}
+    return _intern(Apply, (name, arguments, result), variables=_union(arguments), **fields)
+
+
+def _fold(name: str, operands: tuple[Expr, ...], dtype: str) -> Expr | None:
+    """What is left of guards and casts once indices are known. Arithmetic is never folded here."""
+    first = operands[0]
+    if name in ("cast", "bitcast") and first.dtype == dtype:
+        return first
+    if name == "select" and (isinstance(first, Const) or operands[1] is operands[2]):
+        return operands[2 if isinstance(first, Const) and not first.value else 1]
+    if name == "cast" and isinstance(first, Const) and first.dtype not in FLOATS:
+        with np.errstate(over="ignore"):
+            return const(np.array(first.value, first.dtype).astype(dtype)[()], dtype)
+    if dtype == "bool" and name == "not" and isinstance(first, Const):
+        return const(not first.value, dtype)
+    if dtype == "bool" and name in ("and", "or"):
+        for known, other in (operands, operands[::-1]):
+            if isinstance(known, Const):
+                return other if known.value == (name == "and") else known
+    return None
+
+
+def reduced(
+    axes: Sequence[Var],
+    accumulators: Sequence[Accumulator],
+    inits: Sequence[Expr],
+    updates: Sequence[Expr],
+    bounds: Sequence[Index] = (),
+) -> tuple[Expr, ...]:
+    """The results of a reduction."""
+    if [update.dtype for update in updates] != [init.dtype for init in inits]:
+        given, wanted = (", ".join(e.dtype for e in side) for side in (updates, inits))
+        raise Error(f"a reduction that starts from ({wanted}) cannot step to ({given})")
+    if any(axis.extent == 0 for axis in axes):
+        return tuple(inits)
+    key = tuple(axes), tuple(accumulators), tuple(inits), tuple(updates), tuple(bounds)
+    free = _union([*inits, *bounds]) | _union(updates).difference(axes, accumulators)
+    names = "axes", "accumulators", "inits", "updates", "bounds"
+    reduction = _intern(Reduction, key, variables=free, **dict(zip(names, key, strict=True)))
+    return tuple(
+        _intern(
+            Reduced,
+            (reduction, position),
+            reduction=reduction,
+            position=position,
+            dtype=init.dtype,
+            variables=free,
+        )
+        for position, init in enumerate(inits)
+    )

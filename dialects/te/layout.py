@@ -1,0 +1,140 @@
+"""Where a tensor's elements are in memory. Stages index logically, whatever the layout."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.ir import Data
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from ...errors import require
+from .. import literal
+from ..index import Index, ravel
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Axis order, blocking, halo and fill value.
+
+    `order` lists the dimensions in memory, outermost first, as (axis, step). An axis that stands
+    twice is blocked: `((0, 16), (1, 1), (0, 1))` stores panels of 16 rows, column by column.
+    `halo` gives each axis room before and after its elements, which holds `fill`.
+    """
+
+    order: tuple[tuple[int, int], ...]
+    halo: tuple[tuple[int, int], ...] = ()
+    fill: literal.Number | None = None
+
+    @staticmethod
+    def of(axes: Iterable[int]) -> "Layout":
+        """Dense, with the axes in this order."""
+        return Layout(tuple((axis, 1) for axis in axes))
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The axes, outermost first, each where its unit step stands."""
+        return tuple(axis for axis, step in self.order if step == 1)
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(step > 1 for _, step in self.order)
+
+    def margins(self, axis: int) -> tuple[int, int]:
+        return self.halo[axis] if self.halo else (0, 0)
+
+    def check(self, rank: int) -> None:
+        require(sorted(self.axes) == list(range(rank)), "a layout must list each axis once by 1")
+        steps: dict[int, float] = {}
+        for axis, step in self.order:
+            fits = 0 <= axis < rank and 0 < step < steps.get(axis, math.inf)
+            require(fits, "in a layout, the steps of an axis must shrink inward")
+            steps[axis] = step
+        require(len(self.halo) in (0, rank), "a halo needs two margins for each axis")
+        require(all(min(pair) >= 0 for pair in self.halo), "a halo cannot be negative")
+
+    def extents(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """The extent of each dimension in memory."""
+        spans = [extent + sum(self.margins(axis)) for axis, extent in enumerate(shape)]
+        extents = []
+        for axis, step in self.order:
+            extents.append(-(-spans[axis] // step))
+            spans[axis] = step
+        return tuple(extents)
+
+    def size(self, shape: Sequence[int]) -> int:
+        return math.prod(self.extents(shape))
+
+    def offset(self, shape: Sequence[int], indices: Sequence[Index]) -> Index:
+        """The position in memory of the element at these logical indices."""
+        rests = [index + self.margins(axis)[0] for axis, index in enumerate(indices)]
+        coordinates = []
+        for axis, step in self.order:
+            coordinates.append(rests[axis] // step)
+            rests[axis] %= step
+        return ravel(coordinates, self.extents(shape))
+
+    def pack(self, array: NDArray[Any]) -> NDArray[Any]:
+        """The array as it lies in memory. Unused parts of blocks hold the fill, or 0."""
+        fill = np.array(self.fill or 0, array.dtype)
+        if self.halo:
+            array = np.pad(array, self.halo, constant_values=fill)
+        dimensions = [(axis, 1) for axis in range(array.ndim)]
+        for axis, step in self.order:
+            if step > 1:
+                at = dimensions.index((axis, 1))
+                if short := -array.shape[at] % step:
+                    widths = [(0, short * (d == at)) for d in range(array.ndim)]
+                    array = np.pad(array, widths, constant_values=fill)
+                blocks = array.shape[at] // step
+                array = array.reshape(*array.shape[:at], blocks, step, *array.shape[at + 1 :])
+                dimensions.insert(at, (axis, step))
+        return array.transpose([dimensions.index(d) for d in self.order]).reshape(-1)
+
+
+def parse_axis_number(parser: AttrParser) -> int:
+    word = parser.parse_identifier()
+    if not (word[0] == "d" and word[1:].isdecimal()):
+        parser.raise_error(f"an axis is spelled like d0, not {word}")
+    return int(word[1:])
+
+
+def parse_step(parser: AttrParser) -> int:
+    return parser.parse_integer(allow_boolean=False) if parser.parse_optional_keyword("by") else 1
+
+
+def spell_step(step: int) -> str:
+    return f" by {step}" if step != 1 else ""
+
+
+@irdl_attr_definition
+class LayoutAttr(Data[Layout]):
+    """`#te.layout<[d0, d2, d3, d1] halo [0, 0, 0, 0, 1, 1, 1, 1] fill 0.0>`."""
+
+    name = "te.layout"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Layout:
+        square = parser.Delimiter.SQUARE
+        with parser.in_angle_brackets():
+            order = parser.parse_comma_separated_list(
+                square, lambda: (parse_axis_number(parser), parse_step(parser))
+            )
+            margins = []
+            if parser.parse_optional_keyword("halo"):
+                margins = parser.parse_comma_separated_list(square, parser.parse_integer)
+            fill = literal.parse_number(parser) if parser.parse_optional_keyword("fill") else None
+        return Layout(tuple(order), tuple(zip(margins[::2], margins[1::2], strict=False)), fill)
+
+    def print_parameter(self, printer: Printer) -> None:
+        layout = self.data
+        text = "[" + ", ".join(f"d{axis}{spell_step(step)}" for axis, step in layout.order) + "]"
+        if layout.halo:
+            text += f" halo {[margin for pair in layout.halo for margin in pair]}"
+        if layout.fill is not None:
+            text += f" fill {literal.spell(layout.fill)}"
+        printer.print_string(f"<{text}>")

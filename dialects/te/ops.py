@@ -1,0 +1,374 @@
+"""The ops of the `te` dialect.
+
+%c = te.compute "dense" (%i < 8, %j < 64) -> tensor<8x64xf32> {
+  %sum = te.reduce (%k < 192) init(%a = %zero) {
+    %x = te.load %X[%i, %k] ...
+    te.yield %next
+  }
+  te.yield %sum
+}
+"""
+
+from collections.abc import Sequence
+from typing import Self
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import ArrayAttr, IndexType, IntAttr, StringAttr, TensorType, UnitAttr
+from xdsl.ir import Attribute, Dialect, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from ...errors import require
+from .. import literal, syntax
+from ..array import Constant, ConstantAttr, parse_constant, print_constant
+from ..element import INTEGERS, dtype_of, shape_of, tensor_type, value_type
+from ..formula import FormulasAttr, parse_formulas
+from ..scalar import NumbersAttr
+from .layout import LayoutAttr
+from .schedule import ScheduleAttr
+
+
+def extents_attr(extents: Sequence[int]) -> ArrayAttr[IntAttr]:
+    return ArrayAttr(map(IntAttr, extents))
+
+
+def _check_layout(type_: Attribute) -> None:
+    if isinstance(encoding := getattr(type_, "encoding", None), LayoutAttr):
+        encoding.data.check(len(shape_of(type_)))
+
+
+@irdl_op_definition
+class ConstantOp(IRDLOperation):
+    """Its values are in logical order. A layout on it says how they are to be packed."""
+
+    name = "te.constant"
+    value = prop_def(ConstantAttr)
+    result = result_def(TensorType)
+
+    @classmethod
+    def of(cls, constant: Constant, layout: Attribute | None) -> Self:
+        type_ = tensor_type(constant.shape, constant.dtype, layout)
+        return cls.create(result_types=[type_], properties={"value": ConstantAttr(constant)})
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        constant = parse_constant(parser)
+        packed = parser.parse_optional_keyword("as")
+        return cls.of(constant, parser.parse_attribute() if packed else None)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        print_constant(printer, self.value.data)
+        if isinstance(self.result.type.encoding, LayoutAttr):
+            printer.print_string(f" as {self.result.type.encoding}")
+
+    def verify_(self) -> None:
+        with syntax.diagnostics():
+            _check_layout(self.result.type)
+
+
+@irdl_op_definition
+class YieldOp(syntax.Yield):
+    name = "te.yield"
+
+
+class StageOp(IRDLOperation):
+    """A loop nest over `extents`, whose body gives one element of each result."""
+
+    label = prop_def(StringAttr)
+    extents = prop_def(ArrayAttr[IntAttr])
+    sources = prop_def(ArrayAttr[StringAttr])
+    schedule = opt_prop_def(ScheduleAttr)
+    tensors = var_result_def(TensorType)
+    body = region_def("single_block")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(extent.data for extent in self.extents)
+
+    @classmethod
+    def parse_details(
+        cls, parser: Parser, types: Sequence[Attribute], properties: dict[str, Attribute]
+    ) -> tuple[list[SSAValue], list[Parser.Argument]]:
+        return [], []
+
+    def print_details(self, printer: Printer) -> None:
+        pass
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        label = StringAttr(parser.parse_optional_str_literal() or "")
+        axes, extents = syntax.parse_axes(parser)
+        parser.parse_punctuation("->")
+        types = syntax.parse_types(parser)
+        properties: dict[str, Attribute] = {"label": label, "extents": extents_attr(extents)}
+        operands, more = cls.parse_details(parser, types, properties)
+        named = parser.parse_optional_keyword("from")
+        properties["sources"] = parser.parse_attribute() if named else ArrayAttr(())
+        if parser.parse_optional_keyword("schedule"):
+            properties["schedule"] = ScheduleAttr(ScheduleAttr.parse_parameter(parser))
+        regions = [parser.parse_region([*axes, *more])]
+        return cls.create(
+            operands=operands, result_types=types, properties=properties, regions=regions
+        )
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.label} ")
+        syntax.print_axes(printer, self.body.block.args, self.shape)
+        printer.print_string(" -> ")
+        printer.print_list(self.result_types, printer.print_attribute)
+        self.print_details(printer)
+        if self.sources:
+            printer.print_string(f" from {self.sources}")
+        if self.schedule is not None:
+            with printer.indented(2):
+                printer.print_string("\nschedule ")
+            self.schedule.print_parameter(printer)
+        syntax.print_body(printer, self.body)
+
+    def verify_(self) -> None:
+        with syntax.diagnostics():
+            require(self.tensors, "a stage needs a result")
+            for type_ in self.result_types:
+                _check_layout(type_)
+            syntax.check_yield(self.body, YieldOp, self.yielded_types())
+
+    def yielded_types(self) -> list[Attribute]:
+        same = all(shape_of(type_) == self.shape for type_ in self.result_types)
+        require(same, "each result must have the shape of the stage's axes")
+        return [value_type(dtype_of(type_)) for type_ in self.result_types]
+
+
+@irdl_op_definition
+class ComputeOp(StageOp):
+    name = "te.compute"
+
+
+@irdl_op_definition
+class ScanOp(StageOp):
+    """`te.scan (...) -> ... along 0 (%sums)`: the body may load earlier parts of the results."""
+
+    name = "te.scan"
+    axis = prop_def(IntAttr)
+
+    @classmethod
+    def parse_details(
+        cls, parser: Parser, types: Sequence[Attribute], properties: dict[str, Attribute]
+    ) -> tuple[list[SSAValue], list[Parser.Argument]]:
+        parser.parse_keyword("along")
+        properties["axis"] = IntAttr(parser.parse_integer())
+        names = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, lambda: parser.parse_argument(expect_type=False)
+        )
+        if len(names) != len(types):
+            parser.raise_error("a scan names each of its results")
+        return [], [name.resolve(type_) for name, type_ in zip(names, types, strict=True)]
+
+    def print_details(self, printer: Printer) -> None:
+        printer.print_string(f" along {self.axis.data} ")
+        printer.print_operands(self.body.block.args[len(self.shape) :])
+
+
+@irdl_op_definition
+class ScatterOp(StageOp):
+    """`te.scatter (...) -> ... add into %base`: the body yields a value, then its position."""
+
+    name = "te.scatter"
+    combine = prop_def(StringAttr)
+    base = var_operand_def(TensorType)
+
+    @classmethod
+    def parse_details(
+        cls, parser: Parser, types: Sequence[Attribute], properties: dict[str, Attribute]
+    ) -> tuple[list[SSAValue], list[Parser.Argument]]:
+        combine = parser.parse_keyword_in(("set", "add", "mul", "min", "max"))
+        properties["combine"] = StringAttr(combine)
+        parser.parse_keyword("into")
+        return [parser.parse_operand()], []
+
+    def print_details(self, printer: Printer) -> None:
+        printer.print_string(f" {self.combine.data} into ")
+        printer.print_list(self.operands, printer.print_operand)
+
+    def yielded_types(self) -> list[Attribute]:
+        bases = [(shape_of(type_), dtype_of(type_)) for type_ in self.operand_types]
+        results = [(shape_of(type_), dtype_of(type_)) for type_ in self.result_types]
+        require(len(bases) == 1 and bases == results, "the result must have the type of the base")
+        return [value_type(bases[0][1]), *[IndexType()] * len(bases[0][0])]
+
+
+@irdl_op_definition
+class ReduceOp(IRDLOperation):
+    """`te.reduce (%r < 9) within [%low, %high] init(%a = %zero) {...}`; the bounds are optional."""
+
+    name = "te.reduce"
+    extents = prop_def(ArrayAttr[IntAttr])
+    bounds = prop_def(FormulasAttr)
+    arguments = var_operand_def()
+    values = var_result_def()
+    body = region_def("single_block")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        axes, extents = syntax.parse_axes(parser)
+        bounded = parser.parse_optional_keyword("within")
+        bounds, indices = parse_formulas(parser) if bounded else (FormulasAttr(()), [])
+        accumulators, inits = syntax.parse_carried(parser)
+        return cls.create(
+            operands=[*inits, *indices],
+            result_types=[init.type for init in inits],
+            properties={"extents": extents_attr(extents), "bounds": bounds},
+            regions=[parser.parse_region([*axes, *accumulators])],
+        )
+
+    def print(self, printer: Printer) -> None:
+        arguments, count = self.body.block.args, len(self.results)
+        printer.print_string(" ")
+        syntax.print_axes(printer, arguments, [extent.data for extent in self.extents])
+        if self.bounds.data:
+            printer.print_string(" within ")
+            self.bounds.print_over(printer, self.operands[count:])
+        syntax.print_carried(printer, arguments[len(self.extents) :], self.operands[:count])
+        syntax.print_body(printer, self.body)
+
+    def verify_(self) -> None:
+        with syntax.diagnostics():
+            require(self.results, "a reduction needs an accumulator")
+            require(len(self.bounds.data) in (0, 2), "bounds are a low and a high index")
+            syntax.check_yield(self.body, YieldOp, self.result_types)
+
+
+@irdl_op_definition
+class LoadOp(IRDLOperation):
+    """`te.load %x[%i - 1, %j] else 0.0`: with `else`, the indices may be out of range."""
+
+    name = "te.load"
+    indices = prop_def(FormulasAttr)
+    fill = opt_prop_def(NumbersAttr)
+    arguments = var_operand_def()
+    result = result_def()
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        tensor = parser.parse_operand()
+        indices, operands = parse_formulas(parser)
+        properties: dict[str, Attribute] = {"indices": indices}
+        dtype = dtype_of(tensor.type)
+        if parser.parse_optional_keyword("else"):
+            fill = literal.coerce(literal.parse_number(parser), dtype)
+            properties["fill"] = NumbersAttr.of([fill], dtype)
+        types = [value_type(dtype)]
+        return cls.create(operands=[tensor, *operands], result_types=types, properties=properties)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_operand(self.operands[0])
+        self.indices.print_over(printer, self.operands[1:])
+        if self.fill is not None:
+            printer.print_string(f" else {self.fill.data}")
+
+    def verify_(self) -> None:
+        with syntax.diagnostics():
+            rank, count = len(shape_of(self.operands[0].type)), len(self.indices.data)
+            require(rank == count, f"a tensor of rank {rank} takes {rank} indices, not {count}")
+
+
+class FormulaOp(IRDLOperation):
+    """A value that is a function of one index."""
+
+    index = prop_def(FormulasAttr)
+    arguments = var_operand_def(IndexType)
+    result = result_def()
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        index, operands = parse_formulas(parser)
+        if len(index.data) != 1:
+            parser.raise_error("one index is needed here")
+        parser.parse_punctuation(":")
+        types = [parser.parse_type()]
+        return cls.create(operands=operands, result_types=types, properties={"index": index})
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        self.index.print_over(printer, self.operands)
+        printer.print_string(f" : {self.result.type}")
+
+
+@irdl_op_definition
+class ValueOp(FormulaOp):
+    """`te.value [%i + 1] : i64`: an index as a number, or as an index."""
+
+    name = "te.value"
+
+
+@irdl_op_definition
+class HoldsOp(FormulaOp):
+    """`te.holds [%i - 3] : i1`: whether the index is at least 0."""
+
+    name = "te.holds"
+
+    def verify_(self) -> None:
+        with syntax.diagnostics():
+            require(self.result.type == builtin.i1, "the result must be i1")
+
+
+@irdl_op_definition
+class IndexOp(IRDLOperation):
+    """`te.index %value < 10 checked`: an integer from data as an index."""
+
+    name = "te.index"
+    extent = prop_def(IntAttr)
+    checked = opt_prop_def(UnitAttr)
+    arguments = var_operand_def()
+    result = result_def(IndexType)
+
+    @classmethod
+    def of(cls, value: SSAValue, extent: int, checked: bool) -> Self:
+        properties: dict[str, Attribute] = {"extent": IntAttr(extent)}
+        properties |= {"checked": UnitAttr()} if checked else {}
+        return cls.create(operands=[value], result_types=[IndexType()], properties=properties)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        value = parser.parse_operand()
+        parser.parse_punctuation("<")
+        extent = parser.parse_integer(allow_negative=False)
+        return cls.of(value, extent, parser.parse_optional_keyword("checked") is not None)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_operand(self.operands[0])
+        printer.print_string(f" < {self.extent.data}" + " checked" * (self.checked is not None))
+
+    def verify_(self) -> None:
+        with syntax.diagnostics():
+            require(dtype_of(self.operands[0].type) in INTEGERS, "an index must be an integer")
+
+
+TE = Dialect(
+    "te",
+    [
+        ConstantOp,
+        ComputeOp,
+        ScanOp,
+        ScatterOp,
+        ReduceOp,
+        LoadOp,
+        ValueOp,
+        HoldsOp,
+        IndexOp,
+        YieldOp,
+    ],
+    [FormulasAttr, LayoutAttr, ScheduleAttr],
+)

@@ -1,0 +1,114 @@
+"""From ops to stages."""
+
+from typing import Any
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from ...errors import Error
+from .. import scalar, signature
+from ..element import dtype_of, shape_of
+from ..formula import FormulasAttr
+from ..index import Index, Var
+from ..plan import main_function
+from . import expression as e
+from . import ops
+from .language import check_scan
+from .layout import LayoutAttr
+from .stage import Program, Scatter, Stage, Tensor
+
+
+def _tensor(type_: Attribute) -> Tensor:
+    encoding = getattr(type_, "encoding", None)
+    layout = encoding.data if isinstance(encoding, LayoutAttr) else None
+    return Tensor(shape_of(type_), dtype_of(type_), layout)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.values: dict[SSAValue, Any] = {}
+
+    def axes(self, block: Block, extents: list[int]) -> tuple[Var, ...]:
+        axes = []
+        for argument, extent in zip(block.args, extents, strict=False):
+            axes.append(Var(argument.name_hint or "i", extent))
+            self.values[argument] = axes[-1].index
+        return tuple(axes)
+
+    def body(self, block: Block) -> list[Any]:
+        for op in block.ops:
+            operands = [self.values[operand] for operand in op.operands]
+            if isinstance(op, ops.YieldOp):
+                return operands
+            self.values.update(zip(op.results, self.op(op, operands), strict=True))
+        raise Error("a te body must end in te.yield")
+
+    def op(self, op: Operation, operands: list[Any]) -> tuple[e.Expr | Index, ...]:
+        if isinstance(op, ops.ReduceOp):
+            block, inits = op.body.block, operands[: len(op.results)]
+            axes = self.axes(block, [extent.data for extent in op.extents])
+            accumulators = [e.Accumulator(init.dtype) for init in inits]
+            self.values.update(zip(block.args[len(axes) :], accumulators, strict=True))
+            bounds = op.bounds.decode(operands[len(inits) :])
+            return e.reduced(axes, accumulators, inits, self.body(block), bounds)
+        if isinstance(op, ops.IndexOp):
+            return (e.as_index(operands[0], op.extent.data, checked=op.checked is not None),)
+        dtype = dtype_of(op.result_types[0]) if op.results else ""
+        if isinstance(op, scalar.PrimitiveOp):
+            return (e.apply(op.PRIMITIVE.name, *operands, dtype=dtype),)
+        if isinstance(op, scalar.ConstantOp):
+            return (e.const(op.values[0], dtype),)
+        if isinstance(op, ops.LoadOp):
+            tensor, indices = operands[0], op.indices.decode(operands[1:])
+            if op.fill is None:
+                return (tensor[indices],)
+            return (tensor.padded(indices, op.fill.values(dtype)[0]),)
+        if isinstance(op, ops.FormulaOp):
+            index = _single(op.index, operands)
+            if isinstance(op, ops.HoldsOp):
+                return (e.holds(index),)
+            return (index if dtype == "index" else e.index_value(index, dtype),)
+        raise Error(f"{op.name} cannot stand in the body of a te stage")
+
+    def stage(self, op: ops.StageOp) -> Stage:
+        block = op.body.block
+        axes = self.axes(block, list(op.shape))
+        results = tuple(map(_tensor, op.result_types))
+        self.values.update(zip(block.args[len(axes) :], results, strict=False))
+        self.values.update(zip(op.results, results, strict=True))
+        yielded = self.body(block)
+        stage = Stage(op.label.data, axes, tuple(yielded[: len(results)]), results)
+        stage.sources = tuple(source.data for source in op.sources)
+        stage.schedule = None if op.schedule is None else op.schedule.data
+        if isinstance(op, ops.ScanOp):
+            stage.scan_axis = op.axis.data
+            check_scan(stage)
+        if isinstance(op, ops.ScatterOp):
+            results[0][yielded[1:]]  # Loading there checks that the position is in range.
+            stage.scatter = Scatter(self.values[op.base[0]], tuple(yielded[1:]), op.combine.data)
+        return stage
+
+
+def _single(formulas: FormulasAttr, operands: list[Index]) -> Index:
+    (index,) = formulas.decode(operands)
+    return index
+
+
+def read_program(module: ModuleOp) -> Program:
+    """The module's `@main`, which must hold only te ops."""
+    reader = _Reader()
+    inputs = signature.named_inputs(module)
+    reader.values.update((value, _tensor(value.type)) for _, value in inputs)
+    for op in main_function(module).body.block.ops:
+        if isinstance(op, ops.StageOp):
+            reader.stage(op)
+        elif isinstance(op, ops.ConstantOp):
+            tensor = reader.values[op.result] = _tensor(op.result.type)
+            tensor.constant = op.value.data
+        elif not isinstance(op, func.ReturnOp):
+            raise Error(f"@main holds {op.name}, but this pass works on te. Run graph-to-te first.")
+    return Program(
+        [(name, reader.values[value]) for name, value in inputs],
+        [(name, reader.values[value]) for name, value in signature.named_outputs(module)],
+    )

@@ -1,0 +1,94 @@
+"""A schedule as a value: the loops of one stage. `schedules.primitives` edits it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from xdsl.ir import Data
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from .layout import parse_axis_number, parse_step, spell_step
+
+
+class Mark(StrEnum):
+    SERIAL = "serial"
+    PARALLEL = "parallel"
+    UNROLL = "unroll"
+    VECTOR = "vector"
+    TENSORIZE = "tensorize"
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A walk over what outer loops left of some axes, `step` elements at a time.
+
+    Axes are numbered as in `Stage.all_axes`. Several axes are walked as one, in row-major order.
+    A last, shorter step runs the same inner loops over a smaller constant extent.
+    """
+
+    axes: tuple[int, ...]
+    step: int = 1
+    mark: Mark = Mark.SERIAL
+
+    def __str__(self) -> str:
+        mark = "" if self.mark is Mark.SERIAL else f"{self.mark} "
+        return mark + " * ".join(f"d{axis}" for axis in self.axes) + spell_step(self.step)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A stage's loops, outermost first.
+
+    Parallel loops come first. Unrolled and vector loops over the result's axes come last, and form
+    the *tile*: all of it is computed at once, so a reduction keeps a tile of accumulators.
+
+    `at` makes the stage part of its readers' kernel: inside that many loops of the kernel's last
+    stage, it computes just the region that is read there, into the thread's own scratch.
+    `intrinsic` names what computes the vector loop and the tensorized loop together.
+    `prefetch` fetches the next panel of a blocked operand while this one is in use.
+    """
+
+    loops: tuple[Loop, ...]
+    strategy: str = ""
+    intrinsic: str | None = None
+    at: int | None = None
+    prefetch: bool = False
+
+    def __str__(self) -> str:
+        text = f"[{', '.join(map(str, self.loops))}]"
+        text += "" if self.at is None else f" at {self.at}"
+        return text + " prefetch" * self.prefetch
+
+
+@irdl_attr_definition
+class ScheduleAttr(Data[Schedule]):
+    """`#te.schedule<"contraction" [parallel d1 by 16, d0 by 6, d2, unroll d0, ...] at 1>`."""
+
+    name = "te.schedule"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Schedule:
+        def loop() -> Loop:
+            mark = parser.parse_optional_str_enum(Mark) or Mark.SERIAL
+            axes = [parse_axis_number(parser)]
+            while parser.parse_optional_punctuation("*"):
+                axes.append(parse_axis_number(parser))
+            return Loop(tuple(axes), parse_step(parser), mark)
+
+        with parser.in_angle_brackets():
+            strategy = parser.parse_str_literal()
+            loops = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, loop)
+            at = parser.parse_integer() if parser.parse_optional_keyword("at") else None
+            prefetch = parser.parse_optional_keyword("prefetch") is not None
+            using = parser.parse_optional_keyword("using")
+            intrinsic = parser.parse_str_literal() if using else None
+        return Schedule(tuple(loops), strategy, intrinsic, at, prefetch)
+
+    def print_parameter(self, printer: Printer) -> None:
+        with printer.in_angle_brackets():
+            printer.print_string_literal(self.data.strategy)
+            printer.print_string(f" {self.data}")
+            if self.data.intrinsic is not None:
+                printer.print_string(" using ")
+                printer.print_string_literal(self.data.intrinsic)

@@ -1,0 +1,192 @@
+"""Tensors, and the stages that compute them: the form in which passes read and edit te."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...errors import Error
+from .. import literal
+from ..array import Constant
+from ..element import describe, itemsize
+from ..index import Index, IndexLike, Var
+from . import traversal
+from .expression import Const, Expr, Load, Reduction, const, load, overhang
+from .layout import Layout
+from .schedule import Schedule
+
+Indices = IndexLike | Sequence[IndexLike]
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    """An input, a constant or a stage's result. `tensor[i, j]` is one of its elements."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    layout: Layout | None = None
+    constant: Constant | None = None
+    stage: "Stage | None" = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.size * itemsize(self.dtype)
+
+    @property
+    def storage(self) -> Layout:
+        """The layout; row-major until one is chosen."""
+        return self.layout or Layout.of(range(self.rank))
+
+    def __getitem__(self, indices: Indices) -> Expr:
+        return self._load(indices, None)
+
+    def padded(self, indices: Indices, fill: literal.Number = 0) -> Expr:
+        """The element at these indices, or `fill` where they are out of range."""
+        return self._load(indices, const(fill, self.dtype))
+
+    def _load(self, given: Indices, fill: Const | None) -> Expr:
+        indices = [Index.of(i) for i in (given if isinstance(given, Sequence) else [given])]
+        if len(indices) != self.rank:
+            raise Error(f"a {self} tensor takes {self.rank} indices, not {len(indices)}")
+        if fill is None and self.size:
+            for axis, (index, extent) in enumerate(zip(indices, self.shape, strict=True)):
+                if any(overhang(index, extent)):
+                    raise Error(
+                        f"index {axis} of a {self} tensor, {index}, runs from {index.low} to "
+                        f"{index.high}. Keep it in range, or load with `.padded(indices, fill)`."
+                    )
+        return load(self, indices, fill)
+
+    def __repr__(self) -> str:
+        return describe(self.shape, self.dtype)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """The result starts as `base`; each body value goes to `position`, by a primitive or "set"."""
+
+    base: Tensor
+    position: tuple[Index, ...]
+    combine: str
+
+
+@dataclass(eq=False, repr=False)
+class Stage:
+    """One loop nest: at each point of `axes`, each of `results` gets the value of its body.
+
+    With `scan_axis`, bodies may load the results at earlier positions along that axis. With
+    `scatter`, the axes run over the updates, in row-major order. `name` says what the stage does,
+    and `sources` which nodes of the user's model it came from.
+    """
+
+    name: str
+    axes: tuple[Var, ...]
+    bodies: tuple[Expr, ...]
+    results: tuple[Tensor, ...]
+    sources: tuple[str, ...] = ()
+    schedule: Schedule | None = None
+    scan_axis: int | None = None
+    scatter: Scatter | None = None
+
+    def __post_init__(self) -> None:
+        for result in self.results:
+            result.stage = self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether any element can be computed alone."""
+        return self.scan_axis is None and self.scatter is None
+
+    @property
+    def roots(self) -> tuple[Expr, ...]:
+        position = self.scatter.position if self.scatter else ()
+        return (*self.bodies, *(atom.value for atom in traversal.computed_in(position)))
+
+    @property
+    def loads(self) -> list[Load]:
+        return traversal.loads(self.roots)
+
+    @property
+    def reductions(self) -> list[Reduction]:
+        return traversal.reductions(self.roots)
+
+    @property
+    def all_axes(self) -> tuple[Var, ...]:
+        """The result's axes, then every reduction's. Schedules number axes in this order."""
+        inner = {axis: None for reduction in self.reductions for axis in reduction.axes}
+        return (*self.axes, *inner)
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        tensors = [self.scatter.base] if self.scatter else []
+        tensors += [node.tensor for node in self.loads if node.tensor.stage is not self]
+        return list(dict.fromkeys(tensors))
+
+    def rewrite(
+        self,
+        rule: Callable[[Expr], Expr | None] | None = None,
+        known: Mapping[Any, Expr] | None = None,
+    ) -> None:
+        """Rebuild the bodies in place; see `Rewriter`."""
+        rewriter = traversal.Rewriter(rule=rule, known=known)
+        self.bodies = tuple(map(rewriter, self.bodies))
+        if old := self.scatter:
+            self.scatter = Scatter(old.base, tuple(map(rewriter.index, old.position)), old.combine)
+
+    def __repr__(self) -> str:
+        return f"<stage {self.name} {self.shape}>"
+
+
+def stages_of(outputs: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Stage]:
+    """The stages that compute `outputs` from `given` and leaves, each after those it reads."""
+    leaves = set(given)
+    done: dict[Stage, None] = {}
+    seen: set[Stage] = set()
+    pending = [(tensor, False) for tensor in reversed(list(outputs))]
+    while pending:
+        tensor, finished = pending.pop()
+        stage = tensor.stage
+        if stage is None or tensor in leaves:
+            continue
+        if finished:
+            done[stage] = None
+        elif stage not in seen:
+            seen.add(stage)
+            pending.append((tensor, True))
+            pending += [(operand, False) for operand in reversed(stage.inputs)]
+    return list(done)
+
+
+@dataclass
+class Program:
+    """A model as te. Its stages are whatever its outputs depend on."""
+
+    inputs: list[tuple[str, Tensor]] = field(default_factory=list)
+    outputs: list[tuple[str, Tensor]] = field(default_factory=list)
+
+    def stages(self) -> list[Stage]:
+        return stages_of(tensor for _, tensor in self.outputs)
+
+    def ports(self) -> set[Tensor]:
+        """The tensors that the caller sees, which are row-major."""
+        return {tensor for _, tensor in (*self.inputs, *self.outputs)}
+
+
+def readers(stages: Iterable[Stage]) -> dict[Tensor, list[Stage]]:
+    found: dict[Tensor, list[Stage]] = {}
+    for stage in stages:
+        for tensor in stage.inputs:
+            found.setdefault(tensor, []).append(stage)
+    return found

@@ -1,0 +1,49 @@
+"""What every importer gives: a parsed model that can be turned into a graph, for any shapes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..dialects.graph import Value
+from ..errors import Error
+
+
+@dataclass(frozen=True)
+class Declared:
+    """An input as the file declares it. An open extent is its name or None; so is an open rank."""
+
+    name: str
+    shape: tuple[int | str | None, ...] | None
+    dtype: str
+
+
+class NeedsValues(Error):
+    """The values of these inputs decide a shape, so `convert` must be given them as constants."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        listed = ", ".join(f'"{name}"' for name in names)
+        super().__init__(f"the values of {listed} decide a shape. Give them in `params`.")
+        self.names = tuple(names)
+
+
+class Source(Protocol):
+    """A model, read and checked once. It pickles, weights included, and is never modified."""
+
+    @property
+    def label(self) -> str:
+        """What messages call it: the file's path, where there is one."""
+
+    @property
+    def inputs(self) -> tuple[Declared, ...]: ...
+
+    @property
+    def output_names(self) -> tuple[str, ...]: ...
+
+    def check(self, outputs: Sequence[str]) -> None:
+        """Refuse, in one message, whatever these outputs need that no shapes could make work."""
+
+    def convert(self, feeds: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
+        """The named tensors, given a variable, a constant or any expression for every input.
+
+        Each weight is the same `Constant` in every call.
+        """
