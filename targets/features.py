@@ -4,8 +4,11 @@ Code is generated for an architecture's baseline plus a target's features, and f
 CPU's name implies. So testing these bits proves that the code can run.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+from .target import Target
 
 
 @dataclass(frozen=True)
@@ -93,3 +96,30 @@ def with_implied(architecture: str, names: Iterable[str]) -> frozenset[str]:
             found.add(name)
             pending += FEATURES[architecture][name].implies.split()
     return frozenset(found)
+
+
+# What an intrinsic needs, by a part of its name. The first match decides.
+_INTRINSIC_NEEDS = {
+    r"\.x86\.avx512\.vpdp\w+\.512": "avx512vnni",
+    r"\.x86\.avx512\.vpdp": "avx512vnni|avxvnni",
+    r"\.x86\.avx512\.(pmadd|pshuf\.b|pack|psad|pmul)": "avx512bw",
+    r"\.x86\.avx512": "avx512f",
+    r"\.x86\.avx2": "avx2",
+    r"\.x86\.avx": "avx",
+    r"\.x86\.sse4": "sse4.1",
+    r"\.x86\.ssse3": "ssse3",
+    r"\.neon\.(usdot|[us]+mmla)": "i8mm",
+    r"\.neon\.[su]dot": "dotprod",
+}
+_INTRINSIC_FAMILIES = {"x86": "x86_64", "aarch64": "aarch64", "arm": "arm"}
+
+
+def can_select(target: Target, intrinsic: str) -> bool:
+    """False for an LLVM intrinsic that the target is known to lack. LLVM would abort on it."""
+    family = intrinsic.split(".")[1]
+    if _INTRINSIC_FAMILIES.get(family, target.architecture) != target.architecture:
+        return False
+    for pattern, choices in _INTRINSIC_NEEDS.items():
+        if re.search(pattern, intrinsic):
+            return any(map(target.has, choices.split("|")))
+    return True

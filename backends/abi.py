@@ -1,0 +1,118 @@
+"""The C ABI of an exported model, as all back ends share it: its header, names and files."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..dialects.element import describe
+from ..dialects.plan import Port, Summary
+from ..errors import Error, require
+from ..targets import Target
+from ..targets.abi import (
+    BAD_ARGUMENT,
+    FIRST_LAUNCH_STATUS,
+    MANIFEST_SECTION,
+    MAX_THREADS,
+    UNKNOWN_STATUS_TEXT,
+    manifest,
+    require_prefix,
+    status_texts,
+)
+
+__all__ = [
+    "BAD_ARGUMENT",
+    "FIRST_LAUNCH_STATUS",
+    "MANIFEST_SECTION",
+    "MAX_THREADS",
+    "UNKNOWN_STATUS_TEXT",
+    "comment_text",
+    "header",
+    "manifest",
+    "staged",
+    "status_texts",
+    "symbol_prefix",
+]
+
+_HEADER = """\
+/* {name}: a model compiled by Stepwell for the target {target}.
+ *
+ * Tensors are dense, row-major and naturally aligned. A bool is one byte. An output must not
+ * overlap another tensor.
+ *
+{ports}
+ */
+#ifndef STEPWELL_{name}_H
+#define STEPWELL_{name}_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* The bytes of workspace that a run on this many threads needs. */
+size_t {name}_workspace_size(int threads);
+
+/* Runs the model, and returns 0 or a status. The workspace is 64-byte aligned, may hold anything
+ * on entry, and serves one call at a time. With one thread, nothing is allocated. */
+int {name}_run(const void *const inputs[], void *const outputs[], void *workspace, int threads);
+
+/* Joins the worker threads; a later run starts them again. Call it before dlclose. */
+void {name}_release(void);
+
+/* The text of a status. */
+const char *{name}_error(int status);
+
+/* JSON: the format's version, the target, the inputs and the outputs. */
+const char *{name}_manifest(void);
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+
+def symbol_prefix(path: str | os.PathLike[str], name: str | None = None) -> str:
+    """The prefix of the C symbols: `name`, or else the file's stem made into an identifier."""
+    if name is None:
+        name = re.sub("[^A-Za-z0-9_]", "_", Path(path).stem)
+        name = name if name[:1].isalpha() else f"model_{name}"
+    require_prefix(name)
+    return name
+
+
+def comment_text(text: str) -> str:
+    """Any text, made safe inside a C comment: no line break, trigraph or comment mark is left."""
+    return re.sub(r"[^ -~]|[*?\\]", lambda match: f"<U+{ord(match[0]):04X}>", text)
+
+
+def header(summary: Summary, name: str, target: Target) -> str:
+    def lines(array: str, ports: tuple[Port, ...]) -> Iterator[str]:
+        for i, port in enumerate(ports):
+            yield f' * {array}[{i}]: "{comment_text(port.name)}", {describe(port.shape, port.dtype)}'
+
+    ports = "\n".join([*lines("inputs", summary.inputs), *lines("outputs", summary.outputs)])
+    return _HEADER.format(name=name, target=comment_text(target.name), ports=ports)
+
+
+@contextmanager
+def staged(*paths: Path) -> Iterator[list[Path]]:
+    """Give a temporary path for each of these, which share a folder; then move all into place.
+
+    If the body fails, nothing is left behind. It may put other files beside the temporary ones.
+    """
+    try:
+        for path in paths:
+            require(not path.is_dir(), f"cannot write {path}: it is a folder")
+        with tempfile.TemporaryDirectory(prefix=".stepwell-", dir=paths[0].parent) as folder:
+            drafts = [Path(folder, path.name) for path in paths]
+            yield drafts
+            for draft, path in zip(drafts, paths, strict=True):
+                draft.replace(path)
+    except OSError as error:
+        raise Error(f"cannot write {paths[0]}: {error.strerror}") from None

@@ -1,0 +1,57 @@
+"""LLVM, through llvmlite: from the LLVM dialect to assembly and object files."""
+
+from functools import cache, lru_cache
+
+from llvmlite import binding
+from xdsl.dialects.builtin import ModuleOp
+
+from ..errors import Error, require
+from ..targets import Target
+from .llvm_ir import to_llvm_ir
+
+
+@cache
+def initialise() -> None:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    binding.initialize_native_asmparser()
+
+
+@lru_cache(maxsize=32)
+def _machine(target: Target) -> binding.TargetMachine:
+    """The baseline CPU with the target's features. `target.cpu` only tunes the code."""
+    require(target.architecture != "c", "target c is printed as C, and has no LLVM stage")
+    initialise()
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        cpu="x86-64" if target.architecture == "x86_64" else "generic",
+        features=",".join(f"+{feature}" for feature in sorted(target.features)),
+        opt=2,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+def optimised(module: ModuleOp, target: Target) -> binding.ModuleRef:
+    """The module in LLVM, tidied. Its loops are already scheduled, so no pass touches them."""
+    machine = _machine(target)
+    text = f'target datalayout = "{machine.target_data}"\n{to_llvm_ir(module, target)}'
+    try:
+        parsed = binding.parse_assembly(text, binding.create_context())
+        parsed.verify()
+    except RuntimeError as error:
+        raise Error(f"LLVM refuses the generated code: {str(error).strip()}") from None
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(parsed, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
+    return parsed
+
+
+def assembly(module: ModuleOp, target: Target) -> str:
+    return str(_machine(target).emit_assembly(optimised(module, target)))
+
+
+def object_code(module: ModuleOp, target: Target) -> bytes:
+    """A position-independent ELF object. Its weights, if it has any, are still zeros."""
+    return bytes(_machine(target).emit_object(optimised(module, target)))

@@ -1,0 +1,344 @@
+"""Builds functions of the LLVM dialect, with structured control flow.
+
+Where a value is wanted, a Python number stands for a constant of the other operand's type.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DenseArrayBase,
+    IntegerAttr,
+    IntegerType,
+    StringAttr,
+    SymbolRefAttr,
+    VectorType,
+    i1,
+    i8,
+    i32,
+    i64,
+)
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from ..dialects import llvm_extras
+from ..dialects.element import FLOATS, dtype_of, itemsize, lanes_of, value_type
+from ..dialects.literal import Number
+from ..errors import require
+from ..targets import Target
+
+Operand = SSAValue | Number
+POINTER = llvm.LLVMPointerType()
+ORDERINGS = {"plain": 0, "monotonic": 2, "acquire": 4}
+
+# Each instruction by its name in LLVM IR.
+_OPS = {
+    op.name.partition(".")[2]: op
+    for op in (*llvm.LLVM.operations, *llvm_extras.LLVMExtras.operations)
+}
+_PREDICATES = {flag.value: IntegerAttr(i, i64) for i, flag in enumerate(llvm.ICmpPredicateFlag)}
+_ZERO = IntegerAttr(0, i32)
+
+
+@lru_cache(maxsize=4096)
+def _integers(*values: int) -> DenseArrayBase:
+    return DenseArrayBase.from_list(i32, values)
+
+
+@lru_cache(maxsize=64)
+def _i64(value: int) -> Attribute:
+    return IntegerAttr(value, i64)
+
+
+def like(type_: Attribute, dtype: str) -> Attribute:
+    """A type with these lanes, and other elements."""
+    return value_type(dtype, lanes_of(type_))
+
+
+def mangled(type_: Attribute) -> str:
+    """A type as it is spelled in an intrinsic's name: `v8f32`."""
+    if isinstance(type_, VectorType):
+        return f"v{lanes_of(type_)}{type_.element_type}"
+    return str(type_)
+
+
+class ModuleBuilder:
+    """Collects functions and globals, and declares the outside functions that they call."""
+
+    def __init__(self, target: Target) -> None:
+        require(target.architecture != "c", "target c is printed as C, and has no LLVM stage")
+        self.target = target
+        self.word = value_type(f"int{target.index_bits}")
+        self.word_bytes = target.index_bits // 8
+        self.symbols: dict[str, Operation] = {}
+
+    def add(self, name: str, op: Operation) -> None:
+        require(name not in self.symbols, f"two symbols are named {name}. Rename one.")
+        self.symbols[name] = op
+
+    @contextmanager
+    def function(
+        self,
+        name: str,
+        arguments: Sequence[Attribute],
+        result: Attribute | None = None,
+        *,
+        linkage: str = "internal",
+        **properties: Attribute,
+    ) -> Iterator["Builder"]:
+        builder = Builder(self, arguments)
+        yield builder
+        builder.entry.add_op(llvm.BrOp(builder.region.blocks[1]))
+        if not builder.has_ended:
+            builder.add(llvm.ReturnOp() if result is None else llvm.UnreachableOp())
+        type_ = llvm.LLVMFunctionType(arguments, result)
+        function = llvm.FuncOp(name, type_, llvm.LinkageAttr(linkage), body=builder.region)
+        function.properties.update(properties)
+        self.add(name, function)
+
+    def declare(self, name: str, arguments: Sequence[Attribute], result: Attribute | None) -> None:
+        if name not in self.symbols:
+            type_ = llvm.LLVMFunctionType(arguments, result)
+            self.add(name, llvm.FuncOp(name, type_, llvm.LinkageAttr("external")))
+
+    def zeros(self, name: str, size: int) -> None:
+        """A writable global of `size` bytes, on cache lines of its own."""
+        self.add(name, llvm.GlobalOp(llvm.LLVMArrayType(size, i8), name, "internal", alignment=128))
+
+    def text(self, name: str, text: str, section: str | None = None) -> None:
+        """A C string."""
+        type_, value = llvm.LLVMArrayType(len(text.encode()) + 1, i8), StringAttr(text + "\0")
+        self.add(
+            name,
+            llvm.GlobalOp(type_, name, "internal", constant=True, value=value, section=section),
+        )
+
+    def table(self, name: str, words: Sequence[int | str]) -> None:
+        """A read-only array of words. A string stands for the address of that symbol."""
+        entries = [SymbolRefAttr(w) if isinstance(w, str) else IntegerAttr(w, i64) for w in words]
+        properties = {"sym_name": StringAttr(name), "words": ArrayAttr(entries)}
+        self.add(name, llvm_extras.TableOp.create(properties=properties))
+
+
+class Builder:
+    """Appends instructions to one function. Constants and stack slots go in its entry block."""
+
+    def __init__(self, module: ModuleBuilder, arguments: Sequence[Attribute]) -> None:
+        self.module, self.target, self.word = module, module.target, module.word
+        self.entry, self.block = Block(arg_types=arguments), Block()
+        self.region = Region([self.entry, self.block])
+        self.arguments: Sequence[SSAValue] = self.entry.args
+        self.known: dict[SSAValue, Sequence[Number]] = {}
+        self._constants: dict[tuple[str, Attribute], SSAValue] = {}
+
+    def add(self, op: Operation) -> Operation:
+        self.block.add_op(op)
+        return op
+
+    def emit(
+        self, name: str, operands: Sequence[SSAValue], type_: Attribute, **properties: Attribute
+    ) -> SSAValue:
+        op = _OPS[name].create(operands=operands, result_types=(type_,), properties=properties)
+        self.block.add_op(op)
+        return op.results[0]
+
+    # Values
+
+    def constant(self, value: Number | Sequence[Number], type_: Attribute) -> SSAValue:
+        """One number for all lanes, or one for each. Integers wrap to the type."""
+        values = value if isinstance(value, Sequence) else [value]
+        key = repr(values), type_  # By text, so that 0.0 and -0.0 differ.
+        if (result := self._constants.get(key)) is None:
+            dtype = dtype_of(type_)
+            if dtype == "bool":
+                values = [bool(value) for value in values]
+            elif dtype not in FLOATS:
+                half = 1 << 8 * itemsize(dtype) - 1
+                values = [(int(value) + half) % (2 * half) - half for value in values]
+            op: Operation
+            if isinstance(type_, IntegerType):
+                op = llvm.ConstantOp(IntegerAttr(int(values[0]), type_), type_)
+            else:
+                op = llvm_extras.ConstantOp.of(values, type_)
+            self.entry.add_op(op)
+            result = self._constants[key] = op.results[0]
+            self.known[result] = values
+        return result
+
+    def value(self, operand: Operand, type_: Attribute) -> SSAValue:
+        return operand if isinstance(operand, SSAValue) else self.constant(operand, type_)
+
+    def _alike(self, *operands: Operand) -> list[SSAValue]:
+        type_ = next((x.type for x in operands if isinstance(x, SSAValue)), self.word)
+        return [self.value(operand, type_) for operand in operands]
+
+    def op(self, name: str, *operands: Operand) -> SSAValue:
+        """An instruction whose operands and result have one type."""
+        values = self._alike(*operands)
+        return self.emit(name, values, values[0].type)
+
+    def cast(self, name: str, value: SSAValue, type_: Attribute) -> SSAValue:
+        return value if value.type == type_ else self.emit(name, (value,), type_)
+
+    def icmp(self, predicate: str, left: Operand, right: Operand) -> SSAValue:
+        values = self._alike(left, right)
+        type_ = like(values[0].type, "bool")
+        return self.emit("icmp", values, type_, predicate=_PREDICATES[predicate])
+
+    def fcmp(self, predicate: str, left: Operand, right: Operand) -> SSAValue:
+        values = self._alike(left, right)
+        type_ = like(values[0].type, "bool")
+        return self.emit("fcmp", values, type_, predicate=StringAttr(predicate))
+
+    def select(self, condition: SSAValue, if_true: Operand, if_false: Operand) -> SSAValue:
+        values = self._alike(if_true, if_false)
+        return self.emit("select", (condition, *values), values[0].type)
+
+    def extract(self, vector: SSAValue, lane: int) -> SSAValue:
+        position = self.constant(lane, i32)
+        return self.emit("extractelement", (vector, position), value_type(dtype_of(vector.type)))
+
+    def pack(self, values: Sequence[SSAValue], type_: Attribute) -> SSAValue:
+        """A vector from one scalar for all lanes, or one for each."""
+        if all(value in self.known for value in values):
+            return self.constant([self.known[value][0] for value in values], type_)
+        vector = self.constant(0, type_)
+        for lane, value in enumerate(values):
+            vector = self.emit("insertelement", (vector, value, self.constant(lane, i32)), type_)
+        lanes = lanes_of(type_) or 1
+        return vector if len(values) == lanes else self.shuffle(vector, vector, [0] * lanes)
+
+    def shuffle(self, first: SSAValue, second: SSAValue, lanes: Sequence[int]) -> SSAValue:
+        type_ = value_type(dtype_of(first.type), len(lanes))
+        return self.emit("shufflevector", (first, second), type_, mask=_integers(*lanes))
+
+    # Calls
+
+    def intrinsic(
+        self, name: str, operands: Sequence[SSAValue], type_: Attribute | None
+    ) -> Operation:
+        """Call an intrinsic by its whole name."""
+        properties = {
+            "intrin": StringAttr(name),
+            "operandSegmentSizes": _integers(len(operands), 0),
+        }
+        types = () if type_ is None else (type_,)
+        return self.add(
+            llvm.CallIntrinsicOp.create(
+                operands=operands, result_types=types, properties=properties
+            )
+        )
+
+    def math(self, name: str, *operands: Operand) -> SSAValue:
+        """Call an intrinsic that is overloaded on the type of its first operand and its result."""
+        values = self._alike(*operands)
+        type_ = values[0].type
+        return self.intrinsic(f"llvm.{name}.{mangled(type_)}", values, type_).results[0]
+
+    def call(self, callee: str | SSAValue, type_: Attribute, *operands: SSAValue) -> SSAValue:
+        """Call a function of this module, one of the C library, or a pointer."""
+        if isinstance(callee, str):
+            self.module.declare(callee, [operand.type for operand in operands], type_)
+            return self.add(llvm.CallOp(callee, *operands, return_type=type_)).results[0]
+        sizes = _integers(len(operands) + 1, 0)
+        return self.emit("call", (callee, *operands), type_, operandSegmentSizes=sizes)
+
+    # Memory
+
+    def address_of(self, symbol: str) -> SSAValue:
+        return self.add(llvm.AddressOfOp(symbol, POINTER)).results[0]
+
+    def null(self) -> SSAValue:
+        return self.emit("mlir.zero", (), POINTER)
+
+    def offset(self, base: SSAValue, count: SSAValue | int, element: Attribute = i8) -> SSAValue:
+        """The address `count` elements on. It may be out of bounds."""
+        operands: tuple[SSAValue, ...] = (base,)
+        if isinstance(count, int) and abs(count) < 2**31:
+            if count == 0:
+                return base
+            indices = _integers(count)
+        else:
+            operands = base, self.value(count, self.word)
+            indices = _integers(llvm.GEP_USE_SSA_VAL)
+        properties = {"elem_type": element, "noWrapFlags": _ZERO, "rawConstantIndices": indices}
+        return self.emit("getelementptr", operands, POINTER, **properties)
+
+    def _alignment(self, type_: Attribute) -> Attribute:
+        """Only that of an element: left to itself, LLVM assumes a whole vector's."""
+        return _i64(self.module.word_bytes if type_ is POINTER else itemsize(dtype_of(type_)))
+
+    def load(self, address: SSAValue, type_: Attribute, ordering: str = "plain") -> SSAValue:
+        alignment, order = self._alignment(type_), _i64(ORDERINGS[ordering])
+        return self.emit("load", (address,), type_, alignment=alignment, ordering=order)
+
+    def store(self, value: Operand, address: SSAValue) -> None:
+        stored = self.value(value, self.word)
+        properties = {"alignment": self._alignment(stored.type)}
+        self.add(llvm.StoreOp.create(operands=(stored, address), properties=properties))
+
+    def store_release(self, value: Operand, address: SSAValue) -> None:
+        operands = self.value(value, self.word), address
+        self.add(llvm_extras.StoreReleaseOp.create(operands=operands))
+
+    def compare_exchange(self, address: SSAValue, expected: Operand, value: Operand) -> SSAValue:
+        return self.emit("cmpxchg", (address, *self._alike(expected, value)), i1)
+
+    def stack(self, words: SSAValue | int) -> SSAValue:
+        """Words of the stack, until the function returns."""
+        op = llvm.AllocaOp(self.value(words, self.word), self.word, self.module.word_bytes)
+        (self.entry if isinstance(words, int) else self.block).add_op(op)
+        return op.results[0]
+
+    # Control flow
+
+    @property
+    def has_ended(self) -> bool:
+        ends = llvm.ReturnOp, llvm.BrOp, llvm.CondBrOp
+        return isinstance(self.block.last_op, ends)
+
+    def start(self, block: Block) -> Sequence[SSAValue]:
+        """Go on in this block, and give its arguments."""
+        self.region.add_block(block)
+        self.block = block
+        return block.args
+
+    def jump(self, block: Block, *values: SSAValue) -> None:
+        if not self.has_ended:
+            self.add(llvm.BrOp(block, *values))
+
+    def return_(self, value: Operand) -> None:
+        """Return a value; a Python number is a word."""
+        self.add(llvm.ReturnOp(self.value(value, self.word)))
+
+    @contextmanager
+    def if_(self, condition: SSAValue) -> Iterator[None]:
+        then, after = Block(), Block()
+        self.add(llvm.CondBrOp(condition, then, (), after, ()))
+        self.start(then)
+        yield
+        self.jump(after)
+        self.start(after)
+
+    @contextmanager
+    def forever(self) -> Iterator[Block]:
+        """Repeat until the body returns, or jumps to the block that this gives."""
+        body, after = Block(), Block()
+        self.jump(body)
+        self.start(body)
+        yield after
+        self.jump(body)
+        self.start(after)
+
+    @contextmanager
+    def range(self, begin: Operand, end: Operand) -> Iterator[SSAValue]:
+        first, limit = self._alike(begin, end)
+        body, after = Block(arg_types=[first.type]), Block()
+        self.add(llvm.CondBrOp(self.icmp("slt", first, limit), body, [first], after, ()))
+        (index,) = self.start(body)
+        yield index
+        following = self.op("add", index, 1)
+        self.add(llvm.CondBrOp(self.icmp("slt", following, limit), body, [following], after, ()))
+        self.start(after)

@@ -1,0 +1,105 @@
+"""The code that runs a program's launches in order, and the door into each kernel."""
+
+from xdsl.dialects.builtin import i64
+from xdsl.ir import SSAValue
+
+from ...targets.abi import FIRST_LAUNCH_STATUS
+from ..llvm_builder import POINTER, Builder, ModuleBuilder
+from . import pool
+from .layout import Argument, Head, Launch, Run, field, read
+
+EXECUTE = "stepwell.execute"
+
+
+def add_task_function(
+    module: ModuleBuilder, kernel: str, buffer_count: int, linkage: str = "internal"
+) -> str:
+    """Give a kernel the signature that all share, (buffers, begin, end). Returns its new name."""
+    name, word = f"{kernel}.task", module.word
+    with module.function(name, [POINTER, word, word], word, linkage=linkage) as b:
+        table, begin, end = b.arguments
+        buffers = [read(b, table, i, POINTER) for i in range(buffer_count)]
+        b.return_(b.call(kernel, word, *buffers, begin, end))
+    return name
+
+
+def add_interpreter(module: ModuleBuilder, linkage: str = "internal") -> None:
+    """Add the pool, and `EXECUTE(program, inputs, outputs, workspace, threads, clock) -> status`.
+
+    Unless `clock` is null, it gets the time in nanoseconds before each launch and after the last.
+    """
+    pool.add_clock(module)
+    _add_run_part(module)
+    pool.add_pool(module)
+    _add_launches(module)
+    word = module.word
+    with module.function(EXECUTE, [*[POINTER] * 4, word, POINTER], word, linkage=linkage) as b:
+        program, inputs, outputs, workspace, wanted, clock = b.arguments
+        run, threads = b.stack(len(Run)), b.call("stepwell.acquire", word, wanted)
+        fields = {
+            Run.INPUT: inputs,
+            Run.OUTPUT: outputs,
+            Run.CONSTANT: read(b, program, Head.WEIGHTS, POINTER),
+            Run.ARENA: workspace,
+            Run.SCRATCH: b.offset(workspace, read(b, program, Head.ARENA_BYTES)),
+            Run.PROGRAM: program,
+            Run.THREADS: threads,
+        }
+        for at, value in fields.items():
+            b.store(value, field(b, run, at))
+        status = b.call("stepwell.launches", word, run, clock)
+        with b.if_(b.icmp("sgt", threads, 1)):
+            pool.let_go(b)
+        b.return_(status)
+
+
+def _add_launches(module: ModuleBuilder) -> None:
+    with module.function("stepwell.launches", [POINTER, POINTER], module.word) as b:
+        run, clock = b.arguments
+
+        def note_time(number: SSAValue) -> None:
+            with b.if_(b.icmp("ne", b.cast("ptrtoint", clock, b.word), 0)):
+                b.store(b.call("stepwell.now", i64), b.offset(clock, number, i64))
+
+        program, threads = read(b, run, Run.PROGRAM, POINTER), read(b, run, Run.THREADS)
+        count = read(b, program, Head.LAUNCH_COUNT)
+        with b.range(0, count) as number:
+            note_time(number)
+            launch = field(b, program, b.op("add", b.op("mul", number, len(Launch)), len(Head)))
+            parts = b.math("smin", threads, read(b, launch, Launch.TASKS))
+            with b.if_(b.icmp("ne", b.call("stepwell.parallel", b.word, run, launch, parts), 0)):
+                b.return_(b.op("add", number, FIRST_LAUNCH_STATUS))
+        note_time(count)
+        b.return_(0)
+
+
+def _add_run_part(module: ModuleBuilder) -> None:
+    """run_part(run, launch, part, parts): call the kernel on its share of the tasks."""
+    word = module.word
+    with module.function("stepwell.run_part", [POINTER, POINTER, word, word], word) as b:
+        run, launch, part, parts = b.arguments
+        tasks = read(b, launch, Launch.TASKS)
+        share, spare = b.op("udiv", tasks, parts), b.op("urem", tasks, parts)
+        begin, end = (
+            b.op("add", b.op("mul", edge, share), b.math("smin", edge, spare))
+            for edge in (part, b.op("add", part, 1))
+        )
+        function = read(b, launch, Launch.TASK_FUNCTION, POINTER)
+        b.return_(b.call(function, word, _buffers(b, run, launch, part), begin, end))
+
+
+def _buffers(b: Builder, run: SSAValue, launch: SSAValue, part: SSAValue) -> SSAValue:
+    """An array of the addresses of a launch's buffers. Each part has scratch of its own."""
+    program, count = read(b, run, Run.PROGRAM, POINTER), read(b, launch, Launch.ARGUMENT_COUNT)
+    arguments = field(b, program, read(b, launch, Launch.FIRST_ARGUMENT))
+    own_scratch = b.op("mul", part, read(b, program, Head.SCRATCH_BYTES))
+    buffers = b.stack(count)
+    with b.range(0, count) as i:
+        argument = field(b, arguments, b.op("mul", i, len(Argument)))
+        space, position = read(b, argument, Argument.SPACE), read(b, argument, Argument.POSITION)
+        base = read(b, run, space, POINTER)
+        shift = b.select(b.icmp("eq", space, Run.SCRATCH), own_scratch, 0)
+        b.store(b.offset(base, b.op("add", position, shift)), field(b, buffers, i))
+        with b.if_(b.icmp("sle", space, Run.OUTPUT)):
+            b.store(read(b, base, position, POINTER), field(b, buffers, i))
+    return buffers

@@ -1,0 +1,99 @@
+"""A compiled model that can be run."""
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import Error
+from .system import allocate
+
+if TYPE_CHECKING:
+    from ..dialects.plan import Summary
+
+Arrays = Sequence[NDArray[Any]]
+
+
+class Executable(ABC):
+    """Compiled code and its weights, which are freed when this is dropped."""
+
+    summary: "Summary"
+
+    @abstractmethod
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        """Fill the outputs. The caller vouches that all are dense, aligned and rightly typed."""
+
+    def time_launches(self, inputs: Arrays, outputs: Arrays) -> list[float]:
+        """Run once, and give the seconds that each of the summary's launches took."""
+        raise Error('only code that runs on this CPU can be timed. Compile with target="host".')
+
+
+class Frame:
+    """The memory of one call: a workspace, and the arrays of pointers to the tensors."""
+
+    def __init__(self, workspace_bytes: int, input_count: int, output_count: int) -> None:
+        self.workspace = allocate(workspace_bytes)
+        self.pointers = (ctypes.c_void_p * (input_count + output_count))()
+        inputs = ctypes.addressof(self.pointers)
+        outputs = inputs + input_count * ctypes.sizeof(ctypes.c_void_p)
+        self.arguments = tuple(map(ctypes.c_void_p, (inputs, outputs, self.workspace.ctypes.data)))
+
+
+class Frames:
+    """Lends each call a frame. There are as many as there have been calls at one time."""
+
+    def __init__(self, workspace_bytes: int, input_count: int, output_count: int) -> None:
+        self._sizes = workspace_bytes, input_count, output_count
+        self._idle: list[Frame] = []  # `pop` and `append` are atomic: no lock for `fork` to copy.
+
+    def call(
+        self, function: Callable[..., int], inputs: Arrays, outputs: Arrays, *rest: object
+    ) -> int:
+        """Call `function(inputs, outputs, workspace, *rest)`."""
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = Frame(*self._sizes)
+        frame.pointers[:] = [array.ctypes.data for array in (*inputs, *outputs)]
+        status = function(*frame.arguments, *rest)
+        self._idle.append(frame)
+        return status
+
+
+_POINTER, _WORD = ctypes.c_void_p, ctypes.c_ssize_t
+_EXECUTE = ctypes.CFUNCTYPE(_WORD, *[_POINTER] * 4, _WORD, _POINTER)
+
+
+class Jitted(Executable):
+    """A program for the interpreter at `execute`. `owners` hold the code and data it points to."""
+
+    def __init__(
+        self,
+        summary: "Summary",
+        execute: int,
+        program: Sequence[object],
+        *,
+        threads: int,
+        status_texts: Sequence[str],
+        owners: object,
+    ) -> None:
+        self.summary = summary
+        self._threads, self._status_texts, self._owners = threads, status_texts, owners
+        self._execute = partial(_EXECUTE(execute), (ctypes.c_size_t * len(program))(*program))
+        workspace_bytes = summary.arena_bytes + threads * summary.scratch_bytes
+        self._frames = Frames(workspace_bytes, len(summary.inputs), len(summary.outputs))
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        if status := self._frames.call(self._execute, inputs, outputs, self._threads, None):
+            raise Error(self._status_texts[status])
+
+    def time_launches(self, inputs: Arrays, outputs: Arrays) -> list[float]:
+        clock = np.zeros(len(self.summary.launches) + 1, np.int64)
+        address = clock.ctypes.data
+        if status := self._frames.call(self._execute, inputs, outputs, self._threads, address):
+            raise Error(self._status_texts[status])
+        return [float(nanoseconds) / 1e9 for nanoseconds in np.diff(clock)]

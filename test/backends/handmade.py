@@ -1,0 +1,111 @@
+"""Small models at the affine stage, written by hand."""
+
+import hashlib
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import affine, builtin, func, llvm, scf
+from xdsl.parser import Parser
+
+from stepwell import codegen, targets
+from stepwell.dialects import llvm_extras, plan, scalar
+from stepwell.dialects.array import Constant, ConstantAttr
+
+
+def context():
+    ctx = Context()
+    ctx.load_attr_or_type(ConstantAttr)
+    for dialect in (builtin.Builtin, func.Func, affine.Affine, scf.Scf, llvm.LLVM):
+        ctx.load_dialect(dialect)
+    for dialect in (scalar.Scalar, plan.Plan, llvm_extras.LLVMExtras):
+        ctx.load_dialect(dialect)
+    return ctx
+
+
+def parse(text, target="host"):
+    """`@K` at the start of a kernel's name becomes a digest, as the cache of kernels needs."""
+    digest = hashlib.sha256(text.encode()).hexdigest()[:12]
+    module = Parser(context(), text.replace("@K", f"@k{digest}")).parse_module()
+    targets.attach(module, target)
+    return module
+
+
+def launch(kernel, buffers, tasks=1, source="node"):
+    details = f'tasks = {tasks}, sources = ["{source}"], strategy = "", macs = 0'
+    return f"plan.launch @{kernel}({buffers}) {{{details}}}"
+
+
+def build(module, threads=1):
+    return codegen.build(module, threads=threads, lower=lambda _: None)
+
+
+def blanks(ports):
+    return [np.full(port.shape, 77).astype(port.dtype) for port in ports]
+
+
+def run(executable, *inputs):
+    outputs = blanks(executable.summary.outputs)
+    executable.run(inputs, outputs)
+    return outputs
+
+
+def lookup_chain(size=64, steps=3, target="host", scale=1):
+    """y = table[indices], then `steps` times y = reverse(y) + 1, by way of scratch and the arena.
+
+    Each step reads what other threads wrote in the last. Gives the module and a NumPy formula.
+    """
+    table = (np.arange(100, dtype=np.float32) ** 2) * scale
+    floats, ints = f"memref<{size}xf32>", f"memref<{size}xi32>"
+    buffers = ["%a", "%b"] * steps
+    buffers = [*buffers[:steps], "%y"]
+    launches = "\n".join(
+        launch("Kstep", f"{source}, %s, {result}", size)
+        for source, result in zip(buffers, buffers[1:], strict=False)
+    )
+    module = parse(
+        f"""
+        func.func @main() {{
+          %i = plan.input "indices */ \\"" : {ints}
+          %y = plan.output "y" : {floats}
+          %t = plan.constant 0.0 : tensor<100xf32>
+          %a = plan.arena at 0 : {floats}
+          %b = plan.arena at {plan.aligned(4 * size)} : {floats}
+          %s = plan.scratch at 0 : memref<2xf32>
+          {launch("Kgather", f"%i, %t, {buffers[0]}", size, "embedding/gather")}
+          {launches}
+          func.return
+        }}
+        func.func @Kgather(%x: {ints}, %t: memref<100xf32>, %y: {floats}, %b: index, %e: index) {{
+          %one = scalar.constant 1 : index
+          %limit = scalar.constant 100 : ui32
+          scf.for %i = %b to %e step %one {{
+            %v = affine.load %x[%i] : {ints}
+            %u = scalar.cast %v : ui32
+            %fits = scalar.lt %u, %limit : i1
+            plan.check %fits
+            %j = scalar.cast %v : index
+            %w = affine.load %t[%j] : memref<100xf32>
+            affine.store %w, %y[%i] : {floats}
+          }}
+          func.return
+        }}
+        func.func @Kstep(%x: {floats}, %s: memref<2xf32>, %y: {floats}, %b: index, %e: index) {{
+          %one = scalar.constant 1 : index
+          %two = scalar.constant 2 : index
+          %step = scalar.constant 1.0 : f32
+          scf.for %i = %b to %e step %one {{
+            %v = affine.load %x[{size - 1} - %i] : {floats}
+            %j = scalar.rem %i, %two : index
+            affine.store %v, %s[%j] : memref<2xf32>
+            %w = affine.load %s[%i mod 2] : memref<2xf32>
+            %sum = scalar.add %w, %step : f32
+            affine.store %sum, %y[%i] : {floats}
+          }}
+          func.return
+        }}
+        """,
+        target,
+    )
+    (placeholder,) = (op for op in module.walk() if isinstance(op, plan.ConstantOp))
+    placeholder.properties["value"] = ConstantAttr(Constant(table))
+    return module, lambda indices: table[indices][:: (-1) ** steps] + steps
