@@ -1,0 +1,5 @@
+"""te, run by NumPy: both the constant folder and the reference. It ignores layouts and schedules."""
+
+from .programs import apply, evaluate, evaluate_module
+
+__all__ = ["apply", "evaluate", "evaluate_module"]
