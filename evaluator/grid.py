@@ -80,7 +80,7 @@ def strided(
         for span, factor in parts:
             if span.length > 1:
                 strides[-1 - span.place] += factor * stride
-    corner = array[(*[slice(first, None) for first in firsts], ...)]
+    corner = array[tuple(slice(first, None) for first in firsts)]
     return as_strided(corner, shape, strides, writeable=False)
 
 

@@ -101,7 +101,7 @@ def _scan(stage: Stage, position: int, arrays: dict[Tensor, Array]) -> list[Arra
         for box in boxes:
             scope = Scope(stage, arrays, {**box, along: Span(step, 1, 0)}, len(others))
             for target, body in zip(slices, stage.bodies, strict=True):
-                target[(step, *[span.slice for span in box.values()])] = scope.value(body)
+                target[step, ...][tuple(span.slice for span in box.values())] = scope.value(body)
     return results
 
 
