@@ -1,0 +1,126 @@
+"""Primitives that a target has no instruction for, rewritten in ones that it has.
+
+libm's functions take one lane at a time, so the common float32 ones become branch-free polynomials
+that vectorise with the rest of a body. The coefficients are minimax fits, lowest power first.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ..dialects import te
+from ..dialects.te.expression import Apply, Expr, Operand
+from ..targets.target import Target
+from . import half_floats
+
+# ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+_LN2_HIGH = 0.693145751953125
+_LN2_LOW = math.log(2) - _LN2_HIGH
+# A sum with this is rounded to a whole number n, and its low bits are the exponent of 2^(n - 1).
+_ROUNDER = 1.5 * 2**23 + 126
+_MANTISSA_BITS = 23
+
+# e^r and (e^r - 1) / r, for |r| <= ln(2) / 2.
+_EXP = (1.0, 0.9999997, 0.49999148, 0.1666765, 0.041898157, 0.008289483)
+_EXPM1 = (1.0, 0.49999997, 0.16666546, 0.041667435, 0.008366259, 0.0013870646)
+# (log(1 + f) - f) / f^2, for 1 + f from sqrt(1/2) to sqrt(2).
+_LOG = (
+    *(-0.4999999, 0.33333948, -0.25001782, 0.19962151),
+    *(-0.16570109, 0.14916925, -0.1430936, 0.087394305),
+)
+_ROOT_HALF_BITS = 0x3F3504F3
+# erf(x) / x as a ratio of polynomials in x^2, for |x| <= 3.9.
+_ERF_ABOVE = (1.1283791, 0.18966673, 0.052668076, 0.003738343, 0.0002850623, 2.0664766e-06)
+_ERF_BELOW = (1.0, 0.50142056, 0.11381892, 0.014914271, 0.0011573758, 3.827006e-05)
+
+
+def legalise(node: Expr, target: Target) -> Expr | None:
+    """A `Rewriter` rule: what replaces a node whose operands are legal, or None if it is legal."""
+    if not isinstance(node, Apply) or node.name in ("select", "bitcast"):
+        return None
+    if "float16" in (node.dtype, node.operands[0].dtype):
+        if node.name == "cast":
+            return half_floats.cast(node.operands[0], node.dtype, target)
+        wide = te.apply(node.name, *[half_floats.cast(x, "float32", target) for x in node.operands])
+        legal = legalise(wide, target)
+        return half_floats.cast(wide if legal is None else legal, node.dtype, target)
+    if node.dtype == "float32" and node.name in _FUNCTIONS:
+        return _FUNCTIONS[node.name](node.operands[0])
+    return None
+
+
+def _fma(a: Operand, b: Operand, c: Operand) -> Expr:
+    return te.apply("fma", a, b, c)
+
+
+def _bitcast(x: Expr, dtype: str) -> Expr:
+    return te.apply("bitcast", x, dtype=dtype)
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    total: Expr = te.const(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = _fma(total, x, coefficient)
+    return total
+
+
+def _reduce(x: Expr, low: float, high: float) -> tuple[Expr, Expr]:
+    """`r` and `2^(n - 1)`, where the clipped `x` is `n ln 2 + r`. 2^n itself could overflow."""
+    x = te.clip(x, low, high)
+    rounded = _fma(x, 1 / math.log(2), _ROUNDER)
+    n = rounded - _ROUNDER
+    half_power = _bitcast(_bitcast(rounded, "int32") << _MANTISSA_BITS, "float32")
+    return _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x)), half_power
+
+
+def _exp(x: Expr) -> Expr:
+    """Below -87 the power's bits are all zero, so results under 1.7e-38 are 0, never subnormal."""
+    r, half_power = _reduce(x, -87.3, 89.0)
+    return _polynomial(r, [2 * coefficient for coefficient in _EXP]) * half_power
+
+
+def _half_expm1(x: Expr, high: float) -> Expr:
+    r, half_power = _reduce(x, -20.0, high)
+    return _fma(half_power, r * _polynomial(r, _EXPM1), -(0.5 - half_power))  # Keeps -0.0.
+
+
+def _expm1(x: Expr) -> Expr:
+    return _half_expm1(x, 89.0) * 2
+
+
+def _tanh(x: Expr) -> Expr:
+    half = _half_expm1(x + x, 20.0)
+    return half / (half + 1)
+
+
+def _erf(x: Expr) -> Expr:
+    """Past the fitted range the ratio stays put, so that the product grows and is clipped."""
+    square = te.minimum(x * x, 3.9**2)
+    return te.clip(x * _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW), -1, 1)
+
+
+def _log(x: Expr, correction: Expr | None = None) -> Expr:
+    """`x` is `2^n (1 + f)`. `correction` is added to a finite result."""
+    is_subnormal = x < 2.0**-126
+    bits = _bitcast(te.select(is_subnormal, x * 2**_MANTISSA_BITS, x), "int32")
+    exponent = (bits - _ROOT_HALF_BITS) >> _MANTISSA_BITS
+    f = _bitcast(bits - (exponent << _MANTISSA_BITS), "float32") - 1
+    n = te.select(is_subnormal, exponent - _MANTISSA_BITS, exponent).astype("float32")
+    rest = _fma(f * f, _polynomial(f, _LOG), f if correction is None else f + correction)
+    finite = te.select(x < math.inf, _fma(n, math.log(2), rest), x)
+    return te.select(x > 0, finite, te.select(te.equal(x, 0), -math.inf, math.nan))
+
+
+def _log1p(x: Expr) -> Expr:
+    """The correction puts back what rounding `1 + x` lost."""
+    rounded = x + 1
+    return te.select(te.equal(rounded, 1), x, _log(rounded, (x - (rounded - 1)) / rounded))
+
+
+_FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "tanh": _tanh,
+    "erf": _erf,
+    "log": _log,
+    "log1p": _log1p,
+}
