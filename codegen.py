@@ -1,38 +1,52 @@
 """From a module of kernels to code: in this process, or in a file."""
 
+import os
+import tempfile
 from collections import OrderedDict
 from collections.abc import Callable
+from pathlib import Path
 
+import numpy as np
+from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from . import runtime, targets
-from .backends import jit, machine, symbols
+from .backends import abi, driver, jit, machine, symbols, toolchain
+from .backends.llvm_ir import WEIGHTS_SECTION
 from .dialects import plan
+from .dialects.llvm_extras import WeightsOp
 from .errors import require
 from .lowering import plan_to_llvm
 from .lowering.affine_to_llvm import convert_kernel
 from .lowering.llvm_builder import ModuleBuilder
 from .runtime import system, weights
 from .runtime.elf import Elf
+from .runtime.emulator import Emulated, emulator_command
 from .runtime.executable import Jitted
-from .targets import Target, abi
+from .runtime.library import Loaded
+from .targets import Target
 
 Lowering = Callable[[ModuleOp], None]
 
 # A kernel holds a few pages of memory. One that is evicted lives on while an executable uses it.
 CACHED_KERNELS = 1024
 _kernels: OrderedDict[tuple[str, Target], jit.Function] = OrderedDict()
+_interpreters: list[jit.Function] = []
 
 
 def build(module: ModuleOp, *, threads: int, lower: Lowering) -> runtime.Executable:
     """Compile a module at the loop stage, and leave it as it is.
 
     A kernel's name must be a digest of its content: one that was compiled before is not compiled
-    again. `lower` takes a module of the others to the affine stage, in place.
+    again. `lower` takes a module of the others to the affine stage, in place. Code that this CPU
+    cannot run goes to an emulator, and target `c` to a C compiler.
     """
     target, summary = targets.of_module(module), plan.summarise(module)
     threads = min(threads, abi.MAX_THREADS)
+    if not targets.runs_on_host(target):
+        build_whole = _build_c if target.architecture == "c" else _build_emulated
+        return build_whole(module.clone(), lower, threads)
     kernels = _compiled_kernels(module, summary, target, lower)
     placed = weights.place({constant.digest: constant.array for constant in summary.constants})
     addresses = [placed[constant.digest].ctypes.data for constant in summary.constants]
@@ -48,6 +62,32 @@ def build(module: ModuleOp, *, threads: int, lower: Lowering) -> runtime.Executa
     )
 
 
+def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = None) -> None:
+    """Write a module at the affine stage as `.so`, `.o` or `.c`, with a header beside it."""
+    path, target = Path(path), targets.of_module(module)
+    suffix = path.suffix.lower()
+    require(suffix in (".so", ".o", ".c"), f"{path}: the name must end in .so, .o or .c")
+    require(
+        (suffix == ".c") == (target.architecture == "c"),
+        f'{path}: a .c file goes with target "c", and .so and .o with the others, but the model '
+        f'was compiled for "{target.name}". Change the suffix or the target.',
+    )
+    name = abi.symbol_prefix(path, name)
+    if suffix == ".c":
+        from .backends import c
+
+        c.export(module, path, name)
+        return
+    with abi.staged(path.with_suffix(".h"), path) as (header, artifact):
+        header.write_text(abi.header(plan.summarise(module), name, target), encoding="ascii")
+        object_file = artifact if suffix == ".o" else artifact.with_name("model.o")
+        object_file.write_bytes(_whole_object(module, name))
+        if suffix == ".so":
+            library = artifact.with_name("model.so")  # A compiler may read meaning into a name.
+            toolchain.link_library(object_file, library, target)
+            library.replace(artifact)
+
+
 def llvm_ir(module: ModuleOp) -> str:
     """A module at the llvm stage, as LLVM IR after LLVM's own passes."""
     return str(machine.optimised(module, targets.of_module(module)))
@@ -56,6 +96,50 @@ def llvm_ir(module: ModuleOp) -> str:
 def assembly(module: ModuleOp) -> str:
     """A module at the llvm stage, as assembly for its target."""
     return machine.assembly(module, targets.of_module(module))
+
+
+def _whole_object(module: ModuleOp, name: str) -> bytearray:
+    """Kernels, interpreter, C ABI and weights, as one object file."""
+    builder, main = ModuleBuilder(targets.of_module(module)), plan.main_function(module)
+    for function in _functions(module).values():
+        if function is not main:
+            convert_kernel(builder, function)
+    whole = ModuleOp([main.clone(), *builder.symbols.values()], dict(module.attributes))
+    plan_to_llvm.PlanToLLVM(name).apply(Context(), whole)
+    code = bytearray(machine.object_code(whole, builder.target))
+    elf = Elf(code)
+    symbols.require_known(elf.undefined_symbols())
+    (blob,) = (op for op in whole.ops if isinstance(op, WeightsOp))
+    section, (offsets, size) = elf.section(WEIGHTS_SECTION), blob.layout()
+    assert section is not None
+    assert section.size >= size
+    for constant, offset in zip(blob.arrays, offsets, strict=True):
+        array = constant.data.array
+        np.ndarray(array.shape, array.dtype, code, section.offset + offset)[...] = array
+    return code
+
+
+def _build_c(module: ModuleOp, lower: Lowering, threads: int) -> runtime.Executable:
+    lower(module)
+    with tempfile.TemporaryDirectory(prefix="stepwell-") as folder:
+        source, library = Path(folder, "model.c"), Path(folder, "model.so")
+        export(module, source)
+        toolchain.compile_library(source, library, targets.of_module(module))
+        return Loaded(plan.summarise(module), runtime.load(library, threads))
+
+
+def _build_emulated(module: ModuleOp, lower: Lowering, threads: int) -> runtime.Executable:
+    target = targets.of_module(module)
+    emulator = emulator_command(target.name, target.architecture, target.features)
+
+    def link(program: Path) -> None:
+        source, object_file = program.with_name("driver.c"), program.with_name("model.o")
+        source.write_text(driver.SOURCE)
+        export(module, object_file)
+        toolchain.link_program([source, object_file], program, target)
+
+    lower(module)
+    return Emulated(plan.summarise(module), emulator, link, threads)
 
 
 def _functions(module: ModuleOp) -> dict[str, func.FuncOp]:
@@ -97,9 +181,6 @@ def _interpreter() -> jit.Function:
         plan_to_llvm.add_interpreter(builder, "external")
         _interpreters.append(_link(builder, plan_to_llvm.EXECUTE))
     return _interpreters[0]
-
-
-_interpreters: list[jit.Function] = []
 
 
 def _link(builder: ModuleBuilder, name: str) -> jit.Function:

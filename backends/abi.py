@@ -14,7 +14,6 @@ from ..targets import Target
 from ..targets.abi import (
     BAD_ARGUMENT,
     FIRST_LAUNCH_STATUS,
-    MANIFEST_SECTION,
     MAX_THREADS,
     UNKNOWN_STATUS_TEXT,
     manifest,
@@ -25,7 +24,6 @@ from ..targets.abi import (
 __all__ = [
     "BAD_ARGUMENT",
     "FIRST_LAUNCH_STATUS",
-    "MANIFEST_SECTION",
     "MAX_THREADS",
     "UNKNOWN_STATUS_TEXT",
     "comment_text",

@@ -98,7 +98,6 @@ class _Printer:
                 value = "zeroinitializer"
                 if isinstance(op.value, StringAttr | builtin.BytesAttr):  # Beyond ASCII, bytes.
                     value = f"c{_quoted(op.value.data)}"
-                value += f", section {_quoted(op.section.data)}" if op.section else ""
                 value += f", align {op.alignment.value.data}" if op.alignment else ""
                 return f"{_symbol(op.sym_name.data)} = {kind} {self.type(op.global_type)} {value}"
             case extras.TableOp():

@@ -107,13 +107,10 @@ class ModuleBuilder:
         """A writable global of `size` bytes, on cache lines of its own."""
         self.add(name, llvm.GlobalOp(llvm.LLVMArrayType(size, i8), name, "internal", alignment=128))
 
-    def text(self, name: str, text: str, section: str | None = None) -> None:
+    def text(self, name: str, text: str) -> None:
         """A C string."""
         type_, value = llvm.LLVMArrayType(len(text.encode()) + 1, i8), StringAttr(text + "\0")
-        self.add(
-            name,
-            llvm.GlobalOp(type_, name, "internal", constant=True, value=value, section=section),
-        )
+        self.add(name, llvm.GlobalOp(type_, name, "internal", constant=True, value=value))
 
     def table(self, name: str, words: Sequence[int | str]) -> None:
         """A read-only array of words. A string stands for the address of that symbol."""

@@ -5,6 +5,8 @@ import ctypes
 import math
 import mmap
 import os
+import platform
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,14 @@ from ..errors import Error
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
+
+
+def architecture() -> str:
+    """This process's architecture: a 32-bit Python on a 64-bit ARM kernel is `arm`."""
+    machine, is_wide = platform.machine(), sys.maxsize > 2**32
+    if machine.startswith(("aarch64", "arm")):
+        return "aarch64" if is_wide else "arm"
+    return machine if is_wide else f"32-bit {machine}"
 
 
 def default_threads() -> int:

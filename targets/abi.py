@@ -9,7 +9,6 @@ from ..errors import require
 from .target import Target
 
 FORMAT_VERSION = 1
-MANIFEST_SECTION = ".stepwell.manifest"
 MAX_THREADS = 256
 
 # Statuses of a run. A failed check in launch `i` gives `FIRST_LAUNCH_STATUS + i`.
@@ -33,7 +32,10 @@ def status_texts(summary: Summary, target: Target | None = None) -> list[str]:
 
 
 def manifest(summary: Summary, target: Target, name: str = "model") -> str:
-    """JSON, all in ASCII. `name` is the prefix of the C symbols."""
+    """JSON, all in ASCII. `name` is the prefix of the C symbols.
+
+    A loader finds it in a file by its first two keys, so those must stay as they are.
+    """
     fields = {
         "format": "stepwell",
         "format_version": FORMAT_VERSION,

@@ -26,6 +26,17 @@ def host_architecture() -> Literal["x86_64", "aarch64", "arm"]:
     )
 
 
+def is_host_architecture(target: Target) -> bool:
+    try:
+        return target.architecture == host_architecture()
+    except Error:  # Any system can still compile for others.
+        return False
+
+
+def runs_on_host(target: Target) -> bool:
+    return is_host_architecture(target) and host().has(*target.features)
+
+
 @cache
 def host() -> Target:
     """This CPU, by its features and the sizes of its caches."""

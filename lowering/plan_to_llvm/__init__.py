@@ -23,6 +23,8 @@ from .layout import program
 
 __all__ = ["EXECUTE", "PlanToLLVM", "add_interpreter", "add_task_function", "program"]
 
+_WEIGHTS = "stepwell.weights"
+
 
 @dataclass(frozen=True)
 class PlanToLLVM(ModulePass):
@@ -63,9 +65,6 @@ class PlanToLLVM(ModulePass):
                     ArrayAttr([StringAttr(features)])
                 )
         op.body.block.add_ops(module.symbols.values())
-
-
-_WEIGHTS = "stepwell.weights"
 
 
 def _add_task_functions(module: ModuleBuilder, summary: plan.Summary) -> dict[str, str]:

@@ -23,11 +23,11 @@ def add_entry_points(module: ModuleBuilder, summary: Summary, name: str) -> None
         b.return_(b.op("add", scratch, max(summary.arena_bytes, ALIGNMENT)))
     _add_run(module, summary, name)
     with module.function(f"{name}_release", [], linkage="external") as b:
-        with b.if_(b.icmp("ne", b.call(IS_SUPPORTED, b.word), 0)):
+        is_supported = b.icmp("ne", b.call(IS_SUPPORTED, b.word), 0)
+        with b.if_(is_supported):
             b.call("stepwell.stop", b.word)
     _add_error(module, summary, name)
-    manifest = abi.manifest(summary, module.target, name)
-    module.text("stepwell.manifest", manifest, abi.MANIFEST_SECTION)
+    module.text("stepwell.manifest", abi.manifest(summary, module.target, name))
     with module.function(f"{name}_manifest", [], POINTER, linkage="external") as b:
         b.return_(b.address_of("stepwell.manifest"))
 

@@ -66,8 +66,12 @@ def add_clock(module: ModuleBuilder) -> None:
 def add_pool(module: ModuleBuilder) -> None:
     """Add `stepwell.acquire`, `.parallel` and `.stop`. They run parts by `stepwell.run_part`."""
     module.zeros("stepwell.pool", MAX_THREADS * _WORKER_WORDS * module.word_bytes)
-    for add in (_add_await, _add_take, _add_worker, _add_hold, _add_acquire, _add_parallel):
-        add(module)
+    _add_await(module)
+    _add_take(module)
+    _add_worker(module)
+    _add_hold(module)
+    _add_acquire(module)
+    _add_parallel(module)
     _add_stop(module)
 
 
@@ -174,7 +178,8 @@ def _add_worker(module: ModuleBuilder) -> None:
             parts = b.call("stepwell.take", b.word, number)
             # Help with later parts, unless the next launch has begun and has one for this thread.
             with b.range(b.op("add", number, 1), parts) as part:
-                with b.if_(b.icmp("eq", _peek(b, worker, Worker.STATE), DONE)):
+                is_free = b.icmp("eq", _peek(b, worker, Worker.STATE), DONE)
+                with b.if_(is_free):
                     _take_if_open(b, part)
 
 
@@ -184,7 +189,8 @@ def _add_hold(module: ModuleBuilder) -> None:
         pool, process = _worker(b, 0), b.cast("sext", b.call("getpid", i32), b.word)
         holder = _peek(b, pool, Pool.HOLDER)
         with b.if_(b.icmp("ne", holder, process)):
-            with b.if_(b.compare_exchange(field(b, pool, Pool.HOLDER), holder, process)):
+            has_won = b.compare_exchange(field(b, pool, Pool.HOLDER), holder, process)
+            with b.if_(has_won):
                 with b.if_(b.icmp("ne", read(b, pool, Pool.PROCESS), process)):
                     b.store(process, field(b, pool, Pool.PROCESS))
                     b.store(0, field(b, pool, Pool.WORKERS))
@@ -228,7 +234,8 @@ def _add_parallel(module: ModuleBuilder) -> None:
                 b.store(value, field(b, worker, at))
             b.store_release(OPEN, field(b, worker, Worker.STATE))
             with b.if_(b.icmp("ne", _peek(b, worker, Worker.ASLEEP), 0)):
-                with b.if_(b.icmp("eq", _pthread(b, "mutex_trylock", worker, Worker.MUTEX), 0)):
+                error = _pthread(b, "mutex_trylock", worker, Worker.MUTEX)
+                with b.if_(b.icmp("eq", error, 0)):
                     _wake(b, worker)
         failed, first = b.stack(1), b.constant(0, b.word)
         b.store(b.call("stepwell.run_part", b.word, run, launch, first, parts), failed)

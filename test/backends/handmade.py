@@ -1,15 +1,15 @@
 """Small models at the affine stage, written by hand."""
 
 import hashlib
+import itertools
 
 import numpy as np
-from xdsl.context import Context
-from xdsl.dialects import affine, builtin, func, llvm, scf
-from xdsl.parser import Parser
-
 from stepwell import codegen, targets
 from stepwell.dialects import llvm_extras, plan, scalar
 from stepwell.dialects.array import Constant, ConstantAttr
+from xdsl.context import Context
+from xdsl.dialects import affine, builtin, func, llvm, scf
+from xdsl.parser import Parser
 
 
 def context():
@@ -60,7 +60,7 @@ def lookup_chain(size=64, steps=3, target="host", scale=1):
     buffers = [*buffers[:steps], "%y"]
     launches = "\n".join(
         launch("Kstep", f"{source}, %s, {result}", size)
-        for source, result in zip(buffers, buffers[1:], strict=False)
+        for source, result in itertools.pairwise(buffers)
     )
     module = parse(
         f"""

@@ -1,0 +1,61 @@
+"""C compilers, which link our object files and build the C form."""
+
+import importlib.util
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from ..errors import Error, require
+from ..targets import Target, is_host_architecture
+
+_GNU_TRIPLES = {
+    "x86_64": "x86_64-linux-gnu",
+    "aarch64": "aarch64-linux-gnu",
+    "arm": "arm-linux-gnueabihf",
+}
+# Zig links against this release of glibc, so that a library loads on older systems too.
+_OLDEST_GLIBC = "2.28"
+
+
+def link_library(object_file: Path, library: Path, target: Target) -> None:
+    _run(target, ["-shared", object_file, "-o", library, "-pthread", "-lm", "-Wl,-z,defs"])
+
+
+def link_program(sources: list[Path], program: Path, target: Target) -> None:
+    """A static program, which an emulator runs with no libraries of the target at hand."""
+    _run(target, ["-static", *sources, "-o", program, "-pthread", "-lm"], is_static=True)
+
+
+def compile_library(source: Path, library: Path, target: Target) -> None:
+    """Build the C form for this machine."""
+    _run(target, ["-std=c99", "-O2", "-fPIC", "-shared", source, "-o", library, "-lm"])
+
+
+def _compiler(target: Target, is_static: bool) -> list[str]:
+    triple = _GNU_TRIPLES.get(target.architecture)
+    is_native = triple is None or is_host_architecture(target)
+    for name in ("cc", "gcc", "clang") if is_native else (f"{triple}-gcc",):
+        if found := shutil.which(name):
+            return [found]
+    if importlib.util.find_spec("ziglang"):
+        zig = [sys.executable, "-m", "ziglang", "cc"]
+        if triple is None:
+            return zig
+        system = triple.replace("gnu", "musl") if is_static else f"{triple}.{_OLDEST_GLIBC}"
+        return [*zig, "-target", system]
+    package = "gcc" if is_native else f"gcc-{triple}".replace("_", "-")
+    raise Error(
+        f"target {target.name} needs a C compiler here, and none is installed. Install one "
+        f"(`apt install {package}`, or `pip install 'stepwell[ziglang]'`), or export a "
+        f"{'.o' if triple else '.c'} file, which needs no other tool."
+    )
+
+
+def _run(target: Target, arguments: list[str | Path], *, is_static: bool = False) -> None:
+    compiler = _compiler(target, is_static)
+    # A relative path could begin with a dash.
+    words = [word.absolute() if isinstance(word, Path) else word for word in arguments]
+    done = subprocess.run([*compiler, *words], capture_output=True, check=False)
+    said = done.stderr.decode(errors="replace").strip()[-2000:]
+    require(done.returncode == 0, f"`{' '.join(compiler)}` failed for {target.name}:\n{said}")

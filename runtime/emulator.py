@@ -1,0 +1,74 @@
+"""A model for another CPU, run under qemu-user. It shows that code is right, not how fast."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..errors import Error, require
+from .executable import Arrays, Executable
+
+if TYPE_CHECKING:
+    from ..dialects.plan import Summary
+
+# The least of qemu's CPUs that has each feature, so that a stray instruction does not pass.
+_CPUS = {
+    "x86_64": {"avx": "max", "sse2": "Nehalem"},
+    "aarch64": {"i8mm": "max", "dotprod": "cortex-a76", "neon": "cortex-a53"},
+    "arm": {"fp-armv8": "max", "neon": "cortex-a7"},
+}
+
+
+def emulator_command(name: str, architecture: str, features: Collection[str]) -> list[str]:
+    """The words that go before a program of the target with this name."""
+    require(
+        "avx512f" not in features and "avxvnni" not in features,
+        f"this CPU lacks features of target {name}, and qemu cannot emulate them. "
+        "Export the model, and run it on such a CPU.",
+    )
+    program = shutil.which(f"qemu-{architecture}") or shutil.which(f"qemu-{architecture}-static")
+    if program is None:
+        raise Error(
+            f"this CPU cannot run code for target {name}. Install qemu-{architecture} "
+            "(`apt install qemu-user`) to emulate it, or export the model and run it there."
+        )
+    cpu = next(cpu for feature, cpu in _CPUS[architecture].items() if feature in features)
+    return [program, "-cpu", cpu]
+
+
+class Emulated(Executable):
+    """Starts a driver program for each run. `link` writes that program to the path it is given."""
+
+    def __init__(
+        self, summary: "Summary", emulator: list[str], link: Callable[[Path], None], threads: int
+    ) -> None:
+        self.summary = summary
+        with tempfile.TemporaryDirectory(prefix="stepwell-") as folder:
+            link(Path(folder, "driver"))
+            # With no name, the file goes when its last user does, even after `fork` or a crash.
+            self._program = os.open(Path(folder, "driver"), os.O_RDONLY)
+        weakref.finalize(self, os.close, self._program)
+        self._command = [*emulator, f"/proc/self/fd/{self._program}", str(threads)]
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        sizes = [str(array.nbytes) for array in (*inputs, *outputs)]
+        done = subprocess.run(
+            [*self._command, str(len(inputs)), *sizes],
+            input=b"".join(array.tobytes() for array in inputs),
+            capture_output=True,
+            pass_fds=[self._program],
+            check=False,
+        )
+        said = done.stderr.decode(errors="replace").strip()
+        require(done.returncode != 1, said)
+        require(done.returncode == 0, f"the emulator ended with status {done.returncode}: {said}")
+        offset = 0
+        for array in outputs:
+            array[...] = np.ndarray(array.shape, array.dtype, done.stdout, offset)
+            offset += array.nbytes
