@@ -11,7 +11,7 @@ from ...errors import Error
 from ..element import describe
 from ..te.stage import Tensor, stages_of
 from .ops import DIALECT_OPS, Attributes, GraphOp
-from .value import DEFINITIONS, Node, Value, const, current_source
+from .value import DEFINITIONS, Node, Value, at_caller, const, current_source
 
 Body = Callable[..., Tensor | Sequence[Tensor]]
 Type = tuple[tuple[int, ...], str]
@@ -34,12 +34,17 @@ class Definition:
 
     def __call__(self, *operands: Any, **attributes: Any) -> Value:
         """The op's only result. Arrays and numbers become constants."""
-        results = self.results(*operands, **attributes)
+        with at_caller(self.name, 1):
+            results = self._apply(operands, attributes)
         if len(results) != 1:
             raise Error(f"{self.name} has {len(results)} results: call `.results(...)` for them")
         return results[0]
 
     def results(self, *operands: Any, **attributes: Any) -> tuple[Value, ...]:
+        with at_caller(self.name, 1):
+            return self._apply(operands, attributes)
+
+    def _apply(self, operands: Sequence[Any], attributes: Attributes) -> tuple[Value, ...]:
         typed = [o.dtype for o in operands if isinstance(o, Value)]
         like = next((dtype for dtype in typed if dtype != "bool"), None)
         values = tuple(_as_value(operand, like) for operand in operands)

@@ -1,7 +1,10 @@
 """Graphs under construction. Importers, the builder and rewrites all make ops as `Value`s."""
 
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,13 +18,16 @@ from ...errors import Error, require
 from .. import literal, signature
 from ..array import Constant
 from ..element import describe, dtype_name, dtype_of, shape_of, tensor_type
+from .listing import listing
 from .ops import Attributes, ConstantOp
+from .subscript import subscript
 
 if TYPE_CHECKING:
     from .definition import Definition
 
 DEFINITIONS: dict[str, "Definition"] = {}
 _source: ContextVar[str] = ContextVar("source", default="")
+_inputs_made = itertools.count()
 
 
 @contextmanager
@@ -38,6 +44,50 @@ def current_source() -> str:
     return _source.get()
 
 
+@contextmanager
+def at_caller(op: str, depth: int) -> Iterator[None]:
+    """If the call `depth` frames up is the user's own, its line is the source, and heads errors."""
+    frame = sys._getframe(depth + 2)  # This generator and `__enter__` are frames too.
+    if _source.get() or str(frame.f_globals.get("__name__")).startswith("stepwell."):
+        yield
+        return
+    place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    try:
+        with source(f"{os.path.basename(place)} ({op})"):
+            yield
+    except Error as error:
+        said = str(error)
+        error.args = (f"{place}: {said}" if said.startswith(op) else f"{place}: {op}: {said}",)
+        raise
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[..., "Value"]:
+    def method(self: "Value", *other: Any) -> "Value":
+        with at_caller(op, 1):
+            return DEFINITIONS[op](*other, self) if reflected else DEFINITIONS[op](self, *other)
+
+    return method
+
+
+def _equality(op: str) -> Any:
+    def method(self: "Value", other: Any) -> Any:
+        if not isinstance(other, Value | int | float | list | tuple | np.ndarray | np.generic):
+            return NotImplemented
+        with at_caller(op, 1):
+            return DEFINITIONS[op](self, other)
+
+    return method
+
+
+def matrix_product(a: Any, b: Any) -> "Value":
+    """NumPy's `matmul`, where either operand may be a vector."""
+    a, b = (x if isinstance(x, Value) else const(x) for x in (a, b))
+    product = DEFINITIONS["matmul"](a[None] if a.rank == 1 else a, b[:, None] if b.rank == 1 else b)
+    if a.rank == 1:
+        product = product[..., 0, :]
+    return product[..., 0] if b.rank == 1 else product
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
     definition: "Definition"
@@ -48,7 +98,11 @@ class Node:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Value:
-    """A tensor in a graph: an input with a `name`, a `constant`, a result of a `node`, or `ssa`."""
+    """A tensor in a graph: an input with a `name`, a `constant`, a result of a `node`, or `ssa`.
+
+    Operators make ops, `==` among them, so compare values with `is`. They hash by identity.
+    `position` is which of its node's results this is; for inputs, the order they were made in.
+    """
 
     shape: tuple[int, ...]
     dtype: str
@@ -75,35 +129,50 @@ class Value:
         return math.prod(self.shape)
 
     def astype(self, dtype: Any) -> "Value":
-        name = dtype_name(dtype)
-        return self if name == self.dtype else DEFINITIONS["cast"](self, dtype=name)
+        with at_caller("cast", 1):
+            name = dtype_name(dtype)
+            return self if name == self.dtype else DEFINITIONS["cast"](self, dtype=name)
 
-    def __add__(self, other: Any) -> "Value":
-        return DEFINITIONS["add"](self, other)
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("floor_mod"), _operator("floor_mod", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+    __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("bitwise_not")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _equality("equal"), _equality("not_equal")
+    __hash__ = object.__hash__
+    __iter__ = None
 
-    def __radd__(self, other: Any) -> "Value":
-        return DEFINITIONS["add"](other, self)
+    def __matmul__(self, other: Any) -> "Value":
+        with at_caller("matmul", 1):
+            return matrix_product(self, other)
 
-    def __sub__(self, other: Any) -> "Value":
-        return DEFINITIONS["subtract"](self, other)
+    def __rmatmul__(self, other: Any) -> "Value":
+        with at_caller("matmul", 1):
+            return matrix_product(other, self)
 
-    def __rsub__(self, other: Any) -> "Value":
-        return DEFINITIONS["subtract"](other, self)
+    def __getitem__(self, key: Any) -> "Value":
+        with at_caller("slice", 1):
+            return subscript(self, key, DEFINITIONS)
 
-    def __mul__(self, other: Any) -> "Value":
-        return DEFINITIONS["multiply"](self, other)
+    def __bool__(self) -> bool:
+        with at_caller("if", 1):
+            raise Error(
+                f"{self!r} has no value until the model runs, so Python cannot test it. "
+                "Choose with `where`, combine with `&` and `|`, or compare identities with `is`."
+            )
 
-    def __rmul__(self, other: Any) -> "Value":
-        return DEFINITIONS["multiply"](other, self)
-
-    def __truediv__(self, other: Any) -> "Value":
-        return DEFINITIONS["divide"](self, other)
-
-    def __rtruediv__(self, other: Any) -> "Value":
-        return DEFINITIONS["divide"](other, self)
-
-    def __neg__(self) -> "Value":
-        return DEFINITIONS["negative"](self)
+    def __str__(self) -> str:
+        return listing(post_order([self]), [self])
 
     def __repr__(self) -> str:
         return f"<{describe(self.shape, self.dtype)}>"
@@ -113,7 +182,7 @@ def var(name: str, shape: Sequence[int], dtype: Any = "float32") -> Value:
     """An input of the model."""
     whole = all(isinstance(extent, int | np.integer) and extent >= 0 for extent in shape)
     require(whole, f'input "{name}": {tuple(shape)} is not a shape. Give whole numbers from 0 up.')
-    return Value(tuple(map(int, shape)), dtype_name(dtype), name=name)
+    return Value(tuple(map(int, shape)), dtype_name(dtype), name=name, position=next(_inputs_made))
 
 
 def const(value: Any, dtype: Any = None) -> Value:

@@ -1,0 +1,115 @@
+"""What every builder function shares: the user's line, and the reading of its arguments."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from ...dialects import graph
+from ...dialects.graph import Value
+from ...dialects.graph.value import at_caller
+from ...errors import Error, require
+
+Operand = Any
+Numbers = int | Sequence[int]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def op(
+    function: Callable[_Arguments, _Result], name: str | None = None
+) -> Callable[_Arguments, _Result]:
+    """Make a builder function: its ops and its errors name the line of the user's that calls it."""
+    label = name or function.__name__
+
+    @functools.wraps(function)
+    def call(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        with at_caller(label, 1):
+            try:
+                return function(*arguments, **named)
+            except (TypeError, ValueError, IndexError, ArithmeticError) as error:
+                raise Error(f"the arguments do not fit: {error}") from error
+
+    call.__name__ = call.__qualname__ = label
+    return call
+
+
+@dataclass(eq=False)
+class OpenVar:
+    """An input declared with no shape. The first layer to take it as a parameter gives it one."""
+
+    name: str
+    dtype: str | None
+    value: Value | None = None
+
+
+def expression(
+    operand: Operand, dtype: str | None = None, shape: Sequence[int] | None = None
+) -> Value:
+    """An operand as a value. Python numbers take `dtype`; an input with no shape takes both."""
+    if isinstance(operand, Value):
+        return operand
+    if isinstance(operand, OpenVar):
+        if operand.value is None:
+            if shape is None:
+                raise Error(
+                    f'the shape of "{operand.name}" is unknown. Give it to `var`, or for a weight '
+                    "give the layer its `channels` and `kernel_size`, or its `units`."
+                )
+            operand.value = graph.var(operand.name, shape, operand.dtype or dtype or "float32")
+        return operand.value
+    if isinstance(operand, list | tuple) and any(isinstance(item, Value) for item in operand):
+        raise Error(f"one expression is needed, not {len(operand)}. Pick one, as in `results[0]`.")
+    if operand is None or isinstance(operand, str):
+        raise Error(f"an expression, an array or a number is needed, not {operand!r}")
+    return graph.const(operand, dtype if type(operand) in (int, float) else None)
+
+
+def expressions(*operands: Operand) -> list[Value]:
+    """Operands that share a type: Python numbers take it from the others."""
+    typed = [None if type(operand) in (int, float) else expression(operand) for operand in operands]
+    known = [value.dtype for value in typed if value is not None]
+    dtype = known[0] if known else "float32" if float in map(type, operands) else None
+    return [
+        expression(operand, dtype) if value is None else value
+        for operand, value in zip(operands, typed, strict=True)
+    ]
+
+
+def known(argument: Any, name: str) -> Any:
+    """An argument that must be known now, as plain numbers. It may be a constant expression."""
+    if isinstance(argument, Value):
+        if argument.constant is None:
+            raise Error(f"{name} must be a constant, not the result of a computation")
+        argument = argument.constant.array
+    return argument.tolist() if isinstance(argument, np.ndarray | np.generic) else argument
+
+
+def whole_numbers(given: Any, name: str, count: int | None = None) -> tuple[int, ...]:
+    """A number or several as a tuple. With `count`, a single number serves for each."""
+    given = known(given, name)
+    try:
+        numbers = tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))
+    except TypeError:
+        raise Error(f"{name} must be whole numbers, not {given!r}") from None
+    if count is None:
+        return numbers
+    require(len(numbers) in (1, count), f"{name} must be 1 or {count} numbers, not {numbers}")
+    return numbers * count if len(numbers) == 1 else numbers
+
+
+def whole_number(given: Any, name: str) -> int:
+    numbers = whole_numbers(given, name)
+    require(len(numbers) == 1, f"{name} must be one whole number, not {numbers}")
+    return numbers[0]
+
+
+def one_axis(given: Any, rank: int) -> int:
+    return graph.reductions.normal_axis(whole_number(given, "axis"), rank)
+
+
+def several_axes(given: Any, rank: int) -> list[int]:
+    return graph.reductions.normal_axes(whole_numbers(given, "axis"), rank)

@@ -1,0 +1,95 @@
+"""Models from files as builder expressions, to put other ops before or after them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...dialects import graph
+from ...dialects.element import describe
+from ...dialects.graph import Value
+from ...errors import Error, require
+from ..source import Declared, NeedsValues, Source
+from .calls import Operand, expression, whole_numbers
+
+__all__ = ["from_onnx", "from_tensorflow"]
+
+Shapes = Mapping[str, Sequence[int]] | None
+Inputs = Mapping[str, Operand] | None
+
+
+def from_onnx(
+    model: Any,
+    *,
+    shapes: Shapes = None,
+    inputs: Inputs = None,
+    outputs: Sequence[str] | None = None,
+) -> Any:
+    """The model's output as an expression, or a tuple where there are several.
+
+    `inputs` maps an input's name to the expression or array that feeds it. Any other input becomes
+    a `var` of its own name, and needs `shapes` if the file leaves its shape open.
+    """
+    from .. import onnx
+
+    return _expressions(onnx.read(model), shapes, inputs, outputs)
+
+
+def from_tensorflow(
+    model: Any,
+    *,
+    shapes: Shapes = None,
+    inputs: Inputs = None,
+    outputs: Sequence[str] | None = None,
+) -> Any:
+    """As `from_onnx`, for a frozen GraphDef."""
+    from .. import tensorflow
+
+    return _expressions(tensorflow.read(model), shapes, inputs, outputs)
+
+
+def _expressions(
+    source: Source, shapes: Shapes, inputs: Inputs, outputs: Sequence[str] | None
+) -> Value | tuple[Value, ...]:
+    shapes, inputs = shapes or {}, inputs or {}
+    names = [declared.name for declared in source.inputs]
+    for name in [*shapes, *inputs]:
+        require(name in names, f'{source.label} has no input "{name}". It has: {", ".join(names)}.')
+    wanted = [outputs] if isinstance(outputs, str) else list(outputs or source.output_names)
+    source.check(wanted)
+    feeds = {
+        declared.name: _feed(source.label, declared, shapes.get(declared.name), inputs)
+        for declared in source.inputs
+    }
+    try:
+        values = source.convert(feeds, wanted)
+    except NeedsValues as error:
+        listed = ", ".join(f'"{name}"' for name in error.names)
+        advice = "Give them as arrays in `inputs`."
+        raise Error(f"{source.label}: the values of {listed} decide a shape. {advice}") from None
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def _feed(
+    label: str, declared: Declared, shape: Sequence[int] | None, inputs: Mapping[str, Operand]
+) -> Value:
+    name, expected = declared.name, declared.shape
+    shown = ["?" if extent is None else extent for extent in expected or ()]
+    type_ = (
+        f"{declared.dtype} of any shape" if expected is None else describe(shown, declared.dtype)
+    )
+    if name in inputs:
+        value = expression(inputs[name], declared.dtype)
+    elif shape is not None:
+        value = graph.var(name, whole_numbers(shape, f'the shape of "{name}"'), declared.dtype)
+    elif expected is not None and all(isinstance(extent, int) for extent in expected):
+        value = graph.var(name, whole_numbers(expected, "shape"), declared.dtype)
+    else:
+        raise Error(f'{label}: input "{name}" is {type_}. Give its whole shape in `shapes`.')
+    fits = expected is None or (
+        len(expected) == value.rank
+        and all(a == b for a, b in zip(expected, value.shape, strict=True) if isinstance(a, int))
+    )
+    given = describe(value.shape, value.dtype)
+    require(
+        fits and value.dtype == declared.dtype, f'{label}: input "{name}" is {type_}, not {given}'
+    )
+    return value

@@ -1,0 +1,135 @@
+"""Normalisation layers. `scale=False` leaves out gamma, and `center=False` beta."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ....dialects.graph import Value, const, elementwise, normalisation, pooling
+from ....errors import require
+from .. import reductions
+from ..calls import Numbers, Operand, expression, one_axis, op
+from ..shaping import permuted, reshaped
+from .contractions import per_channel
+
+__all__ = ["batch_norm", "group_norm", "instance_norm", "l2_normalize", "layer_norm", "lrn"]
+
+
+@op
+def batch_norm(
+    data: Operand,
+    gamma: Operand,
+    beta: Operand,
+    moving_mean: Operand,
+    moving_var: Operand,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> tuple[Value, Value, Value]:
+    """The result, the mean and the variance, as in Relay: most callers want `[0]`."""
+    x = expression(data)
+    axis = one_axis(axis, x.rank)
+    shape = [x.shape[axis]]
+    factor, shift, mean, variance = (
+        expression(parameter, x.dtype, shape)
+        for parameter in (
+            gamma if scale else const(np.ones(shape, x.dtype)),
+            beta if center else const(np.zeros(shape, x.dtype)),
+            moving_mean,
+            moving_var,
+        )
+    )
+    y = normalisation.batch_norm(x, factor, shift, mean, variance, axis=axis, epsilon=epsilon)
+    return y, mean, variance
+
+
+def _affine(x: Value, gamma: Operand, beta: Operand, axis: int, center: bool, scale: bool) -> Value:
+    if scale:
+        x = x * per_channel(gamma, x, axis, "gamma")
+    return x + per_channel(beta, x, axis, "beta") if center else x
+
+
+def _standard(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    return normalisation.standardise(x, axes=axes, epsilon=float(epsilon))
+
+
+@op
+def layer_norm(
+    data: Operand,
+    gamma: Operand,
+    beta: Operand,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> Value:
+    x = expression(data)
+    axis = one_axis(axis, x.rank)
+    return _affine(_standard(x, [axis], epsilon), gamma, beta, axis, center, scale)
+
+
+@op
+def instance_norm(
+    data: Operand,
+    gamma: Operand,
+    beta: Operand,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> Value:
+    x = expression(data)
+    axis = one_axis(axis, x.rank)
+    spatial = [i for i in range(1, x.rank) if i != axis]
+    return _affine(_standard(x, spatial, epsilon), gamma, beta, axis, center, scale)
+
+
+@op
+def group_norm(
+    data: Operand,
+    gamma: Operand,
+    beta: Operand,
+    num_groups: int,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+) -> Value:
+    x = expression(data)
+    axis = one_axis(axis, x.rank)
+    channels = x.shape[axis]
+    splits = num_groups > 0 and channels % num_groups == 0
+    require(splits, f"{channels} channels do not split into {num_groups} groups")
+    shape = [*x.shape[:axis], num_groups, channels // num_groups, *x.shape[axis + 1 :]]
+    within = [i for i in range(1, x.rank + 1) if i != axis]
+    y = reshaped(_standard(reshaped(x, shape), within, epsilon), x.shape)
+    return _affine(y, gamma, beta, axis, center, scale)
+
+
+@op
+def l2_normalize(data: Operand, eps: float, axis: Numbers | None = None) -> Value:
+    """`x / sqrt(max(sum(x * x), eps))`."""
+    x = expression(data)
+    squares = reductions.sum(x * x, axis, keepdims=True)
+    return x / elementwise.sqrt(elementwise.maximum(squares, float(eps)))
+
+
+@op
+def lrn(
+    data: Operand,
+    size: int = 5,
+    axis: int = 1,
+    bias: float = 2,
+    alpha: float = 0.00001,
+    beta: float = 0.75,
+) -> Value:
+    """`x / (bias + alpha * mean(x * x)) ** beta`, the mean being over `size` neighbours."""
+    x = expression(data)
+    axis = one_axis(axis, x.rank)
+    require(size > 0 and size % 2, f"size must be odd, not {size}")
+    order = [*range(axis), *range(axis + 1, x.rank), axis]
+    squares = permuted(x * x, order)
+    rows = reshaped(squares, [1, squares.size // max(x.shape[axis], 1), x.shape[axis]])
+    means = pooling.avg_pool(rows, kernel=[size], pads=[size // 2] * 2, count_include_pad=True)
+    means = permuted(reshaped(means, squares.shape), np.argsort(order).tolist())
+    return x / (float(bias) + float(alpha) * means) ** float(beta)

@@ -1,0 +1,103 @@
+"""Pooling in one, two and three dimensions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ....dialects.graph import Definition, Value, movement, pooling, reductions
+from ....errors import require
+from ..calls import Numbers, Operand, expression, op, whole_numbers
+from ..shaping import along, reordered
+from .windows import Padding, pads, spatial_letters, steps
+
+__all__ = [
+    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
+    "adaptive_max_pool2d", "adaptive_max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d",
+    "global_avg_pool1d", "global_avg_pool2d", "global_avg_pool3d", "global_max_pool1d",
+    "global_max_pool2d", "global_max_pool3d", "max_pool1d", "max_pool2d", "max_pool3d",
+]  # fmt: skip
+
+
+def _pool(definition: Definition, rank: int) -> Callable[..., Value]:
+    logical = "NC" + spatial_letters(rank)
+
+    def pool(
+        data: Operand,
+        pool_size: Numbers = 1,
+        strides: Numbers = 1,
+        dilation: Numbers = 1,
+        padding: Padding = 0,
+        layout: str = logical,
+        out_layout: str = "",
+        ceil_mode: bool = False,
+        count_include_pad: bool = False,
+    ) -> Value:
+        counting: dict[str, Any] = {"count_include_pad": True} if count_include_pad else {}
+        y = definition(
+            reordered(expression(data), layout, logical),
+            kernel=whole_numbers(pool_size, "pool_size", rank),
+            strides=steps(strides, "strides", rank),
+            dilations=steps(dilation, "dilation", rank),
+            pads=pads(padding, rank),
+            ceil_mode=bool(ceil_mode),
+            **counting,
+        )
+        return reordered(y, logical, out_layout or layout, "out_layout")
+
+    return op(pool, f"{definition.name}{rank}d")
+
+
+def _global(kind: str, reduce: Definition, rank: int) -> Callable[..., Value]:
+    logical = "NC" + spatial_letters(rank)
+
+    def pool(data: Operand, layout: str = logical, out_layout: str = "") -> Value:
+        x = reordered(expression(data), layout, logical)
+        y = reduce(x, axes=range(2, x.rank), keepdims=True)
+        return reordered(y, logical, out_layout or layout, "out_layout")
+
+    return op(pool, f"global_{kind}_pool{rank}d")
+
+
+def _adaptive(windowed: Definition, reduce: Definition, rank: int) -> Callable[..., Value]:
+    logical = "NC" + spatial_letters(rank)
+
+    def pool(
+        data: Operand,
+        output_size: Numbers | None = None,
+        layout: str = logical,
+        out_layout: str = "",
+    ) -> Value:
+        """Of `n` cells over `size` elements, cell `i` covers floor(i * size / n) up to
+        ceil((i + 1) * size / n)."""
+        x = reordered(expression(data), layout, logical)
+        sizes = x.shape[2:]
+        counts = sizes if output_size is None else whole_numbers(output_size, "output_size", rank)
+        require(min(counts) > 0, f"output_size must be positive, not {counts}")
+        pairs = list(zip(sizes, counts, strict=True))
+        kernel = [1 if size % n else size // n for size, n in pairs]
+        if max(kernel) > 1:
+            x = windowed(x, kernel=kernel, strides=kernel)
+        for axis, (size, n) in enumerate(pairs, 2):
+            if size % n:
+                cells = [slice(i * size // n, -(-(i + 1) * size // n)) for i in range(n)]
+                parts = [reduce(along(x, axis, cell), axes=[axis], keepdims=True) for cell in cells]
+                x = movement.concat(*parts, axis=axis)
+        return reordered(x, logical, out_layout or layout, "out_layout")
+
+    return op(pool, f"adaptive_{windowed.name}{rank}d")
+
+
+_RANKS = 1, 2, 3
+max_pool1d, max_pool2d, max_pool3d = (_pool(pooling.max_pool, rank) for rank in _RANKS)
+avg_pool1d, avg_pool2d, avg_pool3d = (_pool(pooling.avg_pool, rank) for rank in _RANKS)
+global_max_pool1d, global_max_pool2d, global_max_pool3d = (
+    _global("max", reductions.max_, rank) for rank in _RANKS
+)
+global_avg_pool1d, global_avg_pool2d, global_avg_pool3d = (
+    _global("avg", reductions.mean, rank) for rank in _RANKS
+)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = (
+    _adaptive(pooling.max_pool, reductions.max_, rank) for rank in _RANKS
+)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (
+    _adaptive(pooling.avg_pool, reductions.mean, rank) for rank in _RANKS
+)

@@ -1,0 +1,128 @@
+"""Layers that pad, flatten and rearrange."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ....dialects.graph import Value, elementwise, movement
+from ....errors import require
+from ..calls import Operand, expression, known, op, whole_numbers
+from ..shaping import permuted, reordered, reshaped
+
+__all__ = [
+    "batch_flatten", "batch_to_space_nd", "depth_to_space", "mirror_pad", "pad",
+    "space_to_batch_nd", "space_to_depth",
+]  # fmt: skip
+
+Pairs = Sequence[Sequence[int]]
+
+
+def _pairs(given: Any, name: str, count: int) -> list[tuple[int, ...]]:
+    pairs = [whole_numbers(pair, name) for pair in known(given, name)]
+    fits = [len(pair) for pair in pairs] == [2] * count
+    require(fits, f"{name} must be {count} pairs of (before, after), not {pairs}")
+    return pairs
+
+
+@op
+def batch_flatten(data: Operand) -> Value:
+    x = expression(data)
+    return reshaped(x, [x.shape[0], math.prod(x.shape[1:])])
+
+
+@op
+def pad(
+    data: Operand, pad_width: Pairs, pad_value: Operand = 0, pad_mode: str = "constant"
+) -> Value:
+    """The modes are NumPy's: constant, edge, reflect, symmetric and wrap."""
+    x = expression(data)
+    pairs = _pairs(pad_width, "pad_width", x.rank)
+    if pad_mode == "constant":
+        pads = [pair[side] for side in (0, 1) for pair in pairs]
+        if isinstance(pad_value, Value) and pad_value.constant is None:
+            inside = movement.pad(movement.broadcast_to(True, shape=x.shape), pads=pads)
+            return elementwise.where(inside, movement.pad(x, pads=pads), pad_value)
+        return movement.pad(x, pads=pads, value=known(pad_value, "pad_value")) if any(pads) else x
+    modes = "edge", "reflect", "symmetric", "wrap"
+    require(pad_mode in modes, f"pad_mode is constant, {', '.join(modes)}; not {pad_mode!r}")
+    mode: Any = pad_mode
+    for axis, (before, after) in enumerate(pairs):
+        if before or after:
+            positions = np.pad(np.arange(x.shape[axis], dtype=np.int32), (before, after), mode)
+            x = movement.gather(x, positions, axis=axis)
+    return x
+
+
+@op
+def mirror_pad(data: Operand, pad_width: Pairs, mode: str = "SYMMETRIC") -> Value:
+    require(mode in ("SYMMETRIC", "REFLECT"), f"mode is SYMMETRIC or REFLECT, not {mode!r}")
+    return pad(data, pad_width, pad_mode=mode.lower())
+
+
+@op
+def depth_to_space(
+    data: Operand, block_size: int, layout: str = "NCHW", mode: str = "DCR"
+) -> Value:
+    require(mode in ("DCR", "CRD", "CDR"), f"mode is DCR or CRD, not {mode!r}")
+    x, b = reordered(expression(data), layout, "NCHW"), block_size
+    n, c, h, w = x.shape
+    require(b > 0 and c % (b * b) == 0, f"{c} channels do not fill blocks of {b}x{b}")
+    c //= b * b
+    if mode == "DCR":
+        x = permuted(reshaped(x, [n, b, b, c, h, w]), [0, 3, 4, 1, 5, 2])
+    else:
+        x = permuted(reshaped(x, [n, c, b, b, h, w]), [0, 1, 4, 2, 5, 3])
+    return reordered(reshaped(x, [n, c, h * b, w * b]), "NCHW", layout)
+
+
+@op
+def space_to_depth(data: Operand, block_size: int, layout: str = "NCHW") -> Value:
+    x, b = reordered(expression(data), layout, "NCHW"), block_size
+    n, c, h, w = x.shape
+    require(b > 0 and h % b == w % b == 0, f"{h}x{w} does not split into blocks of {b}x{b}")
+    x = permuted(reshaped(x, [n, c, h // b, b, w // b, b]), [0, 3, 5, 1, 2, 4])
+    return reordered(reshaped(x, [n, c * b * b, h // b, w // b]), "NCHW", layout)
+
+
+def _blocks(x: Value, block_shape: Sequence[int]) -> tuple[int, ...]:
+    blocks = whole_numbers(block_shape, "block_shape")
+    fits = 0 < len(blocks) < x.rank and min(blocks) > 0
+    require(fits, f"block_shape {blocks} does not fit {x!r}")
+    return blocks
+
+
+@op
+def space_to_batch_nd(
+    data: Operand, block_shape: Sequence[int], paddings: Pairs, pad_value: Operand = 0
+) -> Value:
+    x = expression(data)
+    blocks = _blocks(x, block_shape)
+    m, rest = len(blocks), x.shape[len(blocks) + 1 :]
+    x = pad(x, [(0, 0), *_pairs(paddings, "paddings", m), *[(0, 0)] * len(rest)], pad_value)
+    sizes = list(zip(x.shape[1 : m + 1], blocks, strict=True))
+    require(
+        all(size % b == 0 for size, b in sizes), f"{x!r} does not split into blocks of {blocks}"
+    )
+    batch, inner = x.shape[0], [size // b for size, b in sizes]
+    x = reshaped(x, [batch, *[n for size, b in sizes for n in (size // b, b)], *rest])
+    x = permuted(x, [*range(2, 2 * m + 1, 2), 0, *range(1, 2 * m, 2), *range(2 * m + 1, x.rank)])
+    return reshaped(x, [batch * math.prod(blocks), *inner, *rest])
+
+
+@op
+def batch_to_space_nd(data: Operand, block_shape: Sequence[int], crops: Pairs) -> Value:
+    x = expression(data)
+    blocks = _blocks(x, block_shape)
+    m, rest = len(blocks), x.shape[len(blocks) + 1 :]
+    batch, spare = divmod(x.shape[0], math.prod(blocks))
+    require(not spare, f"a batch of {x.shape[0]} does not fill blocks of {blocks}")
+    sizes = [size * b for size, b in zip(x.shape[1 : m + 1], blocks, strict=True)]
+    x = reshaped(x, [*blocks, batch, *x.shape[1:]])
+    order = [m, *[axis for i in range(m) for axis in (m + 1 + i, i)], *range(2 * m + 1, x.rank)]
+    x = reshaped(permuted(x, order), [batch, *sizes, *rest])
+    cuts = list(zip(sizes, _pairs(crops, "crops", m), strict=True))
+    fits = all(min(pair) >= 0 and sum(pair) <= size for size, pair in cuts)
+    require(fits, f"the crops do not fit in {x!r}")
+    return x[:, *[slice(before, size - after) for size, (before, after) in cuts]]

@@ -1,0 +1,239 @@
+"""Ops that move elements about. A transpose or a reshape costs nothing once compiled."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ...dialects.graph import Value, movement
+from ...errors import Error, require
+from .calls import (
+    Numbers,
+    Operand,
+    expression,
+    expressions,
+    one_axis,
+    op,
+    several_axes,
+    whole_number,
+    whole_numbers,
+)
+
+__all__ = [
+    "broadcast_to", "broadcast_to_like", "concatenate", "expand_dims", "layout_transform", "repeat",
+    "reshape", "reshape_like", "reverse", "slice_like", "split", "squeeze", "stack",
+    "strided_slice", "tile", "transpose",
+]  # fmt: skip
+
+
+def reshaped(value: Value, shape: Sequence[int]) -> Value:
+    return value if value.shape == tuple(shape) else movement.reshape(value, shape=shape)
+
+
+def permuted(value: Value, axes: Sequence[int]) -> Value:
+    return value if list(axes) == list(range(value.rank)) else movement.transpose(value, axes=axes)
+
+
+def reordered(value: Value, source: str, target: str, name: str = "layout") -> Value:
+    """The value, whose axes have the letters of `source`, in the order of `target`."""
+    if not isinstance(source, str) or sorted(source) != sorted(target):
+        raise Error(f"{name} must be the letters {target} in some order, not {source!r}")
+    require(value.rank == len(source), f"{name} {source} needs {len(source)} axes, not {value!r}")
+    return permuted(value, [source.index(letter) for letter in target])
+
+
+def along(value: Value, axis: int, key: Any) -> Value:
+    return value[(*[slice(None)] * axis, key)]
+
+
+@op
+def reshape(data: Operand, newshape: Numbers, allowzero: bool = False) -> Value:
+    """In `newshape`, -1 is inferred, 0 copies an extent, -2 copies the rest, -3 merges two
+    extents, and -4 splits one into the next two numbers."""
+    value, codes = expression(data), list(whole_numbers(newshape, "newshape"))
+    misfit = f"{value!r} cannot take the shape {tuple(codes)}"
+    old, shape = list(value.shape), list[int]()
+    while codes:
+        code = codes.pop(0)
+        copies = code == 0 and not allowzero
+        needed = {-2: len(old), -3: 2, -4: 1}.get(code, int(copies))
+        require(code >= -4 and len(old) >= needed and (code != -4 or len(codes) >= 2), misfit)
+        if code == -2:
+            shape += old
+        elif code == -4:
+            shape += _inferred([codes.pop(0), codes.pop(0)], old[0], misfit)
+        else:
+            shape.append(math.prod(old[:needed]) if needed else code)
+        del old[: max(needed, 1)]
+    return reshaped(value, _inferred(shape, value.size, misfit))
+
+
+def _inferred(shape: list[int], size: int, misfit: str) -> list[int]:
+    rest = math.prod(extent for extent in shape if extent != -1)
+    if shape.count(-1) == 1 and rest > 0:
+        shape = [size // rest if extent == -1 else extent for extent in shape]
+    require(min(shape, default=0) >= 0 and math.prod(shape) == size, misfit)
+    return shape
+
+
+@op
+def reshape_like(data: Operand, shape_like: Operand) -> Value:
+    return reshaped(expression(data), expression(shape_like).shape)
+
+
+@op
+def transpose(data: Operand, axes: Sequence[int] | None = None) -> Value:
+    value = expression(data)
+    order = range(value.rank)[::-1] if axes is None else whole_numbers(axes, "axes")
+    return permuted(value, order)
+
+
+@op
+def squeeze(data: Operand, axis: Numbers | None = None) -> Value:
+    value = expression(data)
+    ones = [i for i, extent in enumerate(value.shape) if extent == 1]
+    dropped = ones if axis is None else several_axes(axis, value.rank)
+    require(set(dropped) <= set(ones), f"only axes of extent 1 can go, not {axis} of {value!r}")
+    return reshaped(value, [extent for i, extent in enumerate(value.shape) if i not in dropped])
+
+
+@op
+def expand_dims(data: Operand, axis: int, num_newaxis: int = 1) -> Value:
+    value = expression(data)
+    at = one_axis(axis, value.rank + 1)
+    require(num_newaxis >= 0, "num_newaxis cannot be negative")
+    return reshaped(value, [*value.shape[:at], *[1] * num_newaxis, *value.shape[at:]])
+
+
+@op
+def broadcast_to(data: Operand, shape: Numbers) -> Value:
+    return movement.broadcast_to(expression(data), shape=whole_numbers(shape, "shape"))
+
+
+@op
+def broadcast_to_like(data: Operand, broadcast_type: Operand) -> Value:
+    return broadcast_to(data, expression(broadcast_type).shape)
+
+
+@op
+def concatenate(data: Sequence[Operand], axis: int = 0) -> Value:
+    return movement.concat(*expressions(*data), axis=whole_number(axis, "axis"))
+
+
+@op
+def stack(data: Sequence[Operand], axis: int = 0) -> Value:
+    return concatenate([expand_dims(part, axis) for part in expressions(*data)], axis)
+
+
+@op
+def split(data: Operand, indices_or_sections: Numbers, axis: int = 0) -> tuple[Value, ...]:
+    """That many equal parts, or the parts between these positions."""
+    value = expression(data)
+    axis = one_axis(axis, value.rank)
+    extent, cuts = value.shape[axis], whole_numbers(indices_or_sections, "indices_or_sections")
+    if not hasattr(indices_or_sections, "__len__"):
+        count = cuts[0]
+        require(count > 0 and extent % count == 0, f"{extent} does not split into {count} parts")
+        cuts = tuple(extent // count * i for i in range(1, count))
+    bounds = [0, *cuts, extent]
+    require(bounds == sorted(bounds), f"the positions {cuts} must rise from 0 to {extent}")
+    return tuple(along(value, axis, slice(*pair)) for pair in itertools.pairwise(bounds))
+
+
+@op
+def strided_slice(
+    data: Operand,
+    begin: Sequence[int],
+    end: Sequence[int],
+    strides: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    slice_mode: str = "end",
+) -> Value:
+    """With `slice_mode="size"`, `end` holds sizes, -1 is all the rest, and there are no strides."""
+    value = expression(data)
+    require(slice_mode in ("end", "size"), f'slice_mode is "end" or "size", not {slice_mode!r}')
+    starts, stops = whole_numbers(begin, "begin"), whole_numbers(end, "end")
+    steps = () if strides is None or slice_mode == "size" else whole_numbers(strides, "strides")
+    rows = list(itertools.zip_longest(starts, stops, steps))
+    chosen = range(value.rank) if axes is None else several_axes(axes, value.rank)
+    require(len(rows) <= len(chosen), f"{len(rows)} bounds are too many for {len(chosen)} axes")
+    key = [slice(None)] * value.rank
+    for axis, (start, stop, step) in zip(chosen, rows, strict=False):
+        if slice_mode == "size":
+            start = range(value.shape[axis])[start:].start
+            stop = None if stop is None or stop < 0 else start + stop
+        key[axis] = slice(start, stop, step)
+    return value[tuple(key)]
+
+
+@op
+def slice_like(data: Operand, shape_like: Operand, axes: Sequence[int] | None = None) -> Value:
+    value, like = expression(data), expression(shape_like)
+    chosen = range(min(value.rank, like.rank)) if axes is None else several_axes(axes, value.rank)
+    ends = [like.shape[axis] for axis in chosen]
+    fits = all(end <= value.shape[axis] for axis, end in zip(chosen, ends, strict=True))
+    require(fits, f"{like!r} is larger than {value!r}")
+    return strided_slice(value, [0] * len(ends), ends, axes=chosen)
+
+
+@op
+def reverse(data: Operand, axis: int) -> Value:
+    value = expression(data)
+    return along(value, one_axis(axis, value.rank), slice(None, None, -1))
+
+
+@op
+def tile(data: Operand, reps: Numbers) -> Value:
+    value, counts = expression(data), whole_numbers(reps, "reps")
+    rank = max(value.rank, len(counts))
+    shape, counts = ((1,) * (rank - len(row)) + row for row in (value.shape, counts))
+    pairs = list(zip(counts, shape, strict=True))
+    spaced = reshaped(value, [n for extent in shape for n in (1, extent)])
+    spread = broadcast_to(spaced, [n for pair in pairs for n in pair])
+    return reshaped(spread, [count * extent for count, extent in pairs])
+
+
+@op
+def repeat(data: Operand, repeats: int, axis: int | None = None) -> Value:
+    value = expression(data)
+    if axis is None:
+        value, axis = reshaped(value, [value.size]), 0
+    axis, count = one_axis(axis, value.rank), whole_number(repeats, "repeats")
+    before, extent, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
+    spread = broadcast_to(expand_dims(value, axis + 1), [*before, extent, count, *after])
+    return reshaped(spread, [*before, extent * count, *after])
+
+
+@op
+def layout_transform(data: Operand, src_layout: str, dst_layout: str) -> Value:
+    """From one order of axes to another. `NCHW8c` has C in blocks of 8, the block last."""
+    value = expression(data)
+    (source, blocks), (target, wanted) = _layout(src_layout), _layout(dst_layout)
+    whole = [letter for letter in source if letter.isupper()]
+    same = sorted(whole) == sorted(letter for letter in target if letter.isupper())
+    require(same, f"{src_layout} and {dst_layout} do not have the same axes")
+    require(value.rank == len(source), f"{src_layout} needs {len(source)} axes, not {value!r}")
+    extents = dict(zip(source, value.shape, strict=True))
+    fits = all(extents[letter] == block for letter, block in blocks.items())
+    require(fits, f"{value!r} does not have the blocks of {src_layout}")
+
+    def paired(letters: str) -> str:
+        return "".join(x for axis in whole for x in (axis, axis.lower()) if x in letters)
+
+    shape = []
+    for axis in whole:
+        extent, block = extents[axis] * blocks.get(axis.lower(), 1), wanted.get(axis.lower())
+        require(extent % (block or 1) == 0, f"{axis}, {extent}, is not a multiple of {block}")
+        shape += [extent // block, block] if block else [extent]
+    value = reshaped(reordered(value, source, paired(source)), shape)
+    return reordered(value, paired(target), target)
+
+
+def _layout(text: str) -> tuple[str, dict[str, int]]:
+    """The letters, and the size of each block."""
+    parts = re.findall(r"[A-Z]|[1-9][0-9]*[a-z]", text)
+    letters = "".join(part[-1] for part in parts)
+    valid = "".join(parts) == text and len(set(letters)) == len(letters)
+    require(valid and set(letters.upper()) <= set(letters), f"{text!r} is not a layout")
+    return letters, {part[-1]: int(part[:-1]) for part in parts if len(part) > 1}

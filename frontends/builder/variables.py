@@ -1,0 +1,98 @@
+"""Where expressions start: inputs and constants."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...dialects import graph
+from ...dialects.element import dtype_name
+from ...dialects.graph import Value
+from ...dialects.graph.listing import listing
+from ...dialects.graph.value import post_order
+from ...errors import require
+from .calls import Numbers, OpenVar, Operand, expression, known, op, whole_numbers
+
+__all__ = [
+    "arange", "astext", "const", "free_vars", "full", "full_like", "ones", "ones_like", "shape_of",
+    "var", "zeros", "zeros_like",
+]  # fmt: skip
+
+
+@op
+def var(name: str, shape: Sequence[int] | None = None, dtype: Any = None) -> Any:
+    """An input, float32 by default. A layer's parameter may leave its shape to the layer."""
+    require(isinstance(name, str) and name, f"an input needs a name, not {name!r}")
+    if shape is None:
+        return OpenVar(name, None if dtype is None else dtype_name(dtype))
+    extents = whole_numbers(shape, f'the shape of "{name}"')
+    return graph.var(name, extents, "float32" if dtype is None else dtype)
+
+
+@op
+def const(value: Any, dtype: Any = None) -> Value:
+    """A copy of an array or a number. Arrays keep their type; Python floats become float32."""
+    require(not isinstance(value, Value), "this is an expression already")
+    return graph.const(value, dtype)
+
+
+@op
+def full(fill_value: Operand, shape: Numbers = (), dtype: Any = "") -> Value:
+    value = expression(fill_value, dtype_name(dtype) if dtype else None)
+    value = value.astype(dtype or value.dtype)
+    return graph.movement.broadcast_to(value, shape=whole_numbers(shape, "shape"))
+
+
+@op
+def full_like(data: Operand, fill_value: Operand) -> Value:
+    like = expression(data)
+    return full(fill_value, like.shape, like.dtype)
+
+
+@op
+def zeros(shape: Numbers, dtype: Any = "float32") -> Value:
+    return full(0, shape, dtype)
+
+
+@op
+def ones(shape: Numbers, dtype: Any = "float32") -> Value:
+    return full(1, shape, dtype)
+
+
+@op
+def zeros_like(data: Operand) -> Value:
+    return full_like(data, 0)
+
+
+@op
+def ones_like(data: Operand) -> Value:
+    return full_like(data, 1)
+
+
+@op
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = "float32") -> Value:
+    bounds = [known(bound, "each bound") for bound in (start, stop, 1 if step is None else step)]
+    return graph.wrap(np.arange(*bounds).astype(dtype_name(dtype)))
+
+
+@op
+def shape_of(data: Operand, dtype: Any = "int32") -> Value:
+    return graph.const(expression(data).shape, dtype)
+
+
+def _listed(outputs: Operand) -> list[Value]:
+    several = isinstance(outputs, list | tuple)
+    return [expression(output) for output in (outputs if several else [outputs])]
+
+
+@op
+def free_vars(outputs: Operand) -> list[Value]:
+    """The inputs that one expression or several read, in the order of their first use."""
+    return [value for value in post_order(_listed(outputs)) if value.name is not None]
+
+
+@op
+def astext(outputs: Operand) -> str:
+    """What `print` shows of one expression, for several."""
+    values = _listed(outputs)
+    return listing(post_order(values), values)
