@@ -1,0 +1,264 @@
+"""One kernel, as a C function: a statement for each op, and a variable for each value."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from xdsl.dialects import affine, func, scf
+from xdsl.dialects.builtin import AffineMapAttr, IndexType, MemRefType
+from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineBinaryOpKind,
+    AffineConstantExpr,
+    AffineDimExpr,
+    AffineExpr,
+    AffineSymExpr,
+)
+
+from ...dialects import plan, scalar
+from ...dialects.element import dtype_of
+from ...errors import Error, require
+from .helpers import Helpers, lane
+from .types import Type, number
+
+Load = affine.LoadOp | affine.VectorLoadOp
+Store = affine.StoreOp | affine.VectorStoreOp
+
+
+def print_kernel(kernel: func.FuncOp, name: str, helpers: Helpers) -> str:
+    """`int name(buffers..., begin, end)`, which returns 0, or 1 as soon as a check fails."""
+    try:
+        return _Printer(helpers).function(kernel, name)
+    except Error as error:
+        raise Error(f"kernel @{kernel.sym_name.data}: {error}") from None
+
+
+class _Printer:
+    """Variables are numbered, not named after values: nothing of the model's can break them."""
+
+    def __init__(self, helpers: Helpers) -> None:
+        self.helpers = helpers
+        self.lines: list[str] = []
+        self.names: dict[SSAValue, str] = {}
+        self.count = 0
+        self.scopes: list[list[str]] = []  # The variables of each open block.
+        self.read: set[str] = set()
+
+    def function(self, kernel: func.FuncOp, name: str) -> str:
+        require(len(kernel.body.blocks) == 1, "a kernel's body must be a single block")
+        arguments = kernel.body.block.args
+        kinds = [type(argument.type) for argument in arguments]
+        fits = kinds == [*[MemRefType] * (len(kinds) - 2), IndexType, IndexType]
+        require(fits, "a kernel takes buffers, then two indices")
+        names = [*(f"buffer{i}" for i in range(len(arguments) - 2)), "begin", "end"]
+        parameters = [
+            f"{'' if _is_written(buffer) else 'const '}{Type.of(buffer.type).spelling} *restrict {n}"
+            for buffer, n in zip(arguments[:-2], names, strict=False)
+        ]
+        listed = ",\n    ".join([*parameters, "ptrdiff_t begin, ptrdiff_t end"])
+        with self.block(f"SW_KERNEL int {name}(\n    {listed})", "return 0;"):
+            self.scopes[-1] += names
+            self.region(kernel.body, names)
+        return "\n".join(self.lines)
+
+    # Statements and variables
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * len(self.scopes) + text)
+
+    @contextmanager
+    def block(self, head: str, last: str = "") -> Iterator[None]:
+        self.line(f"{head} {{")
+        self.scopes.append([])
+        yield
+        for name in self.scopes[-1]:
+            if name not in self.read:
+                self.line(f"(void){name};")
+        if last:
+            self.line(last)
+        self.scopes.pop()
+        self.line("}")
+
+    def fresh(self, letter: str) -> str:
+        self.count += 1
+        return f"{letter}{self.count}"
+
+    def declare(self, like: SSAValue, initial: str | None, letter: str = "v") -> str:
+        name, type_ = self.fresh(letter), self.helpers.type(Type.of(like.type))
+        self.line(f"{type_} {name};" if initial is None else f"{type_} {name} = {initial};")
+        self.scopes[-1].append(name)
+        return name
+
+    def define(self, op: Operation, expression: str) -> None:
+        self.names[op.results[0]] = self.declare(op.results[0], expression)
+
+    def use(self, value: SSAValue) -> str:
+        require(value in self.names, "a value is used before it is defined")
+        self.read.add(self.names[value])
+        return self.names[value]
+
+    def region(self, region: Region, arguments: Sequence[str]) -> Sequence[SSAValue]:
+        """Print a region in line, and give what it yields."""
+        require(len(region.blocks) == 1, "a region must be a single block")
+        self.names.update(zip(region.block.args, arguments, strict=True))
+        for op in region.block.ops:
+            if isinstance(op, scalar.PrimitiveOp):
+                self.primitive(op)
+            elif handler := _HANDLERS.get(type(op)):
+                handler(self, op)
+            elif isinstance(op, affine.YieldOp | scf.YieldOp | func.ReturnOp):
+                return op.operands
+            else:
+                raise Error(f"{op.name} is left. Lower the module to the affine stage first.")
+        return ()
+
+    def assign(self, variables: Sequence[str], values: Sequence[SSAValue]) -> None:
+        """All at once: a value may be another of the variables."""
+        changes = []
+        for variable, value in zip(variables, values, strict=True):
+            if self.names.get(value) != variable:
+                name = self.use(value)
+                changes.append((variable, self.declare(value, name) if name in variables else name))
+        for variable, name in changes:
+            self.line(f"{variable} = {name};")
+
+    # Arithmetic
+
+    def primitive(self, op: scalar.PrimitiveOp) -> None:
+        name, types = op.PRIMITIVE.name, (op.operands[-1].type, op.result.type)
+        if name not in ("select", "bitcast") and "float16" in map(dtype_of, types):
+            raise Error(f"{op.name} on float16 is left. Expand float16 first.")
+        helper = self.helpers.primitive(name, *map(Type.of, types))
+        self.define(op, f"{helper}({', '.join(map(self.use, op.operands))})")
+
+    def constant(self, op: scalar.ConstantOp) -> None:
+        numbers = [number(value, dtype_of(op.result.type)) for value in op.values]
+        if Type.of(op.result.type).lanes:
+            self.vector(op, numbers)
+        else:
+            self.names[op.result] = numbers[0]
+
+    def vector(self, op: scalar.ScalarOp, scalars: Sequence[str]) -> None:
+        type_ = Type.of(op.result.type)
+        if len(scalars) == 1:
+            self.define(op, f"{self.helpers.splat(type_)}({scalars[0]})")
+        else:
+            self.define(op, self.helpers.vector(type_, scalars))
+
+    def pack(self, op: scalar.PackOp) -> None:
+        self.vector(op, [self.use(operand) for operand in op.operands])
+
+    def shuffle(self, op: scalar.ShuffleOp) -> None:
+        source = Type.of(op.operands[0].type)
+        width = source.lanes or 1
+        picks = [divmod(i % width if pick < 0 else pick, width) for i, pick in enumerate(op.lanes)]
+        lanes = [lane(source, self.use(op.operands[which]), i) for which, i in picks]
+        if Type.of(op.result.type).lanes:
+            self.vector(op, lanes)
+        else:
+            self.define(op, lanes[0])
+
+    def call(self, op: scalar.CallOp) -> None:
+        raise Error(
+            f"C cannot call {op.callee.data}. Give the intrinsic a `scalar` body, or compile for "
+            "a CPU's own target."
+        )
+
+    # Indices and memory
+
+    def index(self, map_: AffineMapAttr, operands: Sequence[SSAValue]) -> str:
+        require(len(map_.data.results) == 1, "an affine map must have one result here")
+        count = map_.data.num_dims
+        return self.formula(map_.data.results[0], operands[:count], operands[count:])
+
+    def formula(self, e: AffineExpr, dims: Sequence[SSAValue], symbols: Sequence[SSAValue]) -> str:
+        if isinstance(e, AffineConstantExpr):
+            return str(e.value)
+        if isinstance(e, AffineDimExpr | AffineSymExpr):
+            name = self.use((dims if isinstance(e, AffineDimExpr) else symbols)[e.position])
+            return name if name[0].isalpha() else f"(ptrdiff_t){name}"  # An int could overflow.
+        assert isinstance(e, AffineBinaryOpExpr)
+        left, right = (self.formula(side, dims, symbols) for side in (e.lhs, e.rhs))
+        if e.kind is AffineBinaryOpKind.Add:
+            return f"{left} + {right}".replace("+ -", "- ")
+        if e.kind is AffineBinaryOpKind.Mul:
+            return " * ".join(f"({side})" if " " in side else side for side in (left, right))
+        is_positive = isinstance(e.rhs, AffineConstantExpr) and e.rhs.value > 0
+        require(is_positive, f"{e} needs a positive constant divisor")
+        if e.kind is AffineBinaryOpKind.CeilDiv:
+            left += f" + {int(right) - 1}"
+        helper = "sw_mod" if e.kind is AffineBinaryOpKind.Mod else "sw_floordiv"
+        return f"{self.helpers.fixed(helper)}({left}, {right})"
+
+    def apply(self, op: affine.ApplyOp) -> None:
+        self.define(op, self.index(op.map, op.operands))
+
+    def address(self, op: Load | Store, operands: Sequence[SSAValue]) -> str:
+        return f"&{self.use(operands[0])}[{self.index(op.map, operands[1:])}]"
+
+    def load(self, op: Load) -> None:
+        helper = self.helpers.load(Type.of(op.result.type))
+        self.define(op, f"{helper}({self.address(op, op.operands)})")
+
+    def store(self, op: Store) -> None:
+        value, *operands = op.operands
+        helper = self.helpers.store(Type.of(value.type))
+        self.line(f"{helper}({self.address(op, operands)}, {self.use(value)});")
+
+    def prefetch(self, op: plan.PrefetchOp) -> None:
+        self.line(f"SW_PREFETCH({self.use(op.buffer)}, {self.use(op.offset)});")
+
+    # Control flow
+
+    def check(self, op: plan.CheckOp) -> None:
+        self.line(f"if (!{self.use(op.condition)}) return 1;")
+
+    def affine_for(self, op: affine.ForOp) -> None:
+        begin = self.index(op.lowerBoundMap, op.lowerBoundOperands)
+        end = self.index(op.upperBoundMap, op.upperBoundOperands)
+        self.loop(op, begin, end, str(op.step.value.data), op.inits)
+
+    def scf_for(self, op: scf.ForOp) -> None:
+        self.loop(op, self.use(op.lb), self.use(op.ub), self.use(op.step), op.iter_args)
+
+    def loop(
+        self, op: Operation, begin: str, end: str, step: str, inits: Sequence[SSAValue]
+    ) -> None:
+        require(step[0] not in "-0", "a loop's step must be positive")
+        carried = [self.declare(init, self.use(init), "acc") for init in inits]
+        i = self.fresh("i")
+        advance = f"{i}++" if step == "1" else f"{i} += {step}"
+        with self.block(f"for (ptrdiff_t {i} = {begin}; {i} < {end}; {advance})"):
+            self.assign(carried, self.region(op.regions[0], [i, *carried]))
+        self.names.update(zip(op.results, carried, strict=True))
+
+    def branch(self, op: scf.IfOp) -> None:
+        results = [self.declare(result, None) for result in op.results]
+        for head, region in zip((f"if ({self.use(op.cond)})", "else"), op.regions, strict=True):
+            if region.blocks:
+                with self.block(head):
+                    self.assign(results, self.region(region, []))
+        self.names.update(zip(op.results, results, strict=True))
+
+
+def _is_written(buffer: SSAValue) -> bool:
+    return any(isinstance(use.operation, Store) for use in buffer.uses)
+
+
+_HANDLERS: dict[type[Operation], Callable[[_Printer, Any], None]] = {
+    scalar.ConstantOp: _Printer.constant,
+    scalar.PackOp: _Printer.pack,
+    scalar.ShuffleOp: _Printer.shuffle,
+    scalar.CallOp: _Printer.call,
+    affine.ApplyOp: _Printer.apply,
+    affine.LoadOp: _Printer.load,
+    affine.VectorLoadOp: _Printer.load,
+    affine.StoreOp: _Printer.store,
+    affine.VectorStoreOp: _Printer.store,
+    affine.ForOp: _Printer.affine_for,
+    scf.ForOp: _Printer.scf_for,
+    scf.IfOp: _Printer.branch,
+    plan.CheckOp: _Printer.check,
+    plan.PrefetchOp: _Printer.prefetch,
+}

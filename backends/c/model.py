@@ -1,0 +1,218 @@
+"""The whole file: helpers, kernels, weights, launches and the five functions of the C ABI."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+
+from ... import targets
+from ...dialects import plan
+from ...dialects.element import describe
+from ...errors import require
+from ...targets.abi import UNSUPPORTED_CPU
+from .. import abi
+from . import data, helpers
+from .kernel import print_kernel
+
+_BIG_ENDIAN_TEXT = "this CPU is big-endian, and the model's weights are little-endian"
+_COMMENT_WIDTH = 400
+
+_CALL = """\
+#if PTRDIFF_MAX < {largest}
+#error "This model's tensors do not fit in the address space."
+#endif
+
+/* One call of the model, as one thread sees it. */
+typedef struct {{
+  const void *const *inputs;
+  void *const *outputs;
+  unsigned char *arena, *scratch;
+}} sw_call;
+"""
+
+_ENTRY = """\
+static const size_t sw_arena_bytes = {arena}, sw_scratch_bytes = {scratch};
+
+static int sw_threads(int wanted) {{
+#ifdef _OPENMP
+  return wanted < 1 ? 1 : wanted > {max_threads} ? {max_threads} : wanted;
+#else
+  (void)wanted;
+  return 1;
+#endif
+}}
+
+/* Runs all the tasks of a launch. Returns non-zero if a check failed. */
+static int sw_execute(const sw_launch *launch, const sw_call *call, int threads) {{
+#ifdef _OPENMP
+  if (threads > 1 && launch->tasks > 1) {{
+    int failed = 0;
+#pragma omp parallel num_threads(threads) reduction(| : failed)
+    {{
+      const int64_t id = omp_get_thread_num(), count = omp_get_num_threads();
+      const ptrdiff_t begin = (ptrdiff_t)(launch->tasks * id / count);
+      const ptrdiff_t end = (ptrdiff_t)(launch->tasks * (id + 1) / count);
+      sw_call own = *call;
+      if (sw_scratch_bytes) own.scratch += (size_t)id * sw_scratch_bytes;
+      if (begin < end) failed |= launch->function(&own, begin, end);
+    }}
+    return failed;
+  }}
+#endif
+  (void)threads;
+  return launch->function(call, 0, launch->tasks);
+}}
+
+size_t {name}_workspace_size(int threads) {{
+  const size_t size = sw_arena_bytes + (size_t)sw_threads(threads) * sw_scratch_bytes;
+  return size ? size : {alignment}; /* For 0, an allocator may give null. */
+}}
+
+int {name}_run(const void *const inputs[], void *const outputs[], void *workspace, int threads) {{
+  const uint16_t one = 1;
+  sw_call call = {{inputs, outputs, workspace, workspace}};
+  if (*(const unsigned char *)&one != 1) return {unsupported};
+  if (threads < 1 || (uintptr_t)workspace % {alignment}) return {bad};
+{null_checks}\
+  if (sw_scratch_bytes) call.scratch += sw_arena_bytes;
+  for (int i = 0; sw_launches[i].function; i++)
+    if (sw_execute(&sw_launches[i], &call, sw_threads(threads))) return {first} + i;
+  return 0;
+}}
+
+void {name}_release(void) {{}} /* Any threads are OpenMP's. */
+"""
+
+_MANIFEST_PLACE = f"""\
+/* Loaders read the manifest from this section, before they run any code. */
+#if defined(__GNUC__) && defined(__ELF__)
+#define SW_MANIFEST __attribute__((section("{abi.MANIFEST_SECTION}")))
+#else
+#define SW_MANIFEST
+#endif
+"""
+
+
+def source(module: ModuleOp, name: str = "model") -> str:
+    """The C file. It holds its own declarations, and so compiles without the header."""
+    return "".join(_pieces(module, abi.symbol_prefix("", name)))
+
+
+def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = None) -> None:
+    """Write the C file, and its header beside it. `name` prefixes the symbols."""
+    path, name = Path(path), abi.symbol_prefix(path, name)
+    header = abi.header(plan.summarise(module), name, targets.of_module(module))
+    with abi.staged(path, path.with_suffix(".h")) as (code_draft, header_draft):
+        header_draft.write_text(header, "ascii")
+        with code_draft.open("w", encoding="ascii") as file:
+            file.writelines(_pieces(module, name))
+
+
+def _pieces(module: ModuleOp, name: str) -> Iterator[str]:
+    summary, target = plan.summarise(module), targets.of_module(module)
+    used = helpers.Helpers()
+    names, kernels = _kernels(module, summary, used)
+    sizes = [argument.bytes for launch in summary.launches for argument in launch.arguments]
+    largest = max([summary.arena_bytes + summary.scratch_bytes, *sizes])
+    yield "\n".join([abi.header(summary, name, target), helpers.PRELUDE, used.text(), ""])
+    yield from kernels
+    yield f"\n{data.PRELUDE}\n{_CALL.format(largest=largest)}"
+    yield from _weights(summary)
+    yield from _launches(summary, names)
+    yield _entry(summary, name)
+    yield from _texts(summary, target, name)
+
+
+def _comment(text: str) -> str:
+    text = abi.comment_text(text)
+    return f"/* {text[:_COMMENT_WIDTH]}{'...' * (len(text) > _COMMENT_WIDTH)} */"
+
+
+def _kernels(
+    module: ModuleOp, summary: plan.Summary, used: helpers.Helpers
+) -> tuple[dict[str, str], list[str]]:
+    """The C name of each kernel that is launched, and their definitions."""
+    functions = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
+    names: dict[str, str] = {}
+    texts = []
+    for launch in summary.launches:
+        kernel, count = functions.get(launch.kernel), len(launch.arguments)
+        fits = kernel is not None and len(kernel.function_type.inputs) == count + 2
+        require(fits, f"there is no kernel @{launch.kernel} that takes {count} buffers")
+        if kernel is not None and launch.kernel not in names:
+            name = names[launch.kernel] = f"kernel_{len(names)}"
+            title = _comment(": ".join(filter(None, [launch.kernel, launch.strategy])))
+            texts.append(f"\n{title}\n{print_kernel(kernel, name, used)}\n")
+    return names, texts
+
+
+def _weights(summary: plan.Summary) -> Iterator[str]:
+    arguments = [argument for launch in summary.launches for argument in launch.arguments]
+    for position in sorted({a.position for a in arguments if a.space == "constant"}):
+        constant = summary.constants[position]
+        yield f"\n{_comment(describe(constant.shape, constant.dtype))}\n"
+        yield from data.definition(f"weights_{position}", constant.array.tobytes())
+
+
+def _argument(argument: plan.Argument) -> str:
+    if argument.space in ("input", "output"):  # The caller need not give an empty tensor.
+        return f"call->{argument.space}s[{argument.position}]" if argument.bytes else "NULL"
+    if argument.space == "constant":
+        return f"(const void *)&weights_{argument.position}"
+    return f"(void *)(call->{argument.space} + {argument.position})" if argument.bytes else "NULL"
+
+
+def _launches(summary: plan.Summary, names: dict[str, str]) -> Iterator[str]:
+    for i, launch in enumerate(summary.launches):
+        arguments = [*map(_argument, launch.arguments), "begin, end"]
+        unused = "" if any("call" in argument for argument in arguments) else "  (void)call;\n"
+        listed = ",\n      ".join(arguments)
+        yield (
+            f"\n{_comment(', '.join(launch.sources) or launch.kernel)}\n"
+            f"static int launch_{i}(const sw_call *call, ptrdiff_t begin, ptrdiff_t end) {{\n"
+            f"{unused}  return {names[launch.kernel]}(\n      {listed});\n}}\n"
+        )
+    yield (
+        "\ntypedef struct {\n  int (*function)(const sw_call *, ptrdiff_t, ptrdiff_t);\n"
+        "  ptrdiff_t tasks;\n} sw_launch;\n\nstatic const sw_launch sw_launches[] = {\n"
+    )
+    yield from (f"  {{launch_{i}, {launch.tasks}}},\n" for i, launch in enumerate(summary.launches))
+    yield "  {NULL, 0},\n};\n\n"
+
+
+def _entry(summary: plan.Summary, name: str) -> str:
+    needed = ["workspace"] if summary.arena_bytes or summary.scratch_bytes else []
+    for array, ports in ("inputs", summary.inputs), ("outputs", summary.outputs):
+        if filled := [f"{array}[{i}]" for i, port in enumerate(ports) if all(port.shape)]:
+            needed += array, *filled
+    return _ENTRY.format(
+        name=name,
+        arena=summary.arena_bytes,
+        scratch=summary.scratch_bytes,
+        alignment=plan.ALIGNMENT,
+        max_threads=abi.MAX_THREADS,
+        unsupported=UNSUPPORTED_CPU,
+        bad=abi.BAD_ARGUMENT,
+        first=abi.FIRST_LAUNCH_STATUS,
+        null_checks="".join(f"  if (!{p}) return {abi.BAD_ARGUMENT};\n" for p in needed),
+    )
+
+
+def _texts(summary: plan.Summary, target: targets.Target, name: str) -> Iterator[str]:
+    texts = abi.status_texts(summary)
+    texts[UNSUPPORTED_CPU] = _BIG_ENDIAN_TEXT
+    cases = []
+    for status, text in enumerate(text.encode() for text in texts):
+        if len(text) < data.ROW_BYTES:
+            value = data.literal(text)
+        else:
+            yield from data.definition(f"status_{status}", text + b"\0")
+            value = f"(const char *)&status_{status}"
+        cases.append(f"    case {status}: return {value};\n")
+    yield f"\nconst char *{name}_error(int status) {{\n  switch (status) {{\n{''.join(cases)}"
+    yield f'    default: return "{abi.UNKNOWN_STATUS_TEXT}";\n  }}\n}}\n\n{_MANIFEST_PLACE}'
+    manifest = abi.manifest(summary, target, name).encode() + b"\0"
+    yield from data.definition("manifest", manifest, "SW_MANIFEST")
+    yield f"\nconst char *{name}_manifest(void) {{ return (const char *)&manifest; }}\n"
