@@ -1,0 +1,106 @@
+"""The two ways to a model's result: `compile`, and the reference that `evaluate` gives."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from . import evaluator, targets
+from .building import LOCK, Options
+from .compiled import CompiledModel, specialised_module
+from .errors import Error, require
+from .feeds import Array, dense, in_order
+from .importing import Imported, import_model
+from .model import Model, TensorSpec
+from .shapes import Shapes, fixed, narrow, still_open
+from .targets import Target
+
+InputShapes = Mapping[str, Sequence[int | str | None]]
+_FIXED_IN_FILE = " The model fixes that extent. Export it again, with the axis open or resized."
+
+
+def compile(
+    model: Any,
+    *,
+    shapes: InputShapes | Sequence[InputShapes] | None = None,
+    params: Mapping[str, ArrayLike] | None = None,
+    outputs: Sequence[str] | None = None,
+    target: str | Target = "host",
+    threads: int | None = None,
+    opt_level: int = 3,
+    passes: Sequence[ModulePass] = (),
+    tuning: str | os.PathLike[str] | None = None,
+    specialize: bool = True,
+) -> Model:
+    """Compile a model, which is never modified.
+
+    Args:
+        model: The path or bytes of an ONNX, frozen GraphDef or `.mlir` file; a `ModelProto`,
+            `ONNXProgram`, `GraphDef` or `ModuleOp`; or a builder expression, or a list of them.
+        shapes: `{input name: shape}`, which closes those dimensions; or a list of such, all
+            compiled now. What stays open is compiled at the first call with each new shape.
+        params: `{input name: array}`, for inputs to bind as constants.
+        outputs: The names of the tensors to return, intermediate ones too.
+        target: A name that `stepwell targets` lists, or a `Target`.
+        threads: By default, the cores that this process may use.
+        opt_level: 0 is plain loops; 1 folds and fuses; 2 adds layouts, tiles, vectors and threads;
+            3 adds rewrites that change float rounding.
+        passes: Your own graph passes.
+        tuning: The path of a log that `stepwell tune` wrote.
+        specialize: If false, a call that would need a new compile is an error.
+    """
+    options = Options(target, threads, opt_level, passes, tuning)  # type: ignore[arg-type]
+    with LOCK:
+        imported = import_model(model, params, outputs)
+    if imported.target is not None:
+        chosen = targets.lookup(target)
+        if chosen.name != "host" and chosen != imported.target:
+            raise Error(f"{imported.label} is already scheduled for target {imported.target.name}")
+        options = replace(options, target=imported.target)
+    inputs, planned = _planned(imported, shapes)
+    if not specialize and not planned:
+        raise still_open("specialize=False", inputs)
+    compiled = CompiledModel(imported, inputs, planned, options, specialize)
+    compiled.prepare()
+    return compiled
+
+
+def _planned(imported: Imported, shapes: Any) -> tuple[Sequence[TensorSpec], list[Shapes]]:
+    """The inputs that calls must match, and the sets of shapes to compile up front."""
+    if not isinstance(shapes, list | tuple) or not shapes:
+        inputs = narrow(imported.inputs, shapes or {}, _FIXED_IN_FILE)
+        return inputs, [] if (sizes := fixed(inputs)) is None else [sizes]
+    planned = {}
+    for entry in shapes:
+        inputs = narrow(imported.inputs, entry, _FIXED_IN_FILE)
+        if (sizes := fixed(inputs)) is None:
+            raise still_open("each entry of `shapes`", inputs)
+        planned[sizes] = None
+    return imported.inputs, list(planned)
+
+
+def evaluate(
+    model: Any, feeds: Mapping[str, ArrayLike], *, outputs: Sequence[str] | None = None
+) -> dict[str, Array]:
+    """The reference result: each op's definition, run by NumPy, with no rewrite and no code."""
+    with LOCK:
+        imported = import_model(model, outputs=outputs)
+        module, arrays = module_for(imported, feeds)
+    has_formulas = not any(op.dialect_name() == "plan" for op in module.walk())
+    require(has_formulas, f"{imported.label}: only the graph and te stages can be evaluated")
+    return dict(zip(imported.output_names, evaluator.evaluate_module(module, arrays), strict=True))
+
+
+def module_for(imported: Imported, feeds: Mapping[str, ArrayLike]) -> tuple[ModuleOp, list[Array]]:
+    """The model's module for these feeds, and the feeds as it takes them."""
+    specs = imported.inputs
+    given = in_order([spec.name for spec in specs], (), feeds)
+    arrays = [dense(s.name, v, np.dtype(s.dtype)) for s, v in zip(specs, given, strict=True)]
+    sizes = tuple(array.shape for array in arrays)
+    narrow(specs, {spec.name: shape for spec, shape in zip(specs, sizes, strict=True)})
+    return specialised_module(imported, sizes, arrays, {}), arrays

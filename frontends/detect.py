@@ -1,0 +1,45 @@
+"""Which format a file is in, by its first bytes."""
+
+import codecs
+import re
+from typing import Literal
+
+from ..errors import Error
+
+Format = Literal["onnx", "tensorflow", "mlir"]
+HEAD_BYTES = 4096
+
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_NOT_MODELS = {
+    b"\x7fELF": "it is a compiled library. Open it with `stepwell.load`.",
+    b"PK\x03\x04": "it is a zip archive, such as a PyTorch checkpoint. Export the model to ONNX.",
+    b"\x89HDF": "it is an HDF5 file, such as Keras saves. Export the model to ONNX.",
+    b"\x93NUMPY": "it is a NumPy array",
+    b"\x1f\x8b": "it is compressed with gzip. Unpack it first.",
+    b"version https://git-lfs": "it is a Git LFS pointer. Fetch the real file: `git lfs pull`.",
+    codecs.BOM_UTF16_LE: "it is UTF-16 text. Save it as UTF-8.",
+    codecs.BOM_UTF16_BE: "it is UTF-16 text. Save it as UTF-8.",
+}
+_OTHER_TEXT = {
+    rb"<": "it is a web page, so its download probably failed",
+    rb"(node|ir_version|graph)\s*[{:]": "it is a protobuf in text form. Save it in binary form.",
+}
+
+
+def format_of(head: bytes, label: str) -> Format:
+    """Raises `Error`, saying what the file is, where it is plainly none of the three."""
+    for magic, what in _NOT_MODELS.items():
+        if head.startswith(magic):
+            raise Error(f"{label} is not a model to compile: {what}")
+    if not _BINARY.search(head):
+        text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+        for pattern, what in _OTHER_TEXT.items():
+            if re.match(pattern, text):
+                raise Error(f"{label} is not a model to compile: {what}")
+        if not head:
+            raise Error(f"{label} is empty")
+        return "mlir"
+    if head.lstrip().startswith((b"builtin.module", b"func.func", b"//", codecs.BOM_UTF8)):
+        return "mlir"
+    # Field 1 is a GraphDef's first node, a SavedModel's version (always 1), and ONNX's version.
+    return "tensorflow" if head.startswith((b"\x0a", b"\x08\x01\x12")) else "onnx"

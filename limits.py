@@ -1,0 +1,32 @@
+"""What Stepwell refuses before it allocates anything. Each limit is well above any real model."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .errors import Error
+
+MAX_NODES = 200_000
+MAX_RANK = 16
+MAX_NESTING = 64
+MAX_TEXT_BYTES = 256 << 20
+MAX_TENSOR_BYTES = 64 << 30
+MAX_BYTES_ON_32_BITS = 2**31 - 1
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise Error(f"the graph has {count:,} nodes, and the limit is {MAX_NODES:,}")
+
+
+def check_tensor(what: str, shape: Sequence[int], dtype: str, index_bits: int = 64) -> None:
+    """Refuse a tensor of too many axes or bytes. An empty one is judged by its other extents."""
+    if len(shape) > MAX_RANK:
+        raise Error(f"{what} has {len(shape)} axes, and the limit is {MAX_RANK}")
+    size = math.prod(extent or 1 for extent in shape) * np.dtype(dtype).itemsize
+    most = MAX_TENSOR_BYTES if index_bits == 64 else MAX_BYTES_ON_32_BITS
+    if size > most:
+        limit = f"{most >> 30} GiB" if index_bits == 64 else "2 GiB on a 32-bit target"
+        extents = "x".join(map(str, shape))
+        raise Error(f"{what} ({dtype} {extents}) takes {size:,} bytes, and the limit is {limit}")

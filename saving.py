@@ -1,0 +1,19 @@
+"""Writing IR to a file, with its large constants in another beside it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from .backends.abi import staged
+from .frontends import weights
+
+
+def write(path: Path, text: str, modules: Sequence[ModuleOp]) -> None:
+    """Write the text of these modules and their weights: both files, or neither."""
+    constants = [constant for module in modules for constant in weights.constants(module)]
+    loaded = [constant for constant in constants if constant.is_loaded]
+    with staged(*([weights.beside(path)] if loaded else []), path) as drafts:
+        if loaded:
+            weights.write(drafts[0], loaded)
+        drafts[-1].write_text(text, encoding="utf-8")

@@ -1,0 +1,112 @@
+"""`stepwell-opt`: `xdsl-opt` with our dialects and passes."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from xdsl.dialects import get_all_dialects
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.targets import get_all_targets
+from xdsl.transforms import get_all_passes
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
+from xdsl.xdsl_opt_main import xDSLOptMain
+
+from .. import __version__, pipeline, saving, targets
+from ..errors import Error
+from ..frontends import mlir, weights
+from . import plugins
+from .status import exit_status
+from .universe import factory
+
+_SEPARATOR = "// -----"
+
+
+class Opt(xDSLOptMain):
+    version_format = f"stepwell-opt {__version__}, on xDSL {{xdsl_version}}"
+
+    def register_all_dialects(self) -> None:
+        """`setup_pipeline` does it, once plugins have defined their ops."""
+
+    def register_all_frontends(self) -> None:
+        """The input is always MLIR text."""
+
+    def register_all_passes(self) -> None:
+        self.available_passes = {name: factory(cls) for name, cls in pipeline.PASSES.items()}
+
+    def register_all_targets(self) -> None:
+        self.available_targets.update(get_all_targets())
+
+    def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
+        super().register_all_arguments(arg_parser)
+        self._arg_parser = arg_parser
+        ours = arg_parser.add_argument_group("Stepwell", conflict_handler="resolve")
+        ours.add_argument("--target", dest="cpu", metavar="NAME", help="the CPU to compile for")
+        ours.add_argument(
+            "--plugin",
+            action="append",
+            default=[],
+            type=Path,
+            metavar="FILE",
+            help="a Python file that defines ops, passes or schedules",
+        )
+
+    def setup_pipeline(self) -> None:
+        added = {cls.name: factory(cls) for cls in plugins.load(self.args.plugin)}
+        self.available_passes = get_all_passes() | self.available_passes | added
+        self.ctx = pipeline.context()
+        self.ctx.allow_unregistered = self.args.allow_unregistered_dialect
+        for name, dialect in get_all_dialects().items():
+            if name not in self.ctx.registered_dialect_names:
+                self.ctx.register_dialect(name, dialect)
+        try:
+            super().setup_pipeline()
+        except (ValueError, ArgSpecParseError) as error:
+            self._arg_parser.error(str(error))
+
+    def run(self) -> None:
+        path = None if self.args.input_file in (None, "-") else Path(self.args.input_file)
+        label = str(path or "stdin")
+        text = mlir.decode(path.read_bytes() if path else sys.stdin.buffer.read(), label)
+        pieces, modules, line = [], [], 0
+        for chunk in text.split(_SEPARATOR) if self.args.split_input_file else [text]:
+            try:
+                modules.append(self._transformed(chunk, label, path))
+                pieces.append(self.output_resulting_program(modules[-1]))
+            except (ParseError, DiagnosticException, Error) as error:
+                pieces.append(self._diagnostic(error, label, line))
+            line += chunk.count("\n")
+        result = f"{_SEPARATOR}\n".join(pieces)
+        if self.args.output_file in (None, "-"):
+            sys.stdout.write(result)
+        else:
+            saving.write(Path(self.args.output_file), result, modules)
+
+    def _transformed(self, text: str, label: str, path: Path | None) -> ModuleOp:
+        module = mlir.parse(text, label, self.ctx)
+        missing = [constant for constant in weights.constants(module) if not constant.is_loaded]
+        if missing and path and weights.beside(path).exists():  # Many passes need no values.
+            weights.load(weights.beside(path), missing)
+        if self.args.cpu:
+            targets.attach(module, self.args.cpu)
+        self.apply_passes(module)
+        return module
+
+    def _diagnostic(self, error: Exception, label: str, line: int) -> str:
+        """What to print for an error that the flags expect. Any other is raised as `Error`."""
+        if isinstance(error, ParseError):
+            error.span = replace(error.span, line_offset=line)
+        if self.args.verify_diagnostics or self.args.parsing_diagnostics:
+            return f"{error}\n"
+        with mlir.labelled(label):
+            raise Error(mlir.explain(error) if isinstance(error, ParseError) else str(error))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    description = "Parse Stepwell's IR, run passes on it, and print it."
+    return exit_status("stepwell-opt", lambda: Opt(description, arguments).run())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

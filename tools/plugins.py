@@ -1,0 +1,36 @@
+"""`--plugin FILE`: a user's Python file, run so that it registers its ops and schedules."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterable
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+
+from xdsl.passes import ModulePass
+
+from ..errors import Error, require
+
+
+def load(paths: Iterable[Path]) -> list[type[ModulePass]]:
+    """Run these files, and give the passes that they define, in order."""
+    return [found for path in dict.fromkeys(map(Path.resolve, paths)) for found in _load(path)]
+
+
+def _load(path: Path) -> list[type[ModulePass]]:
+    require(path.is_file(), f"cannot read the plugin {path}: there is no such file")
+    name = f"stepwell_plugin_{path.stem}"
+    loader = SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_loader(name, loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))
+    try:
+        loader.exec_module(module)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise Error(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from None
+    classes = [value for value in vars(module).values() if isinstance(value, type)]
+    own = [cls for cls in classes if cls.__module__ == name and hasattr(cls, "name")]
+    return [cls for cls in own if issubclass(cls, ModulePass)]
