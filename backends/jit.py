@@ -1,18 +1,21 @@
 """Object files, linked into this process."""
 
 import itertools
+import weakref
 from collections.abc import Mapping
-from functools import cache
+from functools import lru_cache
 
 from llvmlite import binding
 
 from .machine import initialise
 
+# An engine keeps a few kilobytes for all that it ever linked, so engines are retired in turn.
+_LINKS_PER_ENGINE = 64
 _numbers = itertools.count()
 
 
-@cache
-def _engine() -> binding.LLJIT:
+@lru_cache(maxsize=1)
+def _engine(generation: int) -> binding.LLJIT:
     initialise()
     # JITLink keeps an object's code and data together, within reach of the small code model.
     return binding.create_lljit_compiler(use_jit_link=True)
@@ -25,6 +28,14 @@ class Function:
         library = binding.JITLibraryBuilder().add_object_img(object_code).export_symbol(name)
         for symbol, address in imports.items():
             library.import_symbol(symbol, address)
-        self._engine = _engine()
-        self._tracker = library.link(self._engine, f"stepwell{next(_numbers)}")
-        self.address: int = self._tracker[name]
+        number = next(_numbers)
+        engine = _engine(number // _LINKS_PER_ENGINE)
+        tracker = library.link(engine, f"stepwell{number}")
+        self.address: int = tracker[name]
+        # Not at exit, when workers may still be running the code.
+        weakref.finalize(self, _unload, tracker, engine).atexit = False
+
+
+def _unload(tracker: binding.ResourceTracker, engine: binding.LLJIT) -> None:
+    """Takes the engine so that it outlives the tracker."""
+    tracker.close()

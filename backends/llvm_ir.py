@@ -105,7 +105,7 @@ class _Printer:
                 words = ", ".join(
                     f"{word} {entry.value.data}"
                     if isinstance(entry, IntegerAttr)
-                    else f"{word} ptrtoint (ptr {_symbol(entry.string_value())} to {word})"
+                    else f"{word} ptrtoint (ptr {_symbol(entry.root_reference.data)} to {word})"
                     for entry in op.words
                 )
                 type_ = f"[{len(op.words)} x {word}]"
@@ -123,17 +123,16 @@ class _Printer:
         if not blocks:
             return f"declare {head}({', '.join(map(self.type, op.function_type.inputs))}) nounwind"
         self.name_values(blocks)
-        marks = (
-            [entry.data for entry in op.arg_attrs] if op.arg_attrs else [{}] * len(blocks[0].args)
-        )
+        unaliased = {
+            i for i, marks in enumerate(op.arg_attrs or ()) if "llvm.noalias" in marks.data
+        }
         arguments = ", ".join(
-            f"{self.type(value.type)}{' noalias' * ('llvm.noalias' in mark)} {self.names[value]}"
-            for value, mark in zip(blocks[0].args, marks, strict=True)
+            f"{self.type(value.type)}{' noalias' * (i in unaliased)} {self.names[value]}"
+            for i, value in enumerate(blocks[0].args)
         )
         attributes = f'nounwind "tune-cpu"="{self.target.cpu}"'
-        if op.target_features is not None:
-            features = ",".join(feature.data for feature in op.target_features.features)
-            attributes += f' "target-features"={_quoted(features)}'
+        if isinstance(features := op.attributes.get(extras.FEATURES), StringAttr):
+            attributes += f' "target-features"={_quoted(features.data)}'
         bodies = [list(self.instructions(block)) for block in blocks]
         lines = [f"\ndefine {op.linkage.linkage.data} {head}({arguments}) {attributes} {{"]
         for block, body in zip(blocks, bodies, strict=True):
@@ -220,7 +219,9 @@ class _Printer:
 
     def call(self, op: llvm.CallOp) -> str:
         operands = list(op.operands)
-        callee = _symbol(op.callee.string_value()) if op.callee else self.names[operands.pop(0)]
+        callee = (
+            _symbol(op.callee.root_reference.data) if op.callee else self.names[operands.pop(0)]
+        )
         return f"call {self.returned(op)} {callee}({self.typed(operands)})"
 
     def intrinsic(self, op: llvm.CallIntrinsicOp) -> str:
@@ -257,7 +258,7 @@ Spelling = Callable[[_Printer, Any], str]
 _CONSTANTS: dict[type[Operation], Spelling] = {
     extras.ConstantOp: _Printer.constant,
     llvm.ConstantOp: lambda _, op: _number(op.value.value.data),
-    llvm.AddressOfOp: lambda _, op: _symbol(op.global_name.string_value()),
+    llvm.AddressOfOp: lambda _, op: _symbol(op.global_name.root_reference.data),
     llvm.ZeroOp: lambda _, op: "zeroinitializer",
 }
 _BINARY = "add sub mul sdiv udiv srem urem shl lshr ashr and or xor fadd fsub fmul fdiv"

@@ -10,6 +10,12 @@ from ..targets import Target
 from .llvm_ir import to_llvm_ir
 
 
+class _PassManager(binding.ModulePassManager):  # type: ignore[misc]
+    """llvmlite's own is never freed: the order of its bases hides this method."""
+
+    _dispose = binding.NewPassManager._dispose
+
+
 @cache
 def initialise() -> None:
     binding.initialize_all_targets()
@@ -40,7 +46,7 @@ def optimised(module: ModuleOp, target: Target) -> binding.ModuleRef:
         parsed.verify()
     except RuntimeError as error:
         raise Error(f"LLVM refuses the generated code: {str(error).strip()}") from None
-    passes = binding.create_new_module_pass_manager()
+    passes = _PassManager()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()

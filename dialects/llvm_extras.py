@@ -25,6 +25,9 @@ from .element import FLOATS, INTEGERS, dtype_of, itemsize, lanes_of
 from .plan import aligned
 from .scalar import NumbersAttr, ScalarOp
 
+# On an `llvm.func`: CPU features in place of the target's. Upstream's property does not print.
+FEATURES = "llvmx.features"
+
 
 @irdl_op_definition
 class ConstantOp(ScalarOp):

@@ -11,6 +11,7 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import (
     ArrayAttr,
     DenseArrayBase,
+    IntAttr,
     IntegerAttr,
     IntegerType,
     StringAttr,
@@ -52,6 +53,10 @@ def _i64(value: int) -> Attribute:
     return IntegerAttr(value, i64)
 
 
+def _bytes(count: int) -> Attribute:
+    return llvm.LLVMArrayType(IntAttr(count), i8)
+
+
 def like(type_: Attribute, dtype: str) -> Attribute:
     """A type with these lanes, and other elements."""
     return value_type(dtype, lanes_of(type_))
@@ -60,8 +65,8 @@ def like(type_: Attribute, dtype: str) -> Attribute:
 def mangled(type_: Attribute) -> str:
     """A type as it is spelled in an intrinsic's name: `v8f32`."""
     if isinstance(type_, VectorType):
-        return f"v{lanes_of(type_)}{type_.element_type}"
-    return str(type_)
+        return f"v{lanes_of(type_)}{mangled(type_.element_type)}"
+    return f"i{type_.width.data}" if isinstance(type_, IntegerType) else type_.name
 
 
 class ModuleBuilder:
@@ -105,11 +110,11 @@ class ModuleBuilder:
 
     def zeros(self, name: str, size: int) -> None:
         """A writable global of `size` bytes, on cache lines of its own."""
-        self.add(name, llvm.GlobalOp(llvm.LLVMArrayType(size, i8), name, "internal", alignment=128))
+        self.add(name, llvm.GlobalOp(_bytes(size), name, "internal", alignment=128))
 
     def text(self, name: str, text: str) -> None:
         """A C string."""
-        type_, value = llvm.LLVMArrayType(len(text.encode()) + 1, i8), StringAttr(text + "\0")
+        type_, value = _bytes(len(text.encode()) + 1), StringAttr(text + "\0")
         self.add(name, llvm.GlobalOp(type_, name, "internal", constant=True, value=value))
 
     def table(self, name: str, words: Sequence[int | str]) -> None:

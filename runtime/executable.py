@@ -75,7 +75,7 @@ class Jitted(Executable):
         self,
         summary: "Summary",
         execute: int,
-        program: Sequence[object],
+        program: Sequence[Any],
         *,
         threads: int,
         status_texts: Sequence[str],

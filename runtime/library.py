@@ -87,7 +87,12 @@ class Library:
             os.close(descriptor)
             raise Error(f"the system cannot load it: {error}") from None
         weakref.finalize(self, _close, library, release, descriptor).atexit = False
+        self._copy = Path(f"/proc/self/fd/{descriptor}")
         return library
+
+    def contents(self) -> bytes:
+        """The file that was loaded, whatever has become of it since."""
+        return self._copy.read_bytes()
 
     def _failure(self, status: int) -> Error:
         return Error(self._error(status).decode(errors="replace"))

@@ -50,4 +50,5 @@ def of_module(module: "ModuleOp") -> Target:
         name: getattr(getattr(entry, "value", entry), "data", None)
         for name, entry in attribute.data.items()
     }
-    return lookup(Target(**values | {"features": frozenset(str(values["features"]).split())}))
+    values["features"] = frozenset(str(values["features"]).split())
+    return lookup(Target(**values))

@@ -30,7 +30,7 @@ class AffineToLLVM(ModulePass):
         for function in list(op.ops):
             if isinstance(function, func.FuncOp) and function.sym_name.data != "main":
                 convert_kernel(module, function)
-                function.detach()
+                op.body.block.detach_op(function)
         op.body.block.add_ops(module.symbols.values())
 
 

@@ -10,9 +10,9 @@ from xdsl.passes import ModulePass
 
 from ... import targets
 from ...dialects import plan
-from ...dialects.array import ConstantAttr
+from ...dialects.array import Constant, ConstantAttr
 from ...dialects.element import itemsize
-from ...dialects.llvm_extras import WeightsOp
+from ...dialects.llvm_extras import FEATURES, WeightsOp
 from ...errors import Error, require
 from ...targets.abi import require_prefix
 from ...targets.features import BASELINE
@@ -37,11 +37,11 @@ class PlanToLLVM(ModulePass):
         require_prefix(self.prefix)
         summary, module = plan.summarise(op), ModuleBuilder(targets.of_module(op))
         _require_addressable(summary, module.target)
-        plan.main_function(op).detach()
+        op.body.block.detach_op(plan.main_function(op))
         for function in list(op.ops):
             if not isinstance(function, llvm.FuncOp):
                 raise Error(f"{function.name} is left. Run affine-to-llvm first.")
-            function.detach()
+            op.body.block.detach_op(function)
             module.add(function.sym_name.data, function)
         task_functions = _add_task_functions(module, summary)
         kernels = set(module.symbols)
@@ -61,9 +61,7 @@ class PlanToLLVM(ModulePass):
         features = "-neon" if module.target.architecture == "arm" else f"+{baseline}"
         for name, symbol in module.symbols.items():
             if name not in kernels and isinstance(symbol, llvm.FuncOp) and symbol.body.blocks:
-                symbol.properties["target_features"] = llvm.TargetFeaturesAttr(
-                    ArrayAttr([StringAttr(features)])
-                )
+                symbol.attributes[FEATURES] = StringAttr(features)
         op.body.block.add_ops(module.symbols.values())
 
 
@@ -79,7 +77,11 @@ def _add_task_functions(module: ModuleBuilder, summary: plan.Summary) -> dict[st
 
 
 def _require_addressable(summary: plan.Summary, target: targets.Target) -> None:
-    tensors = (*summary.inputs, *summary.outputs, *summary.constants)
+    tensors: tuple[plan.Port | Constant, ...] = (
+        *summary.inputs,
+        *summary.outputs,
+        *summary.constants,
+    )
     size = sum(math.prod(tensor.shape) * itemsize(tensor.dtype) for tensor in tensors)
     size += summary.arena_bytes + summary.scratch_bytes
     require(

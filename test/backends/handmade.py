@@ -4,12 +4,13 @@ import hashlib
 import itertools
 
 import numpy as np
-from stepwell import codegen, targets
-from stepwell.dialects import llvm_extras, plan, scalar
-from stepwell.dialects.array import Constant, ConstantAttr
 from xdsl.context import Context
 from xdsl.dialects import affine, builtin, func, llvm, scf
 from xdsl.parser import Parser
+
+from stepwell import codegen, targets
+from stepwell.dialects import llvm_extras, plan, scalar
+from stepwell.dialects.array import Constant, ConstantAttr
 
 
 def context():

@@ -4,6 +4,7 @@ import platform
 import shutil
 
 import pytest
+
 from stepwell import targets
 
 TRIPLES = {

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 from handmade import blanks, context, lookup_chain
 from machines import compiler, emulator, tool
+from xdsl.parser import Parser
+
 from stepwell import Error, codegen, runtime, targets
 from stepwell.backends import abi, toolchain
 from stepwell.lowering.affine_to_llvm import AffineToLLVM
 from stepwell.lowering.plan_to_llvm import PlanToLLVM
 from stepwell.runtime import library
 from stepwell.targets.abi import FORMAT_VERSION
-from xdsl.parser import Parser
 
 INDICES = np.arange(64, dtype=np.int32)
 TWO_MODELS = r"""

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from handmade import blanks, build, lookup_chain, run
 from machines import need
+
 from stepwell import Error, codegen
 from stepwell.runtime import weights
 

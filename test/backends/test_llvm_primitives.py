@@ -10,15 +10,16 @@ import numpy as np
 import pytest
 from handmade import build, context, launch, parse, run
 from machines import need
+from xdsl.dialects import affine, func
+from xdsl.dialects.builtin import AffineMapAttr, IndexType, ModuleOp
+from xdsl.ir import Block, Region
+from xdsl.ir.affine import AffineMap
+
 from stepwell import Error, codegen, targets
 from stepwell.dialects import plan, scalar
 from stepwell.dialects.element import DTYPES, FLOATS, INTEGERS, limits, value_type
 from stepwell.lowering.affine_to_llvm import AffineToLLVM
 from stepwell.lowering.affine_to_llvm.primitives import RULES
-from xdsl.dialects import affine, func
-from xdsl.dialects.builtin import AffineMapAttr, IndexType, ModuleOp
-from xdsl.ir import Block, Region
-from xdsl.ir.affine import AffineMap
 
 COUNT = 16  # Edge values of each type. A test takes all their pairs.
 INF, NAN = math.inf, math.nan
