@@ -12,7 +12,7 @@ _ROWS_AT_ONCE = 1024
 
 PRELUDE = f"""\
 /* Rows of bytes with no terminators between them, aligned for any element. */
-#define SW_BYTES(count, width) static const union {{ char rows[count][width]; uint64_t u; double d; }}
+#define SW_BYTES(n, width) static const union {{ char rows[n][width]; uint64_t u; double d; }}
 #if defined(__GNUC__)
 #define SW_ALIGNED __attribute__((aligned({ALIGNMENT})))
 #else
@@ -42,11 +42,11 @@ def literal(data: bytes) -> str:
     return '"' + "".join(map(_escape, data)) + '"'
 
 
-def definition(name: str, data: bytes, attribute: str = "SW_ALIGNED") -> Iterator[str]:
+def definition(name: str, data: bytes) -> Iterator[str]:
     """An object that starts with these bytes, in pieces. `&name` is their address."""
     count = max(-(-len(data) // ROW_BYTES), 1)
     width = max(-(-len(data) // count), 1)
-    yield f"SW_BYTES({count}, {width}) {name} {attribute} = {{{{\n"
+    yield f"SW_BYTES({count}, {width}) {name} SW_ALIGNED = {{{{\n"
     for start in range(0, max(len(data), 1), width * _ROWS_AT_ONCE):
         escapes = _ESCAPES[np.frombuffer(data[start : start + width * _ROWS_AT_ONCE], np.uint8)]
         rows = (escapes[i : i + width].tobytes() for i in range(0, max(len(escapes), 1), width))

@@ -161,9 +161,9 @@ class Helpers:
             values = ", ".join(map(lane, operands, "abc"))
             by_lane = self._by_lane(result, f"{each}({values})")
             choices = self._fma(type_) if name == "fma" else []
-            if "index" not in (type_.dtype, result.dtype):
-                if whole := self._whole(name, type_, result):
-                    choices.append(("", _returned(result, whole)))
+            has_width = "index" not in (type_.dtype, result.dtype)
+            if has_width and (whole := self._whole(name, type_, result)):
+                choices.append(("", _returned(result, whole)))
             return _choose(choices, by_lane)
 
         suffix = f"_{result.name}" if PRIMITIVES[name].result == "any" else ""

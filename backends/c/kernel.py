@@ -52,10 +52,7 @@ class _Printer:
         fits = kinds == [*[MemRefType] * (len(kinds) - 2), IndexType, IndexType]
         require(fits, "a kernel takes buffers, then two indices")
         names = [*(f"buffer{i}" for i in range(len(arguments) - 2)), "begin", "end"]
-        parameters = [
-            f"{'' if _is_written(buffer) else 'const '}{Type.of(buffer.type).spelling} *restrict {n}"
-            for buffer, n in zip(arguments[:-2], names, strict=False)
-        ]
+        parameters = list(map(_parameter, arguments[:-2], names))
         listed = ",\n    ".join([*parameters, "ptrdiff_t begin, ptrdiff_t end"])
         with self.block(f"SW_KERNEL int {name}(\n    {listed})", "return 0;"):
             self.scopes[-1] += names
@@ -242,8 +239,9 @@ class _Printer:
         self.names.update(zip(op.results, results, strict=True))
 
 
-def _is_written(buffer: SSAValue) -> bool:
-    return any(isinstance(use.operation, Store) for use in buffer.uses)
+def _parameter(buffer: SSAValue, name: str) -> str:
+    is_written = any(isinstance(use.operation, Store) for use in buffer.uses)
+    return f"{'' if is_written else 'const '}{Type.of(buffer.type).spelling} *restrict {name}"
 
 
 _HANDLERS: dict[type[Operation], Callable[[_Printer, Any], None]] = {

@@ -85,15 +85,6 @@ int {name}_run(const void *const inputs[], void *const outputs[], void *workspac
 void {name}_release(void) {{}} /* Any threads are OpenMP's. */
 """
 
-_MANIFEST_PLACE = f"""\
-/* Loaders read the manifest from this section, before they run any code. */
-#if defined(__GNUC__) && defined(__ELF__)
-#define SW_MANIFEST __attribute__((section("{abi.MANIFEST_SECTION}")))
-#else
-#define SW_MANIFEST
-#endif
-"""
-
 
 def source(module: ModuleOp, name: str = "model") -> str:
     """The C file. It holds its own declarations, and so compiles without the header."""
@@ -212,7 +203,7 @@ def _texts(summary: plan.Summary, target: targets.Target, name: str) -> Iterator
             value = f"(const char *)&status_{status}"
         cases.append(f"    case {status}: return {value};\n")
     yield f"\nconst char *{name}_error(int status) {{\n  switch (status) {{\n{''.join(cases)}"
-    yield f'    default: return "{abi.UNKNOWN_STATUS_TEXT}";\n  }}\n}}\n\n{_MANIFEST_PLACE}'
+    yield f'    default: return "{abi.UNKNOWN_STATUS_TEXT}";\n  }}\n}}\n'
     manifest = abi.manifest(summary, target, name).encode() + b"\0"
-    yield from data.definition("manifest", manifest, "SW_MANIFEST")
+    yield from data.definition("manifest", manifest)
     yield f"\nconst char *{name}_manifest(void) {{ return (const char *)&manifest; }}\n"
