@@ -12,7 +12,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from . import runtime, targets
-from .backends import abi, driver, jit, machine, symbols, toolchain
+from .backends import abi, c, driver, jit, machine, symbols, toolchain
 from .backends.llvm_ir import WEIGHTS_SECTION
 from .dialects import plan
 from .dialects.llvm_extras import WeightsOp
@@ -74,8 +74,6 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
     )
     name = abi.symbol_prefix(path, name)
     if suffix == ".c":
-        from .backends import c
-
         c.export(module, path, name)
         return
     with abi.staged(path.with_suffix(".h"), path) as (header, artifact):

@@ -92,7 +92,8 @@ def comment_text(text: str) -> str:
 def header(summary: Summary, name: str, target: Target) -> str:
     def lines(array: str, ports: tuple[Port, ...]) -> Iterator[str]:
         for i, port in enumerate(ports):
-            yield f' * {array}[{i}]: "{comment_text(port.name)}", {describe(port.shape, port.dtype)}'
+            type_ = describe(port.shape, port.dtype)
+            yield f' * {array}[{i}]: "{comment_text(port.name)}", {type_}'
 
     ports = "\n".join([*lines("inputs", summary.inputs), *lines("outputs", summary.outputs)])
     return _HEADER.format(name=name, target=comment_text(target.name), ports=ports)

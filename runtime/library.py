@@ -146,7 +146,7 @@ def _manifest(data: bytes) -> dict[str, Any]:
         raise Error(_DAMAGED) from None
     require(
         version <= NEWEST_FORMAT,
-        f"it has format {version}, and this Stepwell reads up to {NEWEST_FORMAT}. Upgrade Stepwell.",
+        f"it has format {version}, and this version reads up to {NEWEST_FORMAT}. Upgrade Stepwell.",
     )
     here = architecture()
     require(

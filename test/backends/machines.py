@@ -30,6 +30,8 @@ def emulator(target, cpu):
 
 def need(target):
     """Skip unless code for this target can run here."""
-    if not targets.runs_on_host(targets.lookup(target)):
+    if target == "c":
+        tool("cc")
+    elif not targets.runs_on_host(targets.lookup(target)):
         compiler(target)
         emulator(target, "max")

@@ -1,7 +1,6 @@
 """Exported libraries and objects: called from C, and loaded from Python."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -144,15 +143,18 @@ def test_load_takes_a_renamed_file_and_sees_it_overwritten(exported, tmp_path):
 
 
 def test_a_dropped_library_leaves_no_thread_file_or_mapping(exported):
+    def count(folder):
+        return len(list(Path("/proc/self", folder).iterdir()))
+
     def held():
         maps = Path("/proc/self/maps").read_text().count("memfd:stepwell")
-        return maps, len(os.listdir("/proc/self/fd"))
+        return maps, count("fd")
 
-    before, threads = held(), len(os.listdir("/proc/self/task"))
+    before, threads = held(), count("task")
     for _ in range(20):
         call(runtime.load(exported, 3))
     assert held() == before
-    assert len(os.listdir("/proc/self/task")) <= threads + 2  # A joined thread may still be listed.
+    assert count("task") <= threads + 2  # A joined thread may still be listed.
 
 
 def test_load_needs_numpy_alone(exported):

@@ -6,6 +6,7 @@ import time
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def test_any_split_gives_the_same_result(threads, size):
         assert np.array_equal(run(executable, x)[0], formula(x))
 
 
-@pytest.mark.parametrize("target", ["host", "rasp5", "rasp4b"])
+@pytest.mark.parametrize("target", ["host", "rasp5", "rasp4b", "c"])
 def test_a_failed_check_in_any_part_names_its_node(target):
     need(target)
     module, formula = lookup_chain(target=target)
@@ -56,7 +57,7 @@ def test_many_callers_share_one_executable():
 
 
 def thread_count():
-    return len(os.listdir("/proc/self/task"))
+    return len(list(Path("/proc/self/task").iterdir()))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
