@@ -3,7 +3,7 @@
 Each family of ops has a file, and importing it registers them.
 """
 
-from . import contractions, elementwise, movement, normalisation, pooling, reductions
+from . import contractions, elementwise, movement, normalisation, numeric, pooling, reductions
 from .definition import Definition, define
 from .ops import ConstantOp, Graph, GraphOp
 from .rewriting import Pattern, operands, producer, rebuild, replace
@@ -22,6 +22,7 @@ __all__ = [
     "elementwise",
     "movement",
     "normalisation",
+    "numeric",
     "operands",
     "pooling",
     "producer",

@@ -1,0 +1,185 @@
+"""Running the converters over a graph, its functions and the branches that it takes."""
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...dialects import graph
+from ...dialects.graph import Value
+from ...errors import Error, require
+from ..source import NeedsValues
+from . import registry
+from .known import DependsOnData, Known
+from .structure import Function, Functions, Graph, Op, Reference
+from .weights import NARROW, Array, Weight, code_of, type_name
+
+# Functions can make a small file stand for any number of nodes.
+MOST_NODES = 1_000_000
+DEEPEST_NESTING = 64
+
+
+@dataclass
+class Conversion:
+    """What is shared by all the nodes of one model, at one set of shapes."""
+
+    functions: Functions
+    known: Known = field(default_factory=Known)
+    narrow: dict[Value, str] = field(default_factory=dict)
+    nodes: int = 0
+
+    def value_of(self, weight: Weight) -> Value:
+        if weight.value is None:
+            raise Error(f"tensors of {weight.type_name.lower()} are not supported")
+        if weight.type_name in NARROW:
+            self.narrow[weight.value] = weight.type_name
+        return weight.value
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The tensors that a node can name. `label`, if any, stands for every node in the scope."""
+
+    conversion: Conversion
+    tensors: ChainMap[str, Value | Weight | None]
+    opsets: Mapping[str, int]
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    label: str = ""
+    depth: int = 0
+
+    def __getitem__(self, name: str) -> Value | None:
+        require(not name or name in self.tensors, f'nothing defines the tensor "{name}"')
+        found = self.tensors[name] if name else None
+        return self.conversion.value_of(found) if isinstance(found, Weight) else found
+
+    def run(self, body: Graph, outputs: Sequence[str]) -> list[Value | None]:
+        deep = f"functions and branches nest more than {DEEPEST_NESTING} deep"
+        require(self.depth <= DEEPEST_NESTING, deep)
+        for op in body.needed(outputs):
+            self.convert(op)
+        return [self[name] for name in outputs]
+
+    def convert(self, op: Op) -> None:
+        """Add a node's results to the scope. An error names the node."""
+        try:
+            with graph.source(self.label or f"{op.name} ({op.type})"):
+                results = self._results(op)
+            for position, name in enumerate(op.outputs):
+                if name:
+                    require(position < len(results), f"its output {position} is not supported")
+                    self.tensors[name] = results[position]
+        except (NeedsValues, DependsOnData):
+            raise
+        except (Error, TypeError, ValueError, LookupError, ArithmeticError, MemoryError) as error:
+            where = "" if self.label else f'node "{op.name}" ({op.kind}): '
+            what = error if isinstance(error, Error) else f"its operands do not fit ({error})"
+            raise Error(f"{where}{what}") from (error.__cause__ if what is error else error)
+
+    def _results(self, op: Op) -> Sequence[Value | None]:
+        self.conversion.nodes += 1
+        require(self.conversion.nodes <= MOST_NODES, f"the model has over {MOST_NODES} nodes")
+        inputs = [self[name] for name in op.inputs]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        attributes = {
+            name: self.arguments.get(value.name) if isinstance(value, Reference) else value
+            for name, value in op.attributes.items()
+        }
+        attributes = {name: value for name, value in attributes.items() if value is not None}
+        node = Node(op, self)
+        if function := local_function(op, self.conversion.functions):
+            return node.call(function, inputs, attributes, label=self.label)
+        converter = registry.find(op, self.opsets, attributes)
+        converter.check_inputs(inputs)
+        for name, value in attributes.items():
+            if isinstance(value, Weight):
+                attributes[name] = self.conversion.value_of(value)
+        returned = converter.body(node, *inputs, **attributes)
+        results = list(returned) if isinstance(returned, Sequence) else [returned]
+        for name, result in zip(op.outputs, results, strict=False):
+            require(not name or isinstance(result, Value), f'its converter gave no "{name}"')
+        return results
+
+
+def local_function(op: Op, functions: Functions) -> Function | None:
+    """The model's own definition of a node. A converter that is registered for it comes first."""
+    if (op.domain, op.type) in registry.CONVERTERS:
+        return None
+    return functions.get((op.domain, op.type, op.overload))
+
+
+class Node:
+    """The node that a converter is converting."""
+
+    def __init__(self, op: Op, scope: Scope) -> None:
+        self.op, self._scope, self._conversion = op, scope, scope.conversion
+
+    @property
+    def version(self) -> int:
+        """The model's opset of the node's domain."""
+        return self._scope.opsets[self.op.domain]
+
+    def wants(self, position: int) -> bool:
+        """Whether the node names this optional output."""
+        return any(self.op.outputs[position : position + 1])
+
+    def array(self, value: Value) -> Array:
+        """The elements of a value that decides a shape. The model is specialised on them."""
+        return self._conversion.known.array(value)
+
+    def ints(self, value: Value | Sequence[int] | None, default: Sequence[int] = ()) -> list[int]:
+        """`array` as a list of integers, or `default` for None. A list passes through."""
+        if not isinstance(value, Value):
+            return list(default if value is None else value)
+        require("int" in value.dtype, f"a shape or an axis must be integers, not {value.dtype}")
+        return [int(item) for item in self.array(value).ravel()]
+
+    def item(self, value: Value) -> Any:
+        """`array` as one Python number."""
+        require(value.size == 1, f"one number is needed, not a tensor of shape {value.shape}")
+        return self.array(value).item()
+
+    def is_constant(self, value: Value) -> bool:
+        """Whether `array` can tell without any input's values."""
+        return self._conversion.known.is_constant(value)
+
+    def type_name(self, value: Value) -> str:
+        """A value's ONNX type, such as "FLOAT". It is "INT4" for an int8 that stands for one."""
+        return self._conversion.narrow.get(value) or type_name(code_of(value.dtype))
+
+    def declare(self, value: Value, name: str) -> Value:
+        """Note that a new int8 or uint8 value stands for the narrower ONNX type of this name."""
+        if name in NARROW:
+            self._conversion.narrow[value] = name
+        return value
+
+    def inline(self, branch: Graph) -> list[Value | None]:
+        """The outputs of a subgraph that has no inputs."""
+        tensors = self._scope.tensors.new_child(dict(branch.weights))
+        scope = replace(self._scope, tensors=tensors, depth=self._scope.depth + 1)
+        return scope.run(branch, branch.outputs)
+
+    def call(
+        self,
+        function: Function,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, Any],
+        label: str,
+    ) -> list[Value | None]:
+        """The outputs of a function that stands for this node."""
+        names = function.graph.inputs
+        require(len(inputs) <= len(names), f"it has {len(inputs)} inputs, but takes {len(names)}")
+        for name in attributes:
+            require(name in function.defaults, f'its function has no attribute "{name}"')
+        tensors: dict[str, Value | Weight | None] = dict.fromkeys(names)
+        tensors.update(zip(names, inputs, strict=False))
+        scope = Scope(
+            self._conversion,
+            ChainMap(tensors),
+            {**self._scope.opsets, **function.opsets},
+            {**function.defaults, **attributes},
+            label,
+            self._scope.depth + 1,
+        )
+        pairs = zip(function.graph.outputs, self.op.outputs, strict=False)
+        return scope.run(function.graph, [inner if outer else "" for inner, outer in pairs])

@@ -1,0 +1,151 @@
+"""Elementwise arithmetic, logic, comparisons and casts."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ....dialects.element import FLOATS
+from ....dialects.graph import Definition, Value, const, numeric
+from ....dialects.graph import elementwise as ops
+from ....errors import require
+from .. import weights
+from ..conversion import Node
+from ..registry import converter
+from .arranging import broadcast_to
+from .precision import in_float32
+
+_UNARY = {
+    "Abs": ops.abs_, "Neg": ops.negative, "Sqrt": ops.sqrt, "Exp": ops.exp, "Log": ops.log,
+    "Expm1": ops.expm1, "Log1p": ops.log1p, "Floor": ops.floor, "Ceil": ops.ceil,
+    "Round": ops.round_, "Sin": ops.sin, "Cos": ops.cos, "Tan": ops.tan, "Asin": ops.asin,
+    "Acos": ops.acos, "Atan": ops.atan, "Sinh": ops.sinh, "Cosh": ops.cosh, "Tanh": ops.tanh,
+    "Asinh": ops.asinh, "Acosh": ops.acosh, "Atanh": ops.atanh, "Sign": numeric.sign,
+    "Not": ops.bitwise_not, "BitwiseNot": ops.bitwise_not, "Relu": ops.relu,
+    "Sigmoid": ops.sigmoid,
+}  # fmt: skip
+_BINARY = {
+    "Add": ops.add, "Sub": ops.subtract, "Mul": ops.multiply, "Div": ops.divide,
+    "And": ops.bitwise_and, "Or": ops.bitwise_or, "Xor": ops.bitwise_xor,
+    "BitwiseAnd": ops.bitwise_and, "BitwiseOr": ops.bitwise_or, "BitwiseXor": ops.bitwise_xor,
+    "Equal": ops.equal, "Less": ops.less, "LessOrEqual": ops.less_equal, "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal,
+}  # fmt: skip
+_VARIADIC = {"Sum": ops.add, "Max": ops.maximum, "Min": ops.minimum}
+
+
+def _unary(op: Definition, node: Node, x: Value) -> Value:
+    return op(x)
+
+
+def _binary(op: Definition, node: Node, a: Value, b: Value) -> Value:
+    return op(a, b)
+
+
+def _variadic(op: Definition, node: Node, first: Value, *others: Value) -> Value:
+    return functools.reduce(op, others, first)
+
+
+for _table, _body in (_UNARY, _unary), (_BINARY, _binary), (_VARIADIC, _variadic):
+    for _name, _op in _table.items():
+        converter(_name)(functools.partial(_body, _op))
+
+
+@converter("Mean")
+@in_float32
+def mean(node: Node, first: Value, *others: Value) -> Value:
+    return functools.reduce(ops.add, others, first) / (1 + len(others))
+
+
+@converter("Reciprocal")
+def reciprocal(node: Node, x: Value) -> Value:
+    return 1 / x
+
+
+@converter("Erf")
+def erf(node: Node, x: Value) -> Value:
+    return ops.erf(x if x.dtype in FLOATS else x.astype("float64")).astype(x.dtype)
+
+
+@converter("Mod")
+def mod(node: Node, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    return ops.fmod(a, b) if fmod else ops.floor_mod(a, b)
+
+
+@converter("Pow")
+def power(node: Node, base: Value, exponent: Value) -> Value:
+    if exponent.size == 1 and node.is_constant(exponent) and node.item(exponent) in (1, 2, 3):
+        product = functools.reduce(ops.multiply, [base] * int(node.item(exponent)))
+        return broadcast_to(product, ops.broadcast_shape(base.shape, exponent.shape))
+    if base.dtype not in FLOATS and exponent.dtype not in FLOATS:
+        return numeric.integer_power(base, exponent)
+    exact = max(base.dtype, "float32") if base.dtype in FLOATS else "float64"
+    exact = "float64" if exponent.dtype == "float64" else exact
+    return ops.power(base.astype(exact), exponent.astype(exact)).astype(base.dtype)
+
+
+@converter("BitShift")
+def bit_shift(node: Node, x: Value, count: Value, *, direction: str) -> Value:
+    require(direction in ("LEFT", "RIGHT"), f'the direction is "{direction}", not LEFT or RIGHT')
+    return ops.left_shift(x, count) if direction == "LEFT" else ops.right_shift(x, count)
+
+
+@converter("Where")
+def where(node: Node, condition: Value, then: Value, otherwise: Value) -> Value:
+    return ops.where(condition, then, otherwise)
+
+
+@converter("IsNaN")
+def is_nan(node: Node, x: Value) -> Value:
+    return ops.not_equal(x, x)
+
+
+@converter("IsInf")
+def is_inf(node: Node, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if detect_negative and detect_positive:
+        return ops.equal(ops.abs_(x), np.inf)
+    if detect_negative or detect_positive:
+        return ops.equal(x, np.inf if detect_positive else -np.inf)
+    return broadcast_to(const(False), x.shape)
+
+
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+
+
+@converter("Clip", since=6)
+def clip_6(node: Node, x: Value, *, min: float = -_FLOAT_MAX, max: float = _FLOAT_MAX) -> Value:
+    return ops.minimum(ops.maximum(x, min), max)
+
+
+@converter("Clip", since=11)
+def clip(node: Node, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    x = x if low is None else ops.maximum(x, low)
+    return x if high is None else ops.minimum(x, high)
+
+
+def _lacks_type(attributes: Mapping[str, Any]) -> str | None:
+    name = weights.type_name(attributes["to"]) if "to" in attributes else "FLOAT"
+    return None if name in weights.DTYPES else f"a cast to {name.lower()} is not supported"
+
+
+# `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
+@converter("Cast", since=6, refuse=_lacks_type)
+def cast(node: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    dtype = weights.dtype_of(to)
+    return ops.cast(x, dtype=dtype) if node.type_name(x) in weights.NARROW else x.astype(dtype)
+
+
+@converter("CastLike")
+def cast_like(
+    node: Node, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    name = node.type_name(like)
+    require(name in weights.DTYPES, f"a cast to {name.lower()} is not supported")
+    return cast(node, x, to=weights.code_of(like.dtype))
+
+
+@converter("BitCast", refuse=_lacks_type)
+def bit_cast(node: Node, x: Value, *, to: int) -> Value:
+    require(node.type_name(x) in weights.DTYPES, "a bit cast of narrow integers is not supported")
+    return numeric.bitcast(x, dtype=weights.dtype_of(to))

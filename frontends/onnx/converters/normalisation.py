@@ -1,0 +1,155 @@
+"""Softmax, and the normalisations."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ....dialects.graph import Value, normalisation, reductions
+from ....dialects.graph import elementwise as ops
+from ....dialects.graph.reductions import normal_axis
+from ....errors import require
+from .. import weights
+from ..conversion import Node
+from ..registry import converter
+from .arranging import along, flatten, reshape
+from .constants import positions
+from .precision import in_float32, widen
+
+
+def _hardmax(data: Value, *, axis: int) -> Value:
+    if not data.size:
+        return data
+    winner = reductions.argmax(data, axis=axis, keepdims=True)
+    return ops.equal(positions(data.shape[axis], data.rank - axis - 1), winner).astype(data.dtype)
+
+
+def _over_rows(op: Callable[..., Value], node: Node, data: Value, *, axis: int = 1) -> Value:
+    """Before opset 13, all the axes from `axis` on count as one."""
+    if normal_axis(axis, data.rank) == data.rank - 1:
+        return op(data, axis=data.rank - 1)
+    return reshape(op(flatten(data, axis), axis=1), data.shape)
+
+
+def _over_axis(op: Callable[..., Value], node: Node, data: Value, *, axis: int = -1) -> Value:
+    return op(data, axis=normal_axis(axis, data.rank))
+
+
+_SOFTMAXES: dict[str, Callable[..., Value]] = {
+    "Softmax": normalisation.softmax,
+    "LogSoftmax": normalisation.log_softmax,
+    "Hardmax": _hardmax,
+}
+for _name, _op in _SOFTMAXES.items():
+    converter(_name)(functools.partial(_over_rows, _op))
+    converter(_name, since=13)(functools.partial(_over_axis, _op))
+
+
+def _is_training(attributes: Mapping[str, Any]) -> str | None:
+    training = attributes.get("training_mode")
+    return "it is in training mode; export the model for inference" if training else None
+
+
+@converter("BatchNormalization", since=7, refuse=_is_training)
+def batch_normalization(
+    node: Node,
+    data: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Value:
+    trains = any(node.op.outputs[1:])
+    require(not trains, "it gives running statistics, as in training. Export it for inference.")
+    statistics = [scale, bias, mean, variance]
+    if spatial and data.rank > 1:
+        return normalisation.batch_norm(data, *statistics, epsilon=epsilon)
+    flat = [reshape(value, [value.size]) for value in statistics]
+    return reshape(normalisation.batch_norm(flatten(data, 1), *flat, epsilon=epsilon), data.shape)
+
+
+def _stashed(data: Value, stash_type: int) -> Value:
+    """The input in the type of its statistics, unless that would lose precision."""
+    return data.astype("float64") if weights.type_name(stash_type) == "DOUBLE" else widen(data)
+
+
+def _scale_and_shift(data: Value, scale: Value, bias: Value | None) -> Value:
+    result = data * scale.astype(data.dtype)
+    result = result if bias is None else result + bias.astype(data.dtype)
+    require(result.shape == data.shape, f"the scale or bias does not broadcast to {data.shape}")
+    return result
+
+
+@converter("LayerNormalization")
+def layer_normalization(
+    node: Node,
+    data: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Value]:
+    axes, x = range(normal_axis(axis, data.rank), data.rank), _stashed(data, stash_type)
+    standard = normalisation.standardise(x, axes=axes, epsilon=epsilon)
+    results = [_scale_and_shift(standard, scale, bias).astype(data.dtype)]
+    if node.wants(1) or node.wants(2):
+        mean = reductions.mean(x, axes=axes, keepdims=True)
+        inverse = 1 / _root_mean_square(x - mean, axes, epsilon)
+        results += [value.astype(weights.dtype_of(stash_type)) for value in (mean, inverse)]
+    return results
+
+
+def _root_mean_square(x: Value, axes: range, epsilon: float) -> Value:
+    return ops.sqrt(reductions.mean(x * x, axes=axes, keepdims=True) + epsilon)
+
+
+@converter("RMSNormalization")
+def rms_normalization(
+    node: Node,
+    data: Value,
+    scale: Value,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    axes, x = range(normal_axis(axis, data.rank), data.rank), _stashed(data, stash_type)
+    normal = x * (1 / _root_mean_square(x, axes, epsilon))
+    return _scale_and_shift(normal, scale, None).astype(scale.dtype)
+
+
+@converter("InstanceNormalization")
+@in_float32
+def instance_normalization(
+    node: Node, data: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
+) -> Value:
+    standard = normalisation.standardise(data, axes=range(2, data.rank), epsilon=epsilon)
+    return standard * along(scale, 1, data) + along(bias, 1, data)
+
+
+@converter("GroupNormalization")
+def group_normalization(
+    node: Node,
+    data: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    batch, channels, *image = data.shape
+    splits = num_groups > 0 and channels % num_groups == 0
+    require(splits, f"{channels} channels do not split into {num_groups} groups")
+    x = reshape(_stashed(data, stash_type), [batch, num_groups, channels // num_groups, *image])
+    x = normalisation.standardise(x, axes=range(2, x.rank), epsilon=epsilon)
+    if node.version >= 21:  # Before that, the scale and the bias are those of a whole group.
+        x = reshape(x, data.shape)
+    x = _scale_and_shift(x, along(scale, 1, x), along(bias, 1, x))
+    return reshape(x, data.shape).astype(data.dtype)

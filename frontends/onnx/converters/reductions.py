@@ -1,0 +1,96 @@
+"""Reductions over axes."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ....dialects.element import FLOATS
+from ....dialects.graph import Definition, Value, reductions
+from ....dialects.graph import elementwise as ops
+from ....dialects.graph.reductions import normal_axis
+from ..conversion import Node
+from ..registry import converter
+from .arranging import reshape
+from .precision import widen
+
+Axes = Sequence[int]
+
+
+def _real(data: Value) -> Value:
+    return widen(data) if data.dtype in FLOATS else data.astype("float64")
+
+
+def _l1(data: Value, *, axes: Axes, keepdims: bool) -> Value:
+    return reductions.sum_(ops.abs_(data), axes=axes, keepdims=keepdims)
+
+
+def _sum_square(data: Value, *, axes: Axes, keepdims: bool) -> Value:
+    x = widen(data)
+    return reductions.sum_(x * x, axes=axes, keepdims=keepdims)
+
+
+def _l2(data: Value, *, axes: Axes, keepdims: bool) -> Value:
+    return ops.sqrt(_sum_square(_real(data), axes=axes, keepdims=keepdims))
+
+
+def _log_sum(data: Value, *, axes: Axes, keepdims: bool) -> Value:
+    return ops.log(reductions.sum_(_real(data), axes=axes, keepdims=keepdims))
+
+
+def _log_sum_exp(data: Value, *, axes: Axes, keepdims: bool) -> Value:
+    """Shifted by the greatest element, where that is finite, so that nothing overflows."""
+    x = _real(data)
+    peak = reductions.max_(x, axes=axes, keepdims=True)
+    shift = ops.where(ops.less(ops.abs_(peak), np.inf), peak, 0)
+    result = _log_sum(ops.exp(x - shift), axes=axes, keepdims=keepdims)
+    return result + reshape(shift, result.shape)
+
+
+def _reduce(
+    op: Callable[..., Value],
+    node: Node,
+    data: Value,
+    given: Value | None = None,
+    *,
+    axes: Axes = (),
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Value:
+    chosen = node.ints(given, axes)
+    if not chosen and not noop_with_empty_axes:
+        chosen = list(range(data.rank))
+    unique = sorted({normal_axis(axis, data.rank) for axis in chosen})
+    return op(data, axes=unique, keepdims=bool(keepdims)).astype(data.dtype)
+
+
+_REDUCTIONS: dict[str, Callable[..., Value]] = {
+    "ReduceSum": reductions.sum_,
+    "ReduceProd": reductions.prod,
+    "ReduceMax": reductions.max_,
+    "ReduceMin": reductions.min_,
+    "ReduceMean": reductions.mean,
+    "ReduceL1": _l1,
+    "ReduceL2": _l2,
+    "ReduceSumSquare": _sum_square,
+    "ReduceLogSum": _log_sum,
+    "ReduceLogSumExp": _log_sum_exp,
+}
+for _name, _op in _REDUCTIONS.items():
+    converter(_name)(functools.partial(_reduce, _op))
+
+
+def _search(
+    op: Definition,
+    node: Node,
+    data: Value,
+    *,
+    axis: int = 0,
+    keepdims: int = 1,
+    select_last_index: int = 0,
+) -> Value:
+    return op(data, axis=axis, keepdims=bool(keepdims), last=bool(select_last_index))
+
+
+converter("ArgMax")(functools.partial(_search, reductions.argmax))
+converter("ArgMin")(functools.partial(_search, reductions.argmin))

@@ -1,0 +1,204 @@
+"""Ops that rearrange a tensor by its shape alone."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ....dialects.graph import Value, const, movement
+from ....dialects.graph import elementwise as ops
+from ....dialects.graph.reductions import normal_axes, normal_axis
+from ....errors import require
+from ..conversion import Node
+from ..registry import converter
+from . import arranging
+from .arranging import broadcast_to, reshape, select, transpose
+
+Ints = Value | Sequence[int]
+
+
+@converter("Reshape", since=5)
+def reshape_(node: Node, data: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    given = node.ints(shape)
+    misfit = f"a tensor of shape {data.shape} cannot take the shape {tuple(given)}"
+    require(allowzero or 0 not in given[data.rank :], misfit)
+    extents = [n if n or allowzero else data.shape[axis] for axis, n in enumerate(given)]
+    if extents.count(-1) == 1 and (others := -math.prod(extents)) > 0:
+        extents[extents.index(-1)] = data.size // others
+    require(min(extents, default=0) >= 0 and math.prod(extents) == data.size, misfit)
+    return reshape(data, extents)
+
+
+@converter("Flatten")
+def flatten(node: Node, data: Value, *, axis: int = 1) -> Value:
+    return arranging.flatten(data, axis)
+
+
+@converter("Squeeze")
+def squeeze(node: Node, data: Value, given: Value | None = None, *, axes: Ints = ()) -> Value:
+    ones = [axis for axis, extent in enumerate(data.shape) if extent == 1]
+    return arranging.squeeze(data, node.ints(given, axes) or ones)
+
+
+@converter("Unsqueeze")
+def unsqueeze_1(node: Node, data: Value, *, axes: Sequence[int]) -> Value:
+    return arranging.unsqueeze(data, axes)
+
+
+@converter("Unsqueeze", since=13)
+def unsqueeze(node: Node, data: Value, axes: Value) -> Value:
+    return arranging.unsqueeze(data, node.ints(axes))
+
+
+@converter("Transpose")
+def transpose_(node: Node, data: Value, *, perm: Sequence[int] = ()) -> Value:
+    return transpose(data, perm or range(data.rank)[::-1])
+
+
+@converter("Expand")
+def expand(node: Node, data: Value, shape: Value) -> Value:
+    return broadcast_to(data, ops.broadcast_shape(data.shape, node.ints(shape)))
+
+
+@converter("Tile", since=6)
+def tile(node: Node, data: Value, repeats: Value) -> Value:
+    counts = node.ints(repeats)
+    require(len(counts) == data.rank, f"{len(counts)} repeats are given for {data.rank} axes")
+    for axis, count in enumerate(counts):
+        if count != 1:
+            before, extent, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
+            copies = broadcast_to(
+                arranging.unsqueeze(data, [axis]), [*before, count, extent, *after]
+            )
+            data = reshape(copies, [*before, count * extent, *after])
+    return data
+
+
+@converter("Concat", since=4)
+def concat(node: Node, first: Value, *others: Value, axis: int) -> Value:
+    # PyTorch lets an empty tensor of any shape join, and its exporter keeps those.
+    filled = [part for part in (first, *others) if part.size] or [first, *others]
+    return arranging.concat(filled, normal_axis(axis, filled[0].rank))
+
+
+@converter("Split", since=2)
+def split_(
+    node: Node,
+    data: Value,
+    sizes: Value | None = None,
+    *,
+    axis: int = 0,
+    split: Ints = (),
+    num_outputs: int | None = None,
+) -> list[Value]:
+    extent, count = data.shape[normal_axis(axis, data.rank)], len(node.op.outputs)
+    require(num_outputs in (None, count), f"num_outputs is {num_outputs}, but it has {count}")
+    parts = node.ints(sizes, split)
+    if not parts:
+        even = node.version >= 18 or extent % count == 0
+        require(even, f"{extent} elements do not split into {count} equal parts")
+        most = -(-extent // count)
+        parts = [max(min(most, extent - i * most), 0) for i in range(count)]
+    require(len(parts) == count, f"{len(parts)} sizes are given for {count} outputs")
+    return arranging.split(data, parts, axis)
+
+
+@converter("Slice")
+def slice_1(
+    node: Node, data: Value, *, starts: Ints, ends: Ints, axes: Ints | None = None
+) -> Value:
+    return slice_(node, data, starts, ends, axes)
+
+
+@converter("Slice", since=10)
+def slice_(
+    node: Node,
+    data: Value,
+    starts: Ints,
+    ends: Ints,
+    axes: Ints | None = None,
+    steps: Ints | None = None,
+) -> Value:
+    first, last = node.ints(starts), node.ints(ends)
+    which = normal_axes(node.ints(axes, range(len(first))), data.rank)
+    strides = node.ints(steps, [1] * len(first))
+    same = len(first) == len(last) == len(which) == len(strides)
+    require(same, "its starts, ends, axes and steps differ in length")
+    ranges = {}
+    for axis, start, end, step in zip(which, first, last, strides, strict=True):
+        require(step, "a step is 0")
+        extent = data.shape[axis]
+        # Unlike Python's, a backward slice that starts before the first element includes it.
+        ranges[axis] = range(extent)[max(start, -extent) : end : step]
+    return select(data, ranges)
+
+
+@converter("Pad", since=2)
+def pad_2(
+    node: Node, data: Value, *, pads: Sequence[int], mode: str = "constant", value: float = 0.0
+) -> Value:
+    return pad(node, data, pads, const(value, data.dtype), mode=mode)
+
+
+@converter("Pad", since=11)
+def pad(
+    node: Node,
+    data: Value,
+    pads: Ints,
+    value: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    which, numbers = normal_axes(node.ints(axes, range(data.rank)), data.rank), node.ints(pads)
+    require(len(numbers) == 2 * len(which), f"{len(numbers)} pads are given for {len(which)} axes")
+    amounts = {axis: (numbers[i], numbers[i + len(which)]) for i, axis in enumerate(which)}
+    if mode != "constant":
+        return _pad_from_data(data, amounts, mode)
+    if value is None or not value.size:
+        return arranging.pad(data, amounts)
+    if node.is_constant(value):
+        return arranging.pad(data, amounts, node.item(value))
+    inside = arranging.pad(broadcast_to(const(True), data.shape), amounts)
+    return ops.where(inside, arranging.pad(data, amounts), reshape(value, ()))
+
+
+def _pad_from_data(data: Value, amounts: dict[int, tuple[int, int]], mode: str) -> Value:
+    require(mode in ("reflect", "edge", "wrap"), f'"{mode}" is not a mode of padding')
+    data = arranging.pad(data, {axis: (min(a, 0), min(b, 0)) for axis, (a, b) in amounts.items()})
+    for axis, (before, after) in amounts.items():
+        if before > 0 or after > 0:
+            extent = data.shape[axis]
+            require(extent, f"axis {axis} is empty, so there is nothing to pad it with")
+            places = np.arange(-max(before, 0), extent + max(after, 0))
+            if mode == "reflect":
+                places = extent - 1 - abs(places % max(2 * extent - 2, 1) - (extent - 1))
+            places = places.clip(0, extent - 1) if mode == "edge" else places % extent
+            data = movement.gather(data, const(places, "int64"), axis=axis)
+    return data
+
+
+def _check_blocks(data: Value, blocksize: int, mode: str) -> None:
+    require(data.rank == 4 and blocksize > 0, "it needs four axes and a positive block size")
+    require(mode in ("DCR", "CRD"), f'the mode is "{mode}", not DCR or CRD')
+
+
+@converter("DepthToSpace")
+def depth_to_space(node: Node, data: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    _check_blocks(data, blocksize, mode)
+    (batch, channels, height, width), b = data.shape, blocksize
+    depth = channels // b**2
+    if mode == "DCR":
+        blocks = transpose(reshape(data, [batch, b, b, depth, height, width]), [0, 3, 4, 1, 5, 2])
+    else:
+        blocks = transpose(reshape(data, [batch, depth, b, b, height, width]), [0, 1, 4, 2, 5, 3])
+    return reshape(blocks, [batch, depth, height * b, width * b])
+
+
+@converter("SpaceToDepth")
+def space_to_depth(node: Node, data: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    _check_blocks(data, blocksize, mode)
+    (batch, channels, height, width), b = data.shape, blocksize
+    blocks = reshape(data, [batch, channels, height // b, b, width // b, b])
+    blocks = transpose(blocks, [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
+    return reshape(blocks, [batch, channels * b * b, height // b, width // b])

@@ -1,0 +1,175 @@
+"""An ONNX model as a `Source`: read once, and converted for each set of shapes."""
+
+import difflib
+import os
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ...dialects.graph import Value
+from ...errors import Error, require
+from ..source import Declared, NeedsValues, Source
+from . import structure, weights
+from .conversion import Conversion, Scope
+from .known import DependsOnData
+from .refusal import Faults, Inspection, refusal
+from .structure import Functions, Graph, text
+
+
+@contextmanager
+def _named(label: str) -> Iterator[None]:
+    """Errors raised inside begin with the model's name."""
+    try:
+        yield
+    except NeedsValues:
+        raise
+    except Error as error:
+        raise Error(f"{label}: {error}") from error.__cause__
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OnnxModel:
+    label: str
+    inputs: tuple[Declared, ...]
+    output_names: tuple[str, ...]
+    graph: Graph
+    opsets: Mapping[str, int]
+    functions: Functions
+    unusable: Mapping[str, str]  # The inputs whose types we lack, and those types.
+
+    def check(self, outputs: Sequence[str]) -> None:
+        with _named(self.label):
+            self._check_names(outputs)
+            ops, data = self.graph.needed(outputs), set(self.graph.inputs)
+            inspection = Inspection(self.functions)
+            if faults := inspection.faults(self.graph, ops, self.opsets, data, self.unusable):
+                raise refusal(self.graph, outputs, faults)
+
+    def _check_names(self, outputs: Sequence[str]) -> None:
+        names = {name for op in self.graph.ops for name in op.outputs if name}
+        names.update(self.graph.inputs, self.graph.weights)
+        for name in outputs:
+            if name not in names:
+                near = difflib.get_close_matches(str(name), names, 1)
+                hint = f' Was "{near[0]}" meant?' if near else ""
+                raise Error(f'it has no tensor named "{name}".{hint}')
+            if name in self.unusable:
+                raise Error(f'the output "{name}" is {self.unusable[name]}, which is not supported')
+        for op in self.graph.needed(outputs):
+            for name in op.reads:
+                if name not in names:
+                    raise Error(
+                        f'node "{op.name}" ({op.kind}) reads "{name}", which nothing defines. '
+                        "Export the model again."
+                    )
+
+    def convert(self, feeds: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
+        self.check(outputs)
+        conversion = Conversion(self.functions)
+        scope = Scope(conversion, ChainMap({**self.graph.weights, **feeds}), self.opsets)
+        with _named(self.label):
+            self._convert_all(scope, outputs)
+            results = []
+            for name in outputs:
+                value = scope[name]
+                assert value is not None
+                if narrow := conversion.narrow.get(value):
+                    raise Error(f'the output "{name}" is {narrow.lower()}, which no array can hold')
+                results.append(value)
+            return results
+
+    def _convert_all(self, scope: Scope, outputs: Sequence[str]) -> None:
+        """Go on past a node whose shape is unknown, so as to report all such nodes at once."""
+        faults: Faults = {}
+        deciding: dict[str, None] = {}
+        skipped: set[str] = set()
+        for op in self.graph.needed(outputs):
+            if skipped.isdisjoint(op.reads):
+                try:
+                    scope.convert(op)
+                    continue
+                except NeedsValues as error:
+                    deciding |= dict.fromkeys(error.names)
+                except DependsOnData as error:
+                    faults[op] = [(op, str(error))]
+            skipped.update(op.outputs)
+        if deciding:
+            raise NeedsValues(list(deciding))
+        if faults:
+            raise refusal(self.graph, outputs, faults)
+
+
+def read(model: Any) -> Source:
+    """Read a path, bytes, an `onnx.ModelProto` or PyTorch's `ONNXProgram`. It is not modified."""
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    label = str(path) if path else "the ONNX model"
+    with _named(label):
+        proto = _proto(model, path)
+        graph = structure.parse_graph(proto.graph, path)
+        require(graph.outputs, "it has no outputs. Export the model again.")
+        require(len(set(graph.inputs)) == len(graph.inputs), "two of its inputs have one name")
+        functions = {}
+        for function in proto.functions:
+            key = structure.domain_name(function.domain), text(function.name), function.overload
+            functions[key] = structure.parse_function(function, path)
+    types = {text(info.name): info.type for info in proto.graph.input}
+    unusable = {name: what for name in graph.inputs if (what := _unusable(types[name]))}
+    inputs = tuple(_declared(name, types[name]) for name in graph.inputs if name not in unusable)
+    opsets = structure.opsets_of(proto.opset_import)
+    outputs = tuple(dict.fromkeys(graph.outputs))
+    return OnnxModel(label, inputs, outputs, graph, opsets, functions, unusable)
+
+
+def _proto(model: Any, path: Path | None) -> onnx.ModelProto:
+    if path is not None:
+        try:
+            model = path.read_bytes()
+        except OSError as error:
+            raise Error(f"cannot read it: {error.strerror}") from None
+    if isinstance(model, bytes | bytearray | memoryview):
+        content = bytes(model)
+        if content.startswith(b"version https://git-lfs"):
+            raise Error("it is a Git LFS pointer, not the model. Fetch that with `git lfs pull`.")
+        try:
+            model = onnx.ModelProto.FromString(content)
+        except (DecodeError, UnicodeDecodeError):
+            model = onnx.ModelProto()
+    elif hasattr(model, "model_proto"):
+        model = model.model_proto
+    elif hasattr(model, "forward") and hasattr(model, "state_dict"):
+        raise Error(
+            "a PyTorch module must be exported first. Write: "
+            "stepwell.compile(torch.onnx.export(module.eval(), (example_input,), dynamo=True))"
+        )
+    if not isinstance(model, onnx.ModelProto):
+        raise Error(f"a {type(model).__name__} is not a path, bytes, ModelProto or ONNXProgram")
+    # The opsets follow the graph in a file, so one that was cut between them still parses.
+    whole = model.HasField("graph") and model.opset_import
+    require(whole, "it is not ONNX, or is damaged or cut short. Download or export it again.")
+    return model
+
+
+def _unusable(type_: onnx.TypeProto) -> str | None:
+    if not type_.HasField("tensor_type"):
+        return (type_.WhichOneof("value") or "undefined").removesuffix("_type")
+    name = weights.type_name(type_.tensor_type.elem_type)
+    return None if name in weights.DTYPES else name.lower()
+
+
+def _declared(name: str, type_: onnx.TypeProto) -> Declared:
+    tensor = type_.tensor_type
+    shape = tuple(map(_extent, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Declared(name, shape, weights.dtype_of(tensor.elem_type))
+
+
+def _extent(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    """Exporters write an unnamed open extent as nothing, as -1, or as "?"."""
+    if dimension.HasField("dim_value"):
+        return dimension.dim_value if dimension.dim_value >= 0 else None
+    return None if dimension.dim_param in ("", "?", "-1", "None") else text(dimension.dim_param)
