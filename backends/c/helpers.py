@@ -1,101 +1,26 @@
 """The types and inline functions that kernels are written in, each defined on its first use.
 
-A vector is the vector extension of GCC and Clang where `SW_VECTORS` is set, and otherwise a struct
-of lanes. Memory is read and written as bytes, so that the arena may hold any type in turn.
+The preprocessor gives a vector one of three forms: the vector extension of GCC and Clang, a pair of
+halves where it is wider than a register, or in standard C a struct of lanes. Memory is read and
+written as bytes, so that the arena may hold any type in turn.
 """
 
 from collections.abc import Callable, Sequence
 
 from ...dialects.element import limits
 from ...dialects.scalar import PRIMITIVES
-from . import primitives
+from . import prelude, primitives
 from .types import Type, number
 
-PRELUDE = """\
-#if defined(__FAST_MATH__)
-#error "This model relies on exact rounding. Compile it without -ffast-math or -Ofast."
-#endif
+Choice = tuple[str, str]  # A condition for the preprocessor, and the statements under it.
 
-/* A product and a sum are fused only where the model says so. */
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("fp-contract=off")
-#else
-#pragma STDC FP_CONTRACT OFF
-#endif
-
-#include <math.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <string.h>
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
-/* Define SW_VECTORS as 0 for standard C alone. */
-#ifndef SW_VECTORS
-#if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 9)
-#define SW_VECTORS 1
-#else
-#define SW_VECTORS 0
-#endif
-#endif
-
-#if SW_VECTORS
-#pragma GCC diagnostic ignored "-Wpsabi" /* No vector crosses this file's edge. */
-#ifdef __FMA__
-#include <immintrin.h>
-#endif
-#define SW_INLINE static inline __attribute__((always_inline, unused))
-#define SW_KERNEL static __attribute__((noinline))
-#define SW_VECTOR(name, type, n) typedef type name __attribute__((vector_size(n * sizeof(type))))
-#define SW_LANE(vector, i) (vector)[i]
-#define SW_LANES(...) {__VA_ARGS__}
-#define SW_BLEND(type, mask, a, b) (((type)(mask) & (type)(a)) | (~(type)(mask) & (type)(b)))
-#define SW_PREFETCH(buffer, i) \\
-  __builtin_prefetch((const void *)((uintptr_t)(buffer) + (size_t)(i) * sizeof *(buffer)), 0, 2)
-#else
-#define SW_INLINE static inline
-#define SW_KERNEL static
-#define SW_VECTOR(name, type, n) typedef struct { type lane[n]; } name
-#define SW_LANE(vector, i) (vector).lane[i]
-#define SW_LANES(...) {{__VA_ARGS__}}
-#define SW_PREFETCH(buffer, i) ((void)(buffer), (void)(i))
-#endif
-
-/* Without the instruction, libm's fma is far too slow. */
-#if defined(FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)
-#define SW_HAS_FMAF 1
-#define SW_FMAF(a, b, c) fmaf(a, b, c)
-#else
-#define SW_HAS_FMAF 0
-#define SW_FMAF(a, b, c) ((a) * (b) + (c))
-#endif
-#if defined(FP_FAST_FMA) || defined(__FMA__) || defined(__aarch64__)
-#define SW_HAS_FMA 1
-#define SW_FMA(a, b, c) fma(a, b, c)
-#else
-#define SW_HAS_FMA 0
-#define SW_FMA(a, b, c) ((a) * (b) + (c))
-#endif
-"""
-
-_FIXED = {
-    "sw_floordiv": """\
-SW_INLINE ptrdiff_t sw_floordiv(ptrdiff_t a, ptrdiff_t b) {
-  return a < 0 ? -1 - (-1 - a) / b : a / b;
-}""",
-    "sw_mod": """\
-SW_INLINE ptrdiff_t sw_mod(ptrdiff_t a, ptrdiff_t b) {
-  return a < 0 ? b - 1 - (-1 - a) % b : a % b;
-}""",
-    "sw_popcount": """\
-SW_INLINE int sw_popcount(uint64_t a) {
-  a -= (a >> 1) & 0x5555555555555555u;
-  a = (a & 0x3333333333333333u) + ((a >> 2) & 0x3333333333333333u);
-  return (int)((((a + (a >> 4)) & 0x0F0F0F0F0F0F0F0Fu) * 0x0101010101010101u) >> 56);
-}""",
+_NEVER_SPLIT_BYTES = 16
+_FUSED = {
+    "f32x4": {"__FMA__": "_mm_fmadd_ps(a, b, c)", "__aarch64__": "vfmaq_f32(c, a, b)"},
+    "f64x2": {"__FMA__": "_mm_fmadd_pd(a, b, c)", "__aarch64__": "vfmaq_f64(c, a, b)"},
+    "f32x8": {"__FMA__": "_mm256_fmadd_ps(a, b, c)"},
+    "f64x4": {"__FMA__": "_mm256_fmadd_pd(a, b, c)"},
 }
-_X86_FMA = {128: "_mm_fmadd_p", 256: "_mm256_fmadd_p"}
 
 
 class Helpers:
@@ -106,18 +31,21 @@ class Helpers:
         self._functions: dict[str, str] = {}
 
     def text(self) -> str:
-        types = "\n".join(sorted(self._types.values()))
+        types = "\n".join(self._types.values())
         return "\n\n".join(filter(None, [types, *self._functions.values()]))
 
     def type(self, type_: Type) -> str:
         name = type_.spelling
         if type_.lanes and name not in self._types:
             element = "int32_t" if type_.is_mask else type_.element.spelling
-            self._types[name] = f"SW_VECTOR({name}, {element}, {type_.lanes});"
+            pair = _split(
+                [type_], lambda: f"typedef struct {{ {self.type(type_.half)} half[2]; }} {name};"
+            )
+            self._types[name] = _choose(pair, f"SW_VECTOR({name}, {element}, {type_.lanes});")
         return name
 
     def fixed(self, name: str) -> str:
-        self._functions[name] = _FIXED[name]
+        self._functions[name] = prelude.FUNCTIONS[name]
         return name
 
     def _define(
@@ -125,13 +53,13 @@ class Helpers:
         name: str,
         result: Type | None,
         parameters: Sequence[Type | str],
-        body: Callable[[], list[str]],
+        body: Callable[[], str],
+        names: Sequence[str] = "abc",
     ) -> str:
-        """Parameters are named `a`, `b` and `c`."""
         if name not in self._functions:
-            lines = [line if line[0] == "#" else f"  {line}" for line in body()]
+            lines = [line if line[0] == "#" else f"  {line}" for line in body().splitlines()]
             types = [p if isinstance(p, str) else f"{self.type(p)} " for p in parameters]
-            listed = ", ".join(map(str.__add__, types, "abc"))
+            listed = ", ".join(map(str.__add__, types, names))
             head = f"SW_INLINE {self.type(result) if result else 'void'} {name}({listed}) {{"
             self._functions[name] = "\n".join([head, *lines, "}"])
         return name
@@ -144,45 +72,40 @@ class Helpers:
         if name == "select":
             operands[0] = type_.like("bool")
 
-        def body() -> list[str]:
+        def on_half(k: int) -> str:
+            halves = [f"{self._half(t)}({x}, {k})" for t, x in zip(operands, "abc", strict=False)]
+            return f"{self.primitive(name, type_.half, result.half)}({', '.join(halves)})"
+
+        def body() -> str:
+            choices = _split([*operands, result], lambda: self._joined(result, on_half))
             if name == "bitcast":
-                return [f"{self.type(result)} r;", "memcpy(&r, &a, sizeof r);", "return r;"]
+                return _choose(choices, self._copied(result, "&a"))
             if not type_.lanes:
-                if name == "popcount":
-                    self.fixed("sw_popcount")
-                is_cast = name == "cast"
-                text = (
-                    primitives.cast(type_, result)
-                    if is_cast
-                    else primitives.on_scalars(name, type_)
+                return self._on_scalars(name, type_, result)
+            if name == "fma":
+                choices.append(
+                    (f"SW_VECTORS && !SW_HAS_FMA{'F' * (type_.bits == 32)}", "return a * b + c;")
                 )
-                return [f"return {text};" if result.is_float else _returned(result, text)]
-            each = self.primitive(name, type_.element, result.element)
-            values = ", ".join(map(lane, operands, "abc"))
-            by_lane = self._by_lane(result, f"{each}({values})")
-            choices = self._fma(type_) if name == "fma" else []
+                for macro, call in _FUSED.get(type_.name, {}).items():
+                    choices.append((f"SW_VECTORS && defined({macro})", f"return {call};"))
             has_width = "index" not in (type_.dtype, result.dtype)
             if has_width and (whole := self._whole(name, type_, result)):
-                choices.append(("", _returned(result, whole)))
-            return _choose(choices, by_lane)
+                choices.append(("SW_VECTORS", _returned(result, whole)))
+            each = self.primitive(name, type_.element, result.element)
+            value = f"{'-' * result.is_mask}{each}({', '.join(map(_lane, operands, 'abc'))})"
+            loop = f"for (int i = 0; i < {result.lanes}; i++) SW_LANE(r, i) = {value};"
+            return _choose(choices, f"{self.type(result)} r = SW_LANES(0);\n{loop}\nreturn r;")
 
         suffix = f"_{result.name}" if PRIMITIVES[name].result == "any" else ""
         return self._define(f"{type_.name}_{name}{suffix}", result, operands, body)
 
-    def _by_lane(self, result: Type, value: str) -> list[str]:
-        sign = "-" * result.is_mask
-        return [
-            f"{self.type(result)} r = SW_LANES(0);",
-            f"for (int i = 0; i < {result.lanes}; i++) SW_LANE(r, i) = {sign}{value};",
-            "return r;",
-        ]
-
-    def _fma(self, type_: Type) -> list[tuple[str, str]]:
-        is_single = type_.bits == 32
-        choices = [(f"!SW_HAS_FMA{'F' * is_single}", "return a * b + c;")]
-        if stem := _X86_FMA.get(type_.bits * (type_.lanes or 1)):
-            choices.append(("defined(__FMA__)", f"return {stem}{'ds'[is_single]}(a, b, c);"))
-        return choices
+    def _on_scalars(self, name: str, type_: Type, result: Type) -> str:
+        if name == "cast":
+            return _returned(result, primitives.cast(type_, result))
+        if name == "popcount":
+            self.fixed("sw_popcount")
+        text = primitives.on_scalars(name, type_)
+        return f"return {text};" if type_.is_float else _returned(result, text)
 
     def _whole(self, name: str, type_: Type, result: Type) -> str | None:
         """The primitive on whole vectors, if the extension has a way."""
@@ -235,42 +158,92 @@ class Helpers:
             value = f"{self.primitive(name, source, source)}({value}, {bound})"
         return self._convert(f"__builtin_convertvector({value}, {words.name})", words, result)
 
-    # Lanes and memory
+    # Lanes
 
     def splat(self, type_: Type) -> str:
-        def body() -> list[str]:
-            return [f"return {self.vector(type_, ['a'] * (type_.lanes or 1))};"]
+        def body() -> str:
+            return f"return {self.pack(type_)}({', '.join('a' * (type_.lanes or 1))});"
 
         return self._define(f"{type_.name}_splat", type_, [type_.element], body)
 
-    def vector(self, type_: Type, scalars: Sequence[str]) -> str:
-        """An expression: the vector of these scalars."""
-        lanes = [f"-({scalar})" for scalar in scalars] if type_.is_mask else scalars
-        return f"({self.type(type_)})SW_LANES({', '.join(lanes)})"
+    def pack(self, type_: Type) -> str:
+        names = [f"a{i}" for i in range(type_.lanes or 1)]
+        halves = names[: len(names) // 2], names[len(names) // 2 :]
+
+        def on_half(k: int) -> str:
+            return f"{self.pack(type_.half)}({', '.join(halves[k])})"
+
+        def body() -> str:
+            lanes = ", ".join("-" * type_.is_mask + name for name in names)
+            whole = f"return ({self.type(type_)})SW_LANES({lanes});"
+            return _choose(_split([type_], lambda: self._joined(type_, on_half)), whole)
+
+        return self._define(f"{type_.name}_pack", type_, [type_.element] * len(names), body, names)
+
+    def lane(self, type_: Type) -> str:
+        def of_half() -> str:
+            count = type_.half.lanes
+            return f"return {self.lane(type_.half)}(a.half[b / {count}], b % {count});"
+
+        def body() -> str:
+            return _choose(_split([type_], of_half), f"return {_lane(type_, 'a', 'b')};")
+
+        return self._define(f"{type_.name}_lane", type_.element, [type_, "int "], body)
+
+    def _half(self, type_: Type) -> str:
+        def body() -> str:
+            copied = self._copied(type_.half, "(const char *)&a + b * sizeof r")
+            return _choose(_split([type_], lambda: "return a.half[b];"), copied)
+
+        return self._define(f"{type_.name}_half", type_.half, [type_, "int "], body)
+
+    def _joined(self, type_: Type, on_half: Callable[[int], str]) -> str:
+        """A statement that returns the vector of two halves."""
+
+        def body() -> str:
+            pair = _split([type_], lambda: f"return ({type_.name}){{{{a, b}}}};")
+            halves = f"const {self.type(type_.half)} halves[] = {{a, b}};"
+            return _choose(pair, f"{halves}\n{self._copied(type_, 'halves')}")
+
+        join = self._define(f"{type_.name}_join", type_, [type_.half] * 2, body)
+        return f"return {join}(\n    {on_half(0)},\n    {on_half(1)});"
+
+    # Memory
+
+    def _copied(self, type_: Type, address: str) -> str:
+        return f"{self.type(type_)} r;\nmemcpy(&r, {address}, sizeof r);\nreturn r;"
 
     def load(self, type_: Type) -> str:
-        def body() -> list[str]:
+        def on_half(k: int) -> str:
+            return f"{self.load(type_.half)}(a{f' + {type_.half.lanes}' * k})"
+
+        def body() -> str:
             if type_.dtype == "bool":
                 stored = type_.like("uint8")
-                return [f"return {self.primitive('cast', stored, type_)}({self.load(stored)}(a));"]
-            return [f"{self.type(type_)} r;", "memcpy(&r, a, sizeof r);", "return r;"]
+                return f"return {self.primitive('cast', stored, type_)}({self.load(stored)}(a));"
+            halves = _split([type_], lambda: self._joined(type_, on_half))
+            return _choose(halves, self._copied(type_, "a"))
 
         pointer = f"const {type_.element.spelling} *"
         return self._define(f"{type_.name}_load", type_, [pointer], body)
 
     def store(self, type_: Type) -> str:
-        def body() -> list[str]:
+        def halves() -> str:
+            store = self.store(type_.half)
+            return f"{store}(a, b.half[0]);\n{store}(a + {type_.half.lanes}, b.half[1]);"
+
+        def body() -> str:
             if type_.is_mask:
                 stored = type_.like("uint8")
-                return [f"{self.store(stored)}(a, {self.primitive('cast', type_, stored)}(b));"]
-            return ["memcpy(a, &b, sizeof b);"]
+                return f"{self.store(stored)}(a, {self.primitive('cast', type_, stored)}(b));"
+            return _choose(_split([type_], halves), "memcpy(a, &b, sizeof b);")
 
         pointer = f"{type_.element.spelling} *"
         return self._define(f"{type_.name}_store", None, [pointer, type_], body)
 
 
-def lane(type_: Type, vector: str, position: int | str = "i") -> str:
-    """An expression: one lane, as a scalar."""
+def _lane(type_: Type, vector: str, position: str = "i") -> str:
+    """One lane, as a scalar, of a vector that is not a pair."""
     return f"SW_LANE({vector}, {position}){' & 1' * type_.is_mask}"
 
 
@@ -278,10 +251,12 @@ def _returned(type_: Type, value: str) -> str:
     return f"return ({type_.spelling})({value});"
 
 
-def _choose(choices: Sequence[tuple[str, str]], otherwise: list[str]) -> list[str]:
-    """The first statement whose condition holds with the extension on, or else the plain lines."""
-    lines = []
-    for position, (condition, statement) in enumerate(choices):
-        test = " && ".join(filter(None, ["SW_VECTORS", condition]))
-        lines += [f"#{'elif' if position else 'if'} {test}", statement]
-    return [*lines, "#else", *otherwise, "#endif"] if lines else otherwise
+def _split(types: Sequence[Type], statements: Callable[[], str]) -> list[Choice]:
+    """The choice that serves where one of these types is a pair, if any can be."""
+    size = max((type_.lanes or 1) * type_.bits // 8 for type_ in types)
+    return [(f"SW_SPLIT({size})", statements())] if size > _NEVER_SPLIT_BYTES else []
+
+
+def _choose(choices: Sequence[Choice], otherwise: str) -> str:
+    lines = [f"#{'elif' if i else 'if'} {test}\n{text}" for i, (test, text) in enumerate(choices)]
+    return "\n".join([*lines, "#else", otherwise, "#endif"]) if lines else otherwise

@@ -19,7 +19,7 @@ from xdsl.ir.affine import (
 from ...dialects import plan, scalar
 from ...dialects.element import dtype_of
 from ...errors import Error, require
-from .helpers import Helpers, lane
+from .helpers import Helpers
 from .types import Type, number
 
 Load = affine.LoadOp | affine.VectorLoadOp
@@ -138,10 +138,8 @@ class _Printer:
 
     def vector(self, op: scalar.ScalarOp, scalars: Sequence[str]) -> None:
         type_ = Type.of(op.result.type)
-        if len(scalars) == 1:
-            self.define(op, f"{self.helpers.splat(type_)}({scalars[0]})")
-        else:
-            self.define(op, self.helpers.vector(type_, scalars))
+        helper = self.helpers.splat(type_) if len(scalars) == 1 else self.helpers.pack(type_)
+        self.define(op, f"{helper}({', '.join(scalars)})")
 
     def pack(self, op: scalar.PackOp) -> None:
         self.vector(op, [self.use(operand) for operand in op.operands])
@@ -150,7 +148,8 @@ class _Printer:
         source = Type.of(op.operands[0].type)
         width = source.lanes or 1
         picks = [divmod(i % width if pick < 0 else pick, width) for i, pick in enumerate(op.lanes)]
-        lanes = [lane(source, self.use(op.operands[which]), i) for which, i in picks]
+        lane = self.helpers.lane(source)
+        lanes = [f"{lane}({self.use(op.operands[which])}, {i})" for which, i in picks]
         if Type.of(op.result.type).lanes:
             self.vector(op, lanes)
         else:

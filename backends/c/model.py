@@ -15,6 +15,7 @@ from ...targets.abi import UNSUPPORTED_CPU
 from .. import abi
 from . import data, helpers
 from .kernel import print_kernel
+from .prelude import PRELUDE
 
 _BIG_ENDIAN_TEXT = "this CPU is big-endian, and the model's weights are little-endian"
 _COMMENT_WIDTH = 400
@@ -107,7 +108,7 @@ def _pieces(module: ModuleOp, name: str) -> Iterator[str]:
     names, kernels = _kernels(module, summary, used)
     sizes = [argument.bytes for launch in summary.launches for argument in launch.arguments]
     largest = max([summary.arena_bytes + summary.scratch_bytes, *sizes])
-    yield "\n".join([abi.header(summary, name, target), helpers.PRELUDE, used.text(), ""])
+    yield "\n".join([abi.header(summary, name, target), PRELUDE, used.text(), ""])
     yield from kernels
     yield f"\n{data.PRELUDE}\n{_CALL.format(largest=largest)}"
     yield from _weights(summary)

@@ -40,6 +40,10 @@ class Type:
         return Type(self.dtype)
 
     @property
+    def half(self) -> "Type":
+        return Type(self.dtype, (self.lanes or 1) // 2)
+
+    @property
     def is_float(self) -> bool:
         return self.dtype in FLOATS
 

@@ -54,7 +54,7 @@ class Program:
         (folder / "driver.c").write_text(DRIVER)
         command = [tool(os.environ.get("CC", "cc")), *STRICT, *flags, "driver.c", "net.c"]
         done = subprocess.run([*command, "-lm", "-o", "driver"], cwd=folder, capture_output=True)
-        assert not done.returncode, done.stderr.decode()[:3000]
+        assert (done.returncode, done.stderr.decode()[:3000]) == (0, "")
 
     def start(self, *inputs, threads=1):
         sizes = [np.empty(port.shape, port.dtype).nbytes for port in self.ports]
@@ -75,7 +75,7 @@ class Program:
 
 @pytest.mark.parametrize(
     ("lanes", "flags"),
-    [(8, [*PLAIN, *UNDEFINED]), (4, []), (8, NATIVE)],
+    [(8, [*PLAIN, *UNDEFINED]), (8, []), (8, NATIVE)],
     ids=["plain", "baseline", "native"],
 )
 def test_primitives_on_edge_values(lanes, flags, tmp_path):
@@ -198,7 +198,8 @@ def test_odd_names_and_every_byte_of_weights(tmp_path):
           func.return
         }}
         func.func @"int */"(
-            %x: memref<1xi1>, %w: {type_}, %none: memref<0xf32>, %y: {type_}, %b: index, %e: index) {{
+            %x: memref<1xi1>, %w: {type_}, %none: memref<0xf32>, %y: {type_}, %b: index, %e: index
+        ) {{
           %go = affine.load %x[0] : memref<1xi1>
           plan.check %go
           affine.for %for = 0 to {weights.size} {{
