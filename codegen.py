@@ -17,6 +17,7 @@ from .backends.llvm_ir import WEIGHTS_SECTION
 from .dialects import plan
 from .dialects.llvm_extras import WeightsOp
 from .errors import require
+from .files import staged
 from .lowering import plan_to_llvm
 from .lowering.affine_to_llvm import convert_kernel
 from .lowering.llvm_builder import ModuleBuilder
@@ -76,7 +77,7 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
     if suffix == ".c":
         c.export(module, path, name)
         return
-    with abi.staged(path.with_suffix(".h"), path) as (header, artifact):
+    with staged(path.with_suffix(".h"), path) as (header, artifact):
         header.write_text(abi.header(plan.summarise(module), name, target), encoding="ascii")
         object_file = artifact if suffix == ".o" else artifact.with_name("model.o")
         object_file.write_bytes(_whole_object(module, name))

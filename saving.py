@@ -5,14 +5,14 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from .backends.abi import staged
+from .files import is_stream, staged
 from .frontends import weights
 
 
 def write(path: Path, text: str, modules: Sequence[ModuleOp]) -> None:
     """Write the text of these modules and their weights: both files, or neither."""
     constants = [constant for module in modules for constant in weights.constants(module)]
-    loaded = [constant for constant in constants if constant.is_loaded]
+    loaded = [constant for constant in constants if constant.is_loaded and not is_stream(path)]
     with staged(*([weights.beside(path)] if loaded else []), path) as drafts:
         if loaded:
             weights.write(drafts[0], loaded)

@@ -2,14 +2,11 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from ..dialects.element import describe
 from ..dialects.plan import Port, Summary
-from ..errors import Error, require
 from ..targets import Target
 from ..targets.abi import (
     BAD_ARGUMENT,
@@ -29,7 +26,6 @@ __all__ = [
     "comment_text",
     "header",
     "manifest",
-    "staged",
     "status_texts",
     "symbol_prefix",
 ]
@@ -97,21 +93,3 @@ def header(summary: Summary, name: str, target: Target) -> str:
 
     ports = "\n".join([*lines("inputs", summary.inputs), *lines("outputs", summary.outputs)])
     return _HEADER.format(name=name, target=comment_text(target.name), ports=ports)
-
-
-@contextmanager
-def staged(*paths: Path) -> Iterator[list[Path]]:
-    """Give a temporary path for each of these, which share a folder; then move all into place.
-
-    If the body fails, nothing is left behind. It may put other files beside the temporary ones.
-    """
-    try:
-        for path in paths:
-            require(not path.is_dir(), f"cannot write {path}: it is a folder")
-        with tempfile.TemporaryDirectory(prefix=".stepwell-", dir=paths[0].parent) as folder:
-            drafts = [Path(folder, path.name) for path in paths]
-            yield drafts
-            for draft, path in zip(drafts, paths, strict=True):
-                draft.replace(path)
-    except OSError as error:
-        raise Error(f"cannot write {paths[0]}: {error.strerror}") from None

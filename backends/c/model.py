@@ -11,6 +11,7 @@ from ... import targets
 from ...dialects import plan
 from ...dialects.element import describe
 from ...errors import require
+from ...files import staged
 from ...targets.abi import UNSUPPORTED_CPU
 from .. import abi
 from . import data, helpers
@@ -96,7 +97,7 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
     """Write the C file, and its header beside it. `name` prefixes the symbols."""
     path, name = Path(path), abi.symbol_prefix(path, name)
     header = abi.header(plan.summarise(module), name, targets.of_module(module))
-    with abi.staged(path, path.with_suffix(".h")) as (code_draft, header_draft):
+    with staged(path, path.with_suffix(".h")) as (code_draft, header_draft):
         header_draft.write_text(header, "ascii")
         with code_draft.open("w", encoding="ascii") as file:
             file.writelines(_pieces(module, name))
