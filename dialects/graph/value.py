@@ -2,12 +2,12 @@
 
 import itertools
 import math
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...errors import Error, require
 from .. import literal, signature
 from ..array import Constant
-from ..element import describe, dtype_name, dtype_of, shape_of, tensor_type
+from ..element import INTEGERS, describe, dtype_name, dtype_of, shape_of, tensor_type
 from .listing import listing
 from .ops import Attributes, ConstantOp
 from .subscript import subscript
@@ -53,7 +53,7 @@ def at_caller(op: str, depth: int) -> Iterator[None]:
         return
     place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
     try:
-        with source(f"{os.path.basename(place)} ({op})"):
+        with source(f"{PurePath(place).name} ({op})"):
             yield
     except Error as error:
         said = str(error)
@@ -63,8 +63,9 @@ def at_caller(op: str, depth: int) -> Iterator[None]:
 
 def _operator(op: str, reflected: bool = False) -> Callable[..., "Value"]:
     def method(self: "Value", *other: Any) -> "Value":
-        with at_caller(op, 1):
-            return DEFINITIONS[op](*other, self) if reflected else DEFINITIONS[op](self, *other)
+        name = "integer_power" if op == "power" and self.dtype in INTEGERS else op
+        with at_caller(name, 1):
+            return DEFINITIONS[name](*other, self) if reflected else DEFINITIONS[name](self, *other)
 
     return method
 

@@ -4,12 +4,12 @@ An expression is a `dialects.graph.Value`. `__all__` is what `stepwell` offers a
 """
 
 from . import arithmetic, imported, nn, reductions, shaping, variables
-from .arithmetic import *
-from .imported import *
+from .arithmetic import *  # noqa: F403
+from .imported import *  # noqa: F403
 from .recording import as_source as as_source
-from .reductions import *
-from .shaping import *
-from .variables import *
+from .reductions import *  # noqa: F403
+from .shaping import *  # noqa: F403
+from .variables import *  # noqa: F403
 
 __all__ = ["nn"]
 __all__ += arithmetic.__all__

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ...dialects.element import FLOATS, limits
-from ...dialects.graph import Value
+from ...dialects.element import FLOATS, dtype_name, limits
+from ...dialects.graph import Value, numeric
 from ...dialects.graph import elementwise as ops
 from ...errors import require
 from .calls import Operand, expression, expressions, known, op
@@ -16,9 +16,9 @@ __all__ = [
     "divide", "equal", "erf", "exp", "expm1", "floor", "floor_divide", "floor_mod", "greater",
     "greater_equal", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log",
     "log1p", "log2", "log10", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum",
-    "minimum", "mod", "multiply", "negative", "not_equal", "power", "right_shift", "rint", "round",
-    "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "subtract", "tan", "tanh", "trunc",
-    "trunc_divide", "trunc_mod", "where",
+    "minimum", "mod", "multiply", "negative", "not_equal", "power", "reinterpret", "right_shift",
+    "rint", "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "subtract", "tan", "tanh",
+    "trunc", "trunc_divide", "trunc_mod", "where",
 ]  # fmt: skip
 
 
@@ -48,11 +48,7 @@ def _round_half_away(x: Value) -> Value:
     if x.dtype not in FLOATS:
         return x
     whole = _trunc(x)
-    return ops.where(ops.abs_(x - whole) >= 0.5, whole + _sign(x), whole)
-
-
-def _sign(x: Value) -> Value:
-    return ops.where(x > 0, 1, ops.where(x < 0, 0 - (x < 0).astype(x.dtype), x))
+    return ops.where(ops.abs_(x - whole) >= 0.5, whole + numeric.sign(x), whole)
 
 
 abs = _unary("abs", ops.abs_)
@@ -84,7 +80,7 @@ rint = _unary("rint", ops.round_)
 round = _unary("round", _round_half_away)
 rsqrt = _unary("rsqrt", lambda x: 1 / ops.sqrt(x))
 sigmoid = _unary("sigmoid", ops.sigmoid)
-sign = _unary("sign", _sign)
+sign = _unary("sign", numeric.sign)
 sin = _unary("sin", ops.sin)
 sinh = _unary("sinh", ops.sinh)
 sqrt = _unary("sqrt", ops.sqrt)
@@ -113,7 +109,7 @@ minimum = _binary("minimum", ops.minimum)
 mod = _binary("mod", ops.fmod)
 multiply = _binary("multiply", ops.multiply)
 not_equal = _binary("not_equal", ops.not_equal)
-power = _binary("power", ops.power)
+power = _binary("power", lambda a, b: a**b)
 right_shift = _binary("right_shift", ops.right_shift)
 subtract = _binary("subtract", ops.subtract)
 trunc_divide = _binary("trunc_divide", lambda a, b: _trunc(a / b))
@@ -140,6 +136,12 @@ def clip(a: Operand, a_min: float, a_max: float) -> Value:
 def cast(data: Operand, dtype: Any) -> Value:
     """Floats truncate to integers and saturate, NaN giving 0. Integers wrap."""
     return expression(data).astype(dtype)
+
+
+@op
+def reinterpret(data: Operand, dtype: Any) -> Value:
+    """The same bits as another type of the same width."""
+    return numeric.bitcast(expression(data), dtype=dtype_name(dtype))
 
 
 @op

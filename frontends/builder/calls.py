@@ -37,6 +37,14 @@ def op(
     return call
 
 
+class Results(tuple[Value, ...]):
+    """The several results of one op."""
+
+    def astuple(self) -> "Results":
+        """Relay's way to ask for all of them."""
+        return self
+
+
 @dataclass(eq=False)
 class OpenVar:
     """An input declared with no shape. The first layer to take it as a parameter gives it one."""

@@ -11,6 +11,7 @@ from ...errors import Error, require
 from .calls import (
     Numbers,
     Operand,
+    Results,
     expression,
     expressions,
     one_axis,
@@ -127,7 +128,7 @@ def stack(data: Sequence[Operand], axis: int = 0) -> Value:
 
 
 @op
-def split(data: Operand, indices_or_sections: Numbers, axis: int = 0) -> tuple[Value, ...]:
+def split(data: Operand, indices_or_sections: Numbers, axis: int = 0) -> Results:
     """That many equal parts, or the parts between these positions."""
     value = expression(data)
     axis = one_axis(axis, value.rank)
@@ -138,7 +139,7 @@ def split(data: Operand, indices_or_sections: Numbers, axis: int = 0) -> tuple[V
         cuts = tuple(extent // count * i for i in range(1, count))
     bounds = [0, *cuts, extent]
     require(bounds == sorted(bounds), f"the positions {cuts} must rise from 0 to {extent}")
-    return tuple(along(value, axis, slice(*pair)) for pair in itertools.pairwise(bounds))
+    return Results(along(value, axis, slice(*pair)) for pair in itertools.pairwise(bounds))
 
 
 @op

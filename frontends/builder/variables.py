@@ -92,7 +92,7 @@ def free_vars(outputs: Operand) -> list[Value]:
 
 
 @op
-def astext(outputs: Operand) -> str:
-    """What `print` shows of one expression, for several."""
+def astext(outputs: Operand, inputs: Sequence[Value] = ()) -> str:
+    """What `print` shows of one expression, for several. `inputs` are listed first."""
     values = _listed(outputs)
-    return listing(post_order(values), values)
+    return listing(post_order([*inputs, *values]), values)

@@ -7,7 +7,7 @@ import numpy as np
 from ....dialects.graph import Value, const, elementwise, normalisation, pooling
 from ....errors import require
 from .. import reductions
-from ..calls import Numbers, Operand, expression, one_axis, op
+from ..calls import Numbers, Operand, Results, expression, one_axis, op
 from ..shaping import permuted, reshaped
 from .contractions import per_channel
 
@@ -25,7 +25,7 @@ def batch_norm(
     epsilon: float = 1e-5,
     center: bool = True,
     scale: bool = True,
-) -> tuple[Value, Value, Value]:
+) -> Results:
     """The result, the mean and the variance, as in Relay: most callers want `[0]`."""
     x = expression(data)
     axis = one_axis(axis, x.rank)
@@ -40,7 +40,7 @@ def batch_norm(
         )
     )
     y = normalisation.batch_norm(x, factor, shift, mean, variance, axis=axis, epsilon=epsilon)
-    return y, mean, variance
+    return Results([y, mean, variance])
 
 
 def _affine(x: Value, gamma: Operand, beta: Operand, axis: int, center: bool, scale: bool) -> Value:

@@ -1,0 +1,5 @@
+"""`tvm.contrib`."""
+
+from ..names import lacking
+
+__getattr__ = lacking(__name__)

@@ -1,0 +1,191 @@
+"""`tvm.contrib.graph_executor`: set the inputs, run, and fetch the outputs."""
+
+import hashlib
+import json
+import statistics
+import timeit
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .... import Model
+from ....errors import Error, require
+from ..names import lacking
+from ..nd import Device, NDArray, converted
+from ..parameters import load_param_dict
+
+__getattr__ = lacking(__name__)
+
+_FORMAT = 1
+
+
+def graph_json(model: Model, bound: Mapping[str, Any]) -> str:
+    """What stands in for TVM's graph: the model's signature, and digests of what was bound."""
+    constants = {
+        name: {"shape": array.shape, "dtype": array.dtype.name, "sha256": _digest(array)}
+        for name, array in bound.items()
+    }
+    graph = {"format": "stepwell", "format_version": _FORMAT, **_signature(model)}
+    return json.dumps({**graph, "bound": constants}, indent=2)
+
+
+def _signature(model: Model) -> dict[str, Any]:
+    return {
+        side: [{"name": s.name, "shape": list(s.shape or ()), "dtype": str(s.dtype)} for s in specs]
+        for side, specs in (("inputs", model.inputs), ("outputs", model.outputs))
+    }
+
+
+def _digest(array: Any) -> str:
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
+
+
+def _bound_in(text: str, model: Model) -> dict[str, tuple[Any, np.dtype[Any], str]]:
+    try:
+        graph = json.loads(text)
+        ours = graph.get("format") == "stepwell"
+        require(ours, "this graph was not written by Stepwell. Build the model again with it.")
+        newer = f"the graph has format {graph['format_version']}. Upgrade Stepwell."
+        require(graph["format_version"] <= _FORMAT, newer)
+        same = all(graph[side] == specs for side, specs in _signature(model).items())
+        require(same, "the graph and the library come from different builds")
+        return {
+            n: (b["shape"], np.dtype(b["dtype"]), b["sha256"]) for n, b in graph["bound"].items()
+        }
+    except (ValueError, TypeError, LookupError, AttributeError):
+        raise Error("the graph is not the JSON text that `relay.build` returned") from None
+
+
+@dataclass(frozen=True)
+class BenchmarkResult:
+    """Seconds for one run, in each repeat."""
+
+    results: tuple[float, ...]
+    mean = property(lambda self: statistics.fmean(self.results))
+    median = property(lambda self: statistics.median(self.results))
+    std = property(lambda self: statistics.pstdev(self.results))
+    min = property(lambda self: min(self.results))
+    max = property(lambda self: max(self.results))
+
+    def __str__(self) -> str:
+        names = "mean", "median", "max", "min", "std"
+        return ", ".join(f"{name} {getattr(self, name) * 1e3:.4f} ms" for name in names)
+
+
+class GraphModule:
+    def __init__(self, module: Any, graph: str | None = None) -> None:
+        model = getattr(module, "model", None)
+        if not isinstance(model, Model):
+            raise Error(f"a built or loaded module is needed, not a {type(module).__name__}")
+        self.model, self.module = model, self
+        inherited = module._bound if isinstance(module, GraphModule) else {}
+        self._bound: dict[str, Any] = inherited if graph is None else _bound_in(graph, model)
+        self._specs = {spec.name: spec for spec in model.inputs}
+        self._inputs: dict[str, NDArray] = {}
+        self._outputs: list[NDArray] = []
+
+    def set_input(self, key: str | int | None = None, value: Any = None, **params: Any) -> None:
+        if key is not None:
+            self._set(key, value)
+        for name, array in params.items():
+            self._set(name, array)
+
+    def _set(self, key: str | int, value: Any) -> None:
+        if isinstance(key, str) and key in self._bound:
+            shape, dtype, digest = self._bound[key]
+            same = _digest(converted(value, shape, dtype, f'parameter "{key}"')) == digest
+            require(same, f'"{key}" was built in with other values. Leave it out of `params`.')
+        else:
+            spec = self._specs[self._name(key)]
+            array = converted(value, _shape(spec), spec.dtype, f'input "{spec.name}"')
+            self._inputs[spec.name] = NDArray(array)
+
+    def _name(self, key: str | int) -> str:
+        names = list(self._specs)
+        if not isinstance(key, str) and key in range(len(names)):
+            return names[key]
+        require(
+            key in names, f"there is no input {key!r}. The inputs: {', '.join(names) or 'none'}."
+        )
+        return str(key)
+
+    def load_params(self, params_bytes: bytes | bytearray) -> None:
+        for name, array in load_param_dict(params_bytes).items():
+            self._set(name, array)
+
+    def run(self, /, **input_dict: Any) -> None:
+        for name, array in input_dict.items():
+            self._set(name, array)
+        results = self.model(*(np.asarray(self.get_input(name)) for name in self._specs))
+        self._outputs = [NDArray(r) for r in (results if isinstance(results, tuple) else [results])]
+
+    def get_input(self, index: str | int, out: NDArray | None = None) -> NDArray:
+        name = self._name(index)
+        require(name in self._inputs, f'input "{name}" has not been set. Use `set_input`.')
+        return self._inputs[name] if out is None else out.copyfrom(self._inputs[name])
+
+    def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
+        count = self.get_num_outputs()
+        require(index in range(count), f"there is no output {index!r}: the model has {count}")
+        require(self._outputs, "there are no outputs until `run` has been called")
+        return self._outputs[index] if out is None else out.copyfrom(self._outputs[index])
+
+    def get_num_inputs(self) -> int:
+        return len(self._specs)
+
+    def get_num_outputs(self) -> int:
+        return len(self.model.outputs)
+
+    def get_input_index(self, name: str) -> int:
+        return list(self._specs).index(name) if name in self._specs else -1
+
+    def get_input_info(self) -> tuple[dict[str, tuple[int, ...]], dict[str, str]]:
+        specs = self._specs.items()
+        return {n: _shape(spec) for n, spec in specs}, {n: str(spec.dtype) for n, spec in specs}
+
+    def time_evaluator(
+        self,
+        func_name: str,
+        dev: Device | None = None,
+        number: int = 10,
+        repeat: int = 1,
+        min_repeat_ms: float = 0,
+    ) -> Callable[[], BenchmarkResult]:
+        require(func_name == "run", f'only "run" can be timed, not {func_name!r}')
+        require(number > 0 and repeat > 0, "number and repeat must be positive")
+
+        def measure() -> BenchmarkResult:
+            self.run()
+            count = number
+            while min_repeat_ms and timeit.timeit(self.run, number=count) < min_repeat_ms / 1e3:
+                count *= 2
+            totals = timeit.repeat(self.run, number=count, repeat=repeat)
+            return BenchmarkResult(tuple(total / count for total in totals))
+
+        return measure
+
+    def benchmark(
+        self,
+        device: Device | None = None,
+        func_name: str = "run",
+        repeat: int = 5,
+        number: int = 5,
+        min_repeat_ms: float | None = None,
+        end_to_end: bool = False,
+        **inputs: Any,
+    ) -> BenchmarkResult:
+        self.set_input(**inputs)
+        return self.time_evaluator(func_name, device, number, repeat, min_repeat_ms or 0)()
+
+
+def _shape(spec: Any) -> tuple[int, ...]:
+    return tuple(spec.shape)
+
+
+def create(
+    graph_json_str: str, libmod: Any, device: Device | None = None, *, ctx: Device | None = None
+) -> GraphModule:
+    require(graph_json_str is not None, "the graph is missing")
+    return GraphModule(libmod, graph_json_str)

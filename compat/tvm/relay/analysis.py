@@ -1,0 +1,7 @@
+"""`tvm.relay.analysis`."""
+
+from ..ir import free_vars
+from ..names import lacking
+
+__all__ = ["free_vars"]
+__getattr__ = lacking(__name__)

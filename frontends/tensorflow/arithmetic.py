@@ -1,0 +1,148 @@
+"""Converters of elementwise ops and reductions."""
+
+import functools
+from collections.abc import Callable
+
+from ...dialects.graph import Value
+from ...errors import require
+from .. import builder as b
+from .converter import CONVERTERS, Attributes, Converter, converts, numbers, plainly
+
+# From the paper that introduced SELU (Klambauer and others, 2017).
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def _elu(x: Value, alpha: float = 1.0) -> Value:
+    return b.where(x < 0, b.expm1(x) * alpha, x)
+
+
+_PLAIN: dict[str, Callable[..., Value]] = {
+    "Abs": b.abs,
+    "Acos": b.acos,
+    "Acosh": b.acosh,
+    "Add": b.add,
+    "AddN": lambda *terms: functools.reduce(b.add, terms),
+    "AddV2": b.add,
+    "Asin": b.asin,
+    "Asinh": b.asinh,
+    "Atan": b.atan,
+    "Atanh": b.atanh,
+    "BitwiseAnd": b.bitwise_and,
+    "BitwiseOr": b.bitwise_or,
+    "BitwiseXor": b.bitwise_xor,
+    "Ceil": b.ceil,
+    "ClipByValue": lambda x, low, high: b.maximum(b.minimum(x, high), low),
+    "Cos": b.cos,
+    "Cosh": b.cosh,
+    "Div": b.divide,
+    "DivNoNan": lambda x, y: b.where(y == 0, 0, x / y),
+    "Elu": _elu,
+    "Erf": b.erf,
+    "Erfc": lambda x: 1 - b.erf(x),
+    "Exp": b.exp,
+    "Expm1": b.expm1,
+    "Floor": b.floor,
+    "FloorDiv": b.floor_divide,
+    "FloorMod": b.floor_mod,
+    "Greater": b.greater,
+    "GreaterEqual": b.greater_equal,
+    "Invert": b.bitwise_not,
+    "IsFinite": b.isfinite,
+    "IsInf": b.isinf,
+    "IsNan": b.isnan,
+    "Less": b.less,
+    "LessEqual": b.less_equal,
+    "Log": b.log,
+    "Log1p": b.log1p,
+    "LogSoftmax": b.nn.log_softmax,
+    "LogicalAnd": b.logical_and,
+    "LogicalNot": b.logical_not,
+    "LogicalOr": b.logical_or,
+    "Maximum": b.maximum,
+    "Minimum": b.minimum,
+    "Mod": b.mod,
+    "Mul": b.multiply,
+    "Neg": b.negative,
+    "Pow": b.power,
+    "RealDiv": b.divide,
+    "Reciprocal": lambda x: 1 / x,
+    "Relu": b.nn.relu,
+    "Relu6": lambda x: b.clip(x, 0, 6),
+    "Rint": b.rint,
+    "Round": lambda x: b.rint(x) if x.dtype.startswith("float") else x,
+    "Rsqrt": b.rsqrt,
+    "SelectV2": b.where,
+    "Selu": lambda x: _elu(x, _SELU_ALPHA) * _SELU_SCALE,
+    "Sigmoid": b.sigmoid,
+    "Sign": b.sign,
+    "Sin": b.sin,
+    "Sinh": b.sinh,
+    "Softmax": b.nn.softmax,
+    "Softplus": lambda x: b.nn.relu(x) + b.log1p(b.exp(-abs(x))),
+    "Softsign": lambda x: x / (abs(x) + 1),
+    "Sqrt": b.sqrt,
+    "Square": lambda x: x * x,
+    "SquaredDifference": lambda x, y: (difference := x - y) * difference,
+    "Sub": b.subtract,
+    "Tan": b.tan,
+    "Tanh": b.tanh,
+    "TruncateDiv": b.trunc_divide,
+    "TruncateMod": b.trunc_mod,
+}
+CONVERTERS.update({op: plainly(function) for op, function in _PLAIN.items()})
+
+
+def _equality(compare: Callable[..., Value]) -> Converter:
+    def convert(attribute: Attributes, x: Value, y: Value) -> Value:
+        attribute.ignore("incompatible_shape_error")
+        return compare(x, y)
+
+    return convert
+
+
+CONVERTERS.update(Equal=_equality(b.equal), NotEqual=_equality(b.not_equal))
+
+
+@converts("LeakyRelu")
+def _leaky_relu(attribute: Attributes, x: Value) -> Value:
+    return b.nn.leaky_relu(x, attribute("alpha", 0.2))
+
+
+@converts("Cast")
+def _cast(attribute: Attributes, x: Value) -> Value:
+    attribute.choice("Truncate", False)
+    return x.astype(attribute("DstT"))
+
+
+@converts("Select")
+def _select(attribute: Attributes, condition: Value, x: Value, y: Value) -> Value:
+    """A condition of one axis picks whole rows."""
+    require(condition.rank <= x.rank, "the condition has more axes than the values")
+    return b.where(b.expand_dims(condition, -1, x.rank - condition.rank), x, y)
+
+
+def _reduction(reduce: Callable[..., Value]) -> Converter:
+    def convert(attribute: Attributes, x: Value, axes: Value) -> Value:
+        return reduce(x, numbers(axes), attribute("keep_dims", False))
+
+    return convert
+
+
+def _search(find: Callable[..., Value]) -> Converter:
+    def convert(attribute: Attributes, x: Value, axis: Value) -> Value:
+        return find(x, numbers(axis)).astype(attribute("output_type", "int64"))
+
+    return convert
+
+
+_REDUCTIONS = {
+    "All": b.all,
+    "Any": b.any,
+    "Max": b.max,
+    "Mean": b.mean,
+    "Min": b.min,
+    "Prod": b.prod,
+    "Sum": b.sum,
+}
+CONVERTERS.update({op: _reduction(reduce) for op, reduce in _REDUCTIONS.items()})
+CONVERTERS.update(ArgMax=_search(b.argmax), ArgMin=_search(b.argmin))

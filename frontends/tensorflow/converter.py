@@ -1,0 +1,71 @@
+"""The table of converters, and what one sees of its node."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ... import evaluator
+from ...dialects.graph import Value, to_module
+from ...dialects.graph.value import post_order
+from ...errors import Error
+from ..source import NeedsValues
+from .nodes import Node
+
+# These only repeat the types or the number of the operands, or steer gradients and GPUs.
+_REDUNDANT = {
+    *("N", "T", "U", "Index", "TI", "Ta", "Tb", "Taxis", "Tblock_shape", "Tcrops", "Tdim", "Tidx"),
+    *("Tindices", "Tk", "Tlen", "Tmultiples", "Tpaddings", "Tparams", "Tperm", "Tshape", "SrcT"),
+    *("grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu"),
+}
+_REQUIRED: Any = object()
+
+
+class Attributes:
+    """A node's attributes. One that its converter never asks for is an error."""
+
+    def __init__(self, node: Node) -> None:
+        self._values = node.attributes
+        self.unread = set(node.attributes) - _REDUNDANT
+
+    def __call__(self, name: str, default: Any = _REQUIRED) -> Any:
+        self.unread.discard(name)
+        if name not in self._values and default is _REQUIRED:
+            raise Error(f'the attribute "{name}" is missing')
+        return self._values.get(name, default)
+
+    def choice(self, name: str, *options: Any) -> Any:
+        """One of the options; by default the first."""
+        value = self(name, options[0])
+        if value not in options:
+            raise Error(f"{name} is {value!r}, but must be {' or '.join(map(repr, options))}")
+        return value
+
+    def ignore(self, *names: str) -> None:
+        self.unread.difference_update(names)
+
+
+Converter = Callable[..., Value | Sequence[Value]]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*ops: str) -> Callable[[Converter], Converter]:
+    """Register `converter(attributes, *operands)` for these ops."""
+
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(ops, converter))
+        return converter
+
+    return register
+
+
+def plainly(function: Callable[..., Value]) -> Converter:
+    """The converter of an op with no attributes."""
+    return lambda _, *operands: function(*operands)
+
+
+def numbers(value: Value) -> Any:
+    """An operand that must be known now, such as a shape, as Python numbers."""
+    if value.constant is not None:
+        return value.constant.array.tolist()
+    if inputs := [leaf.name for leaf in post_order([value]) if leaf.name is not None]:
+        raise NeedsValues(inputs)
+    return evaluator.evaluate_module(to_module([], [("value", value)]), [])[0].tolist()
