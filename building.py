@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -33,7 +33,7 @@ class Options:
     target: str | Target = "host"
     threads: int | None = None
     opt_level: int = 3
-    passes: tuple[ModulePass, ...] = ()
+    passes: Sequence[ModulePass] = ()
     tuning: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
@@ -63,7 +63,13 @@ def lower(module: ModuleOp, stage: str, options: Options) -> None:
     check_limits(module, target.index_bits)
     targets.attach(module, target)
     with LOCK:
-        pipeline.lower(module, stage, opt_level=options.opt_level, passes=options.passes)
+        pipeline.lower(
+            module,
+            stage,
+            opt_level=options.opt_level,
+            passes=options.passes,
+            threads=thread_count(options.threads),
+        )
 
 
 def text(module: ModuleOp, stage: str, options: Options) -> str:

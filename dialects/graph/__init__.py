@@ -3,7 +3,16 @@
 Each family of ops has a file, and importing it registers them.
 """
 
-from . import contractions, elementwise, movement, normalisation, numeric, pooling, reductions
+from . import (
+    contractions,
+    elementwise,
+    movement,
+    normalisation,
+    numeric,
+    pooling,
+    reductions,
+    winograd,
+)
 from .definition import Definition, define
 from .ops import ConstantOp, Graph, GraphOp
 from .rewriting import Pattern, operands, producer, rebuild, replace

@@ -12,8 +12,7 @@
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.dialects import builtin
-from xdsl.dialects.builtin import ArrayAttr, IndexType, IntAttr, StringAttr, TensorType, UnitAttr
+from xdsl.dialects.builtin import ArrayAttr, IndexType, IntAttr, StringAttr, TensorType
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -29,9 +28,9 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from ...errors import require
-from .. import literal, syntax
+from .. import indexing, literal, syntax
 from ..array import Constant, ConstantAttr, parse_constant, print_constant
-from ..element import INTEGERS, dtype_of, shape_of, tensor_type, value_type
+from ..element import dtype_of, shape_of, tensor_type, value_type
 from ..formula import FormulasAttr, parse_formulas
 from ..scalar import NumbersAttr
 from .layout import LayoutAttr
@@ -283,77 +282,19 @@ class LoadOp(IRDLOperation):
             require(rank == count, f"a tensor of rank {rank} takes {rank} indices, not {count}")
 
 
-class FormulaOp(IRDLOperation):
-    """A value that is a function of one index."""
-
-    index = prop_def(FormulasAttr)
-    arguments = var_operand_def(IndexType)
-    result = result_def()
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        index, operands = parse_formulas(parser)
-        if len(index.data) != 1:
-            parser.raise_error("one index is needed here")
-        parser.parse_punctuation(":")
-        types = [parser.parse_type()]
-        return cls.create(operands=operands, result_types=types, properties={"index": index})
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        self.index.print_over(printer, self.operands)
-        printer.print_string(f" : {self.result.type}")
-
-
 @irdl_op_definition
-class ValueOp(FormulaOp):
-    """`te.value [%i + 1] : i64`: an index as a number, or as an index."""
-
+class ValueOp(indexing.ValueOp):
     name = "te.value"
 
 
 @irdl_op_definition
-class HoldsOp(FormulaOp):
-    """`te.holds [%i - 3] : i1`: whether the index is at least 0."""
-
+class HoldsOp(indexing.HoldsOp):
     name = "te.holds"
-
-    def verify_(self) -> None:
-        with syntax.diagnostics():
-            require(self.result.type == builtin.i1, "the result must be i1")
 
 
 @irdl_op_definition
-class IndexOp(IRDLOperation):
-    """`te.index %value < 10 checked`: an integer from data as an index."""
-
+class IndexOp(indexing.IndexOp):
     name = "te.index"
-    extent = prop_def(IntAttr)
-    checked = opt_prop_def(UnitAttr)
-    arguments = var_operand_def()
-    result = result_def(IndexType)
-
-    @classmethod
-    def of(cls, value: SSAValue, extent: int, checked: bool) -> Self:
-        properties: dict[str, Attribute] = {"extent": IntAttr(extent)}
-        properties |= {"checked": UnitAttr()} if checked else {}
-        return cls.create(operands=[value], result_types=[IndexType()], properties=properties)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        value = parser.parse_operand()
-        parser.parse_punctuation("<")
-        extent = parser.parse_integer(allow_negative=False)
-        return cls.of(value, extent, parser.parse_optional_keyword("checked") is not None)
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_operand(self.operands[0])
-        printer.print_string(f" < {self.extent.data}" + " checked" * (self.checked is not None))
-
-    def verify_(self) -> None:
-        with syntax.diagnostics():
-            require(dtype_of(self.operands[0].type) in INTEGERS, "an index must be an integer")
 
 
 TE = Dialect(

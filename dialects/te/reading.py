@@ -9,7 +9,6 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from ...errors import Error
 from .. import scalar, signature
 from ..element import dtype_of, shape_of
-from ..formula import FormulasAttr
 from ..index import Index, Var
 from ..plan import main_function
 from . import expression as e
@@ -64,8 +63,8 @@ class _Reader:
             if op.fill is None:
                 return (tensor[indices],)
             return (tensor.padded(indices, op.fill.values(dtype)[0]),)
-        if isinstance(op, ops.FormulaOp):
-            index = _single(op.index, operands)
+        if isinstance(op, ops.ValueOp | ops.HoldsOp):
+            (index,) = op.index.decode(operands)
             if isinstance(op, ops.HoldsOp):
                 return (e.holds(index),)
             return (index if dtype == "index" else e.index_value(index, dtype),)
@@ -88,11 +87,6 @@ class _Reader:
             results[0][yielded[1:]]  # Loading there checks that the position is in range.
             stage.scatter = Scatter(self.values[op.base[0]], tuple(yielded[1:]), op.combine.data)
         return stage
-
-
-def _single(formulas: FormulasAttr, operands: list[Index]) -> Index:
-    (index,) = formulas.decode(operands)
-    return index
 
 
 def read_program(module: ModuleOp) -> Program:

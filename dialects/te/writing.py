@@ -112,7 +112,7 @@ class _StageWriter(ExpressionWriter):
     def leaf(self, node: Load | Holds | IndexValue) -> Operation:
         if not isinstance(node, Load):
             kind = ops.HoldsOp if isinstance(node, Holds) else ops.ValueOp
-            return self._formula(kind, node.index, node.dtype)
+            return kind.of(*self.formulas([node.index]), node.dtype)
         indices, operands = self.formulas(node.indices)
         properties: dict[str, Attribute] = {"indices": indices}
         if node.fill is not None:
@@ -122,11 +122,6 @@ class _StageWriter(ExpressionWriter):
         return ops.LoadOp.create(
             operands=[tensor, *operands], result_types=types, properties=properties
         )
-
-    def _formula(self, kind: type[ops.FormulaOp], index: Index, dtype: str) -> ops.FormulaOp:
-        formula, operands = self.formulas([index])
-        types = [value_type(dtype)]
-        return kind.create(operands=operands, result_types=types, properties={"index": formula})
 
     def computed(self, atom: Computed) -> SSAValue:
         op = ops.IndexOp.of(self.value(atom.value), atom.extent, atom.checked)
@@ -164,7 +159,7 @@ class _StageWriter(ExpressionWriter):
         with self.scope([*stage.axes, *own], types) as block:
             yielded = [*map(self.value, stage.bodies)]
             for index in stage.scatter.position if stage.scatter else ():
-                op = self._formula(ops.ValueOp, index, "index")
+                op = ops.ValueOp.of(*self.formulas([index]), "index")
                 yielded.append(self.add(op, frozenset()).result)
             block.add_op(ops.YieldOp.create(operands=yielded))
         operands = []

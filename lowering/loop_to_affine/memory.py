@@ -1,0 +1,130 @@
+"""Index arithmetic, loads and stores as upstream affine ops, on whole native vectors."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from xdsl.dialects import affine
+from xdsl.dialects.builtin import AffineMapAttr, IndexType
+from xdsl.ir import Block, SSAValue
+from xdsl.ir.affine import AffineExpr, AffineMap
+
+from ...dialects.element import dtype_of, lanes_of, shape_of, value_type
+from ...dialects.formula import Formula, encode
+from ...dialects.index import Atom, Index, Var
+from ...dialects.instructions import Instructions
+
+# Strided lanes are loaded whole and shuffled while they span at most this many vectors.
+_SHUFFLED_VECTORS = 4
+
+
+def _expression(formula: Formula) -> AffineExpr:
+    total: AffineExpr | None = None
+    for atom, factor in formula[0]:
+        if isinstance(atom, int):
+            term = AffineExpr.symbol(atom)
+        else:
+            kind, dividend, divisor = atom
+            term = (
+                _expression(dividend) % divisor
+                if kind == "mod"
+                else _expression(dividend) // divisor
+            )
+        term = term if factor == 1 else term * factor
+        total = term if total is None else total + term
+    if total is None:
+        return AffineExpr.constant(formula[1])
+    return total + formula[1] if formula[1] else total
+
+
+@cache
+def _map(formula: Formula, symbols: int) -> AffineMapAttr:
+    return AffineMapAttr(AffineMap(0, symbols, (_expression(formula),)))
+
+
+class Memory(Instructions):
+    """A builder for one block. `variables` gives the SSA value behind each index variable."""
+
+    def __init__(
+        self, block: Block, outer: "Memory | None", variables: dict[Atom, SSAValue]
+    ) -> None:
+        super().__init__(block, outer)
+        self.variables = variables
+
+    def nested(self, block: Block) -> "Memory":
+        return Memory(block, self, self.variables)
+
+    def variable(self, value: SSAValue, extent: int, low: int = 0) -> Index:
+        """An index value as a variable with this range."""
+        variable = Var("i", extent, low)
+        self.variables[variable] = value
+        return variable.index
+
+    def index(self, index: Index) -> SSAValue:
+        if not index.terms:
+            return self.constant(index.constant, "index")
+        if isinstance(index.atom, Var):
+            return self.variables[index.atom]
+
+        def make() -> affine.ApplyOp:
+            formulas, operands = encode([index], self.variables.__getitem__)
+            properties = {"map": _map(formulas.data[0], len(operands))}
+            return affine.ApplyOp.create(
+                operands=operands, result_types=[IndexType()], properties=properties
+            )
+
+        return self.once(index, make)
+
+    def holds(self, conditions: Sequence[Index]) -> SSAValue:
+        """Whether all the indices are at least 0."""
+        zero = self.constant(0, "index")
+        first, *rest = (self.apply("le", zero, self.index(index)) for index in conditions)
+        for other in rest:
+            first = self.apply("and", first, other)
+        return first
+
+    def _address(self, offset: Index) -> tuple[list[SSAValue], dict[str, AffineMapAttr]]:
+        """A base that neighbouring accesses share, and a map that adds the constant."""
+        base = [self.index(Index(offset.terms, 0))] if offset.terms else []
+        return base, {"map": _map((((0, 1),) * len(base), offset.constant), len(base))}
+
+    def load(self, buffer: SSAValue, offset: Index, lanes: int | None = None) -> SSAValue:
+        def make() -> affine.LoadOp | affine.VectorLoadOp:
+            base, properties = self._address(offset)
+            kind = affine.LoadOp if lanes is None else affine.VectorLoadOp
+            types = [value_type(dtype_of(buffer.type), lanes)]
+            return kind.create(operands=[buffer, *base], result_types=types, properties=properties)
+
+        return self.once((buffer, offset, lanes), make)
+
+    def store(self, buffer: SSAValue, offset: Index, value: SSAValue) -> None:
+        base, properties = self._address(offset)
+        kind = affine.StoreOp if lanes_of(value.type) is None else affine.VectorStoreOp
+        self.block.add_op(kind.create(operands=[value, buffer, *base], properties=properties))
+
+    def gather(self, buffer: SSAValue, base: Index, steps: Sequence[int | None]) -> SSAValue:
+        """A vector of the elements at `base + step`. A lane whose step is None holds anything."""
+        wanted = [step for step in steps if step is not None]
+        first, count = min(wanted), max(wanted) - min(wanted) + 1
+        if count == 1:
+            return self.splat(self.load(buffer, base + first), len(steps))
+        if count > _SHUFFLED_VECTORS * len(steps) or len(set(wanted)) * _SHUFFLED_VECTORS < count:
+            lanes = [self.load(buffer, base + (first if s is None else s)) for s in steps]
+            return self.pack(lanes)
+        base, picks = base + first, [-1 if step is None else step - first for step in steps]
+        width = 1 << (count - 1).bit_length()
+        if all(pick in (lane, -1) for lane, pick in enumerate(picks)):
+            width = len(steps)
+        if width == count or base.high + width <= shape_of(buffer.type)[0]:
+            return self.shuffle(self.load(buffer, base, width), picks)
+        # The buffer may end here, so read just the span, as two loads that overlap.
+        half = 1 << (count.bit_length() - 1)
+        halves = [self.load(buffer, base + start, half) for start in (0, count - half)]
+        return self.shuffle(halves, [p if p < half else p - count + 2 * half for p in picks])
+
+    def store_lanes(self, buffer: SSAValue, offset: Index, value: SSAValue, count: int) -> None:
+        """Store the first `count` lanes, as at most two stores that overlap."""
+        half = 1 << (count.bit_length() - 1)
+        for start in sorted({0, count - half}):
+            picks = range(start, start + half)
+            part = self.shuffle(value, picks) if half > 1 else self.extract(value, start)
+            self.store(buffer, offset + start, part)

@@ -1,0 +1,233 @@
+"""Writes expressions as loop ops: loads from buffers, and reductions by their schedule."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from xdsl.dialects.builtin import IndexType
+from xdsl.ir import Block, Operation, Region, SSAValue
+
+from ...dialects import loop, scalar
+from ...dialects.element import FLOATS, dtype_of
+from ...dialects.index import Index, Var
+from ...dialects.te import expression as e
+from ...dialects.te.language import identity
+from ...dialects.te.schedule import Loop, Mark, Schedule
+from ...dialects.te.stage import Tensor
+from ...dialects.te.traversal import Rewriter, loads
+from ...dialects.te.writing import ExpressionWriter
+from ...schedules.primitives import vector_width
+from ...schedules.regions import Span
+from ...targets import intrinsics
+from ...targets.target import Target
+from ..approximations import legalise
+from .cursor import Cursor
+from .storage import Storage
+
+Values = Sequence[SSAValue]
+
+
+class BodyWriter(ExpressionWriter):
+    """Nothing is hoisted out of a tile: a store or a guard may stand just before it."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+        self.storages: dict[Tensor, Storage] = {}
+        self.schedule = Schedule(())
+        self.numbers: dict[Var, int] = {}
+        self.lane: Var | None = None
+        self.passes: tuple[Index, int] = (Index.of(0), 1)
+        self._floor: int | None = None
+
+    def depth(self, variables: frozenset[Any]) -> int:
+        return max(
+            len(self.blocks) - 1 if self._floor is None else self._floor, super().depth(variables)
+        )
+
+    def legalised(self, node: e.Expr) -> e.Expr:
+        return Rewriter(rule=lambda part: legalise(part, self.target))(node)
+
+    def append(self, op: Operation) -> None:
+        self.blocks[-1].add_op(op)
+
+    @contextmanager
+    def region(self, *variables: Var) -> Iterator[Block]:
+        """A block over these indices that yields nothing."""
+        with self.scope(variables, [IndexType()] * len(variables)) as block:
+            yield block
+            block.add_op(loop.YieldOp.create())
+
+    @contextmanager
+    def tile(self, variables: Sequence[Var], width: int | None) -> Iterator[None]:
+        with self.region(*variables) as block:
+            self._floor, self.lane = len(self.blocks) - 1, variables[-1] if width else None
+            yield
+            self._floor = None
+        self.append(loop.TileOp.of([v.extent for v in variables], width, Region(block)))
+
+    def store(self, tensor: Tensor, indices: Sequence[Index], value: e.Expr) -> None:
+        storage, stored = self.storages[tensor], self.value(value)
+        offset = self.formulas([storage.offset(indices)])
+        self.append(loop.StoreOp.of(stored, storage.buffer, offset=offset))
+
+    def leaf(self, node: e.Load | e.Holds | e.IndexValue) -> Operation:
+        if not isinstance(node, e.Load):
+            kind = loop.HoldsOp if isinstance(node, e.Holds) else loop.ValueOp
+            return kind.of(*self.formulas([node.index]), node.dtype)
+        storage = self.storages[node.tensor]
+        guards = storage.guards(node)
+        offset = self.formulas([storage.offset(node.indices), *guards])
+        fill = node.fill.value if guards and node.fill is not None else None
+        return loop.LoadOp.of(storage.buffer, offset=offset, fill=fill)
+
+    def computed(self, atom: e.Computed) -> SSAValue:
+        op = loop.IndexOp.of(self.value(atom.value), atom.extent, atom.checked)
+        return self.add(op, atom.variables).result
+
+    def reduction(self, reduction: e.Reduction) -> Values:
+        return _Fold(self, reduction).write()
+
+
+class _Fold:
+    """The loops of one reduction. Each step takes the accumulators and gives the next ones."""
+
+    def __init__(self, writer: BodyWriter, reduction: e.Reduction) -> None:
+        self.writer, self.reduction = writer, reduction
+        self.axes = {writer.numbers[axis]: axis for axis in reduction.axes}
+        self.loops = [step for step in writer.schedule.loops if step.axes[0] in self.axes]
+
+    def write(self) -> Values:
+        writer = self.writer
+        cursor = Cursor({(n,): Span(Index.of(0), axis.extent) for n, axis in self.axes.items()})
+        inits = [*map(writer.value, self.reduction.inits)]
+        depth = writer.depth(self.reduction.variables)
+        if self.loops and self.loops[-1].mark is Mark.VECTOR:
+            return [self.across_lanes(cursor, inits[0], depth)]
+        return self.nest(self.loops, cursor, inits, depth, self.step)
+
+    def nest(
+        self,
+        loops: Sequence[Loop],
+        cursor: Cursor,
+        carried: Values,
+        depth: int,
+        leaf: Callable[[Cursor, Values, int], Values],
+    ) -> Values:
+        """`depth` is that of the block where these loops stand."""
+        if not loops:
+            return leaf(cursor, carried, depth)
+        writer, (first, *rest) = self.writer, loops
+        extent = cursor.span(first.axes).extent
+        if first.mark is Mark.TENSORIZE:
+            intrinsic = intrinsics.lookup(writer.schedule.intrinsic or "")
+            if extent == intrinsic.depth:
+                return [self.tensorized(intrinsic, first, cursor, carried[0], depth)]
+        count, tail = divmod(extent, first.step)
+        is_bounded = self.axes[first.axes[0]] is self.reduction.axes[0] and self.reduction.bounds
+        if is_bounded or (count > 1 and first.mark is not Mark.UNROLL):
+            variable = Var(self.axes[first.axes[0]].name, count)
+            bounds = writer.formulas(self.reduction.bounds if is_bounded else ())
+            accumulators = [e.Accumulator(dtype_of(value.type)) for value in carried]
+            types = [IndexType(), *(value.type for value in carried)]
+            with writer.scope([variable, *accumulators], types) as block:
+                inner = cursor.narrowed(first.axes, variable.index * first.step, first.step)
+                if writer.schedule.prefetch and all(s.mark is not Mark.SERIAL for s in rest):
+                    self.prefetch(inner)
+                results = self.nest(rest, inner, block.args[1:], len(writer.blocks) - 1, leaf)
+                block.add_op(loop.YieldOp.create(operands=results))
+            writer.blocks[depth].add_op(op := loop.ForOp.of(count, bounds, carried, Region(block)))
+            carried = op.results
+        else:
+            for start in range(0, count * first.step, first.step):
+                inner = cursor.narrowed(first.axes, start, first.step)
+                carried = self.nest(rest, inner, carried, depth, leaf)
+        if tail:
+            inner = cursor.narrowed(first.axes, count * first.step, tail)
+            carried = self.nest(rest, inner, carried, depth, leaf)
+        return carried
+
+    def rewriter(self, cursor: Cursor, known: dict[Any, e.Expr] | None = None) -> Rewriter:
+        return Rewriter({self.axes[n]: index for n, index in cursor.indices().items()}, known=known)
+
+    def step(self, cursor: Cursor, carried: Values, depth: int) -> Values:
+        writer, reduction = self.writer, self.reduction
+        current = [e.Accumulator(old.dtype) for old in reduction.accumulators]
+        for accumulator, value in zip(current, carried, strict=True):
+            writer.values[accumulator], writer.depths[accumulator] = value, depth
+        updates = reduction.updates
+        match reduction.combined:
+            case "add", e.Apply(name="mul", operands=(a, b)) if a.dtype in FLOATS:
+                updates = (e.apply("fma", a, b, reduction.accumulators[0]),)
+        rewrite = self.rewriter(cursor, dict(zip(reduction.accumulators, current, strict=True)))
+        return [writer.value(rewrite(update)) for update in updates]
+
+    def tensorized(
+        self,
+        intrinsic: intrinsics.Intrinsic,
+        inner: Loop,
+        cursor: Cursor,
+        total: SSAValue,
+        depth: int,
+    ) -> SSAValue:
+        writer, step, combined = self.writer, Var("j", intrinsic.depth), self.reduction.combined
+        assert combined is not None and writer.lane is not None
+        term = self.rewriter(cursor.narrowed(inner.axes, step.index, 1))(combined[1])
+        with writer.scope([step], [IndexType()]) as block:
+            operands = [writer.leaf(node) for node in intrinsic.match(term, writer.lane, step)]
+            block.add_ops(operands)
+            block.add_op(loop.YieldOp.create(operands=[op.results[0] for op in operands]))
+        op = loop.IntrinsicOp.of(intrinsic.name, total, intrinsic.depth, Region(block))
+        writer.blocks[depth].add_op(op)
+        return op.result
+
+    def across_lanes(self, cursor: Cursor, total: SSAValue, depth: int) -> SSAValue:
+        """Each lane accumulates its own share. The lanes are combined at the end."""
+        writer, axes = self.writer, self.loops[-1].axes
+        assert self.reduction.combined is not None
+        combiner = self.reduction.combined[0]
+        extent = cursor.span(axes).extent
+        outer = [s for s in self.loops if s.axes != axes or s.mark is Mark.SERIAL]
+        lanes = min([extent, *(step.step for step in outer if step.axes == axes)])
+        body = extent // lanes * lanes
+        for start, length, count in (0, body, lanes), (body, extent - body, extent - body):
+            if not length:
+                continue
+            lane = Var("lane", count)
+
+            def leaf(at: Cursor, carried: Values, depth: int, lane: Var = lane) -> Values:
+                return self.step(at.narrowed(axes, lane.index, 1), carried, depth)
+
+            with writer.scope([lane], [IndexType()]) as block:
+                init = writer.value(identity(combiner, dtype_of(total.type)))
+                part = cursor.narrowed(axes, start, length)
+                results = self.nest(outer, part, [init], len(writer.blocks) - 1, leaf)
+                block.add_op(loop.YieldOp.create(operands=results))
+            width = vector_width(self.loops, count)
+            tile = loop.TileOp.of([count], width, Region(block), combiner)
+            combined = scalar.apply(combiner, [total, tile.results[0]])
+            writer.blocks[depth].add_ops([tile, combined])
+            total = combined.result
+        return total
+
+    def prefetch(self, cursor: Cursor) -> None:
+        """Fetch the next panel of packed weights. Each pass over this panel fetches a share."""
+        writer, combined = self.writer, self.reduction.combined
+        if combined is None or writer.lane is None:
+            return
+        for node in loads([self.rewriter(cursor)(combined[1])]):
+            if node.tensor.constant is None or writer.lane not in node.variables:
+                continue
+            storage = writer.storages[node.tensor]
+            offset = storage.offset(node.indices).substitute({writer.lane: Index.of(0)})
+            inside = {v for v in offset.variables if writer.depths[v] > writer.depths[writer.lane]}
+            start = offset.substitute(dict.fromkeys(inside, Index.of(0)))
+            walked = offset - start
+            stride = math.gcd(*(factor for _, factor in walked.terms))
+            if not walked.terms or not walked.is_affine:
+                continue
+            panel, (turn, turns) = walked.high + stride, writer.passes
+            shares = math.gcd(stride, 1 << (turns.bit_length() - 1))
+            ahead = start + panel + turn % shares * (panel // shares) + walked // shares
+            writer.append(loop.PrefetchOp.of(storage.buffer, offset=writer.formulas([ahead])))

@@ -1,0 +1,198 @@
+"""The one emitter: builds a stage's loops from its schedule."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Region
+
+from ...dialects import loop
+from ...dialects.index import Index, Var
+from ...dialects.te import expression as e
+from ...dialects.te.schedule import Loop, Mark, Schedule
+from ...dialects.te.stage import Stage
+from ...dialects.te.traversal import Rewriter, walk
+from ...schedules.primitives import vector_width
+from ...schedules.regions import Box
+from ...targets import intrinsics
+from .body import BodyWriter
+from .cursor import Cursor
+
+
+@dataclass(frozen=True)
+class Turn:
+    """An iteration of the innermost open loop. `follows` is at least 0 if this thread ran the
+    one before it, wherever `variable` is not 0."""
+
+    variable: Var
+    follows: Index
+    has_tail: bool
+
+
+Hook = Callable[[int, Cursor, Turn | None], None]
+
+
+def branch(
+    writer: BodyWriter,
+    conditions: Sequence[Index],
+    then: Callable[[], None],
+    otherwise: Callable[[], None] = lambda: None,
+) -> None:
+    """Run `then` where all the conditions are at least 0."""
+    open_ = [condition for condition in conditions if condition.low < 0]
+    if not open_ or any(condition.high < 0 for condition in open_):
+        (otherwise if open_ else then)()
+        return
+    formulas, regions = writer.formulas(open_), []
+    for fill in then, otherwise:
+        with writer.region() as block:
+            fill()
+        regions.append(Region(block))
+    writer.append(loop.IfOp.of(formulas, *regions))
+
+
+def bind(writer: BodyWriter, name: str, index: Index, extent: int) -> Var:
+    """A variable for an index that is known, here, to lie from 0 up to `extent`."""
+    variable = Var(name, extent)
+    if extent > 1:
+        writer.append(value := loop.ValueOp.of(*writer.formulas([index]), "index"))
+        writer.append(op := loop.IndexOp.of(value.result, extent, False))
+        op.result.name_hint = name if op.result.is_valid_name(name) else None
+        writer.values[variable], writer.depths[variable] = op.result, len(writer.blocks) - 1
+    return variable
+
+
+class Nest:
+    """One stage over one box. `enter` is called with the count of open loops, after each opens."""
+
+    def __init__(
+        self,
+        writer: BodyWriter,
+        stage: Stage,
+        schedule: Schedule,
+        enter: Hook = lambda depth, cursor, turn: None,
+    ) -> None:
+        self.writer, self.stage, self.schedule, self.enter = writer, stage, schedule, enter
+        spatial = [step for step in schedule.loops if step.axes[0] < len(stage.axes)]
+        self.outer = [step for step in spatial if step.mark in (Mark.PARALLEL, Mark.SERIAL)]
+        self.inner = spatial[len(self.outer) :]
+        self.numbers = {axis: number for number, axis in enumerate(stage.all_axes)}
+        self.coordinates: Sequence[Index] = ()
+        self.follows = Index.of(0)
+        self.passes = (Index.of(0), 1)
+
+    def counts(self, box: Box) -> list[int]:
+        """How many steps each parallel loop takes."""
+        cursor = self._cursor(box)
+        parallel = [step for step in self.outer if step.mark is Mark.PARALLEL]
+        return [-(-cursor.span(step.axes).extent // step.step) for step in parallel]
+
+    def _cursor(self, box: Box) -> Cursor:
+        return Cursor({(axis,): span for axis, span in enumerate(box)})
+
+    def write(self, box: Box) -> None:
+        """Parallel loops take their steps from `coordinates`; any without one run serially."""
+        if all(span.extent for span in box):
+            self._loops(0, self._cursor(box), None)
+
+    def _loops(self, depth: int, cursor: Cursor, turn: Turn | None) -> None:
+        self.enter(depth, cursor, turn)
+        if depth == len(self.outer):
+            self._tile(cursor)
+        elif depth < len(self.coordinates):
+            self._parallel(depth, cursor)
+        else:
+            for piece in self._pieces(self.outer[depth], cursor):
+                self._serial(depth, piece)
+
+    def _name(self, step: Loop) -> str:
+        return "".join(self.stage.axes[axis].name for axis in step.axes)
+
+    def _enter_step(self, depth: int, cursor: Cursor, turn: Turn | None) -> None:
+        """A whole step of a loop, or without a turn its tail."""
+        step = self.outer[depth]
+        count, tail = divmod(cursor.span(step.axes).extent, step.step)
+        position = Index.of(count) if turn is None else turn.variable.index
+        inner = cursor.narrowed(step.axes, position * step.step, step.step if turn else tail)
+        outer_passes = self.passes
+        if any(step.axes == tiled.axes for tiled in self.inner if tiled.mark is Mark.VECTOR):
+            self.passes = (Index.of(0), 1)
+        elif count + bool(tail) > 1:
+            steps = count + bool(tail)
+            self.passes = (outer_passes[0] * steps + position, outer_passes[1] * steps)
+        self._loops(depth + 1, inner, turn)
+        self.passes = outer_passes
+
+    def _parallel(self, depth: int, cursor: Cursor) -> None:
+        step, coordinate = self.outer[depth], self.coordinates[depth]
+        count, tail = divmod(cursor.span(step.axes).extent, step.step)
+
+        def whole_step() -> None:
+            variable = bind(self.writer, self._name(step), coordinate, count)
+            is_last = all(not later.terms for later in self.coordinates[depth + 1 :])
+            follows = self.follows if is_last else Index.of(-1)
+            self._enter_step(depth, cursor, Turn(variable, follows, bool(tail)))
+
+        conditions = [count - 1 - coordinate] if tail else []
+        branch(self.writer, conditions, whole_step, lambda: self._enter_step(depth, cursor, None))
+
+    def _serial(self, depth: int, cursor: Cursor) -> None:
+        step, writer = self.outer[depth], self.writer
+        count, tail = divmod(cursor.span(step.axes).extent, step.step)
+        turn = Turn(Var(self._name(step), count), Index.of(0), bool(tail))
+        if count == 1:
+            self._enter_step(depth, cursor, turn)
+        elif count:
+            with writer.region(turn.variable) as block:
+                self._enter_step(depth, cursor, turn)
+            writer.append(loop.ForOp.of(count, loop.NO_FORMULAS, (), Region(block)))
+        if tail:
+            self._enter_step(depth, cursor, None)
+
+    def _pieces(self, step: Loop, cursor: Cursor) -> list[Cursor]:
+        """Cut the vector axis where a guard changes, so that no guard differs between lanes."""
+        span = cursor.span(step.axes)
+        is_vector = bool(self.inner) and self.inner[-1] == Loop(step.axes, 1, Mark.VECTOR)
+        if not is_vector or len(step.axes) > 1 or span.start.terms or self.schedule.intrinsic:
+            return [cursor]
+        axis, cuts = self.stage.axes[step.axes[0]], {0, span.extent}
+        for node in walk(self.stage.roots):
+            guards = [node.index] if isinstance(node, e.Holds) else []
+            if isinstance(node, e.Load) and node.tensor in self.writer.storages:
+                guards = self.writer.storages[node.tensor].guards(node)
+            for guard in guards:
+                stride = guard.stride(axis)
+                if stride and guard.is_affine:
+                    rest = guard - axis.index * stride
+                    for value in rest.low, rest.high:
+                        edge = -(value // stride) if stride > 0 else value // -stride + 1
+                        cuts.add(min(max(edge - span.start.constant, 0), span.extent))
+        edges = sorted(cuts)
+        return [
+            cursor.narrowed(step.axes, a, b - a) for a, b in zip(edges, edges[1:], strict=False)
+        ]
+
+    def _tile(self, cursor: Cursor) -> None:
+        variables, width = [], None
+        for step in {step.axes: step for step in self.inner}.values():
+            variable = Var(self._name(step), cursor.span(step.axes).extent)
+            if step.mark is Mark.VECTOR and self.schedule.intrinsic:
+                # The intrinsic's operands are told apart by whether they depend on the lane.
+                variable.high = max(variable.high, 1)
+                width = intrinsics.lookup(self.schedule.intrinsic).lanes
+            elif step.mark is Mark.VECTOR and variable.extent > 1:
+                width = vector_width(self.inner, variable.extent)
+            if variable.extent > 1 or (step.mark is Mark.VECTOR and width):
+                variables.append((step.mark is Mark.VECTOR, variable))
+            cursor = cursor.narrowed(step.axes, variable.index, 1)
+        writer, stage = self.writer, self.stage
+        writer.schedule, writer.numbers, writer.passes = self.schedule, self.numbers, self.passes
+        indices = [index for _, index in sorted(cursor.indices().items())]
+        rewrite = Rewriter(dict(zip(stage.axes, indices, strict=True)))
+        with writer.tile([v for _, v in sorted(variables, key=lambda pair: pair[0])], width):
+            for result, body in zip(stage.results, map(rewrite, stage.bodies), strict=True):
+                if stage.scatter is not None:
+                    indices = [rewrite.index(index) for index in stage.scatter.position]
+                    if stage.scatter.combine != "set":
+                        old = e.load(result, indices)
+                        body = writer.legalised(e.apply(stage.scatter.combine, old, body))
+                writer.store(result, indices, body)

@@ -1,0 +1,101 @@
+"""choose-layouts: the axis order of each tensor, and which concatenations are written in place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..dialects import te
+from ..dialects.te.layout import Layout
+from ..dialects.te.stage import Program, Stage, Tensor, readers
+from ..schedules import access, contraction, kernels
+from ..schedules.primitives import plain
+from ..targets import Target
+from .te_pass import TEPass
+
+
+@dataclass(frozen=True)
+class ChooseLayouts(TEPass):
+    """A contraction puts its columns innermost, which for a convolution is channels-last. Any other
+    stage keeps the order of what it reads, so layouts change only at the model's edge."""
+
+    name = "choose-layouts"
+
+    def edit(self, program: Program, target: Target) -> None:
+        kernels.own_outputs(program)
+        stages, ports = program.stages(), program.ports()
+        reading = readers(stages)
+        for stage in stages:
+            joined = access.concatenated(stage) if stage.schedule is None else None
+            for result in stage.results:
+                if result.layout is None and result not in ports:
+                    result.layout = Layout.of(_joined_order(joined[1]) if joined else _order(stage))
+            if joined:
+                _place_parts(stage, *joined, reading, ports)
+
+
+def _order(stage: Stage) -> Sequence[int]:
+    if stage.scatter is not None:
+        return stage.scatter.base.storage.axes
+    numbers, found = range(len(stage.axes)), contraction.recognise(stage)
+    candidates = [found.broadcast] if found else stage.loads
+    if not candidates or not stage.results[0].size:
+        return numbers
+    leader = max(
+        candidates,
+        key=lambda n: (
+            access.volume(n, stage.axes),
+            n.tensor.constant is None,
+            n.tensor.layout is not None,
+        ),
+    )
+    offset = access.offset(leader)
+    strides = [access.mean_stride(offset, axis) if axis.extent > 1 else 0 for axis in stage.axes]
+    if found:
+        # Batches of a matrix product go outside its rows.
+        strides = [
+            s and s + 1e18 * (axis in found.streamed.variables)
+            for s, axis in zip(strides, stage.axes, strict=True)
+        ]
+        strides[found.column] = -1
+    # Axes that the leader does not follow keep their places; the others are sorted around them.
+    followed = iter(sorted((n for n in numbers if strides[n]), key=lambda n: -strides[n]))
+    order = [next(followed) if strides[n] else n for n in numbers]
+    return sorted(
+        order, key=lambda n: (stage.shape[n] > 1, found is not None and n == found.column)
+    )
+
+
+def _joined_order(parts: Sequence[tuple[int, Tensor]]) -> Sequence[int]:
+    largest = max((part for _, part in parts), key=lambda part: (part.stage is not None, part.size))
+    return largest.storage.axes
+
+
+def _place_parts(
+    stage: Stage,
+    axis: int,
+    parts: Sequence[tuple[int, Tensor]],
+    reading: dict[Tensor, list[Stage]],
+    ports: set[Tensor],
+) -> None:
+    """A part that others read, or that no stage of its own computes, is copied into its place."""
+    whole = stage.results[0]
+    if not whole.size or whole.storage.is_blocked:
+        return
+    own: list[Tensor] = []
+    for _, part in parts:
+        maker = part.stage
+        alone = (
+            maker is not None and maker.is_pure and len(maker.results) == 1 and not maker.schedule
+        )
+        if not alone or part in ports or part in own or reading[part] != [stage]:
+            part = access.copy_of(part, "output", stage)
+            assert part.stage is not None
+            part.stage.name = f"{stage.name}.copy"
+        part.layout = Layout(whole.storage.order)
+        own.append(part)
+    starts, i = [start for start, _ in parts], [variable.index for variable in stage.axes]
+    options = [
+        part.padded([*i[:axis], i[axis] - start, *i[axis + 1 :]])
+        for start, part in zip(starts, own, strict=True)
+    ]
+    stage.bodies = (te.pick(i[axis], options, starts),)
+    stage.schedule = replace(plain(stage), strategy=kernels.IN_PLACE)

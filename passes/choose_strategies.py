@@ -1,0 +1,34 @@
+"""choose-strategies: each stage's loops, intrinsic and operand layouts. Later passes read them."""
+
+from dataclasses import dataclass
+
+from .. import evaluator
+from ..dialects.array import Constant
+from ..dialects.te.stage import Program, Stage
+from ..schedules import Choice, Task, legality, strategy
+from ..targets import Target
+from .te_pass import TEPass
+
+
+@dataclass(frozen=True)
+class ChooseStrategies(TEPass):
+    """A stage that already has a schedule keeps it. Strategies may add stages that pack operands:
+    those of constants are folded, and the rest are scheduled in turn."""
+
+    name = "choose-strategies"
+
+    def edit(self, program: Program, target: Target) -> None:
+        original = set(program.stages())
+        while pending := [stage for stage in program.stages() if stage.schedule is None]:
+            for stage in pending:
+                if stage not in original and all(t.constant is not None for t in stage.inputs):
+                    _fold(stage)
+                    continue
+                choice = strategy.choose(Task(stage, target, stage.shape))
+                stage.schedule = choice.schedule if isinstance(choice, Choice) else choice
+                legality.check(stage, stage.schedule)
+
+
+def _fold(stage: Stage) -> None:
+    for result, array in zip(stage.results, evaluator.evaluate(stage.results, {}), strict=True):
+        result.constant, result.stage = Constant(array), None

@@ -1,0 +1,274 @@
+"""fuse-rows: compute a run of stages band by band, so that what passes between them stays in cache.
+
+It blocks Winograd's three stages, chains a mobile block's expand, depthwise and project, and runs
+softmax, layer norm and attention a few rows at a time. All are the same `compute_at`.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ..dialects.element import itemsize
+from ..dialects.index import Index, Var
+from ..dialects.te.schedule import Loop, Mark, Schedule
+from ..dialects.te.stage import Program, Stage, Tensor, readers
+from ..schedules import Choice, Task, access, cost, kernels, strategy
+from ..schedules.regions import Box, Span, add_reads
+from ..targets import Target
+from .te_pass import TEPass
+
+_MOST_STAGES = 8
+_MOST_STEPS = (1, 2, 3, 4, 7, 8, 16, 32)
+
+
+@dataclass(frozen=True)
+class FuseRows(TEPass):
+    """From the last stage back, each takes in the producers that the cost model gains by.
+
+    `threads` is how many the bands should share out evenly between. Any number may run them.
+    """
+
+    name = "fuse-rows"
+    threads: int = 4
+
+    def edit(self, program: Program, target: Target) -> None:
+        stages = program.stages()
+        planner = _Planner(stages, program.ports(), target, self.threads)
+        for stage in reversed(stages):
+            if planner.is_free(stage):
+                best = max(planner.options(stage), key=lambda option: option.gain, default=None)
+                if best is not None and best.gain > 0:
+                    planner.apply(best)
+
+
+@dataclass(frozen=True)
+class _Member:
+    """A stage's region for the thinnest band. It moves on by `advance` along `axis`, if at all."""
+
+    stage: Stage
+    extents: tuple[int, ...]
+    axis: int | None
+    advance: int
+
+    def held(self, steps: int) -> tuple[int, ...]:
+        """The region for a band that many times as thick."""
+        grown = (
+            e + (steps - 1) * self.advance * (a == self.axis) for a, e in enumerate(self.extents)
+        )
+        return tuple(grown)
+
+    @property
+    def overlap(self) -> int:
+        return 0 if self.axis is None else max(self.extents[self.axis] - self.advance, 0)
+
+    def computed(self, steps: int) -> tuple[int, ...]:
+        """What one nest computes. Overlapping regions slide, a row at a time."""
+        extents = map(min, self.held(steps), self.stage.shape)
+        return tuple(1 if a == self.axis and self.overlap else e for a, e in enumerate(extents))
+
+
+@dataclass(frozen=True)
+class _Option:
+    members: tuple[_Member, ...]
+    axes: tuple[int, ...]
+    steps: int
+    gain: float
+
+
+class _Planner:
+    def __init__(
+        self, stages: Sequence[Stage], ports: set[Tensor], target: Target, threads: int
+    ) -> None:
+        self.readers, self.ports, self.target, self.threads = (
+            readers(stages),
+            ports,
+            target,
+            threads,
+        )
+        self.position = {stage: number for number, stage in enumerate(stages)}
+        self.taken: set[Stage] = set()
+        self.choices: dict[tuple[Stage, tuple[int, ...]], Choice | Schedule] = {}
+
+    def choice(self, stage: Stage, extents: tuple[int, ...]) -> Choice | Schedule:
+        if (stage, extents) not in self.choices:
+            self.choices[stage, extents] = strategy.choose(Task(stage, self.target, extents, False))
+        return self.choices[stage, extents]
+
+    def cycles(self, stage: Stage, extents: tuple[int, ...]) -> float:
+        choice = self.choice(stage, extents)
+        return choice.cycles if isinstance(choice, Choice) else math.inf
+
+    def is_free(self, stage: Stage) -> bool:
+        schedule = stage.schedule
+        if schedule is None or schedule.at is not None or stage in self.taken or not stage.is_pure:
+            return False
+        if kernels.is_in_place(stage) or strategy.is_claimed(
+            stage.name.partition(".")[0], self.target
+        ):
+            return False
+        inside = any(
+            t.stage and t.stage.schedule and t.stage.schedule.at is not None for t in stage.inputs
+        )
+        return stage.results[0].size > 0 and not inside
+
+    def options(self, root: Stage) -> Iterator[_Option]:
+        assert root.schedule is not None
+        vector = [loop.axes for loop in root.schedule.loops if loop.mark is Mark.VECTOR]
+        order = [
+            a
+            for a in root.results[0].storage.axes
+            if root.shape[a] > 1 and not any(a in axes for axes in vector)
+        ]
+        periods = access.periods(root)
+        for depth, axis in enumerate(order[:3]):
+            if any(outer in periods for outer in order[:depth]):
+                return
+            axes, unit = tuple(order[: depth + 1]), periods.get(axis, 1)
+            members = self.grow(root, axes, unit)
+            count = -(-root.shape[axis] // unit)
+            steps = {cost.even_step(count, most) for most in _MOST_STEPS if most < count}
+            for size in range(2, len(members) + 1):
+                for step in sorted(steps):
+                    slides = any(member.overlap for member in members[:size])
+                    if not (slides and root.shape[axis] % (step * unit)):
+                        bands = math.prod(root.shape[a] for a in axes[:-1]) * -(-count // step)
+                        gain = self.gain(members[:size], step, bands)
+                        yield _Option(tuple(members[:size]), axes, step, gain)
+
+    def grow(self, root: Stage, axes: Sequence[int], unit: int) -> list[_Member]:
+        """The root, then each producer that only the members read and that is computed just once."""
+        turns = {axis: Var("turn", root.shape[axis]) for axis in axes}
+        turn = turns[axes[-1]] = Var("turn", max(root.shape[axes[-1]] // unit, 2))
+        box = [Span(Index.of(0), extent) for extent in root.shape]
+        for axis, variable in turns.items():
+            step = unit if variable is turn else 1
+            box[axis] = Span(variable.index * step, step)
+        needed: dict[Stage, Box] = {root: tuple(box)}
+        members = [_Member(root, tuple(span.extent for span in box), axes[-1], unit)]
+        inside, refused = {root}, set[Stage]()
+        add_reads(root, needed)
+        while len(members) < _MOST_STAGES:
+            ready = [
+                s
+                for s in needed
+                if s not in inside and s not in refused and self.is_ready(s, inside)
+            ]
+            if not ready:
+                break
+            stage = max(ready, key=self.position.__getitem__)
+            member = _member(stage, needed[stage], turn, [*turns.values()])
+            if member is None:
+                refused.add(stage)
+                continue
+            members.append(member)
+            inside.add(stage)
+            add_reads(stage, needed)
+        return members
+
+    def is_ready(self, stage: Stage, inside: set[Stage]) -> bool:
+        private = all(
+            result not in self.ports and inside.issuperset(self.readers.get(result, ()))
+            for result in stage.results
+        )
+        return private and self.is_free(stage)
+
+    def alone(self, stage: Stage) -> float:
+        """The cycles of a stage as a kernel of its own."""
+        moved = sum(t.bytes for t in (*stage.inputs, *stage.results) if t.constant is None)
+        weights = sum(t.bytes for t in stage.inputs if t.constant is not None)
+        spilled = min(max(2 * moved / self.target.l2_bytes - 1, 0.2), 1)
+        memory = moved * spilled / cost.SHARED_BANDWIDTH + weights / cost.MEMORY_BANDWIDTH
+        return cost.overlapped(self.cycles(stage, stage.shape), memory) + cost.LAUNCH
+
+    def gain(self, members: Sequence[_Member], steps: int, bands: int) -> float:
+        stages = {member.stage for member in members}
+        scratch = sum(
+            math.prod(member.held(steps)) * itemsize(result.dtype)
+            for member in members[1:]
+            for result in member.stage.results
+        )
+        # Weights are read again for each band: from L2, if they fit beside the scratch.
+        reread = {
+            m: [t for t in m.stage.inputs if t.stage not in stages and _is_reread(m, t)]
+            for m in members
+        }
+        resident = scratch + sum(t.bytes for tensors in reread.values() for t in tensors)
+        missed = min(max(2 * resident / self.target.l2_bytes - 1.2, 0), 1)
+        spilled = min(max(2 * scratch / self.target.l2_bytes - 1.2, 0), 1)
+        total, restart = 0.0, 0.0
+        for member in members:
+            stage, extents = member.stage, member.computed(steps)
+            nest = self.cycles(stage, extents)
+            arithmetic = nest * math.prod(stage.shape) / math.prod(extents) + 40 * bands
+            restart += nest * member.overlap
+            memory = 0.0
+            for tensor in (*stage.inputs, *stage.results):
+                share = (
+                    spilled
+                    if tensor.stage in stages and tensor.stage is not members[0].stage
+                    else 1
+                )
+                if tensor in reread[member]:
+                    share += missed * (math.prod(stage.shape) / math.prod(extents) - 1)
+                share += tensor.constant is not None
+                memory += tensor.bytes * share / cost.SHARED_BANDWIDTH
+            total += cost.overlapped(arithmetic, memory)
+        apart = sum(self.alone(member.stage) for member in members)
+        if apart > 2 * cost.WORTH_THREADS:
+            total *= -(-bands // self.threads) * self.threads / bands
+            total += restart * (self.threads - 1)
+        return apart - total - cost.LAUNCH if math.isfinite(apart + total) else -math.inf
+
+    def apply(self, option: _Option) -> None:
+        root, *rest = option.members
+        for member in option.members:
+            choice = self.choice(member.stage, member.computed(option.steps))
+            assert isinstance(choice, Choice)
+            member.stage.schedule = replace(choice.schedule, at=len(option.axes))
+            self.taken.add(member.stage)
+        for result in (result for member in rest for result in member.stage.results):
+            result.layout = replace(result.storage, halo=(), fill=None)
+        schedule = root.stage.schedule
+        assert schedule is not None
+        work = sum(self.alone(member.stage) - cost.LAUNCH for member in option.members)
+        mark = Mark.PARALLEL if work > cost.WORTH_THREADS else Mark.SERIAL
+        steps = dict.fromkeys(option.axes, 1) | {option.axes[-1]: root.advance * option.steps}
+        bands = [Loop((axis,), step, mark) for axis, step in steps.items()]
+        inner = [
+            loop
+            for loop in schedule.loops
+            if len(loop.axes) > 1 or loop.step < steps.get(loop.axes[0], loop.step + 1)
+        ]
+        root.stage.schedule = replace(schedule, loops=(*bands, *inner), at=None)
+
+
+def _member(stage: Stage, box: Box, turn: Var, turns: Sequence[Var]) -> _Member | None:
+    """None if bands would compute the same elements again, other than by sliding."""
+    used = frozenset().union(*(span.start.variables for span in box))
+    moving = [axis for axis, span in enumerate(box) if turn in span.start.variables]
+    if not used.issuperset(turns) or len(moving) != 1:
+        return None
+    advance = box[moving[0]].start.stride(turn)
+    others = [span for axis, span in enumerate(box) if axis != moving[0] and span.start.terms]
+    if (
+        not advance
+        or advance < 0
+        or any(span.start.atom is None or span.extent > 1 for span in others)
+    ):
+        return None
+    if box[moving[0]].start.variables != {turn} or advance > box[moving[0]].extent:
+        return None
+    member = _Member(stage, tuple(span.extent for span in box), moving[0], advance)
+    layout = stage.results[0].storage
+    if layout.is_blocked and any(a == moving[0] and step > 1 for a, step in layout.order):
+        return None
+    if member.overlap and (moving[0] == layout.axes[-1] or moving[0] in access.periods(stage)):
+        return None
+    return member
+
+
+def _is_reread(member: _Member, tensor: Tensor) -> bool:
+    """Whether every band reads the same elements of this operand."""
+    assert member.axis is not None
+    axis = member.stage.axes[member.axis]
+    return not any(axis in node.variables for node in member.stage.loads if node.tensor is tensor)

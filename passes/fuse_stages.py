@@ -1,0 +1,197 @@
+"""fuse-stages: inline a stage into its readers, where no element is then computed twice."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..dialects.index import Division, Index, Var, ravel
+from ..dialects.te.expression import Expr, Load, load, overhang
+from ..dialects.te.layout import Layout
+from ..dialects.te.stage import Program, Stage, Tensor
+from ..dialects.te.traversal import Rewriter, walk
+from ..schedules import access, contraction
+from ..targets import Target
+from .te_pass import TEPass
+
+# Bounds the depth of recursion over a body, and the time spent on rebuilding it.
+_LARGEST_BODY = 160
+
+
+@dataclass(frozen=True)
+class FuseStages(TEPass):
+    """Views go into their readers, then elementwise ops onto the heavy stage before them, as its
+    epilogue. What elementwise stages are left go into the one stage that reads them."""
+
+    name = "fuse-stages"
+
+    def edit(self, program: Program, target: Target) -> None:
+        fusion = _Fusion(program)
+        for stage in program.stages():
+            fusion.inline_views(stage)
+        for rule in fusion.inline_as_epilogue, fusion.inline_as_prologue:
+            stages = program.stages()
+            fusion.count_readers(stages)
+            for stage in reversed(stages):
+                rule(stage)
+
+
+def _at(stage: Stage, indices: Sequence[Index]) -> Expr:
+    return Rewriter(dict(zip(stage.axes, indices, strict=True)))(stage.bodies[0])
+
+
+def _through_view(node: Load, view: Stage) -> Expr | None:
+    """The load, from the view's own source. Padding must be as far from the edge there."""
+    source = view.bodies[0]
+    assert isinstance(source, Load)
+    if node.fill is None:
+        return _at(view, node.indices)
+    if source.fill not in (None, node.fill):
+        return None
+    for axis, index in zip(view.axes, node.indices, strict=True):
+        if any(overhang(index, axis.extent)):
+            own = [n for n, i in enumerate(source.indices) if axis in i.variables]
+            shift = source.indices[own[0]] - axis.index if len(own) == 1 else axis.index
+            if len(own) != 1 or shift.terms or shift.constant > 0:
+                return None
+            if axis.extent + shift.constant < source.tensor.shape[own[0]]:
+                return None
+    place = dict(zip(view.axes, node.indices, strict=True))
+    return load(source.tensor, [index.substitute(place) for index in source.indices], node.fill)
+
+
+def _is_bijection(node: Load, axes: Sequence[Var]) -> bool:
+    position = ravel(node.indices, node.tensor.shape)
+    if node.fill is not None or not all(index.is_affine for index in node.indices):
+        return False
+    reach = 1
+    for atom, factor in sorted(position.terms, key=lambda term: term[1]):
+        if factor != reach or atom not in axes:
+            return False
+        reach *= atom.high + 1
+    return reach == node.tensor.size == math.prod(axis.extent for axis in axes)
+
+
+class _Fusion:
+    def __init__(self, program: Program) -> None:
+        self.ports = program.ports()
+        self.readers: dict[Tensor, dict[Stage, None]] = {}
+        self.joins = {stage for stage in program.stages() if access.concatenated(stage)}
+
+    def count_readers(self, stages: Sequence[Stage]) -> None:
+        self.readers = {}
+        for stage in stages:
+            for tensor in stage.inputs:
+                self.readers.setdefault(tensor, {})[stage] = None
+
+    def is_movable(self, stage: Stage) -> bool:
+        simple = stage.is_pure and len(stage.results) == 1 and stage.schedule is None
+        return simple and stage not in self.joins and stage.results[0].size > 0
+
+    def inline_views(self, reader: Stage) -> None:
+        if reader in self.joins or reader.schedule is not None:
+            return
+        is_heavy, known = access.is_heavy(reader), {}
+        for node in reader.loads:
+            view = node.tensor.stage
+            if view is None or view is reader or not self.is_movable(view) or node.tensor.layout:
+                continue
+            body = view.bodies[0]
+            if (
+                not isinstance(body, Load)
+                or access.is_loaded([*body.indices, *node.indices])
+                and (access.is_loaded(body.indices) or body.fill is not None)
+            ):
+                continue
+            new = _through_view(node, view)
+            if new is not None and (
+                not isinstance(new, Load) or self.suits(reader, is_heavy, node, new)
+            ):
+                known[node] = new
+                reader.sources = tuple(dict.fromkeys([*view.sources[-3:], *reader.sources]))
+        if known:
+            reader.rewrite(known=known)
+
+    def suits(self, reader: Stage, is_heavy: bool, old: Load, new: Load) -> bool:
+        """A heavy reader loads each element many times, so the loads must stay cheap."""
+        before = {atom for index in old.indices for atom in index.atoms()}
+        added = [
+            a for i in new.indices for a in i.atoms() if isinstance(a, Division) and a not in before
+        ]
+        if not added or not is_heavy:
+            return len(added) <= 8
+        simple = all(isinstance(atom.dividend.atom, Var) for atom in added)
+        found = contraction.recognise(reader)
+        if found is None:
+            return (
+                access.volume(old, reader.all_axes) <= old.tensor.size
+                and ravel(new.indices, new.tensor.shape).is_affine
+            )
+        return simple or old is found.streamed
+
+    def sole_load(self, stage: Stage) -> tuple[Stage, Load] | None:
+        """The only reader of a stage, and its only load from it."""
+        result = stage.results[0]
+        readers = self.readers.get(result, {})
+        if not self.is_movable(stage) or result in self.ports or len(readers) != 1:
+            return None
+        (reader,) = readers
+        own = [node for node in reader.loads if node.tensor is result]
+        if len(own) != 1 or own[0].fill is not None or reader in self.joins or reader.schedule:
+            return None
+        if reader.scatter is not None and reader.scatter.base is result:
+            return None
+        sizes = sorted(len(walk(side.roots)) for side in (stage, reader))
+        return (
+            (reader, own[0])
+            if sizes[0] + sizes[1] * (not access.is_stencil(stage)) <= _LARGEST_BODY
+            else None
+        )
+
+    def inline(self, stage: Stage, reader: Stage, node: Load) -> None:
+        for tensor in stage.inputs:
+            self.readers[tensor].pop(stage)
+            self.readers[tensor][reader] = None
+        reader.rewrite(known={node: _at(stage, node.indices)})
+        reader.sources = tuple(dict.fromkeys([*stage.sources, *reader.sources]))
+
+    def inline_as_epilogue(self, stage: Stage) -> None:
+        if (found := self.sole_load(stage)) is None:
+            return
+        reader, node = found
+        if not reader.is_pure or access.is_heavy(reader) or not _is_bijection(node, reader.axes):
+            return
+        layout, is_heavy = stage.results[0].layout, access.is_heavy(stage)
+        if is_heavy and access.periods(reader):
+            return
+        is_permutation = all(index.atom or not index.terms for index in node.indices)
+        if (layout is not None or access.is_stencil(stage)) and not is_permutation:
+            return
+        if layout is not None:
+            # A stage that fixed its layout hands it on to its epilogue.
+            same = node.indices == tuple(axis.index for axis in reader.axes)
+            if not is_heavy or not same or reader.results[0].layout not in (None, layout):
+                return
+            for result in set(reader.results) - self.ports:
+                result.layout = Layout(layout.order)
+        self.inline(stage, reader, node)
+        if is_heavy:
+            reader.name = stage.name
+
+    def inline_as_prologue(self, stage: Stage) -> None:
+        if (
+            access.is_heavy(stage)
+            or stage.results[0].layout
+            or not (found := self.sole_load(stage))
+        ):
+            return
+        reader, node = found
+        inner = [r for r in reader.reductions if node in walk(r.updates)]
+        axes = [*reader.axes, *(axis for reduction in inner for axis in reduction.axes)]
+        if math.prod(axis.extent for axis in axes) > node.tensor.size:
+            return
+        if not (
+            inner
+            and (found_sum := contraction.recognise(reader))
+            and node in (found_sum.broadcast, found_sum.streamed)
+        ):
+            self.inline(stage, reader, node)

@@ -1,0 +1,22 @@
+"""The frame of a pass on the graph: a list of patterns, applied until none matches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWalker, RewritePattern
+
+from .. import targets
+
+
+@dataclass(frozen=True)
+class GraphPass(ModulePass):
+    def patterns(self, module: ModuleOp, target: targets.Target) -> Sequence[RewritePattern]:
+        raise NotImplementedError
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        patterns = list(self.patterns(op, targets.of_module(op)))
+        applier = GreedyRewritePatternApplier(patterns, dce_enabled=False)
+        PatternRewriteWalker(applier).rewrite_module(op)

@@ -1,0 +1,91 @@
+"""use-winograd: 3x3 convolutions by Winograd's algorithm, where the cost model expects a gain."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ..dialects import graph
+from ..dialects.element import FLOATS, dtype_of, shape_of
+from ..dialects.graph import GraphOp, Value, movement, pooling, reductions
+from ..dialects.graph import elementwise as ew
+from ..dialects.graph.contractions import conv
+from ..dialects.graph.normalisation import batch_norm
+from ..dialects.graph.winograd import winograd_conv, winograd_weight
+from ..dialects.plan import main_function
+from ..schedules import cost
+from ..schedules.strategy import is_claimed
+from ..targets import Target
+from .fold_constants import FoldConstantOp
+from .graph_pass import GraphPass
+
+_STEPS = {ew.floor, ew.ceil, ew.round_, ew.floor_divide, ew.floor_mod, ew.fmod}
+_TRANSPARENT = {
+    *(batch_norm, pooling.max_pool, pooling.avg_pool),
+    *(reductions.max_, reductions.min_, reductions.mean, reductions.sum_),
+    *(movement.reshape, movement.transpose, movement.concat, movement.pad),
+    *(movement.slice_, movement.broadcast_to, movement.gather),
+}
+# Cycles to transform one tile of one vector of channels, in and out, by the size of the tile.
+_TRANSFORM_CYCLES = {2: (45, 35), 4: (190, 140)}
+
+
+def _needs_exact_sums(module: ModuleOp) -> set[SSAValue]:
+    """The values that reach a step, such as a cast to an integer: 2.9999998 would become 2."""
+    exact: set[SSAValue] = set()
+    for op in reversed(list(main_function(module).body.block.ops)):
+        if isinstance(op, GraphOp):
+            kind = op.DEFINITION
+            steps = kind in _STEPS or any(dtype_of(t) not in FLOATS for t in op.result_types)
+            passes_on = kind in ew.ELEMENTWISE or kind in _TRANSPARENT
+            if steps or (passes_on and not exact.isdisjoint(op.results)):
+                exact.update(op.operands)
+    return exact
+
+
+def _cycles(result: Sequence[int], channels: int, tile: int, target: Target) -> float:
+    """Tile 1 is the direct convolution. The weights come from memory once for each run."""
+    batch, outputs, *pixels = result
+    lanes, positions = target.vector_bytes // 4, 9 if tile == 1 else (tile + 2) ** 2
+    tiles = batch * math.prod(-(-extent // tile) for extent in pixels)
+    vectors_in, vectors_out = -(-channels // lanes), -(-outputs // lanes)
+    # A short sum spends part of its time on storing the accumulators.
+    depth = positions * (channels + 3 * (tile > 1))
+    products = tiles * depth * vectors_out / cost.PIPES
+    total = cost.overlapped(products, positions * channels * outputs * 4 / cost.MEMORY_BANDWIDTH)
+    spread, gather = _TRANSFORM_CYCLES.get(tile, (0, 0))
+    return total + tiles * (spread * vectors_in + gather * vectors_out)
+
+
+@dataclass
+class ConvToWinograd(graph.Pattern):
+    """conv(x, w) -> winograd_conv(x, winograd_weight(w)), for constant float32 3x3 weights."""
+
+    target: Target
+    exact: set[SSAValue]
+    matches = (conv,)
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
+        (data, weight), attrs, (result,) = inputs, op.attrs, op.results
+        plain = {*attrs["strides"], *attrs["dilations"], attrs["groups"]} == {1}
+        floats = data.dtype == weight.dtype == dtype_of(result.type) == "float32"
+        if not (plain and floats and weight.shape[2:] == (3, 3) and attrs["pad_value"] == 0):
+            return None
+        if weight.constant is None or result in self.exact or is_claimed(conv.name, self.target):
+            return None
+        shape = shape_of(result.type)
+        cycles = {tile: _cycles(shape, data.shape[1], tile, self.target) for tile in (1, 2, 4)}
+        tile = min(cycles, key=cycles.__getitem__)
+        if cycles[tile] >= 0.9 * cycles[1]:
+            return None
+        return winograd_conv(data, winograd_weight(weight, tile=tile), pads=attrs["pads"])
+
+
+@dataclass(frozen=True)
+class UseWinograd(GraphPass):
+    name = "use-winograd"
+
+    def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
+        return [ConvToWinograd(target, _needs_exact_sums(module)), FoldConstantOp(target)]

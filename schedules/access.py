@@ -1,0 +1,143 @@
+"""What a stage's access maps say about it. Fusion and schedules go by these, not by op names."""
+
+import math
+from collections.abc import Sequence
+
+from ..dialects import te
+from ..dialects.index import Division, Index, Var
+from ..dialects.te.expression import Apply, Computed, Expr, Holds, Load, Reduced, Reduction
+from ..dialects.te.layout import Layout
+from ..dialects.te.stage import Stage, Tensor
+from ..dialects.te.traversal import Rewriter, computed_in, loads, walk
+
+# An axis that picks between formulas is unrolled, if it repeats within this many steps.
+_LONGEST_PERIOD = 8
+
+
+def offset(node: Load) -> Index:
+    return node.tensor.storage.offset(node.tensor.shape, node.indices)
+
+
+def result_offset(stage: Stage) -> Index:
+    result = stage.results[0]
+    return result.storage.offset(result.shape, [axis.index for axis in stage.axes])
+
+
+def mean_stride(index: Index, axis: Var) -> float:
+    """How far a step along the axis moves the index, on average; infinite if data decides."""
+    if (stride := index.stride(axis)) is not None:
+        return abs(stride)
+    if any(axis in atom.variables for atom in computed_in([index])):
+        return math.inf
+
+    def at(position: int) -> int:
+        return index.map(lambda atom: Index.of(position if atom is axis else 0)).constant
+
+    return abs(at(axis.high) - at(0)) / axis.high
+
+
+def volume(node: Expr, axes: Sequence[Var]) -> int:
+    """How many points of these axes give the node a value of its own."""
+    return math.prod(axis.extent for axis in axes if axis in node.variables)
+
+
+def periods(stage: Stage) -> dict[int, int]:
+    """The axes that pick between formulas, each with how often its choice repeats."""
+    found: dict[int, int] = {}
+    for node in walk(stage.roots):
+        if isinstance(node, Holds) and len(node.index.terms) == 1:
+            atom = node.index.terms[0][0]
+            period = atom.high + 1
+            if isinstance(atom, Division) and atom.is_remainder:
+                atom = (atom.dividend - atom.dividend.constant).atom or atom
+            if atom in stage.axes and period <= _LONGEST_PERIOD:
+                number = stage.axes.index(atom)
+                found[number] = math.lcm(found.get(number, 1), period)
+    return found
+
+
+def is_stencil(stage: Stage) -> bool:
+    """Whether it reads one tensor at many places for each element, as a reduction would."""
+    tensors = [node.tensor for node in stage.loads]
+    return any(tensors.count(tensor) > 2 for tensor in set(tensors))
+
+
+def is_heavy(stage: Stage) -> bool:
+    return bool(stage.reductions) or is_stencil(stage)
+
+
+def outer_reductions(stage: Stage) -> list[Reduction]:
+    nodes = walk(stage.roots, enter_reductions=False)
+    return list({node.reduction: None for node in nodes if isinstance(node, Reduced)})
+
+
+def operation_count(roots: Sequence[Expr]) -> float:
+    """Roughly the instructions for one element."""
+    slow = {"exp": 12, "tanh": 16, "erf": 16, "log": 16, "div": 4, "sqrt": 5}
+    count = 0.0
+    nodes = walk(roots, enter_reductions=False)
+    for node in nodes:
+        if isinstance(node, Apply):
+            count += slow.get(node.name, 1)
+        count += isinstance(node, Load)
+    for reduction in {node.reduction for node in nodes if isinstance(node, Reduced)}:
+        count += steps(reduction) * max(operation_count(reduction.updates) - 2, 1)
+    return count
+
+
+def steps(reduction: Reduction) -> float:
+    """How many steps a reduction takes. Rows with loaded bounds share out the first axis."""
+    count: float = math.prod(axis.extent for axis in reduction.axes)
+    tables = loads(atom.value for atom in computed_in(reduction.bounds))
+    return count / max([1, *(node.tensor.size - 1 for node in tables)])
+
+
+def concatenated(stage: Stage) -> tuple[int, list[tuple[int, Tensor]]] | None:
+    """The axis and the parts, with their starts, if the stage lays tensors end to end."""
+    body = stage.bodies[0]
+    if not stage.is_pure or len(stage.bodies) > 1 or not isinstance(body, Apply):
+        return None
+    conditions = [node.index for node in walk([body]) if isinstance(node, Holds)]
+    atoms = {(index - index.constant).atom for index in conditions}
+    if body.name != "select" or len(atoms) != 1 or (axis := atoms.pop()) not in stage.axes:
+        return None
+    assert isinstance(axis, Var)
+    number, starts = stage.axes.index(axis), sorted({0, *(-i.constant for i in conditions)})
+    parts = []
+    for start, end in zip(starts, [*starts[1:], axis.extent], strict=True):
+        own = Var("i", end - start)
+        part = Rewriter({axis: own.index + start})(body)
+        axes = (*stage.axes[:number], own, *stage.axes[number + 1 :])
+        if not isinstance(part, Load) or part.indices != tuple(a.index for a in axes):
+            return None
+        if part.tensor.shape != tuple(a.extent for a in axes):
+            return None
+        parts.append((start, part.tensor))
+    return number, parts
+
+
+def is_loaded(indices: Sequence[Index]) -> bool:
+    return any(isinstance(atom, Computed) for index in indices for atom in index.atoms())
+
+
+def copy_of(
+    tensor: Tensor, name: str, reader: Stage | None, layout: Layout | None = None
+) -> Tensor:
+    """The same elements in a tensor of their own. A constant needs no stage for that."""
+    if tensor.constant is not None and name != "output":
+        return Tensor(tensor.shape, tensor.dtype, layout, tensor.constant)
+    copy = te.compute(tensor.shape, lambda *i: tensor[i], name=name, layout=layout)
+    assert copy.stage is not None
+    origin = reader or tensor.stage
+    copy.stage.sources = origin.sources if origin else ()
+    return copy
+
+
+def redirect(stage: Stage, old: Tensor, new: Tensor) -> None:
+    """Make a stage load from another tensor."""
+    known = {
+        node: te.expression.load(new, node.indices, node.fill)
+        for node in stage.loads
+        if node.tensor is old
+    }
+    stage.rewrite(known=known)

@@ -1,0 +1,146 @@
+"""Scheduled stages, grouped as they will run: a kernel is a root and the stages computed in it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ..dialects import literal
+from ..dialects.te.expression import Apply
+from ..dialects.te.schedule import Mark
+from ..dialects.te.stage import Program, Stage, Tensor, readers
+from ..dialects.te.traversal import walk
+from ..errors import Error, require
+from . import access, legality
+from .primitives import plain
+
+# The strategy of a concatenation whose parts are written straight into it. It runs no loops.
+IN_PLACE = "in place"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    root: Stage
+    attached: tuple[Stage, ...]
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return (*self.attached, self.root)
+
+    @property
+    def name(self) -> str:
+        return "kernel_" + (self.root.name.partition(".")[0] or "stage")
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return tuple({source: None for stage in self.stages for source in stage.sources})
+
+    @property
+    def strategy(self) -> str:
+        return " + ".join(f"{s.name} ({s.schedule.strategy})" for s in self.stages if s.schedule)
+
+    @property
+    def macs(self) -> int:
+        return sum(map(multiply_adds, self.stages))
+
+
+def multiply_adds(stage: Stage) -> int:
+    """The products, or counts of bits, that the stage sums."""
+    count = 0.0
+    for reduction in access.outer_reductions(stage):
+        names = {node.name for node in walk(reduction.updates) if isinstance(node, Apply)}
+        if names & {"mul", "fma", "popcount"}:
+            inner = [access.steps(r) for r in stage.reductions if r.variables & {*reduction.axes}]
+            count += access.steps(reduction) * max(inner, default=1)
+    return int(count * math.prod(stage.shape))
+
+
+def is_in_place(stage: Stage) -> bool:
+    return stage.schedule is not None and stage.schedule.strategy == IN_PLACE
+
+
+def kernels_of(stages: Sequence[Stage]) -> list[Kernel]:
+    """In running order. Every schedule is checked; a stage without one gets plain loops."""
+    reading = readers(stages)
+    roots: dict[Stage, Stage] = {}
+    members: dict[Stage, list[Stage]] = {}
+    for stage in reversed(stages):
+        schedule = stage.schedule = stage.schedule or plain(stage)
+        legality.check(stage, schedule)
+        if schedule.at is None:
+            roots[stage], members[stage] = stage, []
+            continue
+        users = [user for result in stage.results for user in reading.get(result, ())]
+        _check_attachment(stage, schedule.at, users, {roots[user] for user in users})
+        roots[stage] = roots[users[0]]
+        members[roots[stage]].insert(0, stage)
+    return [
+        Kernel(stage, tuple(members[stage]))
+        for stage in stages
+        if stage in members and not is_in_place(stage) and stage.results[0].size
+    ]
+
+
+def _check_attachment(stage: Stage, at: int, users: Sequence[Stage], roots: set[Stage]) -> None:
+    where = f"{stage.name or 'a stage'} is computed at depth {at} of its readers' kernel, but"
+    require(len(roots) == 1, f"{where} {len(roots)} kernels read it")
+    (root,) = roots
+    assert root.schedule is not None
+    require(root.is_pure and not is_in_place(root), f"{where} {root.name} is computed whole")
+    loops = root.schedule.loops[:at]
+    simple = all(
+        len(loop.axes) == 1
+        and loop.axes[0] < len(root.axes)
+        and loop.mark in (Mark.PARALLEL, Mark.SERIAL)
+        for loop in loops
+    )
+    require(simple and len(loops) == at, f"{where} it has fewer unfused outer loops")
+    shallower = [
+        u for u in users if u.schedule and u.schedule.at is not None and u.schedule.at < at
+    ]
+    require(not shallower, f"{where} a reader is computed further out")
+
+
+def own_outputs(program: Program) -> None:
+    """Give each output a whole row-major tensor that a stage computes for it alone."""
+    seen: set[Tensor] = set()
+    for number, (name, tensor) in enumerate(program.outputs):
+        stage = tensor.stage
+        is_inside = stage is not None and stage.schedule and stage.schedule.at is not None
+        is_dense = tensor.storage == Tensor(tensor.shape, tensor.dtype).storage
+        if stage is None or tensor in seen or is_inside or not is_dense:
+            require(not is_inside, f'output "{name}" cannot be computed inside another stage')
+            program.outputs[number] = name, access.copy_of(tensor, "output", None)
+        seen.add(tensor)
+    for name, tensor in program.inputs:
+        if tensor.storage != Tensor(tensor.shape, tensor.dtype).storage:
+            raise Error(f'input "{name}" is row-major, and cannot have another layout')
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A tensor lies inside `tensor`, from `starts`. One part writes the halo of the whole."""
+
+    tensor: Tensor
+    starts: tuple[int, ...]
+    fills_halo: bool
+
+
+def placements(stages: Iterable[Stage]) -> dict[Tensor, Placement]:
+    found = {}
+    for stage in filter(is_in_place, stages):
+        joined = access.concatenated(stage)
+        require(joined, f"{stage.name} is not a concatenation, so it cannot be in place")
+        assert joined is not None
+        axis, parts = joined
+        for start, part in parts:
+            own = part.stage is not None and not is_in_place(part.stage) and part not in found
+            require(own, f"each part of {stage.name} needs a stage of its own to be in place")
+            starts = tuple(start * (number == axis) for number in range(part.rank))
+            found[part] = Placement(stage.results[0], starts, fills_halo=start == 0)
+    return found
+
+
+def shared_fill(tensor: Tensor, stages: Iterable[Stage]) -> literal.Number | None:
+    """The fill of the first padded load of a tensor. Loads with another keep their guards."""
+    fills = (n.fill for stage in stages for n in stage.loads if n.tensor is tensor)
+    return next((fill.value for fill in fills if fill is not None), None)

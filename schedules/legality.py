@@ -1,0 +1,145 @@
+"""What a schedule must be for its loops to compute the stage. What is fast is decided elsewhere."""
+
+import itertools
+from collections.abc import Sequence
+
+from ..dialects.te.expression import Reduction
+from ..dialects.te.schedule import Loop, Mark, Schedule
+from ..dialects.te.stage import Stage
+from ..dialects.te.traversal import reductions
+from ..errors import Error, require
+from ..targets import intrinsics
+from .primitives import plain, vector_width
+
+_RANK = {Mark.PARALLEL: 0, Mark.SERIAL: 1, Mark.UNROLL: 2, Mark.VECTOR: 3, Mark.TENSORIZE: 3}
+_LARGEST_TILE = 4096
+
+
+def check(stage: Stage, schedule: Schedule) -> None:
+    try:
+        _check(stage, schedule)
+    except Error as error:
+        raise Error(f"the schedule {schedule} of {stage.name or 'a stage'}: {error}") from None
+
+
+def _check(stage: Stage, schedule: Schedule) -> None:
+    axes, rank = stage.all_axes, len(stage.axes)
+    _check_coverage([axis.extent for axis in axes], schedule.loops)
+    spatial = [loop for loop in schedule.loops if loop.axes[0] < rank]
+    require(all(max(loop.axes) < rank for loop in spatial), "a fused loop mixes in a reduction")
+    ranks = [_RANK[loop.mark] for loop in spatial]
+    ordered = ranks == sorted(ranks) and ranks.count(3) <= 1
+    require(ordered, "loops must run parallel, serial, unrolled, then at most one vector")
+    outer = [loop for loop in spatial if _RANK[loop.mark] < 2]
+    require(list(schedule.loops[: len(outer)]) == outer, "reductions go inside all serial loops")
+    parallel = [axis for loop in spatial if loop.mark is Mark.PARALLEL for axis in loop.axes]
+    require(len(set(parallel)) == len(parallel), "an axis can have only one parallel loop")
+    require(not parallel or schedule.at is None, "a stage inside another cannot be parallel")
+    require(all(loop.mark is not Mark.TENSORIZE for loop in spatial), "only sums are tensorized")
+    require(_tile_size(stage, spatial) <= _LARGEST_TILE, "the tile is too large. Split it.")
+    has_vector = 3 in ranks
+    for reduction in stage.reductions:
+        numbers = [axes.index(axis) for axis in reduction.axes]
+        own = [loop for loop in schedule.loops if loop.axes[0] in numbers]
+        _check_reduction(reduction, numbers, own, has_vector)
+        if own and own[-1].mark is Mark.VECTOR:
+            require(not reductions(reduction.updates), "a vector reduction cannot hold another")
+        if own and own[-1].mark is Mark.TENSORIZE:
+            _check_block(stage, schedule, spatial, own, reduction)
+    tensorized = any(loop.mark is Mark.TENSORIZE for loop in schedule.loops)
+    require(tensorized == (schedule.intrinsic is not None), "tensorize needs an intrinsic")
+    if stage.scatter is not None:
+        require(schedule.loops == plain(stage).loops, "a scatter runs in plain order")
+    if stage.scan_axis is not None:
+        _check_scan(stage, stage.scan_axis, spatial)
+    require(stage.is_pure or schedule.at is None, "a scan or a scatter is computed whole")
+
+
+def _check_coverage(extents: Sequence[int], loops: Sequence[Loop]) -> None:
+    known = all(0 <= axis < len(extents) for loop in loops for axis in loop.axes)
+    require(known, f"the stage has only {len(extents)} axes")
+    require(all(len(set(loop.axes)) == len(loop.axes) for loop in loops), "an axis is fused twice")
+    for axis, extent in enumerate(extents):
+        own = [loop for loop in loops if axis in loop.axes]
+        require(own[-1].step == 1 if own else extent <= 1, f"d{axis} needs a last loop by 1")
+        for a, b in itertools.pairwise(own):
+            narrows = a.step > b.step > 0 if a.axes == b.axes else len(a.axes) == 1
+            require(narrows, f"`{b}` cannot stand inside `{a}`")
+
+
+def _tile_size(stage: Stage, spatial: Sequence[Loop]) -> int:
+    size = 1
+    for axes in {loop.axes for loop in spatial if _RANK[loop.mark] >= 2}:
+        steps = [loop.step for loop in spatial if _RANK[loop.mark] < 2 and loop.axes == axes]
+        extent = 1
+        for axis in axes:
+            own = [loop.step for loop in spatial if _RANK[loop.mark] < 2 and loop.axes == (axis,)]
+            extent *= min([stage.shape[axis], *own])
+        size *= min([extent, *steps])
+    return size
+
+
+def _check_reduction(
+    reduction: Reduction, numbers: Sequence[int], own: Sequence[Loop], has_vector: bool
+) -> None:
+    require(all(set(loop.axes) <= set(numbers) for loop in own), "a fused loop mixes reductions")
+    require(all(loop.mark is not Mark.PARALLEL for loop in own), "a reduction cannot be parallel")
+    require(all(_RANK[loop.mark] < 3 for loop in own[:-1]), "a vector loop must be innermost")
+    if reduction.combined is None:
+        order = [axis for loop in own for axis in loop.axes]
+        in_order = order == sorted(order, key=numbers.index) and not (
+            own and _RANK[own[-1].mark] > 2
+        )
+        require(in_order, "only a sum, a maximum or the like can be reordered or vectorised")
+    if reduction.bounds:
+        first = [loop for loop in own if numbers[0] in loop.axes]
+        require(first == [Loop((numbers[0],))], "a loop with loaded bounds must stay as it is")
+    if own and own[-1].mark is Mark.VECTOR:
+        require(not has_vector, "only one axis can be a vector")
+        same = [loop for loop in own if set(loop.axes) & set(own[-1].axes)]
+        simple = all(loop.axes == own[-1].axes for loop in same)
+        marks = [loop.mark for loop in same]
+        simple = simple and Mark.SERIAL not in marks[1:]
+        require(simple, "a vector reduction's axis takes one serial loop, and it comes first")
+
+
+def _check_block(
+    stage: Stage,
+    schedule: Schedule,
+    spatial: Sequence[Loop],
+    own: Sequence[Loop],
+    reduction: Reduction,
+) -> None:
+    intrinsic, axes = intrinsics.lookup(schedule.intrinsic or ""), stage.all_axes
+    require(spatial and spatial[-1].mark is Mark.VECTOR, "tensorize needs a vector loop")
+    require(reduction.combined and reduction.combined[0] == "add", "only sums are tensorized")
+    lanes = vector_width(spatial, intrinsic.lanes)
+    steps = [loop.step for loop in own[:-1] if loop.axes == own[-1].axes]
+    extent = 1
+    for axis in own[-1].axes:
+        extent *= axes[axis].extent
+    depth = steps[-1] if steps else extent
+    if (lanes, depth) != (intrinsic.lanes, intrinsic.depth):
+        raise Error(
+            f"intrinsic {intrinsic.name} computes {intrinsic.lanes} lanes, {intrinsic.depth} deep, "
+            f"but the block is {lanes} lanes, {depth} deep. Split the loops by those factors."
+        )
+
+
+def _check_scan(stage: Stage, axis: int, spatial: Sequence[Loop]) -> None:
+    own = [loop for loop in spatial if axis in loop.axes]
+    require(own in ([], [Loop((axis,))]), "a scan's axis takes one plain loop")
+    outside = spatial[: spatial.index(own[0])] if own else []
+    free = independent_axes(stage)
+    fits = all(number in free for loop in outside for number in loop.axes)
+    require(fits, "an axis that the scan reads across must stay inside the scan's loop")
+
+
+def independent_axes(stage: Stage) -> list[int]:
+    """The axes of a scan along which no element reads another."""
+    own = [node for node in stage.loads if node.tensor.stage is stage]
+    return [
+        number
+        for number, axis in enumerate(stage.axes)
+        if number != stage.scan_axis and all(node.indices[number] == axis.index for node in own)
+    ]

@@ -1,0 +1,105 @@
+"""The schedule primitives. They edit a value; `legality.check` says whether the result may run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..dialects.te.schedule import Loop, Mark, Schedule
+from ..dialects.te.stage import Stage
+from ..errors import Error, require
+from ..targets.intrinsics import INTRINSICS, Intrinsic, lookup, register
+
+
+def plain(stage: Stage) -> Schedule:
+    """One serial loop for each axis, in order; a scan's axis is outermost."""
+    axes = sorted(range(len(stage.all_axes)), key=lambda axis: axis != stage.scan_axis)
+    return Schedule(tuple(Loop((axis,)) for axis in axes), "plain")
+
+
+def vector_width(loops: Sequence[Loop], extent: int) -> int:
+    """The lanes of the vector loop, which is last: the step of the loop around it on its axes."""
+    steps = [loop.step for loop in loops[:-1] if loop.axes == loops[-1].axes]
+    return max(2, 1 << ((steps[-1] if steps else extent) - 1).bit_length())
+
+
+class Loops:
+    """A stage's loops, to be edited. `spatial` and `reduction` start as one loop for each axis.
+
+    loops = Loops(stage)
+    (i, j), (k,) = loops.spatial, loops.reduction
+    j_outer, j_inner = loops.split(j, 8)
+    loops.reorder(i, j_outer, k, j_inner)
+    loops.parallelise(i)
+    loops.vectorise(j_inner)
+    return loops.schedule("mine")
+    """
+
+    def __init__(self, stage: Stage, start: Schedule | None = None) -> None:
+        self._schedule = start or plain(stage)
+        every = tuple(Loop((axis,)) for axis in range(len(stage.all_axes)))
+        self.spatial, self.reduction = every[: len(stage.axes)], every[len(stage.axes) :]
+
+    def schedule(self, strategy: str | None = None) -> Schedule:
+        """The result. `strategy` is what profiles call it."""
+        return replace(self._schedule, strategy=strategy or self._schedule.strategy)
+
+    def _position(self, loop: Loop) -> int:
+        for position, other in enumerate(self._schedule.loops):
+            if (other.axes, other.step) == (loop.axes, loop.step):
+                return position
+        raise Error(f"there is no loop `{loop}` in {self._schedule}")
+
+    def _put(self, position: int, count: int, *new: Loop) -> None:
+        old = self._schedule.loops
+        loops = (*old[:position], *new, *old[position + count :])
+        self._schedule = replace(self._schedule, loops=loops)
+
+    def split(self, loop: Loop, factor: int) -> tuple[Loop, Loop]:
+        """An outer loop, and an inner one of `factor` steps. It need not divide the extent."""
+        require(factor > 1, f"a loop cannot be split by {factor}")
+        outer = Loop(loop.axes, loop.step * factor)
+        self._put(self._position(loop), 0, outer)
+        return outer, loop
+
+    def fuse(self, *loops: Loop) -> Loop:
+        """One loop over what these loops cover, where the first of them stood."""
+        require(loops and all(loop.step == 1 for loop in loops), "only innermost loops can fuse")
+        for loop in loops[1:]:
+            self._put(self._position(loop), 1)
+        fused = Loop(tuple(axis for loop in loops for axis in loop.axes))
+        self._put(self._position(loops[0]), 1, fused)
+        return fused
+
+    def reorder(self, *loops: Loop) -> None:
+        """Put these loops in this order, in the places that they hold between them."""
+        positions = [self._position(loop) for loop in loops]
+        require(len(set(positions)) == len(positions), "a loop stands twice in reorder")
+        old = self._schedule.loops
+        for place, position in zip(sorted(positions), positions, strict=True):
+            self._put(place, 1, old[position])
+
+    def _mark(self, mark: Mark, loops: Sequence[Loop]) -> None:
+        for loop in loops:
+            self._put(self._position(loop), 1, replace(loop, mark=mark))
+
+    def unroll(self, *loops: Loop) -> None:
+        self._mark(Mark.UNROLL, loops)
+
+    def vectorise(self, loop: Loop) -> None:
+        self._mark(Mark.VECTOR, [loop])
+
+    def parallelise(self, *loops: Loop) -> None:
+        self._mark(Mark.PARALLEL, loops)
+
+    def tensorize(self, lanes: Loop, depth: Loop, intrinsic: Intrinsic | str) -> None:
+        """Compute a spatial loop and a reduction loop together, with one instruction."""
+        if isinstance(intrinsic, str):
+            intrinsic = lookup(intrinsic)
+        elif INTRINSICS.get(intrinsic.name) is not intrinsic:
+            register(intrinsic)
+        self.vectorise(lanes)
+        self._mark(Mark.TENSORIZE, [depth])
+        self._schedule = replace(self._schedule, intrinsic=intrinsic.name)
+
+    def compute_at(self, depth: int) -> None:
+        """Compute the stage inside `depth` loops of the last stage of its readers' kernel."""
+        self._schedule = replace(self._schedule, at=depth)

@@ -1,0 +1,166 @@
+"""An instruction as the contraction schedule sees it: a te description, and how to emit it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from xdsl.ir import SSAValue
+
+from ...dialects.element import dtype_of, lanes_of
+from ...dialects.index import Var, ravel
+from ...dialects.instructions import Instructions
+from ...dialects.te.expression import Apply, Const, Expr, Load, Reduced
+from ...dialects.te.stage import Tensor
+from ...dialects.te.traversal import loads
+from ...errors import Error, require
+from ..target import Target
+
+_COMMUTATIVE = ("add", "mul", "and", "or", "xor", "min", "max", "eq", "ne")
+
+
+@dataclass(frozen=True)
+class Block:
+    """A description, taken apart: each `lane` gains the sum over `step` of `term`."""
+
+    lane: Var
+    step: Var
+    term: Expr
+    loads: tuple[Load, ...]
+
+
+@dataclass(frozen=True)
+class Intrinsic:
+    """Adds a small sum of products to each lane of an accumulator.
+
+    `description` is a te body over tensors of the `operands`' shapes and types, such as
+    `lambda a, b: te.compute([16], lambda i: te.sum(4, lambda j: a[j] * b[i, j]))`.
+    `implementation` gets the accumulator and each operand, flattened, as vectors. It is the name of
+    an LLVM intrinsic that takes just those, or a function `(Instructions, accumulator, *operands)`.
+
+    For the cost model: `cost` is how many vector instructions one use takes, and `spare_registers`
+    how many it needs beside its operands.
+    """
+
+    name: str
+    operands: tuple[tuple[tuple[int, ...], str], ...]
+    description: Callable[..., Tensor]
+    implementation: str | Callable[..., SSAValue]
+    available: Callable[[Target], bool] = lambda target: True
+    cost: float = 1
+    spare_registers: int = 0
+
+    @cached_property
+    def block(self) -> Block:
+        tensors = [Tensor(tuple(shape), dtype) for shape, dtype in self.operands]
+        stage = self.description(*tensors).stage
+        body = stage.bodies[0] if stage and len(stage.axes) == 1 else None
+        combined = body.reduction.combined if isinstance(body, Reduced) else None
+        if stage is None or not isinstance(body, Reduced) or not combined or combined[0] != "add":
+            raise Error(f"intrinsic {self.name}: describe it as a te.sum in a te.compute of 1 axis")
+        lane, (step, *more), term = stage.axes[0], body.reduction.axes, combined[1]
+        require(not more, f"intrinsic {self.name}: its sum must run over one axis")
+        powers = all(n > 1 and n.bit_count() == 1 for n in (lane.extent, step.extent))
+        require(powers, f"intrinsic {self.name}: its extents must be powers of two, from 2 up")
+        found = loads([term])
+        once = sorted(tensors.index(node.tensor) for node in found) == list(range(len(tensors)))
+        require(once, f"intrinsic {self.name}: its description must load each operand once")
+        return Block(lane, step, term, tuple(sorted(found, key=lambda n: tensors.index(n.tensor))))
+
+    @property
+    def lanes(self) -> int:
+        return self.block.lane.extent
+
+    @property
+    def depth(self) -> int:
+        return self.block.step.extent
+
+    @cached_property
+    def elements(self) -> tuple[tuple[tuple[int, int], ...], ...]:
+        """For each element of each operand, a lane and a step that read it."""
+        block, tables = self.block, []
+        for node in block.loads:
+            position = ravel(node.indices, node.tensor.shape)
+            by_lane, by_step = position.stride(block.lane), position.stride(block.step)
+            lanes, steps = self.lanes if by_lane else 1, self.depth if by_step else 1
+            table = {
+                position.constant + i * (by_lane or 0) + j * (by_step or 0): (i, j)
+                for i in range(lanes)
+                for j in range(steps)
+            }
+            if not position.is_affine or not len(table) == lanes * steps == node.tensor.size:
+                raise Error(f"intrinsic {self.name}: each axis of an operand must be one variable")
+            tables.append(tuple(table[element] for element in range(len(table))))
+        return tuple(tables)
+
+    def match(self, term: Expr, lane: Var, step: Var) -> tuple[Load, ...]:
+        """The loads in `term` that stand for the operands. `Error` explains a mismatch."""
+        block, failures = self.block, []
+        for pairs in _unify(block.term, term, failures):
+            found = tuple(dict(pairs)[node] for node in block.loads)
+            for number, (described, actual) in enumerate(zip(block.loads, found, strict=True)):
+                for own, given in (block.lane, lane), (block.step, step):
+                    if own not in described.variables and given in actual.variables:
+                        role = "lanes" if own is block.lane else "steps of its sum"
+                        failures.append(
+                            f"its operand {number} is the same for all {role}, but the block's "
+                            f"load of a {actual.tensor} tensor changes along them"
+                        )
+                        found = ()
+            if found:
+                return found
+        raise Error(f"intrinsic {self.name} does not match the block: {failures[-1]}")
+
+    def emit(self, out: Instructions, total: SSAValue, operands: Sequence[SSAValue]) -> SSAValue:
+        if isinstance(self.implementation, str):
+            dtype, lanes = dtype_of(total.type), lanes_of(total.type)
+            return out.call(self.implementation, total, *operands, dtype=dtype, lanes=lanes)
+        result = self.implementation(out, total, *operands)
+        require(result.type == total.type, f"intrinsic {self.name} must give {total.type}")
+        return result
+
+
+def _spell(node: Expr) -> str:
+    if isinstance(node, Const):
+        return f"the {node.dtype} constant {node.value}"
+    what = node.name if isinstance(node, Apply) else type(node).__name__.lower()
+    return f"a {what} giving {node.dtype}"
+
+
+def _unify(described: Expr, actual: Expr, failures: list[str]) -> list[list[tuple[Load, Load]]]:
+    """Every way to pair the loads of two expressions that are otherwise the same."""
+    if described.dtype == actual.dtype:
+        if isinstance(described, Load) and isinstance(actual, Load):
+            return [[(described, actual)]]
+        if described is actual:
+            return [[]]
+        both = isinstance(described, Apply) and isinstance(actual, Apply)
+        if both and isinstance(described, Apply) and isinstance(actual, Apply):
+            if described.name == actual.name:
+                orders = [actual.operands, actual.operands[::-1]]
+                found = []
+                for order in orders if actual.name in _COMMUTATIVE else orders[:1]:
+                    ways: list[list[tuple[Load, Load]]] = [[]]
+                    for left, right in zip(described.operands, order, strict=True):
+                        more = _unify(left, right, failures) if ways else []
+                        ways = [way + pairs for way in ways for pairs in more]
+                    found += ways
+                return found
+    failures.insert(0, f"it has {_spell(described)} where the block has {_spell(actual)}")
+    return []
+
+
+INTRINSICS: dict[str, Intrinsic] = {}
+
+
+def register(intrinsic: Intrinsic) -> Intrinsic:
+    """Offer an instruction to the contraction schedule, and to `tensorize` by name."""
+    if intrinsic.name in INTRINSICS:
+        raise Error(f"there is already an intrinsic named {intrinsic.name}. Choose another name.")
+    INTRINSICS[intrinsic.name] = intrinsic
+    return intrinsic
+
+
+def lookup(name: str) -> Intrinsic:
+    if name not in INTRINSICS:
+        raise Error(f"there is no intrinsic {name!r}. There are: {', '.join(INTRINSICS)}.")
+    return INTRINSICS[name]
