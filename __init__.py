@@ -7,18 +7,137 @@ Names are imported at their first use, so that a device that only calls `load` n
 """
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from .errors import Error
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Model", "Target", "TensorSpec", "compile", "evaluate", "graph", "load", "te"]
+__all__ = [
+    "Error",
+    "Model",
+    "Target",
+    "TensorSpec",
+    "abs",
+    "acos",
+    "acosh",
+    "add",
+    "all",
+    "any",
+    "arange",
+    "argmax",
+    "argmin",
+    "asin",
+    "asinh",
+    "astext",
+    "atan",
+    "atanh",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "broadcast_to",
+    "broadcast_to_like",
+    "cast",
+    "cast_like",
+    "ceil",
+    "clip",
+    "compile",
+    "concatenate",
+    "const",
+    "copy",
+    "cos",
+    "cosh",
+    "divide",
+    "equal",
+    "erf",
+    "evaluate",
+    "exp",
+    "expand_dims",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "floor_mod",
+    "free_vars",
+    "from_onnx",
+    "from_tensorflow",
+    "full",
+    "full_like",
+    "graph",
+    "greater",
+    "greater_equal",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "layout_transform",
+    "left_shift",
+    "less",
+    "less_equal",
+    "load",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "logsumexp",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "mod",
+    "multiply",
+    "negative",
+    "nn",
+    "not_equal",
+    "ones",
+    "ones_like",
+    "power",
+    "prod",
+    "reinterpret",
+    "repeat",
+    "reshape",
+    "reshape_like",
+    "reverse",
+    "right_shift",
+    "rint",
+    "round",
+    "rsqrt",
+    "shape_of",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "slice_like",
+    "split",
+    "sqrt",
+    "squeeze",
+    "stack",
+    "std",
+    "strided_slice",
+    "subtract",
+    "sum",
+    "tan",
+    "tanh",
+    "te",
+    "tile",
+    "transpose",
+    "trunc",
+    "trunc_divide",
+    "trunc_mod",
+    "var",
+    "variance",
+    "where",
+    "zeros",
+    "zeros_like",
+]  # fmt: skip
 
 if TYPE_CHECKING:
     from .compiler import compile, evaluate
     from .dialects import graph, te
-    from .frontends.builder import *  # noqa: F403
+    from .frontends.builder import *
     from .loading import load
     from .model import Model, TensorSpec
     from .targets import Target
@@ -36,17 +155,12 @@ else:
     def __getattr__(name):
         if name in _DIALECTS:
             value = import_module(f".dialects.{name}", __name__)
-        elif name in _HOMES:
-            value = getattr(import_module(_HOMES[name], __name__), name)
-        elif name[0] != "_" and not find_spec(f".{name}", __name__) and name in _builder().__all__:
-            value = getattr(_builder(), name)
+        elif name in __all__:
+            value = getattr(import_module(_HOMES.get(name, ".frontends.builder"), __name__), name)
         else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = value
         return value
 
     def __dir__():
-        return [*__all__, *_builder().__all__, "__version__"]
-
-    def _builder():
-        return import_module(".frontends.builder", __name__)
+        return [*__all__, "__version__"]

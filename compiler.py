@@ -17,11 +17,10 @@ from .errors import Error, require
 from .feeds import Array, dense, in_order
 from .importing import Imported, import_model
 from .model import Model, TensorSpec
-from .shapes import Shapes, fixed, narrow, still_open
+from .shapes import FIXED_IN_FILE, Shapes, fixed, narrow, still_open
 from .targets import Target
 
 InputShapes = Mapping[str, Sequence[int | str | None]]
-_FIXED_IN_FILE = " The model fixes that extent. Export it again, with the axis open or resized."
 
 
 def compile(
@@ -54,30 +53,37 @@ def compile(
         tuning: The path of a log that `stepwell tune` wrote.
         specialize: If false, a call that would need a new compile is an error.
     """
-    options = Options(target, threads, opt_level, passes, tuning)  # type: ignore[arg-type]
+    options = Options(target, threads, opt_level, passes, tuning)
+    compiled = uncompiled(model, shapes, params, outputs, options, specialize)
+    compiled.prepare()
+    return compiled
+
+
+def uncompiled(
+    model: Any, shapes: Any, params: Any, outputs: Any, options: Options, specialize: bool = True
+) -> CompiledModel:
+    """What `compile` returns, before it has generated any code."""
     with LOCK:
         imported = import_model(model, params, outputs)
     if imported.target is not None:
-        chosen = targets.lookup(target)
+        chosen = targets.lookup(options.target)
         if chosen.name != "host" and chosen != imported.target:
             raise Error(f"{imported.label} is already scheduled for target {imported.target.name}")
         options = replace(options, target=imported.target)
     inputs, planned = _planned(imported, shapes)
     if not specialize and not planned:
         raise still_open("specialize=False", inputs)
-    compiled = CompiledModel(imported, inputs, planned, options, specialize)
-    compiled.prepare()
-    return compiled
+    return CompiledModel(imported, inputs, planned, options, specialize)
 
 
 def _planned(imported: Imported, shapes: Any) -> tuple[Sequence[TensorSpec], list[Shapes]]:
     """The inputs that calls must match, and the sets of shapes to compile up front."""
     if not isinstance(shapes, list | tuple) or not shapes:
-        inputs = narrow(imported.inputs, shapes or {}, _FIXED_IN_FILE)
+        inputs = narrow(imported.inputs, shapes or {}, FIXED_IN_FILE)
         return inputs, [] if (sizes := fixed(inputs)) is None else [sizes]
-    planned = {}
+    planned: dict[Shapes, None] = {}
     for entry in shapes:
-        inputs = narrow(imported.inputs, entry, _FIXED_IN_FILE)
+        inputs = narrow(imported.inputs, entry, FIXED_IN_FILE)
         if (sizes := fixed(inputs)) is None:
             raise still_open("each entry of `shapes`", inputs)
         planned[sizes] = None

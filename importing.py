@@ -37,7 +37,7 @@ class Imported(Protocol):
 
 
 def import_model(model: Any, params: Any = None, outputs: Any = None) -> Imported:
-    source = _read(model)
+    source = read(model)
     if not isinstance(source, Lowered):
         return Graph(source, {} if params is None else params, outputs)
     plain = not params and outputs is None
@@ -51,7 +51,10 @@ def output_types(module: ModuleOp) -> list[Type]:
     return [(shape_of(v.type), dtype_of(v.type)) for _, v in signature.named_outputs(module)]
 
 
-def _read(model: Any) -> "Source | Lowered":
+def read(model: Any) -> "Source | Lowered":
+    """Parse and check a model of any kind. One that is read already is returned as it is."""
+    if isinstance(model, Lowered | Source):
+        return model
     if isinstance(model, ModuleOp):
         mlir.verify(model, "the module")
         return _from_module(model, "the module")
@@ -99,7 +102,7 @@ def _from_module(module: ModuleOp, label: str) -> "Source | Lowered":
     with mlir.labelled(label):
         dialects = {op.dialect_name() for op in plan.main_function(module).body.block.ops}
         is_lowered = dialects & {"te", "plan"}
-        return Lowered(module, label) if is_lowered else mlir.GraphSource(module, label)
+        return Lowered(module, label) if is_lowered else mlir.as_source(module, label)
 
 
 def _is_planned(module: ModuleOp) -> bool:

@@ -13,6 +13,7 @@ from .model import TensorSpec
 
 Shapes = tuple[tuple[int, ...], ...]
 Type = tuple[tuple[int, ...], str]
+FIXED_IN_FILE = " The model fixes that extent. Export it again, with the axis open or resized."
 
 
 def narrow(

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -18,15 +18,14 @@ from .. import limits
 from ..dialects import graph, signature
 from ..dialects.array import Constant
 from ..dialects.element import dtype_of, shape_of
-from ..dialects.graph import Value
-from ..dialects.graph.ops import Attributes
-from ..dialects.graph.value import DEFINITIONS
 from ..dialects.plan import main_function
 from ..errors import Error, require
 from . import weights
-from .source import Declared
+from .builder.recording import Recording, Step
+from .source import Declared, Source
 
 _BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*+"|//.*|[(\[{}\])]')
+_FORMAT = re.compile(rf'[{{,]\s*"?{signature.FORMAT_ATTRIBUTE}"?\s*=\s*(\w{{1,20}})')
 _MESSAGE_WIDTH = 400
 # xDSL's parser and verifiers assert, index and convert without checking what the text gave them.
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
@@ -53,22 +52,24 @@ def decode(data: bytes, label: str) -> str:
 
 def parse(text: str, label: str, context: Context) -> ModuleOp:
     """A module at any stage, not verified yet. Raises `ParseError` or `Error`."""
+    if stated := _FORMAT.search(text):  # Before parsing: a newer format may have new syntax.
+        _check_format(stated[1], label)
     parser = Parser(context, "")
     try:
         parser = Parser(context, text, label)
-        module = parser.parse_module()
+        return parser.parse_module()
     except RecursionError:
         parser.raise_error("this is nested too deeply")
     except (Error, *_MALFORMED) as error:
         parser.raise_error(str(error) or "this is malformed")
-    version = module.attributes.get(signature.FORMAT_ATTRIBUTE)
-    number = version.value.data if isinstance(version, IntegerAttr) else None
-    if version is not None and (number is None or not 1 <= number <= signature.FORMAT):
+
+
+def _check_format(version: str, label: str) -> None:
+    if version not in map(str, range(1, signature.FORMAT + 1)):
         raise Error(
-            f"{label} has format {number or version}, and this version reads up to "
-            f"{signature.FORMAT}. Upgrade Stepwell."
+            f"{label} has format {version}, and this version reads up to {signature.FORMAT}. "
+            "Upgrade Stepwell."
         )
-    return module
 
 
 def read(data: bytes, path: Path | None, context: Context) -> ModuleOp:
@@ -98,6 +99,8 @@ def explain(error: ParseError) -> str:
 
 
 def verify(module: ModuleOp, label: str) -> None:
+    if version := module.attributes.get(signature.FORMAT_ATTRIBUTE):
+        _check_format(str(version).split(" : ")[0], label)
     with labelled(label):
         ops = main_function(module).body.block.ops
         limits.check_node_count(len(ops))
@@ -122,58 +125,38 @@ def labelled(label: str) -> Iterator[None]:
         raise
 
 
-@dataclass(frozen=True)
-class Step:
-    """A graph op. Its operands are numbered: first the inputs, then each step's results."""
+@dataclass(frozen=True, eq=False)
+class _NamedRecording(Recording):
+    """Its `results` are all the tensors that have a name. By default it gives only `returned`."""
 
-    op: str
-    operands: tuple[int, ...]
-    attributes: Attributes
-    source: str
+    returned: tuple[str, ...] = ()
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.returned
 
 
-class GraphSource:
-    """A module at the graph stage, as a flat list that pickles at any depth."""
-
-    def __init__(self, module: ModuleOp, label: str) -> None:
-        self.label = label
-        inputs, outputs = signature.named_inputs(module), signature.named_outputs(module)
-        self.inputs = tuple(Declared(n, shape_of(v.type), dtype_of(v.type)) for n, v in inputs)
-        self.output_names = tuple(name for name, _ in outputs)
-        require(len(dict(inputs)) == len(inputs), "two inputs have the same name")
-        require(all(dict(outputs)[n] is v for n, v in outputs), "two outputs have the same name")
-        static = all(min(shape_of(value.type), default=0) >= 0 for _, value in inputs)
-        require(static, "the inputs of @main need static shapes")
-        numbers = {value: number for number, (_, value) in enumerate(inputs)}
-        self._steps: list[Step | Constant] = []
-        for op in main_function(module).body.block.ops:
-            if isinstance(op, graph.ConstantOp):
-                self._steps.append(op.value.data)
-            elif isinstance(op, graph.GraphOp):
-                operands = tuple(numbers[operand] for operand in op.operands)
-                self._steps.append(Step(op.DEFINITION.name, operands, op.attrs, op.source.data))
-            elif not isinstance(op, func.ReturnOp):
-                raise Error(f"@main holds {op.name}, which is not a graph op")
-            for result in op.results:
-                numbers[result] = len(numbers)
-        hints = Counter(value.name_hint for value in numbers)
-        hinted = {v.name_hint: v for v in numbers if v.name_hint and hints[v.name_hint] == 1}
-        self._numbers = {n: numbers[v] for n, v in (*hinted.items(), *inputs, *outputs)}
-
-    def check(self, outputs: Sequence[str]) -> None:
-        for name in outputs:
-            if name not in self._numbers:
-                known = ", ".join(f'"{known}"' for known in list(self._numbers)[-20:])
-                raise Error(f'{self.label} has no tensor "{name}". Some that it has: {known}.')
-
-    def convert(self, feeds: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
-        values = [feeds[declared.name] for declared in self.inputs]
-        for step in self._steps:
-            if isinstance(step, Constant):
-                values.append(Value(step.shape, step.dtype, constant=step))
-                continue
-            require(step.op in DEFINITIONS, f"graph.{step.op} is unknown. Import what defines it.")
-            operands = [values[number] for number in step.operands]
-            with graph.source(step.source):
-                values += DEFINITIONS[step.op].results(*operands, **step.attributes)
-        return [values[self._numbers[name]] for name in outputs]
+def as_source(module: ModuleOp, label: str) -> Source:
+    """A verified module at the graph stage. It is copied, and never changed."""
+    inputs, outputs = signature.named_inputs(module), signature.named_outputs(module)
+    require(len(dict(inputs)) == len(inputs), "two inputs have the same name")
+    require(len(dict(outputs)) == len(set(outputs)), "two outputs have the same name")
+    declared = tuple(Declared(name, shape_of(v.type), dtype_of(v.type)) for name, v in inputs)
+    static = all(min(shape_of(value.type), default=0) >= 0 for _, value in inputs)
+    require(static, "the inputs of @main need static shapes")
+    steps: list[Step | Constant | str] = [name for name, _ in inputs]
+    places = {value: (step, 0) for step, (_, value) in enumerate(inputs)}
+    for op in main_function(module).body.block.ops:
+        places |= {result: (len(steps), result.index) for result in op.results}
+        if isinstance(op, graph.ConstantOp):
+            steps.append(op.value.data)
+        elif isinstance(op, graph.GraphOp):
+            name, home = op.DEFINITION.name, op.DEFINITION.body.__module__
+            operands = tuple(places[operand] for operand in op.operands)
+            steps.append(Step(name, home, operands, op.attrs, op.source.data))
+        elif not isinstance(op, func.ReturnOp):
+            raise Error(f"@main holds {op.name}, which is not a graph op")
+    hints = Counter(value.name_hint for value in places)
+    hinted = [(v.name_hint, v) for v in places if v.name_hint and hints[v.name_hint] == 1]
+    named = {name: places[value] for name, value in (*hinted, *inputs, *outputs)}
+    return _NamedRecording(declared, tuple(steps), named, label, tuple(n for n, _ in outputs))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from ..dialects.graph import Value
 from ..errors import Error
@@ -26,6 +26,7 @@ class NeedsValues(Error):
         self.names = tuple(names)
 
 
+@runtime_checkable
 class Source(Protocol):
     """A model, read and checked once. It pickles, weights included, and is never modified."""
 

@@ -61,7 +61,7 @@ class Opt(xDSLOptMain):
             if name not in self.ctx.registered_dialect_names:
                 self.ctx.register_dialect(name, dialect)
         try:
-            super().setup_pipeline()
+            super().setup_pipeline()  # type: ignore[no-untyped-call]
         except (ValueError, ArgSpecParseError) as error:
             self._arg_parser.error(str(error))
 

@@ -17,6 +17,17 @@ def load(paths: Iterable[Path]) -> list[type[ModulePass]]:
     return [found for path in dict.fromkeys(map(Path.resolve, paths)) for found in _load(path)]
 
 
+def instances(paths: Iterable[Path]) -> list[ModulePass]:
+    """Those passes, each with its default options."""
+    passes = []
+    for cls in load(paths):
+        try:
+            passes.append(cls())
+        except TypeError as error:
+            raise Error(f"the plugin's pass {cls.name} cannot be made: {error}") from None
+    return passes
+
+
 def _load(path: Path) -> list[type[ModulePass]]:
     require(path.is_file(), f"cannot read the plugin {path}: there is no such file")
     name = f"stepwell_plugin_{path.stem}"

@@ -1,0 +1,60 @@
+"""Embed text of any length, with no compiling inside a request.
+
+The encoder is compiled up front for a few lengths. A request is padded to the shortest that holds
+it, and a longer text is cut into pieces. Needs `pip install huggingface-hub tokenizers`.
+
+usage: serve_text.py TEXT TEXT...
+"""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+import stepwell as sw
+
+INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+
+
+class Embedder:
+    """A BERT-like encoder's mean token vector. `embed` may be called from many threads."""
+
+    def __init__(self, model: object, lengths: Sequence[int] = (16, 64, 256)) -> None:
+        self.lengths = sorted(lengths)
+        shapes = [dict.fromkeys(INPUTS, (1, length)) for length in self.lengths]
+        self.model = sw.compile(model, shapes=shapes, specialize=False)
+
+    def embed(self, tokens: Sequence[int]) -> np.ndarray:
+        """A unit vector, for tokens that begin and end with the tokenizer's special ones."""
+        first, *text, last = tokens
+        room = self.lengths[-1] - 2
+        pieces = [[first, *text[i : i + room], last] for i in range(0, len(text) or 1, room)]
+        total = sum(self._token_vectors(piece).sum(axis=0) for piece in pieces)
+        return total / np.linalg.norm(total)
+
+    def _token_vectors(self, tokens: Sequence[int]) -> np.ndarray:
+        count = len(tokens)
+        length = next(length for length in self.lengths if length >= count)
+        feeds = {name: np.zeros((1, length), np.int64) for name in INPUTS}
+        feeds["input_ids"][0, :count] = tokens
+        feeds["attention_mask"][0, :count] = 1
+        return self.model(**feeds)[0, :count]
+
+
+def main(texts: Sequence[str]) -> None:
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    repository = "Xenova/all-MiniLM-L6-v2"
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    embedder = Embedder(hf_hub_download(repository, "onnx/model.onnx"))
+    vectors = [embedder.embed(tokenizer.encode(text).ids) for text in texts]
+    print("Similarity to the first text:")
+    for text, vector in zip(texts, vectors, strict=True):
+        print(f"{vector @ vectors[0]:6.2f}  {text[:70]}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["A cat sleeps.", "The kitten is napping.", "Interest rates rose again."])

@@ -1,0 +1,204 @@
+"""The `stepwell` command, as a shell would see it."""
+
+import io
+import sys
+import time
+
+import numpy as np
+import onnx
+import pytest
+
+import stepwell as sw
+from checking import assert_same, random, skip_unless_runnable
+from onnx_models import WEIGHT, layer, layer_result, pair, parse
+from stepwell.tools import cli, inputs, opt, status
+
+X = random((2, 12))
+BREAK_RELU = """
+from dataclasses import dataclass
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriteWalker
+from stepwell import graph
+
+class Wrong(graph.Pattern):
+    def rewrite(self, op, *operands):
+        if op.name == "graph.relu" and graph.producer(operands[0], sole={only_when_fused}):
+            return operands[0]
+
+@dataclass(frozen=True)
+class BreakRelu(ModulePass):
+    name = "break-relu"
+
+    def apply(self, context, module):
+        PatternRewriteWalker(Wrong()).rewrite_module(module)
+"""
+
+
+@pytest.fixture
+def stepwell(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that has net.onnx and x.npy, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+    onnx.save(layer("n"), "net.onnx")
+    np.save("x.npy", X)
+
+    def run(line, *more, status=0, main=cli.main):
+        try:
+            returned = main([*line.split(), *more])
+        except SystemExit as leaving:
+            returned = leaving.code
+        out, err = capsys.readouterr()
+        assert returned == status, err
+        assert not (out if status else err)
+        return out + err
+
+    return run
+
+
+def results(path="out.npz"):
+    with np.load(path) as archive:
+        return dict(archive)
+
+
+def test_version_and_targets(stepwell):
+    assert stepwell("--version") == f"stepwell {sw.__version__}\n"
+    rows = {line.split()[0]: line for line in stepwell("targets").splitlines()}
+    assert {"host", "c", "x86-64-v3"} <= set(rows)
+    assert "dotprod" in rows["rasp5"]
+
+
+def test_run_takes_inputs_as_people_save_them(stepwell, tmp_path):
+    np.save("fortran.npy", np.asfortranarray(X))
+    np.save("big.npy", X.astype(">f8"))
+    np.savez("named.npz", x=X)
+    np.savez_compressed("unnamed.npz", X)
+    (tmp_path / "mes données=1.NPY").write_bytes((tmp_path / "x.npy").read_bytes())
+    files = ["x=fortran.npy", "big.npy", "named.npz", "x=unnamed.npz", "mes données=1.NPY"]
+    for word in [*files, f"x={files[-1]}"]:
+        stepwell("run net.onnx -o out.npz -i", word)
+        assert_same(results(), {"y": layer_result(X)})
+    assert "y: float32 2x8" in stepwell("run net.onnx -i x.npy")
+    stepwell("run net.onnx --param x=x.npy --tensor h -o h.npy")
+    np.testing.assert_allclose(np.load("h.npy"), X @ WEIGHT, atol=1e-5)
+
+
+def test_names_may_hold_anything(stepwell):
+    model = pair("2, 12")
+    names = {"a": "in:0", "b": "in:0=b", "total": "file", "gap": "../gap/1"}
+    for value in (*model.graph.input, *model.graph.output):
+        value.name = names[value.name]
+    for node in model.graph.node:
+        node.input[:], node.output[:] = (
+            [names[n] for n in side] for side in (node.input, node.output)
+        )
+    onnx.save(model, "odd.onnx")
+    np.save("b.npy", 3 * X)
+    stepwell("run odd.onnx -i in:0=b=b.npy -i in:0=x.npy --shape in:0=b=2x12 -o out.npz")
+    assert_same(results(), {"file": 4 * X, "../gap/1": -2 * X})
+
+
+@pytest.mark.parametrize("text", ["1x3x8", "1,3,8", "1X3X8", "(1, 3, 8)", "[1,3,8,]", "1 3 8"])
+def test_shapes_as_people_type_them(text):
+    assert inputs.read_shapes([f"a=b={text}"], ["a=b"]) == {"a=b": (1, 3, 8)}
+    assert inputs.read_shapes([text], ["only"]) == {"only": (1, 3, 8)}
+
+
+@pytest.mark.parametrize(
+    ("line", "says"),
+    [
+        ("run missing.onnx", "missing.onnx"),
+        ("run x.npy", "NumPy array"),
+        ("run net.onnx", '"x" is missing'),
+        ("run net.onnx -i z=x.npy", 'no input "z"'),
+        ("run net.onnx -i x=missing.npy", "missing.npy"),
+        ("run net.onnx -i x=net.onnx", "not a .npy"),
+        ("run net.onnx -i x.npy -i x=x.npy", "twice"),
+        ("run net.onnx -i x.npy -o no/out.npz", "no/out.npz"),
+        ("run net.onnx -i x.npy --plugin missing.py", "missing.py"),
+        ("compile net.onnx -o net.o", "--shape"),
+        ("compile net.onnx -o net.o --shape x=2xx12", "not a shape"),
+        ("compile net.onnx -o net.txt --shape 2x12", ".so, .o or .c"),
+        ("compile net.onnx -o net.onnx --emit te --shape 2x12", "the model itself"),
+        ("compile net.onnx -o net.o --target rasp", "rasp5"),
+        ("bench net.onnx", "--shape"),
+        ("bench net.onnx --target armv7", "emulate"),
+    ],
+)
+def test_a_failure_is_one_message_and_no_file(stepwell, tmp_path, line, says):
+    message = stepwell(line, status=1)
+    assert says in message
+    assert message.count("\n") == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["net.onnx", "x.npy"]
+
+
+@pytest.mark.parametrize("line", ["", "fly", "compile net.onnx", "bench net.onnx --threads 0"])
+def test_wrong_usage(stepwell, line):
+    assert "usage" in stepwell(line, status=2)
+
+
+def test_a_stage_goes_through_stepwell_opt_with_its_weights(stepwell, tmp_path):
+    assert "te.compute" in stepwell("compile net.onnx --shape x=2x12 --emit te")
+    stepwell("compile net.onnx --shape x=2x12 --emit graph -o net.mlir")
+    stepwell("net.mlir -o again.mlir", main=opt.main)
+    (tmp_path / "net.weights.npz").unlink()
+    stepwell("run again.mlir -i x.npy -o out.npz")
+    assert_same(results(), layer_result(X))
+
+
+def test_stepwell_opt_failures(stepwell, tmp_path):
+    (tmp_path / "bad.mlir").write_text("\n%x = graph.nothing")
+    assert "bad.mlir:2:" in stepwell("bad.mlir -o out.mlir", main=opt.main, status=1)
+    assert "missing.mlir" in stepwell("missing.mlir", main=opt.main, status=1)
+    assert "no-such-pass" in stepwell("bad.mlir -p no-such-pass", main=opt.main, status=2)
+    assert not (tmp_path / "out.mlir").exists()
+
+
+def test_a_library_runs_and_is_timed(stepwell):
+    skip_unless_runnable("c")
+    stepwell("compile net.onnx --shape 2,12 -o NET.SO")
+    stepwell("run NET.SO -i x.npy -o out.npz")
+    assert_same(results(), layer_result(X))
+    assert " ms" in stepwell("bench NET.SO")
+
+
+def test_bench(stepwell, monkeypatch):
+    monkeypatch.setattr("stepwell.tools.timing.latencies.__defaults__", (1, 0.01))
+    printed = stepwell("bench net.onnx --shape 4x12 --threads 1 --against onnxruntime --profile")
+    assert all(word in printed for word in ("1 thread\n", "as fast", "GMAC/s", "make_h"))
+
+
+@pytest.mark.parametrize("target", ["host", "rasp4b", "c"])
+def test_run_and_verify_on_any_target(stepwell, target):
+    skip_unless_runnable(target)
+    stepwell(f"run net.onnx -i x.npy -o out.npz --target {target}")
+    assert_same(results(), layer_result(X))
+    assert "All 2 layers match" in stepwell(f"verify net.onnx --shape 3x12 --target {target}")
+
+
+@pytest.mark.parametrize("only_when_fused", [False, True])
+def test_verify_names_the_first_layer_that_differs(stepwell, tmp_path, only_when_fused):
+    graph = """g (float[2, 12] x) => (float[2, 12] y) {
+        a = Sin(x)\n b = Relu(a)\n side = Cos(x)\n c = Add(b, side)\n y = Tanh(c) }"""
+    onnx.save(parse(graph), "deep.onnx")
+    (tmp_path / "wrong.py").write_text(BREAK_RELU.format(only_when_fused=only_when_fused))
+    message = stepwell("verify deep.onnx --plugin wrong.py", status=1)
+    assert "make_b" in message
+    assert ("fused" in message) == only_when_fused
+
+
+def test_a_plugins_own_error_names_its_line(stepwell, tmp_path):
+    (tmp_path / "broken.py").write_text("import stepwell\n1 / 0\n")
+    assert "broken.py:2: ZeroDivisionError" in stepwell("--plugin broken.py run net.onnx", status=1)
+
+
+def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    with status.progress("compiling"):
+        deadline = time.monotonic() + 30
+        while not sys.stderr.getvalue() and time.monotonic() < deadline:
+            time.sleep(0.05)
+    assert "compiling..." in sys.stderr.getvalue()
+    assert sys.stderr.getvalue().endswith("\r\x1b[K")

@@ -1,0 +1,98 @@
+"""The `stepwell` command's arguments. `commands` does the work, and is slower to import."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from .. import __version__
+from .status import exit_status
+
+STAGES = ("graph", "te", "loop", "affine", "llvm", "llvm-ir", "asm")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _plugin_option(parser: argparse.ArgumentParser, destination: str) -> None:
+    parser.add_argument(
+        "--plugin",
+        dest=destination,
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="a Python file that defines ops, schedules or passes; its passes are run",
+    )
+
+
+def _model_options() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("model", type=Path, metavar="MODEL", help="ONNX, GraphDef or .mlir file")
+    parser.add_argument("--target", default="host", help="as `stepwell targets` lists them")
+    for flag, metavar, meaning in (
+        ("--shape", "NAME=1x3x224x224", "the shape of an input that the model leaves open"),
+        ("--param", "NAME=FILE", "bind an input as a constant"),
+        ("--tensor", "NAME", "return this tensor, in place of the model's outputs"),
+    ):
+        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=meaning)
+    parser.add_argument("-O", "--opt-level", type=int, choices=range(4), default=3)
+    _plugin_option(parser, "plugins")
+    parser.set_defaults(threads=None, tuning=None, inputs=[])
+    return parser
+
+
+def _call_options() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument(
+        "-i",
+        "--input",
+        dest="inputs",
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="a .npy or .npz file. NAME= may be left out for one input, or a .npz of named arrays",
+    )
+    parser.add_argument("--threads", type=_count, metavar="N", help="default: the usable cores")
+    return parser
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("stepwell", description="A neural-network compiler for CPUs.")
+    parser.add_argument("--version", action="version", version=f"stepwell {__version__}")
+    _plugin_option(parser, "first_plugins")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    model, call = _model_options(), _call_options()
+
+    def command(name: str, does: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=does, description=does, parents=parents)
+
+    run = command("run", "Run a model or an exported library.", model, call)
+    run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="default: print them")
+    compile_ = command("compile", "Export a model, or print one of its stages.", model)
+    compile_.add_argument("-o", "--output", type=Path, metavar="OUT", help=".so, .o, .c or .mlir")
+    compile_.add_argument("--emit", choices=STAGES, help="write this stage, to OUT or the terminal")
+    compile_.add_argument("--name", help="the prefix of the C symbols; default: OUT's stem")
+    compile_.set_defaults(usage_error=compile_.error)
+    bench = command("bench", "Measure a model's latency.", model, call)
+    bench.add_argument("--against", choices=["onnxruntime"], help="also time this engine")
+    bench.add_argument("--profile", action="store_true", help="print the table of kernels")
+    command("verify", "Compare each layer with the reference.", model, call)
+    command("targets", "List the targets and their features.")
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(words)
+    if arguments.command == "compile" and not (arguments.output or arguments.emit):
+        arguments.usage_error("give -o OUT, --emit STAGE, or both")
+    from .commands import COMMANDS
+
+    return exit_status("stepwell", lambda: COMMANDS[arguments.command](arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,188 @@
+"""What each subcommand of `stepwell` does. Running a library imports no part of the compiler."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from .. import shapes, targets
+from ..errors import Error, require
+from ..feeds import Array, dense, spell
+from ..files import staged
+from ..frontends import arrays
+from ..loading import load
+from ..model import Model, TensorSpec, thread_count
+from ..runtime import elf
+from . import inputs, timing
+from .status import progress
+
+if TYPE_CHECKING:
+    from ..building import Options
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model that is read but not compiled, so that a wrong input is reported at once."""
+
+    source: Any
+    inputs: tuple[TensorSpec, ...]
+    given: dict[str, Array]
+    params: dict[str, Array]
+    outputs: list[str] | None
+    options: "Options | None"
+
+    def model(self) -> Model:
+        """It compiles at its first call, if it is not a library."""
+        if self.options is None:
+            return cast(Model, self.source)
+        from ..compiler import uncompiled
+
+        known = {spec.name: spec.shape for spec in self.inputs if spec.shape is not None}
+        return uncompiled(self.source, known, self.params, self.outputs, self.options)
+
+
+def _job(arguments: Namespace) -> Job:
+    is_library = arguments.command in ("run", "bench") and _is_library(arguments.model)
+    job = _library_job(arguments) if is_library else _model_job(arguments)
+    dtypes = {spec.name: np.dtype(spec.dtype) for spec in job.inputs}
+    chosen = inputs.read_shapes(arguments.shape, dtypes)
+    specs = shapes.narrow(job.inputs, chosen, shapes.FIXED_IN_FILE)
+    given = inputs.read_arrays(arguments.inputs, dtypes)
+    specs = shapes.narrow(specs, {name: array.shape for name, array in given.items()})
+    return replace(job, inputs=specs, given={n: dense(n, a, dtypes[n]) for n, a in given.items()})
+
+
+def _is_library(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(elf.MAGIC)) == elf.MAGIC
+
+
+def _library_job(arguments: Namespace) -> Job:
+    is_plain = arguments.target == "host" and not (arguments.param or arguments.tensor)
+    require(is_plain, f"{arguments.model} is compiled already, so it takes no compiler options")
+    model = load(arguments.model, threads=arguments.threads)
+    return Job(model, model.inputs, {}, {}, None, None)
+
+
+def _model_job(arguments: Namespace) -> Job:
+    from .. import importing
+    from ..building import Options
+    from . import plugins
+
+    passes = plugins.instances([*arguments.first_plugins, *arguments.plugins])
+    options = Options(
+        arguments.target, arguments.threads, arguments.opt_level, passes, arguments.tuning
+    )
+    with progress(f"reading {arguments.model}"):
+        source = importing.read(arguments.model)
+    params = inputs.read_arrays(arguments.param, [spec.name for spec in source.inputs])
+    outputs = arguments.tensor or None
+    specs = importing.import_model(source, params, outputs).inputs
+    return Job(source, specs, {}, params, outputs, options)
+
+
+def run(arguments: Namespace) -> None:
+    job = _job(arguments)
+    with progress(f"compiling and running {arguments.model}"):
+        results = job.model().run(job.given)
+    if arguments.output is None:
+        for name, array in results.items():
+            print(f"{name}: {array.dtype} {spell(array.shape)}")
+            print(np.array2string(array, threshold=200))
+        return
+    is_single = arguments.output.suffix.lower() == ".npy"
+    if is_single and len(results) != 1:
+        raise Error(f"{arguments.output} cannot hold {len(results)} outputs. Name a .npz file.")
+    with staged(arguments.output) as (draft,):
+        if is_single:
+            with draft.open("wb") as file:
+                np.save(file, next(iter(results.values())))
+        else:
+            arrays.write(draft, results)
+
+
+def compile_(arguments: Namespace) -> None:
+    job, path = _job(arguments), arguments.output
+    if shapes.fixed(job.inputs) is None:
+        raise shapes.still_open("compile", job.inputs)
+    if path and path.exists() and path.samefile(arguments.model):
+        raise Error(f"{path} is the model itself. Name another file with -o.")
+    stage = arguments.emit or ("graph" if path.suffix.lower() == ".mlir" else None)
+    model = job.model()
+    with progress(f"compiling {arguments.model}"):
+        if stage is None:
+            return model.export(path, arguments.name)
+        if path is not None:
+            return model.save(path, stage)
+        text = model.ir(stage)
+    print(text, end="")
+
+
+def bench(arguments: Namespace) -> None:
+    target = targets.lookup(arguments.target) if arguments.target != "host" else None
+    if target and target.architecture != "c" and not targets.runs_on_host(target):
+        raise Error(f"this CPU can only emulate {target.name}. Export the model and time it there.")
+    job = _job(arguments)
+    feeds, threads = inputs.completed(job.inputs, job.given), thread_count(arguments.threads)
+    peers = []
+    if arguments.against:
+        bound = feeds | job.params
+        peers.append(timing.onnxruntime_call(arguments.model, bound, threads))
+    start = time.perf_counter()
+    model = job.model()
+    with progress(f"compiling {arguments.model}"):
+        model.run(feeds)
+    ready = time.perf_counter() - start
+    with progress("timing"):
+        ours, *theirs = timing.latencies([lambda: model.run(feeds), *peers])
+    print(f"{arguments.model} on {timing.cpu_name()}, {threads} thread{'s' * (threads > 1)}")
+    print(f"stepwell     {ours * 1e3:10.3f} ms   first result after {ready:.1f} s")
+    for seconds in theirs:
+        print(f"onnxruntime  {seconds * 1e3:10.3f} ms   stepwell is {seconds / ours:.2f}x as fast")
+    if arguments.profile:
+        print(f"\n{model.profile(feeds)}")
+
+
+def verify(arguments: Namespace) -> None:
+    from ..compiler import module_for
+    from ..importing import import_model
+    from . import verification
+
+    job = _job(arguments)
+    assert job.options is not None
+    imported = import_model(job.source, job.params, job.outputs)
+    with progress(f"verifying {arguments.model}"):
+        module, feeds = module_for(imported, inputs.completed(job.inputs, job.given))
+        report = verification.verify(module, feeds, job.options)
+    for name, error in report.errors:
+        print(f"{error:8.1e}  {name}")
+    print(f"All {len(report.errors)} layers match the reference on {arguments.target}.")
+    if report.tie:
+        print(f"The outputs stray from it, since a near tie at {report.tie} rounds the other way.")
+
+
+def list_targets(arguments: Namespace) -> None:
+    rows = [("name", "triple", "CPU", "vectors", "features")]
+    for target in (targets.host(), *targets.TARGETS.values()):
+        vectors = f"{target.vector_registers} x {target.vector_bytes * 8} bits"
+        features = " ".join(sorted(target.features))
+        machine = (target.triple, target.cpu, vectors) if target.triple else ("any", "any", "")
+        rows.append((target.name, *machine, features or "portable C99"))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+COMMANDS: dict[str, Callable[[Namespace], None]] = {
+    "run": run,
+    "compile": compile_,
+    "bench": bench,
+    "verify": verify,
+    "targets": list_targets,
+}

@@ -1,0 +1,91 @@
+"""A model's inputs, from the words and files of a command line."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from .. import shapes
+from ..errors import Error, require
+from ..feeds import Array, Shape, quoted, require_names
+from ..frontends import arrays
+from ..model import TensorSpec
+
+
+def _split(word: str, names: Collection[str]) -> tuple[str | None, str]:
+    """`NAME=REST`, where either may hold an equals sign; or no name, and the whole word."""
+    matching = [name for name in names if word.startswith(f"{name}=")]
+    name = max(matching, key=len, default=None)
+    return name, word if name is None else word[len(name) + 1 :]
+
+
+def _only(names: Collection[str], word: str, form: str) -> str:
+    if len(names) != 1:
+        raise Error(f"say which input {word} is for, as {form}. The inputs: {quoted(names)}.")
+    return next(iter(names))
+
+
+def read_arrays(words: Sequence[str], names: Collection[str]) -> dict[str, Array]:
+    """Each word is `NAME=FILE`, a `.npz` file of arrays by name, or the only input's file."""
+    feeds: dict[str, Array] = {}
+    for word in words:
+        name, file = _split(word, names)
+        if name is None and "=" in word and not Path(word).exists():
+            require_names("inputs", {word.rpartition("=")[0]: None}, "input", names)
+        found = _named(arrays.read(Path(file).expanduser()), name, file, names)
+        if twice := feeds.keys() & found.keys():
+            raise Error(f"input {quoted(sorted(twice))} is given twice")
+        feeds |= found
+    return feeds
+
+
+def _named(
+    stored: Array | dict[str, Array], name: str | None, file: str, names: Collection[str]
+) -> dict[str, Array]:
+    if not isinstance(stored, dict):
+        return {name or _only(names, file, "NAME=FILE"): stored}
+    if name in stored:
+        return {name: stored[name]}
+    if len(stored) == 1 and (name is not None or len(names) == 1):
+        return {name or next(iter(names)): next(iter(stored.values()))}
+    if name is not None or not set(stored) <= set(names):
+        raise Error(f"{file} holds {quoted(stored)}, but the inputs are {quoted(names)}")
+    return stored
+
+
+def read_shapes(words: Sequence[str], names: Collection[str]) -> dict[str, Shape]:
+    """Each word is `NAME=1x3x224x224`, or the only input's shape. Commas do as well."""
+    found: dict[str, Shape] = {}
+    for word in words:
+        name, equals, text = word.rpartition("=")
+        name = name if equals else _only(names, word, "NAME=1x3x224x224")
+        inner = text.strip().strip("()[]").strip().removesuffix(",")
+        extents = re.split(r"\s*[xX,\u00d7]\s*|\s+", inner) if inner else []
+        is_shape = all(re.fullmatch(r"[0-9]{1,18}", extent) for extent in extents)
+        require(is_shape, f"{text!r} is not a shape. Write it as 1x3x224x224 or 1,3,224,224.")
+        require(name not in found, f'the shape of "{name}" is given twice')
+        found[name] = tuple(map(int, extents))
+    return found
+
+
+def completed(specs: Sequence[TensorSpec], given: dict[str, Array]) -> dict[str, Array]:
+    """The given inputs, and seeded random values for the rest."""
+    specs = shapes.narrow(specs, {name: array.shape for name, array in given.items()})
+    sizes = shapes.fixed(specs)
+    if sizes is None:
+        raise shapes.still_open("making up inputs", specs)
+    generator = np.random.default_rng(0)
+    return {
+        spec.name: given[spec.name] if spec.name in given else _random(generator, shape, spec)
+        for spec, shape in zip(specs, sizes, strict=True)
+    }
+
+
+def _random(generator: np.random.Generator, shape: tuple[int, ...], spec: TensorSpec) -> Array:
+    dtype = np.dtype(spec.dtype)
+    if dtype.kind == "f":
+        return generator.standard_normal(shape).astype(dtype)
+    # Bytes are pixels or quantised values. Wider integers may be indices or masks.
+    is_byte = dtype.kind != "b" and dtype.itemsize == 1
+    return generator.integers(0, 256 if is_byte else 2, shape).astype(dtype)
