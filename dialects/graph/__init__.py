@@ -41,5 +41,6 @@ __all__ = [
     "source",
     "to_module",
     "var",
+    "winograd",
     "wrap",
 ]

@@ -51,7 +51,7 @@ class Expansion:
 
     def function(self, old: Block) -> Block:
         new = Block(arg_types=old.arg_types)
-        out = Memory(new, None, {})
+        out = Memory(new)
         for before, after in zip(old.args, new.args, strict=True):
             after.name_hint, self.values[before,] = before.name_hint, after
             if isinstance(before.type, IndexType):

@@ -9,8 +9,8 @@ from xdsl.ir import Block, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from ...dialects.element import dtype_of, lanes_of, shape_of, value_type
-from ...dialects.formula import Formula, encode
-from ...dialects.index import Atom, Index, Var
+from ...dialects.formula import Formula, Term
+from ...dialects.index import Atom, Division, Index, Var
 from ...dialects.instructions import Instructions
 
 # Strided lanes are loaded whole and shuffled while they span at most this many vectors.
@@ -42,37 +42,52 @@ def _map(formula: Formula, symbols: int) -> AffineMapAttr:
 
 
 class Memory(Instructions):
-    """A builder for one block. `variables` gives the SSA value behind each index variable."""
+    """A builder for one block. Index arithmetic goes to the outermost block that can hold it."""
 
-    def __init__(
-        self, block: Block, outer: "Memory | None", variables: dict[Atom, SSAValue]
-    ) -> None:
+    def __init__(self, block: Block, outer: "Memory | None" = None) -> None:
         super().__init__(block, outer)
-        self.variables = variables
+        self.depth: int = outer.depth + 1 if outer else 0
+        self.variables: dict[Atom, tuple[SSAValue, Memory]] = outer.variables if outer else {}
 
     def nested(self, block: Block) -> "Memory":
-        return Memory(block, self, self.variables)
+        return Memory(block, self)
 
     def variable(self, value: SSAValue, extent: int, low: int = 0) -> Index:
-        """An index value as a variable with this range."""
+        """An index value of this block, as a variable with this range."""
         variable = Var("i", extent, low)
-        self.variables[variable] = value
+        self.variables[variable] = value, self
         return variable.index
+
+    def _home(self, atom: Atom) -> "Memory":
+        return max((self.variables[v][1] for v in atom.variables), key=lambda home: home.depth)
 
     def index(self, index: Index) -> SSAValue:
         if not index.terms:
             return self.constant(index.constant, "index")
         if isinstance(index.atom, Var):
-            return self.variables[index.atom]
+            return self.variables[index.atom][0]
+        homes = [self._home(atom) for atom, _ in index.terms]
+        home = max(homes, key=lambda home: home.depth)
 
         def make() -> affine.ApplyOp:
-            formulas, operands = encode([index], self.variables.__getitem__)
-            properties = {"map": _map(formulas.data[0], len(operands))}
+            pairs = list(zip(index.terms, homes, strict=True))
+            outer = Index(tuple(term for term, at in pairs if at is not home), 0)
+            operands = [self.index(outer)] if outer.terms else []
+            terms: list[Term] = [(0, 1)] * len(operands)
+            for atom, factor in (term for term, at in pairs if at is home):
+                operand: Formula = (((len(operands), 1),), 0)
+                if isinstance(atom, Division):
+                    kind = "mod" if atom.is_remainder else "floordiv"
+                    terms.append(((kind, operand, atom.divisor), factor))
+                else:
+                    terms.append((len(operands), factor))
+                operands.append(self.index(atom.dividend if isinstance(atom, Division) else atom.index))
+            properties = {"map": _map((tuple(terms), index.constant), len(operands))}
             return affine.ApplyOp.create(
                 operands=operands, result_types=[IndexType()], properties=properties
             )
 
-        return self.once(index, make)
+        return home.once(index, make)
 
     def holds(self, conditions: Sequence[Index]) -> SSAValue:
         """Whether all the indices are at least 0."""
