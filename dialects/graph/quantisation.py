@@ -1,0 +1,59 @@
+"""Between real numbers and the integers that stand for them: `real = (code - zero_point) * scale`.
+
+Scales and zero points broadcast against the data, so one for each channel is a matter of shape.
+"""
+
+from ...errors import require
+from .. import te
+from ..element import FLOATS, INTEGERS, itemsize, limits
+from ..te import Expr
+from .elementwise import elementwise
+
+# A float32 of this size has no bits below the point, so adding it rounds half to even, and leaves
+# the whole number in the low bits of the sum.
+_ROUNDER = 1.5 * 2**23
+
+
+def code_range(dtype: str, low: int | None, high: int | None) -> tuple[int, int]:
+    """The least and the greatest code: the type's own, unless they are given."""
+    least, greatest = limits(dtype)
+    first, last = int(least if low is None else low), int(greatest if high is None else high)
+    require(least <= first <= last <= greatest, f"{dtype} cannot hold codes {first} to {last}")
+    return first, last
+
+
+def encode(steps: Expr, zero_point: Expr, low: int | None, high: int | None) -> Expr:
+    """`round(steps) + zero_point`, half to even, kept within the codes. NaN gives the least."""
+    dtype = zero_point.dtype
+    require(dtype in INTEGERS and itemsize(dtype) <= 4, f"codes cannot be {dtype}")
+    is_short = itemsize(dtype) <= 2 and steps.dtype != "float64"
+    steps = steps.astype("float32" if is_short else "float64")
+    offset = zero_point.astype(steps.dtype)
+    first, last = (end - offset for end in code_range(dtype, low, high))
+    steps = te.select(first < steps, steps, first)
+    steps = te.select(steps < last, steps, last)
+    if not is_short:
+        return (te.apply("round", steps) + offset).astype(dtype)
+    whole = te.apply("bitcast", steps + _ROUNDER, dtype="int32")
+    return (whole + zero_point.astype("int32")).astype(dtype)
+
+
+@elementwise
+def quantise(
+    x: Expr, scale: Expr, zero_point: Expr, *, low: int | None = None, high: int | None = None
+) -> Expr:
+    """`round(x / scale) + zero_point`, in the zero point's type, from `low` to `high`."""
+    require(x.dtype in FLOATS, "the input must be a float. Cast it first.")
+    return encode(x / scale, zero_point, low, high)
+
+
+@elementwise
+def dequantise(codes: Expr, scale: Expr, zero_point: Expr) -> Expr:
+    """`(codes - zero_point) * scale`, in the scale's type."""
+    require(
+        codes.dtype in INTEGERS and scale.dtype in FLOATS, "it needs integers and a float scale"
+    )
+    require(codes.dtype == zero_point.dtype, "the codes and the zero point need one type")
+    exact = "int32" if itemsize(codes.dtype) <= 2 else "int64"
+    steps = codes.astype(exact) - zero_point.astype(exact)
+    return (steps.astype(te.widen(scale).dtype) * te.widen(scale)).astype(scale.dtype)
