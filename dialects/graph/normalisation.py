@@ -47,15 +47,24 @@ def log_softmax(data: Tensor, *, axis: int = -1) -> Tensor:
     def shifted(i: Sequence[Index]) -> Expr:
         return te.widen(data[i]) - peak(i)
 
-    log_sum = _statistic(
-        data, [axis], "add", lambda i: te.exp(shifted(i)), "sum", lambda s: te.apply("log", s)
+    def log_sum(extents: list[int], place: Callable[..., list[Index]]) -> Expr:
+        """The peak's own term, 1, stays out of the sum: it would round away the small ones."""
+        ties = te.sum(extents, lambda r: (shifted(place(r)) >= 0).astype("int32"))
+        rest = te.sum(
+            extents, lambda r: te.select(shifted(place(r)) >= 0, 0, te.exp(shifted(place(r))))
+        )
+        return te.apply("log1p", rest + (ties - 1).astype(rest.dtype))
+
+    logs = reduce_axes(data.shape, [axis], True, log_sum, "sum")
+    return te.compute(
+        data.shape,
+        lambda *i: (shifted(i) - logs[broadcast_indices(logs.shape, i)]).astype(data.dtype),
     )
-    return te.compute(data.shape, lambda *i: (shifted(i) - log_sum(i)).astype(data.dtype))
 
 
 @define
 def standardise(data: Tensor, *, axes: Sequence[int], epsilon: float = 1e-5) -> Tensor:
-    """`(x - mean) / sqrt(variance + epsilon)` over the axes: the heart of layer norm and its kin."""
+    """`(x - mean) / sqrt(variance + epsilon)` over the axes, as in layer norm and its kin."""
     count = math.prod(data.shape[normal_axis(axis, data.rank)] for axis in axes)
     mean = _statistic(data, axes, "add", lambda i: te.widen(data[i]), "mean", lambda s: s / count)
 

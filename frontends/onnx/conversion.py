@@ -8,15 +8,25 @@ from typing import Any
 from ...dialects import graph
 from ...dialects.graph import Value
 from ...errors import Error, require
+from ...limits import MAX_NESTING, check_node_count, check_tensor
 from ..source import NeedsValues
 from . import registry
 from .known import DependsOnData, Known
 from .structure import Function, Functions, Graph, Op, Reference
 from .weights import NARROW, Array, Weight, code_of, type_name
 
-# Functions can make a small file stand for any number of nodes.
-MOST_NODES = 1_000_000
-DEEPEST_NESTING = 64
+
+@dataclass(frozen=True)
+class TensorList:
+    """An ONNX sequence."""
+
+    items: tuple[Value, ...]
+
+
+Operand = Value | TensorList | None
+_EDITS_SEQUENCE = ("SequenceInsert", "SequenceErase")
+READS_SEQUENCE = (*_EDITS_SEQUENCE, "SequenceAt", "SequenceLength", "ConcatFromSequence")
+MAKES_SEQUENCE = (*_EDITS_SEQUENCE, "SequenceEmpty", "SequenceConstruct", "SplitToSequence")
 
 
 @dataclass
@@ -41,20 +51,20 @@ class Scope:
     """The tensors that a node can name. `label`, if any, stands for every node in the scope."""
 
     conversion: Conversion
-    tensors: ChainMap[str, Value | Weight | None]
+    tensors: ChainMap[str, Operand | Weight]
     opsets: Mapping[str, int]
     arguments: Mapping[str, Any] = field(default_factory=dict)
     label: str = ""
     depth: int = 0
 
-    def __getitem__(self, name: str) -> Value | None:
+    def __getitem__(self, name: str) -> Operand:
         require(not name or name in self.tensors, f'nothing defines the tensor "{name}"')
         found = self.tensors[name] if name else None
         return self.conversion.value_of(found) if isinstance(found, Weight) else found
 
-    def run(self, body: Graph, outputs: Sequence[str]) -> list[Value | None]:
-        deep = f"functions and branches nest more than {DEEPEST_NESTING} deep"
-        require(self.depth <= DEEPEST_NESTING, deep)
+    def run(self, body: Graph, outputs: Sequence[str]) -> list[Operand]:
+        deep = f"functions and branches nest more than {MAX_NESTING} deep"
+        require(self.depth <= MAX_NESTING, deep)
         for op in body.needed(outputs):
             self.convert(op)
         return [self[name] for name in outputs]
@@ -75,9 +85,9 @@ class Scope:
             what = error if isinstance(error, Error) else f"its operands do not fit ({error})"
             raise Error(f"{where}{what}") from (error.__cause__ if what is error else error)
 
-    def _results(self, op: Op) -> Sequence[Value | None]:
+    def _results(self, op: Op) -> Sequence[Operand]:
         self.conversion.nodes += 1
-        require(self.conversion.nodes <= MOST_NODES, f"the model has over {MOST_NODES} nodes")
+        check_node_count(self.conversion.nodes)
         inputs = [self[name] for name in op.inputs]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -91,13 +101,20 @@ class Scope:
             return node.call(function, inputs, attributes, label=self.label)
         converter = registry.find(op, self.opsets, attributes)
         converter.check_inputs(inputs)
+        if op.kind != "Identity":
+            lists = [i for i, given in enumerate(inputs) if isinstance(given, TensorList)]
+            fits = lists == ([0] if op.kind in READS_SEQUENCE else [])
+            require(fits, "it is given a sequence for a tensor, or a tensor for a sequence")
         for name, value in attributes.items():
             if isinstance(value, Weight):
                 attributes[name] = self.conversion.value_of(value)
         returned = converter.body(node, *inputs, **attributes)
         results = list(returned) if isinstance(returned, Sequence) else [returned]
         for name, result in zip(op.outputs, results, strict=False):
-            require(not name or isinstance(result, Value), f'its converter gave no "{name}"')
+            given = isinstance(result, Value | TensorList)
+            require(given or not name, f'its output "{name}" is not supported')
+            if isinstance(result, Value):
+                check_tensor(f'its output "{name}"', result.shape, result.dtype)
         return results
 
 
@@ -153,7 +170,7 @@ class Node:
             self._conversion.narrow[value] = name
         return value
 
-    def inline(self, branch: Graph) -> list[Value | None]:
+    def inline(self, branch: Graph) -> list[Operand]:
         """The outputs of a subgraph that has no inputs."""
         tensors = self._scope.tensors.new_child(dict(branch.weights))
         scope = replace(self._scope, tensors=tensors, depth=self._scope.depth + 1)
@@ -162,16 +179,16 @@ class Node:
     def call(
         self,
         function: Function,
-        inputs: Sequence[Value | None],
+        inputs: Sequence[Operand],
         attributes: Mapping[str, Any],
         label: str,
-    ) -> list[Value | None]:
+    ) -> list[Operand]:
         """The outputs of a function that stands for this node."""
         names = function.graph.inputs
         require(len(inputs) <= len(names), f"it has {len(inputs)} inputs, but takes {len(names)}")
         for name in attributes:
             require(name in function.defaults, f'its function has no attribute "{name}"')
-        tensors: dict[str, Value | Weight | None] = dict.fromkeys(names)
+        tensors: dict[str, Operand | Weight] = dict.fromkeys(names)
         tensors.update(zip(names, inputs, strict=False))
         scope = Scope(
             self._conversion,

@@ -9,12 +9,13 @@ from ... import evaluator
 from ...dialects.element import FLOATS
 from ...dialects.graph import Value, movement
 from ...dialects.graph.elementwise import ELEMENTWISE
-from ...errors import Error
+from ...errors import Error, require
 from ..source import NeedsValues
 from .weights import Array
 
 # An input may decide a shape, and be compiled in, if it is a list no longer than this.
 _SHAPE_LIKE = 256
+_LARGEST = 1 << 28  # Elements, in any one step of shape arithmetic.
 _MOVES = (movement.reshape, movement.concat, movement.slice_, movement.gather)
 
 
@@ -50,6 +51,7 @@ class Known:
             raise NeedsValues(sorted(origin.inputs))
         for each in _unseen(value, self._arrays):
             if node := each.node:
+                require(each.size <= _LARGEST, f"a shape depends on {each.size:,} computed numbers")
                 operands = [self._arrays[operand] for operand in node.operands]
                 results = evaluator.apply(node.definition, operands, node.attributes)
                 self._arrays[each] = results[each.position]

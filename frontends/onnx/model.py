@@ -78,7 +78,8 @@ class OnnxModel:
             results = []
             for name in outputs:
                 value = scope[name]
-                assert value is not None
+                if not isinstance(value, Value):
+                    raise Error(f'the output "{name}" is a sequence. Ask for tensors in `outputs`.')
                 if narrow := conversion.narrow.get(value):
                     raise Error(f'the output "{name}" is {narrow.lower()}, which no array can hold')
                 results.append(value)

@@ -4,15 +4,14 @@ import json
 from collections.abc import Mapping, Sequence
 
 from ...errors import Error, require
+from ...limits import MAX_NESTING, check_node_count
 from . import registry
-from .conversion import DEEPEST_NESTING, MOST_NODES, local_function
+from .conversion import MAKES_SEQUENCE, local_function
 from .structure import Function, Functions, Graph, Op
 from .weights import Weight
 
 # For each refused node, the ops at fault (itself, or those inside its function) and why.
 Faults = dict[Op, list[tuple[Op, str]]]
-
-DATA_DEPENDENT = "its output's shape depends on the data"
 
 
 class Inspection:
@@ -33,8 +32,8 @@ class Inspection:
         depth: int = 0,
     ) -> Faults:
         """`data` names the inputs that vary, and `unusable` those of a type that we lack."""
-        deep = f"functions call each other more than {DEEPEST_NESTING} deep, or call themselves"
-        require(depth <= DEEPEST_NESTING, deep)
+        deep = f"functions call each other more than {MAX_NESTING} deep, or call themselves"
+        require(depth <= MAX_NESTING, deep)
         types = {name: w.type_name.lower() for name, w in body.weights.items() if w.value is None}
         types |= unusable
         data = varying(ops, data)
@@ -45,7 +44,7 @@ class Inspection:
                 inner = self._inside(function, op, opsets, data, depth)
             else:
                 inner = [(op, reason)] if (reason := _reason(op, opsets, data)) else []
-            require(self._nodes <= MOST_NODES, f"the model has over {MOST_NODES} nodes")
+            check_node_count(self._nodes)  # Functions can make a small file stand for any number.
             lacking = [types[name] for name in op.inputs if name in types] + [
                 weight.type_name.lower()
                 for weight in op.attributes.values()
@@ -77,7 +76,7 @@ def _reason(op: Op, opsets: Mapping[str, int], data: set[str]) -> str | None:
     except Error as error:
         return str(error)
     deciding = [name for i, name in enumerate(op.inputs) if i in converter.static]
-    return None if data.isdisjoint(deciding) else DATA_DEPENDENT
+    return None if data.isdisjoint(deciding) else registry.DATA_DEPENDENT
 
 
 def varying(ops: Sequence[Op], inputs: set[str]) -> set[str]:
@@ -112,9 +111,14 @@ def _cut(body: Graph, outputs: Sequence[str], faults: Faults) -> list[str]:
     ops = body.needed(outputs)
     data = varying(ops, set(body.inputs)).difference(body.inputs)
     lost: set[str] = set()
-    edge: list[str] = []
     for op in ops:
         if op in faults or not lost.isdisjoint(op.reads):
-            edge += [name for name in op.reads if name in data and name not in lost]
+            lost.update(filter(None, op.outputs))
+    edge: dict[str, None] = {}
+    for op in reversed(ops):
+        # A sequence cannot be an output, so the cut moves up to the tensors that it holds.
+        if op.kind in MAKES_SEQUENCE and any(name in edge for name in op.outputs):
             lost.update(op.outputs)
-    return list(dict.fromkeys([*(name for name in outputs if name not in lost), *edge]))
+        if not lost.isdisjoint(op.outputs):
+            edge |= dict.fromkeys(name for name in reversed(op.reads) if name in data)
+    return [name for name in dict.fromkeys([*outputs, *reversed(edge)]) if name not in lost]

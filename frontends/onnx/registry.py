@@ -14,6 +14,7 @@ from .weights import Weight
 
 # The last opset whose meanings the converters were written from.
 NEWEST_OPSET = 29
+DATA_DEPENDENT = "its output's shape depends on the data"
 
 _Body = TypeVar("_Body", bound=Callable[..., Any])
 _Parameter = inspect.Parameter
@@ -100,6 +101,12 @@ def schema_of(op_type: str, version: int) -> onnx.defs.OpSchema | None:
         return None
 
 
+@functools.cache
+def _attributes_of(op_type: str, version: int) -> dict[str, Any]:
+    schema = schema_of(op_type, version)
+    return schema.attributes if schema else {}
+
+
 def find(op: Op, opsets: Mapping[str, int], attributes: Mapping[str, Any]) -> Converter:
     """The converter for a node with these attributes, or an `Error` that says why there is none."""
     versions = CONVERTERS.get((op.domain, op.type))
@@ -125,14 +132,16 @@ def _check_standard(op: Op, version: int, since: int, attributes: Mapping[str, A
     schema = schema_of(op.type, version)
     changed = schema.since_version if schema else 0
     if version > onnx.defs.onnx_opset_version():
-        changed = version
+        schema, changed = None, version
     if changed > max(NEWEST_OPSET, since):
         raise Error(f"its meaning in opset {version} is unknown; export with opset {NEWEST_OPSET}")
-    if schema is None or version > onnx.defs.onnx_opset_version():
+    if schema is None:
         return
     most = schema.max_input
     require(not any(op.inputs[most:]), f"in opset {version} it takes at most {most} inputs")
-    declared = schema.attributes if attributes else {}
+    declared = _attributes_of(op.type, version)
+    for name, attribute in declared.items():
+        require(name in attributes or not attribute.required, f'its attribute "{name}" is missing')
     for name, value in attributes.items():
         require(name in declared, f'in opset {version} it has no attribute "{name}"')
         kind = declared[name].type.name

@@ -3,14 +3,25 @@
 from . import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     constants,
     convolution,
+    einsum,
+    functions,
+    fused,
     indexing,
     matrices,
     normalisation,
+    packing,
     pooling,
+    recurrent,
     reductions,
+    refused,
+    resize,
+    sequences,
     shapes,
+    spectra,
+    warping,
 )
 
 __all__: list[str] = []

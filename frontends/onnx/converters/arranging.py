@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from ....dialects.graph import Value, movement
+from ....dialects.graph import Value, movement, numeric
 from ....dialects.graph.reductions import normal_axes, normal_axis
 from ....errors import require
 
@@ -58,6 +58,11 @@ def along(vector: Value, axis: int, like: Value) -> Value:
         message = f"axis {axis} has {like.shape[axis]} elements, but {vector.size} values are given"
         require(False, message)
     return reshape(vector, [vector.size] + [1] * (like.rank - axis - 1))
+
+
+def positions(count: int, trailing: int = 0) -> Value:
+    """0, 1, ... along an axis that has `trailing` axes after it."""
+    return reshape(numeric.arange(count=count), [count] + [1] * trailing)
 
 
 def select(data: Value, ranges: dict[int, range]) -> Value:

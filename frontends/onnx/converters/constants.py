@@ -11,10 +11,10 @@ from ....dialects.graph import Value, const, numeric
 from ....dialects.graph import elementwise as ops
 from ....errors import require
 from .. import weights
-from ..conversion import Node
+from ..conversion import Node, Operand
 from ..registry import converter
 from ..structure import Graph
-from .arranging import broadcast_to, reshape
+from .arranging import broadcast_to, positions, reshape
 from .precision import widen
 
 
@@ -56,11 +56,6 @@ def range_(node: Node, start: Value, limit: Value, delta: Value, *, stash_type: 
     return (numeric.arange(count=max(count, 0), dtype=dtype) * step + first).astype(start.dtype)
 
 
-def positions(count: int, trailing: int = 0) -> Value:
-    """0, 1, ... along an axis that has `trailing` axes after it."""
-    return reshape(numeric.arange(count=count), [count] + [1] * trailing)
-
-
 @converter("EyeLike")
 def eye_like(node: Node, like: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     require(like.rank == 2, f"the input must be a matrix, not of shape {like.shape}")
@@ -100,7 +95,5 @@ def dropout(
 
 
 @converter("If")
-def if_(
-    node: Node, condition: Value, *, then_branch: Graph, else_branch: Graph
-) -> list[Value | None]:
+def if_(node: Node, condition: Value, *, then_branch: Graph, else_branch: Graph) -> list[Operand]:
     return node.inline(then_branch if node.item(condition) else else_branch)

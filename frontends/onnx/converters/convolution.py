@@ -1,12 +1,14 @@
 """Convolutions."""
 
+import math
 from collections.abc import Sequence
 
-from ....dialects.graph import Value, contractions
+from ....dialects.graph import Value, const, contractions, indexed
+from ....dialects.graph.window import counts, windows
 from ....errors import require
 from ..conversion import Node
 from ..registry import converter
-from .arranging import along
+from .arranging import along, broadcast_to, pad, positions, reshape, select, transpose, unsqueeze
 
 
 def padding(auto_pad: str, pads: Sequence[int]) -> Sequence[int] | str:
@@ -51,3 +53,135 @@ def conv(
         groups=group,
     )
     return add_bias(result, bias)
+
+
+def _transposed_margins(natural: int, wanted: int, auto_pad: str) -> tuple[int, int]:
+    """What to crop from the two ends of an axis. One that is too short grows at its end."""
+    excess = max(natural - wanted, 0)
+    before = excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2
+    return before, natural - wanted - before
+
+
+@converter("ConvTranspose")
+def conv_transpose(
+    node: Node,
+    data: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    check_kernel(weight, kernel_shape)
+    require(data.rank == weight.rank >= 3, "the input and the weight need one rank, of at least 3")
+    image, rank = data.shape[2:], data.rank - 2
+    strides, dilations = strides or [1] * rank, dilations or [1] * rank
+    extra, given = output_padding or [0] * rank, padding(auto_pad, pads)
+    fits = len(strides) == len(dilations) == len(extra) == rank and len(pads) in (0, 2 * rank)
+    require(fits, f"its strides, dilations and pads are not those of {rank} spatial axes")
+    require(min(*strides, *dilations) > 0, "its strides and dilations must be positive")
+    if isinstance(given, str) and not output_shape:
+        output_shape = [extent * stride for extent, stride in zip(image, strides, strict=True)]
+    kept = []
+    for axis, extent in enumerate(image):
+        span = (weight.shape[2 + axis] - 1) * dilations[axis] + 1
+        natural = (extent - 1) * strides[axis] + span + extra[axis]
+        before, after = (pads[axis], pads[rank + axis]) if pads else (0, 0)
+        if output_shape:
+            before, after = _transposed_margins(natural, output_shape[axis - rank], auto_pad)
+        require(natural > before + after, f"its pads leave nothing of spatial axis {axis}")
+        kept.append(range(before, natural - after))
+    return add_bias(_phased_conv(data, weight, strides, dilations, group, kept), bias)
+
+
+def _phased_conv(
+    data: Value,
+    weight: Value,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    groups: int,
+    kept: Sequence[range],
+) -> Value:
+    """The `kept` positions of a transposed convolution, with no zeros put between the inputs.
+
+    Position `j * stride + phase` reads only the taps `q * stride + phase`, at input `j - q`. So
+    each phase is an ordinary convolution; they run as one, stacked in its output channels.
+    """
+    (batch, channels, *image), (inputs, width, *_), rank = data.shape, weight.shape, len(kept)
+    require(channels == inputs, f"the input has {channels} channels, but the weight takes {inputs}")
+    splits = groups > 0 and inputs % groups == 0
+    require(splits, f"{inputs} channels do not split into {groups} groups")
+    split, gaps, before, after, crop = [], [], [], [], {}
+    for axis, (extent, stride, gap, wanted) in enumerate(
+        zip(image, strides, dilations, kept, strict=True), 2
+    ):
+        if stride > 1 and gap > 1:
+            weight, gap = _dilated(weight, axis, gap), 1
+        weight = pad(weight, {axis: (0, -weight.shape[axis] % stride)})
+        taps = weight.shape[axis] // stride
+        reach = (taps - 1) * gap
+        first = min(wanted.start // stride, reach)
+        last = max(-(-wanted.stop // stride), extent, first + 1)
+        split += [taps, stride]
+        gaps.append(gap)
+        before.append(reach - first)
+        after.append(last - extent)
+        crop[axis] = range(wanted.start - first * stride, wanted.stop - first * stride)
+    tap_axes, phase_axes = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
+    weight = reshape(weight, [groups, inputs // groups, width, *split])
+    weight = select(weight, {axis: range(weight.shape[axis])[::-1] for axis in tap_axes})
+    weight = transpose(weight, [0, *phase_axes, 2, 1, *tap_axes])
+    weight = reshape(weight, [groups * math.prod(strides) * width, inputs // groups, *split[::2]])
+    stacked = contractions.conv(data, weight, dilations=gaps, pads=before + after, groups=groups)
+    coarse = stacked.shape[2:]
+    phases = reshape(stacked, [batch, groups, *strides, width, *coarse])
+    woven = [axis for i in range(rank) for axis in (3 + rank + i, 2 + i)]
+    fine = [extent * stride for extent, stride in zip(coarse, strides, strict=True)]
+    whole = reshape(transpose(phases, [0, 1, 2 + rank, *woven]), [batch, groups * width, *fine])
+    return select(whole, crop)
+
+
+def _dilated(weight: Value, axis: int, gap: int) -> Value:
+    spaced = pad(unsqueeze(weight, [axis + 1]), {axis + 1: (0, gap - 1)})
+    length = weight.shape[axis] * gap
+    flat = reshape(spaced, [*weight.shape[:axis], length, *weight.shape[axis + 1 :]])
+    return select(flat, {axis: range(length - gap + 1)})
+
+
+@converter("Col2Im")
+def col2im(
+    node: Node,
+    columns: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    """Add each block into a padded image, and crop that."""
+    image, kernel = node.ints(image_shape), node.ints(block_shape)
+    geometry, taps = windows(image, kernel, strides, dilations, pads), math.prod(kernel)
+    (batch, rows, blocks), rank = columns.shape, len(image)
+    fits = rows % taps == 0 and blocks == math.prod(counts(geometry))
+    require(fits, f"columns of shape {columns.shape} are not the blocks of such an image")
+    padded = [window.before + window.size + window.after for window in geometry]
+    places = const(0, "int64")
+    for axis, window in enumerate(geometry):
+        tap = positions(window.kernel, 2 * rank - axis - 1) * window.dilation
+        places = (
+            places * padded[axis] + tap + positions(window.count, rank - axis - 1) * window.stride
+        )
+    planes = [batch, rows // taps]
+    updates = reshape(columns, [*planes, taps * blocks])
+    places = broadcast_to(reshape(places, [taps * blocks]), updates.shape)
+    blank = broadcast_to(const(0, columns.dtype), [*planes, math.prod(padded)])
+    total = indexed.scatter_elements(blank, places, updates, axis=2, combine="add")
+    inside = {axis: range(w.before, w.before + w.size) for axis, w in enumerate(geometry, 2)}
+    return select(reshape(total, planes + padded), inside)

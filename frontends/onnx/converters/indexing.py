@@ -1,10 +1,143 @@
 """Ops whose positions come from data."""
 
-from ....dialects.graph import Value, movement
+import math
+
+import numpy as np
+
+from ....dialects.element import FLOATS
+from ....dialects.graph import Definition, Value, const, indexed, movement, scans, wrap
+from ....dialects.graph import elementwise as ops
+from ....dialects.graph.reductions import normal_axis
+from ....errors import require
 from ..conversion import Node
 from ..registry import converter
+from .arranging import along, broadcast_to, move_axis, positions, reshape, unsqueeze
+from .precision import widen
 
 
 @converter("Gather")
 def gather(node: Node, data: Value, indices: Value, *, axis: int = 0) -> Value:
+    axis = normal_axis(axis, data.rank)
+    if indices.rank == 0 and node.is_constant(indices):
+        extent, index = data.shape[axis], node.ints(indices)[0]
+        require(-extent <= index < extent, f"index {index} is outside an axis of {extent} elements")
+        return data[(slice(None),) * axis + (index,)]
     return movement.gather(data, indices, axis=axis)
+
+
+@converter("GatherElements")
+def gather_elements(node: Node, data: Value, indices: Value, *, axis: int = 0) -> Value:
+    return indexed.gather_elements(data, indices, axis=axis)
+
+
+@converter("GatherND")
+def gather_nd(node: Node, data: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    return indexed.gather_nd(data, indices, batch_axes=batch_dims)
+
+
+def _scatter(
+    op: Definition, data: Value, indices: Value, updates: Value, reduction: str, **attributes: int
+) -> Value:
+    if reduction != "mean":
+        logical = {"add": "max", "mul": "min"} if data.dtype == "bool" else {}
+        combine = {"none": "set", **logical}.get(reduction, reduction)
+        return op(data, indices, updates, combine=combine, **attributes)
+    exact = widen(data).dtype if data.dtype in FLOATS else data.dtype.rstrip("0123456789") + "64"
+    total = op(data.astype(exact), indices, updates.astype(exact), combine="add", **attributes)
+    ones = [broadcast_to(const(1, exact), value.shape) for value in (data, updates)]
+    count = op(ones[0], indices, ones[1], combine="add", **attributes)
+    return (total / count if data.dtype in FLOATS else total // count).astype(data.dtype)
+
+
+@converter("Scatter")
+@converter("ScatterElements")
+def scatter_elements(
+    node: Node,
+    data: Value,
+    indices: Value,
+    updates: Value,
+    *,
+    axis: int = 0,
+    reduction: str = "none",
+) -> Value:
+    return _scatter(indexed.scatter_elements, data, indices, updates, reduction, axis=axis)
+
+
+@converter("ScatterND")
+def scatter_nd(
+    node: Node, data: Value, indices: Value, updates: Value, *, reduction: str = "none"
+) -> Value:
+    return _scatter(indexed.scatter_nd, data, indices, updates, reduction)
+
+
+@converter("TensorScatter")
+def tensor_scatter(
+    node: Node,
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Value:
+    require(mode in ("linear", "circular"), f'the mode is "{mode}", not linear or circular')
+    axis = normal_axis(axis, cache.rank)
+    places = positions(update.shape[axis], cache.rank - axis - 1)
+    places = places if starts is None else places + along(starts, 0, cache)
+    places = places % cache.shape[axis] if mode == "circular" else places
+    return indexed.scatter_elements(cache, broadcast_to(places, update.shape), update, axis=axis)
+
+
+@converter("OneHot")
+def one_hot(node: Node, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    count, axis = int(node.item(depth)), normal_axis(axis, indices.rank + 1)
+    require(values.shape == (2,), f"it needs an off and an on value, not {values.size} values")
+    chosen = unsqueeze(indices.astype("int64"), [axis])
+    chosen = chosen if node.version < 11 else ops.where(chosen < 0, chosen + count, chosen)
+    return ops.where(ops.equal(chosen, positions(count, indices.rank - axis)), values[1], values[0])
+
+
+def reverse_within(data: Value, lengths: Value, time_axis: int, batch_axis: int) -> Value:
+    """Reverse the start of each sequence, and leave its padding in place."""
+    time = positions(data.shape[time_axis], data.rank - time_axis - 1)
+    last = along(lengths.astype("int64"), batch_axis, data) - 1
+    sources = broadcast_to(ops.where(time <= last, last - time, time), data.shape)
+    return indexed.gather_elements(data, sources, axis=time_axis)
+
+
+@converter("ReverseSequence")
+def reverse_sequence(
+    node: Node, data: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+) -> Value:
+    require({batch_axis, time_axis} == {0, 1}, "the batch and time axes must be the first two")
+    return reverse_within(data, lengths, time_axis, batch_axis)
+
+
+@converter("TopK")
+def top_k_1(node: Node, data: Value, *, k: int, axis: int = -1) -> list[Value]:
+    return top_k(node, data, const(k, "int64"), axis=axis)
+
+
+@converter("TopK", since=10)
+def top_k(
+    node: Node, data: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[Value]:
+    count, moved = node.item(k), move_axis(data, axis, -1)
+    *outer, extent = moved.shape
+    rows = reshape(moved, [math.prod(outer), extent])
+    found = scans.top_k.results(rows, k=count, largest=bool(largest))
+    return [move_axis(reshape(result, [*outer, count]), -1, axis) for result in found]
+
+
+# These two are shape arithmetic where their operand is constant, as in PyTorch's old `arange`.
+@converter("NonZero", static=[0])
+def non_zero(node: Node, data: Value) -> Value:
+    return wrap(np.array(np.nonzero(np.atleast_1d(node.array(data))), np.int64)[: data.rank])
+
+
+@converter("Compress", static=[1])
+def compress(node: Node, data: Value, condition: Value, *, axis: int | None = None) -> Value:
+    kept = const(np.flatnonzero(node.array(condition)), "int64")
+    if axis is None:
+        return movement.gather(reshape(data, [data.size]), kept)
+    return movement.gather(data, kept, axis=axis)

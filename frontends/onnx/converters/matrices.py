@@ -1,12 +1,14 @@
 """Matrix products."""
 
+import math
+
 from ....dialects.element import FLOATS
-from ....dialects.graph import Value, contractions
+from ....dialects.graph import Value, contractions, scans
 from ....dialects.graph import elementwise as ops
 from ....errors import require
 from ..conversion import Node
 from ..registry import converter
-from .arranging import transpose
+from .arranging import move_axis, reshape, transpose
 
 
 @converter("MatMul")
@@ -34,12 +36,21 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    require(a.rank == b.rank == 2, f"it needs two matrices, not {a.shape} and {b.shape}")
-    left = transpose(a, [1, 0]) if transA else a
-    multiply = contractions.dense if transB else contractions.matmul
-    result = scaled(multiply(left, b, out_dtype="float32" * (a.dtype == "float16")), alpha)
+    fits = b.rank == 2 and (a.rank == 2 or (a.rank and node.version >= 29))
+    require(fits, f"it needs two matrices, not {a.shape} and {b.shape}")
+    left = move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    weight = b if transB else transpose(b, [1, 0])
+    exact = "float32" if a.dtype == "float16" else ""
+    result = scaled(contractions.dense(left, weight, out_dtype=exact), alpha)
     if c is not None and beta:
         fits = ops.broadcast_shape(result.shape, c.shape) == result.shape
         require(fits, f"a bias of shape {c.shape} does not broadcast to {result.shape}")
         result += scaled(c.astype(result.dtype), beta)
     return result.astype(a.dtype)
+
+
+@converter("Det")
+def determinant(node: Node, data: Value) -> Value:
+    require(data.rank >= 2, f"a tensor of shape {data.shape} holds no matrices")
+    batch = data.shape[:-2]
+    return reshape(scans.determinant(reshape(data, [math.prod(batch), *data.shape[-2:]])), batch)

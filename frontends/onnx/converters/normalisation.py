@@ -1,18 +1,18 @@
 """Softmax, and the normalisations."""
 
 import functools
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ....dialects.graph import Value, normalisation, reductions
+from ....dialects.graph import Value, normalisation, pooling, reductions
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
-from .arranging import along, flatten, reshape
-from .constants import positions
+from .arranging import along, flatten, move_axis, positions, reshape
 from .precision import in_float32, widen
 
 
@@ -105,7 +105,7 @@ def layer_normalization(
     return results
 
 
-def _root_mean_square(x: Value, axes: range, epsilon: float) -> Value:
+def _root_mean_square(x: Value, axes: Sequence[int], epsilon: float) -> Value:
     return ops.sqrt(reductions.mean(x * x, axes=axes, keepdims=True) + epsilon)
 
 
@@ -153,3 +153,34 @@ def group_normalization(
         x = reshape(x, data.shape)
     x = _scale_and_shift(x, along(scale, 1, x), along(bias, 1, x))
     return reshape(x, data.shape).astype(data.dtype)
+
+
+@converter("MeanVarianceNormalization")
+@in_float32
+def mean_variance_normalization(
+    node: Node, data: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Value:
+    """Not by the standard's own body, whose mean of squares less a squared mean cancels."""
+    chosen = axes or range(data.rank)
+    centred = data - reductions.mean(data, axes=chosen, keepdims=True)
+    return centred / (_root_mean_square(centred, chosen, 0) + epsilon)
+
+
+@converter("LRN")
+@in_float32
+def local_response_normalization(
+    node: Node,
+    data: Value,
+    *,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    bias: float = 1.0,
+) -> Value:
+    batch, channels, *image = data.shape
+    pixels = math.prod(image)
+    squares = reshape(move_axis(data * data, 1, -1), [batch, pixels, channels])
+    pads = [(size - 1) // 2, size // 2]
+    mean = pooling.avg_pool(squares, kernel=[size], pads=pads, count_include_pad=True)
+    energy = move_axis(reshape(mean, [batch, *image, channels]), -1, 1)
+    return data * (energy * alpha + bias) ** -beta

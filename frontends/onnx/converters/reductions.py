@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ....dialects.element import FLOATS
-from ....dialects.graph import Definition, Value, reductions
+from ....dialects.graph import Definition, Value, reductions, scans
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ..conversion import Node
 from ..registry import converter
-from .arranging import reshape
+from .arranging import pad, reshape, select
 from .precision import widen
 
 Axes = Sequence[int]
@@ -94,3 +94,23 @@ def _search(
 
 converter("ArgMax")(functools.partial(_search, reductions.argmax))
 converter("ArgMin")(functools.partial(_search, reductions.argmin))
+
+
+def _accumulate(
+    combine: str, node: Node, data: Value, given: Value, *, exclusive: int = 0, reverse: int = 0
+) -> Value:
+    axis = normal_axis(node.item(given), data.rank)
+    order = {axis: range(data.shape[axis])[:: -1 if reverse else 1]}
+    terms = select(data, order)
+    if exclusive:
+        terms = pad(terms, {axis: (1, -1)}, int(combine == "mul"))
+    return select(scans.cumulative(terms, axis=axis, combine=combine), order)
+
+
+converter("CumSum")(functools.partial(_accumulate, "add"))
+converter("CumProd")(functools.partial(_accumulate, "mul"))
+
+
+@converter("LogCumSumExp")
+def log_cum_sum_exp(node: Node, data: Value, *, axis: int = 0) -> Value:
+    return scans.cumulative(data, axis=axis, combine="log_add_exp")

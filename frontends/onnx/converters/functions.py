@@ -1,0 +1,81 @@
+"""Ops that the standard defines soundly in terms of others. The `onnx` package has their bodies."""
+
+import functools
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from ....dialects import graph
+from ....dialects.graph import Value
+from ....errors import Error
+from .. import structure, weights
+from ..conversion import Node, Operand
+from ..registry import converter, schema_of
+
+_EXPANDED = (
+    "AffineGrid", "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "GeGLU",
+    "GroupedMatMul", "HammingWindow", "HannWindow", "NegativeLogLikelihoodLoss",
+    "RotaryEmbedding", "SoftmaxCrossEntropyLoss", "SwiGLU",
+)  # fmt: skip
+
+
+def expand(node: Node, *inputs: Value | None, **attributes: Any) -> list[Operand]:
+    """Convert a node of the standard domain through its function body."""
+    schema: Any = schema_of(node.op.type, node.version)
+    if schema is None:
+        raise Error(f"onnx {onnx.__version__} has no such op in opset {node.version}. Upgrade it.")
+    if schema.has_function:
+        version = _nearest(schema.function_opset_versions, node.version)
+        body = schema.get_function_with_opset_version(version)
+    else:
+        body = _body_in_context(schema, node, inputs, attributes)
+    function = _parse(body, node.op.type, node.version)
+    return node.call(function, inputs, attributes, label=graph.value.current_source())
+
+
+def _nearest(versions: list[int], wanted: int) -> int:
+    return max((version for version in versions if version <= wanted), default=min(versions))
+
+
+def _body_in_context(
+    schema: Any, node: Node, inputs: tuple[Value | None, ...], attributes: dict[str, Any]
+) -> bytes:
+    """A body that depends on the node's attributes, types and optional operands."""
+    proto = helper.make_node(node.op.type, node.op.inputs[: len(inputs)], node.op.outputs)
+    for name, value in attributes.items():
+        kind = int(schema.attributes[name].type)
+        proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))  # type: ignore[arg-type]
+    types = [
+        onnx.TypeProto()
+        if value is None
+        else helper.make_tensor_type_proto(weights.code_of(value.dtype), value.shape)
+        for value in inputs
+    ]
+    try:
+        body: bytes = schema.get_context_dependent_function_with_opset_version(
+            _nearest(schema.context_dependent_function_opset_versions, node.version),
+            proto.SerializeToString(),
+            [type_.SerializeToString() for type_ in types],
+        )
+    except (RuntimeError, onnx.shape_inference.InferenceError, onnx.defs.SchemaError) as error:
+        raise Error(str(error)) from None
+    if not body:
+        raise Error("the standard gives it no meaning for these inputs and attributes")
+    return body
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(body: bytes, op_type: str, version: int) -> structure.Function:
+    function = structure.parse_function(onnx.FunctionProto.FromString(body), None)
+    schema = schema_of(op_type, version)
+    assert schema is not None
+    defaults = {
+        name: structure.attribute(given.default_value, None) if given.default_value.type else None
+        for name, given in schema.attributes.items()
+    }
+    return structure.Function(function.graph, function.opsets, defaults)
+
+
+for _name in _EXPANDED:
+    converter(_name)(expand)

@@ -1,0 +1,213 @@
+"""The fused ops that onnxruntime writes when it saves an optimised model."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ....dialects.graph import Value, contractions, movement, normalisation, reductions
+from ....dialects.graph import elementwise as ops
+from ....errors import require
+from ..conversion import Node
+from ..registry import converter
+from . import activations
+from .arranging import move_axis, positions, split
+from .attention import join_heads, scores_of, split_heads
+from .convolution import conv
+from .matrices import gemm, scaled
+from .normalisation import layer_normalization, rms_normalization
+from .precision import in_float32
+
+microsoft = functools.partial(converter, domain="com.microsoft")
+
+_ACTIVATIONS: dict[str, Callable[..., Value]] = {
+    "Relu": lambda node, x: ops.relu(x),
+    "Tanh": lambda node, x: ops.tanh(x),
+    "Sigmoid": lambda node, x: ops.sigmoid(x),
+    "Clip": lambda node, x, alpha, beta: ops.minimum(ops.maximum(x, alpha), beta),
+    "LeakyRelu": activations.leaky_relu,
+    "HardSigmoid": activations.hard_sigmoid,
+    "HardSwish": activations.hard_swish,
+    "Elu": activations.elu,
+    "Selu": activations.selu,
+    "Softplus": activations.softplus,
+    "Softsign": activations.softsign,
+    "ThresholdedRelu": activations.thresholded_relu,
+}
+
+
+def _activate(node: Node, x: Value, name: str, parameters: dict[str, float]) -> Value:
+    require(not name or name in _ACTIVATIONS, f'the activation "{name}" is not supported')
+    return _ACTIVATIONS[name](node, x, **parameters) if name else x
+
+
+def _plus(first: Value, *others: Value | None) -> Value:
+    return functools.reduce(ops.add, [other for other in others if other is not None], first)
+
+
+@microsoft("FusedConv")
+def fused_conv(
+    node: Node,
+    data: Value,
+    weight: Value,
+    bias: Value | None = None,
+    residual: Value | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Value:
+    window: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
+    result = conv(
+        node,
+        data,
+        weight,
+        bias,
+        auto_pad=auto_pad,
+        group=group,
+        kernel_shape=kernel_shape,
+        **window,
+    )
+    parameters = dict(zip(("alpha", "beta"), activation_params, strict=False))
+    return _activate(node, _plus(result, residual), activation, parameters)
+
+
+@microsoft("FusedGemm")
+def fused_gemm(
+    node: Node,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    result = gemm(node, a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return _activate(node, result, activation, {k: v for k, v in given.items() if v is not None})
+
+
+@microsoft("FusedMatMul")
+@microsoft("TransposeMatMul")
+def fused_matmul(
+    node: Node,
+    a: Value,
+    b: Value,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Value:
+    def arranged(x: Value, transposed: int, batch_second: int) -> Value:
+        x = move_axis(x, 0, -2) if batch_second else x
+        return move_axis(x, -1, -2) if transposed and x.rank > 1 else x
+
+    return scaled(arranged(a, transA, transBatchA) @ arranged(b, transB, transBatchB), alpha)
+
+
+@microsoft("Gelu")
+@microsoft("BiasGelu")
+def bias_gelu(node: Node, x: Value, bias: Value | None = None) -> Value:
+    return activations.gelu(node, _plus(x, bias))
+
+
+@microsoft("FastGelu")
+def fast_gelu(node: Node, x: Value, bias: Value | None = None) -> Value:
+    return activations.gelu(node, _plus(x, bias), approximate="tanh")
+
+
+@microsoft("QuickGelu")
+def quick_gelu(node: Node, x: Value, *, alpha: float = 1.702) -> Value:
+    return activations.swish(node, x, alpha=alpha)
+
+
+converter("SimplifiedLayerNormalization")(rms_normalization)
+
+
+@microsoft("SkipLayerNormalization")
+def skip_layer_normalization(
+    node: Node,
+    data: Value,
+    skip: Value,
+    scale: Value,
+    shift: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value | None]:
+    total = _plus(data, bias, skip)
+    result = layer_normalization(node, total, scale, shift, epsilon=epsilon)[0]
+    return [result, None, None, total]
+
+
+@microsoft("EmbedLayerNormalization")
+def embed_layer_normalization(
+    node: Node,
+    tokens: Value,
+    segments: Value | None = None,
+    word_table: Value | None = None,
+    position_table: Value | None = None,
+    segment_table: Value | None = None,
+    scale: Value | None = None,
+    shift: Value | None = None,
+    mask: Value | None = None,
+    places: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Value]:
+    whole = word_table is not None and position_table is not None and scale is not None
+    require(whole, "it needs embeddings of words and of positions, and a scale")
+    assert scale is not None
+    places = positions(tokens.shape[1]) if places is None else places
+    total = movement.gather(word_table, tokens) + movement.gather(position_table, places)
+    if segments is not None and segment_table is not None:
+        total += movement.gather(segment_table, segments)
+    lengths = reductions.sum_(tokens * 0 if mask is None else mask, axes=[1])
+    return [layer_normalization(node, total, scale, shift, epsilon=epsilon)[0], lengths, total]
+
+
+@microsoft("Attention")
+@in_float32
+def self_attention(
+    node: Node,
+    data: Value,
+    weight: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Sequence[int] = (),
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> Value:
+    """An encoder's: `mask` is the length of each sequence, or marks the keys that may be seen."""
+    widths = qkv_hidden_sizes or [weight.shape[1] // 3] * 3
+    offsets = [None] * 3 if bias is None else split(bias, widths, 0)
+    query, key, value = (
+        split_heads(_plus(data @ part, offset), num_heads)
+        for part, offset in zip(split(weight, widths, 1), offsets, strict=True)
+    )
+    scores, (batch, steps, _) = scores_of(query, key, scale or None), data.shape
+    if mask is not None:
+        known = mask.shape in [(batch,), (batch, steps), (batch, steps, steps)]
+        require(known, f"a mask of shape {mask.shape} is not supported")
+        seen = positions(steps) < mask.astype("int64")[:, None] if mask.rank == 1 else mask > 0
+        seen = seen[:, None] if seen.rank == 3 else seen[:, None, None]
+        scores += (~seen).astype(scores.dtype) * mask_filter_value
+    if unidirectional:
+        scores = ops.where(positions(steps) <= positions(steps, 1), scores, float("-inf"))
+    return join_heads(contractions.matmul(normalisation.softmax(scores, axis=3), value))
