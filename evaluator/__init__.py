@@ -1,4 +1,4 @@
-"""te, run by NumPy: both the constant folder and the reference. It ignores layouts and schedules."""
+"""te, run by NumPy: the constant folder and the reference. It ignores layouts and schedules."""
 
 from .programs import apply, evaluate, evaluate_module
 

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+
 from stepwell import evaluator
 from stepwell.dialects import te
 from stepwell.dialects.element import FLOATS, INTEGERS, limits

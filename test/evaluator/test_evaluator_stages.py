@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+
 from stepwell import evaluator
 from stepwell.dialects import graph, te
 from stepwell.dialects.graph import contractions, movement, pooling, reductions

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+
 from stepwell import evaluator
 from stepwell.dialects import te
 from stepwell.dialects.te.expression import Apply
