@@ -97,10 +97,10 @@ def conv_transpose(
             before, after = _transposed_margins(natural, output_shape[axis - rank], auto_pad)
         require(natural > before + after, f"its pads leave nothing of spatial axis {axis}")
         kept.append(range(before, natural - after))
-    return add_bias(_phased_conv(data, weight, strides, dilations, group, kept), bias)
+    return add_bias(phased_conv(data, weight, strides, dilations, group, kept), bias)
 
 
-def _phased_conv(
+def phased_conv(
     data: Value,
     weight: Value,
     strides: Sequence[int],

@@ -19,7 +19,7 @@ from ..weights import Array
 from .arranging import along, select
 from .precision import widen
 
-_ROUNDINGS = {
+ROUNDINGS = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -77,7 +77,7 @@ def cubic(distance: Any, a: float) -> tuple[Any, Any]:
     return near, (((distance - 5) * distance + 8) * distance - 4) * a
 
 
-def _nearest(data: Value, axis: int, places: Array) -> Value:
+def nearest(data: Value, axis: int, places: Array) -> Value:
     old, new = data.shape[axis], len(places)
     places = places.clip(0, old - 1).astype(np.int64)
     if new > old and new % old == 0 and (places == np.arange(new) // (new // old)).all():
@@ -89,7 +89,7 @@ def _nearest(data: Value, axis: int, places: Array) -> Value:
     return movement.gather(data, const(places), axis=axis)
 
 
-def _filter(
+def filter_taps(
     at: Array, extent: int, width: float, a: float | None, exclude_outside: bool
 ) -> tuple[Array, Array]:
     """The taps of a linear filter, or with `a` a cubic one, stretched by `width`."""
@@ -146,7 +146,7 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
     require(mode in ("nearest", "linear", "cubic"), f'"{mode}" is not a mode of resizing')
-    require(nearest_mode in _ROUNDINGS, f'"{nearest_mode}" is not a nearest_mode')
+    require(nearest_mode in ROUNDINGS, f'"{nearest_mode}" is not a nearest_mode')
     which = normal_axes(axes or range(data.rank), data.rank)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     whole = [0.0] * len(which) + [1.0] * len(which)
@@ -174,11 +174,11 @@ def resize(
             continue
         at = stretch.sources(coordinate_transformation_mode)
         if mode == "nearest":
-            result = _nearest(result, axis, _ROUNDINGS[nearest_mode](at))
+            result = nearest(result, axis, ROUNDINGS[nearest_mode](at))
         else:
             width = max(1 / stretch.factor, 1) if antialias else 1
             a = cubic_coeff_a if mode == "cubic" else None
-            places, weights = _filter(at, stretch.old, width, a, bool(exclude_outside))
+            places, weights = filter_taps(at, stretch.old, width, a, bool(exclude_outside))
             result = sampling.resample(result, places, const(weights, result.dtype), axis=axis)
         if crops and (beyond := (at < 0) | (at > stretch.old - 1)).any():
             outside.append(along(const(beyond), axis, result))
