@@ -23,7 +23,7 @@ _MOST_STEPS = (1, 2, 3, 4, 7, 8, 16, 32)
 
 @dataclass(frozen=True)
 class FuseRows(TEPass):
-    """From the last stage back, each takes in the producers that the cost model gains by.
+    """Cuts the stages into the runs that gain the most by the cost model.
 
     `threads` is how many the bands should share out evenly between. Any number may run them.
     """
@@ -34,11 +34,18 @@ class FuseRows(TEPass):
     def edit(self, program: Program, target: Target) -> None:
         stages = program.stages()
         planner = _Planner(stages, program.ports(), target, self.threads)
-        for stage in reversed(stages):
-            if planner.is_free(stage):
-                best = max(planner.options(stage), key=lambda option: option.gain, default=None)
-                if best is not None and best.gain > 0:
-                    planner.apply(best)
+        # For each prefix of the stages: the best gain, and the kernel that ends it, if any does.
+        best: list[tuple[float, _Option | None]] = [(0, None)]
+        for stage in stages:
+            options = planner.options(stage) if planner.is_free(stage) else ()
+            totals = [(best[option.start][0] + option.gain, option) for option in options]
+            best.append(max([(best[-1][0], None), *totals], key=lambda pair: pair[0]))
+        end = len(stages)
+        while end:
+            option = best[end][1]
+            if option is not None:
+                planner.apply(option)
+            end = end - 1 if option is None else option.start
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,7 @@ class _Option:
     axes: tuple[int, ...]
     steps: int
     gain: float
+    start: int
 
 
 class _Planner:
@@ -86,7 +94,6 @@ class _Planner:
             threads,
         )
         self.position = {stage: number for number, stage in enumerate(stages)}
-        self.taken: set[Stage] = set()
         self.choices: dict[tuple[Stage, tuple[int, ...]], Choice | Schedule] = {}
 
     def choice(self, stage: Stage, extents: tuple[int, ...]) -> Choice | Schedule:
@@ -100,7 +107,7 @@ class _Planner:
 
     def is_free(self, stage: Stage) -> bool:
         schedule = stage.schedule
-        if schedule is None or schedule.at is not None or stage in self.taken or not stage.is_pure:
+        if schedule is None or schedule.at is not None or not stage.is_pure:
             return False
         if kernels.is_in_place(stage) or strategy.is_claimed(
             stage.name.partition(".")[0], self.target
@@ -133,7 +140,8 @@ class _Planner:
                     if not (slides and root.shape[axis] % (step * unit)):
                         bands = math.prod(root.shape[a] for a in axes[:-1]) * -(-count // step)
                         gain = self.gain(members[:size], step, bands)
-                        yield _Option(tuple(members[:size]), axes, step, gain)
+                        start = min(self.position[member.stage] for member in members[:size])
+                        yield _Option(tuple(members[:size]), axes, step, gain, start)
 
     def grow(self, root: Stage, axes: Sequence[int], unit: int) -> list[_Member]:
         """The root, then each producer that only the members read and that is computed just once."""
@@ -225,7 +233,6 @@ class _Planner:
             choice = self.choice(member.stage, member.computed(option.steps))
             assert isinstance(choice, Choice)
             member.stage.schedule = replace(choice.schedule, at=len(option.axes))
-            self.taken.add(member.stage)
         for result in (result for member in rest for result in member.stage.results):
             result.layout = replace(result.storage, halo=(), fill=None)
         schedule = root.stage.schedule
