@@ -5,6 +5,7 @@ import re
 from typing import Literal
 
 from ..errors import Error
+from .tensorflow import looks_like_graphdef
 
 Format = Literal["onnx", "tensorflow", "mlir"]
 HEAD_BYTES = 4096
@@ -41,5 +42,4 @@ def format_of(head: bytes, label: str) -> Format:
         return "mlir"
     if head.lstrip().startswith((b"builtin.module", b"func.func", b"//", codecs.BOM_UTF8)):
         return "mlir"
-    # Field 1 is a GraphDef's first node, a SavedModel's version (always 1), and ONNX's version.
-    return "tensorflow" if head.startswith((b"\x0a", b"\x08\x01\x12")) else "onnx"
+    return "tensorflow" if looks_like_graphdef(head) else "onnx"

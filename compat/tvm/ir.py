@@ -58,7 +58,7 @@ def free_vars(expr: Any) -> list[Any]:
 class Function:
     def __init__(self, params: Sequence[Any], body: Any, ret_type: Any = None) -> None:
         require(isinstance(params, Sequence), "a Function's parameters are a list of variables")
-        self.params = [copy(parameter) for parameter in params]
+        self.params: list[Any] = [copy(parameter) for parameter in params]
         self.has_tuple = isinstance(body, Sequence)
         self.results = [copy(result) for result in (body if self.has_tuple else [body])]
         self.body = Tuple(self.results) if self.has_tuple else self.results[0]
@@ -68,7 +68,7 @@ class Function:
         for name, count in Counter(parameter.name for parameter in self.params).items():
             require(count == 1, f'{count} parameters of the Function are named "{name}"')
         listed = set(self.params)
-        if missing := [v.name for v in inputs_of(self.results) if v not in listed]:
+        if missing := [str(v.name) for v in inputs_of(self.results) if v not in listed]:
             raise Error(
                 f"the body reads {', '.join(missing)}, which the Function's parameters lack. "
                 "`relay.analysis.free_vars(body)` lists them all."

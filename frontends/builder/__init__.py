@@ -3,17 +3,19 @@
 An expression is a `dialects.graph.Value`. `__all__` is what `stepwell` offers as its own.
 """
 
-from . import arithmetic, imported, nn, reductions, shaping, variables
+from typing import TYPE_CHECKING
+
+from . import arithmetic, imported, indexing, reductions, shaping, variables
+from . import image as image
+from . import nn as nn
 from .arithmetic import *  # noqa: F403
 from .imported import *  # noqa: F403
+from .indexing import *  # noqa: F403
 from .recording import as_source as as_source
 from .reductions import *  # noqa: F403
 from .shaping import *  # noqa: F403
 from .variables import *  # noqa: F403
 
-__all__ = ["nn"]
-__all__ += arithmetic.__all__
-__all__ += imported.__all__
-__all__ += reductions.__all__
-__all__ += shaping.__all__
-__all__ += variables.__all__
+if not TYPE_CHECKING:  # A type checker cannot follow this, and finds the names without it.
+    _FAMILIES = arithmetic, imported, indexing, reductions, shaping, variables
+    __all__ = ["image", "nn"] + [name for family in _FAMILIES for name in family.__all__]

@@ -146,3 +146,20 @@ _REDUCTIONS = {
 }
 CONVERTERS.update({op: _reduction(reduce) for op, reduce in _REDUCTIONS.items()})
 CONVERTERS.update(ArgMax=_search(b.argmax), ArgMin=_search(b.argmin))
+
+
+@converts("Cumsum")
+def _cumsum(attribute: Attributes, x: Value, along: Value) -> Value:
+    axis, exclusive = numbers(along), attribute("exclusive", False)
+    if attribute("reverse", False):
+        return b.reverse(b.cumsum(b.reverse(x, axis), axis, exclusive=exclusive), axis)
+    return b.cumsum(x, axis, exclusive=exclusive)
+
+
+@converts("TopKV2")
+def _top_k(attribute: Attributes, x: Value, k: Value) -> list[Value]:
+    attribute.ignore("sorted")
+    count = numbers(k)
+    require(count >= 0, f"k is {count}")
+    found = b.topk(x, max(count, 1), dtype=attribute("index_type", "int32"))
+    return [part[..., :count] for part in found]

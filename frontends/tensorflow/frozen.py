@@ -134,6 +134,7 @@ def _find_outputs(nodes: dict[str, Node]) -> list[Port]:
         pending += new
     awaited = {name for node in nodes.values() for name in node.after}
     ends = [node for name, node in nodes.items() if not readers[name] and node.op not in _NO_RESULT]
+    ends = [node for node in ends if node.op != "Placeholder"] or ends
     ends = [node for node in ends if node.name in fed] or ends
     ends = [node for node in ends if node.name not in awaited] or ends
     return [Port(node.name, i) for node in ends for i in range(_result_count(node))]

@@ -88,7 +88,7 @@ def _transposed(rank: int, attribute: Attributes, shape: Value, weight: Value, x
     sizes = wanted if len(wanted) == rank else window.of(wanted)
     strides, dilations = window.spatial("strides"), window.spatial("dilations")
     padding = window.padding()
-    pads = {"SAME": "same_upper", "VALID": ()}[padding] if isinstance(padding, str) else padding
+    pads = "same_upper" if padding == "SAME" else () if padding == "VALID" else padding
     forward = windows(sizes, weight.shape[:-2], strides, dilations, pads)
     fits = [w.count for w in forward] == window.of(x.shape)
     require(fits, f"no convolution takes the shape {wanted} to that of {x!r}")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.array import Constant
-from ...dialects.graph import Value
+from ...dialects.graph import Value, indexed
 from ...errors import require
 from .. import builder as b
 from .converter import CONVERTERS, Attributes, converts, numbers, plainly
@@ -21,7 +21,6 @@ CONVERTERS.update(
     OnesLike=plainly(b.ones_like),
     Pad=plainly(lambda x, paddings: b.nn.pad(x, numbers(paddings))),
     PadV2=plainly(lambda x, paddings, fill: b.nn.pad(x, numbers(paddings), fill)),
-    Range=plainly(lambda *bounds: b.arange(*map(numbers, bounds), dtype=bounds[0].dtype)),
     Rank=plainly(lambda x: b.const(x.rank, "int32")),
     Reshape=plainly(lambda x, shape: b.reshape(x, numbers(shape), allowzero=True)),
     SpaceToBatchND=plainly(lambda x, *rest: b.nn.space_to_batch_nd(x, *map(numbers, rest))),
@@ -54,6 +53,11 @@ def _shape(attribute: Attributes, *operands: Value) -> list[Value]:
 @converts("Size")
 def _size(attribute: Attributes, x: Value) -> Value:
     return b.const(x.size, attribute("out_type", "int32"))
+
+
+@converts("Range")
+def _range(attribute: Attributes, start: Value, limit: Value, delta: Value) -> Value:
+    return b.arange(numbers(start), numbers(limit), numbers(delta), start.dtype)
 
 
 @converts("Fill")
@@ -137,6 +141,12 @@ def _gather(attribute: Attributes, x: Value, indices: Value, axis: Value | None 
     attribute.ignore("validate_indices")
     along = 0 if axis is None else numbers(axis)
     return b.take(x, indices, along, attribute("batch_dims", 0), mode="fast")
+
+
+@converts("GatherNd")
+def _gather_nd(attribute: Attributes, x: Value, indices: Value) -> Value:
+    attribute.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
+    return indexed.gather_nd(x, indices)
 
 
 @converts("OneHot")

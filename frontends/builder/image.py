@@ -1,0 +1,69 @@
+"""Resizing in one, two and three dimensions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...dialects.element import FLOATS
+from ...dialects.graph import Value, const, sampling
+from ...errors import require
+from ...limits import check_tensor
+from .calls import Numbers, Operand, expression, op, whole_numbers
+from .shaping import reordered
+
+__all__ = ["resize1d", "resize2d", "resize3d"]
+
+_METHODS = "nearest_neighbor", "linear", "cubic"
+_TRANSFORMATIONS = (
+    "half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn",
+)  # fmt: skip
+
+
+def _resize(rank: int) -> Callable[..., Value]:
+    logical = "NC" + "DHW"[-rank:]
+
+    def resize(
+        data: Operand,
+        size: Numbers,
+        roi: None = None,
+        layout: str = logical,
+        method: str = "linear",
+        coordinate_transformation_mode: str = "half_pixel",
+        rounding_method: str = "",
+        cubic_alpha: float = -0.5,
+        cubic_exclude: int = 0,
+        extrapolation_value: float = 0.0,
+        out_dtype: Any = None,
+    ) -> Value:
+        """Integers are interpolated in float32 and truncated, unless `out_dtype` is a float."""
+        from ..onnx.converters import resize as tables  # Only now, since it imports ONNX.
+
+        x, mode = reordered(expression(data), layout, logical), coordinate_transformation_mode
+        require(roi is None, "roi is not supported. Slice the input first.")
+        require(method in _METHODS, f"method is one of {', '.join(_METHODS)}; not {method!r}")
+        known = ", ".join(_TRANSFORMATIONS)
+        require(mode in _TRANSFORMATIONS, f"the transformation is one of {known}; not {mode!r}")
+        roundings: dict[str, Any] = {
+            "round": tables.ROUNDINGS["round_prefer_ceil"],
+            **tables.ROUNDINGS,
+        }
+        rounding = rounding_method or ("round" if mode == "align_corners" else "floor")
+        require(rounding in roundings, f"rounding_method is one of {', '.join(roundings)}")
+        sizes, dtype = whole_numbers(size, "size", rank), out_dtype or x.dtype
+        require(min(*sizes, *x.shape[2:]) > 0, f"{x!r} cannot be resized to {sizes}")
+        check_tensor("the result", [*x.shape[:2], *sizes], x.dtype)
+        if method != "nearest_neighbor":
+            x = x.astype(max(x.dtype, "float32") if x.dtype in FLOATS else "float32")
+        for axis, (old, new) in enumerate(zip(x.shape[2:], sizes, strict=True), 2):
+            at = tables.Stretch(old, new, None, (0, 1)).sources(mode)
+            if method == "nearest_neighbor":
+                x = tables.nearest(x, axis, roundings[rounding](at))
+            elif at.tolist() != list(range(old)):
+                alpha = cubic_alpha if method == "cubic" else None
+                places, weights = tables.filter_taps(at, old, 1, alpha, bool(cubic_exclude))
+                x = sampling.resample(x, places, const(weights, x.dtype), axis=axis)
+        return reordered(x.astype(dtype), logical, layout)
+
+    return op(resize, f"resize{rank}d")
+
+
+resize1d, resize2d, resize3d = map(_resize, (1, 2, 3))
