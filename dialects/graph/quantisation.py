@@ -3,10 +3,14 @@
 Scales and zero points broadcast against the data, so one for each channel is a matter of shape.
 """
 
+from collections.abc import Sequence
+
 from ...errors import require
 from .. import te
 from ..element import FLOATS, INTEGERS, itemsize, limits
-from ..te import Expr
+from ..te import Expr, Tensor
+from ..te.layout import Layout
+from .definition import define
 from .elementwise import elementwise
 
 # A float32 of this size has no bits below the point, so adding it rounds half to even, and leaves
@@ -57,3 +61,27 @@ def dequantise(codes: Expr, scale: Expr, zero_point: Expr) -> Expr:
     exact = "int32" if itemsize(codes.dtype) <= 2 else "int64"
     steps = codes.astype(exact) - zero_point.astype(exact)
     return (steps.astype(te.widen(scale).dtype) * te.widen(scale)).astype(scale.dtype)
+
+
+@elementwise
+def requantise(
+    steps: Expr, zero_point: Expr, *, low: int | None = None, high: int | None = None
+) -> Expr:
+    """`quantise` with a scale of 1: the division is already folded into what comes before."""
+    require(steps.dtype in FLOATS, "the input must be a float. Cast it first.")
+    return encode(steps, zero_point, low, high)
+
+
+@elementwise
+def centre(codes: Expr, zero_point: Expr) -> Expr:
+    """`codes - zero_point`, in a signed type of twice the width. Padding that with 0 is right."""
+    require(codes.dtype in INTEGERS and itemsize(codes.dtype) <= 2, "codes have 8 or 16 bits")
+    require(codes.dtype == zero_point.dtype, "the codes and the zero point need one type")
+    exact = f"int{16 * itemsize(codes.dtype)}"
+    return codes.astype(exact) - zero_point.astype(exact)
+
+
+@define
+def arrange(data: Tensor, *, order: Sequence[int]) -> Tensor:
+    """The same tensor, with its axes in this order in memory."""
+    return te.compute(data.shape, lambda *i: data[i], layout=Layout.of(order))

@@ -1,0 +1,201 @@
+"""What onnxruntime's quantisers write in the `com.microsoft` domain."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ....dialects.graph import Value, const, contractions, normalisation, reductions
+from ....dialects.graph import elementwise as ops
+from ....dialects.graph.quantisation import dequantise, quantise
+from ....errors import require
+from ..conversion import Node
+from ..registry import REASONS, converter
+from . import pooling, quantised
+from .arranging import concat, flatten, move_axis, reshape, transpose
+from .quantised import matmul_integer, product_scale, rescaled, scalar, zero_or
+
+microsoft = functools.partial(converter, domain="com.microsoft")
+
+for _op in "QAttention", "QEmbedLayerNormalization", "DynamicQuantizeLSTM":
+    REASONS["com.microsoft", _op] = (
+        "it is not supported; leave this layer out of the quantiser's op_types_to_quantize"
+    )
+
+
+def _real(codes: Value, scale: Value, zero_point: Value | None) -> Value:
+    return dequantise(codes, scalar(scale), scalar(zero_or(zero_point, codes.dtype)))
+
+
+def _codes(real: Value, scale: Value, zero_point: Value | None, like: Value) -> Value:
+    return quantise(real, scalar(scale), scalar(zero_or(zero_point, like.dtype)))
+
+
+def _unary(name: str) -> Callable[[Callable[..., Value]], None]:
+    """Register an op on codes by what it does to real numbers."""
+
+    def register(body: Callable[..., Value]) -> None:
+        @microsoft(name)
+        def convert(
+            node: Node,
+            x: Value,
+            x_scale: Value,
+            x_zero: Value | None = None,
+            y_scale: Value | None = None,
+            y_zero: Value | None = None,
+            **attributes: Any,
+        ) -> Value:
+            require(y_scale is not None, "its input 3 (y_scale) is missing")
+            assert y_scale is not None
+            return _codes(body(node, _real(x, x_scale, x_zero), **attributes), y_scale, y_zero, x)
+
+    return register
+
+
+def _binary(name: str, op: Callable[[Value, Value], Value]) -> None:
+    @microsoft(name)
+    def convert(node: Node, *inputs: Value) -> Value:
+        a, a_scale, a_zero, b, b_scale, b_zero, y_scale, *y_zero = inputs
+        real = op(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
+        return _codes(real, y_scale, next(iter(y_zero), None), a)
+
+
+def _channels_first(op: Callable[..., Value]) -> Callable[..., Value]:
+    def body(node: Node, x: Value, *others: Value, channels_last: int = 0, **window: Any) -> Value:
+        if not channels_last:
+            return op(node, x, *others, **window)
+        return move_axis(op(node, move_axis(x, -1, 1), *others, **window), 1, -1)
+
+    return body
+
+
+_binary("QLinearAdd", ops.add)
+_binary("QLinearMul", ops.multiply)
+_unary("QLinearSigmoid")(lambda node, x: ops.sigmoid(x))
+_unary("QLinearLeakyRelu")(lambda node, x, *, alpha=0.01: ops.leaky_relu(x, alpha=alpha))
+_unary("QLinearAveragePool")(_channels_first(pooling.average_pool))
+_unary("QLinearGlobalAveragePool")(_channels_first(pooling.global_average_pool))
+_unary("QLinearReduceMean")(
+    lambda node, x, *, axes, keepdims: reductions.mean(x, axes=axes, keepdims=bool(keepdims))
+)
+microsoft("QLinearConv")(_channels_first(quantised.qlinear_conv))
+
+
+@_unary("QLinearSoftmax")
+def _softmax(node: Node, x: Value, *, opset: int, axis: int = -1) -> Value:
+    """Before opset 13, the axes from `axis` on count as one."""
+    if opset >= 13:
+        return normalisation.softmax(x, axis=axis)
+    return reshape(normalisation.softmax(flatten(x, axis), axis=1), x.shape)
+
+
+@microsoft("QLinearConcat")
+def qlinear_concat(node: Node, y_scale: Value, y_zero: Value, *inputs: Value, axis: int) -> Value:
+    require(inputs and len(inputs) % 3 == 0, "each part needs its scale and its zero point")
+    parts = [_real(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
+    return _codes(concat(parts, axis), y_scale, y_zero, inputs[0])
+
+
+@microsoft("QLinearWhere")
+def qlinear_where(node: Node, condition: Value, *inputs: Value) -> Value:
+    require(len(inputs) == 8, "each side and the result need a scale and a zero point")
+    real = ops.where(condition, _real(*inputs[:3]), _real(*inputs[3:6]))
+    return _codes(real, inputs[6], inputs[7], inputs[0])
+
+
+@microsoft("QGemm")
+def qgemm(
+    node: Node,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    bias: Value | None = None,
+    y_scale: Value | None = None,
+    y_zero: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    """Without a scale for the result, it is a float."""
+    require(a.rank == b.rank == 2, f"it needs two matrices, not {a.shape} and {b.shape}")
+    a, b = transpose(a, [1, 0]) if transA else a, transpose(b, [1, 0]) if transB else b
+    sums = matmul_integer(node, a, b, a_zero, b_zero)
+    sums = sums if bias is None else sums + bias
+    scale = product_scale(sums, a_scale * alpha, b_scale)
+    if y_scale is None:
+        return sums.astype("float32") * scale
+    return rescaled(sums, scale, y_scale, zero_or(y_zero, a.dtype))
+
+
+@microsoft("MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    node: Node,
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    sums = matmul_integer(node, a, b, a_zero, b_zero)
+    real = (sums.astype("float32") * product_scale(sums, a_scale, b_scale)).astype(a_scale.dtype)
+    return real if bias is None else real + bias
+
+
+@microsoft("DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    node: Node,
+    a: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    codes, a_scale, a_zero = quantised.dynamic_quantize_linear(node, a)
+    return matmul_integer_to_float(node, codes, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+def _unpacked(packed: Value, rows: int, count: int, bits: int) -> Value:
+    """The first `count` codes of each row, from bytes that hold the first in their low bits."""
+    require(packed.dtype == "uint8", f"packed codes must be uint8, not {packed.dtype}")
+    shifts = const(list(range(0, 8, bits)), "uint8")
+    codes = (reshape(packed, [rows, packed.size // rows, 1]) >> shifts) & (2**bits - 1)
+    require(codes.size >= rows * count, f"{packed.size} bytes cannot hold {rows}x{count} codes")
+    return reshape(codes, [rows, codes.size // rows])[:, :count]
+
+
+# `accuracy_level` is the least precision that a runtime may use for the activations.
+@microsoft("MatMulNBits")
+def matmul_n_bits(
+    node: Node,
+    a: Value,
+    packed: Value,
+    scales: Value,
+    zero_points: Value | None = None,
+    groups: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Value:
+    """Only the weights are quantised, so the product is of floats."""
+    require(bits in (2, 4, 8) and block_size > 0, "it needs 2, 4 or 8 bits, and a block size")
+    require(groups is None, "its input g_idx is not supported")
+    blocks = -(-K // block_size)
+    codes = reshape(_unpacked(packed, N, blocks * block_size, bits), [N, blocks, block_size])
+    scales = reshape(scales, [N, blocks, 1])
+    if zero_points is None:
+        real = dequantise(codes, scales, const(2 ** (bits - 1), "uint8"))
+    elif zero_points.dtype == "uint8":
+        real = dequantise(codes, scales, _unpacked(zero_points, N, blocks, bits)[..., None])
+    else:
+        real = (codes.astype(scales.dtype) - reshape(zero_points, scales.shape)) * scales
+    product = contractions.dense(a, reshape(real, [N, blocks * block_size])[:, :K])
+    return product if bias is None else product + bias
