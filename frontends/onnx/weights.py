@@ -19,7 +19,7 @@ DTYPES = {"BOOL": "bool", "FLOAT16": "float16", "FLOAT": "float32", "DOUBLE": "f
     f"{sign}INT{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
 }
 NARROW = {"INT2": "int8", "UINT2": "uint8", "INT4": "int8", "UINT4": "uint8"}
-_TYPE_NAMES = {code: name for name, code in TensorProto.DataType.items()}
+_TYPE_NAMES: dict[int, str] = {code: name for name, code in TensorProto.DataType.items()}
 _SPARSE_ELEMENTS = 2**30  # A sparse tensor is stored whole, and a small file can claim any size.
 
 
@@ -43,7 +43,7 @@ def dtype_of(code: int) -> str:
 
 
 def code_of(dtype: str) -> int:
-    return next(TensorProto.DataType.Value(name) for name in DTYPES if DTYPES[name] == dtype)
+    return next(code for code, name in _TYPE_NAMES.items() if DTYPES.get(name) == dtype)
 
 
 def load(tensor: TensorProto | SparseTensorProto, path: Path | None) -> Weight:

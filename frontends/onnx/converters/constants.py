@@ -53,7 +53,8 @@ def range_(node: Node, start: Value, limit: Value, delta: Value, *, stash_type: 
     require(step, "the step is 0")
     count = math.ceil((last - first) / step) if start.dtype in FLOATS else -((first - last) // step)
     dtype = widen(start).dtype
-    return (numeric.arange(count=max(count, 0), dtype=dtype) * step + first).astype(start.dtype)
+    steps: Value = numeric.arange(count=max(count, 0), dtype=dtype) * step + first
+    return steps.astype(start.dtype)
 
 
 @converter("EyeLike")

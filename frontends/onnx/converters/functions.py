@@ -45,7 +45,7 @@ def _body_in_context(
     proto = helper.make_node(node.op.type, node.op.inputs[: len(inputs)], node.op.outputs)
     for name, value in attributes.items():
         kind = int(schema.attributes[name].type)
-        proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))  # type: ignore[arg-type]
+        proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
     types = [
         onnx.TypeProto()
         if value is None

@@ -1,18 +1,24 @@
 """float16 is a storage type: a formula of several steps runs in float32, and rounds once."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from ....dialects.graph import Value
 from ..conversion import Node
+
+_Body = TypeVar("_Body", bound=Callable[..., Any])
 
 
 def widen(value: Value) -> Value:
     return value.astype("float32") if value.dtype == "float16" else value
 
 
-def in_float32(body: Callable[..., Any]) -> Callable[..., Any]:
+def _narrow(value: Value) -> Value:
+    return value.astype("float16") if value.dtype == "float32" else value
+
+
+def in_float32(body: _Body) -> _Body:
     """Run a converter on widened inputs. Its float32 results take the first input's type."""
 
     @functools.wraps(body)
@@ -21,7 +27,6 @@ def in_float32(body: Callable[..., Any]) -> Callable[..., Any]:
         returned = body(node, widen(data), *wide, **attributes)
         if data.dtype != "float16":
             return returned
-        results = returned if isinstance(returned, Sequence) else [returned]
-        return [r.astype(data.dtype) if r.dtype == "float32" else r for r in results]
+        return list(map(_narrow, returned)) if isinstance(returned, list) else _narrow(returned)
 
-    return converter
+    return cast(_Body, converter)

@@ -1,7 +1,7 @@
 """Resizing, axis by axis, from tables of positions and weights that are made here."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from ..weights import Array
 from .arranging import along, select
 from .precision import widen
 
-ROUNDINGS = {
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -43,7 +43,7 @@ class Stretch:
     def shrunk(self, x: Array) -> Array:
         """`x / scale`, where a tie stays a tie: a given scale has only float32's precision."""
         if self.scale is None:
-            return x * self.old / self.new
+            return np.asarray(x * self.old / self.new)
         return (x.astype(np.float32) / np.float32(self.scale)).astype(np.float64)
 
     def sources(self, transformation: str) -> Array:
@@ -59,8 +59,7 @@ class Stretch:
             case "half_pixel" | "pytorch_half_pixel":
                 return self.shrunk(x + 0.5) - 0.5
             case "half_pixel_symmetric":
-                offset = 0 if self.scale is None else (self.old - self.new / self.scale) / 2
-                return offset + self.shrunk(x + 0.5) - 0.5
+                return self.shrunk(x - (self.new - 1) / 2) + last / 2
             case "align_corners":
                 return x * last / (self.new - 1)
             case "tf_crop_and_resize":

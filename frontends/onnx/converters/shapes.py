@@ -35,7 +35,9 @@ def flatten(node: Node, data: Value, *, axis: int = 1) -> Value:
 
 
 @converter("Squeeze")
-def squeeze(node: Node, data: Value, given: Value | None = None, *, axes: Ints = ()) -> Value:
+def squeeze(
+    node: Node, data: Value, given: Value | None = None, *, axes: Sequence[int] = ()
+) -> Value:
     ones = [axis for axis, extent in enumerate(data.shape) if extent == 1]
     return arranging.squeeze(data, node.ints(given, axes) or ones)
 
@@ -88,7 +90,7 @@ def split_(
     sizes: Value | None = None,
     *,
     axis: int = 0,
-    split: Ints = (),
+    split: Sequence[int] = (),
     num_outputs: int | None = None,
 ) -> list[Value]:
     extent, count = data.shape[normal_axis(axis, data.rank)], len(node.op.outputs)

@@ -1,0 +1,71 @@
+"""docs/operators.md is generated from the importers' tables. Run this file to write it again."""
+
+import textwrap
+from pathlib import Path
+
+from stepwell.frontends.onnx import registry
+from stepwell.frontends.tensorflow.converter import CONVERTERS as TENSORFLOW
+
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "operators.md"
+FAMILIES = {
+    "functions": "Through their function bodies",
+    "fused": "Fused by onnxruntime",
+    "shapes": "Rearranging",
+    "constants": "Constants and control",
+}
+INTRODUCTION = f"""\
+# Operators
+
+<!-- Generated: run `python test/frontends/test_operators_page.py`. -->
+
+The ops that the importers take. [ONNX models](onnx.md) tells what else a file may hold, and how to
+add an op; [TensorFlow graphs](tensorflow.md) does so for a GraphDef.
+
+## ONNX
+
+Opsets 7 to {registry.NEWEST_OPSET} of the standard domain, each op by its version's meaning. An op
+marked † needs the input that decides its result's shape to be constant, or to follow from shapes.
+"""
+
+
+def onnx_ops():
+    """By domain and family. Converters that other tests register are left out."""
+    found = {}
+    for (domain, op), versions in sorted(registry.CONVERTERS.items()):
+        converter = versions[max(versions)]
+        module = getattr(converter.body, "func", converter.body).__module__
+        if module.startswith("stepwell.frontends."):
+            name = module.rpartition(".")[2]
+            family = FAMILIES.get(name, name.replace("_", " ").capitalize())
+            marked = op + "†" * bool(converter.static)
+            found.setdefault(domain, {}).setdefault(family, []).append(marked)
+    return found
+
+
+def table(headings, rows):
+    lines = [" | ".join(headings), *(f"{key} | {', '.join(ops)}" for key, ops in rows)]
+    return "".join([f"| {lines[0]} |\n|---|---|\n", *(f"| {line} |\n" for line in lines[1:])])
+
+
+def page():
+    parts = [INTRODUCTION]
+    for domain, families in onnx_ops().items():
+        parts += [
+            f"### `{domain or 'ai.onnx'}`\n",
+            table(["Kind", "Ops"], sorted(families.items())),
+        ]
+    refused = {}
+    for (domain, op), reason in sorted(registry.REASONS.items()):
+        name = f"all of `{domain}`" if op == "*" else f"{domain}.{op}".lstrip(".")
+        refused.setdefault(reason, []).append(name)
+    parts += ["### Refused\n", table(["Why", "Ops"], refused.items())]
+    parts += ["## TensorFlow\n", textwrap.fill(", ".join(sorted(TENSORFLOW)), 100) + "\n"]
+    return "\n".join(parts)
+
+
+def test_the_page_is_current():
+    assert PAGE.read_text("utf-8") == page(), f"run `python {__file__}`"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
