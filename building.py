@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 
 from . import codegen, pipeline, targets
 from .errors import Error, require
+from .frontends import mlir
 from .importing import check_limits
 from .model import thread_count
 from .runtime import Executable
@@ -54,7 +55,8 @@ def build(module: ModuleOp, options: Options) -> Executable:
     with LOCK:
         lower(module, "loop", options)
         threads = thread_count(options.threads)
-        return codegen.build(module, threads=threads, lower=pipeline.lower_kernels)
+        with pipeline.without_collection():
+            return codegen.build(module, threads=threads, lower=pipeline.lower_kernels)
 
 
 def lower(module: ModuleOp, stage: str, options: Options) -> None:
@@ -80,4 +82,4 @@ def text(module: ModuleOp, stage: str, options: Options) -> str:
         raise Error(f'target "c" has no {stage} stage. Export a .c file to read its code.')
     with LOCK:
         lower(module, stage if stage in STAGES else "llvm", options)
-        return LISTINGS[stage](module) if stage in LISTINGS else f"{module}\n"
+        return LISTINGS[stage](module) if stage in LISTINGS else mlir.printed(module)

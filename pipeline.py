@@ -120,14 +120,13 @@ def lower(
         for pass_, after in user_passes.merged(levels, passes, opt_level, FoldConstants.name)
         if stage[after] in wanted and not (done and pass_ is done.pass_)
     ]
-    with _without_collection():
+    with without_collection():
         _run(module, chosen, passes, user_passes.Watch(module) if check else None)
 
 
 def lower_kernels(module: ModuleOp) -> None:
     """Take functions from the loop stage to the affine stage."""
-    with _without_collection():
-        LoopToAffine().apply(Context(), module)
+    LoopToAffine().apply(Context(), module)
 
 
 def _run(
@@ -159,7 +158,7 @@ def _run(
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
+def without_collection() -> Iterator[None]:
     """IR is many small objects that all stay alive, and scanning them takes a third of the time."""
     was_enabled = gc.isenabled()
     gc.disable()

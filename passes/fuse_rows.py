@@ -269,7 +269,8 @@ def _member(stage: Stage, box: Box, turn: Var, turns: Sequence[Var]) -> _Member 
     layout = stage.results[0].storage
     if layout.is_blocked and any(a == moving[0] and step > 1 for a, step in layout.order):
         return None
-    if member.overlap and (moving[0] == layout.axes[-1] or moving[0] in access.periods(stage)):
+    period = access.periods(stage).get(moving[0], 1)
+    if advance % period or (member.overlap and (moving[0] == layout.axes[-1] or period > 1)):
         return None
     return member
 

@@ -172,7 +172,7 @@ class _Fusion:
             if not is_heavy or not same or reader.results[0].layout not in (None, layout):
                 return
             for result in set(reader.results) - self.ports:
-                result.layout = Layout(layout.order)
+                result.layout = Layout(layout.order, skewed=layout.skewed)
         self.inline(stage, reader, node)
         if is_heavy:
             reader.name = stage.name

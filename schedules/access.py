@@ -1,7 +1,8 @@
 """What a stage's access maps say about it. Fusion and schedules go by these, not by op names."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar, cast
 
 from ..dialects import te
 from ..dialects.index import Division, Index, Var
@@ -12,6 +13,16 @@ from ..dialects.te.traversal import Rewriter, computed_in, loads, walk
 
 # An axis that picks between formulas is unrolled, if it repeats within this many steps.
 _LONGEST_PERIOD = 8
+_Result = TypeVar("_Result")
+
+
+def remembered(stage: Stage, analyse: Callable[..., _Result], *arguments: Hashable) -> _Result:
+    """`analyse(stage, *arguments)`, kept until the stage's body or a layout around it changes."""
+    state = stage.bodies, [tensor.layout for tensor in (*stage.inputs, *stage.results)]
+    known = stage.analyses.get((analyse, arguments))
+    if known is None or known[0] != state:
+        known = stage.analyses[analyse, arguments] = state, analyse(stage, *arguments)
+    return cast(_Result, known[1])
 
 
 def offset(node: Load) -> Index:
@@ -44,7 +55,7 @@ def volume(node: Expr, axes: Sequence[Var]) -> int:
 def periods(stage: Stage) -> dict[int, int]:
     """The axes that pick between formulas, each with how often its choice repeats."""
     found: dict[int, int] = {}
-    for node in walk(stage.roots):
+    for node in stage.nodes:
         if isinstance(node, Holds) and len(node.index.terms) == 1:
             atom = node.index.terms[0][0]
             period = atom.high + 1
@@ -67,11 +78,11 @@ def is_heavy(stage: Stage) -> bool:
 
 
 def outer_reductions(stage: Stage) -> list[Reduction]:
-    nodes = walk(stage.roots, enter_reductions=False)
+    nodes = walk(stage.roots, enter_reductions=False) if stage.reductions else ()
     return list({node.reduction: None for node in nodes if isinstance(node, Reduced)})
 
 
-def operation_count(roots: Sequence[Expr]) -> float:
+def operation_count(roots: Sequence[Expr], *, with_reductions: bool = True) -> float:
     """Roughly the instructions for one element."""
     slow = {"exp": 12, "tanh": 16, "erf": 16, "log": 16, "div": 4, "sqrt": 5}
     count = 0.0
@@ -80,7 +91,9 @@ def operation_count(roots: Sequence[Expr]) -> float:
         if isinstance(node, Apply):
             count += slow.get(node.name, 1)
         count += isinstance(node, Load)
-    for reduction in {node.reduction for node in nodes if isinstance(node, Reduced)}:
+    for reduction in {
+        node.reduction for node in nodes if isinstance(node, Reduced) and with_reductions
+    }:
         count += steps(reduction) * max(operation_count(reduction.updates) - 2, 1)
     return count
 

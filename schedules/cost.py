@@ -16,6 +16,8 @@ MEMORY_BANDWIDTH = 6
 LAUNCH = 2_000
 # Below this, moving the data to another core costs more than that core saves.
 WORTH_THREADS = 12_000
+# A formula of more instructions than this is bound by its latency, one vector at a time.
+LONG_FORMULA = 12
 # Enough tasks to share evenly between any usual number of threads.
 ENOUGH_TASKS = 48
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from ..dialects.index import Division, Index, Var, total
@@ -88,8 +89,9 @@ def add_reads(stage: Stage, needed: dict[Stage, Box]) -> None:
         for axis, span, step in zip(stage.axes, box, steps, strict=True)
     }
     inner = {*steps, *stage.all_axes}
+    reach = cache(lambda index: _reach(index.substitute(place), inner))
     for node in stage.loads:
         producer = node.tensor.stage
         if producer is not None:
-            read = tuple(_reach(index.substitute(place), inner) for index in node.indices)
+            read = tuple(map(reach, node.indices))
             needed[producer] = tuple(map(_union, needed.get(producer, read), read))

@@ -82,7 +82,7 @@ def winograd_conv(data: Tensor, weight: Tensor, *, pads: Sequence[int] | str = (
     down, across = geometry = windows(data.shape[2:], (3, 3), pads=pads)
     tiles = [-(-count // tile) for count in counts(geometry)]
     # Each position of the transformed tile is a matrix product of its own.
-    layout = Layout.of(range(6))
+    layout = Layout.of(range(6), skewed=True)
 
     def spread(a: Index, b: Index, n: Index, y: Index, x: Index, c: Index) -> Expr:
         def element(i: int, j: int) -> Expr:

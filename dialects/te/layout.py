@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,11 @@ from xdsl.printer import Printer
 
 from ...errors import require
 from .. import literal
-from ..index import Index, ravel
+from ..index import Index, total
+
+# In elements. For float32, a quarter of the 4 KiB after which L1's sets repeat, and one cache line.
+_ALIASING_STRIDE = 256
+_GAP = 16
 
 
 @dataclass(frozen=True)
@@ -23,17 +28,19 @@ class Layout:
 
     `order` lists the dimensions in memory, outermost first, as (axis, step). An axis that stands
     twice is blocked: `((0, 16), (1, 1), (0, 1))` stores panels of 16 rows, column by column.
-    `halo` gives each axis room before and after its elements, which holds `fill`.
+    `halo` gives each axis room before and after its elements, which holds `fill`. If `skewed`,
+    strides that would map neighbours to the same cache sets are widened by a gap.
     """
 
     order: tuple[tuple[int, int], ...]
     halo: tuple[tuple[int, int], ...] = ()
     fill: literal.Number | None = None
+    skewed: bool = False
 
     @staticmethod
-    def of(axes: Iterable[int]) -> "Layout":
-        """Dense, with the axes in this order."""
-        return Layout(tuple((axis, 1) for axis in axes))
+    def of(axes: Iterable[int], *, skewed: bool = False) -> "Layout":
+        """With the axes in this order, and no blocks."""
+        return Layout(tuple((axis, 1) for axis in axes), skewed=skewed)
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -67,20 +74,21 @@ class Layout:
         return tuple(extents)
 
     def size(self, shape: Sequence[int]) -> int:
-        return math.prod(self.extents(shape))
+        return _strides(self, tuple(shape))[0]
 
     def offset(self, shape: Sequence[int], indices: Sequence[Index]) -> Index:
         """The position in memory of the element at these logical indices."""
         rests = [index + self.margins(axis)[0] for axis, index in enumerate(indices)]
-        coordinates = []
-        for axis, step in self.order:
-            coordinates.append(rests[axis] // step)
-            rests[axis] %= step
-        return ravel(coordinates, self.extents(shape))
+        parts = []
+        for (axis, step), stride in zip(self.order, _strides(self, tuple(shape))[1:], strict=True):
+            parts.append((rests[axis] if step == 1 else rests[axis] // step, stride))
+            if step > 1:
+                rests[axis] %= step
+        return total(parts)
 
     def pack(self, array: NDArray[Any]) -> NDArray[Any]:
         """The array as it lies in memory. Unused parts of blocks hold the fill, or 0."""
-        fill = np.array(self.fill or 0, array.dtype)
+        shape, fill = array.shape, np.array(self.fill or 0, array.dtype)
         if self.halo:
             array = np.pad(array, self.halo, constant_values=fill)
         dimensions = [(axis, 1) for axis in range(array.ndim)]
@@ -93,7 +101,25 @@ class Layout:
                 blocks = array.shape[at] // step
                 array = array.reshape(*array.shape[:at], blocks, step, *array.shape[at + 1 :])
                 dimensions.insert(at, (axis, step))
-        return array.transpose([dimensions.index(d) for d in self.order]).reshape(-1)
+        array = array.transpose([dimensions.index(d) for d in self.order])
+        size, *strides = _strides(self, shape)
+        if size == array.size:
+            return array.reshape(-1)
+        packed = np.full(size, fill)
+        steps = [stride * array.itemsize for stride in strides]
+        np.lib.stride_tricks.as_strided(packed, array.shape, steps)[...] = array
+        return packed
+
+
+@lru_cache(maxsize=4096)
+def _strides(layout: Layout, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The size, and then the stride of each dimension in memory."""
+    strides = [1]
+    for extent in reversed(layout.extents(shape)):
+        if layout.skewed and extent > 1 and strides[0] and strides[0] % _ALIASING_STRIDE == 0:
+            strides[0] += _GAP
+        strides.insert(0, strides[0] * extent)
+    return tuple(strides)
 
 
 def parse_axis_number(parser: AttrParser) -> int:
@@ -128,7 +154,9 @@ class LayoutAttr(Data[Layout]):
             if parser.parse_optional_keyword("halo"):
                 margins = parser.parse_comma_separated_list(square, parser.parse_integer)
             fill = literal.parse_number(parser) if parser.parse_optional_keyword("fill") else None
-        return Layout(tuple(order), tuple(zip(margins[::2], margins[1::2], strict=False)), fill)
+            skewed = parser.parse_optional_keyword("skewed") is not None
+        halo = tuple(zip(margins[::2], margins[1::2], strict=False))
+        return Layout(tuple(order), halo, fill, skewed)
 
     def print_parameter(self, printer: Printer) -> None:
         layout = self.data
@@ -137,4 +165,4 @@ class LayoutAttr(Data[Layout]):
             text += f" halo {[margin for pair in layout.halo for margin in pair]}"
         if layout.fill is not None:
             text += f" fill {literal.spell(layout.fill)}"
-        printer.print_string(f"<{text}>")
+        printer.print_string(f"<{text}{' skewed' * layout.skewed}>")

@@ -11,7 +11,7 @@ from ..array import Constant
 from ..element import describe, itemsize
 from ..index import Index, IndexLike, Var
 from . import traversal
-from .expression import Const, Expr, Load, Reduction, const, load, overhang
+from .expression import Const, Expr, Load, Reduced, Reduction, const, load, overhang
 from .layout import Layout
 from .schedule import Schedule
 
@@ -95,6 +95,8 @@ class Stage:
     schedule: Schedule | None = None
     scan_axis: int | None = None
     scatter: Scatter | None = None
+    _walked: tuple[tuple[Expr, ...], tuple[Expr, ...]] = field(default=((), ()), init=False)
+    analyses: dict[object, tuple[object, Any]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         for result in self.results:
@@ -115,12 +117,21 @@ class Stage:
         return (*self.bodies, *(atom.value for atom in traversal.computed_in(position)))
 
     @property
+    def nodes(self) -> tuple[Expr, ...]:
+        """Every node of the bodies, each after the ones it uses."""
+        roots = self.roots
+        if self._walked[0] != roots:
+            self._walked = roots, tuple(traversal.walk(roots))
+        return self._walked[1]
+
+    @property
     def loads(self) -> list[Load]:
-        return traversal.loads(self.roots)
+        return [node for node in self.nodes if type(node) is Load]
 
     @property
     def reductions(self) -> list[Reduction]:
-        return traversal.reductions(self.roots)
+        """Inner ones first."""
+        return list({node.reduction: None for node in self.nodes if type(node) is Reduced})
 
     @property
     def all_axes(self) -> tuple[Var, ...]:

@@ -68,6 +68,7 @@ class Rewriter:
         known: Mapping[Any, Expr] | None = None,
     ) -> None:
         self._variables, self._rule = variables or {}, rule
+        self._indices: dict[Index, Index] = {}
         self._done: dict[Expr, Expr] = dict(known or {})
 
     def __call__(self, node: Expr) -> Expr:
@@ -78,7 +79,9 @@ class Rewriter:
         return self._done[node]
 
     def index(self, index: Index) -> Index:
-        return index.map(self._atom)
+        if index not in self._indices:
+            self._indices[index] = index.map(self._atom)
+        return self._indices[index]
 
     def _atom(self, atom: Atom) -> Index | None:
         if isinstance(atom, Computed):

@@ -18,6 +18,8 @@ from ...targets import intrinsics
 from .memory import Memory
 
 _NARROWEST = 4
+_INTERLEAVED = 4
+_LONG_FORMULA = 8
 _ANY_INDEX = 2**31
 
 
@@ -83,8 +85,7 @@ class Expansion:
             elif isinstance(op, loop.TileOp):
                 self.tile(op, out)
             elif isinstance(op, loop.StoreOp):
-                for point in self.points:
-                    self.store(op, point, out)
+                self.stores(op, out)
             elif isinstance(op, loop.PrefetchOp):
                 (offset,) = self.formulas(op.offset, op.indices, self.points[0], 0)
                 operands = [self.value(op.buffer, {}), out.index(offset)]
@@ -305,6 +306,17 @@ class Expansion:
         value = out.gather(buffer, base, steps) if width else out.load(buffer, base)
         return out.apply("select", out.splat(holds, width), value, fill)
 
+    def stores(self, op: loop.StoreOp, out: Memory) -> None:
+        """A long formula is expanded for a few points at once, so that their latencies overlap."""
+        formula = _formula(op.operands[0], op.parent_block())
+        count = _INTERLEAVED if len(formula) > _LONG_FORMULA else 1
+        for start in range(0, len(self.points), count):
+            points = self.points[start : start + count]
+            for value, point in itertools.product(formula if count > 1 else (), points):
+                self.value(value, point)
+            for point in points:
+                self.store(op, point, out)
+
     def store(self, op: loop.StoreOp, point: Point, out: Memory) -> None:
         buffer, part = self.value(op.buffer, {}), _part(point)
         offsets = [offset for (offset,) in self.lanes(op.offset, op.indices, point)]
@@ -338,6 +350,19 @@ class Expansion:
             lanes = [table[j][i % len(table[j])] if i < part.count else None for i, j in elements]
             operands.append(self.load(load, lanes, out))
         return intrinsic.emit(out, self.vector(op.operands[0], point, out), operands)
+
+
+def _formula(value: SSAValue, block: Block | None) -> list[SSAValue]:
+    """The arithmetic in this block behind a value, in order; none if indices pick among it."""
+    needed, found = {value}, []
+    for op in reversed(list(block.ops if block else ())):
+        if not needed.isdisjoint(op.results):
+            if isinstance(op, loop.HoldsOp):
+                return []
+            if isinstance(op, scalar.PrimitiveOp):
+                needed.update(op.operands)
+                found.append(op.result)
+    return found[::-1]
 
 
 def _check(out: Memory, number: SSAValue, extent: int) -> None:

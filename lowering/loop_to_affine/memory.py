@@ -81,7 +81,9 @@ class Memory(Instructions):
                     terms.append(((kind, operand, atom.divisor), factor))
                 else:
                     terms.append((len(operands), factor))
-                operands.append(self.index(atom.dividend if isinstance(atom, Division) else atom.index))
+                operands.append(
+                    self.index(atom.dividend if isinstance(atom, Division) else atom.index)
+                )
             properties = {"map": _map((tuple(terms), index.constant), len(operands))}
             return affine.ApplyOp.create(
                 operands=operands, result_types=[IndexType()], properties=properties
