@@ -53,6 +53,9 @@ class OpenVar:
     dtype: str | None
     value: Value | None = None
 
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise Error(f'"{self.name}" needs a shape to be used here. Give it to `var`.')
+
 
 def expression(
     operand: Operand, dtype: str | None = None, shape: Sequence[int] | None = None

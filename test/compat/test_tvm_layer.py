@@ -14,7 +14,7 @@ import stepwell as sw
 from checking import random, skip_unless_runnable
 from stepwell.compat import tvm
 from stepwell.compat.tvm import relay
-from stepwell.compat.tvm.contrib import graph_executor, graph_runtime
+from stepwell.compat.tvm.contrib import graph_executor, graph_runtime, utils
 
 A, B = random((2, 3)), random((2, 3), seed=1)
 
@@ -68,6 +68,16 @@ def test_a_library_with_every_input_bound_loads_again(tmp_path, target, name):
     runner.load_params(relay.save_param_dict(params))
     runner.run()
     assert_array_equal(runner.get_output(0).numpy(), A - B)
+
+
+def test_a_loaded_factory_makes_runners(factory):
+    folder = utils.tempdir()
+    factory.export_library(folder.relpath("deploy.so"))
+    runner = tvm.runtime.load_module(folder.relpath("deploy.so"))["default"](tvm.cpu())
+    folder.remove()
+    runner.run(a=A)
+    assert_array_equal(runner.get_output(0).numpy(), A - B)
+    assert not folder.path.exists()
 
 
 def test_a_foreign_graph_is_refused(factory):

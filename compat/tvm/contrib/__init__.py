@@ -2,4 +2,4 @@
 
 from ..names import lacking
 
-__getattr__ = lacking(__name__)
+__getattr__ = lacking(__name__, {"utils": "scratch", "util": "scratch"})

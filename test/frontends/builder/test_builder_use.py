@@ -25,6 +25,7 @@ def builder_test_twice(data):
     [
         (lambda: IMAGE + sw.var("y", (3,)), "do not broadcast"),
         (lambda: IMAGE * sw.var("y", (), "int8"), "float32 and int8"),
+        (lambda: IMAGE * sw.var("y"), '"y" needs a shape'),
         (lambda: IMAGE[0, 4], "out of range"),
         (lambda: IMAGE[:, [4]], "within an extent of 4"),
         (lambda: IMAGE[0, :, [1]], "two steps"),
