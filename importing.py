@@ -122,7 +122,8 @@ class Graph:
         feeds.require_names("params", params, "input", specs)
         bound = {n: feeds.dense(n, value, np.dtype(specs[n].dtype)) for n, value in params.items()}
         self._params = {name: graph.const(array) for name, array in bound.items()}
-        narrowed = shapes.narrow(list(specs.values()), {n: a.shape for n, a in bound.items()})
+        with mlir.labelled(self.label):
+            narrowed = shapes.narrow(list(specs.values()), {n: a.shape for n, a in bound.items()})
         self.inputs = tuple(spec for spec in narrowed if spec.name not in params)
 
     def module(self, sizes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
@@ -181,7 +182,7 @@ class Lowered:
                 for name, value in signature.named_inputs(module)
             )
             self.output_names = tuple(name for name, _ in signature.named_outputs(module))
-        self._text = str(module)
+        self._text = mlir.printed(module)
 
     def module(self, sizes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
         module = mlir.parse(self._text, self.label, pipeline.context())

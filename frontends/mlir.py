@@ -1,5 +1,6 @@
 """Stepwell's own text: parsing any stage, and a module at the graph stage as a `Source`."""
 
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.parser import Parser
+from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from .. import limits
@@ -89,6 +91,12 @@ def read(data: bytes, path: Path | None, context: Context) -> ModuleOp:
             raise Error(f"{path} needs its weights, but there is no {weights.beside(path)}")
         weights.load(weights.beside(path), missing)
     return module
+
+
+def printed(module: ModuleOp) -> str:
+    stream = io.StringIO()
+    Printer(stream).print_op(module)
+    return f"{stream.getvalue()}\n"
 
 
 def explain(error: ParseError) -> str:

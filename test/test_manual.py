@@ -1,14 +1,15 @@
 """The manual's examples run, and files that earlier versions stored still open."""
 
+import json
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import stepwell as sw
-from checking import check
-from stepwell.runtime import library
+from checking import check, skip_unless_runnable
 
 ROOT, SAMPLES = Path(__file__).parent.parent, Path(__file__).with_name("samples")
 
@@ -27,3 +28,42 @@ def test_the_api_pages_examples(tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([\w./-]+\.\w+|[A-Z]+)[#)]", page.read_text(encoding="utf-8"))
     assert not [link for link in links if not (page.parent / link).exists()]
+
+
+def test_a_stored_graph_of_format_1():
+    """Never write the samples again: users have files just like them."""
+    image = np.cos(np.arange(3 * 36, dtype=np.float32)).reshape(1, 3, 6, 6)
+    filters = np.sin(np.arange(4 * 27, dtype=np.float32)).reshape(4, 3, 3, 3)
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(image[0], [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2)
+    )
+    mapped = (
+        np.einsum("chwrs,kcrs->khw", windows, filters) + np.float32([1, -1, 0.5, 0])[:, None, None]
+    )
+    pooled = np.maximum(mapped, 0).reshape(4, 3, 2, 3, 2).max(axis=(2, 4)).reshape(1, 36)
+    expected = {"pooled": pooled, "softmax:0": np.exp(pooled) / np.exp(pooled).sum()}
+    check(SAMPLES / "graph-1.mlir", {"image": image}, expected, opt_levels=[2])
+
+
+LIBRARY_OF_FORMAT_1 = """
+#include <stddef.h>
+size_t net_workspace_size(int threads) { return 64; }
+void net_release(void) {}
+const char *net_error(int status) { return "failed"; }
+const char *net_manifest(void) { return MANIFEST; }
+int net_run(const void *const inputs[], void *const outputs[], void *workspace, int threads) {
+  if (!inputs) return 2;
+  for (int i = 0; i < 6; i++) ((float *)outputs[0])[i] = ((const signed char *)inputs[0])[i];
+  return 0;
+}
+"""
+
+
+def test_a_stored_manifest_of_format_1(tmp_path):
+    skip_unless_runnable("c")
+    manifest = json.dumps((SAMPLES / "manifest-1.json").read_text().strip())
+    (tmp_path / "net.c").write_text(LIBRARY_OF_FORMAT_1.replace("MANIFEST", manifest))
+    subprocess.run(["cc", "-shared", "-fPIC", "net.c", "-o", "net.so"], cwd=tmp_path, check=True)
+    model = sw.load(tmp_path / "net.so")
+    assert model.inputs == (sw.TensorSpec("données", (2, 3), np.dtype("int8")),)
+    assert model([[1, -2, 3], [4, 5, -6]]).tolist() == [[1, -2, 3], [4, 5, -6]]

@@ -121,6 +121,7 @@ def damaged(data, count):
 
 
 def test_damaged_text_raises_only_errors_that_name_it(saved):
+    sw.compile(saved, target="rasp5")
     for data in damaged(saved.read_bytes(), 100):
         saved.write_bytes(data)
         try:
