@@ -26,7 +26,8 @@ from . import weights
 from .builder.recording import Recording, Step
 from .source import Declared, Source
 
-_BRACKETS = re.compile(r'"(?:[^"\\\n]|\\.)*+"|//.*|[(\[{}\])]')
+_STRING = r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9a-fA-F]{2})*+"'
+_MARKS = re.compile(rf'{_STRING}|//.*|["(\[{{}}\])]')
 _FORMAT = re.compile(rf'[{{,]\s*"?{signature.FORMAT_ATTRIBUTE}"?\s*=\s*(\w{{1,20}})')
 _MESSAGE_WIDTH = 400
 # xDSL's parser and verifiers assert, index and convert without checking what the text gave them.
@@ -44,11 +45,16 @@ def decode(data: bytes, label: str) -> str:
             f"{label} is not UTF-8 text, at byte {error.start}. Save it as UTF-8."
         ) from None
     depth = 0
-    for match in _BRACKETS.finditer(text):
-        depth += (match[0] in "([{") - (match[0] in "}])")
-        if depth > limits.MAX_NESTING:
-            line = text.count("\n", 0, match.start()) + 1
-            raise Error(f"{label}:{line}: brackets nest more than {limits.MAX_NESTING} deep")
+    for mark in _MARKS.finditer(text):
+        depth += (mark[0] in "([{") - (mark[0] in "}])")
+        if mark[0] == '"':  # xDSL's lexer takes exponential time to find this out.
+            fault = "a string is not closed, or has an unknown escape"
+        elif depth > limits.MAX_NESTING:
+            fault = f"brackets nest more than {limits.MAX_NESTING} deep"
+        else:
+            continue
+        line = text.count("\n", 0, mark.start()) + 1
+        raise Error(f"{label}:{line}: {fault}")
     return text
 
 

@@ -92,12 +92,14 @@ def test_a_lowered_file_keeps_its_target_and_its_signature():
         (f"builtin.module attributes {{stepwell.format = 2}} {{{TEXT}}}", "format 2.*Upgrade"),
         ("builtin.module attributes {stepwell.format = 2 : i64} { new.syntax }", "format 2"),
         ("builtin.module {}", "@main"),
+        (TEXT.replace('größe"', "g" * 99), ":4: a string is not closed"),
+        (TEXT.replace("größe", "g" * 99 + r"\q"), ":4: .*escape"),
         ("builtin.module {" * 5000, "nest"),
         ("func.func @main(%x: " + "tuple<" * 5000, "nest"),
         (TEXT.replace("<3x", f"<{'1x' * limits.MAX_RANK}3x"), "17 axes"),
         (TEXT.replace("1.0, -2.0, 3.0", "1.0").replace("<3x", "<999999x999999x"), "64 GiB"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_bad_text_is_refused_by_name(tmp_path, text, says):
     (tmp_path / "net.mlir").write_text(text, encoding="utf-8")
