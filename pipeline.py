@@ -26,6 +26,7 @@ from .lowering.te_to_loop import TEToLoop
 from .passes import user_passes
 from .passes.choose_layouts import ChooseLayouts
 from .passes.choose_strategies import ChooseStrategies
+from .passes.fit_integers import FitIntegers
 from .passes.fold_batch_norm import FoldBatchNorm
 from .passes.fold_constants import FoldConstants
 from .passes.fuse_rows import FuseRows
@@ -34,6 +35,8 @@ from .passes.place_halos import PlaceHalos
 from .passes.plan_memory import PlanMemory
 from .passes.simplify import Simplify
 from .passes.te_pass import TEPass
+from .passes.use_sparse import UseSparse
+from .passes.use_integers import UseIntegers
 from .passes.use_winograd import UseWinograd
 
 STAGES = ("graph", "te", "loop", "affine", "llvm")
@@ -53,7 +56,10 @@ def steps(threads: int = FuseRows.threads) -> list[Step]:
         Step("graph", 1, Simplify()),
         Step("graph", 1, FoldConstants()),
         # A user's passes run here, unless they require a later one.
+        Step("graph", 1, UseIntegers()),
+        Step("graph", 2, FitIntegers()),
         Step("graph", 1, FoldBatchNorm()),
+        Step("graph", 3, UseSparse()),
         Step("graph", 3, UseWinograd()),
         Step("te", 0, GraphToTE()),
         Step("te", 1, FuseStages()),

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import dropwhile, takewhile
 
 from ..dialects import te
 from ..dialects.element import itemsize
@@ -82,7 +83,10 @@ def _group(node: Load, axis: Var) -> int:
 
 @dataclass(frozen=True)
 class Unit:
-    """One multiply-accumulate: `lanes` sums, each `depth` steps on, in `cost` instructions."""
+    """One multiply-accumulate: `lanes` sums, each `depth` steps on, in `cost` instructions.
+
+    Its streamed operand holds `run` steps of one lane together.
+    """
 
     lanes: int
     depth: int = 1
@@ -90,7 +94,7 @@ class Unit:
     streamed_registers: int = 1
     spare_registers: int = 0
     intrinsic: Intrinsic | None = None
-    depth_is_innermost: bool = False
+    run: int = 1
 
 
 def _units(stage: Stage, found: Contraction, depth: Var, target: Target) -> Iterator[Unit]:
@@ -113,7 +117,7 @@ def _units(stage: Stage, found: Contraction, depth: Var, target: Target) -> Iter
         number = next(n for n, node in enumerate(matched) if lane in node.variables)
         shape, dtype = intrinsic.operands[number]
         registers = -(-math.prod(shape) * itemsize(dtype) // target.vector_bytes)
-        is_innermost = intrinsic.elements[number][1][0] == 0
+        run = next(n for n, (i, _) in enumerate(intrinsic.elements[number]) if i)
         yield Unit(
             intrinsic.lanes,
             intrinsic.depth,
@@ -121,7 +125,7 @@ def _units(stage: Stage, found: Contraction, depth: Var, target: Target) -> Iter
             registers,
             intrinsic.spare_registers,
             intrinsic,
-            is_innermost,
+            run,
         )
 
 
@@ -180,9 +184,14 @@ class _Plan:
         packed = [step for _, step in self.found.streamed.tensor.storage.order if step > 1]
         columns = min(self.found.group, self.extents[self.found.column])
         units = list(_units(self.stage, self.found, self.axes[self.sums[-1]], self.target))
-        for unit in [
-            min(units, key=lambda unit: unit.cost / unit.lanes / unit.depth - 1e-6 * unit.depth)
-        ]:
+        depth = self.extents[self.sums[-1]]
+
+        def instructions(unit: Unit) -> float:
+            """Steps that do not fill the unit are taken one by one, on plain vectors."""
+            whole, tail = divmod(depth, unit.depth)
+            return (whole * unit.cost + tail * units[0].cost) / unit.lanes - 1e-6 * unit.depth
+
+        for unit in [min(units, key=instructions)]:
             widths = range(unit.lanes, min(columns + unit.lanes, 8 * unit.lanes + 1), unit.lanes)
             for width in [self.packed_width()] if packed else widths:
                 vectors = -(-width // unit.lanes)
@@ -202,7 +211,8 @@ class _Plan:
     def packed_width(self) -> int:
         node, axis = self.found.streamed, self.axes[self.found.column]
         own = [n for n, index in enumerate(node.indices) if axis in index.variables]
-        steps = [step for n, step in node.tensor.storage.order if n in own and step > 1]
+        order = dropwhile(lambda entry: entry[0] not in own, node.tensor.storage.order)
+        steps = [step for _, step in takewhile(lambda entry: entry[0] in own, order) if step > 1]
         return min(steps, default=self.found.group)
 
     def cycles(self, unit: Unit, axes: Sequence[int], rows: int, width: int) -> float:
@@ -309,12 +319,12 @@ class _Plan:
         order = [(number, 1) for number in range(len(self.batch))]
         grouped = found.group < axes[-1].extent
         order += [(column, found.group)] * (grouped and found.group > tile.columns)
-        order += [(column, min(tile.columns, found.group) if grouped else tile.columns)]
+        width = min(tile.columns, found.group) if grouped else tile.columns
+        order += [(column, width)]
         order += [(number, 1) for number in range(len(self.batch), depth)]
-        if unit.depth_is_innermost:
-            order += [(depth, unit.depth), (column, 1), (depth, 1)]
-        else:
-            order += [(depth, 1), (column, 1)]
+        if unit.depth > unit.run and width > unit.lanes:
+            order += [(depth, unit.depth), (column, unit.lanes)]
+        order += [(depth, unit.run), (column, 1)] + [(depth, 1)] * (unit.run > 1)
         packed = te.compute(
             [axis.extent for axis in axes],
             lambda *i: Rewriter(dict(zip(axes, i, strict=True)))(found.streamed),

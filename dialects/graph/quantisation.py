@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ...errors import require
 from .. import te
-from ..element import FLOATS, INTEGERS, itemsize, limits
+from ..element import FLOATS, INTEGERS, dtype_name, itemsize, limits
 from ..te import Expr, Tensor
 from ..te.layout import Layout
 from .definition import define
@@ -16,21 +16,27 @@ from .elementwise import elementwise
 # A float32 of this size has no bits below the point, so adding it rounds half to even, and leaves
 # the whole number in the low bits of the sum.
 _ROUNDER = 1.5 * 2**23
+LARGEST_WHOLE = 2**22
 
 
 def code_range(dtype: str, low: int | None, high: int | None) -> tuple[int, int]:
     """The least and the greatest code: the type's own, unless they are given."""
     least, greatest = limits(dtype)
+    require(dtype in INTEGERS or None not in (low, high), f"codes in {dtype} need low and high")
     first, last = int(least if low is None else low), int(greatest if high is None else high)
     require(least <= first <= last <= greatest, f"{dtype} cannot hold codes {first} to {last}")
     return first, last
 
 
 def encode(steps: Expr, zero_point: Expr, low: int | None, high: int | None) -> Expr:
-    """`round(steps) + zero_point`, half to even, kept within the codes. NaN gives the least."""
+    """`round(steps) + zero_point`, half to even, kept within the codes. NaN gives the least.
+
+    The codes have the zero point's type. float32 serves a reader that multiplies in floats.
+    """
     dtype = zero_point.dtype
-    require(dtype in INTEGERS and itemsize(dtype) <= 4, f"codes cannot be {dtype}")
-    is_short = itemsize(dtype) <= 2 and steps.dtype != "float64"
+    fits = dtype == "float32" or (dtype in INTEGERS and itemsize(dtype) <= 4)
+    require(fits, f"codes cannot be {dtype}")
+    is_short = (itemsize(dtype) <= 2 or dtype == "float32") and steps.dtype != "float64"
     steps = steps.astype("float32" if is_short else "float64")
     offset = zero_point.astype(steps.dtype)
     first, last = (end - offset for end in code_range(dtype, low, high))
@@ -38,8 +44,10 @@ def encode(steps: Expr, zero_point: Expr, low: int | None, high: int | None) -> 
     steps = te.select(steps < last, steps, last)
     if not is_short:
         return (te.apply("round", steps) + offset).astype(dtype)
-    whole = te.apply("bitcast", steps + _ROUNDER, dtype="int32")
-    return (whole + zero_point.astype("int32")).astype(dtype)
+    if dtype == "float32":
+        return steps + _ROUNDER - (_ROUNDER - offset)
+    bits = te.apply("bitcast", steps + _ROUNDER, dtype="int32")
+    return (bits + zero_point.astype("int32")).astype(dtype)
 
 
 @elementwise
@@ -73,12 +81,21 @@ def requantise(
 
 
 @elementwise
-def centre(codes: Expr, zero_point: Expr) -> Expr:
-    """`codes - zero_point`, in a signed type of twice the width. Padding that with 0 is right."""
-    require(codes.dtype in INTEGERS and itemsize(codes.dtype) <= 2, "codes have 8 or 16 bits")
+def centre(codes: Expr, zero_point: Expr, *, dtype: str = "") -> Expr:
+    """`codes - zero_point`, by default in a signed type of twice the width."""
+    require(codes.dtype in INTEGERS, "the codes must be integers")
     require(codes.dtype == zero_point.dtype, "the codes and the zero point need one type")
-    exact = f"int{16 * itemsize(codes.dtype)}"
+    require(dtype or itemsize(codes.dtype) <= 2, "the codes must have 8 or 16 bits")
+    exact = dtype_name(dtype or f"int{16 * itemsize(codes.dtype)}")
     return codes.astype(exact) - zero_point.astype(exact)
+
+
+@elementwise
+def whole(x: Expr) -> Expr:
+    """A whole float32 below 2**22 in size, as an int32. It is quicker than a saturating cast."""
+    require(x.dtype == "float32", "the input must be float32")
+    origin = te.apply("bitcast", te.const(_ROUNDER, "float32"), dtype="int32")
+    return te.apply("bitcast", x + _ROUNDER, dtype="int32") - origin
 
 
 @define

@@ -7,7 +7,7 @@ from functools import cached_property
 from xdsl.ir import SSAValue
 
 from ...dialects.element import dtype_of, lanes_of
-from ...dialects.index import Var, ravel
+from ...dialects.index import Index, Var, ravel
 from ...dialects.instructions import Instructions
 from ...dialects.te.expression import Apply, Const, Expr, Load, Reduced
 from ...dialects.te.stage import Tensor
@@ -80,16 +80,19 @@ class Intrinsic:
         block, tables = self.block, []
         for node in block.loads:
             position = ravel(node.indices, node.tensor.shape)
-            by_lane, by_step = position.stride(block.lane), position.stride(block.step)
-            lanes, steps = self.lanes if by_lane else 1, self.depth if by_step else 1
+            lanes, steps = (
+                v.extent if v in node.variables else 1 for v in (block.lane, block.step)
+            )
             table = {
-                position.constant + i * (by_lane or 0) + j * (by_step or 0): (i, j)
+                position.substitute({block.lane: Index.of(i), block.step: Index.of(j)}): (i, j)
                 for i in range(lanes)
                 for j in range(steps)
             }
-            if not position.is_affine or not len(table) == lanes * steps == node.tensor.size:
-                raise Error(f"intrinsic {self.name}: each axis of an operand must be one variable")
-            tables.append(tuple(table[element] for element in range(len(table))))
+            if not len(table) == lanes * steps == node.tensor.size or not all(
+                Index.of(element) in table for element in range(len(table))
+            ):
+                raise Error(f"intrinsic {self.name}: it must read each element of an operand once")
+            tables.append(tuple(table[Index.of(element)] for element in range(len(table))))
         return tuple(tables)
 
     def match(self, term: Expr, lane: Var, step: Var) -> tuple[Load, ...]:
