@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ..dialects.te.expression import Load, const, load, overhang
 from ..dialects.te.layout import Layout
 from ..dialects.te.stage import Program, Stage, Tensor
-from ..schedules import access
+from ..schedules import access, sparse
 from ..targets import Target
 from .te_pass import TEPass
 
@@ -23,6 +23,8 @@ class PlaceHalos(TEPass):
     def edit(self, program: Program, target: Target) -> None:
         ports = program.ports()
         for stage in program.stages():
+            if (product := sparse.recognise(stage)) and product.walks:
+                continue  # Its strategy pads the input as it packs it.
             if stage.schedule is None and stage.results[0].size and access.is_heavy(stage):
                 padded: dict[tuple[Tensor, object], list[Load]] = {}
                 for node in stage.loads:

@@ -45,7 +45,7 @@ def _needs_exact_sums(module: ModuleOp) -> set[SSAValue]:
     return exact
 
 
-def _cycles(result: Sequence[int], channels: int, tile: int, target: Target) -> float:
+def estimate(result: Sequence[int], channels: int, tile: int, target: Target) -> float:
     """Tile 1 is the direct convolution. The weights come from memory once for each run."""
     batch, outputs, *pixels = result
     lanes, positions = target.vector_bytes // 4, 9 if tile == 1 else (tile + 2) ** 2
@@ -76,7 +76,7 @@ class ConvToWinograd(graph.Pattern):
         if weight.constant is None or result in self.exact or is_claimed(conv.name, self.target):
             return None
         shape = shape_of(result.type)
-        cycles = {tile: _cycles(shape, data.shape[1], tile, self.target) for tile in (1, 2, 4)}
+        cycles = {tile: estimate(shape, data.shape[1], tile, self.target) for tile in (1, 2, 4)}
         tile = min(cycles, key=cycles.__getitem__)
         if cycles[tile] >= 0.9 * cycles[1]:
             return None

@@ -4,6 +4,7 @@ Each family of ops has a file, and importing it registers them.
 """
 
 from . import (
+    bit_serial,
     contractions,
     elementwise,
     indexed,
@@ -16,6 +17,7 @@ from . import (
     reductions,
     sampling,
     scans,
+    sparse,
     winograd,
 )
 from .definition import Definition, define
@@ -30,6 +32,7 @@ __all__ = [
     "GraphOp",
     "Pattern",
     "Value",
+    "bit_serial",
     "const",
     "contractions",
     "define",
@@ -49,6 +52,7 @@ __all__ = [
     "sampling",
     "scans",
     "source",
+    "sparse",
     "to_module",
     "var",
     "winograd",

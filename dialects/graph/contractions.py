@@ -17,6 +17,7 @@ def dot(
     left: Tensor,
     right: Tensor,
     out_dtype: str,
+    bounds: tuple[Index, Index] | None = None,
 ) -> Expr:
     """A sum of products, exact in int32 for narrow integers and in float32 for float16."""
     require("bool" not in (left.dtype, right.dtype), "the operands must be numbers")
@@ -35,7 +36,7 @@ def dot(
         a, b = factors(*taps)
         return a.astype(exact) * b.astype(exact)
 
-    return te.sum(extents, product).astype(result)
+    return te.sum(extents, product, bounds=bounds).astype(result)
 
 
 def check_conv(data: Sequence[int], weight: Sequence[int], groups: int) -> None:
