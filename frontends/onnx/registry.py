@@ -59,6 +59,8 @@ class Converter:
 CONVERTERS: dict[tuple[str, str], dict[int, Converter]] = {}
 # Why ops that we know of have no converter, by domain and op. "*" is every op of a domain.
 REASONS: dict[tuple[str, str], str] = {}
+# Domains whose exporters write ops without importing an opset. That means version 1.
+UNDECLARED_DOMAINS: set[str] = set()
 
 
 def converter(
@@ -113,6 +115,7 @@ def find(op: Op, opsets: Mapping[str, int], attributes: Mapping[str, Any]) -> Co
     if not versions:
         reason = REASONS.get((op.domain, op.type)) or REASONS.get((op.domain, "*"))
         raise Error(reason or "no converter is registered; see stepwell.frontends.onnx.converter")
+    opsets = {**dict.fromkeys(UNDECLARED_DOMAINS, 1), **opsets}
     require(op.domain in opsets, f'the model imports no opset of "{op.domain or "ai.onnx"}"')
     version = opsets[op.domain]
     since = max((start for start in versions if start <= version), default=None)
