@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ..dialects import te
 from ..dialects.te.layout import Layout
 from ..dialects.te.stage import Program, Stage, Tensor, readers
-from ..schedules import access, contraction, kernels
+from ..schedules import access, bit_planes, contraction, kernels
 from ..schedules.primitives import plain
 from ..targets import Target
 from .te_pass import TEPass
@@ -27,7 +27,8 @@ class ChooseLayouts(TEPass):
             joined = access.concatenated(stage) if stage.schedule is None else None
             for result in stage.results:
                 if result.layout is None and result not in ports:
-                    result.layout = Layout.of(_joined_order(joined[1]) if joined else _order(stage))
+                    order = _joined_order(joined[1]) if joined else _order(stage)
+                    result.layout = Layout.of(order, skewed=True)
             if joined:
                 _place_parts(stage, *joined, reading, ports)
 
@@ -35,7 +36,8 @@ class ChooseLayouts(TEPass):
 def _order(stage: Stage) -> Sequence[int]:
     if stage.scatter is not None:
         return stage.scatter.base.storage.axes
-    numbers, found = range(len(stage.axes)), contraction.recognise(stage)
+    numbers = range(len(stage.axes))
+    found = contraction.recognise(stage) or bit_planes.recognise(stage)
     candidates = [found.broadcast] if found else stage.loads
     if not candidates or not stage.results[0].size:
         return numbers
@@ -81,7 +83,7 @@ def _place_parts(
     if not whole.size or whole.storage.is_blocked:
         return
     own: list[Tensor] = []
-    for _, part in parts:
+    for start, part in parts:
         maker = part.stage
         alone = (
             maker is not None and maker.is_pure and len(maker.results) == 1 and not maker.schedule
@@ -90,7 +92,9 @@ def _place_parts(
             part = access.copy_of(part, "output", stage)
             assert part.stage is not None
             part.stage.name = f"{stage.name}.copy"
-        part.layout = Layout(whole.storage.order)
+        margins = [(0, 0)] * part.rank
+        margins[axis] = start, whole.shape[axis] - start - part.shape[axis]
+        part.layout = replace(whole.storage, halo=tuple(margins), fill=None)
         own.append(part)
     starts, i = [start for start, _ in parts], [variable.index for variable in stage.axes]
     options = [

@@ -62,4 +62,4 @@ def _copy_layout(stage: Stage, node: Load) -> Layout:
     for last in stage.results[0].storage.axes[-1:]:
         axis = stage.axes[last]
         order.sort(key=lambda number: node.indices[number].stride(axis) == 1)
-    return Layout.of(order)
+    return Layout.of(order, skewed=True)

@@ -179,11 +179,14 @@ class _Plan:
             and self.offset.stride(self.axes[outer]) == stride * self.extents[inner]
         )
 
+    def units(self) -> Iterator[Unit]:
+        return _units(self.stage, self.found, self.axes[self.sums[-1]], self.target)
+
     def tiles(self) -> Iterator[Tile]:
         """Every tile that fits in the registers. Packed weights have fixed their width."""
         packed = [step for _, step in self.found.streamed.tensor.storage.order if step > 1]
         columns = min(self.found.group, self.extents[self.found.column])
-        units = list(_units(self.stage, self.found, self.axes[self.sums[-1]], self.target))
+        units = list(self.units())
         depth = self.extents[self.sums[-1]]
 
         def instructions(unit: Unit) -> float:
@@ -348,7 +351,9 @@ class _Plan:
             source = source.stage.inputs[0]
         old = node.tensor.storage
         order = Layout.of([*(axis for axis in old.axes if axis != own[0]), own[0]]).order
-        copy = access.copy_of(source, "transpose", self.stage, Layout(order, old.halo, old.fill))
+        copy = access.copy_of(
+            source, "transpose", self.stage, Layout(order, old.halo, old.fill, True)
+        )
         self.stage.rewrite(known={node: te.expression.load(copy, node.indices, node.fill)})
         return True
 

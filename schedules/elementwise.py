@@ -23,6 +23,8 @@ _LARGEST_UNROLLED = 64
 _LONGEST_WINDOW = 7
 # Independent vectors that hide the latency of a running sum, or of a long formula.
 _CHAINS = 4
+# A window this tall reads more for each result than L2 can deliver.
+_TALL_WINDOW = 5
 
 
 def streaming(order: Sequence[int], dtype: str, target: Target) -> Schedule:
@@ -230,6 +232,8 @@ class _Plan:
         if tile.group:
             first, *rest = _vector_loops(tile.group, tile.vectors * self.lanes, self.lanes)
             outer, inner = [*outer, first], [*inner, *rest]
+        if tile.group and tile.steps and self.facts.reductions:
+            outer = self.blocked(outer)
         # Axes that this region is one element of: other regions may be wider.
         single = [Loop((n,)) for n in range(self.rank) if self.extents[n] == 1 < stage.shape[n]]
         shared, ordered = [*single, *outer], []
@@ -242,6 +246,26 @@ class _Plan:
         if vector is not None:
             self.repack(self.axes[vector])
         return Choice(Schedule((*shared, *ordered, *tile.sums, *inner), tile.name), cycles)
+
+    def blocked(self, loops: list[Loop]) -> list[Loop]:
+        """Windows overlap. Take few enough channels at once that their rows stay in L1."""
+        *pixels, channels = loops
+        height = max(axis.extent for axis in self.axes[self.rank :])
+        read = sum(node.tensor.bytes for node in self.facts.offsets if node.tensor.constant is None)
+        rows = math.prod(self.axes[loop.axes[0]].extent for loop in pixels[:-1])
+        rows *= math.prod(e for n, e in enumerate(self.stage.shape) if self.extents[n] == 1)
+        per_channel = (height + 1) * read / rows / self.size(channels.axes)
+        block = max(int(self.task.target.l1_bytes * 0.7 / per_channel), self.lanes * _CHAINS)
+        block = cost.even_step(self.size(channels.axes), block, math.lcm(channels.step, 16))
+        if block >= self.size(channels.axes) or height < _TALL_WINDOW or not self.is_guarded:
+            return loops
+        outer, inner = pixels[:-2], pixels[-2:]
+        if len(inner) == 2 and inner[0].step == 1 and self.task.threaded:
+            band = cost.even_step(
+                self.size(inner[0].axes), min(14, -(-self.size(inner[0].axes) // 2))
+            )
+            outer += [Loop(inner[0].axes, band)] * (band > 1)
+        return [*outer, Loop(channels.axes, block), *inner, *[channels] * (block > channels.step)]
 
     def threaded(self, loops: list[Loop], cycles: float, is_innermost: bool) -> list[Loop]:
         """A task should be worth its index arithmetic, so a long innermost loop runs in chunks."""

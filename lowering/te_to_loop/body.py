@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...dialects import loop, scalar
-from ...dialects.element import FLOATS, dtype_of
+from ...dialects.element import FLOATS, dtype_of, memref_type
 from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.language import identity
@@ -35,6 +35,7 @@ class BodyWriter(ExpressionWriter):
         super().__init__()
         self.target = target
         self.storages: dict[Tensor, Storage] = {}
+        self.scratch: list[SSAValue] = []
         self.schedule = Schedule(())
         self.numbers: dict[Var, int] = {}
         self.lane: Var | None = None
@@ -48,6 +49,12 @@ class BodyWriter(ExpressionWriter):
 
     def legalised(self, node: e.Expr) -> e.Expr:
         return Rewriter(rule=lambda part: legalise(part, self.target))(node)
+
+    def allocate(self, size: int, dtype: str) -> SSAValue:
+        """A buffer of the thread's own: one more argument, before the range of tasks."""
+        entry = self.blocks[0]
+        self.scratch.append(entry.insert_arg(memref_type([size], dtype), len(entry.args) - 2))
+        return self.scratch[-1]
 
     def append(self, op: Operation) -> None:
         self.blocks[-1].add_op(op)

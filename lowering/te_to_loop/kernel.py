@@ -39,8 +39,6 @@ class Outlined:
 class KernelWriter:
     def __init__(self, kernel: Kernel, homes: Mapping[Tensor, Placement], target: Target) -> None:
         self.kernel, self.homes, self.writer = kernel, homes, BodyWriter(target)
-        self.entry = Block()
-        self.scratch: list[SSAValue] = []
         self.allocated: dict[Tensor, Storage] = {}
 
     def write(self) -> Outlined:
@@ -53,10 +51,10 @@ class KernelWriter:
         counts = nest.counts(whole(root.shape))
         task = Var("task", max(math.prod(counts), 1))
         begin, end = Var("begin", task.extent + 1), Var("end", task.extent + 1)
-        with writer.scope([begin, end], [IndexType()] * 2) as self.entry:
+        with writer.scope([begin, end], [IndexType()] * 2) as entry:
             for number, tensor in enumerate(tensors):
                 type_ = memref_type([tensor.storage.size(tensor.shape)], tensor.dtype)
-                self._bind(tensor, self.entry.insert_arg(type_, number))
+                self._bind(tensor, entry.insert_arg(type_, number))
             bounds = writer.formulas([begin.index, end.index])
             with writer.region(task) as block:
                 nest.coordinates = unravel(task.index, counts)
@@ -70,11 +68,9 @@ class KernelWriter:
                 nest.write(whole(root.shape))
             writer.append(loop.ForOp.of(task.extent, bounds, (), Region(block)))
             writer.append(func.ReturnOp())
-        name = f"{re.sub('[^A-Za-z0-9]', '_', kernel.name)}_{_digest(self.entry)}"
-        function = func.FuncOp(
-            name.lstrip("_0123456789"), (self.entry.arg_types, ()), Region(self.entry)
-        )
-        scratch = tuple((shape_of(b.type)[0], dtype_of(b.type)) for b in self.scratch)
+        name = f"{re.sub('[^A-Za-z0-9]', '_', kernel.name)}_{_digest(entry)}"
+        function = func.FuncOp(name.lstrip("_0123456789"), (entry.arg_types, ()), Region(entry))
+        scratch = tuple((shape_of(b.type)[0], dtype_of(b.type)) for b in writer.scratch)
         return Outlined(function, tuple(tensors), scratch, task.extent)
 
     def _bind_tensors(self) -> list[Tensor]:
@@ -170,9 +166,7 @@ class KernelWriter:
         if old is not None and layout.size(shape) <= shape_of(old.buffer.type)[0]:
             buffer = old.buffer
         else:
-            type_ = memref_type([layout.size(shape)], tensor.dtype)
-            buffer = self.entry.insert_arg(type_, len(self.entry.args) - 2)
-            self.scratch.append(buffer)
+            buffer = self.writer.allocate(layout.size(shape), tensor.dtype)
         origin = tuple(span.start for span in box)
         self.allocated[tensor] = Storage(buffer, shape, layout, origin, True, ring)
         return self.allocated[tensor]

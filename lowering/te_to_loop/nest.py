@@ -10,12 +10,11 @@ from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage
-from ...dialects.te.traversal import Rewriter, walk
-from ...schedules.primitives import vector_width
+from ...dialects.te.traversal import walk
 from ...schedules.regions import Box
-from ...targets import intrinsics
 from .body import BodyWriter
 from .cursor import Cursor
+from .tile import name_of, write_tile
 
 
 @dataclass(frozen=True)
@@ -104,9 +103,6 @@ class Nest:
             for piece in self._pieces(self.outer[depth], cursor):
                 self._serial(depth, piece)
 
-    def _name(self, step: Loop) -> str:
-        return "".join(self.stage.axes[axis].name for axis in step.axes)
-
     def _enter_step(self, depth: int, cursor: Cursor, turn: Turn | None) -> None:
         """A whole step of a loop, or without a turn its tail."""
         step = self.outer[depth]
@@ -127,7 +123,7 @@ class Nest:
         count, tail = divmod(cursor.span(step.axes).extent, step.step)
 
         def whole_step() -> None:
-            variable = bind(self.writer, self._name(step), coordinate, count)
+            variable = bind(self.writer, name_of(self.stage, step), coordinate, count)
             is_last = all(not later.terms for later in self.coordinates[depth + 1 :])
             follows = self.follows if is_last else Index.of(-1)
             self._enter_step(depth, cursor, Turn(variable, follows, bool(tail)))
@@ -138,7 +134,7 @@ class Nest:
     def _serial(self, depth: int, cursor: Cursor) -> None:
         step, writer = self.outer[depth], self.writer
         count, tail = divmod(cursor.span(step.axes).extent, step.step)
-        turn = Turn(Var(self._name(step), count), Index.of(0), bool(tail))
+        turn = Turn(Var(name_of(self.stage, step), count), Index.of(0), bool(tail))
         if count == 1:
             self._enter_step(depth, cursor, turn)
         elif count:
@@ -172,27 +168,6 @@ class Nest:
         ]
 
     def _tile(self, cursor: Cursor) -> None:
-        variables, width = [], None
-        for step in {step.axes: step for step in self.inner}.values():
-            variable = Var(self._name(step), cursor.span(step.axes).extent)
-            if step.mark is Mark.VECTOR and self.schedule.intrinsic:
-                # The intrinsic's operands are told apart by whether they depend on the lane.
-                variable.high = max(variable.high, 1)
-                width = intrinsics.lookup(self.schedule.intrinsic).lanes
-            elif step.mark is Mark.VECTOR and variable.extent > 1:
-                width = vector_width(self.inner, variable.extent)
-            if variable.extent > 1 or (step.mark is Mark.VECTOR and width):
-                variables.append((step.mark is Mark.VECTOR, variable))
-            cursor = cursor.narrowed(step.axes, variable.index, 1)
-        writer, stage = self.writer, self.stage
+        writer = self.writer
         writer.schedule, writer.numbers, writer.passes = self.schedule, self.numbers, self.passes
-        indices = [index for _, index in sorted(cursor.indices().items())]
-        rewrite = Rewriter(dict(zip(stage.axes, indices, strict=True)))
-        with writer.tile([v for _, v in sorted(variables, key=lambda pair: pair[0])], width):
-            for result, body in zip(stage.results, map(rewrite, stage.bodies), strict=True):
-                if stage.scatter is not None:
-                    indices = [rewrite.index(index) for index in stage.scatter.position]
-                    if stage.scatter.combine != "set":
-                        old = e.load(result, indices)
-                        body = writer.legalised(e.apply(stage.scatter.combine, old, body))
-                writer.store(result, indices, body)
+        write_tile(writer, self.stage, self.inner, cursor)

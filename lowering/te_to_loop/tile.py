@@ -1,0 +1,118 @@
+"""The innermost loops of a stage, as one tile."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from xdsl.ir import Region
+
+from ...dialects import loop
+from ...dialects.element import itemsize
+from ...dialects.index import Index, Var
+from ...dialects.te import expression as e
+from ...dialects.te.schedule import Loop, Mark
+from ...dialects.te.stage import Stage, Tensor
+from ...dialects.te.traversal import Rewriter, walk
+from ...schedules import cost
+from ...schedules.primitives import vector_width
+from ...targets import intrinsics
+from .body import BodyWriter
+from .cursor import Cursor
+from .storage import Storage
+
+
+def name_of(stage: Stage, step: Loop) -> str:
+    return "".join(stage.axes[axis].name for axis in step.axes)
+
+
+def write_tile(writer: BodyWriter, stage: Stage, loops: Sequence[Loop], cursor: Cursor) -> None:
+    """Compute and store what the outer loops left of the stage."""
+    tile = _Tile(writer, stage, loops)
+    nodes = walk(stage.bodies, enter_reductions=False) if stage.reductions else []
+    sums = [node for node in nodes if isinstance(node, e.Reduced)]
+    rows = tile.staged_rows(cursor, sums, sum(isinstance(node, e.Apply) for node in nodes))
+    if rows is None:
+        tile.store(cursor, {}, ())
+    else:
+        tile.store_staged(cursor, sums, rows)
+
+
+class _Tile:
+    def __init__(self, writer: BodyWriter, stage: Stage, loops: Sequence[Loop]) -> None:
+        self.writer, self.stage, self.loops = writer, stage, loops
+        last = {step.axes: step for step in loops}.values()
+        self.axes = sorted(last, key=lambda step: step.mark is Mark.VECTOR)
+
+    def width(self, cursor: Cursor) -> int | None:
+        if not self.axes or self.axes[-1].mark is not Mark.VECTOR:
+            return None
+        if self.writer.schedule.intrinsic:
+            return intrinsics.lookup(self.writer.schedule.intrinsic).lanes
+        extent = cursor.span(self.axes[-1].axes).extent
+        return vector_width(self.loops, extent) if extent > 1 else None
+
+    @contextmanager
+    def open(self, cursor: Cursor) -> Iterator[tuple[dict[Var, Index], list[Index]]]:
+        """Inside the tile: the index along each of the stage's axes, and along each of its own."""
+        width, variables, own = self.width(cursor), [], []
+        for step in self.axes:
+            variable = Var(name_of(self.stage, step), cursor.span(step.axes).extent)
+            is_lane = width is not None and step is self.axes[-1]
+            # An intrinsic's operands are told apart by whether they depend on the lane.
+            variable.high = max(variable.high, is_lane)
+            variables += [variable] * (variable.high > 0)
+            own.append(variable.index)
+            cursor = cursor.narrowed(step.axes, variable.index, 1)
+        with self.writer.tile(variables, width):
+            yield {self.stage.axes[axis]: index for axis, index in cursor.indices().items()}, own
+
+    def store(self, cursor: Cursor, held: Mapping[e.Expr, Tensor], start: Sequence[Index]) -> None:
+        """Store the results. Nodes in `held` are loaded from those tensors, from `start` on."""
+        writer, stage = self.writer, self.stage
+        with self.open(cursor) as (place, own):
+            at = [a + b for a, b in zip(start, own, strict=False)]
+            rewrite = Rewriter(place, known={node: e.load(t, at) for node, t in held.items()})
+            indices = [place[axis] for axis in stage.axes]
+            for result, body in zip(stage.results, map(rewrite, stage.bodies), strict=True):
+                if stage.scatter is not None:
+                    indices = [rewrite.index(index) for index in stage.scatter.position]
+                    if stage.scatter.combine != "set":
+                        old = e.load(result, indices)
+                        body = writer.legalised(e.apply(stage.scatter.combine, old, body))
+                writer.store(result, indices, body)
+
+    def staged_rows(self, cursor: Cursor, sums: Sequence[e.Reduced], operations: int) -> int | None:
+        """How many rows the epilogue should take at a time, if it is to be a loop of its own.
+
+        Where registers are short, LLVM makes room for an epilogue by spilling accumulators inside
+        the reduction's loop. Storing them ends their lives first, and keeps the code small too.
+        """
+        width, target = self.width(cursor), self.writer.target
+        if not sums or not operations or width is None or len(self.axes) < 2:
+            return None
+        rows, *middle, lanes = (cursor.span(step.axes).extent for step in self.axes)
+        size = max(width * sum(itemsize(node.dtype) for node in sums) // target.vector_bytes, 1)
+        across = math.prod(middle) * -(-lanes // width) * size
+        free = target.vector_registers - (rows + 1) * across - 1
+        if free > (4 if operations > cost.LONG_FORMULA // 2 else 0):
+            return None
+        counts = [count for count in range(1, rows) if rows % count == 0]
+        return next((count for count in counts if count * across >= 3), max(counts, default=None))
+
+    def store_staged(self, cursor: Cursor, sums: Sequence[e.Reduced], rows: int) -> None:
+        writer, width = self.writer, self.width(cursor) or 1
+        *outer, lanes = (cursor.span(step.axes).extent for step in self.axes)
+        shape, origin = (*outer, -(-lanes // width) * width), (Index.of(0),) * len(self.axes)
+        held: dict[e.Expr, Tensor] = {node: Tensor(shape, node.dtype) for node in sums}
+        for tensor in held.values():
+            buffer = writer.allocate(tensor.size, tensor.dtype)
+            writer.storages[tensor] = Storage(buffer, shape, tensor.storage, origin)
+        with self.open(cursor) as (place, own):
+            rewrite = Rewriter(place)
+            for node, tensor in held.items():
+                writer.store(tensor, own, rewrite(node))
+        turn = Var("rows", shape[0] // rows)
+        with writer.region(turn) as block:
+            part = cursor.narrowed(self.axes[0].axes, turn.index * rows, rows)
+            self.store(part, held, (turn.index * rows, *origin[1:]))
+        writer.append(loop.ForOp.of(turn.extent, loop.NO_FORMULAS, (), Region(block)))
