@@ -53,7 +53,7 @@ class Options:
 def build(module: ModuleOp, options: Options) -> Executable:
     """Compile a module from `Imported.module`, which this uses up."""
     with LOCK:
-        lower(module, "loop", options)
+        lower(module, "affine" if pipeline.stage_of(module) == "affine" else "loop", options)
         threads = thread_count(options.threads)
         with pipeline.without_collection():
             return codegen.build(module, threads=threads, lower=pipeline.lower_kernels)

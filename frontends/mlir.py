@@ -4,7 +4,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from xdsl.ir import SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
 
 from .. import limits
 from ..dialects import graph, signature
@@ -58,13 +59,26 @@ def decode(data: bytes, label: str) -> str:
     return text
 
 
+class _Parser(Parser):
+    """xDSL prints a name such as "größe" with escapes, and would read that back as bytes."""
+
+    def parse_optional_str_literal(self) -> str | None:
+        token = self._current_token
+        if token.kind is MLIRTokenKind.BYTES_LIT:
+            with suppress(UnicodeDecodeError):
+                text = StringLiteral.from_span(token.span).bytes_contents.decode()
+                self._consume_token()
+                return text
+        return super().parse_optional_str_literal()
+
+
 def parse(text: str, label: str, context: Context) -> ModuleOp:
     """A module at any stage, not verified yet. Raises `ParseError` or `Error`."""
     if stated := _FORMAT.search(text):  # Before parsing: a newer format may have new syntax.
         _check_format(stated[1], label)
-    parser = Parser(context, "")
+    parser = _Parser(context, "")
     try:
-        parser = Parser(context, text, label)
+        parser = _Parser(context, text, label)
         return parser.parse_module()
     except RecursionError:
         parser.raise_error("this is nested too deeply")

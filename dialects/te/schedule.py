@@ -70,7 +70,7 @@ class ScheduleAttr(Data[Schedule]):
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Schedule:
         def loop() -> Loop:
-            mark = parser.parse_optional_str_enum(Mark) or Mark.SERIAL
+            mark = next((m for m in Mark if parser.parse_optional_keyword(m.value)), Mark.SERIAL)
             axes = [parse_axis_number(parser)]
             while parser.parse_optional_punctuation("*"):
                 axes.append(parse_axis_number(parser))

@@ -61,6 +61,15 @@ def test_a_saved_stage_runs(tmp_path, stage):
     assert_same(model.run({"x": X}), layer_result(X))
 
 
+@pytest.mark.parametrize("stage", ["graph", "te", "loop"])
+def test_names_survive_the_text(stage):
+    name = 'größe "1" \\ // {\n\u732b'
+    with sw.graph.source(name):
+        negated = -sw.graph.var(name, (3,))
+    model = sw.compile(sw.compile({name: negated}).ir(stage).encode())
+    assert_same(model.run({name: RESULT}), {name: -RESULT})
+
+
 def test_an_edited_kernel_is_not_taken_for_the_one_of_its_name():
     model = sw.compile(sw.var("x", (3,)) * 7.5)
     edited = model.ir("loop").replace("7.5", "2.5")
