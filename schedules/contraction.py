@@ -198,7 +198,8 @@ class _Plan:
             widths = range(unit.lanes, min(columns + unit.lanes, 8 * unit.lanes + 1), unit.lanes)
             for width in [self.packed_width()] if packed else widths:
                 vectors = -(-width // unit.lanes)
-                free = self.target.vector_registers - 1 - unit.spare_registers
+                # With none to spare, LLVM's allocator is apt to spill inside the loop.
+                free = self.target.vector_registers - 1 - max(unit.spare_registers, 1)
                 most = max((free - vectors * unit.streamed_registers) // vectors, 1)
                 if most == 1 and self.size(self.rows) > 1 and width > unit.lanes and not packed:
                     continue
