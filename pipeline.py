@@ -24,6 +24,7 @@ from .lowering.loop_to_affine import LoopToAffine
 from .lowering.plan_to_llvm import PlanToLLVM
 from .lowering.te_to_loop import TEToLoop
 from .passes import user_passes
+from .passes.apply_schedule import ApplySchedule
 from .passes.choose_layouts import ChooseLayouts
 from .passes.choose_strategies import ChooseStrategies
 from .passes.fit_integers import FitIntegers
@@ -36,6 +37,7 @@ from .passes.plan_memory import PlanMemory
 from .passes.simplify import Simplify
 from .passes.te_pass import TEPass
 from .passes.use_sparse import UseSparse
+from .passes.use_bit_serial import UseBitSerial
 from .passes.use_integers import UseIntegers
 from .passes.use_winograd import UseWinograd
 
@@ -57,6 +59,7 @@ def steps(threads: int = FuseRows.threads) -> list[Step]:
         Step("graph", 1, FoldConstants()),
         # A user's passes run here, unless they require a later one.
         Step("graph", 1, UseIntegers()),
+        Step("graph", 2, UseBitSerial()),
         Step("graph", 2, FitIntegers()),
         Step("graph", 1, FoldBatchNorm()),
         Step("graph", 3, UseSparse()),
@@ -76,6 +79,7 @@ def steps(threads: int = FuseRows.threads) -> list[Step]:
 
 
 PASSES: dict[str, type[ModulePass]] = {step.pass_.name: type(step.pass_) for step in steps()}
+PASSES[ApplySchedule.name] = ApplySchedule
 
 
 def context() -> Context:
@@ -127,7 +131,8 @@ def lower(
         if stage[after] in wanted and not (done and pass_ is done.pass_)
     ]
     with without_collection():
-        _run(module, chosen, passes, user_passes.Watch(module) if check else None)
+        has_formulas = start in ("graph", "te")
+        _run(module, chosen, passes, user_passes.Watch(module) if check and has_formulas else None)
 
 
 def lower_kernels(module: ModuleOp) -> None:

@@ -4,6 +4,7 @@ Each family of ops has a file, and importing it registers them.
 """
 
 from . import (
+    bit_planes,
     bit_serial,
     contractions,
     elementwise,
@@ -32,6 +33,7 @@ __all__ = [
     "GraphOp",
     "Pattern",
     "Value",
+    "bit_planes",
     "bit_serial",
     "const",
     "contractions",

@@ -1,6 +1,6 @@
 """Multiply-accumulate instructions. Each family has a file, and importing it registers them."""
 
-from . import floats, integers
-from .intrinsic import INTRINSICS, Intrinsic, lookup, register
+from . import floats, integers, popcount
+from .intrinsic import INTRINSICS, Intrinsic, lookup, proven_calls, register, register_own
 
-__all__ = ["INTRINSICS", "Intrinsic", "floats", "integers", "lookup", "register"]
+__all__ = ["INTRINSICS", "Intrinsic", "floats", "integers", "lookup", "popcount", "proven_calls", "register", "register_own"]
