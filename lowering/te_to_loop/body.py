@@ -235,6 +235,6 @@ class _Fold:
             if not walked.terms or not walked.is_affine:
                 continue
             panel, (turn, turns) = walked.high + stride, writer.passes
-            shares = math.gcd(stride, 1 << (turns.bit_length() - 1))
-            ahead = start + panel + turn % shares * (panel // shares) + walked // shares
+            pace = -(-stride // turns)
+            ahead = start + panel + (turn * (panel // stride) + walked // stride) * pace
             writer.append(loop.PrefetchOp.of(storage.buffer, offset=writer.formulas([ahead])))
