@@ -10,7 +10,7 @@ from .tensorflow import looks_like_graphdef
 Format = Literal["onnx", "tensorflow", "mlir"]
 HEAD_BYTES = 4096
 
-_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _NOT_MODELS = {
     b"\x7fELF": "it is a compiled library. Open it with `stepwell.load`.",
     b"PK\x03\x04": "it is a zip archive, such as a PyTorch checkpoint. Export the model to ONNX.",

@@ -40,7 +40,7 @@ def decode(data: bytes, label: str) -> str:
     if len(data) > limits.MAX_TEXT_BYTES:
         raise Error(f"{label} is longer than the limit of {limits.MAX_TEXT_BYTES >> 20} MiB")
     try:
-        text = data.decode("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise Error(
             f"{label} is not UTF-8 text, at byte {error.start}. Save it as UTF-8."

@@ -37,9 +37,10 @@ def saved(tmp_path):
         TEXT.encode(),
         TEXT.encode("utf-8-sig"),
         TEXT.replace("\n", "\r\n").encode(),
+        TEXT.replace("\n", "\r").encode(),
         f"\n\n\t{TEXT.rstrip()}".encode(),
     ],
-    ids=["plain", "bom", "crlf", "spaced"],
+    ids=["plain", "bom", "crlf", "cr", "spaced"],
 )
 def test_text_as_people_save_it(tmp_path, data):
     (tmp_path / "mon réseau.MLIR").write_bytes(data)
