@@ -13,6 +13,7 @@ endif
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test lint format demo clean
 
@@ -27,7 +28,7 @@ lint: $(call needs,dev)
 	here="$$PWD" && folder=$$(mktemp -d) && trap 'rm -r "$$folder"' EXIT && cd "$$folder" && \
 	ln -s "$$here" stepwell && \
 	mypy --config-file stepwell/pyproject.toml --cache-dir "$$here/.mypy_cache" stepwell && \
-	lint-imports --config stepwell/pyproject.toml --no-cache
+	lint-imports stepwell/pyproject.toml --no-cache
 
 format: $(call needs,dev)
 	"$(BIN)/ruff" format .
