@@ -57,6 +57,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "extend",
     "floor",
     "floor_divide",
     "floor_mod",
@@ -147,6 +148,7 @@ __all__ = [
 ]  # fmt: skip
 
 if TYPE_CHECKING:
+    from . import extend
     from .compiler import compile, evaluate
     from .dialects import graph, te
     from .frontends.builder import *
@@ -167,6 +169,8 @@ else:
     def __getattr__(name):
         if name in _DIALECTS:
             value = import_module(f".dialects.{name}", __name__)
+        elif name == "extend":
+            value = import_module(".extend", __name__)
         elif name in __all__:
             value = getattr(import_module(_HOMES.get(name, ".frontends.builder"), __name__), name)
         else:

@@ -13,6 +13,7 @@ from .errors import Error, require
 from .frontends import mlir
 from .importing import check_limits
 from .model import thread_count
+from .passes import kernel_names
 from .runtime import Executable
 from .targets import Target
 
@@ -36,6 +37,7 @@ class Options:
     opt_level: int = 3
     passes: Sequence[ModulePass] = ()
     tuning: str | os.PathLike[str] | None = None
+    check: bool = False
 
     def __post_init__(self) -> None:
         targets.lookup(self.target)
@@ -53,7 +55,12 @@ class Options:
 def build(module: ModuleOp, options: Options) -> Executable:
     """Compile a module from `Imported.module`, which this uses up."""
     with LOCK:
-        lower(module, "affine" if pipeline.stage_of(module) == "affine" else "loop", options)
+        start = pipeline.stage_of(module)
+        # A user's pass may ask to run on affine loops.
+        late = any("loop-to-affine" in getattr(pass_, "requires", ()) for pass_ in options.passes)
+        lower(module, "affine" if start == "affine" or late else "loop", options)
+        if options.passes or start in ("loop", "affine"):
+            kernel_names.renew(module)
         threads = thread_count(options.threads)
         with pipeline.without_collection():
             return codegen.build(module, threads=threads, lower=pipeline.lower_kernels)
@@ -70,6 +77,7 @@ def lower(module: ModuleOp, stage: str, options: Options) -> None:
             stage,
             opt_level=options.opt_level,
             passes=options.passes,
+            check=options.check,
             threads=thread_count(options.threads),
         )
 

@@ -12,9 +12,9 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from . import runtime, targets
-from .backends import abi, c, driver, jit, machine, symbols, toolchain
+from .backends import abi, c, c_functions, driver, jit, machine, symbols, toolchain
 from .backends.llvm_ir import WEIGHTS_SECTION
-from .dialects import plan
+from .dialects import foreign, plan
 from .dialects.llvm_extras import WeightsOp
 from .errors import require
 from .files import staged
@@ -34,6 +34,7 @@ Lowering = Callable[[ModuleOp], None]
 CACHED_KERNELS = 1024
 _kernels: OrderedDict[tuple[str, Target], jit.Function] = OrderedDict()
 _interpreters: list[jit.Function] = []
+_c_addresses: dict[str, int] = {}
 
 
 def build(module: ModuleOp, *, threads: int, lower: Lowering) -> runtime.Executable:
@@ -106,8 +107,8 @@ def _whole_object(module: ModuleOp, name: str) -> bytearray:
     whole = ModuleOp([main.clone(), *builder.symbols.values()], dict(module.attributes))
     plan_to_llvm.PlanToLLVM(name).apply(Context(), whole)
     code = bytearray(machine.object_code(whole, builder.target))
-    elf = Elf(code)
-    symbols.require_known(elf.undefined_symbols())
+    elf, callees = Elf(code), foreign.declared(whole)
+    symbols.require_known(elf.undefined_symbols() - callees.keys())
     (blob,) = (op for op in whole.ops if isinstance(op, WeightsOp))
     section, (offsets, size) = elf.section(WEIGHTS_SECTION), blob.layout()
     assert section is not None
@@ -115,7 +116,7 @@ def _whole_object(module: ModuleOp, name: str) -> bytearray:
     for constant, offset in zip(blob.arrays, offsets, strict=True):
         array = constant.data.array
         np.ndarray(array.shape, array.dtype, code, section.offset + offset)[...] = array
-    return code
+    return c_functions.joined(code, callees, builder.target) if callees else code
 
 
 def _build_c(module: ModuleOp, lower: Lowering, threads: int) -> runtime.Executable:
@@ -183,7 +184,18 @@ def _interpreter() -> jit.Function:
 
 
 def _link(builder: ModuleBuilder, name: str) -> jit.Function:
-    code = machine.object_code(ModuleOp(list(builder.symbols.values())), builder.target)
-    undefined = Elf(code).undefined_symbols()
+    module = ModuleOp(list(builder.symbols.values()))
+    code = machine.object_code(module, builder.target)
+    own = _loaded_c(foreign.declared(module), builder.target)
+    undefined = Elf(code).undefined_symbols() - own.keys()
     symbols.require_known(undefined)
-    return jit.Function(code, name, {name: system.function_address(name) for name in undefined})
+    imports = {name: system.function_address(name) for name in undefined}
+    return jit.Function(code, name, imports | own)
+
+
+def _loaded_c(callees: dict[str, foreign.Callee], target: Target) -> dict[str, int]:
+    """The addresses of users' C functions. A symbol is a digest, so each is built once."""
+    if new := {symbol: c for symbol, c in callees.items() if symbol not in _c_addresses}:
+        with c_functions.library(new, target) as library:
+            _c_addresses.update(system.library_addresses(library, new))
+    return {symbol: _c_addresses[symbol] for symbol in callees}

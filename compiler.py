@@ -35,6 +35,7 @@ def compile(
     passes: Sequence[ModulePass] = (),
     tuning: str | os.PathLike[str] | None = None,
     specialize: bool = True,
+    check: bool = False,
 ) -> Model:
     """Compile a model, which is never modified.
 
@@ -52,8 +53,9 @@ def compile(
         passes: Your own graph passes.
         tuning: The path of a log that `stepwell tune` wrote.
         specialize: If false, a call that would need a new compile is an error.
+        check: Evaluate the model after each pass, and name the one that changes its result.
     """
-    options = Options(target, threads, opt_level, passes, tuning)
+    options = Options(target, threads, opt_level, passes, tuning, check=check)
     compiled = uncompiled(model, shapes, params, outputs, options, specialize)
     compiled.prepare()
     return compiled

@@ -1,14 +1,12 @@
 """From whatever a user hands to `compile`, to a module for any shapes of its inputs."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from . import feeds, limits, pipeline, shapes, targets
@@ -171,7 +169,6 @@ class Lowered:
         self.target = targets.of_module(module) if is_scheduled else None
         self._constants = {constant.digest: constant for constant in weights.constants(module)}
         if _is_planned(module):
-            module = _with_kernels_named_by_content(module)
             summary = plan.summarise(module)
             self.inputs = tuple(TensorSpec.of(p.name, p.shape, p.dtype) for p in summary.inputs)
             self.output_names = tuple(port.name for port in summary.outputs)
@@ -190,19 +187,3 @@ class Lowered:
             if not constant.is_loaded:
                 constant.load(self._constants[constant.digest].array)
         return module
-
-
-def _with_kernels_named_by_content(module: ModuleOp) -> ModuleOp:
-    """Compiled kernels are shared by name, and a file's may have been edited since it was named."""
-    module, names = module.clone(), {}
-    main = plan.main_function(module)
-    for op in module.ops:
-        if isinstance(op, func.FuncOp) and op is not main:
-            old, digest = op.sym_name.data, hashlib.sha256(str(op).encode()).hexdigest()
-            names[old] = f"{old}_{digest[:16]}"
-            op.sym_name = StringAttr(names[old])
-    for op in main.body.block.ops:
-        if isinstance(op, plan.LaunchOp):
-            called = op.kernel.string_value()
-            op.kernel = SymbolRefAttr(names.get(called, called))
-    return module

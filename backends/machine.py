@@ -5,8 +5,10 @@ from functools import cache, lru_cache
 from llvmlite import binding
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects import foreign
 from ..errors import Error, require
 from ..targets import Target
+from . import trial
 from .llvm_ir import to_llvm_ir
 
 
@@ -41,6 +43,19 @@ def optimised(module: ModuleOp, target: Target) -> binding.ModuleRef:
     """The module in LLVM, tidied. Its loops are already scheduled, so no pass touches them."""
     machine = _machine(target)
     text = f'target datalayout = "{machine.target_data}"\n{to_llvm_ir(module, target)}'
+    trial.require_selectable(text, foreign.unproven(module), target)
+    return _tidied(text, machine)
+
+
+def try_out(text: str, target: Target) -> None:
+    """In a process of its own: compile LLVM IR, or exit with the reason."""
+    try:
+        _machine(target).emit_object(_tidied(text, _machine(target)))
+    except Error as error:
+        raise SystemExit(str(error)) from None
+
+
+def _tidied(text: str, machine: binding.TargetMachine) -> binding.ModuleRef:
     try:
         parsed = binding.parse_assembly(text, binding.create_context())
         parsed.verify()

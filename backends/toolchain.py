@@ -1,6 +1,7 @@
 """C compilers, which link our object files and build the C form."""
 
 import importlib.util
+import re
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,30 @@ def compile_library(source: Path, library: Path, target: Target) -> None:
     _run(target, ["-std=c99", "-O2", "-fPIC", "-shared", source, "-o", library, "-lm"])
 
 
+def compile_object(source: Path, object_file: Path, target: Target) -> None:
+    """Build a user's C for the target. As in our own code, only a written `fma` is fused."""
+    flags = ["-O3", "-ffp-contract=off", "-fPIC", "-fvisibility=hidden", *_feature_flags(target)]
+    _run(target, [*flags, "-c", source, "-o", object_file])
+
+
+def join_objects(parts: list[Path], whole: Path, target: Target) -> None:
+    _run(target, ["-r", "-nostdlib", *parts, "-o", whole])
+
+
+def _feature_flags(target: Target) -> list[str]:
+    features = sorted(target.features)
+    if "ziglang" in _compiler(target, False):
+        return ["-mcpu=baseline" + "".join(f"+{re.sub('[.-]', '_', name)}" for name in features)]
+    if target.architecture == "x86_64":
+        return [f"-m{name}" for name in features]
+    if target.architecture == "aarch64":
+        more = "".join(f"+{name}" for name in features if name != "neon")
+        return [f"-march=armv8.2-a{more}" if more else "-march=armv8-a"]
+    if target.has("fp-armv8"):
+        return ["-march=armv8-a", "-mfpu=neon-fp-armv8"]
+    return ["-march=armv7-a", "-mfpu=neon-vfpv4" if target.has("vfp4") else "-mfpu=neon"]
+
+
 def _compiler(target: Target, is_static: bool) -> list[str]:
     triple = _GNU_TRIPLES.get(target.architecture)
     is_native = triple is None or is_host_architecture(target)
@@ -48,7 +73,7 @@ def _compiler(target: Target, is_static: bool) -> list[str]:
     raise Error(
         f"target {target.name} needs a C compiler here, and none is installed. Install one "
         f"(`apt install {package}`, or `pip install 'stepwell[ziglang]'`), or export a "
-        f"{'.o' if triple else '.c'} file, which needs no other tool."
+        f"{'.o' if triple else '.c'} file, which needs one only for your own C functions."
     )
 
 

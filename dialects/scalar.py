@@ -15,6 +15,7 @@ from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
     irdl_op_definition,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
@@ -302,22 +303,37 @@ class ShuffleOp(ScalarOp):
 
 @irdl_op_definition
 class CallOp(ScalarOp):
-    """A machine instruction, by the name of its LLVM intrinsic."""
+    """A machine instruction, by the name of its LLVM intrinsic.
+
+    With `in "source"` it is a C function, which takes a pointer to each operand. The result is what
+    it leaves in the first.
+    """
 
     name = "scalar.call"
     callee = prop_def(StringAttr)
+    source = opt_prop_def(StringAttr)
 
     @classmethod
-    def of(cls, callee: str, operands: Sequence[SSAValue], type_: Attribute) -> Self:
+    def of(
+        cls, callee: str, operands: Sequence[SSAValue], type_: Attribute, source: str | None = None
+    ) -> Self:
         properties = {"callee": StringAttr(callee)}
+        properties |= {} if source is None else {"source": StringAttr(source)}
         return cls.create(operands=operands, result_types=(type_,), properties=properties)
 
     @classmethod
     def parse_details(cls, parser: Parser) -> dict[str, Attribute]:
-        return {"callee": StringAttr(parser.parse_str_literal())}
+        properties: dict[str, Attribute] = {"callee": StringAttr(parser.parse_str_literal())}
+        if parser.parse_optional_keyword("in"):
+            properties["source"] = StringAttr(parser.parse_str_literal())
+        return properties
 
     def details(self) -> str:
-        return f" {self.callee}"
+        return f" {self.callee}" + ("" if self.source is None else f" in {self.source}")
+
+    def check(self) -> None:
+        if self.source is not None and list(self.operand_types[:1]) != [self.result.type]:
+            raise Error("a C function's result must have the type of its first operand")
 
 
 _ALL_OPS: list[type[Operation]] = [*_OPS.values(), ConstantOp, PackOp, ShuffleOp, CallOp]

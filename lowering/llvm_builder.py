@@ -288,9 +288,9 @@ class Builder:
     def compare_exchange(self, address: SSAValue, expected: Operand, value: Operand) -> SSAValue:
         return self.emit("cmpxchg", (address, *self._alike(expected, value)), i1)
 
-    def stack(self, words: SSAValue | int) -> SSAValue:
+    def stack(self, words: SSAValue | int, alignment: int = 0) -> SSAValue:
         """Words of the stack, until the function returns."""
-        op = llvm.AllocaOp(self.value(words, self.word), self.word, self.module.word_bytes)
+        op = llvm.AllocaOp(self.value(words, self.word), self.word, alignment or self.module.word_bytes)
         (self.entry if isinstance(words, int) else self.block).add_op(op)
         return op.results[0]
 

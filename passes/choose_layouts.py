@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ..dialects import te
 from ..dialects.te.layout import Layout
 from ..dialects.te.stage import Program, Stage, Tensor, readers
-from ..schedules import access, bit_planes, contraction, kernels
+from ..schedules import access, bit_planes, contraction, kernels, strategy
 from ..schedules.primitives import plain
 from ..targets import Target
 from .te_pass import TEPass
@@ -24,7 +24,8 @@ class ChooseLayouts(TEPass):
         stages, ports = program.stages(), program.ports()
         reading = readers(stages)
         for stage in stages:
-            joined = access.concatenated(stage) if stage.schedule is None else None
+            is_free = stage.schedule is None and not strategy.is_claimed(stage.name, target)
+            joined = access.concatenated(stage) if is_free else None
             for result in stage.results:
                 if result.layout is None and result not in ports:
                     order = _joined_order(joined[1]) if joined else _order(stage)

@@ -9,7 +9,7 @@ from ..dialects.te.expression import Expr, Load, load, overhang
 from ..dialects.te.layout import Layout
 from ..dialects.te.stage import Program, Stage, Tensor
 from ..dialects.te.traversal import Rewriter, walk
-from ..schedules import access, contraction
+from ..schedules import access, contraction, strategy
 from ..targets import Target
 from .te_pass import TEPass
 
@@ -25,7 +25,7 @@ class FuseStages(TEPass):
     name = "fuse-stages"
 
     def edit(self, program: Program, target: Target) -> None:
-        fusion = _Fusion(program)
+        fusion = _Fusion(program, strategy.claimed(target))
         for stage in program.stages():
             fusion.inline_views(stage)
         for rule in fusion.inline_as_epilogue, fusion.inline_as_prologue:
@@ -72,8 +72,8 @@ def _is_bijection(node: Load, axes: Sequence[Var]) -> bool:
 
 
 class _Fusion:
-    def __init__(self, program: Program) -> None:
-        self.ports = program.ports()
+    def __init__(self, program: Program, claimed: set[str]) -> None:
+        self.ports, self.claimed = program.ports(), claimed
         self.readers: dict[Tensor, dict[Stage, None]] = {}
         self.joins = {stage for stage in program.stages() if access.concatenated(stage)}
 
@@ -87,8 +87,12 @@ class _Fusion:
         simple = stage.is_pure and len(stage.results) == 1 and stage.schedule is None
         return simple and stage not in self.joins and stage.results[0].size > 0
 
+    def is_claimed(self, stage: Stage) -> bool:
+        """A user's schedule is written for the op's own body. All it may gain is an epilogue."""
+        return stage.name.partition(".")[0] in self.claimed
+
     def inline_views(self, reader: Stage) -> None:
-        if reader in self.joins or reader.schedule is not None:
+        if reader in self.joins or reader.schedule is not None or self.is_claimed(reader):
             return
         is_heavy, known = access.is_heavy(reader), {}
         for node in reader.loads:
@@ -98,6 +102,7 @@ class _Fusion:
             body = view.bodies[0]
             if (
                 not isinstance(body, Load)
+                or self.is_claimed(view)
                 or access.is_loaded([*body.indices, *node.indices])
                 and (access.is_loaded(body.indices) or body.fill is not None)
             ):
@@ -140,6 +145,10 @@ class _Fusion:
             return None
         if reader.scatter is not None and reader.scatter.base is result:
             return None
+        same_axes = reader.shape, tuple(axis.index for axis in reader.axes)
+        is_aligned = (stage.shape, own[0].indices) == same_axes
+        if self.is_claimed(reader) or (self.is_claimed(stage) and not is_aligned):
+            return None
         sizes = sorted(len(walk(side.roots)) for side in (stage, reader))
         return (
             (reader, own[0])
@@ -174,12 +183,13 @@ class _Fusion:
             for result in set(reader.results) - self.ports:
                 result.layout = Layout(layout.order, skewed=layout.skewed)
         self.inline(stage, reader, node)
-        if is_heavy:
+        if is_heavy or self.is_claimed(stage):
             reader.name = stage.name
 
     def inline_as_prologue(self, stage: Stage) -> None:
         if (
             access.is_heavy(stage)
+            or self.is_claimed(stage)
             or stage.results[0].layout
             or not (found := self.sole_load(stage))
         ):

@@ -9,14 +9,19 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWalker, RewritePattern
 
 from .. import targets
+from ..dialects.graph.rewriting import hiding
+from ..schedules import strategy
 
 
 @dataclass(frozen=True)
 class GraphPass(ModulePass):
+    """Its patterns never see an op that a user's schedule claims."""
+
     def patterns(self, module: ModuleOp, target: targets.Target) -> Sequence[RewritePattern]:
         raise NotImplementedError
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         patterns = list(self.patterns(op, targets.of_module(op)))
         applier = GreedyRewritePatternApplier(patterns, dce_enabled=False)
-        PatternRewriteWalker(applier).rewrite_module(op)
+        with hiding(strategy.claimed(targets.of_module(op))):
+            PatternRewriteWalker(applier).rewrite_module(op)

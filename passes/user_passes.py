@@ -31,6 +31,7 @@ def merged(
     """The passes to run, each with the name of the built-in pass that it is or follows."""
     every = [(pass_, pass_.name) for pass_, _ in builtin]
     running = {id(pass_) for pass_, level in builtin if level <= opt_level}
+    needs: dict[int, set[int]] = {}
     for user in users:
         names = [pass_.name for pass_, _ in every]
         required = getattr(user, "requires", ())
@@ -40,12 +41,14 @@ def merged(
             require(
                 name in names, f'pass "{user.name}" requires "{name}", which is none of: {known}'
             )
+        needed = [id(every[names.index(name)][0]) for name in required]
+        needs[id(user)] = {id(user), *needed}.union(*(needs.get(other, ()) for other in needed))
         position = max(names.index(name) for name in [default, *required])
         after = every[position][1]
         last = max(number for number, (_, anchor) in enumerate(every) if anchor == after)
         every.insert(last + 1, (user, after))
         if getattr(user, "opt_level", 0) <= opt_level:
-            running |= {id(user), *(id(every[names.index(name)][0]) for name in required)}
+            running |= needs[id(user)]
     return [(pass_, after) for pass_, after in every if id(pass_) in running]
 
 

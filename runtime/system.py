@@ -7,6 +7,7 @@ import mmap
 import os
 import platform
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,15 @@ def allocate(size: int) -> NDArray[np.uint8]:
         raise Error(f"the model needs {size:,} bytes of memory, which cannot be had") from None
     start = -block.ctypes.data % alignment
     return block[start : start + size]
+
+
+def library_addresses(path: Path, names: Iterable[str]) -> dict[str, int]:
+    """Where these functions of a shared library are. It stays loaded for good."""
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise Error(f"cannot load compiled C: {error}. TMPDIR must allow code to run.") from None
+    return {name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in names}
 
 
 def function_address(name: str) -> int:

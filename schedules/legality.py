@@ -1,12 +1,14 @@
 """What a schedule must be for its loops to compute the stage. What is fast is decided elsewhere."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
+from ..dialects.index import Index, Var, unravel
 from ..dialects.te.expression import Reduction
 from ..dialects.te.schedule import Loop, Mark, Schedule
 from ..dialects.te.stage import Stage
-from ..dialects.te.traversal import reductions
+from ..dialects.te.traversal import Rewriter, reductions
 from ..errors import Error, require
 from ..targets import intrinsics
 from .primitives import plain, vector_width
@@ -124,6 +126,37 @@ def _check_block(
             f"intrinsic {intrinsic.name} computes {intrinsic.lanes} lanes, {intrinsic.depth} deep, "
             f"but the block is {lanes} lanes, {depth} deep. Split the loops by those factors."
         )
+    assert reduction.combined is not None
+    outer = [loop for loop in spatial if _RANK[loop.mark] < 2]
+    lane, by_lane = _block_axis(axes, outer, spatial[-1], "lane")
+    step, by_step = _block_axis(axes, own[:-1], own[-1], "step")
+    intrinsic.match(Rewriter(by_lane | by_step)(reduction.combined[1]), lane, step)
+
+
+def _block_axis(
+    axes: Sequence[Var], outer: Sequence[Loop], inner: Loop, name: str
+) -> tuple[Var, dict[Var, Index]]:
+    """A variable for one side of a tensorized block, and the axes that it walks in its terms."""
+
+    def narrowed(numbers: tuple[int, ...], extent: int) -> tuple[Index, int]:
+        start = Index.of(0)
+        for loop in outer:
+            if loop.axes == numbers and loop.step <= extent:
+                start += Var("block", extent // loop.step).index * loop.step
+                extent = loop.step
+        return start, extent
+
+    spans = [narrowed((number,), axes[number].extent) for number in inner.axes]
+    extents = [extent for _, extent in spans]
+    if len(spans) == 1:
+        variable = Var(name, max(extents[0], 2))
+        offsets: Sequence[Index] = [variable.index]
+    else:
+        start, extent = narrowed(inner.axes, math.prod(extents))
+        variable = Var(name, extent)
+        offsets = unravel(start + variable.index, extents)
+    pairs = zip(inner.axes, spans, offsets, strict=True)
+    return variable, {axes[number]: span[0] + offset for number, span, offset in pairs}
 
 
 def _check_scan(stage: Stage, axis: int, spatial: Sequence[Loop]) -> None:

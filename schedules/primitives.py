@@ -1,12 +1,18 @@
 """The schedule primitives. They edit a value; `legality.check` says whether the result may run."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 
+from ..dialects.te.layout import Layout
 from ..dialects.te.schedule import Loop, Mark, Schedule
-from ..dialects.te.stage import Stage
+from ..dialects.te.stage import Stage, Tensor
+from ..dialects.te.traversal import loads
 from ..errors import Error, require
-from ..targets.intrinsics import INTRINSICS, Intrinsic, lookup, register
+from ..targets import Target, host
+from ..targets.intrinsics import Intrinsic, lookup
+from . import access
 
 
 def plain(stage: Stage) -> Schedule:
@@ -33,16 +39,42 @@ class Loops:
     return loops.schedule("mine")
     """
 
-    def __init__(self, stage: Stage, start: Schedule | None = None) -> None:
-        self._schedule = start or plain(stage)
+    def __init__(
+        self, stage: Stage, start: Schedule | None = None, target: Target | None = None
+    ) -> None:
+        self._stage, self._schedule, self.target = stage, start or plain(stage), target or host()
         every = tuple(Loop((axis,)) for axis in range(len(stage.all_axes)))
         self.spatial, self.reduction = every[: len(stage.axes)], every[len(stage.axes) :]
+
+    @property
+    def operands(self) -> list[Tensor]:
+        """The tensors that the reductions load, in the order of the formula."""
+        updates = [update for reduction in self._stage.reductions for update in reduction.updates]
+        return list({node.tensor: None for node in loads(updates)})
+
+    def extent(self, loop: Loop) -> int:
+        """How many elements the loop's axes have."""
+        return math.prod(self._stage.all_axes[axis].extent for axis in loop.axes)
+
+    def pack(self, operand: Tensor, *order: int | tuple[int, int]) -> None:
+        """Read an operand from a copy whose axes lie in this order. `(axis, n)` is blocks of n.
+
+        A constant is packed when the model is compiled.
+        """
+        require(operand in self._stage.inputs, "pack takes one of `operands`")
+        steps = tuple((entry, 1) if isinstance(entry, int) else entry for entry in order)
+        layout = Layout(steps, operand.storage.halo, operand.storage.fill)
+        layout.check(operand.rank)
+        is_copy = operand.stage is not None and operand.stage.name == "halo"
+        source = operand.stage.inputs[0] if operand.stage and is_copy else operand
+        access.redirect(self._stage, operand, access.copy_of(source, "pack", self._stage, layout))
 
     def schedule(self, strategy: str | None = None) -> Schedule:
         """The result. `strategy` is what profiles call it."""
         return replace(self._schedule, strategy=strategy or self._schedule.strategy)
 
     def _position(self, loop: Loop) -> int:
+        require(isinstance(loop, Loop), f"a loop is needed here, not {loop!r}")
         for position, other in enumerate(self._schedule.loops):
             if (other.axes, other.step) == (loop.axes, loop.step):
                 return position
@@ -55,8 +87,8 @@ class Loops:
 
     def split(self, loop: Loop, factor: int) -> tuple[Loop, Loop]:
         """An outer loop, and an inner one of `factor` steps. It need not divide the extent."""
-        require(factor > 1, f"a loop cannot be split by {factor}")
-        outer = Loop(loop.axes, loop.step * factor)
+        require(isinstance(factor, Integral) and factor > 1, f"a loop cannot be split by {factor}")
+        outer = Loop(loop.axes, loop.step * int(factor))
         self._put(self._position(loop), 0, outer)
         return outer, loop
 
@@ -92,10 +124,7 @@ class Loops:
 
     def tensorize(self, lanes: Loop, depth: Loop, intrinsic: Intrinsic | str) -> None:
         """Compute a spatial loop and a reduction loop together, with one instruction."""
-        if isinstance(intrinsic, str):
-            intrinsic = lookup(intrinsic)
-        elif INTRINSICS.get(intrinsic.name) is not intrinsic:
-            register(intrinsic)
+        intrinsic = lookup(intrinsic if isinstance(intrinsic, str) else intrinsic.name)
         self.vectorise(lanes)
         self._mark(Mark.TENSORIZE, [depth])
         self._schedule = replace(self._schedule, intrinsic=intrinsic.name)

@@ -39,12 +39,17 @@ class Strategy:
     """`choose` may repack the stage's operands, once: asked again, it must leave them be.
 
     A strategy that gives a bare `Schedule` keeps its stage out of fusion by rows. One with an `op`
-    sees only that op's stages, and *claims* the op: no pass folds or replaces it.
+    sees only that op's stages, and *claims* the op: no pass folds or replaces it, and fusion keeps
+    its stages' axes and operands as its body has them.
     """
 
     choose: Callable[[Task], Choice | Schedule | None]
     op: str | None = None
     applies: Callable[[Target], bool] = lambda target: True
+
+    @property
+    def claims(self) -> str | None:
+        return None if self.op is None else self.op.partition(".")[0]
 
 
 STRATEGIES: list[Strategy] = []
@@ -55,9 +60,16 @@ def register(strategy: Strategy) -> None:
     STRATEGIES.insert(0, strategy)
 
 
+def withdraw(test: Callable[[Strategy], bool]) -> None:
+    STRATEGIES[:] = [strategy for strategy in STRATEGIES if not test(strategy)]
+
+
+def claimed(target: Target) -> set[str]:
+    return {s.claims for s in STRATEGIES if s.claims is not None and s.applies(target)}
+
+
 def is_claimed(op: str, target: Target) -> bool:
-    ops = (s.op.partition(".")[0] for s in STRATEGIES if s.op is not None and s.applies(target))
-    return op in ops
+    return op in claimed(target)
 
 
 def choose(task: Task) -> Choice | Schedule:

@@ -79,6 +79,7 @@ def _model_job(arguments: Namespace) -> Job:
     options = Options(
         arguments.target, arguments.threads, arguments.opt_level, passes, arguments.tuning
     )
+    options = replace(options, check=arguments.check)
     with progress(f"reading {arguments.model}"):
         source = importing.read(arguments.model)
     params = inputs.read_arrays(arguments.param, [spec.name for spec in source.inputs])

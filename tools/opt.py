@@ -16,6 +16,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from .. import __version__, pipeline, saving, targets
 from ..errors import Error
 from ..frontends import mlir, weights
+from ..passes import user_passes
 from . import plugins
 from .status import exit_status
 from .universe import factory
@@ -43,6 +44,7 @@ class Opt(xDSLOptMain):
         self._arg_parser = arg_parser
         ours = arg_parser.add_argument_group("Stepwell", conflict_handler="resolve")
         ours.add_argument("--target", dest="cpu", metavar="NAME", help="the CPU to compile for")
+        ours.add_argument("--check", action="store_true", help="name a pass that changes results")
         ours.add_argument(
             "--plugin",
             action="append",
@@ -54,6 +56,7 @@ class Opt(xDSLOptMain):
 
     def setup_pipeline(self) -> None:
         added = {cls.name: factory(cls) for cls in plugins.load(self.args.plugin)}
+        self._users = set(added)
         self.available_passes = get_all_passes() | self.available_passes | added
         self.ctx = pipeline.context()
         self.ctx.allow_unregistered = self.args.allow_unregistered_dialect
@@ -92,6 +95,22 @@ class Opt(xDSLOptMain):
             targets.attach(module, self.args.cpu)
         self.apply_passes(module)
         return module
+
+    def apply_passes(self, prog: ModuleOp) -> None:
+        """As xDSL does, but with the checks that `compile` puts around a pass."""
+        passes, between = self.pipeline.passes, self.pipeline.callback
+        assert between is not None
+        between(None, prog, next(iter(passes), None))
+        has_formulas = pipeline.stage_of(prog) in ("graph", "te")
+        watch = user_passes.Watch(prog) if self.args.check and has_formulas else None
+        for pass_, following in zip(passes, (*passes[1:], None), strict=False):
+            if pass_.name in self._users:
+                user_passes.apply(pass_, self.ctx, prog)
+            else:
+                pass_.apply(self.ctx, prog)
+            between(pass_, prog, following)
+            if watch is not None and pipeline.stage_of(prog) in ("graph", "te"):
+                watch(pass_)
 
     def _diagnostic(self, error: Exception, label: str, line: int) -> str:
         """What to print for an error that the flags expect. Any other is raised as `Error`."""

@@ -8,8 +8,9 @@ written as bytes, so that the arena may hold any type in turn.
 from collections.abc import Callable, Sequence
 
 from ...dialects.element import limits
+from ...dialects.foreign import Callee
 from ...dialects.scalar import PRIMITIVES
-from . import prelude, primitives
+from . import functions, prelude, primitives
 from .types import Type, number
 
 Choice = tuple[str, str]  # A condition for the preprocessor, and the statements under it.
@@ -29,6 +30,7 @@ class Helpers:
     def __init__(self) -> None:
         self._types: dict[str, str] = {}
         self._functions: dict[str, str] = {}
+        self.callees: dict[str, Callee] = {}
 
     def text(self) -> str:
         types = "\n".join(self._types.values())
@@ -46,6 +48,12 @@ class Helpers:
 
     def fixed(self, name: str) -> str:
         self._functions[name] = prelude.FUNCTIONS[name]
+        return name
+
+    def foreign(self, callee: Callee) -> str:
+        """A user's function, which is only declared here. `callees` go at the end of the file."""
+        self.callees[name := callee.symbol()] = callee
+        self._functions[name] = f"static {functions.wrapper(name, callee)};"
         return name
 
     def _define(

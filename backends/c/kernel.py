@@ -18,6 +18,7 @@ from xdsl.ir.affine import (
 
 from ...dialects import plan, scalar
 from ...dialects.element import dtype_of
+from ...dialects.foreign import Callee
 from ...errors import Error, require
 from .helpers import Helpers
 from .types import Type, number
@@ -156,10 +157,23 @@ class _Printer:
             self.define(op, lanes[0])
 
     def call(self, op: scalar.CallOp) -> None:
-        raise Error(
-            f"C cannot call {op.callee.data}. Give the intrinsic a `scalar` body, or compile for "
-            "a CPU's own target."
-        )
+        """An operand that lies whole in a buffer is passed in place, and any other in an array."""
+        callee, pointers = Callee.of(op), list[str]()
+        if callee is None:
+            raise Error(
+                f"C cannot call {op.callee.data}. Give the intrinsic a C function, or compile for "
+                "a CPU's own target."
+            )
+        for value in op.operands:
+            load, type_ = value.owner, Type.of(value.type)
+            if pointers and isinstance(load, Load) and not _is_written(load.operands[0]):
+                pointers.append(self.address(load, load.operands))
+                continue
+            pointers.append(self.fresh("block"))
+            self.line(f"{type_.element.spelling} {pointers[-1]}[{type_.lanes or 1}];")
+            self.line(f"{self.helpers.store(type_)}({pointers[-1]}, {self.use(value)});")
+        self.line(f"{self.helpers.foreign(callee)}({', '.join(pointers)});")
+        self.define(op, f"{self.helpers.load(Type.of(op.result.type))}({pointers[0]})")
 
     # Indices and memory
 
@@ -238,8 +252,12 @@ class _Printer:
         self.names.update(zip(op.results, results, strict=True))
 
 
+def _is_written(buffer: SSAValue) -> bool:
+    return any(isinstance(use.operation, Store) for use in buffer.uses)
+
+
 def _parameter(buffer: SSAValue, name: str) -> str:
-    is_written = any(isinstance(use.operation, Store) for use in buffer.uses)
+    is_written = _is_written(buffer)
     return f"{'' if is_written else 'const '}{Type.of(buffer.type).spelling} *restrict {name}"
 
 

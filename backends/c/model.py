@@ -14,7 +14,7 @@ from ...errors import require
 from ...files import staged
 from ...targets.abi import UNSUPPORTED_CPU
 from .. import abi
-from . import data, helpers
+from . import data, functions, helpers
 from .kernel import print_kernel
 from .prelude import PRELUDE
 
@@ -99,7 +99,7 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
     header = abi.header(plan.summarise(module), name, targets.of_module(module))
     with staged(path, path.with_suffix(".h")) as (code_draft, header_draft):
         header_draft.write_text(header, "ascii")
-        with code_draft.open("w", encoding="ascii") as file:
+        with code_draft.open("w", encoding="utf-8") as file:
             file.writelines(_pieces(module, name))
 
 
@@ -116,6 +116,7 @@ def _pieces(module: ModuleOp, name: str) -> Iterator[str]:
     yield from _launches(summary, names)
     yield _entry(summary, name)
     yield from _texts(summary, target, name)
+    yield functions.definitions(used.callees, "static")
 
 
 def _comment(text: str) -> str:

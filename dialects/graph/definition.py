@@ -22,15 +22,18 @@ class Definition:
     """A graph op. Call it on values to add it to a graph; `body` is its formula on te tensors."""
 
     def __init__(self, name: str, body: Body) -> None:
-        self.name, self.body = name, body
-        self.__doc__ = body.__doc__
-        parameters = inspect.signature(body).parameters.values()
-        self.defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-        self._types: dict[str, tuple[Type, ...]] = {}
+        self.name = name
+        self.set_body(body)
         class_name = "".join(part.title() for part in name.split("_")) + "Op"
         op = type(class_name, (GraphOp,), {"name": f"graph.{name}"})
         self.op: type[GraphOp] = irdl_op_definition(op)
         self.op.DEFINITION = self
+
+    def set_body(self, body: Body) -> None:
+        self.body, self.__doc__ = body, body.__doc__
+        parameters = inspect.signature(body).parameters.values()
+        self.defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self._types: dict[str, tuple[Type, ...]] = {}
 
     def __call__(self, *operands: Any, **attributes: Any) -> Value:
         """The op's only result. Arrays and numbers become constants."""
@@ -109,17 +112,27 @@ def _plain(op: str, name: str, value: Any) -> Any:
     raise Error(f"{op}: {name} must be a number, a string or a list, not {type(value).__name__}")
 
 
+def _is_built_in(body: Body) -> bool:
+    return str(body.__module__).startswith("stepwell.")
+
+
 def define(body: Body, name: str | None = None) -> Definition:
     """Register a graph op, named after its body.
 
     The body's positional parameters are the operands, as te tensors. Its keyword-only parameters
     are the attributes. It raises `Error` for operands that do not fit.
+
+    A user's op may be defined again. It stays the same object, and takes the new body.
     """
     name = name or body.__name__.rstrip("_")
     if not (name.isidentifier() and name.isascii()):
         raise Error(f"{name!r} cannot name a graph op. Use ASCII letters, digits and underscores.")
-    if name in DEFINITIONS or name == "constant":
-        raise Error(f"there is already a graph op named {name}. Choose another name.")
+    old = DEFINITIONS.get(name)
+    if name == "constant" or (old is not None and _is_built_in(old.body)):
+        raise Error(f"there is already a built-in graph op named {name}. Choose another name.")
+    if old is not None:
+        old.set_body(body)
+        return old
     definition = DEFINITIONS[name] = Definition(name, body)
     DIALECT_OPS.append(definition.op)
     return definition

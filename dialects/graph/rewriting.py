@@ -1,6 +1,8 @@
 """What a graph rewrite needs: to look at the op behind a value, and to replace an op."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -12,6 +14,18 @@ from .definition import Definition
 from .ops import ConstantOp, GraphOp
 from .value import Value, materialise, source
 
+_hidden: ContextVar[Collection[str]] = ContextVar("hidden", default=())
+
+
+@contextmanager
+def hiding(names: Collection[str]) -> Iterator[None]:
+    """Inside, neither a `Pattern` nor `producer` sees these ops, so that they stay as they are."""
+    token = _hidden.set(names)
+    try:
+        yield
+    finally:
+        _hidden.reset(token)
+
 
 def operands(op: GraphOp) -> list[Value]:
     return [Value.of(operand) for operand in op.operands]
@@ -22,18 +36,27 @@ def producer(value: Value | SSAValue, *kinds: Definition, sole: bool = False) ->
     ssa = value.ssa if isinstance(value, Value) else value
     if ssa is None or not isinstance(ssa.owner, GraphOp) or (sole and not ssa.has_one_use()):
         return None
+    if ssa.owner.DEFINITION.name in _hidden.get():
+        return None
     return ssa.owner if not kinds or ssa.owner.DEFINITION in kinds else None
 
 
 def rebuild(op: GraphOp, *inputs: Any, as_op: Definition | None = None, **changes: Any) -> Value:
-    """The op again, with its source and attributes kept, on other operands or as another op."""
+    """The op again, with its source and attributes kept, on other operands or as another op.
+
+    An attribute that the other op lacks must be at its default, so that no meaning is lost.
+    """
+    kind, defaults = as_op or op.DEFINITION, op.DEFINITION.defaults
+    kept = {k: v for k, v in op.attrs.items() if k in kind.defaults or v != defaults[k]}
     with source(op.source.data):
-        return (as_op or op.DEFINITION)(*(inputs or operands(op)), **(op.attrs | changes))
+        return kind(*(inputs or operands(op)), **(kept | changes))
 
 
 def replace(rewriter: PatternRewriter, op: GraphOp, new: Value | Sequence[Value]) -> None:
     """Put new values in place of an op's results, and drop what is then unused."""
-    values = [new] if isinstance(new, Value) else list(new)
+    values = list(new) if isinstance(new, Sequence) else [new]
+    if not all(isinstance(value, Value) for value in values):
+        raise Error(f"only expressions can replace {op.name}. Make one of an array with `const`.")
     types = [tensor_type(value.shape, value.dtype) for value in values]
     if types != list(op.result_types):
         old, given = (", ".join(map(str, side)) for side in (op.result_types, types))
@@ -62,7 +85,8 @@ class Pattern(RewritePattern):
         raise NotImplementedError
 
     def match_and_rewrite(self, op: Any, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, GraphOp) and (not self.matches or op.DEFINITION in self.matches):
+        is_seen = isinstance(op, GraphOp) and op.DEFINITION.name not in _hidden.get()
+        if is_seen and (not self.matches or op.DEFINITION in self.matches):
             with source(op.source.data):
                 new = self.rewrite(op, *operands(op))
             if new is not None:

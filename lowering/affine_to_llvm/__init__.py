@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, UnitAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr, UnitAttr
 from xdsl.passes import ModulePass
 
 from ... import targets
+from ...dialects.foreign import UNPROVEN
 from ...errors import Error, require
 from ..llvm_builder import POINTER, ModuleBuilder
 from .kernel import KernelConverter, Types
@@ -45,7 +46,10 @@ def convert_kernel(module: ModuleBuilder, kernel: func.FuncOp) -> None:
         marks = [{"llvm.noalias": UnitAttr()} if type_ is POINTER else {} for type_ in arguments]
         attributes = ArrayAttr(map(DictionaryAttr, marks))
         with module.function(name, arguments, module.word, arg_attrs=attributes) as builder:
-            KernelConverter(builder, types).convert(kernel.body, builder.arguments)
+            converter = KernelConverter(builder, types)
+            converter.convert(kernel.body, builder.arguments)
             builder.return_(0)
+        if unproven := sorted(converter.unproven):
+            module.symbols[name].attributes[UNPROVEN] = ArrayAttr(map(StringAttr, unproven))
     except Error as error:
         raise Error(f"kernel @{name}: {error}") from None

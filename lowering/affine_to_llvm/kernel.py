@@ -18,9 +18,11 @@ from xdsl.ir.affine import (
 )
 
 from ...dialects import plan, scalar
-from ...dialects.element import dtype_of, lanes_of
+from ...dialects.element import dtype_of, itemsize, lanes_of
+from ...dialects.foreign import C_FUNCTION, Callee
 from ...errors import Error, require
 from ...targets.features import can_select
+from ...targets.intrinsics import proven_calls
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, like
 from . import primitives
 from .primitives import llvm_type
@@ -59,6 +61,8 @@ class KernelConverter:
         self.values: dict[SSAValue, SSAValue] = {}
         # Index and address arithmetic that was built in a block that dominates the current one.
         self.built: dict[tuple[object, ...], SSAValue] = {}
+        self.slots: dict[tuple[int, Attribute], SSAValue] = {}
+        self.unproven: set[str] = set()
 
     def convert(self, region: Region, arguments: Sequence[SSAValue]) -> list[SSAValue]:
         """Convert a region in line, and give what it yields."""
@@ -112,10 +116,33 @@ class KernelConverter:
         return [self.builder.shuffle(operands[0], operands[-1], lanes)]
 
     def call(self, op: scalar.CallOp, operands: list[SSAValue]) -> list[SSAValue]:
+        if callee := Callee.of(op):
+            return [self.call_c(callee, op, operands)]
         name, target = op.callee.data, self.builder.target
         require(name.startswith("llvm."), f'"{name}" is not the name of an LLVM intrinsic')
         require(can_select(target, name), f"target {target.name} has no instruction for {name}")
+        self.unproven |= {name} - proven_calls(target)
         return [*self.builder.intrinsic(name, operands, self.types.of(op.result)).results]
+
+    def call_c(self, callee: Callee, op: scalar.CallOp, operands: list[SSAValue]) -> SSAValue:
+        """An operand that lies whole in a buffer is passed in place, and any other on the stack."""
+        b, pointers = self.builder, list[SSAValue]()
+        for number, (given, value) in enumerate(zip(op.operands, operands, strict=True)):
+            load, dtype = given.owner, self.types.dtype(given)
+            if number and isinstance(load, affine.VectorLoadOp) and _is_read_only(load.operands[0]):
+                pointers.append(self.address(load, dtype, [self.values[v] for v in load.operands]))
+                continue
+            stored = b.cast("zext", value, like(value.type, "int8")) if dtype == "bool" else value
+            if (number, stored.type) not in self.slots:
+                size = itemsize(dtype) * (lanes_of(given.type) or 1)
+                self.slots[number, stored.type] = b.stack(-(-size // b.module.word_bytes), 16)
+            pointers.append(self.slots[number, stored.type])
+            b.store(stored, pointers[-1])
+        symbol = callee.symbol(b.target.features)
+        b.module.declare(symbol, [POINTER] * len(pointers), None)
+        b.module.symbols[symbol].attributes[C_FUNCTION] = callee.attribute()
+        b.add(llvm.CallOp(symbol, *pointers))
+        return b.load(pointers[0], operands[0].type)
 
     # Indices and memory
 
@@ -264,6 +291,11 @@ class KernelConverter:
             with self.scope():
                 b.jump(after, *self.convert(region, b.start(arm)))
         return b.start(after)
+
+
+def _is_read_only(buffer: SSAValue) -> bool:
+    stores = affine.StoreOp, affine.VectorStoreOp
+    return not any(isinstance(use.operation, stores) for use in buffer.uses)
 
 
 _NO_SIGNED_WRAP = IntegerAttr(1, i32)

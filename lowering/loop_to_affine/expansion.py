@@ -348,6 +348,7 @@ class Expansion:
                 for j in {j for _, j in elements}
             }
             lanes = [table[j][i % len(table[j])] if i < part.count else None for i, j in elements]
+            lanes += [None] * ((1 << (len(lanes) - 1).bit_length()) - len(lanes))
             operands.append(self.load(load, lanes, out))
         return intrinsic.emit(out, self.vector(op.operands[0], point, out), operands)
 

@@ -1,6 +1,5 @@
 """A kernel as a function: its task loop, the stages computed inside it, and its halos."""
 
-import hashlib
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -8,13 +7,14 @@ from dataclasses import dataclass, replace
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import IndexType
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Region, SSAValue
 
 from ...dialects import loop, te
 from ...dialects.element import dtype_of, memref_type, shape_of
 from ...dialects.index import Index, Var, unravel
 from ...dialects.te import expression as e
 from ...dialects.te.stage import Stage, Tensor
+from ...passes.kernel_names import digest
 from ...schedules.elementwise import streaming
 from ...schedules.kernels import Kernel, Placement, shared_fill
 from ...schedules.regions import Box, Span, regions, whole
@@ -68,7 +68,7 @@ class KernelWriter:
                 nest.write(whole(root.shape))
             writer.append(loop.ForOp.of(task.extent, bounds, (), Region(block)))
             writer.append(func.ReturnOp())
-        name = f"{re.sub('[^A-Za-z0-9]', '_', kernel.name)}_{_digest(entry)}"
+        name = f"{re.sub('[^A-Za-z0-9]', '_', kernel.name)}_{digest(entry)}"
         function = func.FuncOp(name.lstrip("_0123456789"), (entry.arg_types, ()), Region(entry))
         scratch = tuple((shape_of(b.type)[0], dtype_of(b.type)) for b in writer.scratch)
         return Outlined(function, tuple(tensors), scratch, task.extent)
@@ -200,28 +200,3 @@ class KernelWriter:
         with writer.region(row) as block:
             branch(writer, [position, extent - 1 - position], compute, pad)
         writer.append(loop.ForOp.of(row.extent, bounds, (), Region(block)))
-
-
-def _digest(body: Block) -> str:
-    """Equal for equal code, whatever its values are called."""
-    numbers: dict[SSAValue, int] = {}
-    parts: list[object] = []
-
-    def define(values: Sequence[SSAValue]) -> None:
-        for value in values:
-            numbers[value] = len(numbers)
-            parts.append((dtype_of(value.type), getattr(value.type, "shape", None)))
-
-    def visit(op: Operation) -> None:
-        parts.append((op.name, [numbers[operand] for operand in op.operands], op.properties))
-        for region in op.regions:
-            visit_block(region.block)
-        define(op.results)
-
-    def visit_block(block: Block) -> None:
-        define(block.args)
-        for op in block.ops:
-            visit(op)
-
-    visit_block(body)
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

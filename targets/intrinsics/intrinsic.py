@@ -1,18 +1,23 @@
 """An instruction as the contraction schedule sees it: a te description, and how to emit it."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
+from xdsl import ir
 from xdsl.ir import SSAValue
 
-from ...dialects.element import dtype_of, lanes_of
+from ...dialects import loop, scalar
+from ...dialects.element import dtype_of, lanes_of, value_type
+from ...dialects.foreign import CFunction
 from ...dialects.index import Index, Var, ravel
 from ...dialects.instructions import Instructions
 from ...dialects.te.expression import Apply, Const, Expr, Load, Reduced
 from ...dialects.te.stage import Tensor
 from ...dialects.te.traversal import loads
 from ...errors import Error, require
+from ..features import can_select
 from ..target import Target
 
 _COMMUTATIVE = ("add", "mul", "and", "or", "xor", "min", "max", "eq", "ne")
@@ -35,7 +40,8 @@ class Intrinsic:
     `description` is a te body over tensors of the `operands`' shapes and types, such as
     `lambda a, b: te.compute([16], lambda i: te.sum(4, lambda j: a[j] * b[i, j]))`.
     `implementation` gets the accumulator and each operand, flattened, as vectors. It is the name of
-    an LLVM intrinsic that takes just those, or a function `(Instructions, accumulator, *operands)`.
+    an LLVM intrinsic that takes just those, a `CFunction` that takes pointers to them, or a
+    function `(Instructions, accumulator, *operands)`.
 
     For the cost model: `cost` is how many vector instructions one use takes, and `spare_registers`
     how many it needs beside its operands.
@@ -44,7 +50,7 @@ class Intrinsic:
     name: str
     operands: tuple[tuple[tuple[int, ...], str], ...]
     description: Callable[..., Tensor]
-    implementation: str | Callable[..., SSAValue]
+    implementation: str | CFunction | Callable[..., SSAValue]
     available: Callable[[Target], bool] = lambda target: True
     cost: float = 1
     spare_registers: int = 0
@@ -59,8 +65,11 @@ class Intrinsic:
             raise Error(f"intrinsic {self.name}: describe it as a te.sum in a te.compute of 1 axis")
         lane, (step, *more), term = stage.axes[0], body.reduction.axes, combined[1]
         require(not more, f"intrinsic {self.name}: its sum must run over one axis")
-        powers = all(n > 1 and n.bit_count() == 1 for n in (lane.extent, step.extent))
+        in_vectors = [lane] if isinstance(self.implementation, CFunction) else [lane, step]
+        powers = all(axis.extent > 1 and axis.extent.bit_count() == 1 for axis in in_vectors)
         require(powers, f"intrinsic {self.name}: its extents must be powers of two, from 2 up")
+        alone = not body.reduction.bounds and all(n.tensor in tensors for n in loads([term]))
+        require(alone, f"intrinsic {self.name}: its description may use only its operands")
         found = loads([term])
         once = sorted(tensors.index(node.tensor) for node in found) == list(range(len(tensors)))
         require(once, f"intrinsic {self.name}: its description must load each operand once")
@@ -106,17 +115,38 @@ class Intrinsic:
                         role = "lanes" if own is block.lane else "steps of its sum"
                         failures.append(
                             f"its operand {number} is the same for all {role}, but the block's "
-                            f"load of a {actual.tensor} tensor changes along them"
+                            f"load of a {actual.tensor} tensor at {list(actual.indices)} changes "
+                            "along them"
                         )
                         found = ()
             if found:
                 return found
         raise Error(f"intrinsic {self.name} does not match the block: {failures[-1]}")
 
+    def runs_on(self, target: Target) -> bool:
+        name = self.implementation
+        if isinstance(name, str) and (target.architecture == "c" or not can_select(target, name)):
+            return False
+        return self.available(target)
+
+    def sample(self) -> ir.Block:
+        """One use, as a block over the accumulator and the operands."""
+        sizes = [(math.prod(shape), dtype) for shape, dtype in self.operands]
+        types = [value_type(t, 1 << (n - 1).bit_length() if n > 1 else None) for n, t in sizes]
+        block = ir.Block(arg_types=[value_type(self.block.term.dtype, self.lanes), *types])
+        result = self.emit(Instructions(block), block.args[0], block.args[1:])
+        block.add_op(loop.YieldOp.create(operands=[result]))
+        return block
+
     def emit(self, out: Instructions, total: SSAValue, operands: Sequence[SSAValue]) -> SSAValue:
+        if isinstance(function := self.implementation, CFunction):
+            call = scalar.CallOp.of(function.name, [total, *operands], total.type, function.source)
+            out.block.add_op(call)
+            return call.result
         if isinstance(self.implementation, str):
             dtype, lanes = dtype_of(total.type), lanes_of(total.type)
             return out.call(self.implementation, total, *operands, dtype=dtype, lanes=lanes)
+        assert callable(self.implementation)
         result = self.implementation(out, total, *operands)
         require(result.type == total.type, f"intrinsic {self.name} must give {total.type}")
         return result
@@ -152,7 +182,9 @@ def _unify(described: Expr, actual: Expr, failures: list[str]) -> list[list[tupl
     return []
 
 
+# Those that the built-in schedules choose among, and those that users defined.
 INTRINSICS: dict[str, Intrinsic] = {}
+_OWN: dict[str, Intrinsic] = {}
 
 
 def register(intrinsic: Intrinsic) -> Intrinsic:
@@ -163,7 +195,27 @@ def register(intrinsic: Intrinsic) -> Intrinsic:
     return intrinsic
 
 
+def register_own(intrinsic: Intrinsic, *, is_offered: bool) -> Intrinsic:
+    """A user's intrinsic, in place of their earlier one of that name."""
+    name = intrinsic.name
+    is_free = name in _OWN or name not in INTRINSICS
+    require(is_free, f"there is already a built-in intrinsic named {name}. Choose another name.")
+    require(intrinsic.elements, f"intrinsic {name} needs an operand")
+    _OWN[name] = intrinsic
+    INTRINSICS.pop(name, None)
+    return register(replace(intrinsic, available=intrinsic.runs_on)) if is_offered else intrinsic
+
+
 def lookup(name: str) -> Intrinsic:
-    if name not in INTRINSICS:
-        raise Error(f"there is no intrinsic {name!r}. There are: {', '.join(INTRINSICS)}.")
-    return INTRINSICS[name]
+    found = INTRINSICS.get(name) or _OWN.get(name)
+    if found is None:
+        raise Error(f"there is no intrinsic {name!r}. There are: {', '.join(INTRINSICS | _OWN)}.")
+    return found
+
+
+@cache
+def proven_calls(target: Target) -> frozenset[str]:
+    """The LLVM intrinsics that our own instructions call on a target, which it surely selects."""
+    ours = [i for name, i in INTRINSICS.items() if name not in _OWN and i.available(target)]
+    ops = (op for intrinsic in ours for op in intrinsic.sample().ops)
+    return frozenset(op.callee.data for op in ops if isinstance(op, scalar.CallOp))

@@ -1,0 +1,171 @@
+"""Your own ops, passes, schedules, intrinsics and ONNX importers. See docs/extending.md.
+
+What is defined here holds for the whole process. Defining a name again replaces your earlier one.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter
+
+from . import pipeline, targets
+from .dialects import graph, te
+from .dialects.element import dtype_name
+from .dialects.foreign import CFunction
+from .dialects.graph import Definition, GraphOp, Value, operands, producer, rebuild
+from .dialects.graph.definition import Body
+from .dialects.graph.value import DEFINITIONS
+from .dialects.plan import main_function
+from .errors import Error, require
+from .schedules import Loops, strategy
+from .schedules.custom import Custom
+from .targets import Target, intrinsics
+from .targets.intrinsics import Intrinsic
+
+__all__ = [
+    "CFunction",
+    "Loops",
+    "Pass",
+    "find_op",
+    "intrinsic",
+    "onnx_op",
+    "op",
+    "operands",
+    "producer",
+    "rebuild",
+    "schedule",
+    "unschedule",
+]
+
+Targets = str | Sequence[str] | Callable[[Target], bool] | None
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def op(body: Body, name: str | None = None) -> Definition:
+    """Define a graph op by its te body, and name it after that function.
+
+    Positional parameters are its operands, as te tensors, and keyword-only ones its attributes.
+    Call the result on expressions. It is checked, folded, fused and vectorised as any op is.
+    """
+    return graph.define(body, name)
+
+
+def find_op(name: str | Definition) -> Definition:
+    """A graph op, by the name that `model.ir("graph")` shows after `graph.`."""
+    if isinstance(name, Definition):
+        return name
+    if not isinstance(name, str) or name not in DEFINITIONS:
+        raise Error(f"there is no graph op {name!r}. There are: {', '.join(sorted(DEFINITIONS))}.")
+    return DEFINITIONS[name]
+
+
+@dataclass(frozen=True)
+class Pass(ModulePass):
+    """A rewrite of the graph: `rewrite` sees each op in `matches` once, after its operands' ops.
+
+    It runs from `opt_level` up, after constants are folded and after the passes in `requires`.
+    """
+
+    matches: ClassVar[Sequence[str | Definition]] = ()
+    opt_level: ClassVar[int] = 0
+    requires: ClassVar[Sequence[str]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = re.sub("(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower()
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Value | Sequence[Value] | None:
+        """What replaces the op's results, or None to leave it."""
+        raise Error("it must define `rewrite(self, op, *inputs)`")
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        stage = pipeline.stage_of(op)
+        require(stage == "graph", f"it rewrites the graph, but is placed at the {stage} stage")
+        listed = [self.matches] if isinstance(self.matches, str | Definition) else self.matches
+        kinds = [*map(find_op, listed)]
+        for old in list(main_function(op).body.block.ops):
+            if isinstance(old, GraphOp) and (not kinds or old.DEFINITION in kinds):
+                with graph.source(old.source.data):
+                    new = self.rewrite(old, *operands(old))
+                if new is not None:
+                    graph.replace(PatternRewriter(old), old, new)
+
+
+def schedule(
+    op: str | Definition, *, stage: str | None = None, target: Targets = None
+) -> Callable[[_Function], _Function]:
+    """Register a function that edits the `Loops` of an op, or of one of its named stages.
+
+    It may return False, to leave that stage to the compiler. `target` is names of targets or of
+    architectures, or a test of a `Target`. There, no built-in pass folds or replaces the op.
+    """
+    name, applies = find_op(op).name + ("" if stage is None else f".{stage}"), _test(target)
+
+    def register(edit: _Function) -> _Function:
+        new = Custom(edit)
+        strategy.withdraw(
+            lambda old: (old.op, getattr(old.choose, "name", None)) == (name, new.name)
+        )
+        strategy.register(strategy.Strategy(new, name, applies))
+        return edit
+
+    return register
+
+
+def unschedule(op: str | Definition) -> None:
+    """Withdraw all your schedules of an op."""
+    name = find_op(op).name
+    strategy.withdraw(lambda old: isinstance(old.choose, Custom) and old.claims == name)
+
+
+def intrinsic(
+    implementation: str | CFunction,
+    *operands: tuple[Sequence[int], Any],
+    target: Targets = None,
+    cost: float | None = None,
+) -> Callable[[Callable[..., te.Tensor]], Intrinsic]:
+    """Describe a multiply-accumulate for `Loops.tensorize`, by a te body over its operands.
+
+    `implementation` is an LLVM intrinsic's name, or a `CFunction`. Each of `operands` is a shape
+    and a type. With a `cost`, in vector instructions, the built-in schedules may choose it too.
+    """
+    try:
+        types = tuple((tuple(shape), dtype_name(dtype)) for shape, dtype in operands)
+    except (TypeError, ValueError):
+        raise Error('each operand of an intrinsic is a pair, as ((16, 4), "int8") is') from None
+    is_llvm = isinstance(implementation, str) and implementation.startswith("llvm.")
+    is_known = is_llvm or isinstance(implementation, CFunction)
+    require(is_known, 'an intrinsic needs a CFunction, or a name that starts with "llvm."')
+
+    def register(description: Callable[..., te.Tensor]) -> Intrinsic:
+        name, available = description.__name__, _test(target)
+        new = Intrinsic(name, types, description, implementation, available, cost or 1)
+        return intrinsics.register_own(new, is_offered=cost is not None)
+
+    return register
+
+
+def onnx_op(
+    op_type: str, *, domain: str = "", since: int = 1, static: Sequence[int] = ()
+) -> Callable[[_Function], _Function]:
+    """Register `convert(node, *inputs, **attributes)`, which gives an ONNX op's outputs.
+
+    It holds from version `since` of the domain. The inputs in `static` must be constants.
+    """
+    from .frontends.onnx import converter
+
+    return converter(op_type, domain=domain, since=since, static=static)
+
+
+def _test(wanted: Targets) -> Callable[[Target], bool]:
+    if wanted is None or callable(wanted):
+        return wanted or (lambda target: True)
+    names = [wanted] if isinstance(wanted, str) else list(wanted)
+    for name in set(names) - {target.architecture for target in targets.TARGETS.values()}:
+        targets.lookup(name)
+    return lambda target: target.name in names or target.architecture in names
