@@ -290,7 +290,8 @@ class Builder:
 
     def stack(self, words: SSAValue | int, alignment: int = 0) -> SSAValue:
         """Words of the stack, until the function returns."""
-        op = llvm.AllocaOp(self.value(words, self.word), self.word, alignment or self.module.word_bytes)
+        alignment = alignment or self.module.word_bytes
+        op = llvm.AllocaOp(self.value(words, self.word), self.word, alignment)
         (self.entry if isinstance(words, int) else self.block).add_op(op)
         return op.results[0]
 

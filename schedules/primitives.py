@@ -88,8 +88,8 @@ class Loops:
     def split(self, loop: Loop, factor: int) -> tuple[Loop, Loop]:
         """An outer loop, and an inner one of `factor` steps. It need not divide the extent."""
         require(isinstance(factor, Integral) and factor > 1, f"a loop cannot be split by {factor}")
-        outer = Loop(loop.axes, loop.step * int(factor))
-        self._put(self._position(loop), 0, outer)
+        position, outer = self._position(loop), Loop(loop.axes, loop.step * int(factor))
+        self._put(position, 0, outer)
         return outer, loop
 
     def fuse(self, *loops: Loop) -> Loop:

@@ -114,7 +114,7 @@ def find(op: Op, opsets: Mapping[str, int], attributes: Mapping[str, Any]) -> Co
     versions = CONVERTERS.get((op.domain, op.type))
     if not versions:
         reason = REASONS.get((op.domain, op.type)) or REASONS.get((op.domain, "*"))
-        raise Error(reason or "no converter is registered; see stepwell.frontends.onnx.converter")
+        raise Error(reason or "no converter is registered; see stepwell.extend.onnx_op")
     opsets = {**dict.fromkeys(UNDECLARED_DOMAINS, 1), **opsets}
     require(op.domain in opsets, f'the model imports no opset of "{op.domain or "ai.onnx"}"')
     version = opsets[op.domain]
