@@ -7,10 +7,12 @@ Names are imported at their first use, so that a device that only calls `load` n
 """
 
 from importlib import import_module
+from time import time as _now
 from typing import TYPE_CHECKING
 
 from .errors import Error
 
+_IMPORTED_AT = _now()  # The cache is not used if the source changes after this.
 __version__ = "0.1.0"
 __all__ = [
     "Error",

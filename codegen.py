@@ -18,13 +18,13 @@ from .dialects import foreign, plan
 from .dialects.llvm_extras import WeightsOp
 from .errors import require
 from .files import staged
+from .linking import Linked, shared_interpreter
 from .lowering import plan_to_llvm
 from .lowering.affine_to_llvm import convert_kernel
 from .lowering.llvm_builder import ModuleBuilder
 from .runtime import system, weights
 from .runtime.elf import Elf
 from .runtime.emulator import Emulated, emulator_command
-from .runtime.executable import Jitted
 from .runtime.library import Loaded
 from .targets import Target
 
@@ -33,7 +33,6 @@ Lowering = Callable[[ModuleOp], None]
 # A kernel holds a few pages of memory. One that is evicted lives on while an executable uses it.
 CACHED_KERNELS = 1024
 _kernels: OrderedDict[tuple[str, Target], jit.Function] = OrderedDict()
-_interpreters: list[jit.Function] = []
 _c_addresses: dict[str, int] = {}
 
 
@@ -51,16 +50,15 @@ def build(module: ModuleOp, *, threads: int, lower: Lowering) -> runtime.Executa
         return build_whole(module.clone(), lower, threads)
     kernels = _compiled_kernels(module, summary, target, lower)
     placed = weights.place({constant.digest: constant.array for constant in summary.constants})
-    addresses = [placed[constant.digest].ctypes.data for constant in summary.constants]
-    task_functions = {name: kernel.address for name, kernel in kernels.items()}
-    is_parallel = any(launch.tasks > 1 for launch in summary.launches)
-    return Jitted(
+    digests = [constant.digest for constant in summary.constants]
+    return Linked(
         summary,
-        _interpreter().address,
-        plan_to_llvm.program(summary, task_functions, 0, addresses),
-        threads=threads if is_parallel else 1,
+        shared_interpreter(_interpreter),
+        plan_to_llvm.program(summary, {name: name for name in kernels}, 0, digests),
+        kernels,
+        placed,
         status_texts=abi.status_texts(summary),
-        owners=(kernels, placed),
+        threads=threads,
     )
 
 
@@ -175,12 +173,9 @@ def _compiled_kernels(
 
 
 def _interpreter() -> jit.Function:
-    """The process's one interpreter and pool. It is never freed, since workers run its code."""
-    if not _interpreters:
-        builder = ModuleBuilder(targets.host())
-        plan_to_llvm.add_interpreter(builder, "external")
-        _interpreters.append(_link(builder, plan_to_llvm.EXECUTE))
-    return _interpreters[0]
+    builder = ModuleBuilder(targets.host())
+    plan_to_llvm.add_interpreter(builder, "external")
+    return _link(builder, plan_to_llvm.EXECUTE)
 
 
 def _link(builder: ModuleBuilder, name: str) -> jit.Function:

@@ -74,6 +74,11 @@ class CompiledModel(Model):
                 if target.name == "host" or is_served:
                     self._kept[sizes] = self._built(module, sizes, {})
 
+    def only_executable(self) -> Executable | None:
+        """The code for every call, if the inputs' shapes are fixed and it has been compiled."""
+        found = self._kept.get(shapes.fixed(self._inputs))
+        return found.executable if found else None
+
     def __reduce__(self) -> tuple[Any, ...]:
         state = self._imported, self._inputs, self._planned, self._options, self._specialize
         return _unpickled, state

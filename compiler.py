@@ -1,24 +1,31 @@
-"""The two ways to a model's result: `compile`, and the reference that `evaluate` gives."""
+"""The two ways to a model's result: `compile`, and the reference that `evaluate` gives.
+
+The compiler proper is imported late, since a model that is found in the cache does not need it.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
-from . import evaluator, targets
-from .building import LOCK, Options
-from .compiled import CompiledModel, specialised_module
+from . import targets
+from .cache import files
 from .errors import Error, require
 from .feeds import Array, dense, in_order
-from .importing import Imported, import_model
 from .model import Model, TensorSpec
+from .options import LOCK, Options
 from .shapes import FIXED_IN_FILE, Shapes, fixed, narrow, still_open
 from .targets import Target
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+    from xdsl.passes import ModulePass
+
+    from .compiled import CompiledModel
+    from .importing import Imported
 
 InputShapes = Mapping[str, Sequence[int | str | None]]
 
@@ -32,7 +39,7 @@ def compile(
     target: str | Target = "host",
     threads: int | None = None,
     opt_level: int = 3,
-    passes: Sequence[ModulePass] = (),
+    passes: Sequence["ModulePass"] = (),
     tuning: str | os.PathLike[str] | None = None,
     specialize: bool = True,
     check: bool = False,
@@ -56,15 +63,24 @@ def compile(
         check: Evaluate the model after each pass, and name the one that changes its result.
     """
     options = Options(target, threads, opt_level, passes, tuning, check=check)
-    compiled = uncompiled(model, shapes, params, outputs, options, specialize)
+
+    def read(source: Any) -> "CompiledModel":
+        return uncompiled(source, shapes, params, outputs, options, specialize)
+
+    if isinstance(model, str | os.PathLike) and params is None:
+        return files.cached(model, [shapes, outputs], options, read)
+    compiled = read(model)
     compiled.prepare()
     return compiled
 
 
 def uncompiled(
     model: Any, shapes: Any, params: Any, outputs: Any, options: Options, specialize: bool = True
-) -> CompiledModel:
+) -> "CompiledModel":
     """What `compile` returns, before it has generated any code."""
+    from .compiled import CompiledModel
+    from .importing import import_model
+
     with LOCK:
         imported = import_model(model, params, outputs)
     if imported.target is not None:
@@ -78,7 +94,7 @@ def uncompiled(
     return CompiledModel(imported, inputs, planned, options, specialize)
 
 
-def _planned(imported: Imported, shapes: Any) -> tuple[Sequence[TensorSpec], list[Shapes]]:
+def _planned(imported: "Imported", shapes: Any) -> tuple[Sequence[TensorSpec], list[Shapes]]:
     """The inputs that calls must match, and the sets of shapes to compile up front."""
     if not isinstance(shapes, list | tuple) or not shapes:
         inputs = narrow(imported.inputs, shapes or {}, FIXED_IN_FILE)
@@ -96,6 +112,9 @@ def evaluate(
     model: Any, feeds: Mapping[str, ArrayLike], *, outputs: Sequence[str] | None = None
 ) -> dict[str, Array]:
     """The reference result: each op's definition, run by NumPy, with no rewrite and no code."""
+    from . import evaluator
+    from .importing import import_model
+
     with LOCK:
         imported = import_model(model, outputs=outputs)
         module, arrays = module_for(imported, feeds)
@@ -104,8 +123,12 @@ def evaluate(
     return dict(zip(imported.output_names, evaluator.evaluate_module(module, arrays), strict=True))
 
 
-def module_for(imported: Imported, feeds: Mapping[str, ArrayLike]) -> tuple[ModuleOp, list[Array]]:
+def module_for(
+    imported: "Imported", feeds: Mapping[str, ArrayLike]
+) -> tuple["ModuleOp", list[Array]]:
     """The model's module for these feeds, and the feeds as it takes them."""
+    from .compiled import specialised_module
+
     specs = imported.inputs
     given = in_order([spec.name for spec in specs], (), feeds)
     arrays = [dense(s.name, v, np.dtype(s.dtype)) for s, v in zip(specs, given, strict=True)]

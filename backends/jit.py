@@ -7,8 +7,6 @@ from functools import lru_cache
 
 from llvmlite import binding
 
-from .machine import initialise
-
 # An engine keeps a few kilobytes for all that it ever linked, so engines are retired in turn.
 _LINKS_PER_ENGINE = 64
 _numbers = itertools.count()
@@ -16,7 +14,8 @@ _numbers = itertools.count()
 
 @lru_cache(maxsize=1)
 def _engine(generation: int) -> binding.LLJIT:
-    initialise()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
     # JITLink keeps an object's code and data together, within reach of the small code model.
     return binding.create_lljit_compiler(use_jit_link=True)
 
@@ -25,6 +24,7 @@ class Function:
     """A function in memory, where it stays for as long as this object lives."""
 
     def __init__(self, object_code: bytes, name: str, imports: Mapping[str, int]) -> None:
+        self.object_code, self.name, self.imported = object_code, name, list(imports)
         library = binding.JITLibraryBuilder().add_object_img(object_code).export_symbol(name)
         for symbol, address in imports.items():
             library.import_symbol(symbol, address)

@@ -15,7 +15,6 @@ gives the same result. Every buffer but inputs and outputs starts on a multiple 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
 from xdsl.dialects import builtin, func
@@ -47,6 +46,10 @@ from xdsl.utils.exceptions import VerifyException
 from ..errors import Error
 from .array import Constant, ConstantAttr, parse_constant, print_constant
 from .element import dtype_of, itemsize, memref_type, shape_of
+from .summary import Argument as Argument
+from .summary import Launch as Launch
+from .summary import Port as Port
+from .summary import Summary as Summary
 
 ALIGNMENT = 64
 
@@ -214,44 +217,6 @@ class PrefetchOp(IRDLOperation):
 Plan = Dialect(
     "plan", [InputOp, OutputOp, ConstantOp, ArenaOp, ScratchOp, LaunchOp, CheckOp, PrefetchOp]
 )
-
-
-@dataclass(frozen=True)
-class Port:
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-
-
-@dataclass(frozen=True)
-class Argument:
-    """Where a buffer is: a port or a constant by number, or workspace by offset in bytes."""
-
-    space: Literal["input", "output", "constant", "arena", "scratch"]
-    position: int
-    bytes: int
-
-
-@dataclass(frozen=True)
-class Launch:
-    kernel: str
-    arguments: tuple[Argument, ...]
-    tasks: int
-    sources: tuple[str, ...]
-    strategy: str
-    macs: int
-
-
-@dataclass(frozen=True)
-class Summary:
-    """All that `@main` says, as plain data for the back ends."""
-
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    constants: tuple[Constant, ...]
-    launches: tuple[Launch, ...]
-    arena_bytes: int
-    scratch_bytes: int
 
 
 def main_function(module: ModuleOp) -> func.FuncOp:

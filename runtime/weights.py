@@ -1,6 +1,6 @@
 """Weights in memory: aligned, and shared by all the executables that use the same values."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -9,24 +9,30 @@ from numpy.typing import NDArray
 
 from .system import ALIGNMENT, allocate
 
-_resident: WeakValueDictionary[str, NDArray[Any]] = WeakValueDictionary()
+_resident: WeakValueDictionary[str, NDArray[np.uint8]] = WeakValueDictionary()
 
 
-def place(arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """An aligned, dense copy of each array, by its digest. Copies last while they are held.
+def place(arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[np.uint8]]:
+    """The bytes of each array, dense and aligned, by its digest. They last while they are held."""
+
+    def copy(key: str, room: NDArray[np.uint8]) -> None:
+        np.ndarray(arrays[key].shape, arrays[key].dtype, room.data)[...] = arrays[key]
+
+    return filled({key: array.nbytes for key, array in arrays.items()}, copy)
+
+
+def filled(
+    sizes: Mapping[str, int], fill: Callable[[str, NDArray[np.uint8]], None]
+) -> dict[str, NDArray[np.uint8]]:
+    """Weights of these sizes, by digest. `fill` writes those that are not in memory yet.
 
     New ones go end to end in one block, so that even small layers lie on huge pages.
     """
-    placed = {key: copy for key in arrays if (copy := _resident.get(key)) is not None}
-    sizes = {
-        key: -(-array.nbytes // ALIGNMENT) * ALIGNMENT
-        for key, array in arrays.items()
-        if key not in placed
-    }
-    block, offset = allocate(sum(sizes.values())), 0
-    for key, size in sizes.items():
-        copy = np.ndarray(arrays[key].shape, arrays[key].dtype, block.data, offset)
-        copy[...] = arrays[key]
-        placed[key] = _resident[key] = copy
-        offset += size
+    placed = {key: room for key in sizes if (room := _resident.get(key)) is not None}
+    steps = {key: -(-sizes[key] // ALIGNMENT) * ALIGNMENT for key in sizes if key not in placed}
+    block, offset = allocate(sum(steps.values())), 0
+    for key, step in steps.items():
+        fill(key, room := block[offset : offset + sizes[key]])
+        placed[key] = _resident[key] = room
+        offset += step
     return placed

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 _CACHE = tempfile.TemporaryDirectory(prefix="stepwell-cache-")
 os.environ["STEPWELL_CACHE_DIR"] = _CACHE.name
+os.environ["STEPWELL_CACHE_BYTES"] = "0"  # So that no test owes its result to an earlier one.
 
 settings.register_profile(
     "seeded",

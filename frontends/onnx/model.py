@@ -106,10 +106,10 @@ class OnnxModel:
             raise refusal(self.graph, outputs, faults)
 
 
-def read(model: Any) -> Source:
+def read(model: Any, label: str | None = None) -> Source:
     """Read a path, bytes, an `onnx.ModelProto` or PyTorch's `ONNXProgram`. It is not modified."""
     path = Path(model) if isinstance(model, str | os.PathLike) else None
-    label = str(path) if path else "the ONNX model"
+    label = label or (str(path) if path else "the ONNX model")
     with _named(label):
         proto = _proto(model, path)
         graph = structure.parse_graph(proto.graph, path)

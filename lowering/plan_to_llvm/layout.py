@@ -48,12 +48,12 @@ def program(
     summary: Summary,
     task_functions: Mapping[str, int | str],
     weights: int | str,
-    constant_offsets: Sequence[int],
+    constant_offsets: Sequence[int | str],
 ) -> list[int | str]:
     """A model's table. An address is a number, or the name of a symbol."""
     words: list[int | str] = [len(summary.launches), summary.arena_bytes, summary.scratch_bytes]
     words.append(weights)
-    start, arguments = len(Head) + len(Launch) * len(summary.launches), list[int]()
+    start, arguments = len(Head) + len(Launch) * len(summary.launches), list[int | str]()
     for launch in summary.launches:
         function, count = task_functions[launch.kernel], len(launch.arguments)
         words += function, launch.tasks, count, start + len(arguments)

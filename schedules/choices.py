@@ -1,0 +1,94 @@
+"""Where a pass lets measurement overrule the cost model.
+
+    tile = choices.pick("tile", stage, best, lambda: ((label(t), t) for t in ranked_tiles()))
+
+Every option must give the right result. The tuner finds them by watching a compile, and a tuning
+log names the ones to take.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ..dialects.element import describe
+from ..dialects.te.stage import Stage
+from . import access
+
+_Option = TypeVar("_Option")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is being decided on. Equal layers have one `kernel`, and so share a decision."""
+
+    kernel: str
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A decision that was met, and the labels of the options other than the default, best first."""
+
+    decision: str
+    subject: Subject
+    labels: tuple[str, ...]
+
+
+_chosen: ContextVar[Mapping[Any, str] | None] = ContextVar("chosen", default=None)
+_offers: ContextVar[list[Offer] | None] = ContextVar("offers", default=None)
+
+
+def pick(
+    decision: str,
+    subject: Stage | Subject,
+    default: _Option,
+    ranked: Callable[[], Iterable[tuple[str, _Option]]],
+) -> _Option:
+    """The default, unless tuning names one of the labelled options that `ranked` lists."""
+    chosen, offers = _chosen.get() or {}, _offers.get()
+    if not chosen and offers is None:
+        return default
+    subject = _subject(subject) if isinstance(subject, Stage) else subject
+    label = chosen.get((decision, subject.kernel))
+    if label is None and offers is None:
+        return default
+    options: dict[str, _Option] = {}
+    for name, option in ranked():
+        options.setdefault(name, option)
+    if offers is not None:
+        others = tuple(name for name, option in options.items() if option != default)
+        offers.append(Offer(decision, subject, others))
+    return default if label is None else options.get(label, default)
+
+
+def _subject(stage: Stage) -> Subject:
+    """It is the same before and after the stage's operands are packed."""
+    rank, result = len(stage.axes), stage.results[0]
+    sums = "x".join(str(axis.extent) for axis in stage.all_axes[rank:])
+    words = [stage.name, describe(result.shape, result.dtype), *["over", sums] * bool(sums)]
+    words += ["of", *sorted({node.dtype for node in stage.loads})]
+    words.append(f"in {access.operation_count(stage.bodies)} ops")
+    return Subject(" ".join(words), stage.sources)
+
+
+@contextmanager
+def following(chosen: Mapping[Any, str]) -> Iterator[None]:
+    """Take these labels, by decision and kernel. Those that match no option are ignored."""
+    token = _chosen.set(chosen)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+@contextmanager
+def watched() -> Iterator[list[Offer]]:
+    """Collect the decisions that are met."""
+    offers: list[Offer] = []
+    token = _offers.set(offers)
+    try:
+        yield offers
+    finally:
+        _offers.reset(token)

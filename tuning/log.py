@@ -1,0 +1,119 @@
+"""The tuning log: JSON, with one entry a line for each decision on each machine.
+
+An entry only names one of the options that a pass would offer. So one that is out of date, or was
+edited, can cost speed and nothing else.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from .. import limits
+from ..errors import Error, require
+from ..files import staged
+from ..targets import Target
+
+FORMAT, VERSION = "stepwell-tuning", 1
+_ADVICE = "Restore it, or delete it and run `stepwell tune` again."
+
+
+class Machine(NamedTuple):
+    cpu: str
+    threads: int
+
+    @classmethod
+    def of(cls, target: Target, threads: int) -> Self:
+        return cls(f"{target.architecture} {target.cpu} {target.vector_bytes * 8}-bit", threads)
+
+    def __str__(self) -> str:
+        return f"{self.cpu} with {self.threads} thread{'s' * (self.threads > 1)}"
+
+
+class Site(NamedTuple):
+    """A decision, such as "tile", about every kernel that fits a description."""
+
+    decision: str
+    kernel: str
+
+
+@dataclass
+class Entry:
+    """`choice` is None for the default. `tried` holds times, as shares of a rival's."""
+
+    choice: str | None = None
+    tried: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Log:
+    entries: dict[Machine, dict[Site, Entry]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, machine: Machine, chosen: Mapping[Site, str]) -> Self:
+        return cls({machine: {site: Entry(label) for site, label in chosen.items()}})
+
+    def chosen(self, machine: Machine) -> dict[Site, str]:
+        entries = self.entries.get(machine, {}).items()
+        return {site: entry.choice for site, entry in entries if entry.choice is not None}
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        log = cls()
+        for number, row in enumerate(_rows(path), 1):
+            match row:
+                case {
+                    "cpu": str(cpu),
+                    "threads": int(threads),
+                    "decision": str(decision),
+                    "kernel": str(kernel),
+                    "choice": str() | None as choice,
+                    "tried": dict(tried),
+                } if all(map(_is_ratio, tried.values())):
+                    entries = log.entries.setdefault(Machine(cpu, threads), {})
+                    entries[Site(decision, kernel)] = Entry(choice, tried)
+                case _:
+                    raise Error(f"{path}: entry {number} of the tuning log is damaged. {_ADVICE}")
+        return log
+
+    def write(self, path: Path) -> None:
+        rows = ",\n".join(
+            json.dumps(machine._asdict() | site._asdict() | vars(entry))
+            for machine, entries in self.entries.items()
+            for site, entry in entries.items()
+        )
+        text = f'{{"format": "{FORMAT}", "version": {VERSION}, "entries": [\n{rows}\n]}}\n'
+        with staged(path) as (draft,):
+            draft.write_text(text, encoding="ascii")
+
+
+def _is_ratio(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value < math.inf
+
+
+def _rows(path: Path) -> list[Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.MAX_TEXT_BYTES)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise Error(f"cannot read the tuning log {path}: {reason}") from None
+    foreign = f"{path} is not a tuning log. Name a file that `stepwell tune` wrote."
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        require(FORMAT.encode() in data[:100], foreign)
+        raise Error(
+            f"{path}: the tuning log is cut short or damaged ({error}). {_ADVICE}"
+        ) from None
+    require(isinstance(document, dict) and document.get("format") == FORMAT, foreign)
+    version, rows = document.get("version"), document.get("entries")
+    require(
+        version == VERSION,
+        f"{path} is a tuning log of version {version}, and this Stepwell reads version {VERSION}. "
+        "Upgrade Stepwell, or tune again.",
+    )
+    require(isinstance(rows, list), f"{path}: the tuning log has lost its entries. {_ADVICE}")
+    return list(rows)
