@@ -136,7 +136,9 @@ def _step_cycles(rows: int, vectors: int, unit: Unit, vector_bytes: int) -> floa
     arithmetic = rows * vectors * unit.cost / cost.PIPES
     loading = max((rows + streamed) / cost.PIPES, streamed * vector_bytes / cost.L2_BANDWIDTH)
     # Accumulators just enough to cover the latency leave no slack for a late load.
-    return max(arithmetic, loading, cost.LATENCY * 1.2) + 0.05 * loading + 0.1
+    busiest = max(arithmetic, loading, cost.LATENCY * 1.2)
+    # The narrow cores that have 16-byte vectors hide little behind their arithmetic.
+    return busiest + (0.05 if vector_bytes > 16 else 0.7) * (loading + 2)
 
 
 def _parts(extent: int, step: int) -> list[tuple[int, int]]:
@@ -205,10 +207,10 @@ class _Plan:
                     continue
                 for axes in {tuple(self.rows[-1:]): None, tuple(self.rows): None}:
                     even = all(self.follows(a, b) for a, b in zip(axes, axes[1:], strict=False))
-                    limit = (
-                        most if even else min(most, _ADDRESS_REGISTERS[self.target.architecture])
-                    )
-                    for rows in range(min(limit, self.size(axes)), 0, -1):
+                    # 32-bit ARM has no room for an offset in a vector load.
+                    is_addressed = not even or self.target.architecture == "arm"
+                    limit = _ADDRESS_REGISTERS[self.target.architecture] if is_addressed else 14
+                    for rows in range(min(most, limit, self.size(axes)), 0, -1):
                         cycles = self.cycles(unit, axes, rows, width) * (1 if even else 1.03)
                         yield Tile(unit, axes, rows, width, cycles)
 

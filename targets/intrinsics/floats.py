@@ -1,22 +1,25 @@
 """Float multiply-accumulates. Where none applies, the schedule uses a plain vector `fma`."""
 
-from collections.abc import Callable
-
 from xdsl.ir import SSAValue
 
 from ...dialects import te
 from ...dialects.instructions import Instructions
-from ..target import Target
 from .intrinsic import Intrinsic, register
 
 
-def _by_lane(name: str, depth: int, available: Callable[[Target], bool]) -> Intrinsic:
-    """NEON multiplies by one lane of a register, so one load serves `depth` steps."""
+def _by_lane(name: str, architecture: str, depth: int, spare_registers: int) -> Intrinsic:
+    """NEON multiplies by one lane of a register, so one load serves `depth` steps.
+
+    On 32-bit ARM only the unfused `vmla` can do that.
+    """
 
     def implementation(out: Instructions, total: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
         for step in range(depth):
-            row = out.shuffle(b, range(4 * step, 4 * step + 4))
-            total = out.apply("fma", out.shuffle(a, [step] * 4), row, total)
+            factors = out.shuffle(a, [step] * 4), out.shuffle(b, range(4 * step, 4 * step + 4))
+            if architecture == "arm":
+                total = out.apply("add", total, out.apply("mul", *factors))
+            else:
+                total = out.apply("fma", *factors, total)
         return total
 
     return Intrinsic(
@@ -24,9 +27,12 @@ def _by_lane(name: str, depth: int, available: Callable[[Target], bool]) -> Intr
         (((depth,), "float32"), ((depth, 4), "float32")),
         lambda a, b: te.compute([4], lambda i: te.sum(depth, lambda j: a[j] * b[j, i])),
         implementation,
-        available,
+        lambda target: target.architecture == architecture,
         cost=depth,
+        spare_registers=spare_registers,
     )
 
 
-register(_by_lane("fmla_by_lane", 4, lambda target: target.architecture == "aarch64"))
+# An in-order core needs its loads early, and LLVM spills rather than issue them late.
+register(_by_lane("fmla_by_lane", "aarch64", 4, spare_registers=5))
+register(_by_lane("vmla_by_lane", "arm", 2, spare_registers=1))
