@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tomllib
+from importlib import import_module
 from pathlib import Path
 
 import stepwell as sw
@@ -25,7 +26,9 @@ def test_the_list_of_packages_is_the_tree():
 def test_no_name_at_the_root_hides_another():
     modules = {path.stem for path in ROOT.glob("*.py")}
     modules |= {path.parent.name for path in ROOT.glob("*/__init__.py")}
-    assert not modules & (sys.stdlib_module_names | set(sw.__all__))
+    assert not modules & sys.stdlib_module_names
+    for name in modules & set(sw.__all__):  # Importing such a module would replace the name.
+        assert getattr(sw, name) is import_module(f"stepwell.{name}")
 
 
 def test_the_public_names_exist_and_include_the_builders():
