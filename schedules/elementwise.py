@@ -254,7 +254,7 @@ class _Plan:
         read = sum(node.tensor.bytes for node in self.facts.offsets if node.tensor.constant is None)
         rows = math.prod(self.axes[loop.axes[0]].extent for loop in pixels[:-1])
         rows *= math.prod(e for n, e in enumerate(self.stage.shape) if self.extents[n] == 1)
-        per_channel = (height + 1) * read / rows / self.size(channels.axes)
+        per_channel = (height + 1) * max(read, 1) / rows / self.size(channels.axes)
         block = max(int(self.task.target.l1_bytes * 0.7 / per_channel), self.lanes * _CHAINS)
         block = cost.even_step(self.size(channels.axes), block, math.lcm(channels.step, 16))
         if block >= self.size(channels.axes) or height < _TALL_WINDOW or not self.is_guarded:
