@@ -107,10 +107,10 @@ def _dense_cycles(layer: _Layer, target: Target) -> float:
     fits = layer.matrix.nbytes <= target.l2_bytes
     memory = layer.matrix.nbytes / (cost.L2_BANDWIDTH if fits else 2 * cost.SHARED_BANDWIDTH)
     options = [cost.overlapped(products, memory)]
-    if op.DEFINITION is conv and shape_of(op.operands[1].type)[2:] == (3, 3):
-        if {*op.attrs["strides"], *op.attrs["dilations"], op.attrs["groups"]} == {1}:
-            shape = shape_of(result.type)
-            options += [use_winograd.estimate(shape, depth // 9, tile, target) for tile in (2, 4)]
+    is_3x3 = shape_of(op.operands[1].type)[2:] == (3, 3)
+    if is_3x3 and {*op.attrs["strides"], *op.attrs["dilations"], op.attrs["groups"]} == {1}:
+        shape = shape_of(result.type)
+        options += [use_winograd.estimate(shape, depth // 9, tile, target) for tile in (2, 4)]
     return min(options)
 
 
@@ -142,6 +142,10 @@ def _zones(module: ModuleOp, layers: dict[GraphOp, _Layer]) -> list[_Zone]:
     def has_layout(value: SSAValue) -> bool:
         return sum(extent > 1 for extent in shape_of(value.type)) > 1
 
+    def is_image(port: SSAValue) -> bool:
+        """The caller's images have their pixels innermost, as a sparse convolution's do."""
+        return len(shape_of(port.type)) == 4
+
     def merged(parts: Sequence[_Zone]) -> _Zone:
         first, *others = dict.fromkeys(parts or [_Zone()])
         for other in others:
@@ -152,13 +156,12 @@ def _zones(module: ModuleOp, layers: dict[GraphOp, _Layer]) -> list[_Zone]:
 
     block = main_function(module).body.block
     for value in filter(has_layout, block.args):
-        zones[value] = _Zone([(None, _size(value))])
+        zones[value] = _Zone([] if is_image(value) else [(None, _size(value))])
     for op in block.ops:
         inputs = [value for value in op.operands if value in zones]
         kind, layer = (op.DEFINITION, layers.get(op)) if isinstance(op, GraphOp) else (None, None)
-        # The caller's images have their pixels innermost, as a sparse convolution's do.
-        if kind is conv:
-            inputs = [value for value in inputs if value not in block.args]
+        if kind is None:
+            inputs = [value for value in inputs if not is_image(value)]
         for value in inputs if kind not in ew.ELEMENTWISE else ():
             zones[value].readers.append((layer, _size(value)))
         for result in filter(has_layout, op.results if kind else ()):

@@ -24,6 +24,8 @@ from .strategy import Task
 
 # Fewer pixels than this are not worth a vector.
 _FEWEST_PIXELS = 4
+# Pixels further apart than this are not loaded as vectors.
+_LONGEST_STRIDE = 4
 
 
 @dataclass(frozen=True)
@@ -233,6 +235,27 @@ def _vector_loops(axes: tuple[int, ...], extent: int, lanes: int) -> list[Loop]:
     return [*[Loop(axes, lanes, Mark.UNROLL)] * (extent > lanes), Loop(axes, 1, Mark.VECTOR)]
 
 
+def _packing(task: Task) -> Schedule:
+    """Copy a line at a time, in all its phases, so that they share their loads and their guard."""
+    stage, (*others, x) = task.stage, range(len(task.extents))
+    source = access.offset(stage.loads[0]) if stage.loads else Index.of(0)
+    strides = [source.stride(axis) or 0 for axis in stage.axes]
+    if not 0 < strides[x] <= _LONGEST_STRIDE:
+        choice = elementwise.vectorised(task)
+        assert choice is not None
+        return choice.schedule
+    others = sorted((n for n in others if stage.shape[n] > 1), key=lambda n: -strides[n])
+    phases = [n for n in others if strides[n] < strides[x] and task.extents[n] <= strides[x]]
+    outer = [Loop((n,)) for n in others if n not in phases]
+    if task.threaded and outer:
+        chunk = -(-task.extents[outer[0].axes[0]] // cost.ENOUGH_TASKS)
+        outer[: chunk == 1] = [Loop(outer[0].axes, chunk, Mark.PARALLEL)]
+    lanes = task.lanes(stage.results[0].dtype)
+    line = [Loop((x,), lanes, Mark.UNROLL), Loop((x,), 1, Mark.VECTOR)]
+    tile = [*(Loop((n,), 1, Mark.UNROLL) for n in phases), *line]
+    return Schedule((*outer, Loop((x,), 8 * lanes), *tile), "lines")
+
+
 def _row_loops(task: Task, row: int, rows: int, tasks: int, mark: Mark) -> list[Loop]:
     """Chunks of rows, enough to make this many tasks."""
     extent = task.stage.shape[row]
@@ -273,17 +296,18 @@ def _panels(task: Task, found: SparseProduct, tiling: Tiling, mark: Mark) -> Sch
         outer = [Loop((row,), chunk, mark), *outer]
         within = rows * (chunk > tiling.rows) + within
     elif tiling.is_shared:
-        count = math.prod(-(-stage.shape[n] // step) for n, step in band.items())
-        chunks, *rows = _row_loops(task, row, tiling.rows, -(-cost.ENOUGH_TASKS // count), mark)
-        within = [chunks, *within, *rows]
+        outer = [Loop((n,), step, mark) for n, step in (band | tile).items()]
+        tiles = math.prod(-(-stage.shape[loop.axes[0]] // loop.step) for loop in outer)
+        within = _row_loops(task, row, tiling.rows, -(-cost.ENOUGH_TASKS // tiles), mark)
     else:
         within += rows
     packer = _pack(stage, found, band, held)
-    if not tiling.is_shared:
+    if tiling.is_shared:
+        packer.schedule = _packing(Task(packer, task.target, packer.shape, mark is Mark.PARALLEL))
+    else:
         one_panel = (1,) * len(band) + packer.shape[len(band) :]
-        choice = elementwise.vectorised(Task(packer, task.target, one_panel, threaded=False))
-        assert choice is not None
-        packer.schedule = replace(choice.schedule, at=len(outer))
+        schedule = _packing(Task(packer, task.target, one_panel, threaded=False))
+        packer.schedule = replace(schedule, at=len(outer))
 
     lanes = task.lanes(found.reduction.inits[0].dtype)
     inner = [Loop((row,), 1, Mark.UNROLL)] * (tiling.rows > 1)

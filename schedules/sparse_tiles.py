@@ -67,7 +67,7 @@ def _parts(extent: int, step: int) -> list[tuple[int, int]]:
 
 def _missing(footprint: float, cache: int) -> float:
     """The share of loads, spread evenly over the footprint, that a cache does not hold."""
-    return max(1 - 0.85 * cache / footprint, 0)
+    return max(1 - 0.75 * cache / footprint, 0)
 
 
 class _Model:

@@ -45,7 +45,8 @@ def check_matrix(
         if (falls := np.flatnonzero(starts[1:] < starts[:-1])).size:
             raise Error(f"indptr must not decrease, but does after indptr[{falls[0]}]")
     if (found := _array(indices)) is not None:
-        if (wrong := np.flatnonzero((found < 0) | (found >= columns // width))).size:
+        wrong = np.flatnonzero((found < 0) | (found >= columns // width))
+        if wrong.size:
             raise Error(
                 f"indices[{wrong[0]}] is {found[wrong[0]]}, but the weight has "
                 f"{columns // width} columns{' of blocks' * (values.rank == 3)}"

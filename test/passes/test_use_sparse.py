@@ -1,12 +1,14 @@
 """Which layers use-sparse takes, and that they compute what they did."""
 
 import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
-from checking import check, random
 
 import stepwell as sw
+from checking import check, random
 
 
 def weights(shape, zeros, block=1):
@@ -101,3 +103,8 @@ def test_a_skipped_zero_does_not_meet_infinity():
     unread = weight[:, 5, 0, 0] == 0
     assert np.isfinite(sw.compile(y)(image)[0, unread]).all()
     assert np.isnan(sw.compile(y, opt_level=2)(image)[0, unread]).all()
+
+
+def test_the_example(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "pruned_network.py"))
+    assert capsys.readouterr().out.count("sparse_conv2d (sparse ") == 3

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from checking import check, random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stepwell as sw
+from checking import check, random
 
 
 def pruned(shape, density, block=(1, 1), dtype="float32", seed=0):
@@ -49,7 +49,10 @@ BLOCKS = st.sampled_from([(1, 1), (1, 1), (2, 1), (4, 1), (3, 2), (1, 4), (16, 1
     st.tuples(DENSITIES, BLOCKS, st.booleans(), st.booleans()),
 )
 def test_convolution(sizes, window, form):
-    (batch, (across, down), groups, room), (kernel, strides, before, after, dilation) = sizes, window
+    (batch, (across, down), groups, room), (kernel, strides, before, after, dilation) = (
+        sizes,
+        window,
+    )
     density, block, channels_last, bound_late = form
     depth, outputs = across * block[1], down * block[0] * groups
     pixels = [(k - 1) * d + 1 + more for k, d, more in zip(kernel, dilation, room, strict=True)]
@@ -158,3 +161,9 @@ def test_other_formats_and_shapes_are_refused():
         sw.nn.sparse_dense(x, SimpleNamespace(**GOOD, shape=(3, 5)))
     with pytest.raises(sw.Error, match=r"must be \(data, indices, indptr\)"):
         sw.nn.sparse_dense(x, np.eye(4, dtype="float32"))
+
+
+def test_windows_that_see_only_padding():
+    image, (_, arrays) = random((2, 1, 23, 1)), pruned((8, 1), 1.0, (4, 1))
+    y = sw.nn.sparse_conv2d(sw.var("x", image.shape), arrays, strides=(2, 3), padding=1)
+    check(y, {"x": image}, np.zeros((2, 8, 13, 1), "float32"), opt_levels=[3])
