@@ -198,7 +198,7 @@ class Index:
         return Index(whole, self.constant // divisor), Index(rest, self.constant % divisor)
 
     def _common_factor(self, divisor: int) -> tuple[int, "Index", "Index"] | None:
-        """A factor `f` of the divisor such that this is `f * multiple + small`, `0 <= small < f`."""
+        """A factor `f` of the divisor, where this is `f * multiple + small` and `small < f`."""
         factors = {math.gcd(factor, divisor) for _, factor in self.terms}
         factors.add(math.gcd(*factors))
         for factor in sorted(factors - {1}, reverse=True):

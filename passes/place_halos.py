@@ -1,4 +1,4 @@
-"""place-halos: a producer writes into a padded buffer, so that its readers' loops need no guards."""
+"""place-halos: a producer writes into a padded buffer, so that its readers need no guards."""
 
 from dataclasses import dataclass, replace
 

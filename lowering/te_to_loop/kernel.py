@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import IndexType
@@ -99,12 +100,12 @@ class KernelWriter:
         schedule = streaming(layout.axes, tensor.dtype, self.writer.target)
         Nest(self.writer, stage, schedule).write(box)
 
-    def _fill(self, tensor: Tensor, box: Box) -> None:
+    def _fill(self, tensor: Tensor, *boxes: Box) -> None:
         fill = self.writer.storages[tensor].layout.fill
         if fill is not None:
-            self._stream(
-                tensor, box, te.compute(tensor.shape, lambda *i: e.const(fill, tensor.dtype))
-            )
+            values = te.compute(tensor.shape, lambda *i: e.const(fill, tensor.dtype))
+            for box in boxes:
+                self._stream(tensor, box, values)
 
     def _fill_halos(self, task: Var) -> None:
         """The arena is reused, so halos are written on every run: half first, and half last."""
@@ -119,15 +120,8 @@ class KernelWriter:
             )
             boxes = list(frame(outer, whole(tensor.shape), layout.axes))
             for is_last, condition in (False, -task.index), (True, task.index - task.high):
-
-                def fill_side(
-                    tensor: Tensor = tensor,
-                    side: Sequence[Box] = [b for after, b in boxes if after == is_last],
-                ) -> None:  # noqa: B006
-                    for box in side:
-                        self._fill(tensor, box)
-
-                branch(self.writer, [condition], fill_side)
+                side = [box for is_after, box in boxes if is_after == is_last]
+                branch(self.writer, [condition], partial(self._fill, tensor, *side))
 
     def _attach(self, depth: int, cursor: Cursor, turn: Turn | None) -> None:
         root, attached = self.kernel.root, self.kernel.attached

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from xdsl.ir import Region
 
@@ -163,9 +164,7 @@ class Nest:
                         edge = -(value // stride) if stride > 0 else value // -stride + 1
                         cuts.add(min(max(edge - span.start.constant, 0), span.extent))
         edges = sorted(cuts)
-        return [
-            cursor.narrowed(step.axes, a, b - a) for a, b in zip(edges, edges[1:], strict=False)
-        ]
+        return [cursor.narrowed(step.axes, a, b - a) for a, b in pairwise(edges)]
 
     def _tile(self, cursor: Cursor) -> None:
         writer = self.writer
