@@ -38,6 +38,7 @@ from .passes.simplify import Simplify
 from .passes.te_pass import TEPass
 from .passes.use_sparse import UseSparse
 from .passes.use_bit_serial import UseBitSerial
+from .passes.use_integer_winograd import UseIntegerWinograd
 from .passes.use_integers import UseIntegers
 from .passes.use_winograd import UseWinograd
 
@@ -60,6 +61,7 @@ def steps(threads: int = FuseRows.threads) -> list[Step]:
         # A user's passes run here, unless they require a later one.
         Step("graph", 1, UseIntegers()),
         Step("graph", 2, UseBitSerial()),
+        Step("graph", 3, UseIntegerWinograd()),
         Step("graph", 2, FitIntegers()),
         Step("graph", 1, FoldBatchNorm()),
         Step("graph", 3, UseSparse()),

@@ -109,7 +109,7 @@ class FitOperands(graph.Pattern):
             return None
         data, weight = map(Codes.behind, inputs)
         sums = self.in_floats(op, data, weight)
-        for form in self.ranked(op) if sums is None else ():
+        for form in self.ranked(op, data) if sums is None else ():
             if (sums := self.in_form(op, data, weight, form)) is not None:
                 break
         return None if sums is None else sums.astype(dtype)
@@ -126,11 +126,13 @@ class FitOperands(graph.Pattern):
         floats = (centre(codes.value, codes.zero, dtype="float32") for codes in (data, weight))
         return whole(graph.rebuild(op, *floats, out_dtype="float32"))
 
-    def ranked(self, op: GraphOp) -> list[Form]:
+    def ranked(self, op: GraphOp, data: Codes) -> list[Form]:
         shape = shape_of(op.results[0].type)
         rows = math.prod(shape) // shape[output_axes(op)[1]]
         wanted = "int8" if rows <= _FEW_ROWS else "int16"
-        return sorted(self.forms, key=lambda form: (form.cycles, form.weight != wanted))
+        return sorted(
+            self.forms, key=lambda f: (f.cycles, f.weight != wanted, f.data != data.value.dtype)
+        )
 
     def in_form(self, op: GraphOp, data: Codes, weight: Codes, form: Form) -> Value | None:
         """With zero points p and q left in: sum((a - p) * (b - q)), multiplied out."""
@@ -238,6 +240,6 @@ class FitIntegers(GraphPass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = targets.of_module(op)
         once = PatternRewriteWalker(FitOperands(target, forms(target)), apply_recursively=False)
-        if once.rewrite_module(op):
+        if once.rewrite_module(op) or any(isinstance(each, centre.op) for each in op.walk()):
             Simplify().apply(ctx, op)
             super().apply(ctx, op)

@@ -3,6 +3,7 @@
 Nothing here depends on the target, so a quantised model gives the same codes on all of them.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -187,10 +188,10 @@ def _weight_steps(op: GraphOp, weight: Value) -> tuple[Value, Value, int] | None
     return centre(codes, zero), scale, 255 * (weight.size // outputs)
 
 
-class RequantiseSums(graph.Pattern):
-    """quantise(relu(sums * a + b), s) -> requantise(sums * (a / s) + b / s) with a higher floor.
+class DropDivision(graph.Pattern):
+    """quantise(relu(x), s) -> requantise(x in steps of s) with a higher floor, and so for clips.
 
-    The sums are those of an integer layer. Clips are taken in as `relu` is.
+    `x` is the scaled sums of an integer layer, or the sum of two dequantised tensors.
     """
 
     matches = (quantise,)
@@ -201,25 +202,50 @@ class RequantiseSums(graph.Pattern):
         if step is None or origin is None or not 0 < step < np.inf or value.dtype != "float32":
             return None
         low, high = code_range(zero.dtype, op.attrs["low"], op.attrs["high"])
-        while (clip := graph.producer(value, ew.relu, ew.maximum, ew.minimum)) is not None:
-            value, *bounds = graph.operands(clip)
-            if (bound := number_of(bounds[0]) if bounds else 0) is None or np.isnan(bound):
-                return None
-            with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
+            while (clip := graph.producer(value, ew.relu, ew.maximum, ew.minimum)) is not None:
+                value, *bounds = graph.operands(clip)
+                if (bound := number_of(bounds[0]) if bounds else 0) is None or np.isnan(bound):
+                    return None
                 code = np.rint(np.float32(bound) / np.float32(step)).item() + origin
-            code = int(min(max(code, low), high))
-            low, high = (low, code) if clip.DEFINITION is ew.minimum else (code, high)
-        value, bias = _with_constant(value, ew.add)
-        value, factor = _with_constant(value, ew.multiply)
-        cast = graph.producer(value, ew.cast)
-        if factor is None or cast is None or not graph.producer(cast.operands[0], *LAYERS):
-            return None
-        with np.errstate(over="ignore"):
-            terms = [np.asarray(c / np.float32(step)) for c in (factor, bias) if c is not None]
-        if not all(np.isfinite(term).all() for term in terms):
-            return None
-        value = value * terms[0] + terms[1] if bias is not None else value * terms[0]
-        return requantise(value, zero, low=low, high=high)
+                code = int(min(max(code, low), high))
+                low, high = (low, code) if clip.DEFINITION is ew.minimum else (code, high)
+            steps = _layer_in_steps(value, np.float32(step))
+            if steps is None:
+                steps = _sum_in_steps(value, np.float32(step), low - origin, high - origin)
+        return None if steps is None else requantise(steps, zero, low=low, high=high)
+
+
+def _layer_in_steps(value: Value, step: np.float32) -> Value | None:
+    """(sums * a + b) / s as sums * (a / s) + b / s."""
+    value, bias = _with_constant(value, ew.add)
+    value, factor = _with_constant(value, ew.multiply)
+    cast = graph.producer(value, ew.cast)
+    if factor is None or cast is None or not graph.producer(cast.operands[0], *LAYERS):
+        return None
+    terms = [np.asarray(term / step) for term in (factor, bias) if term is not None]
+    if not all(np.isfinite(term).all() for term in terms):
+        return None
+    return value * terms[0] if bias is None else value * terms[0] + terms[1]
+
+
+def _sum_in_steps(value: Value, step: np.float32, low: int, high: int) -> Value | None:
+    """(x * a + y * b) / s as x * p + y * q, if all pairs of 8-bit codes then round as before."""
+    if (add := graph.producer(value, ew.add, sole=True)) is None:
+        return None
+    sides = [real for real in map(_Real.of, graph.operands(add)) if real is not None]
+    if len(sides) < 2 or not all(s.keeps_order and itemsize(s.codes.dtype) == 1 for s in sides):
+        return None
+    ends = [Codes.of(side.codes, side.zero).steps for side in sides]
+    xs, ys = np.ix_(*(np.arange(first, last + 1, dtype=np.float32) for first, last in ends))
+    a, b = (np.float32(number_of(side.scale)) for side in sides)
+    wanted = np.rint((xs * a + ys * b) / step).clip(low, high)
+    x, y = (centre(side.codes, side.zero, dtype="float32") for side in sides)
+    near = [[q, np.nextafter(q, 2 * q), np.nextafter(q, 0 * q)] for q in (a / step, b / step)]
+    for p, q in itertools.product(*near):
+        if np.array_equal(np.rint(xs * p + ys * q).clip(low, high), wanted):
+            return x * p + y * q
+    return (x * a + y * b) / step
 
 
 def _with_constant(value: Value, kind: graph.Definition) -> tuple[Value, NDArray[Any] | None]:
@@ -238,7 +264,7 @@ class UseIntegers(GraphPass):
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
         return [
             *(FoldConstantOp(target), MoveCodes(), ClipInQuantiser(), LayerOnCodes(target)),
-            *(DropRoundTrip(), QuantiseBeforeConcat(), RequantiseSums()),
+            *(DropRoundTrip(), QuantiseBeforeConcat(), DropDivision()),
         ]
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:

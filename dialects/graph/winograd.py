@@ -74,6 +74,18 @@ def winograd_weight(weight: Tensor, *, tile: int) -> Tensor:
 @define
 def winograd_conv(data: Tensor, weight: Tensor, *, pads: Sequence[int] | str = ()) -> Tensor:
     """`conv` with a 3x3 kernel and no stride, from weights that `winograd_weight` transformed."""
+    return by_tiles(data, weight, pads, _spread, _gather, data.dtype)
+
+
+def by_tiles(
+    data: Tensor,
+    weight: Tensor,
+    pads: Sequence[int] | str,
+    inward: Transform,
+    outward: Transform,
+    sum_dtype: str,
+) -> Tensor:
+    """The three stages: transform the input's tiles, multiply, and transform back."""
     require(data.rank == weight.rank == 4, "the input and the weight need 4 axes")
     size, _, channels, outputs = weight.shape
     fits = size - 2 in _POINTS and weight.shape[1] == size and channels == data.shape[1]
@@ -88,13 +100,16 @@ def winograd_conv(data: Tensor, weight: Tensor, *, pads: Sequence[int] | str = (
         def element(i: int, j: int) -> Expr:
             return data.padded([n, c, down.source(y * tile, i), across.source(x * tile, j)])
 
-        return _both_ways(_spread, size, element, a, b)
+        return _both_ways(inward, size, element, a, b)
 
     inputs = te.compute([size, size, batch, *tiles, channels], spread, name="input", layout=layout)
     products = te.compute(
         [size, size, batch, *tiles, outputs],
         lambda a, b, n, y, x, k: te.sum(
-            channels, lambda c: inputs[a, b, n, y, x, c] * weight[a, b, c, k]
+            channels,
+            lambda c: (
+                inputs[a, b, n, y, x, c].astype(sum_dtype) * weight[a, b, c, k].astype(sum_dtype)
+            ),
         ),
         name="product",
         layout=layout,
@@ -102,7 +117,7 @@ def winograd_conv(data: Tensor, weight: Tensor, *, pads: Sequence[int] | str = (
     return te.compute(
         [batch, outputs, *counts(geometry)],
         lambda n, k, y, x: _both_ways(
-            _gather,
+            outward,
             size,
             lambda a, b: products[a, b, n, y // tile, x // tile, k],
             y % tile,

@@ -83,13 +83,13 @@ def _x86(bits: int, pmaddwd: str) -> None:
         _dot(f"vpdpbusd{bits}", ("uint8", "int8"), lanes, 4, 4, quads, with_vnni, 1)
 
 
-def _smlal(name: str, architecture: str) -> None:
+def _smlal(name: str, architecture: str, spare_registers: int) -> None:
     """LLVM selects a widening multiply by one lane, so one load of the data serves four steps."""
 
     def emit(out: Instructions, total: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
         b = out.apply("cast", b, dtype="int16")
         for step in range(4):
-            factors = out.shuffle(a, [step] * 4), out.shuffle(b, range(4 * step, 4 * step + 4))
+            factors = out.shuffle(b, range(4 * step, 4 * step + 4)), out.shuffle(a, [step] * 4)
             wide = [out.apply("cast", factor, dtype="int32") for factor in factors]
             total = out.apply("add", total, out.apply("mul", *wide))
         return total
@@ -97,7 +97,7 @@ def _smlal(name: str, architecture: str) -> None:
     def available(target: Target) -> bool:
         return target.architecture == architecture
 
-    _dot(name, ("int16", "int16"), 4, 4, 1, emit, available, 4)
+    _dot(name, ("int16", "int16"), 4, 4, 1, emit, available, 4, spare_registers)
 
 
 def _neon_dot(name: str, data: str, feature: str, words: int) -> None:
@@ -105,10 +105,10 @@ def _neon_dot(name: str, data: str, feature: str, words: int) -> None:
 
     def emit(out: Instructions, total: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
         for word in range(words):
-            operands = (
-                _everywhere(out, a, 4, data, word),
-                out.shuffle(b, range(16 * word, 16 * word + 16)),
-            )
+            row = _everywhere(out, a, 4, data, word)
+            weights = out.shuffle(b, range(16 * word, 16 * word + 16))
+            # Only the last factor can be one lane. LLVM turns `usdot` round, into `sudot`.
+            operands = (row, weights) if name == "usdot" else (weights, row)
             callee = f"llvm.aarch64.neon.{name}.v4i32.v16i8"
             total = out.call(callee, total, *operands, dtype="int32", lanes=4)
         return total
@@ -120,8 +120,9 @@ def _neon_dot(name: str, data: str, feature: str, words: int) -> None:
 _x86(128, "llvm.x86.sse2.pmadd.wd")
 _x86(256, "llvm.x86.avx2.pmadd.wd")
 _x86(512, "llvm.x86.avx512.pmaddw.d.512")
-_smlal("smlal", "aarch64")
-_smlal("vmlal", "arm")
+# The factor that is one lane must be in the first 16 registers, which leaves fewer for the sums.
+_smlal("smlal", "aarch64", 5)
+_smlal("vmlal", "arm", 0)
 for _words in 1, 4:
     _neon_dot("sdot", "int8", "dotprod", _words)
     _neon_dot("usdot", "uint8", "i8mm", _words)

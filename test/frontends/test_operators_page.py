@@ -9,6 +9,7 @@ from stepwell.frontends.tensorflow.converter import CONVERTERS as TENSORFLOW
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "operators.md"
 FAMILIES = {
     "functions": "Through their function bodies",
+    "quantised_microsoft": "Quantised",
     "fused": "Fused by onnxruntime",
     "shapes": "Rearranging",
     "constants": "Constants and control",

@@ -7,7 +7,7 @@ from typing import Any
 from ....dialects.graph import Value, const, contractions, normalisation, reductions
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.quantisation import dequantise, quantise
-from ....errors import require
+from ....errors import Error, require
 from ..conversion import Node
 from ..registry import REASONS, converter
 from . import pooling, quantised
@@ -22,11 +22,15 @@ for _op in "QAttention", "QEmbedLayerNormalization", "DynamicQuantizeLSTM":
     )
 
 
-def _real(codes: Value, scale: Value, zero_point: Value | None) -> Value:
+def _real(codes: Value | None, scale: Value | None, zero_point: Value | None) -> Value:
+    if codes is None or scale is None:
+        raise Error("one of its operands, or the scale of one, is missing")
     return dequantise(codes, scalar(scale), scalar(zero_or(zero_point, codes.dtype)))
 
 
-def _codes(real: Value, scale: Value, zero_point: Value | None, like: Value) -> Value:
+def _codes(real: Value, scale: Value | None, zero_point: Value | None, like: Value) -> Value:
+    if scale is None:
+        raise Error("the scale of its result is missing")
     return quantise(real, scalar(scale), scalar(zero_or(zero_point, like.dtype)))
 
 
@@ -44,8 +48,6 @@ def _unary(name: str) -> Callable[[Callable[..., Value]], None]:
             y_zero: Value | None = None,
             **attributes: Any,
         ) -> Value:
-            require(y_scale is not None, "its input 3 (y_scale) is missing")
-            assert y_scale is not None
             return _codes(body(node, _real(x, x_scale, x_zero), **attributes), y_scale, y_zero, x)
 
     return register
@@ -54,6 +56,7 @@ def _unary(name: str) -> Callable[[Callable[..., Value]], None]:
 def _binary(name: str, op: Callable[[Value, Value], Value]) -> None:
     @microsoft(name)
     def convert(node: Node, *inputs: Value) -> Value:
+        require(len(inputs) in (7, 8), f"it takes 7 or 8 inputs, not {len(inputs)}")
         a, a_scale, a_zero, b, b_scale, b_zero, y_scale, *y_zero = inputs
         real = op(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
         return _codes(real, y_scale, next(iter(y_zero), None), a)
@@ -77,7 +80,13 @@ _unary("QLinearGlobalAveragePool")(_channels_first(pooling.global_average_pool))
 _unary("QLinearReduceMean")(
     lambda node, x, *, axes, keepdims: reductions.mean(x, axes=axes, keepdims=bool(keepdims))
 )
-microsoft("QLinearConv")(_channels_first(quantised.qlinear_conv))
+
+
+@microsoft("QLinearConv")
+def qlinear_conv(node: Node, *inputs: Value, **attributes: Any) -> Value:
+    is_whole = len(inputs) in (8, 9) and all(given is not None for given in inputs)
+    require(is_whole, "the input, the weight and the result each need a scale and a zero point")
+    return _channels_first(quantised.qlinear_conv)(node, *inputs, **attributes)
 
 
 @_unary("QLinearSoftmax")
