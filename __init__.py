@@ -142,6 +142,7 @@ __all__ = [
     "trunc",
     "trunc_divide",
     "trunc_mod",
+    "tune",
     "var",
     "variance",
     "where",
@@ -157,6 +158,7 @@ if TYPE_CHECKING:
     from .loading import load
     from .model import Model, TensorSpec
     from .targets import Target
+    from .tuning.search import tune
 else:
     _DIALECTS = ("graph", "te")
     _HOMES = {
@@ -166,6 +168,7 @@ else:
         "compile": ".compiler",
         "evaluate": ".compiler",
         "load": ".loading",
+        "tune": ".tuning.search",
     }
 
     def __getattr__(name):

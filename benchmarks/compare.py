@@ -21,6 +21,7 @@ from engines import ENGINES, Call, Feeds
 
 from stepwell import codegen
 from stepwell.importing import import_model
+from stepwell.random_inputs import completed
 from stepwell.tools import inputs, timing
 
 
@@ -40,7 +41,7 @@ class Row:
 def feeds_for(path: Path) -> Feeds:
     specs, stored = import_model(path).inputs, path.with_suffix(".npz")
     files = [str(stored)] if stored.exists() else []
-    return inputs.completed(specs, inputs.read_arrays(files, [spec.name for spec in specs]))
+    return completed(specs, inputs.read_arrays(files, [spec.name for spec in specs]))
 
 
 def relative_error(call: Call, expected: list[np.ndarray]) -> float:

@@ -7,12 +7,13 @@ softmax, layer norm and attention a few rows at a time. All are the same `comput
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..dialects.element import itemsize
 from ..dialects.index import Index, Var
 from ..dialects.te.schedule import Loop, Mark, Schedule
 from ..dialects.te.stage import Program, Stage, Tensor, readers
-from ..schedules import Choice, Task, access, cost, kernels, strategy
+from ..schedules import Choice, Task, access, choices, cost, kernels, strategy
 from ..schedules.regions import Box, Span, add_reads
 from ..targets import Target
 from .te_pass import TEPass
@@ -36,13 +37,16 @@ class FuseRows(TEPass):
         planner = _Planner(stages, program.ports(), target, self.threads)
         # For each prefix of the stages: the best gain, and the kernel that ends it, if any does.
         best: list[tuple[float, _Option | None]] = [(0, None)]
+        offered = []
         for stage in stages:
             options = planner.options(stage) if planner.is_free(stage) else ()
             totals = [(best[option.start][0] + option.gain, option) for option in options]
-            best.append(max([(best[-1][0], None), *totals], key=lambda pair: pair[0]))
+            offered.append([(best[-1][0], None), *totals])
+            best.append(max(offered[-1], key=lambda pair: pair[0]))
         end = len(stages)
         while end:
-            option = best[end][1]
+            ranked = partial(_ranked, offered[end - 1])
+            option = choices.pick("fusion", stages[end - 1], best[end][1], ranked)
             if option is not None:
                 planner.apply(option)
             end = end - 1 if option is None else option.start
@@ -81,6 +85,14 @@ class _Option:
     steps: int
     gain: float
     start: int
+
+
+def _ranked(totals: Sequence[tuple[float, _Option | None]]) -> Iterator[tuple[str, _Option | None]]:
+    """For tuning: no fusion, then the other kernels that could end at a stage, best first."""
+    yield "apart", None
+    for total, option in sorted(totals, key=lambda pair: -pair[0]):
+        if option is not None and math.isfinite(total):
+            yield f"{len(option.members)} stages, d{option.axes[-1]} by {option.steps}", option
 
 
 class _Planner:

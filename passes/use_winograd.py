@@ -8,14 +8,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ..dialects import graph
-from ..dialects.element import FLOATS, dtype_of, shape_of
+from ..dialects.element import FLOATS, describe, dtype_of, shape_of
 from ..dialects.graph import GraphOp, Value, movement, pooling, reductions
 from ..dialects.graph import elementwise as ew
 from ..dialects.graph.contractions import conv
 from ..dialects.graph.normalisation import batch_norm
 from ..dialects.graph.winograd import winograd_conv, winograd_weight
 from ..dialects.plan import main_function
-from ..schedules import cost
+from ..schedules import choices, cost
+from ..schedules.choices import Subject
 from ..schedules.strategy import is_claimed
 from ..targets import Target
 from .fold_constants import FoldConstantOp
@@ -78,7 +79,12 @@ class ConvToWinograd(graph.Pattern):
         shape = shape_of(result.type)
         cycles = {tile: estimate(shape, data.shape[1], tile, self.target) for tile in (1, 2, 4)}
         tile = min(cycles, key=cycles.__getitem__)
-        if cycles[tile] >= 0.9 * cycles[1]:
+        tile = tile if cycles[tile] < 0.9 * cycles[1] else 1
+        near = [t for t in sorted(cycles, key=cycles.__getitem__) if cycles[t] < 2 * cycles[tile]]
+        layer = f"conv {describe(shape, data.dtype)} of {data.shape[1]} channels"
+        labelled = [(f"F({t},3)" if t > 1 else "direct", t) for t in near]
+        tile = choices.pick("winograd", Subject(layer, (op.source.data,)), tile, lambda: labelled)
+        if tile == 1:
             return None
         return winograd_conv(data, winograd_weight(weight, tile=tile), pads=attrs["pads"])
 

@@ -63,6 +63,15 @@ def pick(
     return default if label is None else options.get(label, default)
 
 
+def scaled(size: int) -> list[tuple[str, int]]:
+    """Options for a size: some multiples of it."""
+    return [(f"times {factor}", max(int(size * factor), 1)) for factor in (0.25, 4, 0.5, 2, 1024)]
+
+
+def switch() -> list[tuple[str, bool]]:
+    return [("on", True), ("off", False)]
+
+
 def _subject(stage: Stage) -> Subject:
     """It is the same before and after the stage's operands are packed."""
     rank, result = len(stage.axes), stage.results[0]

@@ -23,7 +23,7 @@ from ..dialects.te.traversal import Rewriter, loads
 from ..errors import Error
 from ..targets.intrinsics import INTRINSICS, Intrinsic
 from ..targets.target import Target
-from . import access, cost
+from . import access, choices, cost
 from .strategy import Choice, Task
 
 # Fewer columns than this leave most of a vector idle; the other schedule does better.
@@ -214,6 +214,14 @@ class _Plan:
                         cycles = self.cycles(unit, axes, rows, width) * (1 if even else 1.03)
                         yield Tile(unit, axes, rows, width, cycles)
 
+    def ranked_tiles(self) -> list[tuple[str, Tile]]:
+        """For tuning: the best tile of each width and choice of row axes, and then the rest."""
+        tiles = sorted(self.tiles(), key=lambda tile: tile.cycles)
+        leaders = {(tile.columns, tile.row_axes): tile for tile in reversed(tiles)}.values()
+        near = [tile for tile in tiles if tile.cycles < 1.3 * tiles[0].cycles]
+        near.sort(key=lambda tile: tile not in leaders)
+        return [(f"{t.rows}x{t.columns}" + " flat" * (len(t.row_axes) > 1), t) for t in near]
+
     def packed_width(self) -> int:
         node, axis = self.found.streamed, self.axes[self.found.column]
         own = [n for n, index in enumerate(node.indices) if axis in index.variables]
@@ -277,6 +285,7 @@ class _Plan:
         found, column, unit = self.found, (self.found.column,), tile.unit
         outer = [Loop((number,)) for number in self.batch]
         chunk, inside = max(self.chunk(tile), 1), list[Loop]()
+        chunk = choices.pick("chunk", self.stage, chunk, lambda: choices.scaled(chunk))
         walked = [(number,) for number in self.rows if number not in tile.row_axes]
         walked += [tile.row_axes] if tile.row_axes else []
         for position, axes in enumerate(walked):
@@ -314,6 +323,7 @@ class _Plan:
         name = unit.intrinsic.name if unit.intrinsic else None
         weights = found.streamed.tensor
         prefetch = weights.bytes > self.target.l2_bytes // 2 and self.size(self.rows) > tile.rows
+        prefetch = choices.pick("prefetch", self.stage, prefetch, choices.switch)
         label = f"{name or 'contraction'} {tile.rows}x{tile.columns}"
         return Schedule((*outer, *self.sum_loops(unit), *inner), label, name, prefetch=prefetch)
 
@@ -370,6 +380,7 @@ def tiled(task: Task) -> Choice | None:
     if not is_packed and plan.transposed():
         return tiled(task)
     tile = min(plan.tiles(), key=lambda tile: tile.cycles)
+    tile = choices.pick("tile", task.stage, tile, plan.ranked_tiles)
     if not is_packed:
         is_reused = streamed.tensor.constant is not None or plan.size(plan.rows) >= 8
         stride: int | None = access.offset(streamed).stride(plan.axes[found.column])

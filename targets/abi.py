@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import asdict
 
-from ..dialects.plan import Summary
+from ..dialects.summary import Summary
 from ..errors import require
 from .target import Target
 

@@ -81,7 +81,13 @@ def _parser() -> argparse.ArgumentParser:
     bench = command("bench", "Measure a model's latency.", model, call)
     bench.add_argument("--against", choices=["onnxruntime"], help="also time this engine")
     bench.add_argument("--profile", action="store_true", help="print the table of kernels")
-    command("verify", "Compare each layer with the reference.", model, call)
+    bench.add_argument("--trace", type=Path, metavar="FILE", help="write a Chrome trace of a run")
+    verify = command("verify", "Compare each layer with the reference.", model, call)
+    for user in run, compile_, bench, verify:
+        user.add_argument("--tuning", type=Path, metavar="LOG", help="a log from `stepwell tune`")
+    tune = command("tune", "Search for faster schedules.", model, call)
+    tune.add_argument("-o", "--output", type=Path, required=True, metavar="LOG", help="is resumed")
+    tune.add_argument("--budget", type=float, default=120, metavar="SECONDS", help="default: 120")
     command("targets", "List the targets and their features.")
     return parser
 

@@ -1,5 +1,6 @@
 """What each subcommand of `stepwell` does. Running a library imports no part of the compiler."""
 
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from ..files import staged
 from ..frontends import arrays
 from ..loading import load
 from ..model import Model, TensorSpec, thread_count
+from ..random_inputs import completed
 from ..runtime import elf
 from . import inputs, timing
 from .status import progress
@@ -64,7 +66,9 @@ def _is_library(path: Path) -> bool:
 
 
 def _library_job(arguments: Namespace) -> Job:
-    is_plain = arguments.target == "host" and not (arguments.param or arguments.tensor)
+    is_plain = arguments.target == "host" and not (
+        arguments.param or arguments.tensor or arguments.tuning
+    )
     require(is_plain, f"{arguments.model} is compiled already, so it takes no compiler options")
     model = load(arguments.model, threads=arguments.threads)
     return Job(model, model.inputs, {}, {}, None, None)
@@ -130,7 +134,7 @@ def bench(arguments: Namespace) -> None:
     if target and target.architecture != "c" and not targets.runs_on_host(target):
         raise Error(f"this CPU can only emulate {target.name}. Export the model and time it there.")
     job = _job(arguments)
-    feeds, threads = inputs.completed(job.inputs, job.given), thread_count(arguments.threads)
+    feeds, threads = completed(job.inputs, job.given), thread_count(arguments.threads)
     peers = []
     if arguments.against:
         bound = feeds | job.params
@@ -146,8 +150,12 @@ def bench(arguments: Namespace) -> None:
     print(f"stepwell     {ours * 1e3:10.3f} ms   first result after {ready:.1f} s")
     for seconds in theirs:
         print(f"onnxruntime  {seconds * 1e3:10.3f} ms   stepwell is {seconds / ours:.2f}x as fast")
-    if arguments.profile:
-        print(f"\n{model.profile(feeds)}")
+    if arguments.profile or arguments.trace:
+        profile = model.profile(feeds)
+        if arguments.profile:
+            print(f"\n{profile}")
+        if arguments.trace:
+            profile.write_trace(arguments.trace)
 
 
 def verify(arguments: Namespace) -> None:
@@ -159,13 +167,34 @@ def verify(arguments: Namespace) -> None:
     assert job.options is not None
     imported = import_model(job.source, job.params, job.outputs)
     with progress(f"verifying {arguments.model}"):
-        module, feeds = module_for(imported, inputs.completed(job.inputs, job.given))
+        module, feeds = module_for(imported, completed(job.inputs, job.given))
         report = verification.verify(module, feeds, job.options)
     for name, error in report.errors:
         print(f"{error:8.1e}  {name}")
     print(f"All {len(report.errors)} layers match the reference on {arguments.target}.")
     if report.tie:
         print(f"The outputs stray from it, since a near tie at {report.tie} rounds the other way.")
+
+
+def tune(arguments: Namespace) -> None:
+    from ..tuning import search
+
+    job = _job(arguments)
+    assert job.options is not None
+    outcome = search.tune(
+        job.source,
+        arguments.output,
+        budget=arguments.budget,
+        progress=lambda line: print(line, file=sys.stderr) if sys.stderr.isatty() else None,
+        feeds=completed(job.inputs, job.given),
+        params=job.params,
+        outputs=job.outputs,
+        target=job.options.target,
+        threads=job.options.threads,
+        opt_level=job.options.opt_level,
+        passes=job.options.passes,
+    )
+    print(outcome)
 
 
 def list_targets(arguments: Namespace) -> None:
@@ -185,5 +214,6 @@ COMMANDS: dict[str, Callable[[Namespace], None]] = {
     "compile": compile_,
     "bench": bench,
     "verify": verify,
+    "tune": tune,
     "targets": list_targets,
 }

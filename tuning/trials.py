@@ -1,0 +1,196 @@
+"""One trial: compile a whole model with other choices, check its results, and time it.
+
+A trial changes many decisions at once, and reads each one's effect from the kernels that it
+touched. So one compile tries an option for every layer, with caches as a real run leaves them.
+These functions may run in another process, or on another machine.
+"""
+
+import time
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import building
+from ..compiled import specialised_module
+from ..errors import Error, require
+from ..feeds import Array
+from ..importing import Imported
+from ..options import LOCK, Options
+from ..runtime import Executable
+from ..schedules import choices
+from .log import Log, Machine, Site
+
+Chosen = Mapping[Site, str]
+
+# Another order of summation, or Winograd, moves a result by this share of the largest at most.
+_TOLERANCE = 1e-3
+_LEAST_ROUNDS, _MOST_ROUNDS, _CALLS_A_TURN = 6, 200, 3
+# The default, the best so far, and a candidate.
+_KEPT_VARIANTS = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    token: str
+    imported: Imported
+    inputs: Sequence[Array]
+    options: Options
+
+
+@dataclass(frozen=True)
+class Menu:
+    """A site's options other than the default, best first, and the source ops that it affects."""
+
+    labels: tuple[str, ...]
+    sources: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """Times are the candidate's as a share of the incumbent's, but for `of_default`."""
+
+    menus: Mapping[Site, Menu] = field(default_factory=dict)
+    by_site: Mapping[Site, float] = field(default_factory=dict)
+    whole: float = 1
+    of_default: float = 1
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class _Variant:
+    executable: Executable
+    menus: Mapping[Site, Menu]
+    outputs: Sequence[Array]
+
+
+_variants: OrderedDict[object, _Variant] = OrderedDict()
+
+
+def survey(job: Job, log: Log) -> tuple[Machine, Mapping[Site, Menu]]:
+    """The machine that runs the trials, and the decisions that the model meets on it."""
+    machine = job.options.machine
+    with LOCK:
+        variant = _variant(job, log.chosen(machine))
+        variant.executable.time_launches(job.inputs, variant.outputs)
+    return machine, variant.menus
+
+
+def compare(
+    job: Job, machine: Machine, incumbent: Chosen, candidate: Chosen, seconds: float
+) -> Result:
+    """Time the default, the incumbent and the candidate in turns, for about this long."""
+    here = job.options.machine
+    require(here == machine, f"tuning needs workers of one kind, but has {machine}, and {here}")
+    with LOCK:  # Trials in the threads of one process would disturb each other's times.
+        default, old = _variant(job, {}), _variant(job, incumbent)
+        try:
+            new = _variant(job, candidate)
+            _check(new, default)
+        except Error as error:
+            return Result(failure=str(error))
+        rivals = [old, new] if old is default else [default, old, new]
+        *others, after = _interleaved(rivals, job.inputs, seconds)
+    changed = [site for site in new.menus if candidate.get(site) != incumbent.get(site)]
+    by_site = {
+        site: _ratio(after[:, later], others[-1][:, earlier])
+        for sites, earlier, later in _groups(changed, old, new)
+        for site in sites
+    }
+    totals = [times.sum(axis=1, keepdims=True) for times in (others[0], others[-1], after)]
+    return Result(new.menus, by_site, _ratio(totals[2], totals[1]), _ratio(totals[2], totals[0]))
+
+
+def forget() -> None:
+    with LOCK:
+        _variants.clear()
+
+
+def _variant(job: Job, chosen: Chosen) -> _Variant:
+    key = job.token, frozenset(chosen.items())
+    variant = _variants[key] = _variants.pop(key, None) or _compiled(job, chosen)
+    while len(_variants) > _KEPT_VARIANTS:
+        _variants.popitem(last=False)
+    return variant
+
+
+def _compiled(job: Job, chosen: Chosen) -> _Variant:
+    module = specialised_module(job.imported, tuple(a.shape for a in job.inputs), job.inputs, {})
+    options = replace(job.options, tuning=Log.of(job.options.machine, chosen))
+    with choices.watched() as offers:
+        executable = building.build_afresh(module, options)
+    menus: dict[Site, Menu] = {}
+    for offer in offers:
+        site = Site(offer.decision, offer.subject.kernel)
+        first = menus.get(site, Menu(offer.labels, frozenset()))
+        menus[site] = Menu(first.labels, first.sources | {*offer.subject.sources})
+    outputs = [np.empty(port.shape, port.dtype) for port in executable.summary.outputs]
+    executable.run(job.inputs, outputs)
+    return _Variant(executable, menus, outputs)
+
+
+def _check(candidate: _Variant, default: _Variant) -> None:
+    ports = default.executable.summary.outputs
+    for port, given, wanted in zip(ports, candidate.outputs, default.outputs, strict=True):
+        if wanted.dtype.kind == "f":
+            scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
+            margin = scale * max(_TOLERANCE, 4 * float(np.finfo(wanted.dtype).eps))
+            agrees = np.allclose(given, wanted, rtol=0, atol=margin, equal_nan=True)
+        else:
+            agrees = np.array_equal(given, wanted)
+        require(agrees, f'its output "{port.name}" differs from that of the default schedules')
+
+
+def _interleaved(
+    variants: Sequence[_Variant], inputs: Sequence[Array], seconds: float
+) -> list[NDArray[Any]]:
+    """For each variant, its launches' times by run. A turn's first call only warms the caches."""
+    runs: list[list[list[float]]] = [[] for _ in variants]
+    outputs = [np.empty_like(array) for array in variants[0].outputs]
+    end = time.perf_counter() + seconds
+    for number in range(_MOST_ROUNDS):
+        if number >= _LEAST_ROUNDS and time.perf_counter() > end:
+            break
+        for variant, found in zip(variants, runs, strict=True):
+            timed = variant.executable.time_launches
+            found += [timed(inputs, outputs) for _ in range(_CALLS_A_TURN)][1:]
+    return [np.array(found) for found in runs]
+
+
+def _ratio(after: NDArray[Any], before: NDArray[Any]) -> float:
+    """The worse of the two halves of the runs, each by its lower quartile: noise only adds time."""
+    halves = [
+        [np.quantile(half, 0.25, axis=0).sum() for half in np.array_split(times, 2)]
+        for times in (after, before)
+    ]
+    return max(float(new / old) if old else 1.0 for new, old in zip(*halves, strict=True))
+
+
+def _groups(
+    sites: Iterable[Site], old: _Variant, new: _Variant
+) -> list[tuple[list[Site], list[int], list[int]]]:
+    """Sites, and the launches that they changed before and after, joined by their source ops."""
+    before, after = (
+        [(launch.kernel, launch.sources) for launch in variant.executable.summary.launches]
+        for variant in (old, new)
+    )
+    same = {*before} & {*after}
+    members: list[tuple[Iterable[str], int, Any]] = [(new.menus[s].sources, 0, s) for s in sites]
+    for side, launches in (1, before), (2, after):
+        members += [(key[1], side, n) for n, key in enumerate(launches) if key not in same]
+    groups: list[tuple[set[str], list[tuple[int, Any]]]] = []
+    for names, side, item in members:
+        sources, items, apart = {*names} or {""}, [(side, item)], []
+        for group in groups:
+            if sources.isdisjoint(group[0]):
+                apart.append(group)
+            else:
+                sources, items = sources | group[0], items + group[1]
+        groups = [*apart, (sources, items)]
+    parted = [
+        [[item for s, item in items if s == side] for side in range(3)] for _, items in groups
+    ]
+    return [(own, earlier, later) for own, earlier, later in parted if own and earlier and later]
