@@ -11,6 +11,7 @@ FAMILIES = {
     "functions": "Through their function bodies",
     "quantised_microsoft": "Quantised",
     "fused": "Fused by onnxruntime",
+    "qonnx": "Low-bit quantisers",
     "shapes": "Rearranging",
     "constants": "Constants and control",
 }
