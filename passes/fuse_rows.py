@@ -19,6 +19,9 @@ from ..targets import Target
 from .te_pass import TEPass
 
 _MOST_STAGES = 8
+# To start a nest of loops; and what a fusion must save to be worth its longer compile.
+_NEST_CYCLES = 40
+_LEAST_GAIN = 500
 _MOST_STEPS = (1, 2, 3, 4, 7, 8, 16, 32)
 
 
@@ -193,51 +196,61 @@ class _Planner:
         return private and self.is_free(stage)
 
     def alone(self, stage: Stage) -> float:
-        """The cycles of a stage as a kernel of its own."""
+        """The cycles of a stage as a kernel of its own, over all threads."""
         moved = sum(t.bytes for t in (*stage.inputs, *stage.results) if t.constant is None)
         weights = sum(t.bytes for t in stage.inputs if t.constant is not None)
-        spilled = min(max(2 * moved / self.target.l2_bytes - 1, 0.2), 1)
+        spilled = max(self.missed(moved / self.threads), 0.2)
         memory = moved * spilled / cost.SHARED_BANDWIDTH + weights / cost.MEMORY_BANDWIDTH
-        return cost.overlapped(self.cycles(stage, stage.shape), memory) + cost.LAUNCH
+        arithmetic = self.cycles(stage, stage.shape)
+        return self.launched(cost.overlapped(arithmetic, memory), arithmetic)
+
+    def launched(self, cycles: float, arithmetic: float) -> float:
+        """A kernel too small to share leaves the other threads idle."""
+        if arithmetic < cost.WORTH_THREADS:
+            return cycles * self.threads
+        return cycles + cost.LAUNCH * (self.threads - 1)
+
+    def missed(self, size: float) -> float:
+        """What share of a working set is no longer in L2 when it is read again."""
+        return min(max(2 * size / self.target.l2_bytes - 1.2, 0), 1)
+
+    def arithmetic(self, members: Sequence[_Member]) -> float:
+        return sum(self.cycles(member.stage, member.stage.shape) for member in members)
 
     def gain(self, members: Sequence[_Member], steps: int, bands: int) -> float:
         stages = {member.stage for member in members}
-        scratch = sum(
-            math.prod(member.held(steps)) * itemsize(result.dtype)
+        held = {
+            result: math.prod(member.held(steps)) * itemsize(result.dtype)
             for member in members[1:]
             for result in member.stage.results
-        )
+        }
         # Weights are read again for each band: from L2, if they fit beside the scratch.
         reread = {
-            m: [t for t in m.stage.inputs if t.stage not in stages and _is_reread(m, t)]
+            t: t.bytes
             for m in members
+            for t in m.stage.inputs
+            if t.stage not in stages and _is_reread(m, t)
         }
-        resident = scratch + sum(t.bytes for tensors in reread.values() for t in tensors)
-        missed = min(max(2 * resident / self.target.l2_bytes - 1.2, 0), 1)
-        spilled = min(max(2 * scratch / self.target.l2_bytes - 1.2, 0), 1)
+        spilled = self.missed(sum(held.values()))
+        missed = self.missed(sum(held.values()) + sum(reread.values()))
         total, restart = 0.0, 0.0
         for member in members:
             stage, extents = member.stage, member.computed(steps)
-            nest = self.cycles(stage, extents)
-            arithmetic = nest * math.prod(stage.shape) / math.prod(extents) + 40 * bands
-            restart += nest * member.overlap
-            memory = 0.0
+            nest, nests = self.cycles(stage, extents), math.prod(stage.shape) / math.prod(extents)
+            moved = 0.0
             for tensor in (*stage.inputs, *stage.results):
-                share = (
-                    spilled
-                    if tensor.stage in stages and tensor.stage is not members[0].stage
-                    else 1
-                )
-                if tensor in reread[member]:
-                    share += missed * (math.prod(stage.shape) / math.prod(extents) - 1)
-                share += tensor.constant is not None
-                memory += tensor.bytes * share / cost.SHARED_BANDWIDTH
-            total += cost.overlapped(arithmetic, memory)
-        apart = sum(self.alone(member.stage) for member in members)
-        if apart > 2 * cost.WORTH_THREADS:
+                times = spilled if tensor in held else 1 + missed * (nests - 1) * (tensor in reread)
+                moved += tensor.bytes * (times + (tensor.constant is not None))
+            total += cost.overlapped((nest + _NEST_CYCLES) * nests, moved / cost.SHARED_BANDWIDTH)
+            restart += nest * member.overlap
+        arithmetic = self.arithmetic(members)
+        if arithmetic >= cost.WORTH_THREADS:
             total *= -(-bands // self.threads) * self.threads / bands
             total += restart * (self.threads - 1)
-        return apart - total - cost.LAUNCH if math.isfinite(apart + total) else -math.inf
+        gain = sum(self.alone(member.stage) for member in members) - self.launched(
+            total, arithmetic
+        )
+        return gain - _LEAST_GAIN if math.isfinite(gain) else -math.inf
 
     def apply(self, option: _Option) -> None:
         root, *rest = option.members
@@ -249,8 +262,8 @@ class _Planner:
             result.layout = replace(result.storage, halo=(), fill=None)
         schedule = root.stage.schedule
         assert schedule is not None
-        work = sum(self.alone(member.stage) - cost.LAUNCH for member in option.members)
-        mark = Mark.PARALLEL if work > cost.WORTH_THREADS else Mark.SERIAL
+        is_shared = self.arithmetic(option.members) >= cost.WORTH_THREADS
+        mark = Mark.PARALLEL if is_shared else Mark.SERIAL
         steps = dict.fromkeys(option.axes, 1) | {option.axes[-1]: root.advance * option.steps}
         bands = [Loop((axis,), step, mark) for axis, step in steps.items()]
         inner = [

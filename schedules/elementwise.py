@@ -118,20 +118,22 @@ class _Plan:
     def size(self, axes: Sequence[int]) -> int:
         return math.prod(self.extents[axis] for axis in axes)
 
-    def cost(self, number: int | None) -> float:
+    def cost(self, number: int | None, extents: Sequence[int]) -> float:
         """Instructions for one element, with vectors along this axis."""
         if number is None:
             return self.facts.operations
-        used = self.extents[number] / -(-self.extents[number] // self.lanes)
+        used = extents[number] / -(-extents[number] // self.lanes)
         return self.facts.costs[number] / used + 8 * (number >= self.rank)
 
     def vector_axis(self) -> int | None:
-        facts = self.facts
+        """The same for every region of the stage, so that none sums in another order."""
+        facts, extents = self.facts, [axis.extent for axis in self.axes]
         candidates = [n for n in self.stage.results[0].storage.axes[::-1] if n not in facts.fixed]
         if len(facts.reductions) == 1 and facts.reductions[0].combined:
             candidates += [] if facts.reductions[0].bounds else range(self.rank, len(self.axes))
-        options = [number for number in candidates if self.extents[number] > 1 and self.lanes > 1]
-        return min([*options, None], key=self.cost)
+        options = [number for number in candidates if extents[number] > 1 and self.lanes > 1]
+        best = min([*options, None], key=lambda number: self.cost(number, extents))
+        return best if best is None or self.extents[best] > 1 else None
 
     def repack(self, axis: Var) -> None:
         """Lay constants out so that the vector axis runs along them."""
@@ -224,7 +226,7 @@ class _Plan:
 
     def choice(self) -> Choice:
         stage, vector = self.stage, self.vector_axis()
-        cycles = self.cost(vector) * self.size(range(self.rank)) / cost.PIPES
+        cycles = self.cost(vector, self.extents) * self.size(range(self.rank)) / cost.PIPES
         order = [n for n in stage.results[0].storage.axes if self.extents[n] > 1 and n != vector]
         tile = self.tile(vector, order)
         outer = [Loop((n,), tile.steps.get(n, 1)) for n in order if n not in tile.group]
