@@ -1,21 +1,25 @@
 """From a module and the user's options to code that runs."""
 
+import gc
+
 from xdsl.dialects.builtin import ModuleOp
 
 from . import codegen, pipeline, targets
 from .cache import graphs
+from .dialects import signature
 from .errors import Error, require
-from .frontends import mlir
+from .frontends import mlir, weights
 from .importing import check_limits
 from .model import thread_count
 from .options import LOCK as LOCK
 from .options import Options as Options
 from .passes import kernel_names
-from .runtime import Executable
+from .runtime import Executable, system
 from .schedules import choices
 
 STAGES = ("graph", "te", "loop", "affine", "llvm")
 LISTINGS = {"llvm-ir": codegen.llvm_ir, "asm": codegen.assembly}
+_WORTH_COLLECTING_BYTES = 4 << 20
 
 
 def build(module: ModuleOp, options: Options) -> Executable:
@@ -25,7 +29,8 @@ def build(module: ModuleOp, options: Options) -> Executable:
 
 
 def build_afresh(module: ModuleOp, options: Options) -> Executable:
-    with LOCK:
+    """Afterwards the weights are held as the model gave them, and as kernels read them, only."""
+    with LOCK, pipeline.without_collection():
         start = pipeline.stage_of(module)
         # A user's pass may ask to run on affine loops.
         late = any("loop-to-affine" in getattr(pass_, "requires", ()) for pass_ in options.passes)
@@ -33,8 +38,12 @@ def build_afresh(module: ModuleOp, options: Options) -> Executable:
         if options.passes or start in ("loop", "affine"):
             kernel_names.renew(module)
         threads = thread_count(options.threads)
-        with pipeline.without_collection():
-            return codegen.build(module, threads=threads, lower=pipeline.lower_kernels)
+        executable = codegen.build(module, threads=threads, lower=pipeline.lower_kernels)
+        if sum(c.array.nbytes for c in weights.constants(module)) > _WORTH_COLLECTING_BYTES:
+            signature.replace_contents(module, [])
+            gc.collect()  # Each stage's IR holds a copy of the weights, in reference cycles.
+            system.trim_heap()
+        return executable
 
 
 def lower(module: ModuleOp, stage: str, options: Options) -> None:

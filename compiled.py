@@ -12,14 +12,14 @@ from typing import Any
 from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
-from . import building, codegen, feeds, saving, shapes, targets
+from . import building, codegen, feeds, roofline, saving, shapes, targets
 from .building import LOCK, Options
 from .errors import Error
 from .feeds import Array
 from .frontends.source import NeedsValues
 from .importing import Imported, check_limits, output_types
 from .model import Code, Model, TensorSpec
-from .profiling import Profile, measure
+from .profiling import Profile
 from .runtime import Executable
 from .shapes import Shapes, Type
 
@@ -161,7 +161,7 @@ class CompiledModel(Model):
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
         arrays = self._arrays(feeds)
-        return measure(self._specialisation(arrays).executable, arrays)
+        return roofline.profile(self._specialisation(arrays).executable, arrays)
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         if not self._planned:

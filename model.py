@@ -89,7 +89,7 @@ class Model(ABC):
         return list(map(checks.dense, self._input_names, given, self._input_types))
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
-        """A printable table: each kernel, its source ops, strategy, time and GMAC/s."""
+        """A printable table: each kernel, its source ops, strategy, time, GMAC/s and roofline."""
         raise Error(_NO_GRAPH.format("profile"))
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:

@@ -17,7 +17,7 @@ from ..feeds import Array
 from ..linking import Linked
 from ..model import Code, Model, TensorSpec, thread_count
 from ..options import LOCK, Options
-from ..profiling import Profile, measure
+from ..profiling import Profile
 from . import executables, keys, store
 
 if TYPE_CHECKING:
@@ -98,9 +98,11 @@ class Recalled(Model):
         return self._executable.run, self._executable.summary.outputs
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
+        from .. import roofline
+
         arrays = self._arrays(feeds)
         self._code(arrays)
-        return measure(self._executable, arrays)
+        return roofline.profile(self._executable, arrays)
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         self._whole.export(path, name)

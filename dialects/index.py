@@ -81,7 +81,7 @@ class Index:
     def of(value: "IndexLike") -> "Index":
         if isinstance(value, Index):
             return value
-        if not isinstance(value, SupportsIndex):
+        if not hasattr(value, "__index__"):
             raise Error(
                 f"a {type(value).__name__} cannot be an index. To index by a loaded value, wrap it "
                 "in te.as_index."

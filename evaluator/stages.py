@@ -17,6 +17,7 @@ from .primitives import COMBINERS, Array
 POINTS_AT_ONCE = 1 << 16  # Keeps a body's temporaries in cache.
 REDUCED_POINTS_AT_ONCE = 1 << 20  # Matrix products want larger boxes.
 _WORTH_SPLITTING = 1 << 12
+_SHORT_SUM = 9
 
 
 def run(stage: Stage, arrays: dict[Tensor, Array]) -> list[Array]:
@@ -55,6 +56,9 @@ def _compute(stage: Stage, bodies: Sequence[Expr], arrays: dict[Tensor, Array]) 
         axes = [new for old in axes for new in ((outer, inner) if old is axis else (old,))]
     results = [np.empty([axis.extent for axis in axes], body.dtype) for body in bodies]
     limit = REDUCED_POINTS_AT_ONCE if reduces else POINTS_AT_ONCE
+    steps = math.prod(axis.extent for axis in stage.all_axes[len(stage.axes) :])
+    if reduces and steps <= _SHORT_SUM:  # Each box lays out its operands anew, at more cost.
+        limit *= 4
     for scope, spans in _scopes(stage, axes, arrays, limit):
         for result, body in zip(results, bodies, strict=True):
             result[tuple(span.slice for span in spans)] = scope.value(body)

@@ -13,7 +13,7 @@ from ..errors import Error
 from .system import allocate
 
 if TYPE_CHECKING:
-    from ..dialects.plan import Summary
+    from ..dialects.summary import Summary
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -22,6 +22,7 @@ class Executable(ABC):
     """Compiled code and its weights, which are freed when this is dropped."""
 
     summary: "Summary"
+    threads: int = 1
 
     @abstractmethod
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
@@ -82,18 +83,18 @@ class Jitted(Executable):
         owners: object,
     ) -> None:
         self.summary = summary
-        self._threads, self._status_texts, self._owners = threads, status_texts, owners
+        self.threads, self._status_texts, self._owners = threads, status_texts, owners
         self._execute = partial(_EXECUTE(execute), (ctypes.c_size_t * len(program))(*program))
         workspace_bytes = summary.arena_bytes + threads * summary.scratch_bytes
         self._frames = Frames(workspace_bytes, len(summary.inputs), len(summary.outputs))
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        if status := self._frames.call(self._execute, inputs, outputs, self._threads, None):
+        if status := self._frames.call(self._execute, inputs, outputs, self.threads, None):
             raise Error(self._status_texts[status])
 
     def time_launches(self, inputs: Arrays, outputs: Arrays) -> list[float]:
         clock = np.zeros(len(self.summary.launches) + 1, np.int64)
         address = clock.ctypes.data
-        if status := self._frames.call(self._execute, inputs, outputs, self._threads, address):
+        if status := self._frames.call(self._execute, inputs, outputs, self.threads, address):
             raise Error(self._status_texts[status])
         return [float(nanoseconds) / 1e9 for nanoseconds in np.diff(clock)]

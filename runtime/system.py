@@ -75,6 +75,12 @@ def library_addresses(path: Path, names: Iterable[str]) -> dict[str, int]:
     return {name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in names}
 
 
+def trim_heap() -> None:
+    """Give freed memory back to the system, which glibc does not do for the middle of its heap."""
+    with contextlib.suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+
+
 def function_address(name: str) -> int:
     """Where a function of the C library, or of its maths library, is in this process."""
     for library in (None, "libm.so.6", "libgcc_s.so.1"):

@@ -78,7 +78,7 @@ def _subject(stage: Stage) -> Subject:
     sums = "x".join(str(axis.extent) for axis in stage.all_axes[rank:])
     words = [stage.name, describe(result.shape, result.dtype), *["over", sums] * bool(sums)]
     words += ["of", *sorted({node.dtype for node in stage.loads})]
-    words.append(f"in {access.operation_count(stage.bodies)} ops")
+    words.append(f"in {access.operation_count(stage.bodies):.0f} ops")
     return Subject(" ".join(words), stage.sources)
 
 
