@@ -40,7 +40,7 @@ def build(module: ModuleOp, *, threads: int, lower: Lowering) -> runtime.Executa
     """Compile a module at the loop stage, and leave it as it is.
 
     A kernel's name must be a digest of its content: one that was compiled before is not compiled
-    again. `lower` takes a module of the others to the affine stage, in place. Code that this CPU
+    again. `lower` takes a module of one kernel to the affine stage, in place. Code that this CPU
     cannot run goes to an emulator, and target `c` to a C compiler.
     """
     target, summary = targets.of_module(module), plan.summarise(module)
@@ -154,15 +154,20 @@ def _compiled_kernels(
         require(fits, f"there is no kernel @{launch.kernel} that takes {count} buffers")
     names = dict.fromkeys(launch.kernel for launch in summary.launches)
     kernels = {name: found for name in names if (found := _kernels.get((name, target)))}
-    if missing := [sources[name].clone() for name in names if name not in kernels]:
-        lowered = ModuleOp(missing, dict(module.attributes))
-        lower(lowered)
-        for name, function in _functions(lowered).items():
-            builder = ModuleBuilder(target)
-            convert_kernel(builder, function)
-            count = len(function.function_type.inputs) - 2
-            task = plan_to_llvm.add_task_function(builder, name, count, "external")
-            kernels[name] = _link(builder, task)
+    made: list[tuple[str, str, ModuleOp]] = []
+
+    def converted(name: str) -> ModuleOp:
+        lower(lowered := ModuleOp([sources[name].clone()], dict(module.attributes)))
+        builder, function = ModuleBuilder(target), _functions(lowered)[name]
+        convert_kernel(builder, function)
+        count = len(function.function_type.inputs) - 2
+        task = plan_to_llvm.add_task_function(builder, name, count, "external")
+        made.append((name, task, ModuleOp(list(builder.symbols.values()))))
+        return made[-1][-1]
+
+    codes = machine.object_codes(map(converted, [n for n in names if n not in kernels]), target)
+    for (name, task, own), code in zip(made, codes, strict=True):
+        kernels[name] = _link(code, task, _loaded_c(foreign.declared(own), target))
     # Each step is atomic, so threads need no lock here. At worst, two compile the same kernel.
     for name, kernel in kernels.items():
         _kernels.pop((name, target), None)
@@ -175,13 +180,11 @@ def _compiled_kernels(
 def _interpreter() -> jit.Function:
     builder = ModuleBuilder(targets.host())
     plan_to_llvm.add_interpreter(builder, "external")
-    return _link(builder, plan_to_llvm.EXECUTE)
+    code = machine.object_code(ModuleOp(list(builder.symbols.values())), builder.target)
+    return _link(code, plan_to_llvm.EXECUTE, {})
 
 
-def _link(builder: ModuleBuilder, name: str) -> jit.Function:
-    module = ModuleOp(list(builder.symbols.values()))
-    code = machine.object_code(module, builder.target)
-    own = _loaded_c(foreign.declared(module), builder.target)
+def _link(code: bytes, name: str, own: dict[str, int]) -> jit.Function:
     undefined = Elf(code).undefined_symbols() - own.keys()
     symbols.require_known(undefined)
     imports = {name: system.function_address(name) for name in undefined}

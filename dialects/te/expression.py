@@ -198,6 +198,8 @@ class Computed(Atom):
 
 
 _Node = TypeVar("_Node")
+# A key names other nodes and tensors by `id`, which holds while its own node keeps them alive. By
+# reference, it would keep a model's stages and weights, and the collector would free one at a time.
 _nodes: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
 
@@ -246,7 +248,7 @@ def as_index(value: Expr, extent: int, *, checked: bool = True) -> Index:
         return Index.of(int(value.value))
     if isinstance(value, IndexValue) and value.index.low >= 0 and value.index.high < extent:
         return value.index
-    key = Computed, value, extent, checked
+    key = Computed, id(value), extent, checked
     atom = _nodes.get(key)
     if atom is None:
         atom = _nodes[key] = Computed(value, extent, checked)
@@ -273,7 +275,7 @@ def load(tensor: "Tensor", indices: Sequence[Index], fill: Const | None = None) 
     if known is not None and known.is_loaded and inside:
         return const(known.array[tuple(index.constant for index in indices)], tensor.dtype)
     fields = {"tensor": tensor, "indices": indices, "fill": fill, "dtype": tensor.dtype}
-    return _intern(Load, (tensor, indices, fill), variables=_union(indices), **fields)
+    return _intern(Load, (id(tensor), indices, fill), variables=_union(indices), **fields)
 
 
 def lift(operand: Operand, dtype: str | None = None) -> Expr:
@@ -306,7 +308,8 @@ def apply(name: str, *operands: Operand, dtype: str | None = None) -> Expr:
     if folded is not None:
         return folded
     fields = {"name": name, "operands": arguments, "dtype": result}
-    return _intern(Apply, (name, arguments, result), variables=_union(arguments), **fields)
+    key = name, result, *map(id, arguments)
+    return _intern(Apply, key, variables=_union(arguments), **fields)
 
 
 def _fold(name: str, operands: tuple[Expr, ...], dtype: str) -> Expr | None:
@@ -341,14 +344,15 @@ def reduced(
         raise Error(f"a reduction that starts from ({wanted}) cannot step to ({given})")
     if any(axis.extent == 0 for axis in axes):
         return tuple(inits)
-    key = tuple(axes), tuple(accumulators), tuple(inits), tuple(updates), tuple(bounds)
+    parts = tuple(axes), tuple(accumulators), tuple(inits), tuple(updates), tuple(bounds)
+    key = *(tuple(map(id, part)) for part in parts[:-1]), parts[-1]
     free = _union([*inits, *bounds]) | _union(updates).difference(axes, accumulators)
     names = "axes", "accumulators", "inits", "updates", "bounds"
-    reduction = _intern(Reduction, key, variables=free, **dict(zip(names, key, strict=True)))
+    reduction = _intern(Reduction, key, variables=free, **dict(zip(names, parts, strict=True)))
     return tuple(
         _intern(
             Reduced,
-            (reduction, position),
+            (id(reduction), position),
             reduction=reduction,
             position=position,
             dtype=init.dtype,
