@@ -9,19 +9,8 @@ import pytest
 import stepwell as sw
 from checking import check, random, skip_unless_runnable
 from stepwell import extend, te
-from stepwell.schedules import strategy
-from stepwell.targets import intrinsics
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-
-
-@pytest.fixture(autouse=True)
-def withdrawn_afterwards():
-    strategies, offered = list(strategy.STRATEGIES), dict(intrinsics.INTRINSICS)
-    yield
-    strategy.STRATEGIES[:] = strategies
-    for name in set(intrinsics.INTRINSICS) - set(offered):
-        del intrinsics.INTRINSICS[name]
 
 
 def convolved(image, filters, dtype):

@@ -1,0 +1,58 @@
+// RUN: stepwell-opt %s --split-input-file --target x86-64-v3 -p graph-to-te,fuse-stages | filecheck %s
+
+// A view goes into its reader, and elementwise ops onto the sum before them.
+// CHECK-LABEL: inputs = ["viewed", "w", "bias"]
+// CHECK-NEXT: te.compute "dense" (%[[I:\w+]] < 4, %[[J:\w+]] < 16) {{.*}} from ["transpose", "dense", "add", "relu"]
+// CHECK: te.reduce (%[[K:\w+]] < 8)
+// CHECK-NEXT: te.load %{{\w+}}[%[[K]], %[[I]]]
+// CHECK: scalar.max
+// CHECK-NOT: te.compute
+// CHECK: func.return
+func.func @main(%viewed: tensor<8x4xf32>, %w: tensor<16x8xf32>, %bias: tensor<16xf32>) -> tensor<4x16xf32> {
+  %t = graph.transpose(%viewed) {axes = [1, 0]} : tensor<4x8xf32>
+  %d = graph.dense(%t, %w) : tensor<4x16xf32>
+  %b = graph.add(%d, %bias) : tensor<4x16xf32>
+  %y = graph.relu(%b) : tensor<4x16xf32>
+  func.return %y : tensor<4x16xf32>
+}
+
+// -----
+
+// The sum reads each element 16 times, so `exp` stays outside it.
+// CHECK-LABEL: inputs = ["reread", "w"]
+// CHECK-NEXT: te.compute "exp"
+// CHECK: te.compute "dense"
+// CHECK-NOT: scalar.exp
+// CHECK: func.return
+func.func @main(%reread: tensor<4x8xf32>, %w: tensor<16x8xf32>) -> tensor<4x16xf32> {
+  %e = graph.exp(%reread) : tensor<4x8xf32>
+  %y = graph.dense(%e, %w) : tensor<4x16xf32>
+  func.return %y : tensor<4x16xf32>
+}
+
+// -----
+
+// This one reads each just once.
+// CHECK-LABEL: inputs = ["once"]
+// CHECK-NEXT: te.compute "sum"
+// CHECK: te.reduce
+// CHECK: scalar.exp
+func.func @main(%once: tensor<4x8xf32>) -> tensor<4xf32> {
+  %e = graph.exp(%once) : tensor<4x8xf32>
+  %y = graph.sum(%e) {axes = [1]} : tensor<4xf32>
+  func.return %y : tensor<4xf32>
+}
+
+// -----
+
+// An output must be stored.
+// CHECK-LABEL: inputs = ["shared"]
+// CHECK-NEXT: te.compute "exp"
+// CHECK: te.compute "relu"
+// CHECK-NOT: scalar.exp
+// CHECK: func.return
+func.func @main(%shared: tensor<8xf32>) -> (tensor<8xf32>, tensor<8xf32>) {
+  %e = graph.exp(%shared) : tensor<8xf32>
+  %y = graph.relu(%e) : tensor<8xf32>
+  func.return %e, %y : tensor<8xf32>, tensor<8xf32>
+}

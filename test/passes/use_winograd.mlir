@@ -1,0 +1,42 @@
+// RUN: stepwell-opt %s --split-input-file --target x86-64-v3 -p use-winograd | filecheck %s
+
+// CHECK-LABEL: @wide_layer
+// CHECK-NEXT: %[[W:.*]] = graph.constant
+// CHECK-NEXT: graph.winograd_conv(%x, %[[W]]) {{.*}}pads = [1, 1, 1, 1]{{.*}} from "layer"
+// CHECK-NEXT: func.return
+func.func @wide_layer(%x: tensor<1x64x56x56xf32>) -> tensor<1x64x56x56xf32> {
+  %w = graph.constant [0.5] : tensor<64x64x3x3xf32>
+  %y = graph.conv(%x, %w) {pads = [1, 1, 1, 1]} : tensor<1x64x56x56xf32> from "layer"
+  func.return %y : tensor<1x64x56x56xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @result_reaches_an_integer
+// CHECK: graph.conv(%x, %w)
+func.func @result_reaches_an_integer(%x: tensor<1x64x56x56xf32>) -> tensor<1x64x54x54xi32> {
+  %w = graph.constant [0.5] : tensor<64x64x3x3xf32>
+  %c = graph.conv(%x, %w) : tensor<1x64x54x54xf32>
+  %r = graph.relu(%c) : tensor<1x64x54x54xf32>
+  %y = graph.cast(%r) {dtype = "int32"} : tensor<1x64x54x54xi32>
+  func.return %y : tensor<1x64x54x54xi32>
+}
+
+// -----
+
+// CHECK-LABEL: @strided
+// CHECK: graph.conv(%x, %w)
+func.func @strided(%x: tensor<1x64x56x56xf32>) -> tensor<1x64x27x27xf32> {
+  %w = graph.constant [0.5] : tensor<64x64x3x3xf32>
+  %y = graph.conv(%x, %w) {strides = [2, 2]} : tensor<1x64x27x27xf32>
+  func.return %y : tensor<1x64x27x27xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @weights_that_are_an_input
+// CHECK: graph.conv(%x, %w)
+func.func @weights_that_are_an_input(%x: tensor<1x64x56x56xf32>, %w: tensor<64x64x3x3xf32>) -> tensor<1x64x54x54xf32> {
+  %y = graph.conv(%x, %w) : tensor<1x64x54x54xf32>
+  func.return %y : tensor<1x64x54x54xf32>
+}
