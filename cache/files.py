@@ -1,15 +1,18 @@
 """The cache by file: from an ONNX file's bytes straight to the entry of its graph.
 
-It spares the time to import the compiler and the model. It serves a file that holds all its
-weights, compiled for one set of shapes and without `params`.
+It spares the time to import the compiler and the model. It serves a model that is compiled for
+one set of shapes, and without `params`.
 """
 
 import hashlib
 import os
+import re
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
@@ -22,70 +25,93 @@ from . import executables, keys, store
 
 if TYPE_CHECKING:
     from ..compiled import CompiledModel
+    from ..frontends.source import Source
 
 Reader = Callable[[Any], "CompiledModel"]
-# How a tensor names its side file: this string, after its length.
-_SIDE_FILE = b"\x08location"
-_MOST_BYTES = 2**31  # Of a protobuf.
+# How a tensor names its side file: the key "location", then the name's length, and the name.
+_SIDE_FILE = re.compile(rb"\x08location(?:\x12([\x01-\x7f]))?")
+_MOST_BYTES = 2**31
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The bytes of a model's file, and of its side files by name."""
+
+    path: Path
+    content: bytes
+    side_files: Mapping[str, bytes]
+
+    @classmethod
+    def of(cls, path: Path) -> Self | None:
+        """None if a side file is not plainly beside it, or for what the importer must explain."""
+        try:
+            content, names = _read(path), set[str]()
+            for found in _SIDE_FILE.finditer(content):
+                end = found.end() + ord(found[1] or b"\0")
+                names.add(content[found.end() : end].decode())
+            if any(Path(name).name != name for name in names):
+                return None
+            return cls(path, content, {name: _read(path.parent / name) for name in sorted(names)})
+        except (OSError, ValueError):
+            return None
+
+    def key(self, arguments: Any, options: Options) -> str | None:
+        files = self.content, *self.side_files.values()
+        return keys.key([[hashlib.sha256(data).hexdigest() for data in files], arguments], options)
+
+    def source(self) -> "Source":
+        from ..frontends import onnx
+
+        if not self.side_files:
+            return onnx.read(self.content, str(self.path))
+        with tempfile.TemporaryDirectory(prefix="stepwell-") as folder:
+            for name, data in {**self.side_files, self.path.name: self.content}.items():
+                Path(folder, name).write_bytes(data)
+            return onnx.read(Path(folder, self.path.name), str(self.path))
+
+
+def _read(path: Path) -> bytes:
+    if not path.is_file() or path.stat().st_size >= _MOST_BYTES:
+        raise OSError("it is not a plain file, or is too large to hold")
+    return path.read_bytes()
 
 
 def cached(path: str | os.PathLike[str], arguments: Any, options: Options, read: Reader) -> Model:
     """`read` gives a model that is yet to be compiled; `arguments` are all else that it uses."""
-    content = _content(path) if keys.is_usable(options) else None
-    key = None if content is None else _key(content, arguments, options)
-    if content is not None and key is not None:
+    snapshot = Snapshot.of(Path(path)) if keys.is_usable(options) else None
+    key = snapshot.key(arguments, options) if snapshot else None
+    if snapshot and key and (entry := store.read(key, lambda record, file: str(record))):
         with LOCK:
-            target = store.read(key, lambda record, file: str(record))
-            executable = executables.load(target, thread_count(options.threads)) if target else None
-        if executable is not None:
-            return Recalled(executable, content, str(Path(path)), read)
-    del content
+            if found := executables.load(entry, thread_count(options.threads)):
+                return Recalled(found, snapshot, read)
+    del snapshot
     model = read(path)
     model.prepare()
     executable = model.only_executable()
     if key and isinstance(executable, Linked) and executable.cache_key and keys.is_unedited():
-        content = _content(path) or b""  # Again, in case it changed before the importer read it.
-        if key == _key(content, arguments, options) and _is_whole_onnx(content):
+        from ..frontends.detect import HEAD_BYTES, format_of
+
+        again = Snapshot.of(Path(path))  # It may have changed before the importer read it.
+        is_same = again is not None and again.key(arguments, options) == key
+        if again and is_same and format_of(again.content[:HEAD_BYTES], str(path)) == "onnx":
             store.write(key, executable.cache_key)
     return model
 
 
-def _content(path: str | os.PathLike[str]) -> bytes | None:
-    """None for what cannot be read, which the importer explains."""
-    try:
-        is_file = Path(path).is_file() and Path(path).stat().st_size < _MOST_BYTES
-        return Path(path).read_bytes() if is_file else None
-    except (OSError, ValueError):
-        return None
-
-
-def _key(content: bytes, arguments: Any, options: Options) -> str | None:
-    return keys.key([hashlib.sha256(content).hexdigest(), arguments], options)
-
-
-def _is_whole_onnx(content: bytes) -> bool:
-    from ..frontends import detect
-
-    is_onnx = detect.format_of(content[: detect.HEAD_BYTES], "the model") == "onnx"
-    return is_onnx and _SIDE_FILE not in content
-
-
 class Recalled(Model):
-    """It keeps the file's bytes, and imports them only if it is asked for more than to run."""
+    """It keeps the files' bytes, and imports them only if it is asked for more than to run."""
 
-    def __init__(self, executable: Linked, content: bytes, label: str, read: Reader) -> None:
+    def __init__(self, executable: Linked, snapshot: Snapshot, read: Reader) -> None:
         inputs, outputs = executable.summary.inputs, executable.summary.outputs
         specs = [TensorSpec.of(port.name, port.shape, port.dtype) for port in inputs]
         super().__init__(specs, [port.name for port in outputs])
         self._executable, self._sizes = executable, [port.shape for port in inputs]
-        self._content, self._label, self._read = content, label, read
+        self._snapshot, self._read = snapshot, read
 
     @cached_property
     def _whole(self) -> "CompiledModel":
-        from ..frontends import onnx
-
         with LOCK:
-            return self._read(onnx.read(self._content, self._label))
+            return self._read(self._snapshot.source())
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:

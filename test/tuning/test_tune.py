@@ -1,0 +1,185 @@
+"""The search, its log, and the options that passes offer it."""
+
+import pickle
+import random as chance
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import stepwell as sw
+from checking import assert_same, random
+from stepwell import targets
+from stepwell.schedules import choices
+from stepwell.tools.cli import main
+from stepwell.tuning import search, trials
+from stepwell.tuning.log import Entry, Log, Machine, Site
+
+SAMPLE = Path(__file__).parent.parent / "samples" / "tuning-1.json"
+HERE = Machine.of(targets.host(), 1)
+X, W = random((24, 16)), random((48, 16), seed=1)
+
+
+def layer():
+    return sw.nn.dense(sw.var("x", X.shape), sw.const(W))
+
+
+@pytest.fixture(autouse=True)
+def brief_timings(monkeypatch):
+    monkeypatch.setattr(search, "_TRIAL_SECONDS", 0)
+    monkeypatch.setattr(search, "_CONFIRM_SECONDS", 0)
+    monkeypatch.setattr(search, "_MOST_OPTIONS", 2)
+
+
+def tile_labels():
+    with choices.watched() as offers:
+        sw.compile(layer(), threads=1)
+    return next(offer.labels for offer in offers if offer.decision == "tile")
+
+
+def pretend(monkeypatch, seconds):
+    """Give each launch a time that depends on its strategy alone."""
+
+    def interleaved(variants, inputs, duration):
+        launches = [variant.executable.summary.launches for variant in variants]
+        return [np.array([[seconds(one.strategy) for one in own]] * 4) for own in launches]
+
+    monkeypatch.setattr(trials, "_interleaved", interleaved)
+
+
+def test_a_faster_option_is_found_and_used(tmp_path, monkeypatch):
+    best, log = tile_labels()[1], tmp_path / "log"
+    pretend(monkeypatch, lambda strategy: 1 if best in strategy else 2)
+    outcome = sw.tune(layer(), log, threads=1)
+    assert (outcome.speedup, outcome.choices, outcome.is_exhausted) == (2, 1, True)
+    model = sw.compile(layer(), threads=1, tuning=log)
+    assert sw.tune(layer(), log, threads=1).trials == 0
+
+    pretend(monkeypatch, lambda strategy: 3 if best in strategy else 2)
+    assert sw.tune(layer(), log, threads=1).choices == 0
+    assert not Log.read(log).chosen(HERE)
+
+    model = pickle.loads(pickle.dumps(model))
+    assert best in model.ir("te")
+    np.testing.assert_allclose(model(X), X @ W.T, rtol=1e-5, atol=1e-5)
+
+
+def test_a_win_that_does_not_repeat_is_not_kept(tmp_path, monkeypatch):
+    best, luck = tile_labels()[0], iter([1])
+    pretend(monkeypatch, lambda strategy: next(luck, 3) if best in strategy else 2)
+    lines = []
+    assert sw.tune(layer(), tmp_path / "log", threads=1, progress=lines.append).choices == 0
+    assert any("not kept" in line for line in lines)
+
+
+def test_a_wrong_candidate_is_rejected(tmp_path, monkeypatch):
+    best, compiled = tile_labels()[0], trials._compiled
+
+    def faulty(job, chosen):
+        variant = compiled(job, chosen)
+        variant.outputs[0][3, 3] += best in chosen.values()
+        return variant
+
+    monkeypatch.setattr(trials, "_compiled", faulty)
+    pretend(monkeypatch, lambda strategy: 1 if best in strategy else 2)
+    lines = []
+    assert sw.tune(layer(), tmp_path / "log", threads=1, progress=lines.append).choices == 0
+    assert any("differs" in line for line in lines)
+
+
+def test_an_interrupted_search_resumes(tmp_path, monkeypatch):
+    def interrupt(line):
+        if "tried" in line:
+            raise KeyboardInterrupt
+
+    pretend(monkeypatch, lambda strategy: 1)
+    whole = sw.tune(layer(), tmp_path / "whole", threads=1).trials
+    with pytest.raises(KeyboardInterrupt):
+        sw.tune(layer(), tmp_path / "cut", threads=1, progress=interrupt)
+    assert sw.tune(layer(), tmp_path / "cut", threads=1).trials == whole - 1
+    assert Log.read(tmp_path / "cut") == Log.read(tmp_path / "whole")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cut", "whole"]
+
+
+def test_trials_run_on_dask(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(n_workers=1, processes=True, **local) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        outcome = sw.tune(
+            layer(), tmp_path / "log", threads=1, budget=600, executor=client.get_executor()
+        )
+    assert outcome.trials >= 3
+    assert outcome.is_exhausted
+    model = sw.compile(layer(), threads=1, tuning=tmp_path / "log")
+    np.testing.assert_allclose(model(X), X @ W.T, rtol=1e-5, atol=1e-5)
+
+
+def test_the_commands(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    sw.compile(layer()).save("net.mlir")
+    assert main(["tune", "net.mlir", "-o", "net.log", "--budget", "0.001"]) == 0
+    assert "after 0 trials. Run it again" in capsys.readouterr().out
+    assert main(["run", "net.mlir", "--tuning", "net.mlir"]) == 1
+    assert main(["tune", "net.mlir", "-o", "net.mlir"]) == 1
+    assert capsys.readouterr().err.count("net.mlir is not a tuning log") == 2
+    assert main(["compile", "net.mlir", "--emit", "te", "--tuning", "net.log"]) == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_choices_give_the_right_result(seed, tmp_path):
+    def conv(x, *shape, **attributes):
+        weight = random(shape, seed=sum(shape)) / np.float32(np.sqrt(np.prod(shape[1:])))
+        return sw.nn.relu(sw.nn.conv2d(x, sw.const(weight), **attributes))
+
+    y = conv(sw.var("x", (1, 16, 12, 14)), 24, 16, 3, 3, padding=1)
+    y = conv(conv(conv(y, 40, 24, 1, 1), 40, 1, 3, 3, padding=1, groups=40), 16, 40, 1, 1)
+    feeds, generator = {"x": random((1, 16, 12, 14))}, chance.Random(seed)
+    with choices.watched() as offers:
+        default = sw.compile(y, threads=1).ir("te")
+    assert {offer.decision for offer in offers} == {*search._ORDER}
+    sites = {Site(o.decision, o.subject.kernel): o.labels for o in reversed(offers)}
+    chosen = {site: generator.choice([*labels, "no such option"]) for site, labels in sites.items()}
+    Log.of(HERE, chosen).write(tmp_path / "log")
+    model = sw.compile(y, threads=1, tuning=tmp_path / "log")
+    assert model.ir("te") != default
+    assert_same(model.run(feeds), sw.evaluate(y, feeds), atol=1e-4)
+
+
+def test_a_stored_log_of_version_1():
+    """Never write the sample again: users have files just like it."""
+    entries = Log.read(SAMPLE).entries[Machine("aarch64 cortex-a76 128-bit", 4)]
+    assert Entry("3x8", {"3x8": 0.9, "4x12": 1.02}) in entries.values()
+    assert "3x8" in sw.compile(layer(), target="rasp5", threads=4, tuning=SAMPLE).ir("te")
+    with pytest.warns(UserWarning, match="is not used: it is for aarch64 cortex-a76"):
+        assert "3x8" not in sw.compile(layer(), target="rasp5", threads=3, tuning=SAMPLE).ir("te")
+
+
+def test_a_log_as_an_editor_saves_it(tmp_path):
+    for encoding in "utf-8-sig", "utf-16":
+        (tmp_path / "log").write_text(SAMPLE.read_text(), encoding, newline="\r\n")
+        assert Log.read(tmp_path / "log") == Log.read(SAMPLE)
+
+
+def test_bad_logs_are_named(tmp_path):
+    good, path = SAMPLE.read_bytes().rstrip(), tmp_path / "bad.log"
+    cases = [(good[:cut], "cut short|not a tuning log") for cut in range(0, len(good), 7)]
+    cases += [
+        (good.replace(b'"version": 1', b'"version": 2'), "version 2.*Upgrade"),
+        (good.replace(b'"threads": 4', b'"threads": "4"'), "entry 1 .* is damaged"),
+        (good.replace(b"0.9", b"NaN"), "entry 1 .* is damaged"),
+        (good.replace(b"entries", b"entriez"), "lost its entries"),
+        (good.replace(b"cortex", b"\xff\xfe"), "damaged"),
+        (b"[" * 100_000, "not a tuning log"),
+        (pickle.dumps({}), "not a tuning log"),
+    ]
+    for data, words in cases:
+        path.write_bytes(data)
+        with pytest.raises(sw.Error, match=f"bad.log.*({words})"):
+            sw.compile(layer(), tuning=path)
+    with pytest.raises(sw.Error, match="cannot read the tuning log .*missing"):
+        sw.compile(layer(), tuning=tmp_path / "missing")
+    with pytest.raises(sw.Error, match="budget"):
+        sw.tune(layer(), path, budget=float("nan"))
