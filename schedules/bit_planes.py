@@ -56,6 +56,13 @@ def _matching(stage: Stage, found: Contraction) -> Iterator[Intrinsic]:
             yield intrinsic
 
 
+def products_in_a_step(stage: Stage) -> float:
+    """How many channels one step of the stage's sum covers. 16 steps make one lookup of 4."""
+    if (found := recognise(stage)) is None:
+        return 1
+    return 4 / 16 if next(_matching(stage, found)) in popcount.METHODS["lookup"] else 8
+
+
 def pipes(target: Target) -> int:
     """Integer vector instructions a cycle. Below 512 bits, x86 has a third pipe for them."""
     return 3 if target.architecture == "x86_64" and target.vector_bytes < 64 else 2

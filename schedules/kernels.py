@@ -10,7 +10,7 @@ from ..dialects.te.schedule import Mark
 from ..dialects.te.stage import Program, Stage, Tensor, readers
 from ..dialects.te.traversal import walk
 from ..errors import Error, require
-from . import access, legality
+from . import access, bit_planes, legality
 from .primitives import plain
 
 # The strategy of a concatenation whose parts are written straight into it. It runs no loops.
@@ -51,7 +51,7 @@ def multiply_adds(stage: Stage) -> int:
         if names & {"mul", "fma", "popcount"}:
             inner = [access.steps(r) for r in stage.reductions if r.variables & {*reduction.axes}]
             count += access.steps(reduction) * max(inner, default=1)
-    return int(count * math.prod(stage.shape))
+    return int(count * bit_planes.products_in_a_step(stage) * math.prod(stage.shape))
 
 
 def is_in_place(stage: Stage) -> bool:

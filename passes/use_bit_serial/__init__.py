@@ -68,8 +68,8 @@ class BitSerialOpToPlanes(graph.Pattern):
 class LowBitLayerToPlanes(graph.Pattern):
     """conv(x, w) -> bit_plane_conv(the codes of x, the codes of w) * scales, and so for matmul.
 
-    It goes by the values that `x` can take and that the constant `w` has, whatever made them. A float
-    layer that has too many bits for that becomes an 8-bit one, if that gains.
+    It goes by the values that `x` can take and that the constant `w` has, whatever made them.
+    A float layer that has too many bits for that becomes an 8-bit one, if that gains.
     """
 
     target: Target
@@ -82,7 +82,7 @@ class LowBitLayerToPlanes(graph.Pattern):
             return None
         if not (data.size and weight.size) or is_claimed(kind.name, self.target):
             return None
-        if dtype_of(result) == "float64":
+        if dtype_of(result) == "float64" or data.constant is not None:
             return None
         levels = self.ranges.levels(data)
         if levels is None or (kind is matmul and weight.rank != 2):

@@ -5,6 +5,7 @@ simply evaluated on all of them, so no quantiser needs a pattern of its own. NaN
 """
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from xdsl.ir import SSAValue
 from ... import evaluator
 from ...dialects import graph
 from ...dialects.element import FLOATS, limits
-from ...dialects.graph import GraphOp, Value, movement, pooling, quantisation
+from ...dialects.graph import GraphOp, Value, movement, numeric, pooling, quantisation
 from ...dialects.graph import elementwise as ew
 from ...dialects.graph.window import windows
 
@@ -25,6 +26,10 @@ _MOST_LEVELS = 256
 _MOST_COMBINATIONS = 1 << 16
 # How many ops back to look. A quantiser and the views after it are far fewer.
 _REACH = 24
+# Whole numbers up to this are exact in every float type.
+_EXACT = 2**11
+_STEPS = {ew.round_: np.rint, ew.floor: np.floor, ew.ceil: np.ceil, numeric.sign: np.sign}
+_ARITHMETIC = {ew.add: operator.add, ew.subtract: operator.sub, ew.multiply: operator.mul}
 VIEWS = (movement.reshape, movement.transpose, movement.slice_, movement.broadcast_to)
 
 
@@ -130,26 +135,35 @@ def _bounds(op: GraphOp, given: list[Range], dtype: str) -> Range | None:
         return _extremum(max, first, Range(0, 0, True))
     if kind is ew.clip:
         return _extremum(min, _extremum(max, first, given[1]), given[2])
+    if kind is ew.less and first.low >= given[1].high:
+        return Range(0, 0, True)
     if kind is ew.where:
-        return _union(given[1:])
+        return _union(given[1:] if first.high else given[2:])
     if kind in (quantisation.quantise, quantisation.requantise):
         return Range(*quantisation.code_range(dtype, op.attrs["low"], op.attrs["high"]), True)
     if kind is ew.bitwise_and and (masks := [each.high for each in given if each.low >= 0]):
         return Range(0, min(masks), True)
-    if kind is ew.abs_ and dtype in FLOATS:
-        return Range(0, max(-first.low, first.high), first.is_whole)
-    roundings = {ew.round_: np.rint, ew.floor: np.floor, ew.ceil: np.ceil}
-    if kind in roundings:
-        return Range(*roundings[kind]([first.low, first.high]).tolist(), is_whole=True)
-    if kind in (ew.add, ew.subtract) and dtype in FLOATS:
-        other = given[1]
-        low, high = (other.low, other.high) if kind is ew.add else (-other.high, -other.low)
-        is_exact = first.is_whole and other.is_whole
-        if is_exact and max(map(abs, (first.low, first.high, low, high))) <= 2**9:
-            return Range(first.low + low, first.high + high, True)
     if kind is ew.cast and dtype not in (*FLOATS, "bool"):
         least, greatest = limits(dtype)
         if least <= first.low and first.high <= greatest:
             # NaN becomes 0.
             return Range(min(math.trunc(first.low), 0), max(math.trunc(first.high), 0), True)
+    return _float_bounds(op, given) if dtype in FLOATS else None
+
+
+def _float_bounds(op: GraphOp, given: list[Range]) -> Range | None:
+    """The same, for arithmetic that would wrap on integers."""
+    kind, first = op.DEFINITION, given[0]
+    if kind is ew.abs_:
+        return Range(0, max(-first.low, first.high), first.is_whole)
+    if kind is ew.negative:
+        return Range(-first.high, -first.low, first.is_whole)
+    if kind in _STEPS:
+        low, high = _STEPS[kind]([first.low, first.high]).tolist()
+        return Range(low, high, True)
+    if kind in _ARITHMETIC and all(each.is_whole for each in given):
+        left, right = ([each.low, each.high] for each in given)
+        ends = [_ARITHMETIC[kind](a, b) for a in left for b in right]
+        if all(abs(end) <= _EXACT for end in ends):
+            return Range(min(ends), max(ends), True)
     return None
