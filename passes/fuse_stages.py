@@ -140,8 +140,10 @@ class _Fusion:
         if not self.is_movable(stage) or result in self.ports or len(readers) != 1:
             return None
         (reader,) = readers
+        if reader in self.joins or reader.schedule:
+            return None
         own = [node for node in reader.loads if node.tensor is result]
-        if len(own) != 1 or own[0].fill is not None or reader in self.joins or reader.schedule:
+        if len(own) != 1 or own[0].fill is not None:
             return None
         if reader.scatter is not None and reader.scatter.base is result:
             return None

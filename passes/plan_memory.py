@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import IntAttr, ModuleOp
 from xdsl.passes import ModulePass
@@ -27,18 +28,19 @@ class PlanMemory(ModulePass):
                         lives[owner] = range(
                             lives[owner].start if owner in lives else time, time + 1
                         )
-            _place(lives, len(launches))
+            _place(lives)
 
 
-def _place(lives: dict[plan.WorkspaceOp, range], duration: int) -> None:
+def _place(lives: dict[plan.WorkspaceOp, range]) -> None:
+    """In arrays, since a wide graph has thousands of buffers live at once."""
     sizes = {buffer: plan.aligned(plan.byte_size(buffer.buffer.type)) for buffer in lives}
-    held: list[list[tuple[int, int]]] = [[] for _ in range(duration)]
-    for buffer in sorted(lives, key=lambda buffer: -sizes[buffer]):
-        offset = 0
-        for start, end in sorted({span for time in lives[buffer] for span in held[time]}):
-            if offset + sizes[buffer] <= start:
-                break
-            offset = max(offset, end)
-        buffer.offset = IntAttr(offset)
-        for time in lives[buffer]:
-            held[time].append((offset, offset + sizes[buffer]))
+    # A column for each buffer that is placed, in order of offset: start, end, birth and death.
+    placed = np.empty((4, len(lives)), np.int64)
+    for count, buffer in enumerate(sorted(lives, key=lambda buffer: -sizes[buffer])):
+        (starts, ends, births, deaths), life = placed[:, :count], lives[buffer]
+        meets = (births < life.stop) & (life.start < deaths)
+        floors = np.maximum.accumulate(np.append(0, ends[meets]))
+        offset = int(floors[np.append(floors[:-1] + sizes[buffer] <= starts[meets], True).argmax()])
+        buffer.offset, at = IntAttr(offset), np.searchsorted(starts, offset, "right")
+        placed[:, at + 1 : count + 1] = placed[:, at:count]
+        placed[:, at] = offset, offset + sizes[buffer], life.start, life.stop
