@@ -35,6 +35,8 @@ _MARGIN = 1.15
 # Cycles to move one element from one layout to the other.
 _TRANSPOSITION = 2.0
 _BLOCK_HEIGHTS = (1, 2, 4, 8, 16)
+# Blocks with fewer weights than this share are mostly chance, and not worth their zeros.
+_LEAST_FILL = 0.6
 
 
 @dataclass(eq=False)
@@ -52,22 +54,22 @@ class _Layer:
 class _Zone:
     """Tensors that hand their layout on to each other, and what writes and reads them.
 
-    Each end is a layer, or None for what always wants the dense layout, with its elements.
+    Each end comes with its elements. It is a layer, or says whether it wants pixels innermost.
     """
 
-    writers: list[tuple[_Layer | None, int]] = field(default_factory=list)
-    readers: list[tuple[_Layer | None, int]] = field(default_factory=list)
+    writers: list[tuple[_Layer | bool, int]] = field(default_factory=list)
+    readers: list[tuple[_Layer | bool, int]] = field(default_factory=list)
 
     @property
     def layers(self) -> list[_Layer]:
-        return [layer for layer, _ in self.writers + self.readers if layer is not None]
+        return [end for end, _ in self.writers + self.readers if isinstance(end, _Layer)]
 
     def cycles(self, chosen: set[_Layer]) -> float:
         """The zone takes one writer's layout, and every end that wants the other transposes."""
-        ends = self.writers + self.readers
+        ends = [(end is True or end in chosen, size) for end, size in self.writers + self.readers]
         moved = (
-            sum(size for layer, size in ends if (layer in chosen) != is_sparse)
-            for is_sparse in {writer in chosen for writer, _ in self.writers}
+            sum(size for wanted, size in ends if wanted != layout)
+            for layout in {wanted for wanted, _ in ends[: len(self.writers)]}
         )
         return _TRANSPOSITION * max(moved, default=0)
 
@@ -83,7 +85,7 @@ def _as_layer(op: GraphOp, target: Target) -> _Layer | None:
     if not floats or weight.rank != (4 if op.DEFINITION is conv else 2):
         return None
     matrix = known.array.T if op.DEFINITION is matmul else known.array.reshape(len(known.array), -1)
-    return _Layer(op, matrix, np.count_nonzero(matrix != 0) <= (1 - _PRUNED) * matrix.size)
+    return _Layer(op, matrix, int(np.count_nonzero(matrix != 0)) <= (1 - _PRUNED) * matrix.size)
 
 
 def _size(value: SSAValue) -> int:
@@ -105,7 +107,7 @@ def _dense_cycles(layer: _Layer, target: Target) -> float:
     if op.DEFINITION is conv and depth == math.prod(shape_of(op.operands[1].type)[2:]):
         products *= 1.5  # With one channel to a group, each product needs a load of its own.
     fits = layer.matrix.nbytes <= target.l2_bytes
-    memory = layer.matrix.nbytes / (cost.L2_BANDWIDTH if fits else 2 * cost.SHARED_BANDWIDTH)
+    memory = layer.matrix.nbytes / (cost.L2_BANDWIDTH if fits else cost.SHARED_BANDWIDTH)
     options = [cost.overlapped(products, memory)]
     is_3x3 = shape_of(op.operands[1].type)[2:] == (3, 3)
     if is_3x3 and {*op.attrs["strides"], *op.attrs["dilations"], op.attrs["groups"]} == {1}:
@@ -119,11 +121,14 @@ def _estimate(layer: _Layer, target: Target) -> None:
     definition, attributes = _sparse_form(layer.op)
     data = te.Tensor(shape_of(layer.op.operands[0].type), "float32")
     occupied, before = layer.matrix != 0, _dense_cycles(layer, target)
+    entries = np.count_nonzero(occupied)
     for height in _BLOCK_HEIGHTS:
         if len(layer.matrix) // attributes.get("groups", 1) % height:
             break
         occupied = occupied[::2] | occupied[1::2] if height > 1 else occupied
         count = max(int(np.count_nonzero(occupied)), 1)
+        if height > 1 and count * height * _LEAST_FILL > entries:
+            break
         shapes = [(count, height, 1), (count,), (len(occupied) + 1,)]
         arrays = map(te.Tensor, shapes, ["float32", "int32", "int32"])
         (result,) = definition.expand([data, *arrays], definition.bind(attributes))
@@ -131,8 +136,6 @@ def _estimate(layer: _Layer, target: Target) -> None:
         gain = before - _MARGIN * sparse.cycles(result.stage, target)
         if gain > layer.gain:
             layer.height, layer.gain = height, gain
-        elif height > 2 and count * height > 2 * np.count_nonzero(layer.matrix != 0):
-            break
 
 
 def _zones(module: ModuleOp, layers: dict[GraphOp, _Layer]) -> list[_Zone]:
@@ -156,17 +159,15 @@ def _zones(module: ModuleOp, layers: dict[GraphOp, _Layer]) -> list[_Zone]:
 
     block = main_function(module).body.block
     for value in filter(has_layout, block.args):
-        zones[value] = _Zone([] if is_image(value) else [(None, _size(value))])
+        zones[value] = _Zone([(is_image(value), _size(value))])
     for op in block.ops:
         inputs = [value for value in op.operands if value in zones]
         kind, layer = (op.DEFINITION, layers.get(op)) if isinstance(op, GraphOp) else (None, None)
-        if kind is None:
-            inputs = [value for value in inputs if not is_image(value)]
         for value in inputs if kind not in ew.ELEMENTWISE else ():
-            zones[value].readers.append((layer, _size(value)))
+            zones[value].readers.append((layer or (not kind and is_image(value)), _size(value)))
         for result in filter(has_layout, op.results if kind else ()):
             if kind in (conv, dense, matmul):
-                zones[result] = _Zone([(layer, _size(result))])
+                zones[result] = _Zone([(layer or False, _size(result))])
             else:
                 zones[result] = merged([zones[value] for value in inputs])
     return list(dict.fromkeys(zones.values()))

@@ -125,8 +125,8 @@ class _Model:
         packing = copied * (2 + 2 * -(-held[1] // self.lanes)) + is_shared * cost.LAUNCH
         planes = problem.groups * problem.planes + problem.outputs
         moved = problem.images * height * width * planes * problem.itemsize
-        packing += moved * _missing(moved, target.l2_bytes) / cost.SHARED_BANDWIDTH
-        cycles = cost.overlapped(problem.images * arithmetic, memory) + packing
+        spilled = moved * _missing(moved, target.l2_bytes) / cost.SHARED_BANDWIDTH
+        cycles = cost.overlapped(problem.images * arithmetic, memory) + packing + spilled
         return Tiling(rows, tile, band, held, groups, is_flat, is_shared, cycles)
 
     def aligned(self, lines: int, pitch: int, is_flat: bool) -> tuple[int, int]:

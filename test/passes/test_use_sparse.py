@@ -82,7 +82,7 @@ def test_blocks_of_zeros_are_found():
 def test_what_would_be_slower_stays_dense():
     x = sw.var("x", (1, 128, 28, 28))
     assert layers(conv(x, 128, 0.7, kernel=3)) == ["winograd_conv"]
-    assert layers(conv(x, 128, 0.45)) == ["conv"]
+    assert layers(conv(x, 128, 0.5, kernel=3, strides=2)) == ["conv"]
     assert layers(conv(x, 128, 0, kernel=3, groups=128)) == ["conv"]
     assert layers(sw.nn.dense(sw.var("x", (1, 256)), weights((256, 256), 0.8))) == ["dense"]
     assert layers(conv(x, 128, 0.95), opt_level=2) == ["conv"]
