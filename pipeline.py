@@ -127,9 +127,13 @@ def lower(
     done = next(s for s in every if s.stage == start) if start != "graph" else None
     levels = [(step.pass_, step.opt_level) for step in every]
     stage = {step.pass_.name: step.stage for step in every}
+    placed = user_passes.merged(levels, passes, opt_level, FoldConstants.name)
+    for pass_, after in placed:
+        is_late = stage[after] == "llvm" and any(pass_ is user for user in passes)
+        require(not is_late, f'pass "{pass_.name}" cannot follow {after}: affine is the last stage')
     chosen = [
         pass_
-        for pass_, after in user_passes.merged(levels, passes, opt_level, FoldConstants.name)
+        for pass_, after in placed
         if stage[after] in wanted and not (done and pass_ is done.pass_)
     ]
     with without_collection():

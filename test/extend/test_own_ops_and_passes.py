@@ -115,6 +115,7 @@ def test_what_a_pass_requires_runs_first_at_any_level():
         ({"rewrite": lambda self, op, *x: np.ones(3)}, "failed: only expressions"),
         ({"matches": ("conv2d",)}, "failed: there is no graph op 'conv2d'"),
         ({"requires": ("graph-to-te",)}, "failed: it rewrites the graph"),
+        ({"requires": ("affine-to-llvm",)}, "cannot follow affine-to-llvm"),
         ({"requires": ("nothing",)}, 'requires "nothing"'),
         (
             {"rewrite": lambda self, op, x, w: extend.rebuild(op, x, w, as_op=distances)},
