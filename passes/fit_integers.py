@@ -93,6 +93,7 @@ class FitOperands(graph.Pattern):
     """conv(x - z, w) -> conv(x, w) - z * sum(w), or whichever form the target's intrinsics take.
 
     Depthwise sums are short, so float32 holds them exactly, and its multiply-add is the fastest.
+    Their data stays in bytes, and is converted as it is loaded.
     """
 
     target: Target
@@ -118,13 +119,16 @@ class FitOperands(graph.Pattern):
         groups, (outputs, depth, *_) = op.attrs.get("groups", 1), weight.value.shape
         if groups == 1 or min(depth, outputs // groups) >= _NARROWEST_GROUP:
             return None
-        terms = weight.value.size // outputs
-        if data.magnitude * weight.magnitude * terms >= LARGEST_WHOLE:
+        is_known = number_of(data.zero) is not None
+        a = _recoded(data, data.value.dtype if is_known else "int16", is_known)
+        largest = max(data.magnitude, -data.low, data.high, *map(abs, data.zeros))
+        reach = largest * weight.magnitude * (weight.value.size // outputs)
+        if a is None or reach >= LARGEST_WHOLE or not holds("int16", weight.low, weight.high):
             return None
-        if not all(holds("int16", codes.low, codes.high) for codes in (data, weight)):
-            return None
-        floats = (centre(codes.value, codes.zero, dtype="float32") for codes in (data, weight))
-        return whole(graph.rebuild(op, *floats, out_dtype="float32"))
+        fill = 0 if a.zero is None else number_of(a.zero)
+        steps = centre(weight.value, weight.zero, dtype="float32")
+        sums = graph.rebuild(op, a.value, steps, pad_value=fill, out_dtype="float32")
+        return whole(sums - _total(op, steps).astype("float32") * fill if fill else sums)
 
     def ranked(self, op: GraphOp, data: Codes) -> list[Form]:
         shape = shape_of(op.results[0].type)

@@ -1,4 +1,4 @@
-"""use-integer-winograd: exact 3x3 integer convolutions in fewer products, where that should gain."""
+"""use-integer-winograd: exact 3x3 integer convolutions in fewer products, where that gains."""
 
 import math
 from collections.abc import Sequence

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ...errors import Error, require
 from .. import te
-from ..element import FLOATS, dtype_name, itemsize
+from ..element import FLOATS, INTEGERS, dtype_name, itemsize
 from ..te import Expr, Index, Tensor
 from .definition import define
 from .elementwise import broadcast_indices, broadcast_shape
@@ -22,7 +22,9 @@ def dot(
     """A sum of products, exact in int32 for narrow integers and in float32 for float16."""
     require("bool" not in (left.dtype, right.dtype), "the operands must be numbers")
     is_float = left.dtype in FLOATS
-    if left.dtype != right.dtype and (is_float or right.dtype in FLOATS or not out_dtype):
+    # Integers may meet other integers, or float weights of the result's type.
+    may_differ = out_dtype and not is_float and right.dtype in (*INTEGERS, out_dtype)
+    if left.dtype != right.dtype and not may_differ:
         raise Error(
             f"the operands are {left.dtype} and {right.dtype}. Cast one to the other's type."
         )

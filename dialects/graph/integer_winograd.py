@@ -1,7 +1,7 @@
 """Winograd's F(2,3) and F(4,3) on integers, exactly.
 
 The weights' transform is scaled until it is whole, so the sums come out times a constant, modulo
-2**32. Its odd part is undone by its inverse, and its power of two by a shift, which costs high bits.
+2**32. Its odd part is undone by its inverse, and its power of two by a shift, which loses top bits.
 """
 
 from collections.abc import Sequence

@@ -31,7 +31,7 @@ def code_range(dtype: str, low: int | None, high: int | None) -> tuple[int, int]
 def encode(steps: Expr, zero_point: Expr, low: int | None, high: int | None) -> Expr:
     """`round(steps) + zero_point`, half to even, kept within the codes. NaN gives the least.
 
-    The codes have the zero point's type. float32 serves a reader that multiplies in floats.
+    The codes have the zero point's type. float32 serves an op fused after this one.
     """
     dtype = zero_point.dtype
     fits = dtype == "float32" or (dtype in INTEGERS and itemsize(dtype) <= 4)

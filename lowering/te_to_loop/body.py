@@ -129,7 +129,7 @@ class _Fold:
         extent = cursor.span(first.axes).extent
         if first.mark is Mark.TENSORIZE:
             intrinsic = intrinsics.lookup(writer.schedule.intrinsic or "")
-            if extent == intrinsic.depth:
+            if extent == intrinsic.depth and self.keeps_loads(intrinsic, first, cursor):
                 return [self.tensorized(intrinsic, first, cursor, carried[0], depth)]
         count, tail = divmod(extent, first.step)
         is_bounded = self.axes[first.axes[0]] is self.reduction.axes[0] and self.reduction.bounds
@@ -169,6 +169,13 @@ class _Fold:
                 updates = (e.apply("fma", a, b, reduction.accumulators[0]),)
         rewrite = self.rewriter(cursor, dict(zip(reduction.accumulators, current, strict=True)))
         return [writer.value(rewrite(update)) for update in updates]
+
+    def keeps_loads(self, intrinsic: intrinsics.Intrinsic, inner: Loop, cursor: Cursor) -> bool:
+        """False for a block in which an operand is a constant, as it is deep in the padding."""
+        assert self.reduction.combined is not None
+        term, block = self.reduction.combined[1], Var("j", intrinsic.depth)
+        placed = self.rewriter(cursor.narrowed(inner.axes, block.index, 1))(term)
+        return len(loads([placed])) == len(intrinsic.operands)
 
     def tensorized(
         self,

@@ -55,7 +55,8 @@ def _x86(bits: int, pmaddwd: str) -> None:
     lanes = bits // 32
 
     def is_native(target: Target) -> bool:
-        return target.architecture == "x86_64" and target.vector_bytes * 8 == bits
+        feature = {128: "sse2", 256: "avx2", 512: "avx512bw"}[bits]
+        return target.has(feature) and target.vector_bytes * 8 == bits
 
     def with_vnni(target: Target) -> bool:
         return is_native(target) and _has_vnni(target)

@@ -92,6 +92,7 @@ def unusual_layers():
     layers.conv(
         of((1, 16, 2, 2), "uint8", 9, True, True), of((4, 16, 3, 3), "int8", 0, False), 1, 1
     )
+    layers.conv(of((1, 2, 1, 1), "uint8", 9, True), of((8, 2, 1, 1), "int8", 0, False), 3, 2)
     layers.dense(of((2, 40), "uint16", 65535, True), of((8, 40), "int8", 0, False))
     layers.dense(of((2, 16), "uint8", 5, True), of((8, 16), "uint8", each[:, None], True, True))
     rows = of((2, 8, 16), "uint8", each[:, None], True, True)
@@ -156,6 +157,16 @@ def test_instructions_that_no_emulator_has(monkeypatch, tmp_path, width, has_vnn
 def test_the_builders_layers_take_the_targets_instruction(target, instruction):
     layer = sw.nn.dense(sw.var("x", (2, 64), "int8"), sw.const(random((16, 64), "int8")))
     assert instruction in sw.compile(layer, target=target).ir("asm")
+
+
+@pytest.mark.parametrize(("base", "feature"), [("v3", "avxvnni"), ("v4", "avx512vnni")])
+def test_llvm_selects_vnni_at_both_widths(base, feature):
+    plain = targets.lookup(f"x86-64-{base}")
+    weight = sw.const(random((16, 64), "int8"))
+    inputs = [sw.var(dtype, (2, 64), dtype) for dtype in ("uint8", "int16")]
+    layers = [sw.nn.dense(x, weight, out_dtype="int32") for x in inputs]
+    text = sw.compile(layers, target=replace(plain, features=plain.features | {feature})).ir("asm")
+    assert "vpdpbusd" in text and "vpdpwssd" in text
 
 
 @pytest.mark.parametrize("out_dtype", ["int8", "int16", "int32", "int64"])

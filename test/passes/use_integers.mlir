@@ -2,8 +2,8 @@
 
 // The weights are 1, -2 and 3 steps of 0.5. The relu becomes the least code.
 // CHECK-LABEL: @main
-// CHECK: graph.constant [1, -2, 3] : tensor<1x3xi16>
 // CHECK: graph.centre
+// CHECK: graph.constant [1, -2, 3] : tensor<1x3xi16>
 // CHECK-NEXT: graph.dense({{.*}}) {out_dtype = "int32"}
 // CHECK: graph.constant [0.0625]
 // CHECK: graph.requantise({{.*}}) {low = 7, high = 255}
