@@ -22,6 +22,8 @@ _MOST_STAGES = 8
 # To start a nest of loops; and what a fusion must save to be worth its longer compile.
 _NEST_CYCLES = 40
 _LEAST_GAIN = 500
+# What a byte costs that another core wrote, beyond one from the shared cache.
+_CROSSING = 1
 _MOST_STEPS = (1, 2, 3, 4, 7, 8, 16, 32)
 
 
@@ -199,7 +201,8 @@ class _Planner:
         """The cycles of a stage as a kernel of its own, over all threads."""
         moved = sum(t.bytes for t in (*stage.inputs, *stage.results) if t.constant is None)
         weights = sum(t.bytes for t in stage.inputs if t.constant is not None)
-        spilled = max(self.missed(moved / self.threads), 0.2)
+        # Between kernels, part of each tensor moves to another core's cache.
+        spilled = max(self.missed(moved / self.threads), 0.2) + _CROSSING * (self.threads > 1)
         memory = moved * spilled / cost.SHARED_BANDWIDTH + weights / cost.MEMORY_BANDWIDTH
         arithmetic = self.cycles(stage, stage.shape)
         return self.launched(cost.overlapped(arithmetic, memory), arithmetic)
@@ -240,7 +243,9 @@ class _Planner:
             moved = 0.0
             for tensor in (*stage.inputs, *stage.results):
                 times = spilled if tensor in held else 1 + missed * (nests - 1) * (tensor in reread)
-                moved += tensor.bytes * (times + (tensor.constant is not None))
+                if tensor not in held:
+                    times += 1 if tensor.constant is not None else _CROSSING * (self.threads > 1)
+                moved += tensor.bytes * times
             total += cost.overlapped((nest + _NEST_CYCLES) * nests, moved / cost.SHARED_BANDWIDTH)
             restart += nest * member.overlap
         arithmetic = self.arithmetic(members)
