@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import stepwell as sw
 from checking import random
-from onnx_models import floats, ints, parse, single
+from onnx_graphs import floats, ints, parse, single
 from stepwell.dialects import graph
 from stepwell.frontends import onnx as importer
 from stepwell.frontends.source import NeedsValues

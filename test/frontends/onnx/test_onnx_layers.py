@@ -8,7 +8,7 @@ import pytest
 
 import stepwell as sw
 from checking import check, random
-from onnx_models import agrees, evaluate, floats, ints, single
+from onnx_graphs import agrees, evaluate, floats, ints, single
 
 IMAGE = random((2, 4, 5, 7))
 

@@ -7,7 +7,7 @@ import pytest
 
 import stepwell as sw
 from checking import random
-from onnx_models import agrees, evaluate, floats, ints
+from onnx_graphs import agrees, evaluate, floats, ints
 
 X = random((2, 3, 4))
 IMAGE = random((2, 4, 5, 6))

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 import stepwell as sw
 from checking import check, random
-from onnx_models import agrees, evaluate, floats, parse, single
+from onnx_graphs import agrees, evaluate, floats, parse, single
 
 F, U, S = np.float32, np.uint8, np.int8
 MICROSOFT = {"domain": "com.microsoft"}
