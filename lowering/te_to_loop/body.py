@@ -175,7 +175,8 @@ class _Fold:
         assert self.reduction.combined is not None
         term, block = self.reduction.combined[1], Var("j", intrinsic.depth)
         placed = self.rewriter(cursor.narrowed(inner.axes, block.index, 1))(term)
-        return len(loads([placed])) == len(intrinsic.operands)
+        # An operand may be at a loaded index, which makes one load more.
+        return len(loads([placed])) == len(loads([term]))
 
     def tensorized(
         self,
