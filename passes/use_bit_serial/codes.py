@@ -3,15 +3,16 @@
 The thresholds come from evaluating the very ops that they replace, so they give the same codes.
 """
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ... import evaluator
 from ...dialects import graph
-from ...dialects.element import FLOATS, limits
+from ...dialects.element import FLOATS
 from ...dialects.graph import GraphOp, Value, quantisation
 from ...dialects.graph import elementwise as ew
 from ...dialects.graph.bit_planes import bit_plane_conv, threshold
@@ -22,6 +23,11 @@ from .ranges import Array, selects
 # More comparisons than this cost more than the formula.
 _MOST_THRESHOLDS = 7
 _PROBES = 16
+# How far from 0 to search. A scale of 0 makes NaN of infinity, and then 2**100 is far enough.
+_LAST_KEYS = {
+    "int32": [2**31 - 2],
+    "float32": np.array([np.inf, 2**100], "f4").view(np.int32).tolist(),
+}
 # Ops that keep or reverse the order of any one operand, while the others stay as they are.
 _ORDERED = {ew.maximum, ew.minimum, ew.clip, ew.relu}
 _ORDERED |= {ew.less, ew.less_equal, ew.greater, ew.greater_equal}
@@ -88,9 +94,12 @@ def _chain(value: Value) -> tuple[Value, list[GraphOp], set[int]] | None:
 
 
 def _run(ops: Sequence[GraphOp], x: Array) -> Array:
+    """Raises `FloatingPointError` on meeting NaN, which has no place in the order."""
     for op in ops:
         given = [x if v.constant is None else v.constant.array for v in graph.operands(op)]
         (x,) = evaluator.apply(op.DEFINITION, given, op.attrs)
+        if np.isnan(x).any():
+            raise FloatingPointError
     return x
 
 
@@ -109,28 +118,29 @@ def _by_thresholds(value: Value, encode: Callable[[Array], Array], top: int) -> 
     axis, is_float = min(axes, default=1), source.dtype == "float32"
     shape = [source.shape[a] if a in axes else 1 for a in range(source.rank)]
     channels, spare = shape[axis], int(axis == 0)
-    last = int(np.float32(np.inf).view(np.int32)) if is_float else int(limits("int32")[1]) - 1
-    has_nan = False
 
     def codes(keys: NDArray[np.int64], flip: Array) -> Array:
         """Keys and codes are (probes, channels)."""
-        nonlocal has_nan
         x = _numbers(keys, source.dtype)
         x = (x * flip if is_float else x ^ flip).reshape(-1, channels, *[1] * (source.rank - 2))
         y = np.moveaxis(_run(ops, np.moveaxis(x, (0, 1), (spare, axis))), (spare, axis), (0, 1))
-        has_nan |= bool(np.isnan(y).any())
         return encode(y.reshape(-1, channels))
 
-    keep = np.array(1 if is_float else 0, source.dtype)
-    ends = codes(np.array([[-last], [last]]).repeat(channels, axis=1), keep)
-    flip = np.where(ends[0] > ends[1], -1, keep).astype(source.dtype)
-    first = _least_keys(lambda keys: codes(keys, flip), top, channels, last)
-    if has_nan:
-        return None
-    bounds: Any = _numbers(first, source.dtype)
-    if is_float:
-        bounds = np.where(first > last, np.float32(np.nan), bounds)
-    return threshold(source, flip.reshape(shape), *(row.reshape(shape) for row in bounds))
+    def within(last: int) -> Value:
+        keep = np.array(int(is_float), source.dtype)
+        ends = codes(np.array([[-last], [last]]).repeat(channels, axis=1), keep)
+        flip = np.where(ends[0] > ends[1], -1, keep).astype(source.dtype)
+        first = _least_keys(functools.partial(codes, flip=flip), top, channels, last)
+        bounds = _numbers(first, source.dtype)
+        if is_float:
+            # Everything reaches minus infinity, and nothing reaches NaN.
+            bounds[first == -last], bounds[first > last] = -np.inf, np.nan
+        return threshold(source, flip.reshape(shape), *(row.reshape(shape) for row in bounds))
+
+    for last in _LAST_KEYS[source.dtype]:
+        with contextlib.suppress(FloatingPointError):
+            return within(last)
+    return None
 
 
 def _least_keys(

@@ -19,6 +19,9 @@ from .intrinsic import Intrinsic, register
 _Count = Callable[[Instructions, SSAValue, Sequence[SSAValue]], SSAValue]
 _Available = Callable[[Target], bool]
 
+# The registers that hold the masks of a popcount by shifts and adds.
+_MASKS = 5
+
 # The intrinsics for each method of `graph.bit_plane_conv`.
 METHODS: dict[str, list[Intrinsic]] = {"popcount": [], "ternary": [], "lookup": []}
 
@@ -94,8 +97,9 @@ def _popcount(
     for method, planes, more in ("popcount", 1, 0), ("ternary", 2, words * (name != "vpopcnt")):
         operands = (((depth,), "uint8"), *[((lanes, depth), "uint8")] * planes)
         label = f"{name}{'_masked' * (planes > 1)}_{8 * depth}"
+        spare = planes + _MASKS * (count is _portable)
         intrinsic = Intrinsic(
-            label, operands, description, implementation, available, cost + more, planes
+            label, operands, description, implementation, available, cost + more, spare
         )
         METHODS[method].append(register(intrinsic))
 
