@@ -7,6 +7,7 @@ from ...dialects.element import FLOATS
 from ...dialects.graph import Value, const, sampling
 from ...errors import require
 from ...limits import check_tensor
+from .. import resizing
 from .calls import Numbers, Operand, expression, op, whole_numbers
 from .shaping import reordered
 
@@ -35,16 +36,14 @@ def _resize(rank: int) -> Callable[..., Value]:
         out_dtype: Any = None,
     ) -> Value:
         """Integers are interpolated in float32 and truncated, unless `out_dtype` is a float."""
-        from ..onnx.converters import resize as tables  # Only now, since it imports ONNX.
-
         x, mode = reordered(expression(data), layout, logical), coordinate_transformation_mode
         require(roi is None, "roi is not supported. Slice the input first.")
         require(method in _METHODS, f"method is one of {', '.join(_METHODS)}; not {method!r}")
         known = ", ".join(_TRANSFORMATIONS)
         require(mode in _TRANSFORMATIONS, f"the transformation is one of {known}; not {mode!r}")
         roundings: dict[str, Any] = {
-            "round": tables.ROUNDINGS["round_prefer_ceil"],
-            **tables.ROUNDINGS,
+            "round": resizing.ROUNDINGS["round_prefer_ceil"],
+            **resizing.ROUNDINGS,
         }
         rounding = rounding_method or ("round" if mode == "align_corners" else "floor")
         require(rounding in roundings, f"rounding_method is one of {', '.join(roundings)}")
@@ -54,12 +53,12 @@ def _resize(rank: int) -> Callable[..., Value]:
         if method != "nearest_neighbor":
             x = x.astype(max(x.dtype, "float32") if x.dtype in FLOATS else "float32")
         for axis, (old, new) in enumerate(zip(x.shape[2:], sizes, strict=True), 2):
-            at = tables.Stretch(old, new, None, (0, 1)).sources(mode)
+            at = resizing.Stretch(old, new, None, (0, 1)).sources(mode)
             if method == "nearest_neighbor":
-                x = tables.nearest(x, axis, roundings[rounding](at))
+                x = resizing.nearest(x, axis, roundings[rounding](at))
             elif at.tolist() != list(range(old)):
                 alpha = cubic_alpha if method == "cubic" else None
-                places, weights = tables.filter_taps(at, old, 1, alpha, bool(cubic_exclude))
+                places, weights = resizing.filter_taps(at, old, 1, alpha, bool(cubic_exclude))
                 x = sampling.resample(x, places, const(weights, x.dtype), axis=axis)
         return reordered(x.astype(dtype), logical, layout)
 

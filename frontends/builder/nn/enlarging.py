@@ -8,6 +8,7 @@ import numpy as np
 from ....dialects.element import dtype_name
 from ....dialects.graph import Value
 from ....errors import require
+from ...transposed_conv import phased_conv
 from .. import image
 from ..calls import Numbers, Operand, expression, op, whole_number, whole_numbers
 from ..shaping import reordered
@@ -36,8 +37,6 @@ def _transposed(rank: int) -> Callable[..., Value]:
         out_dtype: Any = "",
     ) -> Value:
         """`padding` crops the result, and `output_padding` lengthens its ends."""
-        from ...onnx.converters.convolution import phased_conv  # Only now, since it imports ONNX.
-
         x = reordered(expression(data), data_layout, logical, "data_layout")
         groups = whole_number(groups, "groups")
         steps, gaps = (

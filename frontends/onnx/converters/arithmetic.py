@@ -10,10 +10,10 @@ from ....dialects.element import FLOATS
 from ....dialects.graph import Definition, Value, const, numeric
 from ....dialects.graph import elementwise as ops
 from ....errors import require
+from ...arranging import broadcast_to
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
-from .arranging import broadcast_to
 from .precision import in_float32
 
 _UNARY = {

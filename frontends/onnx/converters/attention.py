@@ -14,10 +14,10 @@ from ....dialects.graph import (
 )
 from ....dialects.graph import elementwise as ops
 from ....errors import require
+from ...arranging import broadcast_to, concat, pad, positions, reshape, transpose
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
-from .arranging import broadcast_to, concat, pad, positions, reshape, transpose
 from .precision import widen
 
 

@@ -10,11 +10,11 @@ from ....dialects.element import FLOATS
 from ....dialects.graph import Value, const, numeric
 from ....dialects.graph import elementwise as ops
 from ....errors import require
+from ...arranging import broadcast_to, positions, reshape
 from .. import weights
 from ..conversion import Node, Operand
 from ..registry import converter
 from ..structure import Graph
-from .arranging import broadcast_to, positions, reshape
 from .precision import widen
 
 

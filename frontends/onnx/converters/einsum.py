@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from ....dialects.graph import Value, contractions, reductions
 from ....errors import require
+from ...arranging import reshape, select, squeeze, transpose
 from ..conversion import Node
 from ..registry import converter
-from .arranging import reshape, select, squeeze, transpose
 from .precision import in_float32
 
 

@@ -7,10 +7,10 @@ from typing import Any
 from ....dialects.graph import Value, contractions, movement, normalisation, reductions
 from ....dialects.graph import elementwise as ops
 from ....errors import require
+from ...arranging import move_axis, positions, split
 from ..conversion import Node
 from ..registry import converter
 from . import activations
-from .arranging import move_axis, positions, split
 from .attention import join_heads, scores_of, split_heads
 from .convolution import conv
 from .matrices import gemm, scaled

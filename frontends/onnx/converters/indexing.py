@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from ....dialects.element import FLOATS
-from ....dialects.graph import Definition, Value, const, indexed, movement, scans, wrap
+from ....dialects.graph import Definition, Value, const, indexed, movement, sorting, wrap
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
+from ...arranging import along, broadcast_to, move_axis, positions, reshape, unsqueeze
 from ..conversion import Node
 from ..registry import converter
-from .arranging import along, broadcast_to, move_axis, positions, reshape, unsqueeze
 from .precision import widen
 
 
@@ -125,7 +125,7 @@ def top_k(
     count, moved = node.item(k), move_axis(data, axis, -1)
     *outer, extent = moved.shape
     rows = reshape(moved, [math.prod(outer), extent])
-    found = scans.top_k.results(rows, k=count, largest=bool(largest))
+    found = sorting.top_k.results(rows, k=count, largest=bool(largest))
     return [move_axis(reshape(result, [*outer, count]), -1, axis) for result in found]
 
 

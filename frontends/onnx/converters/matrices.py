@@ -6,9 +6,9 @@ from ....dialects.element import FLOATS
 from ....dialects.graph import Value, contractions, scans
 from ....dialects.graph import elementwise as ops
 from ....errors import require
+from ...arranging import move_axis, reshape, transpose
 from ..conversion import Node
 from ..registry import converter
-from .arranging import move_axis, reshape, transpose
 
 
 @converter("MatMul")

@@ -9,10 +9,10 @@ from ....dialects.graph import Value, normalisation, pooling, reductions
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
+from ...arranging import along, flatten, move_axis, positions, reshape
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
-from .arranging import along, flatten, move_axis, positions, reshape
 from .precision import in_float32, widen
 
 

@@ -2,10 +2,10 @@
 
 from ....dialects.graph import Value, const, reductions
 from ....errors import require
+from ...arranging import move_axis, pad, reshape
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
-from .arranging import move_axis, pad, reshape
 
 _WORD_BITS = {"uint8": 8, "uint32": 32}
 

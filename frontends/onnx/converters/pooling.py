@@ -8,9 +8,9 @@ from ....dialects.graph import Value, const, indexed, pooling, reductions, sampl
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.window import Window, windows
 from ....errors import Error, require
+from ...arranging import broadcast_to, reshape, select
 from ..conversion import Node
 from ..registry import converter
-from .arranging import broadcast_to, reshape, select
 from .convolution import padding
 from .precision import in_float32
 

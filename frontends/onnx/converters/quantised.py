@@ -9,10 +9,10 @@ from ....dialects.graph import elementwise as ops
 from ....dialects.graph.quantisation import centre, dequantise, quantise, requantise
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
+from ...arranging import along, pad, reshape, select, unsqueeze
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
-from .arranging import along, pad, reshape, select, unsqueeze
 from .convolution import add_bias, check_kernel, padding
 from .precision import widen
 

@@ -8,10 +8,10 @@ from ....dialects.graph import Value, const, contractions, normalisation, reduct
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.quantisation import dequantise, quantise
 from ....errors import Error, require
+from ...arranging import concat, flatten, move_axis, reshape, transpose
 from ..conversion import Node
 from ..registry import REASONS, converter
 from . import pooling, quantised
-from .arranging import concat, flatten, move_axis, reshape, transpose
 from .quantised import matmul_integer, product_scale, rescaled, scalar, zero_or
 
 microsoft = functools.partial(converter, domain="com.microsoft")

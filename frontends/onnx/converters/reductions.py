@@ -9,9 +9,9 @@ from ....dialects.element import FLOATS
 from ....dialects.graph import Definition, Value, reductions, scans
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
+from ...arranging import pad, reshape, select
 from ..conversion import Node
 from ..registry import converter
-from .arranging import pad, reshape, select
 from .precision import widen
 
 Axes = Sequence[int]

@@ -3,9 +3,9 @@
 from ....dialects.graph import Value, const
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
+from ...arranging import concat, split, squeeze, unsqueeze
 from ..conversion import Node, TensorList
 from ..registry import converter
-from .arranging import concat, split, squeeze, unsqueeze
 
 
 def _position(node: Node, sequence: TensorList, given: Value, spare: int = 0) -> int:

@@ -9,10 +9,10 @@ from ....dialects.graph import Value, const, movement
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axes, normal_axis
 from ....errors import require
+from ... import arranging
+from ...arranging import broadcast_to, reshape, select, transpose
 from ..conversion import Node
 from ..registry import converter
-from . import arranging
-from .arranging import broadcast_to, reshape, select, transpose
 
 Ints = Value | Sequence[int]
 

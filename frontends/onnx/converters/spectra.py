@@ -8,11 +8,11 @@ from ....dialects.graph import Value, const, contractions, movement
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
 from ....limits import check_tensor
+from ...arranging import move_axis, pad, positions, reshape
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
 from ..weights import Array
-from .arranging import move_axis, pad, positions, reshape
 from .precision import in_float32
 
 # A longer transform is split into two shorter ones, so that its cost is not quadratic.

@@ -9,12 +9,12 @@ from ....dialects.graph import Value, const, contractions, sampling
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.window import counts, windows
 from ....errors import require
+from ...arranging import broadcast_to, concat, reshape
+from ...resizing import cubic
 from ..conversion import Node
 from ..registry import converter
-from .arranging import broadcast_to, concat, reshape
 from .convolution import add_bias, check_kernel
 from .precision import in_float32
-from .resize import cubic
 
 
 def _taps(at: Value, mode: str) -> tuple[Value, Value]:

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from ....dialects.graph import Value, movement, numeric
-from ....dialects.graph.reductions import normal_axes, normal_axis
-from ....errors import require
+from ..dialects.graph import Value, movement, numeric
+from ..dialects.graph.reductions import normal_axes, normal_axis
+from ..errors import require
 
 
 def reshape(data: Value, shape: Sequence[int]) -> Value:
