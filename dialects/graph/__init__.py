@@ -19,6 +19,7 @@ from . import (
     reductions,
     sampling,
     scans,
+    sorting,
     sparse,
     winograd,
 )
@@ -55,6 +56,7 @@ __all__ = [
     "replace",
     "sampling",
     "scans",
+    "sorting",
     "source",
     "sparse",
     "to_module",

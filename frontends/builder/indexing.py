@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...dialects.element import INTEGERS, dtype_name
-from ...dialects.graph import Value, elementwise, indexed, movement, numeric, scans
+from ...dialects.graph import Value, elementwise, indexed, movement, numeric, scans, sorting
 from ...errors import require
 from .calls import Operand, Results, expression, expressions, one_axis, op, whole_number
 from .shaping import along, expand_dims, permuted, reshaped
@@ -160,7 +160,7 @@ def topk(
     rows = reshaped(last, [math.prod(outer), extent])
     values, places = (
         _moved(reshaped(found, [*outer, count]), -1, axis)
-        for found in scans.top_k.results(rows, k=count, largest=not is_ascend)
+        for found in sorting.top_k.results(rows, k=count, largest=not is_ascend)
     )
     both = Results([values, places.astype(dtype)])
     return both if ret_type == "both" else both[kinds.index(ret_type)]

@@ -5,14 +5,14 @@ import pytest
 
 from checking import random
 from stepwell import evaluator
-from stepwell.dialects.graph import recurrent, scans
+from stepwell.dialects.graph import recurrent, scans, sorting
 
 
 def apply(definition, *operands, **attributes):
     return evaluator.apply(definition, operands, definition.bind(attributes))
 
 
-@pytest.mark.parametrize("count", [1, 2, 3, 8, 13, 64, 100])
+@pytest.mark.parametrize("count", [1, 2, 3, 8, 13, 64, 100, 520])
 @pytest.mark.parametrize("largest", [False, True])
 def test_top_k_is_stable_and_nan_is_greatest(count, largest):
     rows = (random((3, count)) * 2).round()
@@ -20,7 +20,7 @@ def test_top_k_is_stable_and_nan_is_greatest(count, largest):
     keys = np.nan_to_num(rows, nan=1e9, posinf=1e8)
     order = np.argsort(-keys if largest else keys, kind="stable")
     for k in {0, 1, min(count, 4), count}:
-        values, places = apply(scans.top_k, rows, k=k, largest=largest)
+        values, places = apply(sorting.top_k, rows, k=k, largest=largest)
         np.testing.assert_array_equal(places, order[:, :k])
         np.testing.assert_array_equal(values, np.take_along_axis(rows, places, 1))
 
