@@ -1,7 +1,7 @@
 """Running the converters over a graph, its functions and the branches that it takes."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,11 +29,19 @@ READS_SEQUENCE = (*_EDITS_SEQUENCE, "SequenceAt", "SequenceLength", "ConcatFromS
 MAKES_SEQUENCE = (*_EDITS_SEQUENCE, "SequenceEmpty", "SequenceConstruct", "SplitToSequence")
 
 
+class BadBranch(Exception):
+    """The branch that an `If` takes holds ops that cannot be compiled, each for a reason."""
+
+    def __init__(self, faults: list[tuple[Op, str]]) -> None:
+        self.faults = faults
+
+
 @dataclass
 class Conversion:
     """What is shared by all the nodes of one model, at one set of shapes."""
 
     functions: Functions
+    inspect: Callable[[Graph, Mapping[str, int]], list[tuple[Op, str]]]
     known: Known = field(default_factory=Known)
     narrow: dict[Value, str] = field(default_factory=dict)
     nodes: int = 0
@@ -172,6 +180,8 @@ class Node:
 
     def inline(self, branch: Graph) -> list[Operand]:
         """The outputs of a subgraph that has no inputs."""
+        if faults := self._conversion.inspect(branch, self._scope.opsets):
+            raise BadBranch(faults)
         tensors = self._scope.tensors.new_child(dict(branch.weights))
         scope = replace(self._scope, tensors=tensors, depth=self._scope.depth + 1)
         return scope.run(branch, branch.outputs)

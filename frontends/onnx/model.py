@@ -16,7 +16,7 @@ from ...dialects.graph import Value
 from ...errors import Error, require
 from ..source import Declared, NeedsValues, Source
 from . import structure, weights
-from .conversion import Conversion, Scope
+from .conversion import BadBranch, Conversion, Scope
 from .known import DependsOnData
 from .refusal import Faults, Inspection, refusal
 from .structure import Functions, Graph, text
@@ -71,7 +71,7 @@ class OnnxModel:
 
     def convert(self, feeds: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
         self.check(outputs)
-        conversion = Conversion(self.functions)
+        conversion = Conversion(self.functions, Inspection(self.functions).branch)
         scope = Scope(conversion, ChainMap({**self.graph.weights, **feeds}), self.opsets)
         with _named(self.label):
             self._convert_all(scope, outputs)
@@ -99,6 +99,8 @@ class OnnxModel:
                     deciding |= dict.fromkeys(error.names)
                 except DependsOnData as error:
                     faults[op] = [(op, str(error))]
+                except BadBranch as error:
+                    faults[op] = error.faults
             skipped.update(op.outputs)
         if deciding:
             raise NeedsValues(list(deciding))

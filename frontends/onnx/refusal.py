@@ -54,6 +54,11 @@ class Inspection:
                 found[op] = inner or [(op, f"values of type {lacking[0]} are not supported")]
         return found
 
+    def branch(self, body: Graph, opsets: Mapping[str, int]) -> list[tuple[Op, str]]:
+        """The faults of a subgraph. It is inspected only once it is known to be taken."""
+        found = self.faults(body, body.needed(body.outputs), opsets, set(), {})
+        return [fault for inner in found.values() for fault in inner]
+
     def _inside(
         self, function: Function, call: Op, opsets: Mapping[str, int], data: set[str], depth: int
     ) -> list[tuple[Op, str]]:

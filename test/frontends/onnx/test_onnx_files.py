@@ -224,6 +224,16 @@ def test_only_the_branch_that_is_taken_is_converted():
         result(model, X[:2])
 
 
+def test_a_taken_branch_is_refused_whole_with_a_cut():
+    model = parse("""g (float[N] x) => (float[?] y) {
+        c = Constant<value = bool {1}>()  early = Abs(x)
+        y = If(c) <then_branch = a () => (float[?] t) {
+                       r = RandomNormalLike(early)  t = Unique(r) },
+                   else_branch = b () => (float[?] e) { e = Neg(early) }> }""")
+    with pytest.raises(sw.Error, match=r'(?s)RandomNormalLike.*Unique.*outputs=\["early"\]'):
+        result(model)
+
+
 def with_functions(nodes, *functions):
     header = '<domain: "f", opset_import: ["": 18, "f": 1]>\n'
     text = f"g (float[3] x) => (float[3] y) {{ {nodes} }}\n"
