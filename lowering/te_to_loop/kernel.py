@@ -89,7 +89,9 @@ class KernelWriter:
             home = self._home(tensor)
             if home.tensor is owner:
                 origin = tuple(Index.of(-start) for start in home.starts)
-                self.writer.storages[tensor] = Storage(buffer, owner.shape, owner.storage, origin)
+                is_written = tensor in self.kernel.root.results
+                storage = Storage(buffer, owner.shape, owner.storage, origin, is_written=is_written)
+                self.writer.storages[tensor] = storage
 
     def _stream(self, tensor: Tensor, box: Box, values: Tensor) -> None:
         """Write a box of a tensor from a simple stage of the same rank."""

@@ -17,7 +17,8 @@ class Storage:
 
     The buffer may be wider than the tensor (a part of a concatenation), or hold just a region of
     it. A region is `complete`: it has room for every padded element that is read. Along `ring`,
-    positions wrap around.
+    positions wrap around. The kernel that writes a buffer cannot read its halo, which another task
+    may still have to fill.
     """
 
     buffer: SSAValue
@@ -26,6 +27,7 @@ class Storage:
     origin: tuple[Index, ...]
     complete: bool = False
     ring: int | None = None
+    is_written: bool = False
 
     def offset(self, indices: Sequence[Index]) -> Index:
         local = [
@@ -43,7 +45,7 @@ class Storage:
             return []
         guards = []
         for axis, (index, extent) in enumerate(zip(node.indices, node.tensor.shape, strict=True)):
-            before, after = self.layout.margins(axis) if filled else (0, 0)
+            before, after = self.layout.margins(axis) if filled and not self.is_written else (0, 0)
             below, above = overhang(index, extent)
             guards += [index] * (below > before) + [extent - 1 - index] * (above > after)
         return guards

@@ -1,0 +1,34 @@
+"""One test for each kind of fault that the fuzzer has found, run as strictly as its trials are."""
+
+import numpy as np
+from trials import Setting, results
+
+from checking import random
+from stepwell.dialects import graph
+from stepwell.dialects.graph.value import DEFINITIONS
+
+
+def op(name, *operands, **attributes):
+    return DEFINITIONS[name](*operands, **attributes)
+
+
+def run(formula, *arrays, **setting):
+    inputs = [graph.var(f"x{n}", array.shape, array.dtype) for n, array in enumerate(arrays)]
+    module = graph.to_module(inputs, [("y", formula(*inputs))])
+    return results(module, arrays, Setting(**setting))[0]
+
+
+def test_integer_products_on_vectors_wider_than_the_registers():
+    x, w = random((9, 20), "int16") // 64, random((33, 20), "int16") // 64
+    got = run(lambda x: op("dense", x, w, out_dtype="int32"), x, vectors=(64, 32))
+    np.testing.assert_array_equal(got, np.int32(x) @ np.int32(w).T)
+
+
+def test_a_scan_does_not_read_a_halo_that_another_task_fills():
+    def formula(x):
+        sums = op("cumulative", x, axis=3)
+        return op("conv", sums, np.ones((1, 1, 1, 2), np.int32), pads=[0, 1, 0, 0])
+
+    x = random((6, 1, 16, 9), "int32") // 1024
+    sums = x.cumsum(3, np.int32)
+    np.testing.assert_array_equal(run(formula, x, threads=2, cheap_threads=True), 2 * sums - x)

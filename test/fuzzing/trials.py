@@ -1,0 +1,135 @@
+"""One trial: compile a graph in one setting, run it under guard, and compare the results."""
+
+import math
+import random
+import shutil
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from unittest import mock
+
+import guarding
+from scheduling import schedule_at_random
+
+from stepwell import building, pipeline, targets
+from stepwell.dialects.te.reading import read_program
+from stepwell.dialects.te.writing import write_program
+from stepwell.frontends import mlir
+from stepwell.passes import fuse_rows, use_sparse
+from stepwell.passes.choose_layouts import ChooseLayouts
+from stepwell.passes.place_halos import PlaceHalos
+from stepwell.schedules import cost
+
+_FOREIGN = {
+    "c": ["cc"],
+    "aarch64": ["qemu-aarch64", "aarch64-linux-gnu-gcc"],
+    "rasp5": ["qemu-aarch64", "aarch64-linux-gnu-gcc"],
+    "armv7": ["qemu-arm", "arm-linux-gnueabihf-gcc"],
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Small caches and cheap threads make small graphs take the paths that large ones do.
+
+    `vectors` are the bytes and the count of registers that the schedules are told of. `eager`
+    fuses by rows and makes layers sparse where that is possible, and not only where it gains.
+    """
+
+    target: str = "host"
+    opt_level: int = 3
+    threads: int = 1
+    vectors: tuple | None = None
+    l2_bytes: int | None = None
+    cheap_threads: bool = False
+    eager: bool = False
+    schedule_seed: int | None = None
+    reread: str | None = None
+
+    @staticmethod
+    def of(seed):
+        draw = random.Random(f"setting {seed}")
+        target = draw.choice([*_FOREIGN]) if draw.random() < 0.02 else "host"
+        is_host = target == "host" or not all(map(shutil.which, _FOREIGN[target]))
+        return Setting(
+            "host" if is_host else target,
+            draw.choice([0, 1, 2, 2, 3, 3, 3, 3, 3, 3]),
+            draw.choice([2, 3, 4]),
+            draw.choice([None, None, (64, 32), (16, 32), (16, 16)]) if is_host else None,
+            draw.choice([None, 1 << 10, 1 << 12, 1 << 14, 1 << 16]),
+            draw.random() < 0.6,
+            draw.random() < 0.5,
+            seed if draw.random() < 0.2 else None,
+            draw.choice(pipeline.STAGES[:-1]) if draw.random() < 0.05 else None,
+        )
+
+    def simpler(self):
+        for name, plain in vars(Setting()).items():
+            if getattr(self, name) != plain and name != "opt_level":
+                yield replace(self, **{name: plain})
+
+    def machine(self):
+        target = targets.lookup(self.target)
+        if self.vectors:
+            target = replace(target, vector_bytes=self.vectors[0], vector_registers=self.vectors[1])
+        if self.l2_bytes:
+            target = replace(target, l1_bytes=1024, l2_bytes=self.l2_bytes)
+        return target
+
+
+def _any_gain(*arguments, gain=fuse_rows._Planner.gain):
+    real = gain(*arguments)
+    return real if math.isinf(real) else len(arguments[1]) - 1 + real % 1
+
+
+def build(module, setting):
+    options = building.Options(setting.machine(), setting.threads, setting.opt_level)
+    with ExitStack() as stack:
+        if setting.cheap_threads:
+            stack.enter_context(mock.patch.object(cost, "WORTH_THREADS", 50))
+        if setting.eager:
+            stack.enter_context(mock.patch.object(fuse_rows._Planner, "gain", _any_gain))
+            stack.enter_context(mock.patch.multiple(use_sparse, _MARGIN=0, _TRANSPOSITION=0))
+        if setting.schedule_seed is not None:
+            _schedule(module, options, random.Random(setting.schedule_seed))
+            options = replace(options, opt_level=0)
+        if setting.reread:
+            copy = module.clone()
+            building.lower(
+                copy,
+                max(setting.reread, pipeline.stage_of(copy), key=pipeline.STAGES.index),
+                options,
+            )
+            _reread(copy)
+        return building.build_afresh(module, options)
+
+
+def _schedule(module, options, draw):
+    building.lower(module, "te", replace(options, opt_level=min(options.opt_level, 1)))
+    program = read_program(module)
+    for pass_ in [ChooseLayouts(), PlaceHalos()][: draw.randint(0, 2)]:
+        pass_.edit(program, options.target)
+    schedule_at_random(program, draw)
+    write_program(module, program)
+
+
+def _reread(module):
+    text = mlir.printed(module)
+    parsed = mlir.parse(text, "the text", pipeline.context())
+    parsed.verify()
+    assert mlir.printed(parsed) == text, "the text does not print the same once parsed"
+
+
+def results(module, inputs, setting):
+    """The outputs, which must not depend on the threads or on what memory held before."""
+    executable = build(module, setting)
+    first = guarding.run(executable, inputs, at_end=True, poison=0xFF, threads=setting.threads)
+    for at_end, parts in [(False, 1), (True, 5)] if setting.target == "host" else []:
+        again = guarding.replay(executable, inputs, at_end=at_end, poison=0x5B, parts=parts)
+        same = [a.tobytes() == b.tobytes() for a, b in zip(first, again, strict=True)]
+        assert all(same), f"the result differs when the tasks run in {parts} parts"
+    return first
+
+
+def attempt(case, setting):
+    """Raises, or kills the process, if the compiler is at fault."""
+    case.compare(results(*case.module(), setting))
