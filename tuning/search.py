@@ -155,8 +155,9 @@ class _Search:
     def review(self) -> None:
         """Drop what the log already chooses, if it makes this model slower."""
         if self.applied:
-            arguments = self.job, self.machine, {}, self.incumbent, _CONFIRM_SECONDS
-            result = self.call(trials.compare, *arguments)
+            result = self.call(
+                trials.compare, self.job, self.machine, {}, self.incumbent, _CONFIRM_SECONDS
+            )
             if result.failure is None and result.of_default < 1 / _PROMISING:
                 self.of_default = result.of_default
                 return

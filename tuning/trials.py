@@ -111,7 +111,8 @@ def forget() -> None:
 
 def _variant(job: Job, chosen: Chosen) -> _Variant:
     key = job.token, frozenset(chosen.items())
-    variant = _variants[key] = _variants.pop(key, None) or _compiled(job, chosen)
+    variant = _variants[key] = _variants.get(key) or _compiled(job, chosen)
+    _variants.move_to_end(key)
     while len(_variants) > _KEPT_VARIANTS:
         _variants.popitem(last=False)
     return variant

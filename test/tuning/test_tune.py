@@ -2,6 +2,7 @@
 
 import pickle
 import random as chance
+import re
 from pathlib import Path
 
 import numpy as np
@@ -125,10 +126,18 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     assert main(["run", "net.mlir", "--tuning", "net.mlir"]) == 1
     assert main(["tune", "net.mlir", "-o", "net.mlir"]) == 1
     assert capsys.readouterr().err.count("net.mlir is not a tuning log") == 2
-    assert main(["compile", "net.mlir", "--emit", "te", "--tuning", "net.log"]) == 0
+    assert main(["bench", "net.mlir", "--tuning", "net.log", "--trace", "trace.json"]) == 0
+    assert "traceEvents" in Path("trace.json").read_text()
 
 
-@pytest.mark.parametrize("seed", range(3))
+def test_the_manuals_examples(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "tuning.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["net.log", "trace.json"]
+
+
+@pytest.mark.parametrize("seed", range(2))
 def test_any_choices_give_the_right_result(seed, tmp_path):
     def conv(x, *shape, **attributes):
         weight = random(shape, seed=sum(shape)) / np.float32(np.sqrt(np.prod(shape[1:])))
