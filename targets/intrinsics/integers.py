@@ -47,6 +47,10 @@ def _everywhere(out: Instructions, a: SSAValue, lanes: int, dtype: str, word: in
     return out.apply("bitcast", out.splat(out.extract(words, word), lanes), dtype=dtype)
 
 
+def _has_pmaddwd(target: Target) -> bool:
+    return target.has({32: "avx2", 64: "avx512bw"}.get(target.vector_bytes, "sse2"))
+
+
 def _has_vnni(target: Target) -> bool:
     return target.has("avx512vnni") if target.vector_bytes == 64 else target.has("avxvnni")
 
@@ -55,8 +59,7 @@ def _x86(bits: int, pmaddwd: str) -> None:
     lanes = bits // 32
 
     def is_native(target: Target) -> bool:
-        feature = {128: "sse2", 256: "avx2", 512: "avx512bw"}[bits]
-        return target.has(feature) and target.vector_bytes * 8 == bits
+        return _has_pmaddwd(target) and target.vector_bytes * 8 == bits
 
     def with_vnni(target: Target) -> bool:
         return is_native(target) and _has_vnni(target)

@@ -137,6 +137,7 @@ def test_instructions_that_no_emulator_has(monkeypatch, tmp_path, width, has_vnn
     skip_unless_runnable("x86-64-v2")
     monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(Instructions, "call", portable_call)
+    monkeypatch.setattr(integers, "_has_pmaddwd", lambda target: True)
     monkeypatch.setattr(integers, "_has_vnni", lambda target: has_vnni)
     target = replace(targets.lookup("x86-64-v2"), vector_bytes=width)
     assert name in usual_layers().check(target).ir("te")
