@@ -1,9 +1,11 @@
 """choose-layouts: the axis order of each tensor, and which concatenations are written in place."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..dialects import te
+from ..dialects.index import Index, Var
 from ..dialects.te.layout import Layout
 from ..dialects.te.stage import Program, Stage, Tensor, readers
 from ..schedules import access, bit_planes, contraction, kernels, strategy
@@ -51,7 +53,7 @@ def _order(stage: Stage) -> Sequence[int]:
         ),
     )
     offset = access.offset(leader)
-    strides = [access.mean_stride(offset, axis) if axis.extent > 1 else 0 for axis in stage.axes]
+    strides = [_stride(offset, axis) if axis.extent > 1 else 0 for axis in stage.axes]
     if found:
         # Batches of a matrix product go outside its rows.
         strides = [
@@ -65,6 +67,13 @@ def _order(stage: Stage) -> Sequence[int]:
     return sorted(
         order, key=lambda n: (stage.shape[n] > 1, found is not None and n == found.column)
     )
+
+
+def _stride(offset: Index, axis: Var) -> float:
+    """An axis that looks its position up in a table stands where the axis that it indexes does."""
+    if (stride := access.mean_stride(offset, axis)) < math.inf:
+        return stride
+    return min(abs(factor) for atom, factor in offset.terms if axis in atom.variables)
 
 
 def _joined_order(parts: Sequence[tuple[int, Tensor]]) -> Sequence[int]:

@@ -299,7 +299,10 @@ def _member(stage: Stage, box: Box, turn: Var, turns: Sequence[Var]) -> _Member 
     layout = stage.results[0].storage
     if layout.is_blocked and any(a == moving[0] and step > 1 for a, step in layout.order):
         return None
-    period = access.periods(stage).get(moving[0], 1)
+    periods = access.periods(stage)
+    if any(box[axis].start.terms for axis in periods if axis != moving[0]):
+        return None  # It would pick between its formulas at run time.
+    period = periods.get(moving[0], 1)
     if advance % period or (member.overlap and (moving[0] == layout.axes[-1] or period > 1)):
         return None
     return member

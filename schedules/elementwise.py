@@ -21,6 +21,7 @@ from .strategy import Choice, Task
 
 _LARGEST_UNROLLED = 64
 _LONGEST_WINDOW = 7
+_CACHE_LINE = 16  # In elements.
 # Independent vectors that hide the latency of a running sum, or of a long formula.
 _CHAINS = 4
 # A window this tall reads more for each result than L2 can deliver.
@@ -43,6 +44,10 @@ def _vector_loops(axes: tuple[int, ...], step: int, lanes: int) -> list[Loop]:
 
 def _access_cost(index: Index, axis: Var, lanes: int) -> float:
     stride = index.stride(axis)
+    if stride is None and not access.is_loaded([index]):
+        # Blocks of whole vectors, as in packed panels, leave each vector evenly spaced.
+        lane, vector = Var("lane", lanes), Var("vector", -(-axis.extent // lanes))
+        stride = index.substitute({axis: vector.index * lanes + lane.index}).stride(lane)
     if stride is None:
         return 2 if access.mean_stride(index, axis) <= 1 else 2 * lanes
     return 1 if stride in (0, 1) else 3 if abs(stride) <= 4 else 1.5 * lanes
@@ -234,6 +239,8 @@ class _Plan:
         if tile.group:
             first, *rest = _vector_loops(tile.group, tile.vectors * self.lanes, self.lanes)
             outer, inner = [*outer, first], [*inner, *rest]
+        if tile.group and not self.facts.reductions and stage.is_pure:
+            outer = self.transposing(outer)
         if tile.group and tile.steps and self.facts.reductions:
             outer = self.blocked(outer)
         # Axes that this region is one element of: other regions may be wider.
@@ -248,6 +255,18 @@ class _Plan:
         if vector is not None:
             self.repack(self.axes[vector])
         return Choice(Schedule((*shared, *ordered, *tile.sums, *inner), tile.name), cycles)
+
+    def transposing(self, loops: list[Loop]) -> list[Loop]:
+        """Where each lane has a cache line of its own, walk along those lines before moving on."""
+        *outer, vectors = loops
+        whole = [index for n, index in self.facts.offsets.items() if n.tensor.constant is None]
+        for index in (self.facts.result, *whole):
+            across = access.mean_stride(index, self.axes[vectors.axes[-1]])
+            strides = [access.mean_stride(index, self.axes[loop.axes[0]]) for loop in outer]
+            if _CACHE_LINE <= across < math.inf and 1 in strides:
+                along = outer.pop(strides.index(1))
+                return [*outer, vectors, along]
+        return loops
 
     def blocked(self, loops: list[Loop]) -> list[Loop]:
         """Windows overlap. Take few enough channels at once that their rows stay in L1."""
