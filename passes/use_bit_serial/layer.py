@@ -7,7 +7,6 @@ the count, a sum of the weights and a sum of the activations. The last drops out
 evenly around zero. Padding holds code 0, so only the taps inside the data add what that stands for.
 """
 
-import functools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -102,7 +101,9 @@ class Layer:
         if a.low:
             inside = [borders(window)[0] for window in self.geometry]
             kinds = [len(each) for each in inside]
-            taps = functools.reduce(np.kron, inside, np.ones((1, 1))).astype(dtype)
+            taps = np.ones((1, 1), dtype)
+            for each in inside:
+                taps = np.kron(taps, each)
             whole = _tap_sums(self.weight, dtype) * w.step + w.low * self.weight.shape[1]
             offsets += matmul(taps, whole) * (2 * a.low)
         shift = (factor | by_activations) & 1
