@@ -8,13 +8,15 @@ from ..dialects.index import Division, Index, Var, ravel
 from ..dialects.te.expression import Expr, Load, load, overhang
 from ..dialects.te.layout import Layout
 from ..dialects.te.stage import Program, Stage, Tensor
-from ..dialects.te.traversal import Rewriter, walk
+from ..dialects.te.traversal import Rewriter, indices_of, walk
 from ..schedules import access, contraction, strategy
 from ..targets import Target
 from .te_pass import TEPass
 
 # Bounds the depth of recursion over a body, and the time spent on rebuilding it.
 _LARGEST_BODY = 160
+# Each reshape in a chain can multiply the atoms of an index, so a long chain is cut.
+_LARGEST_INDEX = 48
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,10 @@ class _Fusion:
             return None
         if reader.scatter is not None and reader.scatter.base is result:
             return None
+        if not all(index.is_affine for index in own[0].indices):
+            indices = (i for node in walk([_at(stage, own[0].indices)]) for i in indices_of(node))
+            if any(len([*index.atoms()]) > _LARGEST_INDEX for index in indices):
+                return None
         same_axes = reader.shape, tuple(axis.index for axis in reader.axes)
         is_aligned = (stage.shape, own[0].indices) == same_axes
         if self.is_claimed(reader) or (self.is_claimed(stage) and not is_aligned):

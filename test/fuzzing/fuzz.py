@@ -6,6 +6,7 @@ SEED.npz and what went wrong in SEED.txt.
 """
 
 import argparse
+import faulthandler
 import multiprocessing
 import signal
 import sys
@@ -44,6 +45,7 @@ def outcomes(jobs, work):
 
 
 def _serve(jobs, work, sender):
+    faulthandler.disable()  # Under pytest, it would print a stack for each crash.
     for job in jobs:
         signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
         try:
