@@ -5,7 +5,7 @@ softmax, layer norm and attention a few rows at a time. All are the same `comput
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,7 +24,7 @@ _NEST_CYCLES = 40
 _LEAST_GAIN = 500
 # What a byte costs that another core wrote, beyond one from the shared cache.
 _CROSSING = 1
-_MOST_STEPS = (1, 2, 3, 4, 7, 8, 16, 32)
+_MOST_STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 
 
 @dataclass(frozen=True)
@@ -104,12 +104,8 @@ class _Planner:
     def __init__(
         self, stages: Sequence[Stage], ports: set[Tensor], target: Target, threads: int
     ) -> None:
-        self.readers, self.ports, self.target, self.threads = (
-            readers(stages),
-            ports,
-            target,
-            threads,
-        )
+        self.readers, self.ports = readers(stages), ports
+        self.target, self.threads = target, threads
         self.position = {stage: number for number, stage in enumerate(stages)}
         self.choices: dict[tuple[Stage, tuple[int, ...]], Choice | Schedule] = {}
 
@@ -138,38 +134,31 @@ class _Planner:
     def options(self, root: Stage) -> Iterator[_Option]:
         assert root.schedule is not None
         vector = [loop.axes for loop in root.schedule.loops if loop.mark is Mark.VECTOR]
-        order = [
-            a
-            for a in root.results[0].storage.axes
-            if root.shape[a] > 1 and not any(a in axes for axes in vector)
-        ]
-        periods = access.periods(root)
+        # An axis that picks between formulas moves a whole period at a time.
+        units = {axis: access.periods(root).get(axis, 1) for axis in root.results[0].storage.axes}
+        counts = {axis: -(-root.shape[axis] // unit) for axis, unit in units.items()}
+        order = [a for a in units if counts[a] > 1 and not any(a in axes for axes in vector)]
         for depth, axis in enumerate(order[:3]):
-            if any(outer in periods for outer in order[:depth]):
-                return
-            axes, unit = tuple(order[: depth + 1]), periods.get(axis, 1)
-            members = self.grow(root, axes, unit)
-            count = -(-root.shape[axis] // unit)
+            axes, unit, count = tuple(order[: depth + 1]), units[axis], counts[axis]
+            members = self.grow(root, {a: units[a] for a in axes})
             steps = {cost.even_step(count, most) for most in _MOST_STEPS if most < count}
             for size in range(2, len(members) + 1):
                 for step in sorted(steps):
                     slides = any(member.overlap for member in members[:size])
                     if not (slides and root.shape[axis] % (step * unit)):
-                        bands = math.prod(root.shape[a] for a in axes[:-1]) * -(-count // step)
+                        bands = math.prod(counts[a] for a in axes[:-1]) * -(-count // step)
                         gain = self.gain(members[:size], step, bands)
                         start = min(self.position[member.stage] for member in members[:size])
                         yield _Option(tuple(members[:size]), axes, step, gain, start)
 
-    def grow(self, root: Stage, axes: Sequence[int], unit: int) -> list[_Member]:
-        """The root, then each producer that only the members read and that is computed just once."""
-        turns = {axis: Var("turn", root.shape[axis]) for axis in axes}
-        turn = turns[axes[-1]] = Var("turn", max(root.shape[axes[-1]] // unit, 2))
+    def grow(self, root: Stage, units: Mapping[int, int]) -> list[_Member]:
+        """The root, then each producer that only members read and that is computed just once."""
+        turns = {a: Var("turn", max(root.shape[a] // unit, 2)) for a, unit in units.items()}
         box = [Span(Index.of(0), extent) for extent in root.shape]
-        for axis, variable in turns.items():
-            step = unit if variable is turn else 1
-            box[axis] = Span(variable.index * step, step)
+        for axis, turn in turns.items():
+            box[axis] = Span(turn.index * units[axis], units[axis])
         needed: dict[Stage, Box] = {root: tuple(box)}
-        members = [_Member(root, tuple(span.extent for span in box), axes[-1], unit)]
+        members = [_Member(root, tuple(span.extent for span in box), axis, units[axis])]
         inside, refused = {root}, set[Stage]()
         add_reads(root, needed)
         while len(members) < _MOST_STAGES:
@@ -229,7 +218,7 @@ class _Planner:
         }
         # Weights are read again for each band: from L2, if they fit beside the scratch.
         reread = {
-            t: t.bytes
+            t: t.bytes / _parts(m, t)
             for m in members
             for t in m.stage.inputs
             if t.stage not in stages and _is_reread(m, t)
@@ -242,7 +231,8 @@ class _Planner:
             nest, nests = self.cycles(stage, extents), math.prod(stage.shape) / math.prod(extents)
             moved = 0.0
             for tensor in (*stage.inputs, *stage.results):
-                times = spilled if tensor in held else 1 + missed * (nests - 1) * (tensor in reread)
+                again = max(nests * reread.get(tensor, 0) / max(tensor.bytes, 1) - 1, 0)
+                times = spilled if tensor in held else 1 + missed * again
                 if tensor not in held:
                     times += 1 if tensor.constant is not None else _CROSSING * (self.threads > 1)
                 moved += tensor.bytes * times
@@ -269,7 +259,7 @@ class _Planner:
         assert schedule is not None
         is_shared = self.arithmetic(option.members) >= cost.WORTH_THREADS
         mark = Mark.PARALLEL if is_shared else Mark.SERIAL
-        steps = dict.fromkeys(option.axes, 1) | {option.axes[-1]: root.advance * option.steps}
+        steps = {axis: root.held(option.steps)[axis] for axis in option.axes}
         bands = [Loop((axis,), step, mark) for axis, step in steps.items()]
         inner = [
             loop
@@ -306,6 +296,14 @@ def _member(stage: Stage, box: Box, turn: Var, turns: Sequence[Var]) -> _Member 
     if advance % period or (member.overlap and (moving[0] == layout.axes[-1] or period > 1)):
         return None
     return member
+
+
+def _parts(member: _Member, tensor: Tensor) -> int:
+    """Into how many parts the outer loops cut an operand, as attention's heads cut its keys."""
+    stage = member.stage
+    followed = {v for node in stage.loads if node.tensor is tensor for v in node.variables}
+    pairs = zip(stage.axes, member.extents, strict=True)
+    return math.prod(axis.extent for axis, extent in pairs if extent == 1 and axis in followed)
 
 
 def _is_reread(member: _Member, tensor: Tensor) -> bool:
