@@ -24,6 +24,9 @@ _NEST_CYCLES = 40
 _LEAST_GAIN = 500
 # What a byte costs that another core wrote, beyond one from the shared cache.
 _CROSSING = 1
+# A core's share of the last cache, in L2s; and how much slower memory is, with its write-backs.
+_SHARED_CACHE = 16
+_UNCACHED = 3
 _MOST_STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
 
 
@@ -188,13 +191,18 @@ class _Planner:
 
     def alone(self, stage: Stage) -> float:
         """The cycles of a stage as a kernel of its own, over all threads."""
-        moved = sum(t.bytes for t in (*stage.inputs, *stage.results) if t.constant is None)
+        moved = sum(self.far(t) for t in (*stage.inputs, *stage.results) if t.constant is None)
         weights = sum(t.bytes for t in stage.inputs if t.constant is not None)
         # Between kernels, part of each tensor moves to another core's cache.
         spilled = max(self.missed(moved / self.threads), 0.2) + _CROSSING * (self.threads > 1)
         memory = moved * spilled / cost.SHARED_BANDWIDTH + weights / cost.MEMORY_BANDWIDTH
         arithmetic = self.cycles(stage, stage.shape)
         return self.launched(cost.overlapped(arithmetic, memory), arithmetic)
+
+    def far(self, tensor: Tensor) -> float:
+        """A tensor's bytes. They count for more if the shared cache cannot hold them."""
+        is_huge = tensor.constant is None and tensor.bytes > _SHARED_CACHE * self.target.l2_bytes
+        return tensor.bytes * (_UNCACHED if is_huge else 1)
 
     def launched(self, cycles: float, arithmetic: float) -> float:
         """A kernel too small to share leaves the other threads idle."""
@@ -235,7 +243,7 @@ class _Planner:
                 times = spilled if tensor in held else 1 + missed * again
                 if tensor not in held:
                     times += 1 if tensor.constant is not None else _CROSSING * (self.threads > 1)
-                moved += tensor.bytes * times
+                moved += (tensor.bytes if tensor in held else self.far(tensor)) * times
             total += cost.overlapped((nest + _NEST_CYCLES) * nests, moved / cost.SHARED_BANDWIDTH)
             restart += nest * member.overlap
         arithmetic = self.arithmetic(members)
