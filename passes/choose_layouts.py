@@ -92,7 +92,7 @@ def _place_parts(
     whole = stage.results[0]
     if not whole.size or whole.storage.is_blocked:
         return
-    own: list[Tensor] = []
+    own: dict[Tensor, None] = {}
     for start, part in parts:
         maker = part.stage
         alone = (
@@ -105,7 +105,7 @@ def _place_parts(
         margins = [(0, 0)] * part.rank
         margins[axis] = start, whole.shape[axis] - start - part.shape[axis]
         part.layout = replace(whole.storage, halo=tuple(margins), fill=None)
-        own.append(part)
+        own[part] = None
     starts, i = [start for start, _ in parts], [variable.index for variable in stage.axes]
     options = [
         part.padded([*i[:axis], i[axis] - start, *i[axis + 1 :]])

@@ -1,6 +1,7 @@
 """What a stage's access maps say about it. Fusion and schedules go by these, not by op names."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar, cast
 
@@ -69,8 +70,7 @@ def periods(stage: Stage) -> dict[int, int]:
 
 def is_stencil(stage: Stage) -> bool:
     """Whether it reads one tensor at many places for each element, as a reduction would."""
-    tensors = [node.tensor for node in stage.loads]
-    return any(tensors.count(tensor) > 2 for tensor in set(tensors))
+    return any(count > 2 for count in Counter(node.tensor for node in stage.loads).values())
 
 
 def is_heavy(stage: Stage) -> bool:

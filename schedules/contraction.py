@@ -189,7 +189,7 @@ class _Plan:
         packed = [step for _, step in self.found.streamed.tensor.storage.order if step > 1]
         columns = min(self.found.group, self.extents[self.found.column])
         units = list(self.units())
-        depth = self.extents[self.sums[-1]]
+        depth = self.size(self.sums[-1:])
 
         def instructions(unit: Unit) -> float:
             """Steps that do not fill the unit are taken one by one, on plain vectors."""

@@ -40,6 +40,7 @@ class Outlined:
 class KernelWriter:
     def __init__(self, kernel: Kernel, homes: Mapping[Tensor, Placement], target: Target) -> None:
         self.kernel, self.homes, self.writer = kernel, homes, BodyWriter(target)
+        self.housed: dict[Tensor, list[Tensor]] = {}
         self.allocated: dict[Tensor, Storage] = {}
 
     def write(self) -> Outlined:
@@ -78,20 +79,19 @@ class KernelWriter:
         """The tensors whose buffers the kernel takes."""
         inside = set(self.kernel.attached)
         used = [t for stage in self.kernel.stages for t in stage.inputs if t.stage not in inside]
-        self.visible = list(dict.fromkeys([*used, *self.kernel.root.results]))
-        return list(dict.fromkeys(self._home(tensor).tensor for tensor in self.visible))
+        for tensor in (*used, *self.kernel.root.results):
+            self.housed.setdefault(self._home(tensor).tensor, []).append(tensor)
+        return list(self.housed)
 
     def _home(self, tensor: Tensor) -> Placement:
         return self.homes.get(tensor, Placement(tensor, (0,) * tensor.rank, True))
 
     def _bind(self, owner: Tensor, buffer: SSAValue) -> None:
-        for tensor in (owner, *self.visible):
-            home = self._home(tensor)
-            if home.tensor is owner:
-                origin = tuple(Index.of(-start) for start in home.starts)
-                is_written = tensor in self.kernel.root.results
-                storage = Storage(buffer, owner.shape, owner.storage, origin, is_written=is_written)
-                self.writer.storages[tensor] = storage
+        for tensor in (owner, *self.housed[owner]):
+            origin = tuple(Index.of(-start) for start in self._home(tensor).starts)
+            is_written = tensor in self.kernel.root.results
+            storage = Storage(buffer, owner.shape, owner.storage, origin, is_written=is_written)
+            self.writer.storages[tensor] = storage
 
     def _stream(self, tensor: Tensor, box: Box, values: Tensor) -> None:
         """Write a box of a tensor from a simple stage of the same rank."""

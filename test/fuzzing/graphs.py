@@ -93,4 +93,4 @@ def generate(seed):
         del grown.pool[known:]
     used = set(post_order(made[-1:]))
     extra = [value for value in grown.pool[:-1] if grown.chance(0.07 if value in used else 0.5)]
-    return Case(grown, (made[-1], *extra))
+    return Case(grown, (made[-1], *extra, *made[-1:] * grown.chance(0.02)))

@@ -32,3 +32,21 @@ def test_a_scan_does_not_read_a_halo_that_another_task_fills():
     x = random((6, 1, 16, 9), "int32") // 1024
     sums = x.cumsum(3, np.int32)
     np.testing.assert_array_equal(run(formula, x, threads=2, cheap_threads=True), 2 * sums - x)
+
+
+def test_a_bit_serial_sum_of_one_term():
+    x, w = np.int16([[1], [0], [1]]), np.int16([[1], [0], [0], [1], [1]])
+    got = run(lambda x: op("bitserial_dense", x, w, unipolar=False), x)
+    np.testing.assert_array_equal(got, x @ w.T)
+
+
+def test_a_long_chain_of_shuffles():
+    def formula(x):
+        for _ in range(25):
+            x = op("reshape", op("transpose", x, axes=[1, 0]), shape=[4, 6])
+        return x
+
+    x = expected = random((4, 6))
+    for _ in range(25):
+        expected = expected.T.reshape(4, 6)
+    np.testing.assert_array_equal(run(formula, x), expected)
