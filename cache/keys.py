@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -14,7 +15,7 @@ from ..options import Options
 from . import store
 
 PACKAGE = __name__.partition(".")[0]
-_ROOT = Path(__file__).parent.parent
+_ROOT = str(Path(__file__).parent.parent)
 _LIBRARIES = ("llvmlite", "numpy", "onnx", "xdsl")
 # Each has an `is_extended`. One that was never imported has had nothing added to it.
 _REGISTRIES = ("frontends.onnx", "schedules", "targets.intrinsics")
@@ -54,8 +55,9 @@ def compiler_version() -> str | None:
     try:
         versions = [sys.version, *map(metadata.version, _LIBRARIES)]
         state = hashlib.sha256(repr(versions).encode())
-        for path in _sources(_ROOT):
-            state.update(f"{path.relative_to(_ROOT)}\0".encode() + path.read_bytes() + b"\0")
+        for file in _sources(_ROOT):
+            name = os.fsencode(file.path.removeprefix(_ROOT))
+            state.update(b"%b\0%b\0" % (name, Path(file).read_bytes()))
     except (OSError, ImportError):
         return None
     return state.hexdigest() if is_unedited() else None
@@ -64,14 +66,14 @@ def compiler_version() -> str | None:
 def is_unedited() -> bool:
     """Whether the source on disk is what this process runs. An upgrade may have replaced it."""
     try:
-        return max(path.stat().st_ctime for path in _sources(_ROOT)) < _IMPORTED_AT
+        return max(file.stat().st_ctime for file in _sources(_ROOT)) < _IMPORTED_AT
     except (OSError, ValueError):
         return False
 
 
-def _sources(package: Path) -> Iterator[Path]:
-    for path in sorted(package.iterdir()):
-        if path.suffix == ".py":
-            yield path
-        elif (path / "__init__.py").exists():
-            yield from _sources(path)
+def _sources(package: str) -> Iterator[os.DirEntry[str]]:
+    for entry in sorted(os.scandir(package), key=lambda entry: entry.name):
+        if entry.name.endswith(".py"):
+            yield entry
+        elif entry.is_dir() and Path(entry, "__init__.py").exists():
+            yield from _sources(entry.path)

@@ -147,6 +147,7 @@ class _Search:
             for decision in decisions:
                 self.explore(decision)
                 self.confirm(decision)
+                self.confirm(decision)  # Those that won twice, without those that did not.
             if self.trials == before:
                 break
         is_exhausted = not any(self.untried(d) or self.promising(d) for d in decisions)
@@ -232,11 +233,13 @@ class _Search:
             return
         arguments = self.job, self.machine, incumbent, incumbent | changes, _CONFIRM_SECONDS
         result = self.call(trials.compare, *arguments)
-        is_kept = result.failure is None and max(result.whole, result.of_default) < _FASTER
-        held = {site for site in changes if result.by_site.get(site, 1) < _PROMISING}
-        for site, label in changes.items():
+        ratios = [result.by_site.get(site, 1) for site in changes]
+        held = [ratio for ratio in ratios if ratio < _PROMISING]
+        # Noise alone can favour the whole model, so each option must also win a second time.
+        is_kept = bool(held) and max(ratios) < 1 and max(result.whole, result.of_default) < _FASTER
+        for (site, label), ratio in zip(changes.items(), ratios, strict=True):
             entry = self.entries[site]
-            entry.tried[label] = round(result.by_site.get(site, 1), 3)
+            entry.tried[label] = round(ratio, 3)
             if is_kept:
                 # The other options were measured against what this one replaces.
                 entry.choice = label

@@ -28,7 +28,7 @@ Chosen = Mapping[Site, str]
 
 # Another order of summation, or Winograd, moves a result by this share of the largest at most.
 _TOLERANCE = 1e-3
-_LEAST_ROUNDS, _MOST_ROUNDS, _CALLS_A_TURN = 6, 200, 3
+_LEAST_ROUNDS, _MOST_ROUNDS, _CALLS_A_TURN = 10, 200, 3
 # The default, the best so far, and a candidate.
 _KEPT_VARIANTS = 3
 
@@ -100,8 +100,7 @@ def compare(
         for sites, earlier, later in _groups(changed, old, new)
         for site in sites
     }
-    totals = [times.sum(axis=1, keepdims=True) for times in (others[0], others[-1], after)]
-    return Result(new.menus, by_site, _ratio(totals[2], totals[1]), _ratio(totals[2], totals[0]))
+    return Result(new.menus, by_site, _ratio(after, others[-1]), _ratio(after, others[0]))
 
 
 def forget() -> None:
@@ -162,10 +161,9 @@ def _interleaved(
 
 
 def _ratio(after: NDArray[Any], before: NDArray[Any]) -> float:
-    """The worse of the two halves of the runs, each by its lower quartile: noise only adds time."""
+    """The worse of the two halves of the runs, by each launch's best: noise only adds time."""
     halves = [
-        [np.quantile(half, 0.25, axis=0).sum() for half in np.array_split(times, 2)]
-        for times in (after, before)
+        [half.min(axis=0).sum() for half in np.array_split(times, 2)] for times in (after, before)
     ]
     return max(float(new / old) if old else 1.0 for new, old in zip(*halves, strict=True))
 
