@@ -72,6 +72,7 @@ def kernels_of(stages: Sequence[Stage]) -> list[Kernel]:
         users = [user for result in stage.results for user in reading.get(result, ())]
         _check_attachment(stage, schedule.at, users, {roots[user] for user in users})
         roots[stage] = roots[users[0]]
+        _check_nesting(stage, users, [roots[stage], *members[roots[stage]]])
         members[roots[stage]].insert(0, stage)
     return [
         Kernel(stage, tuple(members[stage]))
@@ -98,6 +99,18 @@ def _check_attachment(stage: Stage, at: int, users: Sequence[Stage], roots: set[
         u for u in users if u.schedule and u.schedule.at is not None and u.schedule.at < at
     ]
     require(not shallower, f"{where} a reader is computed further out")
+
+
+def _check_nesting(stage: Stage, users: Sequence[Stage], kernel: Sequence[Stage]) -> None:
+    """A region that is rounded up could read past the one that was computed further out."""
+    depths = {s: s.schedule.at or 0 for s in (stage, *kernel) if s.schedule}
+    deeper = [other for other in kernel if depths[other] > depths[stage]]
+    for inner in deeper if set(users) & set(deeper) else ():
+        reads = [n.indices for other in kernel for n in other.loads if n.tensor.stage is inner]
+        walks = {tuple(index.terms for index in indices) for indices in reads}
+        is_exact = len(walks) == 1 and all(index.is_affine for index in reads[0])
+        message = f"{inner.name} is read unevenly, so compute it at the same depth as {stage.name}"
+        require(is_exact, message)
 
 
 def own_outputs(program: Program) -> None:

@@ -341,6 +341,35 @@ def resample(g):
     return g.op("resample", x, positions, g.fresh(shape, x.dtype), axis=axis, rounds=True)
 
 
+@recipe(2)
+def rare(g):
+    name = g.one_of("bitpack", "arange", "determinant", "sample", "roi_align", "linear_recurrence")
+    if name == "bitpack":
+        x = g.operand(INTEGERS, range(1, 5))
+        axes = {"pack_axis": _axis(g, x), "bit_axis": g.between(0, x.rank)}
+        return g.op(name, x, bits=g.between(1, 3), pack_type=g.one_of("uint8", "uint32"), **axes)
+    if name == "arange":
+        return g.op(name, count=g.extent(), dtype=g.dtype(NUMBERS))
+    if name == "determinant":
+        size = g.between(1, 4)
+        matrices = g.data([g.extent(), size, size], "float32") + 3 * np.eye(size, dtype="float32")
+        return g.op(name, g.input(matrices), rounds=True)
+    if name == "linear_recurrence":
+        x = g.operand(["float32"], [3])
+        steps = [x.shape[0], g.between(1, 3)]
+        rest = [g.fresh([*steps, x.shape[axis]], x.dtype) for axis in (1, 2, 1)]
+        return g.op(name, x, *rest, *[g.fresh(steps, x.dtype)] * g.chance(0.5), rounds=True)
+    x = image(g, ["float32"], [4])
+    if name == "sample":
+        shape = [x.shape[0], g.extent(), g.between(1, 2)]
+        pairs = [(_positions(g, shape, e + 2), g.fresh(shape, x.dtype)) for e in x.shape[2:]]
+        return g.op(name, x, *(table for pair in pairs for table in pair), rounds=True)
+    regions = g.leaf(np.float32(g.numbers.integers(0, 40, (3, 4)) / 4))
+    images = g.leaf(g.numbers.integers(0, max(x.shape[0], 1), 3))
+    options = {"size": [2, 2], "samples": g.between(0, 2), "mode": g.one_of("avg", "max")}
+    return g.op(name, x, regions, images, rounds=True, **options)
+
+
 def _layer(g, x, make_weight):
     """A convolution or a dense layer whose sums are exact, since all its scales are powers of 2."""
     if x.rank == 2:

@@ -1,11 +1,17 @@
 """One test for each kind of fault that the fuzzer has found, run as strictly as its trials are."""
 
 import numpy as np
+import pytest
 from trials import Setting, results
 
+import stepwell as sw
 from checking import random
+from stepwell import pipeline, targets
 from stepwell.dialects import graph
 from stepwell.dialects.graph.value import DEFINITIONS
+from stepwell.dialects.te.reading import read_program
+from stepwell.dialects.te.schedule import Loop, Schedule
+from stepwell.dialects.te.writing import write_program
 
 
 def op(name, *operands, **attributes):
@@ -50,3 +56,23 @@ def test_a_long_chain_of_shuffles():
     for _ in range(25):
         expected = expected.T.reshape(4, 6)
     np.testing.assert_array_equal(run(formula, x), expected)
+
+
+def computed_at_two_depths(last):
+    """`last(abs(-x))`, with the negation at the loop by 12 and the `abs` at the loop by 3."""
+    x = graph.var("x", [48])
+    module = graph.to_module([x], [("y", last(abs(-x)))])
+    targets.attach(module, targets.host())
+    pipeline.lower(module, "te", opt_level=0)
+    program = read_program(module)
+    outer, inner, root = program.stages()
+    outer.schedule, inner.schedule = (Schedule((Loop((0,)),), at=depth) for depth in (1, 2))
+    root.schedule = Schedule(tuple(Loop((0,), step) for step in (12, 3, 1)))
+    write_program(module, program)
+    return results(module, [np.arange(48, dtype="float32")], Setting(opt_level=0))[0]
+
+
+def test_a_region_that_is_rounded_up_cannot_read_past_one_further_out():
+    np.testing.assert_array_equal(computed_at_two_depths(lambda x: x[::2]), np.arange(0, 48, 2))
+    with pytest.raises(sw.Error, match="same depth"):
+        computed_at_two_depths(lambda x: op("repeat", x, repeats=[4]))

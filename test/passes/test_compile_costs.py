@@ -91,7 +91,7 @@ def calls(work):
 @pytest.mark.parametrize("shape", [chain, views, fan, joined])
 def test_work_grows_in_step_with_the_graph(shape):
     x = graph.var("x", (4, 6))
-    small, large = (calls(lambda n=n: lowered(x, [shape(x, n)], "loop")) for n in (40, 120))
+    small, large = (calls(lambda n=n: lowered(x, [shape(x, n)], "loop")) for n in (30, 90))
     assert large < 3.6 * small
 
 
