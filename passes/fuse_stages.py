@@ -5,16 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..dialects.index import Division, Index, Var, ravel
-from ..dialects.te.expression import Expr, Load, load, overhang
+from ..dialects.te.expression import Apply, Expr, Load, load, overhang
 from ..dialects.te.layout import Layout
 from ..dialects.te.stage import Program, Stage, Tensor
-from ..dialects.te.traversal import Rewriter, indices_of, walk
+from ..dialects.te.traversal import Rewriter, children, indices_of, walk
 from ..schedules import access, contraction, strategy
 from ..targets import Target
 from .te_pass import TEPass
 
-# Bounds the depth of recursion over a body, and the time spent on rebuilding it.
+# Bounds the time spent on rebuilding a body.
 _LARGEST_BODY = 160
+# Bounds the depth of recursion over a body, once each function, and each step in float16, has been
+# spelled out as up to `_SPELLED_OUT` primitives in a row.
+_DEEPEST_BODY = 200
+_SPELLED_OUT = 24
+_FUNCTIONS = {"exp", "expm1", "log", "log1p", "tanh", "erf"}
 # Each reshape in a chain can multiply the atoms of an index, so a long chain is cut.
 _LARGEST_INDEX = 48
 
@@ -73,6 +78,22 @@ def _is_bijection(node: Load, axes: Sequence[Var]) -> bool:
     return reach == node.tensor.size == math.prod(axis.extent for axis in axes)
 
 
+def _depth(stage: Stage, node: Load | None = None, below: int = 0) -> int:
+    """The longest path through the bodies, where a path of length `below` ends in `node`."""
+    depths: dict[Expr, int] = {}
+    for part in stage.nodes:
+        long = isinstance(part, Apply) and (part.name in _FUNCTIONS) + (part.dtype == "float16")
+        start = max((depths[child] for child in children(part)), default=0)
+        depths[part] = start + max(long * _SPELLED_OUT, 1) + below * (part is node)
+    return max(depths.values())
+
+
+def _drops_check(node: Load, stage: Stage) -> bool:
+    """Whether an index from data would vanish with the stage, since nothing depends on it."""
+    ignored = zip(stage.axes, node.indices, strict=True)
+    return access.is_loaded([i for axis, i in ignored if axis not in stage.bodies[0].variables])
+
+
 class _Fusion:
     def __init__(self, program: Program, claimed: set[str]) -> None:
         self.ports, self.claimed = program.ports(), claimed
@@ -105,8 +126,11 @@ class _Fusion:
             if (
                 not isinstance(body, Load)
                 or self.is_claimed(view)
-                or access.is_loaded([*body.indices, *node.indices])
-                and (access.is_loaded(body.indices) or body.fill is not None)
+                or _drops_check(node, view)
+                or (
+                    access.is_loaded([*body.indices, *node.indices])
+                    and (access.is_loaded(body.indices) or body.fill is not None)
+                )
             ):
                 continue
             new = _through_view(node, view)
@@ -148,6 +172,8 @@ class _Fusion:
         if len(own) != 1 or own[0].fill is not None:
             return None
         if reader.scatter is not None and reader.scatter.base is result:
+            return None
+        if _drops_check(own[0], stage) or _depth(reader, own[0], _depth(stage)) > _DEEPEST_BODY:
             return None
         if not all(index.is_affine for index in own[0].indices):
             indices = (i for node in walk([_at(stage, own[0].indices)]) for i in indices_of(node))

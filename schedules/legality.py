@@ -15,6 +15,8 @@ from .primitives import plain, vector_width
 
 _RANK = {Mark.PARALLEL: 0, Mark.SERIAL: 1, Mark.UNROLL: 2, Mark.VECTOR: 3, Mark.TENSORIZE: 3}
 _LARGEST_TILE = 4096
+# Unrolled steps of a reduction form one chain, which lowering follows by recursion.
+_LONGEST_CHAIN = 128
 
 
 def check(stage: Stage, schedule: Schedule) -> None:
@@ -44,6 +46,8 @@ def _check(stage: Stage, schedule: Schedule) -> None:
         numbers = [axes.index(axis) for axis in reduction.axes]
         own = [loop for loop in schedule.loops if loop.axes[0] in numbers]
         _check_reduction(reduction, numbers, own, has_vector)
+        is_short = _unrolled_steps([axis.extent for axis in axes], own) <= _LONGEST_CHAIN
+        require(is_short, f"a reduction can be unrolled {_LONGEST_CHAIN} times at most. Split it.")
         if own and own[-1].mark is Mark.VECTOR:
             require(not reductions(reduction.updates), "a vector reduction cannot hold another")
         if own and own[-1].mark is Mark.TENSORIZE:
@@ -79,6 +83,16 @@ def _tile_size(stage: Stage, spatial: Sequence[Loop]) -> int:
             extent *= min([stage.shape[axis], *own])
         size *= min([extent, *steps])
     return size
+
+
+def _unrolled_steps(extents: Sequence[int], loops: Sequence[Loop]) -> int:
+    spans: dict[tuple[int, ...], int] = {(axis,): extent for axis, extent in enumerate(extents)}
+    count = 1
+    for loop in loops:
+        span = spans.get(loop.axes, math.prod(spans[axis,] for axis in loop.axes))
+        count *= -(-span // loop.step) if loop.mark is Mark.UNROLL else 1
+        spans[loop.axes] = min(span, loop.step)
+    return count
 
 
 def _check_reduction(

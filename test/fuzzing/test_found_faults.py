@@ -10,7 +10,7 @@ from stepwell import pipeline, targets
 from stepwell.dialects import graph
 from stepwell.dialects.graph.value import DEFINITIONS
 from stepwell.dialects.te.reading import read_program
-from stepwell.dialects.te.schedule import Loop, Schedule
+from stepwell.dialects.te.schedule import Loop, Mark, Schedule
 from stepwell.dialects.te.writing import write_program
 
 
@@ -58,21 +58,61 @@ def test_a_long_chain_of_shuffles():
     np.testing.assert_array_equal(run(formula, x), expected)
 
 
-def computed_at_two_depths(last):
-    """`last(abs(-x))`, with the negation at the loop by 12 and the `abs` at the loop by 3."""
-    x = graph.var("x", [48])
-    module = graph.to_module([x], [("y", last(abs(-x)))])
+def scheduled(formula, array, *schedules):
+    x = graph.var("x", array.shape, array.dtype)
+    module = graph.to_module([x], [("y", formula(x))])
     targets.attach(module, targets.host())
     pipeline.lower(module, "te", opt_level=0)
     program = read_program(module)
-    outer, inner, root = program.stages()
-    outer.schedule, inner.schedule = (Schedule((Loop((0,)),), at=depth) for depth in (1, 2))
-    root.schedule = Schedule(tuple(Loop((0,), step) for step in (12, 3, 1)))
+    for stage, schedule in zip(program.stages(), schedules, strict=True):
+        stage.schedule = schedule
     write_program(module, program)
-    return results(module, [np.arange(48, dtype="float32")], Setting(opt_level=0))[0]
+    return results(module, [array], Setting(opt_level=0))[0]
+
+
+def test_a_reduction_unrolled_too_far_is_refused():
+    def total(count):
+        unrolled = Schedule((Loop((0,), 1, Mark.UNROLL),))
+        return scheduled(lambda x: op("sum", x, axes=[0]), np.arange(count), unrolled)
+
+    assert total(128) == 128 * 127 // 2
+    with pytest.raises(sw.Error, match="Split it"):
+        total(1000)
+
+
+def computed_at_two_depths(last):
+    """`last(abs(-x))`, with the negation at the loop by 12 and the `abs` at the loop by 3."""
+    inside = [Schedule((Loop((0,)),), at=depth) for depth in (1, 2)]
+    root = Schedule(tuple(Loop((0,), step) for step in (12, 3, 1)))
+    return scheduled(lambda x: last(abs(-x)), np.arange(48, dtype="float32"), *inside, root)
 
 
 def test_a_region_that_is_rounded_up_cannot_read_past_one_further_out():
     np.testing.assert_array_equal(computed_at_two_depths(lambda x: x[::2]), np.arange(0, 48, 2))
     with pytest.raises(sw.Error, match="same depth"):
         computed_at_two_depths(lambda x: op("repeat", x, repeats=[4]))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_long_chain_of_functions_that_each_expand_to_many_steps(dtype):
+    def formula(x):
+        for _ in range(60):
+            x = op("tanh", x)
+        return x
+
+    x = expected = random([4], dtype)
+    for _ in range(60):
+        expected = np.tanh(expected)
+    np.testing.assert_allclose(run(formula, x), expected, 60 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("step", ["broadcast_to", "negative"])
+def test_an_index_is_checked_even_if_any_would_give_the_same(step):
+    def formula(x, rows):
+        table = op("broadcast_to", x, shape=[5, 3])
+        return op("gather", -table if step == "negative" else table, rows)
+
+    x = random((1, 3))
+    assert run(formula, x, np.int64([4, -5])).shape == (2, 3)
+    with pytest.raises(sw.Error, match="range"):
+        run(formula, x, np.int64([5, 0]))
