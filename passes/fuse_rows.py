@@ -24,6 +24,8 @@ _NEST_CYCLES = 40
 _LEAST_GAIN = 500
 # What a byte costs that another core wrote, beyond one from the shared cache.
 _CROSSING = 1
+# What a byte of weights costs that is read again: they stream in order, behind prefetches.
+_REREAD = 0.5
 # A core's share of the last cache, in L2s; and how much slower memory is, with its write-backs.
 _SHARED_CACHE = 16
 _UNCACHED = 3
@@ -240,7 +242,7 @@ class _Planner:
             moved = 0.0
             for tensor in (*stage.inputs, *stage.results):
                 again = max(nests * reread.get(tensor, 0) / max(tensor.bytes, 1) - 1, 0)
-                times = spilled if tensor in held else 1 + missed * again
+                times = spilled if tensor in held else 1 + _REREAD * missed * again
                 if tensor not in held:
                     times += 1 if tensor.constant is not None else _CROSSING * (self.threads > 1)
                 moved += (tensor.bytes if tensor in held else self.far(tensor)) * times
