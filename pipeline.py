@@ -36,10 +36,10 @@ from .passes.place_halos import PlaceHalos
 from .passes.plan_memory import PlanMemory
 from .passes.simplify import Simplify
 from .passes.te_pass import TEPass
-from .passes.use_sparse import UseSparse
 from .passes.use_bit_serial import UseBitSerial
 from .passes.use_integer_winograd import UseIntegerWinograd
 from .passes.use_integers import UseIntegers
+from .passes.use_sparse import UseSparse
 from .passes.use_winograd import UseWinograd
 
 STAGES = ("graph", "te", "loop", "affine", "llvm")

@@ -3,7 +3,17 @@
 from . import floats, integers, popcount
 from .intrinsic import INTRINSICS, Intrinsic, lookup, proven_calls, register, register_own
 
-__all__ = ["INTRINSICS", "Intrinsic", "floats", "integers", "lookup", "popcount", "proven_calls", "register", "register_own"]
+__all__ = [
+    "INTRINSICS",
+    "Intrinsic",
+    "floats",
+    "integers",
+    "lookup",
+    "popcount",
+    "proven_calls",
+    "register",
+    "register_own",
+]
 
 _BUILT_IN = dict(INTRINSICS)
 
