@@ -21,7 +21,9 @@ from .strategy import Choice, Task
 
 _LARGEST_UNROLLED = 64
 _LONGEST_WINDOW = 7
-_CACHE_LINE = 16  # In elements.
+# In elements.
+_CACHE_LINE = 16
+_SCAN_RUN = 256
 # Independent vectors that hide the latency of a running sum, or of a long formula.
 _CHAINS = 4
 # A window this tall reads more for each result than L2 can deliver.
@@ -250,6 +252,12 @@ class _Plan:
             free, scan = set(independent_axes(stage)), Loop((stage.scan_axis,))
             ordered = [scan, *(s for s in shared if s != scan and not free.issuperset(s.axes))]
             shared = [loop for loop in shared if loop not in ordered]
+            if tile.group and shared[-1:] == outer[-1:]:
+                # Each step takes a run of vectors, since the next step's may lie far away.
+                run = cost.even_step(self.size(tile.group), _SCAN_RUN, shared[-1].step)
+                is_dense = self.facts.result.stride(self.axes[tile.group[-1]]) == 1
+                if is_dense and run > shared[-1].step:
+                    shared, ordered = [*shared[:-1], Loop(tile.group, run)], [*ordered, shared[-1]]
         if self.task.threaded:
             shared = self.threaded(shared, cycles, is_innermost=not ordered)
         if vector is not None:
