@@ -100,7 +100,8 @@ def compare(
         for sites, earlier, later in _groups(changed, old, new)
         for site in sites
     }
-    return Result(new.menus, by_site, _ratio(after, others[-1]), _ratio(after, others[0]))
+    whole, of_default = _whole(new, after, old, others[-1]), _whole(new, after, default, others[0])
+    return Result(new.menus, by_site, whole, of_default)
 
 
 def forget() -> None:
@@ -168,14 +169,25 @@ def _ratio(after: NDArray[Any], before: NDArray[Any]) -> float:
     return max(float(new / old) if old else 1.0 for new, old in zip(*halves, strict=True))
 
 
+def _whole(new: _Variant, after: NDArray[Any], old: _Variant, before: NDArray[Any]) -> float:
+    """A launch that did not change may count against the candidate, but its luck is no gain."""
+    earlier = {launch: number for number, launch in enumerate(_launches(old))}
+    credited = after.copy()
+    for number, launch in enumerate(_launches(new)):
+        if launch in earlier:
+            credited[:, number] = before[:, earlier[launch]]
+    return max(_ratio(after, before), _ratio(credited, before))
+
+
+def _launches(variant: _Variant) -> list[tuple[str, tuple[str, ...]]]:
+    return [(launch.kernel, launch.sources) for launch in variant.executable.summary.launches]
+
+
 def _groups(
     sites: Iterable[Site], old: _Variant, new: _Variant
 ) -> list[tuple[list[Site], list[int], list[int]]]:
     """Sites, and the launches that they changed before and after, joined by their source ops."""
-    before, after = (
-        [(launch.kernel, launch.sources) for launch in variant.executable.summary.launches]
-        for variant in (old, new)
-    )
+    before, after = _launches(old), _launches(new)
     same = {*before} & {*after}
     members: list[tuple[Iterable[str], int, Any]] = [(new.menus[s].sources, 0, s) for s in sites]
     for side, launches in (1, before), (2, after):
