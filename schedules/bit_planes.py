@@ -68,7 +68,7 @@ def pipes(target: Target) -> int:
     return 3 if target.architecture == "x86_64" and target.vector_bytes < 64 else 2
 
 
-class _Plan(contraction._Plan):
+class _Plan(contraction.Plan):
     def __init__(self, task: Task, found: Contraction, intrinsic: Intrinsic) -> None:
         super().__init__(task, found)
         self.intrinsic, self.is_lookup = intrinsic, intrinsic in popcount.METHODS["lookup"]
@@ -94,8 +94,8 @@ class _Plan(contraction._Plan):
         """Integer adds have no latency to cover, so a step costs what its instructions do."""
         columns, steps = self.extents[self.found.column], self.size(self.sums) / unit.depth
         total = 0.0
-        for height, down in contraction._parts(self.size(axes), rows):
-            for breadth, across in contraction._parts(columns, width):
+        for height, down in contraction.parts(self.size(axes), rows):
+            for breadth, across in contraction.parts(columns, width):
                 vectors = -(-breadth // unit.lanes)
                 loading = height * (1 + self.is_lookup) + vectors * unit.streamed_registers
                 step = height * vectors * unit.cost / pipes(self.target) + 0.2 * loading + 0.3

@@ -74,7 +74,7 @@ def is_claimed(op: str, target: Target) -> bool:
 
 def choose(task: Task) -> Choice | Schedule:
     for strategy in STRATEGIES:
-        if strategy.op in (None, task.stage.name) and strategy.applies(task.target):
-            if (choice := strategy.choose(task)) is not None:
-                return choice
+        is_asked = strategy.op in (None, task.stage.name) and strategy.applies(task.target)
+        if is_asked and (choice := strategy.choose(task)) is not None:
+            return choice
     return plain(task.stage)

@@ -66,17 +66,17 @@ def replace(rewriter: PatternRewriter, op: GraphOp, new: Value | Sequence[Value]
     rewriter.replace(op, ops, results)
     while orphans:
         owner = orphans.pop()
-        removable = isinstance(owner, GraphOp | ConstantOp) and owner.parent is not None
-        if removable and isinstance(owner, GraphOp | ConstantOp):
-            if not any(result.first_use for result in owner.results):
-                orphans += [operand.owner for operand in owner.operands]
-                rewriter.erase(owner)
+        if not isinstance(owner, GraphOp | ConstantOp) or owner.parent is None:
+            continue
+        if not any(result.first_use for result in owner.results):
+            orphans += [operand.owner for operand in owner.operands]
+            rewriter.erase(owner)
 
 
 class Pattern(RewritePattern):
     """A rewrite of graph ops: `rewrite` gives what replaces an op, or None to leave it.
 
-    It sees only the ops in `matches`, or all if that is empty. New ops inherit the old one's source.
+    It sees only the ops in `matches`, or all if that is empty. New ops keep the old one's source.
     """
 
     matches: tuple[Definition, ...] = ()

@@ -161,23 +161,20 @@ def _spell(node: Expr) -> str:
 
 def _unify(described: Expr, actual: Expr, failures: list[str]) -> list[list[tuple[Load, Load]]]:
     """Every way to pair the loads of two expressions that are otherwise the same."""
-    if described.dtype == actual.dtype:
-        if isinstance(described, Load) and isinstance(actual, Load):
-            return [[(described, actual)]]
-        if described is actual:
+    match described, actual:
+        case _ if described is actual and not isinstance(actual, Load):
             return [[]]
-        both = isinstance(described, Apply) and isinstance(actual, Apply)
-        if both and isinstance(described, Apply) and isinstance(actual, Apply):
-            if described.name == actual.name:
-                orders = [actual.operands, actual.operands[::-1]]
-                found = []
-                for order in orders if actual.name in _COMMUTATIVE else orders[:1]:
-                    ways: list[list[tuple[Load, Load]]] = [[]]
-                    for left, right in zip(described.operands, order, strict=True):
-                        more = _unify(left, right, failures) if ways else []
-                        ways = [way + pairs for way in ways for pairs in more]
-                    found += ways
-                return found
+        case Load() as own, Load() as given if own.dtype == given.dtype:
+            return [[(own, given)]]
+        case Apply() as a, Apply() as b if (a.name, a.dtype) == (b.name, b.dtype):
+            found = []
+            for order in [b.operands, b.operands[::-1]][: 1 + (b.name in _COMMUTATIVE)]:
+                ways: list[list[tuple[Load, Load]]] = [[]]
+                for left, right in zip(a.operands, order, strict=True):
+                    more = _unify(left, right, failures) if ways else []
+                    ways = [way + pairs for way in ways for pairs in more]
+                found += ways
+            return found
     failures.insert(0, f"it has {_spell(described)} where the block has {_spell(actual)}")
     return []
 

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from onnx_graphs import floats, ints, parse, single
 
 import stepwell as sw
 from checking import random
-from onnx_graphs import floats, ints, parse, single
 from stepwell.dialects import graph
 from stepwell.frontends import onnx as importer
 from stepwell.frontends.source import NeedsValues
@@ -116,6 +116,12 @@ def test_what_is_not_a_model_is_told_what_to_do():
         importer.read(b"version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(sw.Error, match="torch.onnx.export"):
         importer.read(SimpleNamespace(forward=None, state_dict=None))
+
+
+def test_an_exported_program_is_told_the_line_to_write():
+    program = type("ExportedProgram", (), {"graph_signature": None})()
+    with pytest.raises(sw.Error, match=r"torch.onnx.export\(program\)"):
+        sw.compile(program)
 
 
 def test_damaged_files_raise_nothing_but_our_error():

@@ -5,10 +5,10 @@ from random import Random
 
 import numpy as np
 import pytest
+from onnx_graphs import agrees, evaluate, floats, ints, single
 
 import stepwell as sw
 from checking import check, random
-from onnx_graphs import agrees, evaluate, floats, ints, single
 
 IMAGE = random((2, 4, 5, 7))
 

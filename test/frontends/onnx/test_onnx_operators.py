@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx_graphs import agrees, evaluate, floats, ints
 
 import stepwell as sw
 from checking import random
-from onnx_graphs import agrees, evaluate, floats, ints
 
 X = random((2, 3, 4))
 IMAGE = random((2, 4, 5, 6))

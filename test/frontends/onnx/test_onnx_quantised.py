@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
+from onnx_graphs import agrees, evaluate, floats, parse, single
 
 import stepwell as sw
 from checking import check, random
-from onnx_graphs import agrees, evaluate, floats, parse, single
 
 F, U, S = np.float32, np.uint8, np.int8
 MICROSOFT = {"domain": "com.microsoft"}
