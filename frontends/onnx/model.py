@@ -150,6 +150,11 @@ def _proto(model: Any, path: Path | None) -> onnx.ModelProto:
             "a PyTorch module must be exported first. Write: "
             "stepwell.compile(torch.onnx.export(module.eval(), (example_input,), dynamo=True))"
         )
+    elif hasattr(model, "graph_signature"):
+        raise Error(
+            "PyTorch's ExportedProgram must become ONNX first. Write: "
+            "stepwell.compile(torch.onnx.export(program))"
+        )
     if not isinstance(model, onnx.ModelProto):
         raise Error(f"a {type(model).__name__} is not a path, bytes, ModelProto or ONNXProgram")
     # The opsets follow the graph in a file, so one that was cut between them still parses.

@@ -36,6 +36,17 @@ def test_top_k_is_stable(dtype, count, k, largest):
     np.testing.assert_array_equal(values, np.take_along_axis(rows, order, 1))
 
 
+def test_running_totals_down_wide_rows():
+    model, feeds = single("CumSum", 18, random((9, 603)), np.array(0))
+    np.testing.assert_array_equal(sw.compile(model)(feeds["x0"]), feeds["x0"].cumsum(0))
+
+
+def test_a_resize_keeps_the_order_of_its_axes():
+    scales = np.array([1, 1, 0.3, 0.3], np.float32)
+    model, _ = single("Resize", 18, random((1, 3, 40, 64)), None, scales, mode="linear")
+    assert "#te.layout<[d0, d2" not in sw.compile(model).ir("te")
+
+
 def test_top_k_sorts_only_what_it_keeps():
     model, _ = single("TopK", 18, random((1, 5000)), ints(600), outputs=2)
     (merge,) = [line for line in sw.compile(model).ir("te").splitlines() if "top_k.merge" in line]
