@@ -55,10 +55,6 @@ def _serve(jobs, work, sender):
             sender.send(traceback.format_exc(-6))
 
 
-def try_seed(seed):
-    trials.attempt(graphs.generate(seed), trials.Setting.of(seed))
-
-
 def shrink(case, setting, fault, attempt=trials.attempt):
     """A case and a setting that still fail, and from which nothing more can be taken."""
     while True:
@@ -84,17 +80,23 @@ def main(arguments=None):
     parser.add_argument("seeds", nargs="*", type=int, help="try just these seeds")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100, help="how many graphs to try")
+    parser.add_argument("--steps", type=int, default=5, help="the most steps in one graph")
     parser.add_argument("--out", type=Path, default=Path("failures"), help="where failures go")
     parser.add_argument("--no-shrink", action="store_true", help="write failures as they are")
     parser.add_argument("--verbose", action="store_true", help="list the seeds that pass, too")
     given = parser.parse_args(arguments)
     seeds, failures = given.seeds or range(given.first, given.first + given.count), 0
-    for seed, fault in zip(seeds, outcomes(seeds, try_seed), strict=True):
+
+    def trial(seed):
+        return graphs.generate(seed, given.steps), trials.Setting.of(seed)
+
+    faults = outcomes(seeds, lambda seed: trials.attempt(*trial(seed)))
+    for seed, fault in zip(seeds, faults, strict=True):
         if fault or given.verbose:
             print(seed, "failed" if fault else "passed", flush=True)
         if fault:
             failures += 1
-            found = graphs.generate(seed), trials.Setting.of(seed), fault
+            found = *trial(seed), fault
             record(given.out / str(seed), *(found if given.no_shrink else shrink(*found)))
     print(f"{len(seeds)} graphs, {failures} failed")
     return int(failures > 0)

@@ -79,9 +79,9 @@ class Case:
                 np.testing.assert_array_equal(got, right, name)
 
 
-def generate(seed):
+def generate(seed, most_steps=5):
     grown = Growing(seed)
-    family, steps = grown.one_of(*_FAMILIES), grown.one_of(1, 2, 2, 3, 3, 4, 5)
+    family, steps = grown.one_of(*_FAMILIES), grown.between(1, most_steps)
     weights, made = [recipes.RECIPES[recipe] for recipe in family], []
     while len(made) < steps:
         (recipe,), known = grown.random.choices(family, weights), len(grown.pool)
