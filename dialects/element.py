@@ -6,7 +6,7 @@ as wide as the target's pointers.
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from xdsl.dialects import builtin
@@ -41,7 +41,7 @@ def dtype_name(dtype: Any) -> str:
         name = None
     if name not in DTYPES:
         raise Error(f"{name or dtype!r} is not an element type. Use one of: {', '.join(DTYPES)}.")
-    return name
+    return str(name)
 
 
 @cache
@@ -84,7 +84,7 @@ def dtype_of(type_: Attribute) -> str:
 def shape_of(type_: Attribute) -> tuple[int, ...]:
     if not isinstance(type_, builtin.ShapedType):
         raise Error(f"{type_} has no shape: a tensor or a memref is needed here.")
-    return cast(builtin.ShapedType, type_).get_shape()
+    return type_.get_shape()
 
 
 def lanes_of(type_: Attribute) -> int | None:

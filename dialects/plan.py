@@ -255,7 +255,7 @@ def summarise(module: ModuleOp) -> Summary:
         elif isinstance(op, LaunchOp):
             launches.append(
                 Launch(
-                    op.kernel.string_value(),
+                    op.kernel.root_reference.data,
                     tuple(arguments[buffer] for buffer in op.operands),
                     op.tasks.value.data,
                     tuple(source.data for source in op.sources),

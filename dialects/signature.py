@@ -58,5 +58,5 @@ def set_main(
 
 def replace_contents(module: ModuleOp, ops: Sequence[Operation]) -> None:
     for old in list(module.ops):
-        old.detach()
+        module.body.block.detach_op(old)
     module.body.block.add_ops(ops)

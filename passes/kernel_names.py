@@ -58,9 +58,9 @@ def renew(module: ModuleOp) -> None:
             stem = re.sub(f"_[0-9a-f]{{{_DIGITS}}}$", "", op.sym_name.data)
             name = f"{stem}_{digest(*op.body.blocks)}"
             if name in names.values():
-                op.detach()
+                module.body.block.detach_op(op)
             names[op.sym_name.data], op.sym_name = name, StringAttr(name)
     for op in main.body.block.ops:
         if isinstance(op, plan.LaunchOp):
-            called = op.kernel.string_value()
+            called = op.kernel.root_reference.data
             op.kernel = SymbolRefAttr(names.get(called, called))

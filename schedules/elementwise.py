@@ -85,9 +85,9 @@ class _Facts:
         if math.prod(self.periods.values()) > _LARGEST_UNROLLED:
             self.periods = {}
         # Elements that are unrolled together share much of their work.
-        shared = math.prod(self.periods.values()) ** 0.9
+        shared: float = math.prod(self.periods.values()) ** 0.9
         self.epilogue = access.operation_count(stage.roots, with_reductions=False)
-        self.operations = access.operation_count(stage.roots) / shared + 1
+        self.operations: float = access.operation_count(stage.roots) / shared + 1
         summed = self.axes[len(stage.axes) :]
         self.repeats = {node: access.volume(node, summed) / shared for node in self.offsets}
         self.costs = [self._instructions(axis, axis in summed) for axis in self.axes]
@@ -152,7 +152,7 @@ class _Plan:
 
     def contiguous(self, order: Sequence[int], among: Sequence[Index]) -> tuple[int, ...]:
         """The last axis, and as many before it as every access walks together with it."""
-        group = (order[-1],)
+        group: tuple[int, ...] = (order[-1],)
         for number in () if self.is_guarded else reversed(order[:-1]):
             inner, outer = self.axes[group[0]], self.axes[number]
             strides = [(index.stride(inner), index.stride(outer)) for index in among]

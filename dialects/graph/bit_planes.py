@@ -105,7 +105,7 @@ def _differences(digit: int) -> NDArray[np.uint8]:
     most, places = 2**digit - 1, np.arange(4)
     digits = (np.arange(16**digit)[:, None, None] >> digit * places) & most
     bits = (np.arange(16)[:, None] >> places) & 1
-    return np.sum(digits ^ bits * most, axis=-1).astype(np.uint8)
+    return np.asarray(np.sum(digits ^ bits * most, axis=-1), np.uint8)
 
 
 def _weighted(value: Expr, factors: Sequence[int], position: Index) -> Expr:

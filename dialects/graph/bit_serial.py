@@ -34,8 +34,8 @@ def sum_type(out_dtype: str) -> str:
 
 
 def _product(a: Expr, w: Expr, bits: tuple[int, int], unipolar: bool, dtype: str) -> Expr:
-    a, w = (x.astype(dtype) & (2**count - 1) for x, count in zip((a, w), bits, strict=True))
-    return a * (2 * w - (2 ** bits[1] - 1) if unipolar else w)
+    a, w = (x.astype(dtype) & ((1 << count) - 1) for x, count in zip((a, w), bits, strict=True))
+    return a * (2 * w - ((1 << bits[1]) - 1) if unipolar else w)
 
 
 @define

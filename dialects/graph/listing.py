@@ -16,7 +16,7 @@ def listing(values: Sequence["Value"], outputs: Sequence["Value"]) -> str:
     names: dict[Value, str] = {}
     numbers: dict[Node, int] = {}
     several = {value.node for value in values if value.node is not None and value.position}
-    inputs, lines = [], []
+    inputs, lines = list[str](), list[str]()
     for value in values:
         node, type_ = value.node, describe(value.shape, value.dtype)
         if value.constant is not None:

@@ -41,7 +41,7 @@ def _cells(window: Window, count_padding: bool) -> np.ndarray[tuple[int], np.dty
     starts = np.arange(window.count) * window.stride - window.before
     first = np.maximum(-((starts - low) // window.dilation), 0)
     last = np.minimum((high - 1 - starts) // window.dilation, window.kernel - 1)
-    return np.maximum(last - first + 1, 0).astype(np.int64)
+    return np.asarray(np.maximum(last - first + 1, 0), np.int64)
 
 
 @define

@@ -66,8 +66,10 @@ def windows(
     pads = pads or [0] * (2 * rank)
     fits = len(pads) == 2 * rank and all(type(pad) is int and pad >= 0 for pad in pads)
     require(fits, f"padding must be {2 * rank} whole numbers from 0 up, not {tuple(pads)}")
-    rows = zip(sizes, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
-    result = tuple(Window(*row, ceil_mode) for row in rows)
+    result = tuple(
+        Window(sizes[a], kernel[a], strides[a], dilations[a], pads[a], pads[rank + a], ceil_mode)
+        for a in range(rank)
+    )
     for axis, window in enumerate(result):
         padded = window.before + window.size + window.after
         message = f"a window {window.span} wide does not fit in {padded} on spatial axis {axis}"

@@ -321,7 +321,7 @@ def _fold(name: str, operands: tuple[Expr, ...], dtype: str) -> Expr | None:
         return operands[2 if isinstance(first, Const) and not first.value else 1]
     if name == "cast" and isinstance(first, Const) and first.dtype not in FLOATS:
         with np.errstate(over="ignore"):
-            return const(np.array(first.value, first.dtype).astype(dtype)[()], dtype)
+            return const(np.array(first.value, first.dtype).astype(dtype).item(), dtype)
     if dtype == "bool" and name == "not" and isinstance(first, Const):
         return const(not first.value, dtype)
     if dtype == "bool" and name in ("and", "or"):

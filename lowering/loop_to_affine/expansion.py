@@ -114,7 +114,9 @@ class Expansion(Values):
             is_fixed = any(isinstance(inner, loop.IntrinsicOp) for inner in op.walk())
             ranges[-1] = _parts(extents[-1], width, width if is_fixed else _NARROWEST)
         self.depends.update((coordinate, (coordinate,)) for coordinate in coordinates)
-        own = [dict(zip(coordinates, at, strict=True)) for at in itertools.product(*ranges)]
+        own: list[Point] = [
+            dict(zip(coordinates, at, strict=True)) for at in itertools.product(*ranges)
+        ]
         outer = self.points
         self.points = [point | more for point in outer for more in own]
         inner = out.nested(out.block)
@@ -159,7 +161,7 @@ def _parts(extent: int, width: int, narrowest: int) -> list[Part]:
 
 def _formula(value: SSAValue, block: Block | None) -> list[SSAValue]:
     """The arithmetic in this block behind a value, in order; none if indices pick among it."""
-    needed, found = {value}, []
+    needed, found = {value}, list[SSAValue]()
     for op in reversed(list(block.ops if block else ())):
         if not needed.isdisjoint(op.results):
             if isinstance(op, loop.HoldsOp):

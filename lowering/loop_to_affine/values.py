@@ -98,7 +98,7 @@ class Values:
 
     def vector(self, value: SSAValue, point: Point, out: Memory) -> SSAValue:
         part = part_of(point)
-        return out.splat(self.value(value, point), part and part.width)
+        return out.splat(self.value(value, point), part.width if part else None)
 
     def value(self, value: SSAValue, point: Point) -> SSAValue:
         """A scalar where no lane differs, and otherwise a vector."""

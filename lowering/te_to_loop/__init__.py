@@ -32,7 +32,7 @@ class TEToLoop(ModulePass):
         kernels.own_outputs(program)
         stages = program.stages()
         homes = kernels.placements(stages)
-        main, functions = Block(), {}
+        main, functions = Block(), dict[str, func.FuncOp]()
         buffers: dict[Tensor, SSAValue] = {}
 
         def add(new: Operation) -> SSAValue:

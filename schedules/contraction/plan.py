@@ -15,7 +15,7 @@ from .tiles import Tile, Tiling, Unit
 class Plan(Tiling):
     def sum_loops(self, unit: Unit) -> list[Loop]:
         """Axes that the broadcast operand holds end to end become one loop."""
-        group, outer = (self.sums[-1],), self.sums[:-1]
+        group, outer = tuple(self.sums[-1:]), self.sums[:-1]
         whole_steps = self.extents[group[0]] % unit.depth == 0
         while outer and whole_steps and self.follows(outer[-1], group[0]):
             group = (outer.pop(), *group)
@@ -56,7 +56,9 @@ class Plan(Tiling):
         """The loops over chunks of rows, and those over the tiles of one chunk."""
         outer, inside, chunk = list[Loop](), list[Loop](), max(self.chunk(tile), 1)
         chunk = choices.pick("chunk", self.stage, chunk, lambda: choices.scaled(chunk))
-        walked = [(number,) for number in self.rows if number not in tile.row_axes]
+        walked: list[tuple[int, ...]] = [
+            (number,) for number in self.rows if number not in tile.row_axes
+        ]
         walked += [tile.row_axes] if tile.row_axes else []
         for position, axes in enumerate(walked):
             below = math.prod(self.size(later) for later in walked[position + 1 :])

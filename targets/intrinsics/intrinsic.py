@@ -106,7 +106,7 @@ class Intrinsic:
 
     def match(self, term: Expr, lane: Var, step: Var) -> tuple[Load, ...]:
         """The loads in `term` that stand for the operands. `Error` explains a mismatch."""
-        block, failures = self.block, []
+        block, failures = self.block, list[str]()
         for pairs in _unify(block.term, term, failures):
             found = tuple(dict(pairs)[node] for node in block.loads)
             for number, (described, actual) in enumerate(zip(block.loads, found, strict=True)):
