@@ -22,6 +22,8 @@ _SPELLED_OUT = 24
 _FUNCTIONS = {"exp", "expm1", "log", "log1p", "tanh", "erf"}
 # Each reshape in a chain can multiply the atoms of an index, so a long chain is cut.
 _LARGEST_INDEX = 48
+# For the same reason, a view may bring only so many divisions into a load.
+_MOST_DIVISIONS = 8
 
 
 @dataclass(frozen=True)
@@ -55,15 +57,24 @@ def _through_view(node: Load, view: Stage) -> Expr | None:
     if source.fill not in (None, node.fill):
         return None
     for axis, index in zip(view.axes, node.indices, strict=True):
-        if any(overhang(index, axis.extent)):
-            own = [n for n, i in enumerate(source.indices) if axis in i.variables]
-            shift = source.indices[own[0]] - axis.index if len(own) == 1 else axis.index
-            if len(own) != 1 or shift.terms or shift.constant > 0:
-                return None
-            if axis.extent + shift.constant < source.tensor.shape[own[0]]:
-                return None
+        if any(overhang(index, axis.extent)) and not _spans_source(axis, source):
+            return None
     place = dict(zip(view.axes, node.indices, strict=True))
     return load(source.tensor, [index.substitute(place) for index in source.indices], node.fill)
+
+
+def _spans_source(axis: Var, source: Load) -> bool:
+    """Whether a position past either end of a view's axis is outside its source too."""
+    followers = [number for number, index in enumerate(source.indices) if axis in index.variables]
+    if len(followers) != 1:
+        return False
+    shift = source.indices[followers[0]] - axis.index
+    extent = source.tensor.shape[followers[0]]
+    return not shift.terms and extent - axis.extent <= shift.constant <= 0
+
+
+def _is_identity(node: Load, reader: Stage) -> bool:
+    return node.indices == tuple(axis.index for axis in reader.axes)
 
 
 def _is_bijection(node: Load, axes: Sequence[Var]) -> bool:
@@ -78,20 +89,54 @@ def _is_bijection(node: Load, axes: Sequence[Var]) -> bool:
     return reach == node.tensor.size == math.prod(axis.extent for axis in axes)
 
 
+def _length(node: Expr) -> int:
+    """How many primitives in a row a node may become."""
+    if not isinstance(node, Apply):
+        return 1
+    expansions = (node.name in _FUNCTIONS) + (node.dtype == "float16")
+    return max(expansions * _SPELLED_OUT, 1)
+
+
 def _depth(stage: Stage, node: Load | None = None, below: int = 0) -> int:
     """The longest path through the bodies, where a path of length `below` ends in `node`."""
     depths: dict[Expr, int] = {}
     for part in stage.nodes:
-        long = isinstance(part, Apply) and (part.name in _FUNCTIONS) + (part.dtype == "float16")
         start = max((depths[child] for child in children(part)), default=0)
-        depths[part] = start + max(long * _SPELLED_OUT, 1) + below * (part is node)
+        depths[part] = start + _length(part) + (below if part is node else 0)
     return max(depths.values())
 
 
 def _drops_check(node: Load, stage: Stage) -> bool:
     """Whether an index from data would vanish with the stage, since nothing depends on it."""
-    ignored = zip(stage.axes, node.indices, strict=True)
-    return access.is_loaded([i for axis, i in ignored if axis not in stage.bodies[0].variables])
+    used = stage.bodies[0].variables
+    pairs = zip(stage.axes, node.indices, strict=True)
+    return access.is_loaded([index for axis, index in pairs if axis not in used])
+
+
+def _stays_small(stage: Stage, reader: Stage, node: Load) -> bool:
+    """Whether the reader is within the limits above, once the stage stands in place of `node`."""
+    if _depth(reader, node, _depth(stage)) > _DEEPEST_BODY:
+        return False
+    if not all(index.is_affine for index in node.indices):
+        indices = (index for part in walk([_at(stage, node.indices)]) for index in indices_of(part))
+        if any(len([*index.atoms()]) > _LARGEST_INDEX for index in indices):
+            return False
+    sizes = len(stage.nodes), len(reader.nodes)
+    return (min(sizes) if access.is_stencil(stage) else sum(sizes)) <= _LARGEST_BODY
+
+
+def _stays_cheap(reader: Stage, is_heavy: bool, old: Load, new: Load) -> bool:
+    """A heavy reader loads each element many times, so its indices must stay simple."""
+    before = {atom for index in old.indices for atom in index.atoms()}
+    after = [atom for index in new.indices for atom in index.atoms()]
+    added = [atom for atom in after if isinstance(atom, Division) and atom not in before]
+    if not added or not is_heavy:
+        return len(added) <= _MOST_DIVISIONS
+    found = contraction.recognise(reader)
+    if found is None:
+        is_read_once = access.volume(old, reader.all_axes) <= old.tensor.size
+        return is_read_once and ravel(new.indices, new.tensor.shape).is_affine
+    return old is found.streamed or all(isinstance(atom.dividend.atom, Var) for atom in added)
 
 
 class _Fusion:
@@ -123,44 +168,23 @@ class _Fusion:
             if view is None or view is reader or not self.is_movable(view) or node.tensor.layout:
                 continue
             body = view.bodies[0]
-            if (
-                not isinstance(body, Load)
-                or self.is_claimed(view)
-                or _drops_check(node, view)
-                or (
-                    access.is_loaded([*body.indices, *node.indices])
-                    and (access.is_loaded(body.indices) or body.fill is not None)
-                )
-            ):
+            if not isinstance(body, Load) or self.is_claimed(view) or _drops_check(node, view):
+                continue
+            if access.is_loaded(body.indices):
+                continue
+            if body.fill is not None and access.is_loaded(node.indices):
                 continue
             new = _through_view(node, view)
-            if new is not None and (
-                not isinstance(new, Load) or self.suits(reader, is_heavy, node, new)
-            ):
+            if new is None:
+                continue
+            if not isinstance(new, Load) or _stays_cheap(reader, is_heavy, node, new):
                 known[node] = new
                 reader.sources = tuple(dict.fromkeys([*view.sources[-3:], *reader.sources]))
         if known:
             reader.rewrite(known=known)
 
-    def suits(self, reader: Stage, is_heavy: bool, old: Load, new: Load) -> bool:
-        """A heavy reader loads each element many times, so the loads must stay cheap."""
-        before = {atom for index in old.indices for atom in index.atoms()}
-        added = [
-            a for i in new.indices for a in i.atoms() if isinstance(a, Division) and a not in before
-        ]
-        if not added or not is_heavy:
-            return len(added) <= 8
-        simple = all(isinstance(atom.dividend.atom, Var) for atom in added)
-        found = contraction.recognise(reader)
-        if found is None:
-            return (
-                access.volume(old, reader.all_axes) <= old.tensor.size
-                and ravel(new.indices, new.tensor.shape).is_affine
-            )
-        return simple or old is found.streamed
-
     def sole_load(self, stage: Stage) -> tuple[Stage, Load] | None:
-        """The only reader of a stage, and its only load from it."""
+        """The only reader of a stage and its only load from it, if the stage may go there."""
         result = stage.results[0]
         readers = self.readers.get(result, {})
         if not self.is_movable(stage) or result in self.ports or len(readers) != 1:
@@ -173,22 +197,13 @@ class _Fusion:
             return None
         if reader.scatter is not None and reader.scatter.base is result:
             return None
-        if _drops_check(own[0], stage) or _depth(reader, own[0], _depth(stage)) > _DEEPEST_BODY:
-            return None
-        if not all(index.is_affine for index in own[0].indices):
-            indices = (i for node in walk([_at(stage, own[0].indices)]) for i in indices_of(node))
-            if any(len([*index.atoms()]) > _LARGEST_INDEX for index in indices):
-                return None
-        same_axes = reader.shape, tuple(axis.index for axis in reader.axes)
-        is_aligned = (stage.shape, own[0].indices) == same_axes
+        (node,) = own
+        is_aligned = stage.shape == reader.shape and _is_identity(node, reader)
         if self.is_claimed(reader) or (self.is_claimed(stage) and not is_aligned):
             return None
-        sizes = sorted(len(walk(side.roots)) for side in (stage, reader))
-        return (
-            (reader, own[0])
-            if sizes[0] + sizes[1] * (not access.is_stencil(stage)) <= _LARGEST_BODY
-            else None
-        )
+        if _drops_check(node, stage) or not _stays_small(stage, reader, node):
+            return None
+        return reader, node
 
     def inline(self, stage: Stage, reader: Stage, node: Load) -> None:
         for tensor in stage.inputs:
@@ -211,8 +226,8 @@ class _Fusion:
             return
         if layout is not None:
             # A stage that fixed its layout hands it on to its epilogue.
-            same = node.indices == tuple(axis.index for axis in reader.axes)
-            if not is_heavy or not same or reader.results[0].layout not in (None, layout):
+            is_free = reader.results[0].layout in (None, layout)
+            if not (is_heavy and is_free and _is_identity(node, reader)):
                 return
             for result in set(reader.results) - self.ports:
                 result.layout = Layout(layout.order, skewed=layout.skewed)
@@ -221,21 +236,16 @@ class _Fusion:
             reader.name = stage.name
 
     def inline_as_prologue(self, stage: Stage) -> None:
-        if (
-            access.is_heavy(stage)
-            or self.is_claimed(stage)
-            or stage.results[0].layout
-            or not (found := self.sole_load(stage))
-        ):
+        if access.is_heavy(stage) or self.is_claimed(stage) or stage.results[0].layout:
+            return
+        if (found := self.sole_load(stage)) is None:
             return
         reader, node = found
-        inner = [r for r in reader.reductions if node in walk(r.updates)]
-        axes = [*reader.axes, *(axis for reduction in inner for axis in reduction.axes)]
+        around = [reduction for reduction in reader.reductions if node in walk(reduction.updates)]
+        axes = [*reader.axes, *(axis for reduction in around for axis in reduction.axes)]
         if math.prod(axis.extent for axis in axes) > node.tensor.size:
             return
-        if not (
-            inner
-            and (found_sum := contraction.recognise(reader))
-            and node in (found_sum.broadcast, found_sum.streamed)
-        ):
+        # A contraction is recognised only while its operands are plain loads.
+        product = contraction.recognise(reader) if around else None
+        if product is None or node not in (product.broadcast, product.streamed):
             self.inline(stage, reader, node)
