@@ -13,6 +13,9 @@ from ..schedules.primitives import plain
 from ..targets import Target
 from .te_pass import TEPass
 
+# More than any stride, so that an axis which gains it goes outside those which do not.
+_OUTERMOST = 1e18
+
 
 @dataclass(frozen=True)
 class ChooseLayouts(TEPass):
@@ -37,6 +40,7 @@ class ChooseLayouts(TEPass):
 
 
 def _order(stage: Stage) -> Sequence[int]:
+    """The result's axes, outermost first, as they lie in the operand that leads."""
     if stage.scatter is not None:
         return stage.scatter.base.storage.axes
     numbers = range(len(stage.axes))
@@ -46,27 +50,26 @@ def _order(stage: Stage) -> Sequence[int]:
         return numbers
     leader = max(
         candidates,
-        key=lambda n: (
-            access.volume(n, stage.axes),
-            n.tensor.constant is None,
-            n.tensor.layout is not None,
+        key=lambda node: (
+            access.volume(node, stage.axes),
+            node.tensor.constant is None,
+            node.tensor.layout is not None,
         ),
     )
     offset = access.offset(leader)
     strides = [_stride(offset, axis) if axis.extent > 1 else 0 for axis in stage.axes]
     if found:
         # Batches of a matrix product go outside its rows.
-        strides = [
-            s and s + 1e18 * (axis in found.streamed.variables)
-            for s, axis in zip(strides, stage.axes, strict=True)
-        ]
+        for number, axis in enumerate(stage.axes):
+            if strides[number] and axis in found.streamed.variables:
+                strides[number] += _OUTERMOST
         strides[found.column] = -1
     # Axes that the leader does not follow keep their places; the others are sorted around them.
     followed = iter(sorted((n for n in numbers if strides[n]), key=lambda n: -strides[n]))
     order = [next(followed) if strides[n] else n for n in numbers]
-    return sorted(
-        order, key=lambda n: (stage.shape[n] > 1, found is not None and n == found.column)
-    )
+    # Axes of one element go first, and the columns last.
+    column = found.column if found else None
+    return sorted(order, key=lambda n: (stage.shape[n] > 1, n == column))
 
 
 def _stride(offset: Index, axis: Var) -> float:
@@ -79,6 +82,11 @@ def _stride(offset: Index, axis: Var) -> float:
 def _joined_order(parts: Sequence[tuple[int, Tensor]]) -> Sequence[int]:
     largest = max((part for _, part in parts), key=lambda part: (part.stage is not None, part.size))
     return largest.storage.axes
+
+
+def _has_own_stage(part: Tensor) -> bool:
+    maker = part.stage
+    return maker is not None and maker.is_pure and len(maker.results) == 1 and not maker.schedule
 
 
 def _place_parts(
@@ -94,19 +102,14 @@ def _place_parts(
         return
     own: dict[Tensor, None] = {}
     for start, part in parts:
-        maker = part.stage
-        alone = (
-            maker is not None and maker.is_pure and len(maker.results) == 1 and not maker.schedule
-        )
-        if not alone or part in ports or part in own or reading[part] != [stage]:
-            part = access.copy_of(part, "output", stage)
-            assert part.stage is not None
-            part.stage.name = f"{stage.name}.copy"
+        if not _has_own_stage(part) or part in ports or part in own or reading[part] != [stage]:
+            part = access.computed_copy(part, f"{stage.name}.copy", stage)
         margins = [(0, 0)] * part.rank
         margins[axis] = start, whole.shape[axis] - start - part.shape[axis]
         part.layout = replace(whole.storage, halo=tuple(margins), fill=None)
         own[part] = None
-    starts, i = [start for start, _ in parts], [variable.index for variable in stage.axes]
+    starts = [start for start, _ in parts]
+    i = [variable.index for variable in stage.axes]
     options = [
         part.padded([*i[:axis], i[axis] - start, *i[axis + 1 :]])
         for start, part in zip(starts, own, strict=True)

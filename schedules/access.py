@@ -14,6 +14,8 @@ from ..dialects.te.traversal import Rewriter, computed_in, loads, walk
 
 # An axis that picks between formulas is unrolled, if it repeats within this many steps.
 _LONGEST_PERIOD = 8
+# Roughly the instructions for each primitive that takes more than one.
+_SLOW = {"exp": 12, "tanh": 16, "erf": 16, "log": 16, "div": 4, "sqrt": 5}
 _Result = TypeVar("_Result")
 
 
@@ -84,17 +86,15 @@ def outer_reductions(stage: Stage) -> list[Reduction]:
 
 def operation_count(roots: Sequence[Expr], *, with_reductions: bool = True) -> float:
     """Roughly the instructions for one element."""
-    slow = {"exp": 12, "tanh": 16, "erf": 16, "log": 16, "div": 4, "sqrt": 5}
     count = 0.0
     nodes = walk(roots, enter_reductions=False)
     for node in nodes:
         if isinstance(node, Apply):
-            count += slow.get(node.name, 1)
+            count += _SLOW.get(node.name, 1)
         count += isinstance(node, Load)
-    for reduction in {
-        node.reduction for node in nodes if isinstance(node, Reduced) and with_reductions
-    }:
-        count += steps(reduction) * max(operation_count(reduction.updates) - 2, 1)
+    if with_reductions:
+        for reduction in {node.reduction for node in nodes if isinstance(node, Reduced)}:
+            count += steps(reduction) * max(operation_count(reduction.updates) - 2, 1)
     return count
 
 
@@ -130,6 +130,7 @@ def concatenated(stage: Stage) -> tuple[int, list[tuple[int, Tensor]]] | None:
 
 
 def is_loaded(indices: Sequence[Index]) -> bool:
+    """Whether data decides any of the indices."""
     return any(isinstance(atom, Computed) for index in indices for atom in index.atoms())
 
 
@@ -137,8 +138,15 @@ def copy_of(
     tensor: Tensor, name: str, reader: Stage | None, layout: Layout | None = None
 ) -> Tensor:
     """The same elements in a tensor of their own. A constant needs no stage for that."""
-    if tensor.constant is not None and name != "output":
+    if tensor.constant is not None:
         return Tensor(tensor.shape, tensor.dtype, layout, tensor.constant)
+    return computed_copy(tensor, name, reader, layout)
+
+
+def computed_copy(
+    tensor: Tensor, name: str, reader: Stage | None, layout: Layout | None = None
+) -> Tensor:
+    """A copy that a stage writes on every run, even of a constant."""
     copy = te.compute(tensor.shape, lambda *i: tensor[i], name=name, layout=layout)
     assert copy.stage is not None
     origin = reader or tensor.stage

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..dialects import literal
 from ..dialects.te.expression import Apply
+from ..dialects.te.layout import Layout
 from ..dialects.te.schedule import Mark
 from ..dialects.te.stage import Program, Stage, Tensor, readers
 from ..dialects.te.traversal import walk
@@ -95,17 +96,18 @@ def _check_attachment(stage: Stage, at: int, users: Sequence[Stage], roots: set[
         for loop in loops
     )
     require(simple and len(loops) == at, f"{where} it has fewer unfused outer loops")
-    shallower = [
-        u for u in users if u.schedule and u.schedule.at is not None and u.schedule.at < at
-    ]
-    require(not shallower, f"{where} a reader is computed further out")
+    depths = [user.schedule.at for user in users if user.schedule]
+    is_outermost = all(depth is None or depth >= at for depth in depths)
+    require(is_outermost, f"{where} a reader is computed further out")
 
 
 def _check_nesting(stage: Stage, users: Sequence[Stage], kernel: Sequence[Stage]) -> None:
     """A region that is rounded up could read past the one that was computed further out."""
     depths = {s: s.schedule.at or 0 for s in (stage, *kernel) if s.schedule}
     deeper = [other for other in kernel if depths[other] > depths[stage]]
-    for inner in deeper if set(users) & set(deeper) else ():
+    if set(users).isdisjoint(deeper):
+        return
+    for inner in deeper:
         reads = [n.indices for other in kernel for n in other.loads if n.tensor.stage is inner]
         walks = {tuple(index.terms for index in indices) for indices in reads}
         is_exact = len(walks) == 1 and all(index.is_affine for index in reads[0])
@@ -119,14 +121,17 @@ def own_outputs(program: Program) -> None:
     for number, (name, tensor) in enumerate(program.outputs):
         stage = tensor.stage
         is_inside = stage is not None and stage.schedule and stage.schedule.at is not None
-        is_dense = tensor.storage == Tensor(tensor.shape, tensor.dtype).storage
-        if stage is None or tensor in seen or is_inside or not is_dense:
-            require(not is_inside, f'output "{name}" cannot be computed inside another stage')
-            program.outputs[number] = name, access.copy_of(tensor, "output", None)
+        require(not is_inside, f'output "{name}" cannot be computed inside another stage')
+        if stage is None or tensor in seen or not _is_row_major(tensor):
+            program.outputs[number] = name, access.computed_copy(tensor, "output", None)
         seen.add(tensor)
     for name, tensor in program.inputs:
-        if tensor.storage != Tensor(tensor.shape, tensor.dtype).storage:
+        if not _is_row_major(tensor):
             raise Error(f'input "{name}" is row-major, and cannot have another layout')
+
+
+def _is_row_major(tensor: Tensor) -> bool:
+    return tensor.storage == Layout.of(range(tensor.rank))
 
 
 @dataclass(frozen=True)
@@ -141,9 +146,8 @@ class Placement:
 def placements(stages: Iterable[Stage]) -> dict[Tensor, Placement]:
     found = {}
     for stage in filter(is_in_place, stages):
-        joined = access.concatenated(stage)
-        require(joined, f"{stage.name} is not a concatenation, so it cannot be in place")
-        assert joined is not None
+        if (joined := access.concatenated(stage)) is None:
+            raise Error(f"{stage.name} is not a concatenation, so it cannot be in place")
         axis, parts = joined
         for start, part in parts:
             own = part.stage is not None and not is_in_place(part.stage) and part not in found
