@@ -13,7 +13,10 @@ from ..errors import Error, require
 from ..targets import intrinsics
 from .primitives import plain, vector_width
 
-_RANK = {Mark.PARALLEL: 0, Mark.SERIAL: 1, Mark.UNROLL: 2, Mark.VECTOR: 3, Mark.TENSORIZE: 3}
+# Loops over the result's axes nest in this order.
+_NESTING = {Mark.PARALLEL: 0, Mark.SERIAL: 1, Mark.UNROLL: 2, Mark.VECTOR: 3, Mark.TENSORIZE: 3}
+_OUTSIDE_TILE = Mark.PARALLEL, Mark.SERIAL
+_ACROSS_LANES = Mark.VECTOR, Mark.TENSORIZE
 _LARGEST_TILE = 4096
 # Unrolled steps of a reduction form one chain, which lowering follows by recursion.
 _LONGEST_CHAIN = 128
@@ -28,25 +31,18 @@ def check(stage: Stage, schedule: Schedule) -> None:
 
 def _check(stage: Stage, schedule: Schedule) -> None:
     axes, rank = stage.all_axes, len(stage.axes)
-    _check_coverage([axis.extent for axis in axes], schedule.loops)
+    extents = [axis.extent for axis in axes]
+    _check_coverage(extents, schedule.loops)
     spatial = [loop for loop in schedule.loops if loop.axes[0] < rank]
     require(all(max(loop.axes) < rank for loop in spatial), "a fused loop mixes in a reduction")
-    ranks = [_RANK[loop.mark] for loop in spatial]
-    ordered = ranks == sorted(ranks) and ranks.count(3) <= 1
-    require(ordered, "loops must run parallel, serial, unrolled, then at most one vector")
-    outer = [loop for loop in spatial if _RANK[loop.mark] < 2]
-    require(list(schedule.loops[: len(outer)]) == outer, "reductions go inside all serial loops")
-    parallel = [axis for loop in spatial if loop.mark is Mark.PARALLEL for axis in loop.axes]
-    require(len(set(parallel)) == len(parallel), "an axis can have only one parallel loop")
-    require(not parallel or schedule.at is None, "a stage inside another cannot be parallel")
-    require(all(loop.mark is not Mark.TENSORIZE for loop in spatial), "only sums are tensorized")
+    _check_order(schedule, spatial)
     require(_tile_size(stage, spatial) <= _LARGEST_TILE, "the tile is too large. Split it.")
-    has_vector = 3 in ranks
+    has_vector = any(loop.mark is Mark.VECTOR for loop in spatial)
     for reduction in stage.reductions:
         numbers = [axes.index(axis) for axis in reduction.axes]
         own = [loop for loop in schedule.loops if loop.axes[0] in numbers]
         _check_reduction(reduction, numbers, own, has_vector)
-        is_short = _unrolled_steps([axis.extent for axis in axes], own) <= _LONGEST_CHAIN
+        is_short = _unrolled_steps(extents, own) <= _LONGEST_CHAIN
         require(is_short, f"a reduction can be unrolled {_LONGEST_CHAIN} times at most. Split it.")
         if own and own[-1].mark is Mark.VECTOR:
             require(not reductions(reduction.updates), "a vector reduction cannot hold another")
@@ -73,15 +69,31 @@ def _check_coverage(extents: Sequence[int], loops: Sequence[Loop]) -> None:
             require(narrows, f"`{b}` cannot stand inside `{a}`")
 
 
+def _check_order(schedule: Schedule, spatial: Sequence[Loop]) -> None:
+    levels = [_NESTING[loop.mark] for loop in spatial]
+    ordered = levels == sorted(levels) and levels.count(_NESTING[Mark.VECTOR]) <= 1
+    require(ordered, "loops must run parallel, serial, unrolled, then at most one vector")
+    outer = _outside_tile(spatial)
+    require(list(schedule.loops[: len(outer)]) == outer, "reductions go inside all serial loops")
+    parallel = [axis for loop in spatial if loop.mark is Mark.PARALLEL for axis in loop.axes]
+    require(len(set(parallel)) == len(parallel), "an axis can have only one parallel loop")
+    require(not parallel or schedule.at is None, "a stage inside another cannot be parallel")
+    require(all(loop.mark is not Mark.TENSORIZE for loop in spatial), "only sums are tensorized")
+
+
+def _outside_tile(spatial: Sequence[Loop]) -> list[Loop]:
+    return [loop for loop in spatial if loop.mark in _OUTSIDE_TILE]
+
+
 def _tile_size(stage: Stage, spatial: Sequence[Loop]) -> int:
+    outer = _outside_tile(spatial)
+
+    def left(axes: tuple[int, ...], extent: int) -> int:
+        return min([extent, *(loop.step for loop in outer if loop.axes == axes)])
+
     size = 1
-    for axes in {loop.axes for loop in spatial if _RANK[loop.mark] >= 2}:
-        steps = [loop.step for loop in spatial if _RANK[loop.mark] < 2 and loop.axes == axes]
-        extent = 1
-        for axis in axes:
-            own = [loop.step for loop in spatial if _RANK[loop.mark] < 2 and loop.axes == (axis,)]
-            extent *= min([stage.shape[axis], *own])
-        size *= min([extent, *steps])
+    for axes in {loop.axes for loop in spatial if loop.mark not in _OUTSIDE_TILE}:
+        size *= left(axes, math.prod(left((axis,), stage.shape[axis]) for axis in axes))
     return size
 
 
@@ -100,12 +112,11 @@ def _check_reduction(
 ) -> None:
     require(all(set(loop.axes) <= set(numbers) for loop in own), "a fused loop mixes reductions")
     require(all(loop.mark is not Mark.PARALLEL for loop in own), "a reduction cannot be parallel")
-    require(all(_RANK[loop.mark] < 3 for loop in own[:-1]), "a vector loop must be innermost")
+    across_lanes = [loop.mark in _ACROSS_LANES for loop in own]
+    require(not any(across_lanes[:-1]), "a vector loop must be innermost")
     if reduction.combined is None:
         order = [axis for loop in own for axis in loop.axes]
-        in_order = order == sorted(order, key=numbers.index) and not (
-            own and _RANK[own[-1].mark] > 2
-        )
+        in_order = order == sorted(order, key=numbers.index) and not any(across_lanes)
         require(in_order, "only a sum, a maximum or the like can be reordered or vectorised")
     if reduction.bounds:
         first = [loop for loop in own if numbers[0] in loop.axes]
@@ -114,8 +125,7 @@ def _check_reduction(
         require(not has_vector, "only one axis can be a vector")
         same = [loop for loop in own if set(loop.axes) & set(own[-1].axes)]
         simple = all(loop.axes == own[-1].axes for loop in same)
-        marks = [loop.mark for loop in same]
-        simple = simple and Mark.SERIAL not in marks[1:]
+        simple = simple and all(loop.mark is not Mark.SERIAL for loop in same[1:])
         require(simple, "a vector reduction's axis takes one serial loop, and it comes first")
 
 
@@ -128,21 +138,17 @@ def _check_block(
 ) -> None:
     intrinsic, axes = intrinsics.lookup(schedule.intrinsic or ""), stage.all_axes
     require(spatial and spatial[-1].mark is Mark.VECTOR, "tensorize needs a vector loop")
-    require(reduction.combined and reduction.combined[0] == "add", "only sums are tensorized")
+    if reduction.combined is None or reduction.combined[0] != "add":
+        raise Error("only sums are tensorized")
     lanes = vector_width(spatial, intrinsic.lanes)
     steps = [loop.step for loop in own[:-1] if loop.axes == own[-1].axes]
-    extent = 1
-    for axis in own[-1].axes:
-        extent *= axes[axis].extent
-    depth = steps[-1] if steps else extent
+    depth = steps[-1] if steps else math.prod(axes[axis].extent for axis in own[-1].axes)
     if (lanes, depth) != (intrinsic.lanes, intrinsic.depth):
         raise Error(
             f"intrinsic {intrinsic.name} computes {intrinsic.lanes} lanes, {intrinsic.depth} deep, "
             f"but the block is {lanes} lanes, {depth} deep. Split the loops by those factors."
         )
-    assert reduction.combined is not None
-    outer = [loop for loop in spatial if _RANK[loop.mark] < 2]
-    lane, by_lane = _block_axis(axes, outer, spatial[-1], "lane")
+    lane, by_lane = _block_axis(axes, _outside_tile(spatial), spatial[-1], "lane")
     step, by_step = _block_axis(axes, own[:-1], own[-1], "step")
     intrinsic.match(Rewriter(by_lane | by_step)(reduction.combined[1]), lane, step)
 
