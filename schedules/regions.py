@@ -8,6 +8,7 @@ from typing import Any
 from ..dialects.index import Division, Index, Var, total
 from ..dialects.te.expression import Computed
 from ..dialects.te.stage import Stage
+from .access import is_loaded
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def _reach(index: Index, inner: set[Any]) -> Span:
         span = Span(Index.of(atom.low), atom.high - atom.low + 1)
         if isinstance(atom, Computed):
             span = Span(Index.of(0), max(atom.extent, 1))
-        elif not atom.variables & inner and not _is_loaded(atom.index):
+        elif not atom.variables & inner and not is_loaded([atom.index]):
             span = Span(atom.index, 1)
         elif isinstance(atom, Division) and not atom.is_remainder:
             dividend = _reach(atom.dividend, inner)
@@ -53,10 +54,6 @@ def _reach(index: Index, inner: set[Any]) -> Span:
         low += min(0, factor * (span.extent - 1))
         high += max(0, factor * (span.extent - 1))
     return Span(total(parts, low), high - low + 1)
-
-
-def _is_loaded(index: Index) -> bool:
-    return any(isinstance(atom, Computed) for atom in index.atoms())
 
 
 def _union(a: Span, b: Span) -> Span:
