@@ -43,9 +43,8 @@ class BodyWriter(ExpressionWriter):
         self._floor: int | None = None
 
     def depth(self, variables: frozenset[Any]) -> int:
-        return max(
-            len(self.blocks) - 1 if self._floor is None else self._floor, super().depth(variables)
-        )
+        floor = len(self.blocks) - 1 if self._floor is None else self._floor
+        return max(floor, super().depth(variables))
 
     def legalised(self, node: e.Expr) -> e.Expr:
         return Rewriter(rule=lambda part: legalise(part, self.target))(node)
@@ -170,13 +169,21 @@ class _Fold:
         rewrite = self.rewriter(cursor, dict(zip(reduction.accumulators, current, strict=True)))
         return [writer.value(rewrite(update)) for update in updates]
 
+    @property
+    def term(self) -> e.Expr:
+        """What each step adds to a sum."""
+        assert self.reduction.combined is not None
+        return self.reduction.combined[1]
+
+    def block_term(self, inner: Loop, cursor: Cursor, step: Var) -> e.Expr:
+        """The term at the cursor, with `step` running along the tensorized loop."""
+        return self.rewriter(cursor.narrowed(inner.axes, step.index, 1))(self.term)
+
     def keeps_loads(self, intrinsic: intrinsics.Intrinsic, inner: Loop, cursor: Cursor) -> bool:
         """False for a block in which an operand is a constant, as it is deep in the padding."""
-        assert self.reduction.combined is not None
-        term, block = self.reduction.combined[1], Var("j", intrinsic.depth)
-        placed = self.rewriter(cursor.narrowed(inner.axes, block.index, 1))(term)
+        placed = self.block_term(inner, cursor, Var("j", intrinsic.depth))
         # An operand may be at a loaded index, which makes one load more.
-        return len(loads([placed])) == len(loads([term]))
+        return len(loads([placed])) == len(loads([self.term]))
 
     def tensorized(
         self,
@@ -186,9 +193,9 @@ class _Fold:
         total: SSAValue,
         depth: int,
     ) -> SSAValue:
-        writer, step, combined = self.writer, Var("j", intrinsic.depth), self.reduction.combined
-        assert combined is not None and writer.lane is not None
-        term = self.rewriter(cursor.narrowed(inner.axes, step.index, 1))(combined[1])
+        writer, step = self.writer, Var("j", intrinsic.depth)
+        assert writer.lane is not None
+        term = self.block_term(inner, cursor, step)
         with writer.scope([step], [IndexType()]) as block:
             operands = [writer.leaf(node) for node in intrinsic.match(term, writer.lane, step)]
             block.add_ops(operands)
@@ -203,7 +210,7 @@ class _Fold:
         assert self.reduction.combined is not None
         combiner = self.reduction.combined[0]
         extent = cursor.span(axes).extent
-        outer = [s for s in self.loops if s.axes != axes or s.mark is Mark.SERIAL]
+        outer = [step for step in self.loops if step.axes != axes or step.mark is Mark.SERIAL]
         lanes = min([extent, *(step.step for step in outer if step.axes == axes)])
         body = extent // lanes * lanes
         for start, length, count in (0, body, lanes), (body, extent - body, extent - body):
