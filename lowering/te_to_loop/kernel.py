@@ -64,9 +64,8 @@ class KernelWriter:
                 self._fill_halos(task)
                 if root.scatter is not None:
                     base, (result,) = root.scatter.base, root.results
-                    self._stream(
-                        result, whole(result.shape), te.compute(base.shape, lambda *i: base[i])
-                    )
+                    copy = te.compute(base.shape, lambda *i: base[i])
+                    self._stream(result, whole(result.shape), copy)
                 nest.write(whole(root.shape))
             writer.append(loop.ForOp.of(task.extent, bounds, (), Region(block)))
             writer.append(func.ReturnOp())
@@ -147,12 +146,12 @@ class KernelWriter:
                 first = te.as_index(kept, extent, checked=False)
         for result in stage.results:
             self.writer.storages[result] = self._allocate(result, box, ring)
-        walked = [
-            axis
-            for axis in stage.results[0].storage.axes
-            if axis == ring
-            or (box[axis].start.terms and not box[axis].is_within(stage.shape[axis]))
-        ]
+
+        def may_overhang(axis: int) -> bool:
+            return bool(box[axis].start.terms) and not box[axis].is_within(stage.shape[axis])
+
+        axes = stage.results[0].storage.axes
+        walked = [axis for axis in axes if axis == ring or may_overhang(axis)]
         self._walk(stage, box, [(axis, first if axis == ring else Index.of(0)) for axis in walked])
 
     def _allocate(self, tensor: Tensor, box: Box, ring: int | None) -> Storage:
@@ -164,7 +163,7 @@ class KernelWriter:
         else:
             buffer = self.writer.allocate(layout.size(shape), tensor.dtype)
         origin = tuple(span.start for span in box)
-        self.allocated[tensor] = Storage(buffer, shape, layout, origin, True, ring)
+        self.allocated[tensor] = Storage(buffer, shape, layout, origin, complete=True, ring=ring)
         return self.allocated[tensor]
 
     def _walk(self, stage: Stage, box: Box, walked: Sequence[tuple[int, Index]]) -> None:

@@ -11,7 +11,6 @@ from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage
-from ...dialects.te.traversal import walk
 from ...schedules.regions import Box
 from .body import BodyWriter
 from .cursor import Cursor
@@ -38,11 +37,14 @@ def branch(
     otherwise: Callable[[], None] = lambda: None,
 ) -> None:
     """Run `then` where all the conditions are at least 0."""
-    open_ = [condition for condition in conditions if condition.low < 0]
-    if not open_ or any(condition.high < 0 for condition in open_):
-        (otherwise if open_ else then)()
+    undecided = [condition for condition in conditions if condition.low < 0]
+    if not undecided:
+        then()
         return
-    formulas, regions = writer.formulas(open_), []
+    if any(condition.high < 0 for condition in undecided):
+        otherwise()
+        return
+    formulas, regions = writer.formulas(undecided), []
     for fill in then, otherwise:
         with writer.region() as block:
             fill()
@@ -78,6 +80,7 @@ class Nest:
         self.numbers = {axis: number for number, axis in enumerate(stage.all_axes)}
         self.coordinates: Sequence[Index] = ()
         self.follows = Index.of(0)
+        # Which pass over the current columns this is, and of how many. It paces prefetches.
         self.passes = (Index.of(0), 1)
 
     def counts(self, box: Box) -> list[int]:
@@ -110,14 +113,14 @@ class Nest:
         count, tail = divmod(cursor.span(step.axes).extent, step.step)
         position = Index.of(count) if turn is None else turn.variable.index
         inner = cursor.narrowed(step.axes, position * step.step, step.step if turn else tail)
-        outer_passes = self.passes
+        steps = count + bool(tail)
+        earlier, total = self.passes
         if any(step.axes == tiled.axes for tiled in self.inner if tiled.mark is Mark.VECTOR):
             self.passes = (Index.of(0), 1)
-        elif count + bool(tail) > 1:
-            steps = count + bool(tail)
-            self.passes = (outer_passes[0] * steps + position, outer_passes[1] * steps)
+        elif steps > 1:
+            self.passes = (earlier * steps + position, total * steps)
         self._loops(depth + 1, inner, turn)
-        self.passes = outer_passes
+        self.passes = (earlier, total)
 
     def _parallel(self, depth: int, cursor: Cursor) -> None:
         step, coordinate = self.outer[depth], self.coordinates[depth]
@@ -152,7 +155,7 @@ class Nest:
         if not is_vector or len(step.axes) > 1 or span.start.terms or self.schedule.intrinsic:
             return [cursor]
         axis, cuts = self.stage.axes[step.axes[0]], {0, span.extent}
-        for node in walk(self.stage.roots):
+        for node in self.stage.nodes:
             guards = [node.index] if isinstance(node, e.Holds) else []
             if isinstance(node, e.Load) and node.tensor in self.writer.storages:
                 guards = self.writer.storages[node.tensor].guards(node)

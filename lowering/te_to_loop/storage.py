@@ -47,7 +47,10 @@ class Storage:
         for axis, (index, extent) in enumerate(zip(node.indices, node.tensor.shape, strict=True)):
             before, after = self.layout.margins(axis) if filled and not self.is_written else (0, 0)
             below, above = overhang(index, extent)
-            guards += [index] * (below > before) + [extent - 1 - index] * (above > after)
+            if below > before:
+                guards.append(index)
+            if above > after:
+                guards.append(extent - 1 - index)
         return guards
 
 
@@ -61,10 +64,9 @@ def frame(outer: Box, inner: Box, axes: Sequence[int]) -> Iterator[tuple[bool, B
         wide, narrow = outer[axis], inner[axis]
         before = (narrow.start - wide.start).constant
         after = wide.extent - narrow.extent - before
-        for is_after, span in enumerate(
-            [Span(wide.start, before), Span(narrow.start + narrow.extent, after)]
-        ):
+        leading, trailing = Span(wide.start, before), Span(narrow.start + narrow.extent, after)
+        for is_after, span in (False, leading), (True, trailing):
             box = (*rest[:axis], span, *rest[axis + 1 :])
             if all(side.extent > 0 for side in box):
-                yield bool(is_after), box
+                yield is_after, box
         rest[axis] = narrow

@@ -57,10 +57,11 @@ class _Tile:
         width, variables, own = self.width(cursor), [], []
         for step in self.axes:
             variable = Var(name_of(self.stage, step), cursor.span(step.axes).extent)
-            is_lane = width is not None and step is self.axes[-1]
-            # An intrinsic's operands are told apart by whether they depend on the lane.
-            variable.high = max(variable.high, is_lane)
-            variables += [variable] * (variable.high > 0)
+            if width is not None and step is self.axes[-1]:
+                # An intrinsic's operands are told apart by whether they depend on the lane.
+                variable.high = max(variable.high, 1)
+            if variable.high > 0:
+                variables.append(variable)
             own.append(variable.index)
             cursor = cursor.narrowed(step.axes, variable.index, 1)
         with self.writer.tile(variables, width):
