@@ -16,7 +16,7 @@ from .errors import Error, require
 from .feeds import Array
 from .frontends import detect, mlir, weights
 from .frontends.source import Source
-from .model import TensorSpec
+from .model import Model, TensorSpec
 from .shapes import Shapes, Type
 from .targets import Target
 
@@ -53,6 +53,8 @@ def read(model: Any) -> "Source | Lowered":
     """Parse and check a model of any kind. One that is read already is returned as it is."""
     if isinstance(model, Lowered | Source):
         return model
+    is_compiled = isinstance(model, Model)
+    require(not is_compiled, "this Model is compiled already. Pass what it was compiled from.")
     if isinstance(model, ModuleOp):
         mlir.verify(model, "the module")
         return _from_module(model, "the module")

@@ -98,6 +98,11 @@ def test_what_is_no_model(model):
         sw.compile(model)
 
 
+def test_a_compiled_model_is_not_a_source():
+    with pytest.raises(sw.Error, match="compiled already"):
+        sw.evaluate(sw.compile(layer("n")), {"x": X})
+
+
 def test_outputs_are_inferred_and_may_be_intermediate():
     model = sw.compile(layer(), outputs=["h", "y", "x"])
     assert described(model.inputs) == [("x", (2, 12), "float32")]
