@@ -10,6 +10,10 @@ import pytest
 
 import stepwell as sw
 from checking import check, skip_unless_runnable
+from stepwell import pipeline
+from stepwell.compat import tvm
+from stepwell.compat.tvm import relay
+from stepwell.compat.tvm.contrib import graph_executor
 
 ROOT, SAMPLES = Path(__file__).parent.parent, Path(__file__).with_name("samples")
 
@@ -22,8 +26,21 @@ def test_the_api_pages_examples(tmp_path, monkeypatch):
     exec("".join(blocks), {})
 
 
+@pytest.mark.parametrize("name", ["builder.md", "deploy.md", "from-tvm.md"])
+def test_a_pages_first_example(name):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+
+
+def test_every_pass_is_listed():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    for step in pipeline.steps():
+        level = f" ({step.opt_level})" if step.opt_level else ""
+        assert f"`{step.pass_.name}`{level}" in page
+
+
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda p: p.name
 )
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([\w./-]+\.\w+|[A-Z]+)[#)]", page.read_text(encoding="utf-8"))
@@ -43,6 +60,15 @@ def test_a_stored_graph_of_format_1():
     pooled = np.maximum(mapped, 0).reshape(4, 3, 2, 3, 2).max(axis=(2, 4)).reshape(1, 36)
     expected = {"pooled": pooled, "softmax:0": np.exp(pooled) / np.exp(pooled).sum()}
     check(SAMPLES / "graph-1.mlir", {"image": image}, expected, opt_levels=[2])
+
+
+def test_a_stored_relay_graph_of_format_1():
+    total = relay.var("x", shape=(3,)) + relay.var("bias", shape=(3,))
+    bias = np.float32([1, 2, 3])
+    _, library, _ = relay.build(tvm.IRModule.from_expr(total), "llvm", params={"bias": bias})
+    runner = graph_executor.create((SAMPLES / "tvm-graph-1.json").read_text(), library, tvm.cpu())
+    runner.run(x=np.float32([10, 20, 30]), bias=bias)
+    assert runner.get_output(0).numpy().tolist() == [11, 22, 33]
 
 
 LIBRARY_OF_FORMAT_1 = """

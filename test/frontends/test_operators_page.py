@@ -4,7 +4,7 @@ import textwrap
 from pathlib import Path
 
 from stepwell.frontends.onnx import registry
-from stepwell.frontends.tensorflow.converter import CONVERTERS as TENSORFLOW
+from stepwell.frontends.tensorflow.frozen import CONVERTERS as TENSORFLOW
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "operators.md"
 FAMILIES = {
@@ -20,8 +20,8 @@ INTRODUCTION = f"""\
 
 <!-- Generated: run `python test/frontends/test_operators_page.py`. -->
 
-The ops that the importers take. [ONNX models](onnx.md) tells what else a file may hold, and how to
-add an op; [TensorFlow graphs](tensorflow.md) does so for a GraphDef.
+The ops that the importers take. [ONNX models](onnx.md) and [TensorFlow graphs](tensorflow.md) tell
+what else a file may hold, and [Extending](extending.md#onnx-ops) how to add an ONNX op.
 
 ## ONNX
 
@@ -61,11 +61,13 @@ def page():
         name = f"all of `{domain}`" if op == "*" else f"{domain}.{op}".lstrip(".")
         refused.setdefault(reason, []).append(name)
     parts += ["### Refused\n", table(["Why", "Ops"], refused.items())]
-    parts += ["## TensorFlow\n", textwrap.fill(", ".join(sorted(TENSORFLOW)), 100) + "\n"]
+    names = sorted(filter(str.isidentifier, TENSORFLOW))  # The rest are patterns of several ops.
+    parts += ["## TensorFlow\n", textwrap.fill(", ".join(names), 100) + "\n"]
     return "\n".join(parts)
 
 
 def test_the_page_is_current():
+    assert "Conv2D" in TENSORFLOW
     assert PAGE.read_text("utf-8") == page(), f"run `python {__file__}`"
 
 
