@@ -6,6 +6,7 @@ An op with a jump in it, such as a comparison, takes only `exact` operands.
 import math
 
 import numpy as np
+from growing import UnsuitableError
 
 from stepwell.dialects.element import DTYPES, FLOATS, INTEGERS, SIGNED, itemsize
 
@@ -412,12 +413,12 @@ def low_bit(g):
         return g.op("round", g.op("clip", x, low, high))
 
     def weight(shape):
-        # A sparse layer skips its zeros, and with them a NaN that they would multiply.
-        with_zeros = [] if np.isnan(g.arrays[x]).any() else [[0, 1], [-1, 0, 1]]
-        return np.float32(g.numbers.choice(g.one_of([-1, 1], *with_zeros), shape) / 2)
+        return np.float32(g.numbers.choice(g.one_of([-1, 1], [0, 1], [-1, 0, 1]), shape) / 2)
 
     shape = [1, g.one_of(32, 64, 70), *[g.between(1, 6)] * g.one_of(0, 2, 2)]
     x = g.operand(["float32"], [2, 4], exact=True, shape=shape)
+    if np.isnan(g.arrays[x]).any():
+        raise UnsuitableError  # Neither codes nor a sparse layer's skipped zeros pass NaN on.
     return rounded(_layer(g, rounded(x), weight))
 
 
