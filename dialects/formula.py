@@ -10,6 +10,7 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
 from .index import Atom, Division, Index, total
+from .operands import parse_optional_operand
 
 # A formula is terms and a constant. A term is an operand's number or a division, and a factor.
 Term = tuple[Union[int, tuple[str, "Formula", int]], int]  # noqa: UP007
@@ -73,7 +74,7 @@ def parse_formulas(parser: Parser) -> tuple[FormulasAttr, list[SSAValue]]:
     numbers: dict[SSAValue, int] = {}
 
     def operand() -> int | None:
-        value = parser.parse_optional_operand()
+        value = parse_optional_operand(parser)
         if value is not None and not isinstance(value.type, IndexType):
             parser.raise_error(f"an index is needed here, not {value.type}")
         return None if value is None else numbers.setdefault(value, len(numbers))

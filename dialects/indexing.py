@@ -14,6 +14,7 @@ from ..errors import require
 from . import syntax
 from .element import INTEGERS, dtype_of, value_type
 from .formula import FormulasAttr, parse_formulas
+from .operands import parse_operand
 
 
 class FormulaOp(IRDLOperation):
@@ -73,7 +74,7 @@ class IndexOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        value = parser.parse_operand()
+        value = parse_operand(parser)
         parser.parse_punctuation("<")
         extent = parser.parse_integer(allow_negative=False)
         return cls.of(value, extent, parser.parse_optional_keyword("checked") is not None)

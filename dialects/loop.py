@@ -40,6 +40,7 @@ from ..errors import require
 from . import indexing, literal, syntax
 from .element import dtype_of, value_type
 from .formula import FormulasAttr, parse_formulas
+from .operands import parse_operand, parse_operands
 from .scalar import NumbersAttr
 
 Formulas = tuple[FormulasAttr, Sequence[SSAValue]]
@@ -229,7 +230,7 @@ class AccessOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        values = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand)
+        values = parse_operands(parser, parser.Delimiter.NONE)
         return cls.of(*values, offset=parse_formulas(parser))
 
     def print(self, printer: Printer) -> None:
@@ -270,7 +271,7 @@ class LoadOp(AccessOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        buffer, offset = parser.parse_operand(), parse_formulas(parser)
+        buffer, offset = parse_operand(parser), parse_formulas(parser)
         fill = literal.parse_number(parser) if parser.parse_optional_keyword("else") else None
         return cls.of(buffer, offset=offset, fill=fill)
 
@@ -321,7 +322,7 @@ class IntrinsicOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        callee, accumulator = parser.parse_str_literal(), parser.parse_operand()
+        callee, accumulator = parser.parse_str_literal(), parse_operand(parser)
         with parser.in_parens():
             variable, depth = syntax.parse_axis(parser)
         return cls.of(callee, accumulator, depth, parser.parse_region([variable]))

@@ -46,6 +46,7 @@ from xdsl.utils.exceptions import VerifyException
 from ..errors import Error
 from .array import Constant, ConstantAttr, parse_constant, print_constant
 from .element import dtype_of, itemsize, memref_type, shape_of
+from .operands import parse_operands
 from .summary import Argument as Argument
 from .summary import Launch as Launch
 from .summary import Port as Port
@@ -181,7 +182,7 @@ class LaunchOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         properties = {"kernel": SymbolRefAttr(parser.parse_symbol_name())}
-        buffers = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        buffers = parse_operands(parser, parser.Delimiter.PAREN)
         attributes = parser.parse_optional_attr_dict()
         return cls.create(operands=buffers, properties=properties, attributes=attributes)
 

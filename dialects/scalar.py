@@ -29,6 +29,7 @@ from xdsl.utils.exceptions import VerifyException
 from ..errors import Error
 from . import literal
 from .element import DTYPES, FLOATS, INTEGERS, dtype_of, itemsize, lanes_of, value_type
+from .operands import parse_any_operands
 
 _WHOLE = (*INTEGERS, "index")
 _NUMBERS = (*_WHOLE, *FLOATS)
@@ -139,12 +140,10 @@ class ScalarOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         properties = cls.parse_details(parser)
-        operands = parser.parse_optional_undelimited_comma_separated_list(
-            parser.parse_optional_operand, parser.parse_operand
-        )
+        operands = parse_any_operands(parser)
         parser.parse_punctuation(":")
         types = [parser.parse_type()]
-        return cls.create(operands=operands or (), result_types=types, properties=properties)
+        return cls.create(operands=operands, result_types=types, properties=properties)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(self.details() + " " * bool(self.operands))

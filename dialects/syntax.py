@@ -13,6 +13,7 @@ from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ..errors import Error
+from .operands import parse_any_operands, parse_operand
 
 
 @contextmanager
@@ -53,7 +54,7 @@ def parse_carried(parser: Parser) -> tuple[list[Parser.Argument], list[SSAValue]
     def pair() -> tuple[Parser.Argument, SSAValue]:
         name = parser.parse_argument(expect_type=False)
         parser.parse_punctuation("=")
-        value = parser.parse_operand()
+        value = parse_operand(parser)
         return name.resolve(value.type), value
 
     if not parser.parse_optional_keyword("init"):
@@ -93,10 +94,8 @@ class Yield(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        values = parser.parse_optional_undelimited_comma_separated_list(
-            parser.parse_optional_operand, parser.parse_operand
-        )
-        return cls.create(operands=values or ())
+        values = parse_any_operands(parser)
+        return cls.create(operands=values)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" " * bool(self.operands))

@@ -26,6 +26,7 @@ from ...errors import require
 from .. import literal, syntax
 from ..array import Constant, ConstantAttr, parse_constant, print_constant
 from ..element import dtype_of, shape_of, tensor_type
+from ..operands import parse_operands
 
 if TYPE_CHECKING:
     from .definition import Definition
@@ -139,7 +140,7 @@ class GraphOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand)
+        operands = parse_operands(parser, parser.Delimiter.PAREN)
         attributes = cls.DEFINITION.bind(_parse_all(parser))
         parser.parse_punctuation(":")
         types = syntax.parse_types(parser)

@@ -32,6 +32,7 @@ from .. import indexing, literal, syntax
 from ..array import Constant, ConstantAttr, parse_constant, print_constant
 from ..element import dtype_of, shape_of, tensor_type, value_type
 from ..formula import FormulasAttr, parse_formulas
+from ..operands import parse_operand
 from ..scalar import NumbersAttr
 from .layout import LayoutAttr
 from .schedule import ScheduleAttr
@@ -193,7 +194,7 @@ class ScatterOp(StageOp):
         combine = parser.parse_keyword_in(("set", "add", "mul", "min", "max"))
         properties["combine"] = StringAttr(combine)
         parser.parse_keyword("into")
-        return [parser.parse_operand()], []
+        return [parse_operand(parser)], []
 
     def print_details(self, printer: Printer) -> None:
         printer.print_string(f" {self.combine.data} into ")
@@ -259,7 +260,7 @@ class LoadOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        tensor = parser.parse_operand()
+        tensor = parse_operand(parser)
         indices, operands = parse_formulas(parser)
         properties: dict[str, Attribute] = {"indices": indices}
         dtype = dtype_of(tensor.type)
