@@ -147,7 +147,7 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path, monkeypatch):
     model, path = sw.compile(layer("n"), shapes=[{"x": (1, 12)}]), tmp_path / "net.o"
     path.write_text("the last export")
     with monkeypatch.context() as patch:
-        patch.setattr(codegen.machine, "object_code", interrupt)
+        patch.setattr(codegen.machine, "optimised", interrupt)
         for work in (lambda: model.export(path), lambda: model(random((37, 12)))):
             with pytest.raises(KeyboardInterrupt):
                 work()

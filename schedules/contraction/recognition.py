@@ -55,8 +55,11 @@ def _group(node: Load, axis: Var) -> int:
     group = axis.extent
     for atom, _ in (term for index in node.indices for term in index.terms):
         if axis in atom.variables:
-            by_groups = isinstance(atom, Division) and not atom.is_remainder
-            if not (by_groups and isinstance(atom, Division) and atom.dividend.atom is axis):
+            if (
+                not isinstance(atom, Division)
+                or atom.is_remainder
+                or atom.dividend.atom is not axis
+            ):
                 return 1
             group = atom.divisor if group == axis.extent else math.gcd(group, atom.divisor)
     return group
