@@ -182,8 +182,9 @@ class _Fold:
     def keeps_loads(self, intrinsic: intrinsics.Intrinsic, inner: Loop, cursor: Cursor) -> bool:
         """False for a block in which an operand is a constant, as it is deep in the padding."""
         placed = self.block_term(inner, cursor, Var("j", intrinsic.depth))
-        # An operand may be at a loaded index, which makes one load more.
-        return len(loads([placed])) == len(loads([self.term]))
+        # An operand may be at a loaded index, which makes one load more. Where the whole tile is in
+        # the padding, the term has lost its load already.
+        return len(loads([placed])) == len(loads([self.term])) >= len(intrinsic.operands)
 
     def tensorized(
         self,

@@ -116,3 +116,16 @@ def test_an_index_is_checked_even_if_any_would_give_the_same(step):
     assert run(formula, x, np.int64([4, -5])).shape == (2, 3)
     with pytest.raises(sw.Error, match="range"):
         run(formula, x, np.int64([5, 0]))
+
+
+def test_an_integer_tile_that_lies_wholly_in_the_padding():
+    x, w = random((1, 3, 14, 7), "int16") // 256, random((33, 3, 2, 5), "int8")
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.pad(x, [(0, 0), (0, 0), (2, 2), (0, 2)]), (2, 5), (2, 3)
+    )
+
+    def formula(x):
+        return op("conv", x, w, pads=[2, 0, 2, 2], out_dtype="int32")
+
+    got = run(formula, x, vectors=(16, 16), l2_bytes=65536)
+    np.testing.assert_array_equal(got, np.einsum("ncyxrs,kcrs->nkyx", np.int32(windows), w))
