@@ -8,8 +8,8 @@ from typing import Any
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ...dialects import loop, scalar
-from ...dialects.element import FLOATS, dtype_of, memref_type
+from ...dialects import loop, plan, scalar
+from ...dialects.element import FLOATS, dtype_of, itemsize, memref_type
 from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.language import identity
@@ -253,4 +253,6 @@ class _Fold:
             panel, (turn, turns) = walked.high + stride, writer.passes
             pace = -(-stride // turns)
             ahead = start + panel + (turn * (panel // stride) + walked // stride) * pace
-            writer.append(loop.PrefetchOp.of(storage.buffer, offset=writer.formulas([ahead])))
+            for line in range(0, pace, plan.ALIGNMENT // itemsize(node.dtype)):
+                offsets = writer.formulas([ahead + line])
+                writer.append(loop.PrefetchOp.of(storage.buffer, offset=offsets))

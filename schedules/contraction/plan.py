@@ -64,7 +64,7 @@ class Plan(Tiling):
             below = math.prod(self.size(later) for later in walked[position + 1 :])
             least = tile.rows if axes == tile.row_axes else 1
             step = cost.even_step(self.size(axes), chunk // below, least)
-            if inside or step >= self.size(axes):
+            if inside or max(step, chunk // below) >= self.size(axes):
                 inside.append(Loop(axes, least))
             elif step == least:
                 outer.append(Loop(axes, least))

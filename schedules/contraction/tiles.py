@@ -79,8 +79,8 @@ def _step_cycles(rows: int, vectors: int, unit: Unit, vector_bytes: int) -> floa
     loading = max((rows + streamed) / cost.PIPES, streamed * vector_bytes / cost.L2_BANDWIDTH)
     # Accumulators just enough to cover the latency leave no slack for a late load.
     busiest = max(arithmetic, loading, cost.LATENCY * 1.2)
-    # The narrow cores that have 16-byte vectors hide little behind their arithmetic.
-    return busiest + (0.05 if vector_bytes > 16 else 0.7) * (loading + 2)
+    # Loads are not quite free on a shared core, nor on the narrow ones with 16-byte vectors.
+    return busiest + (0.25 if vector_bytes > 16 else 0.7) * (loading + 2)
 
 
 def parts(extent: int, step: int) -> list[tuple[int, int]]:
