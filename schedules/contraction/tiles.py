@@ -145,6 +145,8 @@ class Tiling:
         widths = range(unit.lanes, columns + unit.lanes, unit.lanes)
         # With none to spare, LLVM's allocator is apt to spill inside the loop.
         free = self.target.vector_registers - 1 - max(unit.spare_registers, 1)
+        # Rows that are not evenly spaced cost 32-bit ARM an add each, in every step.
+        uneven = 1.2 if self.target.architecture == "arm" else 1.03
         for width in [self.packed_width()] if is_packed else widths:
             vectors = -(-width // unit.lanes)
             most = max((free - vectors * unit.streamed_registers) // vectors, 1)
@@ -156,7 +158,7 @@ class Tiling:
                 is_addressed = not even or self.target.architecture == "arm"
                 limit = _ADDRESS_REGISTERS[self.target.architecture] if is_addressed else _MOST_ROWS
                 for rows in range(min(most, limit, self.size(axes)), 0, -1):
-                    cycles = self.cycles(unit, axes, rows, width) * (1 if even else 1.03)
+                    cycles = self.cycles(unit, axes, rows, width) * (1 if even else uneven)
                     yield Tile(unit, axes, rows, width, cycles)
 
     def ranked_tiles(self) -> list[tuple[str, Tile]]:
