@@ -139,7 +139,10 @@ class Growing:
             if not greatest < 1e4:
                 raise UnsuitableError
             for value, array in zip(values, shaken, strict=True):
-                error = self.numbers.choice([-1, 1], array.shape) * _ROUNDING[value.dtype]
+                # Errors must add up: two that cancelled would demand the last bit.
+                signs, right = self.numbers.choice([-1, 1], array.shape), self.arrays[value]
+                signs = np.where(array > right, 1, np.where(array < right, -1, signs))
+                error = signs * _ROUNDING[value.dtype]
                 self.shaken[value] = np.asarray(array + error * float(greatest), value.dtype)
                 if not np.isfinite(self.shaken[value]).all():
                     raise UnsuitableError
