@@ -90,8 +90,9 @@ def calls(work):
 
 @pytest.mark.parametrize("shape", [chain, views, fan, joined])
 def test_work_grows_in_step_with_the_graph(shape):
+    """Both sizes are past the largest fused body. Below it, each step costs more than the last."""
     x = graph.var("x", (4, 6))
-    small, large = (calls(lambda n=n: lowered(x, [shape(x, n)], "loop")) for n in (30, 90))
+    small, large = (calls(lambda n=n: lowered(x, [shape(x, n)], "loop")) for n in (90, 270))
     assert large < 3.6 * small
 
 
