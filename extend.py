@@ -3,7 +3,9 @@
 What is defined here holds for the whole process. Defining a name again replaces your earlier one.
 """
 
+import functools
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
@@ -20,8 +22,10 @@ from .dialects.foreign import CFunction
 from .dialects.graph import Definition, GraphOp, Value, operands, producer, rebuild
 from .dialects.graph.definition import Body
 from .dialects.graph.value import DEFINITIONS
+from .dialects.index import IN_FORMULA
 from .dialects.plan import main_function
-from .errors import Error, require
+from .dialects.te.stage import stages_of
+from .errors import Error, explain, require
 from .schedules import Loops, strategy
 from .schedules.custom import Custom
 from .targets import Target, intrinsics
@@ -52,7 +56,57 @@ def op(body: Body, name: str | None = None) -> Definition:
     Positional parameters are its operands, as te tensors, and keyword-only ones its attributes.
     Call the result on expressions. It is checked, folded, fused and vectorised as any op is.
     """
-    return graph.define(body, name)
+    return _watched(graph.define(_formula(body), name))
+
+
+def _formula(body: Body) -> Callable[..., Any]:
+    """The body, where `==` compares elements and an error names the user's line."""
+
+    @functools.wraps(body)
+    def formula(*operands: te.Tensor, **attributes: Any) -> Any:
+        token = IN_FORMULA.set(True)
+        try:
+            return body(*operands, **attributes)
+        except Exception as error:
+            raise Error(explain(error)) from error
+        finally:
+            IN_FORMULA.reset(token)
+
+    return formula
+
+
+def _watched(definition: Definition) -> Definition:
+    if not isinstance(definition.body, _StageWatch):
+        definition.set_body(_StageWatch(definition.name, definition.body))
+    return definition
+
+
+class _StageWatch:
+    """An op's body, which warns of schedules that none of its stages will be given.
+
+    Stages are known only once the body runs, and may depend on its operands and attributes.
+    """
+
+    def __init__(self, op: str, body: Body) -> None:
+        functools.update_wrapper(self, body)
+        self.op, self.body = op, body
+
+    def __call__(self, *operands: te.Tensor, **attributes: Any) -> Any:
+        returned = self.body(*operands, **attributes)
+        results = returned if isinstance(returned, Sequence) else [returned]
+        own = [each for each in strategy.STRATEGIES if each.claims == self.op]
+        if own and all(isinstance(result, te.Tensor) for result in results):
+            names = dict.fromkeys(stage.name for stage in stages_of(results, operands))
+            for each in own:
+                wanted = str(each.op).partition(".")[2]
+                if isinstance(each.choose, Custom) and wanted not in names:
+                    known = ", ".join(f"stage={name or None!r}" for name in names)
+                    warnings.warn(
+                        f'schedule "{each.choose.name}" is not used: it is for '
+                        f"stage={wanted or None!r}, but {self.op} has {known or 'no stages'}",
+                        stacklevel=1,
+                    )
+        return returned
 
 
 def find_op(name: str | Definition) -> Definition:
@@ -104,7 +158,8 @@ def schedule(
     It may return False, to leave that stage to the compiler. `target` is names of targets or of
     architectures, or a test of a `Target`. There, no built-in pass folds or replaces the op.
     """
-    name, applies = find_op(op).name + ("" if stage is None else f".{stage}"), _test(target)
+    definition, applies = _watched(find_op(op)), _test(target)
+    name = f"{definition.name}.{stage}" if stage else definition.name
 
     def register(edit: _Function) -> _Function:
         new = Custom(edit)
@@ -144,7 +199,7 @@ def intrinsic(
 
     def register(description: Callable[..., te.Tensor]) -> Intrinsic:
         name, available = description.__name__, _test(target)
-        new = Intrinsic(name, types, description, implementation, available, cost or 1)
+        new = Intrinsic(name, types, _formula(description), implementation, available, cost or 1)
         return intrinsics.register_own(new, is_offered=cost is not None)
 
     return register
@@ -158,8 +213,23 @@ def onnx_op(
     It holds from version `since` of the domain. The inputs in `static` must be constants.
     """
     from .frontends.onnx import converter
+    from .frontends.onnx.known import DependsOnData
+    from .frontends.source import NeedsValues
 
-    return converter(op_type, domain=domain, since=since, static=static)
+    def register(convert: _Function) -> _Function:
+        @converter(op_type, domain=domain, since=since, static=static)
+        @functools.wraps(convert)
+        def explained(*inputs: Any, **attributes: Any) -> Any:
+            try:
+                return convert(*inputs, **attributes)
+            except (DependsOnData, NeedsValues):  # The importer acts on these.
+                raise
+            except Exception as error:
+                raise Error(explain(error)) from error
+
+        return convert
+
+    return register
 
 
 def _test(wanted: Targets) -> Callable[[Target], bool]:

@@ -8,6 +8,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from .te.expression import Expr
 
 _serials = itertools.count()
+# In a formula, an index or an expression stands for its value at each element, so `==` makes a
+# condition and Python cannot test it. To the compiler it is a term, which `==` compares as written.
+IN_FORMULA = ContextVar("in_formula", default=False)
 
 
 class Atom:
@@ -61,13 +65,14 @@ class Division(Atom):
         return f"(({self.dividend}) {'%' if self.is_remainder else '//'} {self.divisor})"
 
 
-_divisions: WeakValueDictionary[tuple["Index", int, bool], Division] = WeakValueDictionary()
+_divisions: WeakValueDictionary[tuple[object, int, bool], Division] = WeakValueDictionary()
 
 
 class Index:
     """Supports `+`, `-`, and `*`, `//`, `%` by a constant. `<` and its kin give a te condition."""
 
     __slots__ = ("constant", "high", "low", "terms")
+    __array_ufunc__ = None
 
     def __init__(self, terms: tuple[tuple[Atom, int], ...], constant: int) -> None:
         self.terms, self.constant = terms, constant
@@ -87,6 +92,11 @@ class Index:
                 "in te.as_index."
             )
         return Index((), operator.index(value))
+
+    @property
+    def key(self) -> tuple[object, int]:
+        """Equal for indices that are written alike, in a formula too."""
+        return self.terms, self.constant
 
     @property
     def variables(self) -> frozenset[Any]:
@@ -222,11 +232,26 @@ class Index:
     def __lt__(self, other: "IndexLike") -> "Expr":
         return Index.of(other) >= self + 1
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: Any) -> Any:
+        if IN_FORMULA.get():
+            from .te.expression import equal
+
+            return equal(self, other)
         same_kind = isinstance(other, Index)
-        return same_kind and (self.constant, self.terms) == (other.constant, other.terms)  # type: ignore[attr-defined]
+        return same_kind and self.constant == other.constant and self.terms == other.terms
+
+    def __ne__(self, other: Any) -> Any:
+        same = self == other
+        return not same if isinstance(same, bool) else ~same
+
+    def __bool__(self) -> bool:
+        if IN_FORMULA.get():
+            raise Error("an index has no value yet, so `if` cannot test it. Use te.select.")
+        return True
 
     def __hash__(self) -> int:
+        if IN_FORMULA.get():
+            raise Error("an index has no value yet, so no set or dict can find it. Use te.select.")
         return hash((self.terms, self.constant))
 
     def __repr__(self) -> str:
@@ -238,10 +263,10 @@ IndexLike = Index | int
 
 
 def _division(dividend: Index, divisor: int, is_remainder: bool) -> Index:
-    key = dividend, int(divisor), is_remainder
+    key = dividend.key, int(divisor), is_remainder
     atom = _divisions.get(key)
     if atom is None:
-        atom = _divisions[key] = Division(*key)
+        atom = _divisions[key] = Division(dividend, int(divisor), is_remainder)
     return atom.index
 
 

@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import DiagnosticException
 from .. import evaluator
 from ..dialects import signature
 from ..dialects.element import FLOATS, dtype_of, shape_of
-from ..errors import Error, require
+from ..errors import Error, explain, require
 
 # Of a float output's largest value. Folding and Winograd round differently, by far less.
 _TOLERANCE = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-6}
@@ -57,8 +57,7 @@ def apply(pass_: ModulePass, ctx: Context, module: ModuleOp) -> None:
     try:
         pass_.apply(ctx, module)
     except Exception as error:
-        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
-        raise Error(f'pass "{pass_.name}" failed: {kind}{error}') from error
+        raise Error(f'pass "{pass_.name}" failed: {explain(error)}') from error
     try:
         module.verify()
         _check_order(module.body.block, set())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 from ..dialects.te.layout import Layout
@@ -27,6 +27,17 @@ def vector_width(loops: Sequence[Loop], extent: int) -> int:
     return max(2, 1 << ((steps[-1] if steps else extent) - 1).bit_length())
 
 
+@dataclass(frozen=True)
+class _Twin(Loop):
+    """The outer loop of a split, where another loop has the same axes and step."""
+
+    number: int = 0
+
+
+def _unmarked(loop: Loop) -> Loop:
+    return replace(loop, mark=Mark.SERIAL)
+
+
 class Loops:
     """A stage's loops, to be edited. `spatial` and `reduction` start as one loop for each axis.
 
@@ -45,6 +56,8 @@ class Loops:
         self._stage, self._schedule, self.target = stage, start or plain(stage), target or host()
         every = tuple(Loop((axis,)) for axis in range(len(stage.all_axes)))
         self.spatial, self.reduction = every[: len(stage.axes)], every[len(stage.axes) :]
+        # Loops that a split left with one step. They can be edited, but are not in the result.
+        self._single: list[Loop] = []
 
     @property
     def operands(self) -> list[Tensor]:
@@ -62,8 +75,10 @@ class Loops:
         A constant is packed when the model is compiled.
         """
         require(operand in self._stage.inputs, "pack takes one of `operands`")
-        steps = tuple((entry, 1) if isinstance(entry, int) else entry for entry in order)
-        layout = Layout(steps, operand.storage.halo, operand.storage.fill)
+        steps = [entry if isinstance(entry, Sequence) else (int(entry), 1) for entry in order]
+        # Blocks of 1 already place their axis, and leave nothing for its last entry.
+        placed = [step for n, step in enumerate(steps) if step not in order[:n]]
+        layout = Layout(tuple(placed), operand.storage.halo, operand.storage.fill)
         layout.check(operand.rank)
         is_copy = operand.stage is not None and operand.stage.name == "halo"
         source = operand.stage.inputs[0] if operand.stage and is_copy else operand
@@ -71,12 +86,17 @@ class Loops:
 
     def schedule(self, strategy: str | None = None) -> Schedule:
         """The result. `strategy` is what profiles call it."""
-        return replace(self._schedule, strategy=strategy or self._schedule.strategy)
+        kept = [loop for loop in self._schedule.loops if not self._is_single(loop)]
+        loops = tuple(Loop(loop.axes, loop.step, loop.mark) for loop in kept)
+        return replace(self._schedule, loops=loops, strategy=strategy or self._schedule.strategy)
+
+    def _is_single(self, loop: Loop) -> bool:
+        return _unmarked(loop) in self._single
 
     def _position(self, loop: Loop) -> int:
         require(isinstance(loop, Loop), f"a loop is needed here, not {loop!r}")
         for position, other in enumerate(self._schedule.loops):
-            if (other.axes, other.step) == (loop.axes, loop.step):
+            if _unmarked(other) == _unmarked(loop):
                 return position
         raise Error(f"there is no loop `{loop}` in {self._schedule}")
 
@@ -87,17 +107,24 @@ class Loops:
 
     def split(self, loop: Loop, factor: int) -> tuple[Loop, Loop]:
         """An outer loop, and an inner one of `factor` steps. It need not divide the extent."""
-        require(isinstance(factor, Integral) and factor > 1, f"a loop cannot be split by {factor}")
+        require(isinstance(factor, Integral) and factor > 0, f"a loop cannot be split by {factor}")
         position, outer = self._position(loop), Loop(loop.axes, loop.step * int(factor))
+        around = [other for other in self.schedule().loops if other.axes == loop.axes]
+        is_whole = any(loop.step < other.step <= outer.step for other in around)
+        if factor == 1 or is_whole or self._is_single(loop):
+            outer = _Twin(outer.axes, outer.step, number=len(self._single))
+            self._single.append(outer if is_whole or self._is_single(loop) else _unmarked(loop))
         self._put(position, 0, outer)
         return outer, loop
 
     def fuse(self, *loops: Loop) -> Loop:
         """One loop over what these loops cover, where the first of them stood."""
-        require(loops and all(loop.step == 1 for loop in loops), "only innermost loops can fuse")
+        walking = [loop for loop in loops if not self._is_single(loop)]
+        require(loops and all(loop.step == 1 for loop in walking), "only innermost loops can fuse")
         for loop in loops[1:]:
             self._put(self._position(loop), 1)
-        fused = Loop(tuple(axis for loop in loops for axis in loop.axes))
+        axes = tuple(axis for loop in walking for axis in loop.axes)
+        fused = Loop(axes) if len(walking) > 1 else (walking or loops)[0]
         self._put(self._position(loops[0]), 1, fused)
         return fused
 
@@ -125,6 +152,8 @@ class Loops:
     def tensorize(self, lanes: Loop, depth: Loop, intrinsic: Intrinsic | str) -> None:
         """Compute a spatial loop and a reduction loop together, with one instruction."""
         intrinsic = lookup(intrinsic if isinstance(intrinsic, str) else intrinsic.name)
+        is_block = not (self._is_single(lanes) or self._is_single(depth))
+        require(is_block, "a loop of one step cannot be tensorized")
         self.vectorise(lanes)
         self._mark(Mark.TENSORIZE, [depth])
         self._schedule = replace(self._schedule, intrinsic=intrinsic.name)

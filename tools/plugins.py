@@ -2,14 +2,13 @@
 
 import importlib.util
 import sys
-import traceback
 from collections.abc import Iterable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from xdsl.passes import ModulePass
 
-from ..errors import Error, require
+from ..errors import Error, explain, require
 
 
 def load(paths: Iterable[Path]) -> list[type[ModulePass]]:
@@ -23,8 +22,8 @@ def instances(paths: Iterable[Path]) -> list[ModulePass]:
     for cls in load(paths):
         try:
             passes.append(cls())
-        except TypeError as error:
-            raise Error(f"the plugin's pass {cls.name} cannot be made: {error}") from None
+        except Exception as error:
+            raise Error(f"the plugin's pass {cls.name} cannot be made: {explain(error)}") from None
     return passes
 
 
@@ -39,9 +38,8 @@ def _load(path: Path) -> list[type[ModulePass]]:
     try:
         loader.exec_module(module)
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path)]
-        raise Error(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from None
+        said = explain(error)
+        raise Error(said if said.startswith(f"{path}:") else f"{path}: {said}") from None
     classes = [value for value in vars(module).values() if isinstance(value, type)]
     own = [cls for cls in classes if cls.__module__ == name and hasattr(cls, "name")]
     return [cls for cls in own if issubclass(cls, ModulePass)]

@@ -1,13 +1,12 @@
 """Tensor expressions: the language in which every op is defined, and its dialect."""
 
 from ..index import Index, ravel, unravel
-from .expression import Expr, apply, as_index, const, index_value
+from .expression import Expr, apply, as_index, const, equal, index_value, widen
 from .language import (
     clip,
     compute,
     compute_many,
     constant,
-    equal,
     exp,
     fold,
     max,
@@ -21,7 +20,6 @@ from .language import (
     select,
     sqrt,
     sum,
-    widen,
 )
 from .layout import Layout
 from .stage import Stage, Tensor

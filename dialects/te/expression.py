@@ -4,28 +4,30 @@ Build nodes with the functions at the end of this file, which check types and fo
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ...errors import Error
 from .. import literal
-from ..element import DTYPES, FLOATS, dtype_name, itemsize
-from ..index import Atom, Index, IndexLike, Var
+from ..element import DTYPES, FLOATS, INTEGERS, SIGNED, dtype_name, itemsize, limits
+from ..index import IN_FORMULA, Atom, Index, IndexLike, Var
 from ..scalar import PRIMITIVES
 
 if TYPE_CHECKING:
     from .stage import Tensor
 
 _NONE: frozenset[Any] = frozenset()
+# Up to this exponent, a float is multiplied out. Each factor more adds a rounding.
+_MOST_FLOAT_FACTORS = 4
 
 
 class Expr:
     """One value. `variables` are the axes and accumulators that it depends on.
 
     Operators work as in NumPy, on operands of one type or with a Python number. `/` truncates
-    integers. For equality, use `te.equal`.
+    integers. `==` and `!=` compare elements in a user's formula; elsewhere, use `te.equal`.
     """
 
     __slots__ = ("__weakref__", "dtype", "variables")
@@ -60,6 +62,41 @@ class Expr:
     def __rtruediv__(self, other: "Operand") -> "Expr":
         return apply("div", other, self)
 
+    def __floordiv__(self, other: "Operand") -> "Expr":
+        if self.dtype in FLOATS:
+            return apply("floor", self / other)
+        quotient = self / other
+        if self.dtype not in SIGNED:
+            return quotient
+        return apply("select", _rounds_up(self, other), quotient - 1, quotient)
+
+    def __rfloordiv__(self, other: "Operand") -> "Expr":
+        return lift(other, self.dtype) // self
+
+    def __mod__(self, other: "Operand") -> "Expr":
+        remainder = apply("rem", self, other)
+        return apply("select", _rounds_up(self, other), remainder + other, remainder)
+
+    def __rmod__(self, other: "Operand") -> "Expr":
+        return lift(other, self.dtype) % self
+
+    def __pow__(self, other: "Operand") -> "Expr":
+        exponent = lift(other, self.dtype)
+        if isinstance(exponent, Const) and exponent.dtype == self.dtype:
+            count = exponent.value
+            is_few = self.dtype in FLOATS and count in range(_MOST_FLOAT_FACTORS + 1)
+            if is_few or (self.dtype in INTEGERS and count >= 0):
+                return _repeated_product(widen(self), int(count)).astype(self.dtype)
+        if self.dtype in INTEGERS:
+            raise Error("an integer's exponent must be a number from 0 up. Cast it to a float.")
+        return apply("pow", self, exponent)
+
+    def __rpow__(self, other: "Operand") -> "Expr":
+        return lift(other, self.dtype) ** self
+
+    def __pos__(self) -> "Expr":
+        return self
+
     def __neg__(self) -> "Expr":
         return apply("neg", self)
 
@@ -75,14 +112,22 @@ class Expr:
     def __xor__(self, other: "Operand") -> "Expr":
         return apply("xor", self, other)
 
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
     def __invert__(self) -> "Expr":
         return apply("not", self)
 
     def __lshift__(self, other: "Operand") -> "Expr":
         return apply("shl", self, other)
 
+    def __rlshift__(self, other: "Operand") -> "Expr":
+        return apply("shl", other, self)
+
     def __rshift__(self, other: "Operand") -> "Expr":
         return apply("shr", self, other)
+
+    def __rrshift__(self, other: "Operand") -> "Expr":
+        return apply("shr", other, self)
 
     def __lt__(self, other: "Operand") -> "Expr":
         return apply("lt", self, other)
@@ -96,8 +141,22 @@ class Expr:
     def __ge__(self, other: "Operand") -> "Expr":
         return apply("le", other, self)
 
+    def __eq__(self, other: Any) -> Any:
+        return equal(self, other) if IN_FORMULA.get() else self is other
+
+    def __ne__(self, other: Any) -> Any:
+        return ~equal(self, other) if IN_FORMULA.get() else self is not other
+
+    __hash__ = object.__hash__
+
     def __bool__(self) -> bool:
         raise Error("a te expression has no value yet, so `if` cannot test it. Use te.select.")
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise Error(
+            "a te expression is one element, not an array. In a formula, use te's functions, "
+            'such as te.exp(v) and te.apply("tanh", v).'
+        )
 
 
 Operand = Expr | Index | bool | int | float
@@ -228,13 +287,13 @@ def index_value(index: IndexLike, dtype: str = "int64") -> Expr:
     if not index.terms:
         return const(index.constant, exact).astype(dtype)
     fields = {"index": index, "dtype": exact, "variables": index.variables}
-    return _intern(IndexValue, (index, exact), **fields).astype(dtype)
+    return _intern(IndexValue, (index.key, exact), **fields).astype(dtype)
 
 
 def holds(index: Index) -> Expr:
     if index.low >= 0 or index.high < 0:
         return const(index.low >= 0, "bool")
-    return _intern(Holds, (index,), index=index, dtype="bool", variables=index.variables)
+    return _intern(Holds, (index.key,), index=index, dtype="bool", variables=index.variables)
 
 
 def as_index(value: Expr, extent: int, *, checked: bool = True) -> Index:
@@ -275,7 +334,8 @@ def load(tensor: "Tensor", indices: Sequence[Index], fill: Const | None = None) 
     if known is not None and known.is_loaded and inside:
         return const(known.array[tuple(index.constant for index in indices)], tensor.dtype)
     fields = {"tensor": tensor, "indices": indices, "fill": fill, "dtype": tensor.dtype}
-    return _intern(Load, (id(tensor), indices, fill), variables=_union(indices), **fields)
+    key = id(tensor), id(fill), *(index.key for index in indices)
+    return _intern(Load, key, variables=_union(indices), **fields)
 
 
 def lift(operand: Operand, dtype: str | None = None) -> Expr:
@@ -298,6 +358,8 @@ def apply(name: str, *operands: Operand, dtype: str | None = None) -> Expr:
         raise Error(f"there is no primitive {name!r}. There are: {', '.join(PRIMITIVES)}.")
     values = operands[1:] if name == "select" else operands
     common = next((value.dtype for value in values if isinstance(value, Expr)), None)
+    if PRIMITIVES[name].result == "bool" and not all(_fits(value, common) for value in values):
+        raise Error(f"the index has values that {common} has not. Cast the other operand first.")
     arguments = tuple(lift(value, common) for value in values)
     if name == "select":
         arguments = (lift(operands[0]), *arguments)
@@ -310,6 +372,38 @@ def apply(name: str, *operands: Operand, dtype: str | None = None) -> Expr:
     fields = {"name": name, "operands": arguments, "dtype": result}
     key = name, result, *map(id, arguments)
     return _intern(Apply, key, variables=_union(arguments), **fields)
+
+
+def _fits(operand: Operand, dtype: str | None) -> bool:
+    """An index that wraps around would compare as another number."""
+    if not isinstance(operand, Index) or dtype is None or dtype not in INTEGERS:
+        return True
+    least, greatest = limits(dtype)
+    return least <= operand.low and operand.high <= greatest
+
+
+def equal(a: Operand, b: Operand) -> Expr:
+    if isinstance(a, Index | int) and isinstance(b, Index | int):
+        return (Index.of(a) >= b) & (Index.of(a) <= b)
+    return apply("eq", a, b)
+
+
+def widen(value: Expr) -> Expr:
+    """float16 as float32; anything else as it is."""
+    return value.astype("float32") if value.dtype == "float16" else value
+
+
+def _rounds_up(dividend: Expr, divisor: Operand) -> Expr:
+    """Whether the quotient, truncated, lies above its floor."""
+    remainder = apply("rem", dividend, divisor)
+    return apply("ne", remainder, 0) & ((remainder < 0) ^ (lift(divisor, dividend.dtype) < 0))
+
+
+def _repeated_product(factor: Expr, count: int) -> Expr:
+    if count < 2:
+        return factor if count else const(1, factor.dtype)
+    even = _repeated_product(factor * factor, count // 2)
+    return even * factor if count % 2 else even
 
 
 def _fold(name: str, operands: tuple[Expr, ...], dtype: str) -> Expr | None:
@@ -345,7 +439,7 @@ def reduced(
     if any(axis.extent == 0 for axis in axes):
         return tuple(inits)
     parts = tuple(axes), tuple(accumulators), tuple(inits), tuple(updates), tuple(bounds)
-    key = *(tuple(map(id, part)) for part in parts[:-1]), parts[-1]
+    key = *(tuple(map(id, part)) for part in parts[:-1]), *(bound.key for bound in bounds)
     free = _union([*inits, *bounds]) | _union(updates).difference(axes, accumulators)
     names = "axes", "accumulators", "inits", "updates", "bounds"
     reduction = _intern(Reduction, key, variables=free, **dict(zip(names, parts, strict=True)))

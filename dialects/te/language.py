@@ -15,7 +15,7 @@ from ...errors import Error, require
 from ..array import Constant
 from ..element import limits
 from ..index import Index, IndexLike, Var
-from .expression import Accumulator, Const, Expr, Load, Operand, apply, const, lift, reduced
+from .expression import Accumulator, Const, Expr, Load, Operand, apply, const, lift, reduced, widen
 from .layout import Layout
 from .stage import Scatter, Stage, Tensor
 
@@ -170,6 +170,11 @@ def reduce(
     combiner: str, extents: Extents, term: Callable[..., Operand], *, bounds: Bounds | None = None
 ) -> Expr:
     """`term(r, s, ...)` combined by a primitive, in any order. float16 accumulates in float32."""
+    if not callable(term):
+        raise Error(
+            "a reduction takes extents and a function, as te.max(n, lambda k: x[k]) does. "
+            "For two values, use te.maximum, te.minimum or an operator."
+        )
     axes = _axes(extents, term, "rstuvw")
     given = lift(term(*_indices(axes)))
     if bounds is None and all(axis.extent == 1 for axis in axes):
@@ -191,11 +196,6 @@ def max(extents: Extents, term: Callable[..., Operand], *, bounds: Bounds | None
 
 def min(extents: Extents, term: Callable[..., Operand], *, bounds: Bounds | None = None) -> Expr:
     return reduce("min", extents, term, bounds=bounds)
-
-
-def widen(value: Expr) -> Expr:
-    """float16 as float32; anything else as it is."""
-    return value.astype("float32") if value.dtype == "float16" else value
 
 
 def select(condition: Operand, then: Operand, otherwise: Operand) -> Expr:
@@ -223,12 +223,6 @@ def minimum(a: Operand, b: Operand) -> Expr:
 
 def clip(value: Operand, low: Operand, high: Operand) -> Expr:
     return minimum(maximum(value, low), high)
-
-
-def equal(a: Operand, b: Operand) -> Expr:
-    if isinstance(a, Index | int) and isinstance(b, Index | int):
-        return (Index.of(a) >= b) & (Index.of(a) <= b)
-    return apply("eq", a, b)
 
 
 def exp(value: Expr) -> Expr:

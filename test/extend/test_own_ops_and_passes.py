@@ -110,7 +110,7 @@ def test_what_a_pass_requires_runs_first_at_any_level():
 @pytest.mark.parametrize(
     ("members", "said"),
     [
-        ({"rewrite": lambda self, op, *x: 1 / 0}, "failed: ZeroDivisionError"),
+        ({"rewrite": lambda self, op, *x: 1 / 0}, r"failed: \S+passes.py:\d+: ZeroDivisionError"),
         ({"rewrite": lambda self, op, *x: x[0]}, "failed: graph.conv gives .* cannot replace"),
         ({"rewrite": lambda self, op, *x: np.ones(3)}, "failed: only expressions"),
         ({"matches": ("conv2d",)}, "failed: there is no graph op 'conv2d'"),
@@ -119,7 +119,7 @@ def test_what_a_pass_requires_runs_first_at_any_level():
         ({"requires": ("nothing",)}, 'requires "nothing"'),
         (
             {"rewrite": lambda self, op, x, w: extend.rebuild(op, x, w, as_op=distances)},
-            "failed: distances has no attribute 'strides'",
+            "failed: .*distances has no attribute 'strides'",
         ),
     ],
 )
@@ -197,6 +197,12 @@ def test_an_onnx_importer():
     check(custom_model("Distances", scale=2.0), {"x": POINTS}, DISTANCES * 2, opt_levels=[3])
     with pytest.raises(sw.Error, match='attribute "other"'):
         sw.compile(custom_model("Distances", other=2.0))
+
+
+def test_an_error_in_a_converter_names_its_line():
+    extend.onnx_op("Distances", domain="org.example")(lambda node, x: x.absent)
+    with pytest.raises(sw.Error, match=r"\(org.example.*passes.py:\d+: AttributeError"):
+        sw.compile(custom_model("Distances"))
 
 
 PLUGIN = """

@@ -151,6 +151,59 @@ def test_errors_name_the_schedule_and_the_node(edit, said):
         sw.compile(conv())
 
 
+@pytest.mark.parametrize(
+    ("op", "stage", "said"),
+    [
+        ("named_twice", "frist", "'frist', but named_twice has stage='first', stage='second'"),
+        ("named_twice", None, "None, but named_twice has stage='first'"),
+        ("relu", "body", "'body', but relu has stage=None"),
+    ],
+)
+def test_a_schedule_for_a_missing_stage_is_reported(op, stage, said):
+    @extend.op
+    def named_twice(x):
+        first = te.compute(x.shape, lambda i: x[i] + 1, name="first")
+        return te.compute(x.shape, lambda i: first[i] * 2, name="second")
+
+    y = sw.nn.relu(named_twice(sw.var("x", (4,))))
+    extend.schedule(op, stage=stage)(lambda loops: None)
+    with pytest.warns(UserWarning, match=said):
+        sw.compile(y).ir("te")
+
+
+@pytest.mark.parametrize("sizes", [(1, 8, 8), (2, 1, 1), (1, 1, 4), (2, 4, 8), (1, 8, 1)])
+def test_a_sweep_over_tile_sizes(sizes):
+    rows, columns, lanes = sizes
+
+    @extend.schedule("dense")
+    def tiled(loops):
+        (i, j), (k,) = loops.spatial, loops.reduction
+        (i_outer, i_inner), (j_outer, j_tile) = loops.split(i, rows), loops.split(j, columns)
+        j_middle, j_inner = loops.split(j_tile, lanes)
+        k_outer, k_inner = loops.split(k, rows)
+        loops.pack(loops.operands[1], (0, columns), 1, 0)
+        loops.reorder(i_outer, j_outer, k_outer, k_inner, i_inner, j_middle, j_inner)
+        loops.parallelise(i_outer)
+        loops.unroll(k_inner, i_inner, j_middle)
+        loops.vectorise(j_inner)
+
+    a, b = random((5, 7)), random((19, 7), seed=1)
+    check(sw.nn.dense(sw.var("a", a.shape), b), {"a": a}, a @ b.T, opt_levels=[2])
+
+
+def test_loops_of_one_step_can_fuse():
+    @extend.schedule("relu")
+    def joined(loops):
+        (i_outer, i_inner), (j_outer, j_inner) = (loops.split(loop, 1) for loop in loops.spatial)
+        loops.reorder(i_outer, j_outer, i_inner, j_inner)
+        loops.parallelise(loops.fuse(i_outer, loops.fuse(*loops.split(j_outer, 1))))
+        loops.vectorise(loops.fuse(i_inner, j_inner))
+
+    a, y = random((5, 7)), sw.nn.relu(sw.var("x", (5, 7)))
+    assert '"joined" [parallel d0 * d1]' in sw.compile(y).ir("te")
+    check(y, {"x": a}, np.maximum(a, 0), opt_levels=[2])
+
+
 SOURCE = """
 #include <stdint.h>
 /* Größe: 8 x 3. */
