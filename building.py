@@ -22,8 +22,10 @@ LISTINGS = {"llvm-ir": codegen.llvm_ir, "asm": codegen.assembly}
 _WORTH_COLLECTING_BYTES = 4 << 20
 
 
-def build(module: ModuleOp, options: Options) -> Executable:
+def build(module: ModuleOp, options: Options, may_cache: bool = False) -> Executable:
     """Compile a module from `Imported.module`, which this uses up; or find it in the cache."""
+    if not may_cache:
+        return build_afresh(module, options)
     with LOCK:
         return graphs.cached(module, options, lambda: build_afresh(module, options))
 

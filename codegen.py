@@ -1,7 +1,6 @@
 """From a module of kernels to code: in this process, or in a file."""
 
 import os
-import tempfile
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +16,7 @@ from .backends.llvm_ir import WEIGHTS_SECTION
 from .dialects import foreign, plan
 from .dialects.llvm_extras import WeightsOp
 from .errors import require
-from .files import staged
+from .files import scratch, staged
 from .linking import Linked, shared_interpreter
 from .lowering import plan_to_llvm
 from .lowering.affine_to_llvm import convert_kernel
@@ -72,14 +71,15 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
         f'{path}: a .c file goes with target "c", and .so and .o with the others, but the model '
         f'was compiled for "{target.name}". Change the suffix or the target.',
     )
-    name = abi.symbol_prefix(path, name)
+    name, header_path = abi.symbol_prefix(path, name), abi.header_beside(path)
     if suffix == ".c":
         c.export(module, path, name)
         return
-    with staged(path.with_suffix(".h"), path) as (header, artifact):
+    code = _whole_object(module, name)
+    with staged(header_path, path) as (header, artifact):
         header.write_text(abi.header(plan.summarise(module), name, target), encoding="ascii")
         object_file = artifact if suffix == ".o" else artifact.with_name("model.o")
-        object_file.write_bytes(_whole_object(module, name))
+        object_file.write_bytes(code)
         if suffix == ".so":
             library = artifact.with_name("model.so")  # A compiler may read meaning into a name.
             toolchain.link_library(object_file, library, target)
@@ -119,8 +119,8 @@ def _whole_object(module: ModuleOp, name: str) -> bytearray:
 
 def _build_c(module: ModuleOp, lower: Lowering, threads: int) -> runtime.Executable:
     lower(module)
-    with tempfile.TemporaryDirectory(prefix="stepwell-") as folder:
-        source, library = Path(folder, "model.c"), Path(folder, "model.so")
+    with scratch() as folder:
+        source, library = folder / "model.c", folder / "model.so"
         export(module, source)
         toolchain.compile_library(source, library, targets.of_module(module))
         return Loaded(plan.summarise(module), runtime.load(library, threads))

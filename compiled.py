@@ -39,7 +39,11 @@ class Specialisation:
 
 
 class CompiledModel(Model):
-    """`planned` are the shapes to compile up front, which are kept for good."""
+    """`planned` are the shapes to compile up front, which are kept for good.
+
+    `is_on_disk` says that all its weights are in files already, so the disk cache may hold them.
+    It is not pickled, since the other side gets the model in memory.
+    """
 
     def __init__(
         self,
@@ -48,9 +52,10 @@ class CompiledModel(Model):
         planned: Sequence[Shapes],
         options: Options,
         specialize: bool,
+        is_on_disk: bool = False,
     ) -> None:
         super().__init__(inputs, imported.output_names)
-        self._imported, self._options = imported, options
+        self._imported, self._options, self._is_on_disk = imported, options, is_on_disk
         self._planned, self._specialize = tuple(planned), specialize
         # By shapes; or by shapes and the bytes of the inputs in `_deciding`. Written under LOCK.
         self._kept: dict[object, Specialisation] = {}
@@ -130,7 +135,8 @@ class CompiledModel(Model):
         return made
 
     def _built(self, module: ModuleOp, sizes: Shapes, known: Mapping[str, Array]) -> Specialisation:
-        executable = building.build(module, self._options)
+        # The values of `known` are a caller's data, and are constants in the module.
+        executable = building.build(module, self._options, self._is_on_disk and not known)
         code = executable.run, executable.summary.outputs
         return Specialisation(sizes, known, executable, code, next(_clock))
 

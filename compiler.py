@@ -15,6 +15,7 @@ from . import targets
 from .cache import files
 from .errors import Error, require
 from .feeds import Array, dense, in_order
+from .files import is_stored
 from .model import Model, TensorSpec
 from .options import LOCK, Options
 from .shapes import FIXED_IN_FILE, Shapes, fixed, narrow, still_open
@@ -63,21 +64,31 @@ def compile(
         check: Evaluate the model after each pass, and name the one that changes its result.
     """
     options = Options(target, threads, opt_level, passes, tuning, check=check)
+    is_on_disk = is_stored(model)
 
-    def read(source: Any) -> "CompiledModel":
-        return uncompiled(source, shapes, params, outputs, options, specialize)
+    def read(source: Any, shapes: Any, outputs: Any) -> "CompiledModel":
+        return uncompiled(source, shapes, params, outputs, options, specialize, is_on_disk)
 
-    if isinstance(model, str | os.PathLike) and params is None:
+    if is_on_disk and params is None:
         return files.cached(model, [shapes, outputs], options, read)
-    compiled = read(model)
+    compiled = read(model, shapes, outputs)
     compiled.prepare()
     return compiled
 
 
 def uncompiled(
-    model: Any, shapes: Any, params: Any, outputs: Any, options: Options, specialize: bool = True
+    model: Any,
+    shapes: Any,
+    params: Any,
+    outputs: Any,
+    options: Options,
+    specialize: bool = True,
+    is_on_disk: bool = False,
 ) -> "CompiledModel":
-    """What `compile` returns, before it has generated any code."""
+    """What `compile` returns, before it has generated any code.
+
+    `is_on_disk` says that `model` was read from files. Nothing else may enter the disk cache.
+    """
     from .compiled import CompiledModel
     from .importing import import_model
 
@@ -91,7 +102,7 @@ def uncompiled(
     inputs, planned = _planned(imported, shapes)
     if not specialize and not planned:
         raise still_open("specialize=False", inputs)
-    return CompiledModel(imported, inputs, planned, options, specialize)
+    return CompiledModel(imported, inputs, planned, options, specialize, is_on_disk and not params)
 
 
 def _planned(imported: "Imported", shapes: Any) -> tuple[Sequence[TensorSpec], list[Shapes]]:

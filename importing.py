@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 from . import feeds, limits, pipeline, shapes, targets
 from .dialects import graph, plan, signature
 from .dialects.element import dtype_of, shape_of
-from .errors import Error, require
+from .errors import require
 from .feeds import Array
 from .frontends import detect, mlir, weights
 from .frontends.source import Source
@@ -66,8 +66,10 @@ def read(model: Any) -> "Source | Lowered":
         model = bytes(model)
     format_ = _format(model)
     if format_ == "mlir":
-        path = None if isinstance(model, bytes) else Path(model)
-        data = _contents(path, limits.MAX_TEXT_BYTES + 1) if path else model
+        path, data = None, model
+        if not isinstance(model, bytes):
+            with detect.opened(path := Path(model)) as file:
+                data = mlir.contents(file, str(path))
         return _from_module(mlir.read(data, path, pipeline.context()), str(path or "the model"))
     if format_ == "tensorflow":
         from .frontends import tensorflow
@@ -86,16 +88,7 @@ def _format(model: Any) -> detect.Format:
     require("\n" not in str(model), "a string is taken as a path. Pass a model's text as bytes.")
     if os.path.isfile(Path(model, "saved_model.pb")):  # noqa: PTH113  This one never raises.
         return "tensorflow"
-    return detect.format_of(_contents(Path(model), detect.HEAD_BYTES), str(model))
-
-
-def _contents(path: Path, most: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            require(file.seekable(), f"cannot read {path}: it is a pipe. Save it to a file first.")
-            return file.read(most)
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    return detect.format_of_file(Path(model))
 
 
 def _from_module(module: ModuleOp, label: str) -> "Source | Lowered":

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from ..dialects.element import describe
 from ..dialects.plan import Port, Summary
+from ..errors import require
+from ..files import is_stream, reporting
 from ..targets import Target
 from ..targets.abi import (
     BAD_ARGUMENT,
@@ -25,6 +27,7 @@ __all__ = [
     "UNKNOWN_STATUS_TEXT",
     "comment_text",
     "header",
+    "header_beside",
     "manifest",
     "status_texts",
     "symbol_prefix",
@@ -69,6 +72,22 @@ const char *{name}_manifest(void);
 
 #endif
 """
+# How every header begins, in any version.
+_OUR_HEADER = re.compile(rb"/\* \w+: a model compiled by Stepwell ")
+
+
+def header_beside(path: Path) -> Path:
+    """Where an export's header goes. Nobody named that file, so only one of ours is replaced."""
+    place = path.with_suffix(".h")
+    with reporting(place):
+        if place.exists() and not is_stream(place):
+            with place.open("rb") as file:
+                require(
+                    _OUR_HEADER.match(file.read(4096)),
+                    f"cannot write {path}: its header would replace {place}, which Stepwell did "
+                    "not write. Move that file, or export under another name.",
+                )
+    return place
 
 
 def symbol_prefix(path: str | os.PathLike[str], name: str | None = None) -> str:

@@ -4,10 +4,10 @@ It spares the time to import the compiler and the model. It serves a model that 
 one set of shapes, and without `params`.
 """
 
+import copy
 import hashlib
 import os
 import re
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
+from ..errors import Error
 from ..feeds import Array
+from ..files import scratch
+from ..frontends import detect
 from ..linking import Linked
 from ..model import Code, Model, TensorSpec, thread_count
 from ..options import LOCK, Options
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
     from ..compiled import CompiledModel
     from ..frontends.source import Source
 
-Reader = Callable[[Any], "CompiledModel"]
+Reader = Callable[..., "CompiledModel"]
 # How a tensor names its side file: the key "location", then the name's length, and the name.
 _SIDE_FILE = re.compile(rb"\x08location(?:\x12([\x01-\x7f]))?")
 _MOST_BYTES = 2**31
@@ -43,8 +46,10 @@ class Snapshot:
 
     @classmethod
     def of(cls, path: Path) -> Self | None:
-        """None if a side file is not plainly beside it, or for what the importer must explain."""
+        """None unless it is ONNX, and its side files can be read and are plainly beside it."""
         try:
+            if detect.format_of_file(path) != "onnx":
+                return None
             content, names = _read(path), set[str]()
             for found in _SIDE_FILE.finditer(content):
                 end = found.end() + ord(found[1] or b"\0")
@@ -52,7 +57,7 @@ class Snapshot:
             if any(Path(name).name != name for name in names):
                 return None
             return cls(path, content, {name: _read(path.parent / name) for name in sorted(names)})
-        except (OSError, ValueError):
+        except (Error, OSError, ValueError):
             return None
 
     def key(self, arguments: Any, options: Options) -> str | None:
@@ -64,7 +69,7 @@ class Snapshot:
 
         if not self.side_files:
             return onnx.read(self.content, str(self.path))
-        with tempfile.TemporaryDirectory(prefix="stepwell-") as folder:
+        with scratch() as folder:
             for name, data in {**self.side_files, self.path.name: self.content}.items():
                 Path(folder, name).write_bytes(data)
             return onnx.read(Path(folder, self.path.name), str(self.path))
@@ -77,23 +82,21 @@ def _read(path: Path) -> bytes:
 
 
 def cached(path: str | os.PathLike[str], arguments: Any, options: Options, read: Reader) -> Model:
-    """`read` gives a model that is yet to be compiled; `arguments` are all else that it uses."""
+    """`read(source, *arguments)` gives a model that is yet to be compiled."""
     snapshot = Snapshot.of(Path(path)) if keys.is_usable(options) else None
     key = snapshot.key(arguments, options) if snapshot else None
     if snapshot and key and (entry := store.read(key, lambda record, file: str(record))):
         with LOCK:
             if found := executables.load(entry, thread_count(options.threads)):
-                return Recalled(found, snapshot, read)
+                own = copy.deepcopy(arguments)  # The caller may edit them before they are read.
+                return Recalled(found, snapshot, lambda source: read(source, *own))
     del snapshot
-    model = read(path)
+    model = read(path, *arguments)
     model.prepare()
     executable = model.only_executable()
     if key and isinstance(executable, Linked) and executable.cache_key and keys.is_unedited():
-        from ..frontends.detect import HEAD_BYTES, format_of
-
         again = Snapshot.of(Path(path))  # It may have changed before the importer read it.
-        is_same = again is not None and again.key(arguments, options) == key
-        if again and is_same and format_of(again.content[:HEAD_BYTES], str(path)) == "onnx":
+        if again and again.key(arguments, options) == key:
             store.write(key, executable.cache_key)
     return model
 

@@ -1,4 +1,4 @@
-"""The cache by graph: it serves a model of any kind, once that has been imported.
+"""The cache by graph: it serves a model's file of any format, once that has been imported.
 
 A module's text names every constant by its digest, so it covers shapes, parameters and side files.
 """

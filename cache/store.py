@@ -2,19 +2,24 @@
 
 It takes no lock. A file's name decides its content, so either of two writers may win, and a reader
 keeps the file that it opened. A folder that cannot be used is a cache that always misses.
+
+Entries are code that will be run. A checksum shows damage, but anyone can forge it, so an entry
+is trusted only if no other user could have written it.
 """
 
 import contextlib
 import hashlib
 import json
 import os
+import stat
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from ..errors import require
+from ..errors import Error, require
 
 DEFAULT_BYTES = 2 << 30
 _ENTRY, _DRAFT = ".stepwell-entry", ".stepwell-draft"
@@ -39,17 +44,41 @@ def capacity() -> int:
 
 def folder() -> Path:
     if chosen := os.environ.get("STEPWELL_CACHE_DIR"):
-        return Path(chosen)
+        try:
+            return Path(chosen).expanduser()
+        except RuntimeError:
+            raise Error(f"STEPWELL_CACHE_DIR is {chosen!r}, but there is no such home") from None
     import platformdirs
 
     return platformdirs.user_cache_path("stepwell")
 
 
+def _is_trusted(status: os.stat_result) -> bool:
+    """Whether only this user and root may write it. An access list shows in the group's bits."""
+    is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return status.st_uid in (os.geteuid(), 0) and not is_shared
+
+
+def _trusted_folder() -> Path:
+    """Raises `OSError` if it is missing, or is not to be trusted."""
+    home = folder()
+    if not _is_trusted(home.stat()):
+        message = (
+            f"the cache in {home} is not used, since another user may write there. "
+            "Run `chmod go-w` on it, or set STEPWELL_CACHE_DIR to a folder of your own."
+        )
+        warnings.warn(message, stacklevel=1)
+        raise PermissionError(message)
+    return home
+
+
 def read(key: str, decode: Callable[[Any, BinaryIO], _Result]) -> _Result | None:
     """What `decode` makes of an entry's record and the rest of its file, which it must check."""
     with contextlib.suppress(OSError, Damaged):
-        path = folder() / f"{key}{_ENTRY}"
+        path = _trusted_folder() / f"{key}{_ENTRY}"
         with path.open("rb") as file:
+            if not _is_trusted(os.fstat(file.fileno())):
+                return None
             checksum, text = file.readline(), file.readline()
             if checksum != _checksum(key, text):
                 raise Damaged
@@ -62,13 +91,14 @@ def read(key: str, decode: Callable[[Any, BinaryIO], _Result]) -> _Result | None
 
 def write(key: str, record: Any, blocks: Iterable[memoryview] = ()) -> None:
     """Store a record as JSON, and these bytes after it."""
-    text, home = f"{json.dumps(record)}\n".encode(), folder()
+    text = f"{json.dumps(record)}\n".encode()
     parts = [memoryview(_checksum(key, text)), memoryview(text), *blocks]
     room = capacity() - sum(part.nbytes for part in parts)
     if room < 0:
         return
     with contextlib.suppress(OSError):
-        home.mkdir(0o700, parents=True, exist_ok=True)
+        folder().mkdir(0o700, parents=True, exist_ok=True)
+        home = _trusted_folder()
         # Closing the draft deletes it, as it should on any failure. After the move it is not found.
         with tempfile.NamedTemporaryFile(suffix=_DRAFT, dir=home) as draft:
             draft.writelines(parts)

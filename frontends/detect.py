@@ -2,13 +2,18 @@
 
 import codecs
 import re
-from typing import Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Literal
 
-from ..errors import Error
+from ..errors import Error, require
+from ..files import note_input
 from .tensorflow import looks_like_graphdef
 
 Format = Literal["onnx", "tensorflow", "mlir"]
 HEAD_BYTES = 4096
+_MOST_PROTOBUF_BYTES = 2**31 - 1
 
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _NOT_MODELS = {
@@ -25,6 +30,31 @@ _OTHER_TEXT = {
     rb"<": "it is a web page, so its download probably failed",
     rb"(node|ir_version|graph)\s*[{:]": "it is a protobuf in text form. Save it in binary form.",
 }
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """A model's file. It is read more than once, and so must be a plain one."""
+    note_input(path)
+    try:
+        is_plain = path.is_file() or path.is_dir() or not path.exists()
+        require(is_plain, f"cannot read {path}: it is a pipe or a device. Save it to a file first.")
+        with path.open("rb") as file:
+            yield file
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def format_of_file(path: Path) -> Format:
+    """As `format_of`. A file that is too long to be a protobuf is refused, unread."""
+    with opened(path) as file:
+        format_ = format_of(file.read(HEAD_BYTES), str(path))
+        require(
+            format_ == "mlir" or path.stat().st_size <= _MOST_PROTOBUF_BYTES,
+            f"{path} is longer than the 2 GiB that an ONNX or GraphDef file can hold. "
+            "Save a larger model as ONNX with external data.",
+        )
+    return format_
 
 
 def format_of(head: bytes, label: str) -> Format:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -35,10 +36,23 @@ _MESSAGE_WIDTH = 400
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
+def contents(file: BinaryIO, label: str) -> bytes:
+    """What to `decode`. A file past the limit is not read, and a pipe only just past it."""
+    if file.seekable():
+        start = file.tell()
+        _check_length(file.seek(0, io.SEEK_END) - start, label)
+        file.seek(start)
+    return file.read(limits.MAX_TEXT_BYTES + 1)
+
+
+def _check_length(length: int, label: str) -> None:
+    if length > limits.MAX_TEXT_BYTES:
+        raise Error(f"{label} is longer than the limit of {limits.MAX_TEXT_BYTES >> 20} MiB")
+
+
 def decode(data: bytes, label: str) -> str:
     """The text of a file, if it is within the limits."""
-    if len(data) > limits.MAX_TEXT_BYTES:
-        raise Error(f"{label} is longer than the limit of {limits.MAX_TEXT_BYTES >> 20} MiB")
+    _check_length(len(data), label)
     try:
         text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
@@ -107,9 +121,9 @@ def read(data: bytes, path: Path | None, context: Context) -> ModuleOp:
     if missing := [constant for constant in weights.constants(module) if not constant.is_loaded]:
         if path is None:
             raise Error("this text keeps its weights in a file beside it. Pass its path instead.")
-        if not weights.beside(path).exists():
+        if (stored := weights.find(path)) is None:
             raise Error(f"{path} needs its weights, but there is no {weights.beside(path)}")
-        weights.load(weights.beside(path), missing)
+        weights.load(stored, missing)
     return module
 
 

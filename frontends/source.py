@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-from ..dialects.graph import Value
 from ..errors import Error
+
+if TYPE_CHECKING:  # The cache tells a file's format without importing xDSL.
+    from ..dialects.graph import Value
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Source(Protocol):
     def check(self, outputs: Sequence[str]) -> None:
         """Refuse, in one message, whatever these outputs need that no shapes could make work."""
 
-    def convert(self, feeds: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
+    def convert(self, feeds: Mapping[str, "Value"], outputs: Sequence[str]) -> list["Value"]:
         """The named tensors, given a variable, a constant or any expression for every input.
 
         Each weight is the same `Constant` in every call.

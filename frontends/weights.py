@@ -1,5 +1,6 @@
 """The file that holds a `.mlir` file's large constants: a `.npz` of arrays named by digest."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,15 +8,51 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.array import Constant, ConstantAttr
 from ..errors import Error
+from ..files import note_input, reporting
 from . import arrays
 
 FORMAT = 1
 _FORMAT_KEY = "stepwell.format"
+_ZIP_NAME_OFFSET = 30
 
 
 def beside(text_path: Path) -> Path:
-    """`net.weights.npz`, for `net.mlir`."""
-    return text_path.with_name(f"{text_path.stem}.weights.npz")
+    """`net.weights.npz` for `net.mlir`, and `net.te-weights.npz` for `net.te`: no two share one.
+
+    A symlink with none beside it has those of the file that it leads to.
+    """
+    is_plain = text_path.suffix == ".mlir"
+    name = f"{text_path.stem}.weights.npz" if is_plain else f"{text_path.name}-weights.npz"
+    own = text_path.with_name(name)
+    if text_path.is_symlink() and not os.path.lexists(own):
+        real = Path(os.path.realpath(text_path))
+        return own if real.is_symlink() else beside(real)  # Only a loop resolves to a link.
+    return own
+
+
+def find(text_path: Path) -> Path | None:
+    """The weights to read. Stepwell 0.1 named them by the text's stem, whatever its suffix."""
+    by_stem = text_path.with_name(f"{text_path.stem}.weights.npz")
+    return next(filter(os.path.exists, (beside(text_path), by_stem)), None)
+
+
+def destination(text_path: Path) -> Path:
+    """Where to write the weights. Nobody named that file, so only one of ours is replaced."""
+    path = beside(text_path)
+    with reporting(path):
+        if path.is_file() and not _is_ours(path):
+            raise Error(
+                f"cannot write {text_path}: its weights would replace {path}, which Stepwell did "
+                "not write. Move that file, or save under another name."
+            )
+    return path
+
+
+def _is_ours(path: Path) -> bool:
+    """The format is the archive's first entry, so even a file that was cut short shows it."""
+    with path.open("rb") as file:
+        file.seek(_ZIP_NAME_OFFSET)
+        return file.read(len(_FORMAT_KEY)) == _FORMAT_KEY.encode()
 
 
 def constants(module: ModuleOp) -> list[Constant]:
@@ -35,6 +72,7 @@ def write(path: Path, stored: list[Constant]) -> None:
 
 def load(path: Path, missing: list[Constant]) -> None:
     """Give these constants their values. Each is checked against its digest."""
+    note_input(path)
     stored = arrays.read(path)
     version = stored.get(_FORMAT_KEY) if isinstance(stored, dict) else None
     if not isinstance(stored, dict) or version is None or version.shape:

@@ -20,9 +20,7 @@ RESHAPE = "g (float[2, 6] x, int64[2] to) => (float[a, b] y) { y = Reshape(x, to
 def builds(monkeypatch):
     """The options of each compile that happens."""
     seen, build = [], building.build
-    monkeypatch.setattr(
-        building, "build", lambda m, options: seen.append(options) or build(m, options)
-    )
+    monkeypatch.setattr(building, "build", lambda *given: seen.append(given[1]) or build(*given))
     return seen
 
 

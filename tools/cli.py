@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .. import __version__
+from ..files import sparing_inputs
 from .status import exit_status
 
 STAGES = ("graph", "te", "loop", "affine", "llvm", "llvm-ir", "asm")
@@ -42,7 +43,7 @@ def _model_options() -> argparse.ArgumentParser:
     parser.add_argument("-O", "--opt-level", type=int, choices=range(4), default=3)
     parser.add_argument("--check", action="store_true", help="name a pass that changes the result")
     _plugin_option(parser, "plugins")
-    parser.set_defaults(threads=None, tuning=None, inputs=[])
+    parser.set_defaults(threads=None, tuning=None, inputs=[], output=None, trace=None)
     return parser
 
 
@@ -98,7 +99,8 @@ def main(words: Sequence[str] | None = None) -> int:
         arguments.usage_error("give -o OUT, --emit STAGE, or both")
     from .commands import COMMANDS
 
-    return exit_status("stepwell", lambda: COMMANDS[arguments.command](arguments))
+    with sparing_inputs():
+        return exit_status("stepwell", lambda: COMMANDS[arguments.command](arguments))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import numpy as np
 from .. import shapes, targets
 from ..errors import Error, require
 from ..feeds import Array, dense, spell
-from ..files import staged
+from ..files import is_stored, note_input, require_replaceable, staged
 from ..frontends import arrays
 from ..loading import load
 from ..model import Model, TensorSpec, thread_count
@@ -36,6 +36,7 @@ class Job:
     params: dict[str, Array]
     outputs: list[str] | None
     options: "Options | None"
+    is_on_disk: bool = False
 
     def model(self) -> Model:
         """It compiles at its first call, if it is not a library."""
@@ -44,7 +45,8 @@ class Job:
         from ..compiler import uncompiled
 
         known = {spec.name: spec.shape for spec in self.inputs if spec.shape is not None}
-        return uncompiled(self.source, known, self.params, self.outputs, self.options)
+        arguments = self.source, known, self.params, self.outputs, self.options
+        return uncompiled(*arguments, is_on_disk=self.is_on_disk)
 
 
 def _job(arguments: Namespace) -> Job:
@@ -55,6 +57,11 @@ def _job(arguments: Namespace) -> Job:
     specs = shapes.narrow(job.inputs, chosen, shapes.FIXED_IN_FILE)
     given = inputs.read_arrays(arguments.inputs, dtypes)
     specs = shapes.narrow(specs, {name: array.shape for name, array in given.items()})
+    named = arguments.model, arguments.tuning, *arguments.first_plugins, *arguments.plugins
+    for path in filter(None, named):
+        note_input(path)
+    for path in filter(None, (arguments.output, arguments.trace)):
+        require_replaceable(path)
     return replace(job, inputs=specs, given={n: dense(n, a, dtypes[n]) for n, a in given.items()})
 
 
@@ -89,7 +96,7 @@ def _model_job(arguments: Namespace) -> Job:
     params = inputs.read_arrays(arguments.param, [spec.name for spec in source.inputs])
     outputs = arguments.tensor or None
     specs = importing.import_model(source, params, outputs).inputs
-    return Job(source, specs, {}, params, outputs, options)
+    return Job(source, specs, {}, params, outputs, options, is_stored(arguments.model))
 
 
 def run(arguments: Namespace) -> None:
@@ -116,8 +123,6 @@ def compile_(arguments: Namespace) -> None:
     job, path = _job(arguments), arguments.output
     if shapes.fixed(job.inputs) is None:
         raise shapes.still_open("compile", job.inputs)
-    if path and path.exists() and path.samefile(arguments.model):
-        raise Error(f"{path} is the model itself. Name another file with -o.")
     stage = arguments.emit or ("graph" if path.suffix.lower() == ".mlir" else None)
     model = job.model()
     with progress(f"compiling {arguments.model}"):

@@ -1,11 +1,13 @@
 """A model's inputs, from the words and files of a command line."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ..errors import Error, require
 from ..feeds import Array, Shape, quoted, require_names
+from ..files import note_input
 from ..frontends import arrays
 
 
@@ -29,7 +31,8 @@ def read_arrays(words: Sequence[str], names: Collection[str]) -> dict[str, Array
         name, file = _split(word, names)
         if name is None and "=" in word and not Path(word).exists():
             require_names("inputs", {word.rpartition("=")[0]: None}, "input", names)
-        found = _named(arrays.read(Path(file).expanduser()), name, file, names)
+        note_input(path := Path(os.path.expanduser(file)))  # noqa: PTH111  This one never raises.
+        found = _named(arrays.read(path), name, file, names)
         if twice := feeds.keys() & found.keys():
             raise Error(f"input {quoted(sorted(twice))} is given twice")
         feeds |= found

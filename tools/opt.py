@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from .. import __version__, pipeline, saving, targets
 from ..errors import Error
+from ..files import note_input, sparing_inputs
 from ..frontends import mlir, weights
 from ..passes import user_passes
 from . import plugins
@@ -71,7 +73,10 @@ class Opt(xDSLOptMain):
     def run(self) -> None:
         path = None if self.args.input_file in (None, "-") else Path(self.args.input_file)
         label = str(path or "stdin")
-        text = mlir.decode(path.read_bytes() if path else sys.stdin.buffer.read(), label)
+        for source in path or Path("/dev/stdin"), *self.args.plugin:
+            note_input(source)
+        with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
+            text = mlir.decode(mlir.contents(file, label), label)
         pieces, modules, line = [], [], 0
         for chunk in text.split(_SEPARATOR) if self.args.split_input_file else [text]:
             try:
@@ -89,8 +94,8 @@ class Opt(xDSLOptMain):
     def _transformed(self, text: str, label: str, path: Path | None) -> ModuleOp:
         module = mlir.parse(text, label, self.ctx)
         missing = [constant for constant in weights.constants(module) if not constant.is_loaded]
-        if missing and path and weights.beside(path).exists():  # Many passes need no values.
-            weights.load(weights.beside(path), missing)
+        if missing and path and (stored := weights.find(path)):  # Many passes need no values.
+            weights.load(stored, missing)
         if self.args.cpu:
             targets.attach(module, self.args.cpu)
         self.apply_passes(module)
@@ -124,7 +129,8 @@ class Opt(xDSLOptMain):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     description = "Parse Stepwell's IR, run passes on it, and print it."
-    return exit_status("stepwell-opt", lambda: Opt(description, arguments).run())
+    with sparing_inputs():
+        return exit_status("stepwell-opt", lambda: Opt(description, arguments).run())
 
 
 if __name__ == "__main__":

@@ -4,16 +4,19 @@ An entry only names one of the options that a pass would offer. So one that is o
 edited, can cost speed and nothing else.
 """
 
+import fcntl
 import json
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from .. import limits
 from ..errors import Error, require
-from ..files import staged
+from ..files import is_stream, reporting, staged
 from ..targets import Target
 
 FORMAT, VERSION = "stepwell-tuning", 1
@@ -45,6 +48,13 @@ class Entry:
 
     choice: str | None = None
     tried: dict[str, float] = field(default_factory=dict)
+
+    def merged(self, before: "Entry", rival: "Entry") -> "Entry":
+        """What another search stored, with the changes that made this entry from `before`."""
+        if rival == before or self.choice != before.choice:
+            return self
+        new = {k: ratio for k, ratio in self.tried.items() if ratio != before.tried.get(k)}
+        return Entry(rival.choice, rival.tried | new)
 
 
 @dataclass
@@ -78,6 +88,25 @@ class Log:
                     raise Error(f"{path}: entry {number} of the tuning log is damaged. {_ADVICE}")
         return log
 
+    @classmethod
+    def resume(cls, path: Path) -> Self:
+        """An empty file, as `mktemp` leaves, is a log yet to be written."""
+        with reporting(path):
+            is_redirected = is_stream(path) and path.is_file()
+            require(not is_redirected, f"{path} cannot be a tuning log. Name the file itself.")
+            return cls.read(path) if path.exists() and path.stat().st_size else cls()
+
+    def merge_into(self, path: Path, before: "Log") -> None:
+        """Store what has changed since `before`, and keep what other searches have stored."""
+        with reporting(path), _locked(path):
+            stored = Log.resume(path)
+            for machine, entries in self.entries.items():
+                rivals = stored.entries.setdefault(machine, {})
+                for site, entry in entries.items():
+                    old = before.entries.get(machine, {}).get(site, Entry())
+                    rivals[site] = entry.merged(old, rivals.get(site, old))
+            stored.write(path)
+
     def write(self, path: Path) -> None:
         rows = ",\n".join(
             json.dumps(machine._asdict() | site._asdict() | vars(entry))
@@ -87,6 +116,20 @@ class Log:
         text = f'{{"format": "{FORMAT}", "version": {VERSION}, "entries": [\n{rows}\n]}}\n'
         with staged(path) as (draft,):
             draft.write_text(text, encoding="ascii")
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """One writer at a time. Each replaces the file, so one that has waited must open it again."""
+    while True:
+        with path.open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                    yield
+                    return
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)  # Closing would leave it to a forked child.
 
 
 def _is_ratio(value: object) -> bool:

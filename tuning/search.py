@@ -1,5 +1,6 @@
 """`tune`: try the options that the cost model ranks next, and keep those that prove faster."""
 
+import copy
 import math
 import os
 import time
@@ -70,7 +71,8 @@ def tune(
 ) -> Outcome:
     """Search for faster schedules, and write them to a log for `compile(model, tuning=log)`.
 
-    The log is saved after each trial, and a log that exists is continued.
+    The log is saved after each trial, and a log that exists is continued. Searches that run at
+    the same time may share one.
 
     Args:
         budget: Seconds. No trial starts that is expected to end later.
@@ -87,8 +89,7 @@ def tune(
     options = Options(target, threads, opt_level, passes)
     can_time = executor is not None or targets.runs_on_host(targets.lookup(target))
     require(can_time, "this CPU cannot time code for that target. Tune on the machine itself.")
-    # An empty file, as `mktemp` leaves, is a log yet to be written.
-    stored = Log.read(path) if path.exists() and path.stat().st_size else Log()
+    stored = Log.resume(path)
     with LOCK:
         imported = import_model(model, params, outputs)
     specs = narrow(imported.inputs, shapes or {}, FIXED_IN_FILE)
@@ -96,7 +97,7 @@ def tune(
     require_names("feeds", feeds or {}, "input", dtypes)
     given = {name: dense(name, value, dtypes[name]) for name, value in (feeds or {}).items()}
     job = Job(uuid.uuid4().hex, imported, [*completed(specs, given).values()], options)
-    stored.write(path)
+    stored.merge_into(path, stored)  # A log that cannot be written is refused before the search.
     try:
         return _Search(job, stored, path, deadline, executor, progress).run()
     finally:
@@ -115,7 +116,7 @@ class _Search:
     ) -> None:
         self.job, self.log, self.path, self.deadline = job, log, path, deadline
         self.executor, self.progress = executor, progress or (lambda line: None)
-        start = time.monotonic()
+        self.saved, start = copy.deepcopy(log), time.monotonic()
         self.machine, self.menus = self.call(trials.survey, job, log)
         self.entries = log.entries.setdefault(self.machine, {})
         self.trials, self.of_default, self.trial_seconds = 0, 1.0, time.monotonic() - start
@@ -253,5 +254,6 @@ class _Search:
 
     def record(self, line: str) -> None:
         self.trials += 1
-        self.log.write(self.path)
+        self.log.merge_into(self.path, self.saved)
+        self.saved = copy.deepcopy(self.log)
         self.progress(f"[{max(self.deadline - time.monotonic(), 0):4.0f} s left] {line}")

@@ -9,6 +9,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -17,11 +18,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 import stepwell as sw
 from checking import random
+from onnx_models import parse
 from stepwell import building, extend, schedules, targets
 from stepwell.cache import files, graphs, keys, store
 from stepwell.frontends.onnx.registry import CONVERTERS
 from stepwell.schedules import strategy
 from stepwell.targets import intrinsics
+from stepwell.tools import cli
 from stepwell.tuning.log import Log, Machine, Site
 
 X, W = random((2, 12)), random((12, 32), seed=1)
@@ -90,14 +93,79 @@ def test_a_hit_is_a_whole_model_that_outlives_its_files(is_external, builds, tmp
         second(X[:1])
 
 
-def test_graphs_of_any_kind_and_later_shapes_are_cached(tmp_path, builds):
+def expression():
+    return sw.nn.relu(sw.nn.dense(sw.var("x", X.shape), sw.const(W.T)))
+
+
+def test_files_of_any_format_and_later_shapes_are_cached(tmp_path, builds):
     path = save(tmp_path / "open.onnx", rows="n")
+    sw.compile(expression()).save(tmp_path / "net.mlir")
+    builds.clear()
     for _ in range(2):
-        assert_right(sw.compile(sw.nn.relu(sw.nn.dense(sw.var("x", X.shape), sw.const(W.T)))))
+        assert_right(sw.compile(tmp_path / "net.mlir"))
         model = sw.compile(path)
         assert_right(model)
         assert_right(model, x=X[:1])
     assert len(builds) == 3
+
+
+def test_a_command_uses_it(net, builds, tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    for _ in range(2):
+        assert cli.main(["run", str(net), "-i", str(tmp_path / "x.npy")]) == 0
+    assert len(builds) == 1
+
+
+def test_a_hit_keeps_the_arguments_as_they_were(tmp_path):
+    path = save(tmp_path / "open.onnx", rows="n")
+    for _ in range(2):
+        shapes, outputs = {"x": [2, 12]}, ["h"]
+        model = sw.compile(path, shapes=shapes, outputs=outputs)
+        shapes["x"][0], outputs[0] = 5, "y"
+    assert isinstance(model, files.Recalled)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(model))(X), X @ W, atol=1e-5)
+
+
+def test_nothing_that_was_given_in_memory_is_stored(net, folder, tmp_path):
+    for source in net.read_bytes(), onnx.load(net), expression():
+        assert_right(sw.compile(source))
+    with tempfile.TemporaryFile(buffering=0) as nameless:
+        nameless.write(net.read_bytes())
+        assert_right(sw.compile(f"/dev/fd/{nameless.fileno()}"))
+    sw.compile(net, params={"x": X})()
+    assert_right(pickle.loads(pickle.dumps(sw.compile(save(tmp_path / "n.onnx", rows="n")))))
+    reshape = parse("g (float[24] x, int64[2] to) => (float[a, b] y) { y = Reshape(x, to) }")
+    onnx.save(reshape, net)
+    assert sw.compile(net)(X.ravel(), [4, 6]).shape == (4, 6)
+    assert not folder.exists()
+
+
+@pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777])
+def test_a_folder_that_others_may_write_is_not_used(net, folder, builds, mode):
+    sw.compile(net)
+    entries = sorted(folder.iterdir())
+    folder.chmod(mode)
+    with pytest.warns(UserWarning, match="cache in .* is not used"):
+        assert_right(sw.compile(net))
+        assert_right(sw.compile(net, opt_level=1))
+    assert (len(builds), sorted(folder.iterdir())) == (3, entries)
+
+
+def test_an_entry_that_others_may_write_is_replaced(net, folder, builds):
+    sw.compile(net)
+    for entry in folder.iterdir():
+        entry.chmod(0o666)
+    for _ in range(2):
+        assert_right(sw.compile(net))
+    assert len(builds) == 2
+
+
+def test_only_this_user_and_root_are_trusted():
+    def owned_by(user):
+        return SimpleNamespace(st_uid=user, st_mode=0o755)
+
+    users = os.geteuid(), 0, os.geteuid() + 1
+    assert [store._is_trusted(owned_by(user)) for user in users] == [True, True, False]
 
 
 @pytest.mark.parametrize("is_external", [False, True])
@@ -118,8 +186,6 @@ def test_each_option_is_in_the_key(net, builds, tmp_path):
         {"threads": 2},
         {"opt_level": 1},
         {"outputs": ["h"]},
-        {"params": {"x": X}},
-        {"params": {"x": -X}},
         {"target": replace(host, l2_bytes=host.l2_bytes * 2)},
         {"tuning": tmp_path / "log"},
     ]
@@ -151,7 +217,8 @@ def test_a_users_code_is_never_served_from_it(net, builds, monkeypatch):
     assert len(builds) == 5
     for factor in 2, 3:
         op = extend.op(lambda x: sw.te.compute(x.shape, lambda *i: x[i] * factor), "uncached")  # noqa: B023
-        assert np.array_equal(sw.compile(op(sw.var("x", X.shape)))(X), X * factor)
+        sw.compile(op(sw.var("x", X.shape))).save(net.with_suffix(".mlir"))
+        assert np.array_equal(sw.compile(net.with_suffix(".mlir"))(X), X * factor)
 
 
 @pytest.mark.parametrize("where", [0, 0.02, 0.5, 0.99, "cut", "empty"])
@@ -181,13 +248,22 @@ def test_the_default_folder_is_the_users(monkeypatch, tmp_path):
     assert store.folder() == tmp_path / "stepwell"
 
 
+def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("STEPWELL_CACHE_DIR", "~/compiled")
+    assert store.folder() == tmp_path / "compiled"
+    monkeypatch.setenv("STEPWELL_CACHE_DIR", "~no-such-user/compiled")
+    with pytest.raises(sw.Error, match="STEPWELL_CACHE_DIR"):
+        store.folder()
+
+
 def contents(key):
     return store.read(key, lambda record, file: (record, file.read()))
 
 
 def test_the_least_recently_used_leave_first(folder, monkeypatch):
     monkeypatch.setenv("STEPWELL_CACHE_BYTES", str(7 << 19))
-    folder.mkdir()
+    folder.mkdir(0o700)
     (folder / "notes.txt").write_bytes(bytes(4 << 20))
     for age, key in enumerate("abc"):
         store.write(key, key, [memoryview(bytes(1 << 20))])

@@ -12,6 +12,7 @@ import stepwell as sw
 from checking import assert_same, random, skip_unless_runnable
 from onnx_models import WEIGHT, layer, layer_result, pair, parse
 from stepwell.tools import cli, inputs, opt, status
+from stepwell.tuning.log import Log
 
 X = random((2, 12))
 BREAK_RELU = """
@@ -117,7 +118,7 @@ def test_shapes_as_people_type_them(text):
         ("compile net.onnx -o net.o", "--shape"),
         ("compile net.onnx -o net.o --shape x=2xx12", "not a shape"),
         ("compile net.onnx -o net.txt --shape 2x12", ".so, .o or .c"),
-        ("compile net.onnx -o net.onnx --emit te --shape 2x12", "the model itself"),
+        ("compile net.onnx -o net.onnx --emit te --shape 2x12", "this command reads net.onnx"),
         ("compile net.onnx -o net.o --target rasp", "rasp5"),
         ("bench net.onnx", "--shape"),
         ("bench net.onnx --target armv7", "emulate"),
@@ -142,6 +143,39 @@ def test_a_stage_goes_through_stepwell_opt_with_its_weights(stepwell, tmp_path):
     (tmp_path / "net.weights.npz").unlink()
     stepwell("run again.mlir -i x.npy -o out.npz")
     assert_same(results(), layer_result(X))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run net.onnx -i x.npy -o net.onnx",
+        "run net.onnx -i x.npy -o x.npy",
+        "run net.onnx -i x.npy -o link",
+        "run net.onnx --param x=x.npy -o ./x.npy",
+        "run net.onnx -i x.npy --plugin mine.py -o mine.py",
+        "run net.onnx -i x.npy --tuning net.log -o net.log",
+        "run net.mlir -i x.npy -o net.weights.npz",
+        "bench net.onnx -i x.npy --trace net.onnx",
+        "tune net.onnx -i x.npy --plugin mine.py -o mine.py",
+        "compile net.txt -o net.mlir",
+        "opt net.mlir -o net.mlir",
+        "opt net.mlir -o net.weights.npz",
+        "opt net.mlir --plugin mine.py -o mine.py",
+    ],
+)
+def test_no_command_replaces_what_it_reads(stepwell, tmp_path, line):
+    stepwell("compile net.onnx --shape 2x12 -o net.mlir")
+    (tmp_path / "net.txt").write_bytes((tmp_path / "net.mlir").read_bytes())
+    (tmp_path / "link").symlink_to("net.onnx")
+    (tmp_path / "mine.py").touch()
+    Log().write(tmp_path / "net.log")
+
+    def files():
+        return {path: path.stat().st_ino for path in tmp_path.iterdir() if path.is_file()}
+
+    before, main = files(), opt.main if line.startswith("opt") else cli.main
+    assert "this command reads" in stepwell(line.removeprefix("opt"), main=main, status=1)
+    assert files() == before
 
 
 def test_stepwell_opt_failures(stepwell, tmp_path):

@@ -3,6 +3,7 @@
 import pickle
 import random as chance
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,35 @@ def test_an_interrupted_search_resumes(tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cut", "whole"]
 
 
+def test_searches_that_overlap_keep_each_others_entries(tmp_path, monkeypatch):
+    best, log, others = tile_labels()[1], tmp_path / "log", [2]
+    pretend(monkeypatch, lambda strategy: 1 if best in strategy else 2)
+
+    def run_another(line):
+        if others:
+            sw.tune(layer(), log, threads=others.pop())
+
+    sw.tune(layer(), log, threads=1, progress=run_another)
+    stored = Log.read(log)
+    assert best in stored.chosen(HERE).values()
+    assert stored.entries[HERE._replace(threads=2)]
+
+
+def test_many_write_one_log_at_once(tmp_path):
+    path, shared = tmp_path / "log", Site("tile", "shared")
+    Log.of(HERE, {shared: "chosen meanwhile"}).write(path)
+
+    def store(number):
+        own = {shared: Entry(None, {str(number): 1}), Site("tile", str(number)): Entry("4x8")}
+        Log({HERE: own}).merge_into(path, Log())
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(store, range(32)))
+    entries = Log.read(path).entries[HERE]
+    assert len(entries) == 33
+    assert entries[shared] == Entry("chosen meanwhile", {str(number): 1 for number in range(32)})
+
+
 def test_trials_run_on_dask(tmp_path):
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
@@ -124,8 +154,9 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     assert main(["tune", "net.mlir", "-o", "net.log", "--budget", "0.001"]) == 0
     assert "after 0 trials. Run it again" in capsys.readouterr().out
     assert main(["run", "net.mlir", "--tuning", "net.mlir"]) == 1
-    assert main(["tune", "net.mlir", "-o", "net.mlir"]) == 1
-    assert capsys.readouterr().err.count("net.mlir is not a tuning log") == 2
+    Path("notes").write_text("Mine.")
+    assert main(["tune", "net.mlir", "-o", "notes"]) == 1
+    assert capsys.readouterr().err.count(" is not a tuning log") == 2
     assert main(["bench", "net.mlir", "--tuning", "net.log", "--trace", "trace.json"]) == 0
     assert "traceEvents" in Path("trace.json").read_text()
 
