@@ -1,7 +1,7 @@
 """Embed text of any length, with no compiling inside a request.
 
 The encoder is compiled up front for a few lengths. A request is padded to the shortest that holds
-it, and a longer text is cut into pieces. Needs `pip install huggingface-hub tokenizers`.
+it, and a longer text is cut into pieces. Needs `pip install 'stepwell[demo]'`.
 
 usage: serve_text.py TEXT TEXT...
 """
@@ -47,10 +47,10 @@ def main(texts: Sequence[str]) -> None:
 
     repository = "Xenova/all-MiniLM-L6-v2"
     tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
+    tokenizer.padding = tokenizer.truncation = None
+    encode = tokenizer.compile().encode
     embedder = Embedder(hf_hub_download(repository, "onnx/model.onnx"))
-    vectors = [embedder.embed(tokenizer.encode(text).ids) for text in texts]
+    vectors = [embedder.embed(encode(text).ids) for text in texts]
     print("Similarity to the first text:")
     for text, vector in zip(texts, vectors, strict=True):
         print(f"{vector @ vectors[0]:6.2f}  {text[:70]}")
