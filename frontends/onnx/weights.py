@@ -1,6 +1,7 @@
 """The tensors that an ONNX file stores, inside itself or in side files."""
 
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -96,23 +97,45 @@ def _side_bytes(tensor: TensorProto, path: Path | None, bits: int) -> bytes:
 
 
 def _side_file(location: str, path: Path | None) -> Path:
-    """A file inside the model's folder, or inside the one that the model's own link leads to."""
+    """A file inside the model's folder, or inside one that the model's own link leads to."""
     if path is None:
         raise Error(
             f'its values are in the side file "{location}", which only the model\'s path can '
             'locate. Write: stepwell.compile("path/to/model.onnx")'
         )
-    folders = [path.parent.resolve(), path.resolve().parent]
+    folders = _folders_of(path)
     for folder in folders:
-        file = (folder / location).resolve()
-        if not any(file.is_relative_to(allowed) for allowed in folders):
+        named = folder / location
+        file = Path(os.path.realpath(named))  # `resolve` raises on a loop of links.
+        if not any(file.is_relative_to(allowed) for allowed in [*folders, *_blobs_for(named)]):
             raise Error(
                 f'its side file "{location}" lies outside the model\'s folder, so it is not read. '
                 "Save the model again with its side file beside it."
             )
-        if file.is_file():
+        if os.path.isfile(file):  # noqa: PTH113  This one never raises.
             return file
     raise Error(f'its side file "{location}" is missing. Put it in {folders[0]}.')
+
+
+def _folders_of(path: Path) -> list[Path]:
+    """The folder of a file, and of each link on the way to it."""
+    folders = [path.parent.resolve()]
+    while path.is_symlink():
+        path = folders[-1] / path.readlink()
+        folders.append(path.parent.resolve())
+    return folders
+
+
+def _blobs_for(named: Path) -> list[Path]:
+    """Where Hugging Face's cache may keep the contents of a file in one of its snapshots.
+
+    CACHE/models--NAME/snapshots/REVISION/FILE is a link into CACHE/models--NAME/blobs, and from
+    there a large file's leads on into CACHE/blobs, which all repositories share.
+    """
+    for folder in Path(os.path.normpath(named)).parents:
+        if folder.name == "snapshots" and "--" in folder.parent.name:
+            return [folder.parent / "blobs", folder.parent.parent / "blobs"]
+    return []
 
 
 def _densify(values: Array, indices: Array, shape: tuple[int, ...]) -> Array:

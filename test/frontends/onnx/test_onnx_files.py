@@ -1,6 +1,7 @@
 """Files as they come, what is refused, and converters that users add."""
 
 import ast
+import os
 import pickle
 import re
 from random import Random
@@ -87,6 +88,41 @@ def test_side_files_are_found_beside_the_model_or_its_link(split_file, tmp_path)
         np.testing.assert_array_equal(result(path, outputs=["t"]), X * WEIGHT)
     (snapshot / "w").symlink_to(split_file.with_name("w").rename(split_file.with_name("blob")))
     np.testing.assert_array_equal(result(snapshot / "m.onnx", outputs=["t"]), X * WEIGHT)
+
+
+def cached(file, snapshot, is_shared):
+    """Move a file into a snapshot's place in Hugging Face's cache."""
+    repository = next(p.parent for p in snapshot.parents if p.name == "snapshots")
+    own, shared = repository / "blobs", repository.parent / "blobs" / file.name[0]
+    for folder in snapshot, own, shared:
+        folder.mkdir(parents=True, exist_ok=True)
+    blob = own / f"{file.name}-hash"
+    file.rename(shared / blob.name if is_shared else blob)
+    if is_shared:
+        blob.symlink_to(os.path.relpath(shared / blob.name, own))
+    (snapshot / file.name).symlink_to(os.path.relpath(blob, snapshot))
+    return snapshot / file.name
+
+
+@pytest.mark.parametrize("model_is_shared", [False, True])
+@pytest.mark.parametrize("side_is_shared", [False, True])
+def test_side_files_in_hugging_faces_cache(split_file, tmp_path, model_is_shared, side_is_shared):
+    snapshot = tmp_path / "hub/models--me--net/snapshots/revision/onnx"
+    side = cached(split_file.with_name("w"), snapshot, side_is_shared)
+    (tmp_path / "link.onnx").symlink_to(cached(split_file, snapshot, model_is_shared))
+    for path in snapshot / "m.onnx", tmp_path / "link.onnx":
+        np.testing.assert_array_equal(result(path, outputs=["t"]), X * WEIGHT)
+    blob = side.resolve()
+    blob.symlink_to(blob.rename(tmp_path / "hub/token"))
+    with pytest.raises(sw.Error, match="outside the model's folder"):
+        importer.read(snapshot / "m.onnx")
+
+
+def test_a_side_file_that_links_to_itself_is_missing(split_file):
+    split_file.with_name("w").unlink()
+    split_file.with_name("w").symlink_to("w")
+    with pytest.raises(sw.Error, match='"w" is missing'):
+        importer.read(split_file)
 
 
 @pytest.mark.parametrize("location", ["../outside", "{}/outside", "link"])
