@@ -6,11 +6,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...errors import require
+from ...limits import check_tensor
 from .. import te
 from ..element import FLOATS, limits
 from ..te import Expr, Index, Tensor
 from .definition import define
 from .window import Window, counts, sources, windows
+
+
+def pool_windows(
+    data: Tensor,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Sequence[int] | str,
+    ceil_mode: bool,
+) -> tuple[Window, ...]:
+    """The windows of a pool. Attributes alone decide their size and number, so both are checked."""
+    require(data.rank >= 3, "the input needs a batch, channels and at least one spatial axis")
+    geometry = windows(data.shape[2:], kernel, strides, dilations, pads, ceil_mode)
+    check_tensor("the result", [*data.shape[:2], *counts(geometry)], data.dtype)
+    check_tensor("a window", kernel, data.dtype)
+    return geometry
 
 
 @define
@@ -24,8 +41,7 @@ def max_pool(
     ceil_mode: bool = False,
 ) -> Tensor:
     """Padding never wins."""
-    require(data.rank >= 3, "the input needs a batch, channels and at least one spatial axis")
-    geometry = windows(data.shape[2:], kernel, strides, dilations, pads, ceil_mode)
+    geometry = pool_windows(data, kernel, strides, dilations, pads, ceil_mode)
     least = limits(data.dtype)[0]
     return te.compute(
         [*data.shape[:2], *counts(geometry)],
@@ -55,11 +71,12 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Tensor:
-    """Integers are summed in 64 bits, and the mean truncates."""
-    require(data.rank >= 3, "the input needs a batch, channels and at least one spatial axis")
-    geometry = windows(data.shape[2:], kernel, strides, dilations, pads, ceil_mode)
+    """Integers are summed in 64 bits. Their mean truncates, and is 0 where no cell counts."""
+    geometry = pool_windows(data, kernel, strides, dilations, pads, ceil_mode)
     exact = "int64" if data.dtype not in FLOATS else max(data.dtype, "float32")
     cells = [_cells(window, count_include_pad).astype(exact) for window in geometry]
+    if data.dtype not in FLOATS:
+        cells = [np.maximum(row, 1) for row in cells]
 
     def element(n: Index, c: Index, *pixel: Index) -> Expr:
         total = te.sum(

@@ -11,8 +11,9 @@ from ..element import limits
 from ..te import Expr, Index, Tensor
 from .definition import define
 from .indexed import clamped_index
+from .pooling import pool_windows
 from .reductions import normal_axis
-from .window import counts, sources, windows
+from .window import counts, sources
 
 # A region with more samples than this along one side of a bin is an error of the run.
 _MOST_SAMPLES = 1024
@@ -149,9 +150,8 @@ def argmax_pool(
     column_major: bool = False,
 ) -> Tensor:
     """Where `max_pool` finds each result: the first of equals, as a position in the flat input."""
-    require(data.rank >= 3, "the input needs a batch, channels and at least one spatial axis")
     image = data.shape[2:]
-    geometry = windows(image, kernel, strides, dilations, pads, ceil_mode)
+    geometry = pool_windows(data, kernel, strides, dilations, pads, ceil_mode)
     order = -1 if column_major else 1
 
     def element(n: Index, c: Index, *pixel: Index) -> Expr:

@@ -9,6 +9,7 @@ from ....dialects.graph import Value, const, movement
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axes, normal_axis
 from ....errors import require
+from ....limits import check_tensor
 from ... import arranging
 from ...arranging import broadcast_to, reshape, select, transpose
 from ..conversion import Node
@@ -168,6 +169,9 @@ def pad(
 def _pad_from_data(data: Value, amounts: dict[int, tuple[int, int]], mode: str) -> Value:
     require(mode in ("reflect", "edge", "wrap"), f'"{mode}" is not a mode of padding')
     data = arranging.pad(data, {axis: (min(a, 0), min(b, 0)) for axis, (a, b) in amounts.items()})
+    added = {axis: max(before, 0) + max(after, 0) for axis, (before, after) in amounts.items()}
+    shape = [extent + added.get(axis, 0) for axis, extent in enumerate(data.shape)]
+    check_tensor("the result", shape, data.dtype)
     for axis, (before, after) in amounts.items():
         if before > 0 or after > 0:
             extent = data.shape[axis]

@@ -30,6 +30,7 @@ def _turns(rows: int, columns: int, period: int, sign: int) -> tuple[Array, Arra
 def _transform(signal: Value, sign: int, bins: int) -> Value:
     """The first `bins` frequencies of (..., length, 1 or 2), as (..., bins, 2)."""
     *outer, length, parts = signal.shape
+    check_tensor("the transform", [*outer, bins, 2], signal.dtype)
     rows = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
     if length <= _DIRECT or rows == 1:
         prime = f"its length has the prime factor {length}. Pad the signal to a rounder length."
@@ -78,7 +79,7 @@ def dft(
     usual = 2 * (data.shape[axis] - 1) if inverse and onesided else data.shape[axis]
     length = node.ints(dft_length, [usual])[0]
     require(length > 0, f"the length of the transform is {length}")
-    check_tensor("the transform", [length, 2], data.dtype)
+    check_tensor("the transform", [*signal.shape[:-2], length, signal.shape[-1]], data.dtype)
     half = length // 2 + 1
     if inverse and onesided:
         # Each frequency but the first and the Nyquist stands for its mirror image too.
@@ -127,6 +128,7 @@ def mel_weight_matrix(
     output_datatype: int = 1,
 ) -> Value:
     count, length = node.item(bands), node.item(dft_length)
+    require(min(count, length) >= 0, f"there cannot be {count} bands over a length of {length}")
     check_tensor("the result", [length // 2 + 1, count], "float64")
     low, high = (math.log1p(node.item(hertz) / 700) for hertz in (lowest, highest))
     hertz = 700 * np.expm1(np.linspace(low, high, count + 2, endpoint=False))
