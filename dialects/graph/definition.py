@@ -35,6 +35,10 @@ class Definition:
         self.defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
         self._types: dict[str, tuple[Type, ...]] = {}
 
+    @property
+    def is_built_in(self) -> bool:
+        return str(self.body.__module__).startswith("stepwell.")
+
     def __call__(self, *operands: Any, **attributes: Any) -> Value:
         """The op's only result. Arrays and numbers become constants."""
         with at_caller(self.name, 1):
@@ -112,10 +116,6 @@ def _plain(op: str, name: str, value: Any) -> Any:
     raise Error(f"{op}: {name} must be a number, a string or a list, not {type(value).__name__}")
 
 
-def _is_built_in(body: Body) -> bool:
-    return str(body.__module__).startswith("stepwell.")
-
-
 def define(body: Body, name: str | None = None) -> Definition:
     """Register a graph op, named after its body.
 
@@ -128,7 +128,7 @@ def define(body: Body, name: str | None = None) -> Definition:
     if not (name.isidentifier() and name.isascii()):
         raise Error(f"{name!r} cannot name a graph op. Use ASCII letters, digits and underscores.")
     old = DEFINITIONS.get(name)
-    if name == "constant" or (old is not None and _is_built_in(old.body)):
+    if name == "constant" or (old is not None and old.is_built_in):
         raise Error(f"there is already a built-in graph op named {name}. Choose another name.")
     if old is not None:
         old.set_body(body)

@@ -8,10 +8,11 @@ from typing import Any
 from ...dialects import graph
 from ...dialects.graph import Value
 from ...errors import Error, require
-from ...limits import MAX_NESTING, check_node_count, check_tensor
+from ...limits import MAX_NESTING, MAX_NODES, check_node_count, check_tensor
 from ..source import NeedsValues
 from . import registry
-from .known import DependsOnData, Known
+from .half_floats import HalfFloats
+from .known import DependsOnData, Known, unseen
 from .structure import Function, Functions, Graph, Op, Reference
 from .weights import NARROW, Array, Weight, code_of, type_name
 
@@ -44,7 +45,19 @@ class Conversion:
     inspect: Callable[[Graph, Mapping[str, int]], list[tuple[Op, str]]]
     known: Known = field(default_factory=Known)
     narrow: dict[Value, str] = field(default_factory=dict)
+    half_floats: HalfFloats = field(default_factory=HalfFloats)
     nodes: int = 0
+    ops: int = 0  # Graph ops, of which one node may make any number.
+    _counted: set[Value] = field(default_factory=set)
+
+    def count_ops(self, result: Operand) -> None:
+        """Refuse the model as soon as its graph is past the limit."""
+        for root in result.items if isinstance(result, TensorList) else [result]:
+            if isinstance(root, Value) and root not in self._counted:
+                for value in unseen(root, self._counted):
+                    self._counted.add(value)
+                    self.ops += value.node is not None
+        check_node_count(self.ops)
 
     def value_of(self, weight: Weight) -> Value:
         if weight.value is None:
@@ -123,6 +136,7 @@ class Scope:
             require(given or not name, f'its output "{name}" is not supported')
             if isinstance(result, Value):
                 check_tensor(f'its output "{name}"', result.shape, result.dtype)
+            self.conversion.count_ops(result)
         return results
 
 
@@ -148,15 +162,25 @@ class Node:
         """Whether the node names this optional output."""
         return any(self.op.outputs[position : position + 1])
 
+    @property
+    def half_floats(self) -> HalfFloats:
+        return self._conversion.half_floats
+
+    def expect_ops(self, count: int) -> None:
+        """Refuse now if this many more graph ops would pass the limit."""
+        check_node_count(self._conversion.ops + count)
+
     def array(self, value: Value) -> Array:
         """The elements of a value that decides a shape. The model is specialised on them."""
-        return self._conversion.known.array(value)
+        return self._conversion.known.array(self.half_floats.widened(value))
 
     def ints(self, value: Value | Sequence[int] | None, default: Sequence[int] = ()) -> list[int]:
         """`array` as a list of integers, or `default` for None. A list passes through."""
         if not isinstance(value, Value):
             return list(default if value is None else value)
         require("int" in value.dtype, f"a shape or an axis must be integers, not {value.dtype}")
+        many = f"{value.size:,} numbers are given as a shape, axes or sizes"
+        require(value.size <= MAX_NODES, f"{many}, and the limit is {MAX_NODES:,}")
         return [int(item) for item in self.array(value).ravel()]
 
     def item(self, value: Value) -> Any:

@@ -49,7 +49,7 @@ class Known:
             raise DependsOnData("a shape or a branch depends on the data")
         if origin.inputs:
             raise NeedsValues(sorted(origin.inputs))
-        for each in _unseen(value, self._arrays):
+        for each in unseen(value, self._arrays):
             if node := each.node:
                 require(each.size <= _LARGEST, f"a shape depends on {each.size:,} computed numbers")
                 operands = [self._arrays[operand] for operand in node.operands]
@@ -61,7 +61,7 @@ class Known:
         return self._arrays[value]
 
     def _origin(self, value: Value) -> _Origin:
-        for each in _unseen(value, self._origins):
+        for each in unseen(value, self._origins):
             self._origins[each] = self._derive(each)
         return self._origins[value]
 
@@ -84,7 +84,7 @@ class Known:
         return _Origin(is_data=True) if inputs and value.size > _SHAPE_LIKE else _Origin(inputs)
 
 
-def _unseen(root: Value, seen: Container[Value]) -> Iterator[Value]:
+def unseen(root: Value, seen: Container[Value]) -> Iterator[Value]:
     """What `root` depends on, operands first. The caller adds each to `seen`."""
     pending = [(root, False)]
     while pending:

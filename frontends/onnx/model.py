@@ -82,7 +82,7 @@ class OnnxModel:
                     raise Error(f'the output "{name}" is a sequence. Ask for tensors in `outputs`.')
                 if narrow := conversion.narrow.get(value):
                     raise Error(f'the output "{name}" is {narrow.lower()}, which no array can hold')
-                results.append(value)
+                results.append(conversion.half_floats.widened(value))
             return results
 
     def _convert_all(self, scope: Scope, outputs: Sequence[str]) -> None:

@@ -58,19 +58,16 @@ def hard_swish(node: Node, x: Value) -> Value:
 
 
 @converter("Softplus")
-@in_float32
 def softplus(node: Node, x: Value) -> Value:
     return ops.relu(x) + ops.log1p(ops.exp(-ops.abs_(x)))
 
 
 @converter("Softsign")
-@in_float32
 def softsign(node: Node, x: Value) -> Value:
     return x / (ops.abs_(x) + 1)
 
 
 @converter("Mish")
-@in_float32
 def mish(node: Node, x: Value) -> Value:
     return x * ops.tanh(softplus(node, x))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ....dialects.element import FLOATS
+from ....dialects.element import FLOATS, itemsize
 from ....dialects.graph import Definition, Value, const, numeric
 from ....dialects.graph import elementwise as ops
 from ....errors import require
@@ -14,7 +14,6 @@ from ...arranging import broadcast_to
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
-from .precision import in_float32
 
 _UNARY = {
     "Abs": ops.abs_, "Neg": ops.negative, "Sqrt": ops.sqrt, "Exp": ops.exp, "Log": ops.log,
@@ -53,7 +52,6 @@ for _table, _body in (_UNARY, _unary), (_BINARY, _binary), (_VARIADIC, _variadic
 
 
 @converter("Mean")
-@in_float32
 def mean(node: Node, first: Value, *others: Value) -> Value:
     return functools.reduce(ops.add, others, first) / (1 + len(others))
 
@@ -81,8 +79,28 @@ def power(node: Node, base: Value, exponent: Value) -> Value:
     if base.dtype not in FLOATS and exponent.dtype not in FLOATS:
         return numeric.integer_power(base, exponent)
     exact = max(base.dtype, "float32") if base.dtype in FLOATS else "float64"
+    if exponent.dtype not in FLOATS and not _fits_float32(node, exponent):
+        return _large_power(base.astype("float64"), exponent).astype(base.dtype)
     exact = "float64" if exponent.dtype == "float64" else exact
     return ops.power(base.astype(exact), exponent.astype(exact)).astype(base.dtype)
+
+
+def _fits_float32(node: Node, integers: Value) -> bool:
+    if itemsize(integers.dtype) <= 2:
+        return True
+    if integers.size != 1 or not node.is_constant(integers):
+        return False
+    return bool(abs(node.item(integers)) <= 2**24)
+
+
+def _large_power(base: Value, exponent: Value) -> Value:
+    """A float64 to an integer power, none of whose bits is lost: the last decides the sign."""
+    if itemsize(exponent.dtype) < 8:
+        return ops.power(base, exponent.astype("float64"))
+    # A float64 holds 53 bits. Both parts have the exponent's sign, so 0 never meets infinity.
+    low = ops.fmod(exponent, 2 ** (64 - 53))
+    high = exponent - low
+    return ops.power(base, high.astype("float64")) * ops.power(base, low.astype("float64"))
 
 
 @converter("BitShift")
@@ -103,6 +121,7 @@ def is_nan(node: Node, x: Value) -> Value:
 
 @converter("IsInf")
 def is_inf(node: Node, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    x = node.half_floats.rounded(x)
     if detect_negative and detect_positive:
         return ops.equal(ops.abs_(x), np.inf)
     if detect_negative or detect_positive:
@@ -133,7 +152,9 @@ def _lacks_type(attributes: Mapping[str, Any]) -> str | None:
 @converter("Cast", since=6, refuse=_lacks_type)
 def cast(node: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     dtype = weights.dtype_of(to)
-    return ops.cast(x, dtype=dtype) if node.type_name(x) in weights.NARROW else x.astype(dtype)
+    if node.type_name(x) in weights.NARROW:
+        return ops.cast(x, dtype=dtype)
+    return node.half_floats.cast(x, dtype)
 
 
 @converter("CastLike")

@@ -11,7 +11,6 @@ from ....errors import require
 from ...arranging import reshape, select, squeeze, transpose
 from ..conversion import Node
 from ..registry import converter
-from .precision import in_float32
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,6 @@ def _contract(a: Term, b: Term, kept: Set[str], extents: dict[str, int]) -> Term
 
 
 @converter("Einsum")
-@in_float32
 def einsum(node: Node, first: Value, *others: Value, equation: str) -> Value:
     terms, result = _parse(equation, [first, *others])
     extents: dict[str, int] = {}

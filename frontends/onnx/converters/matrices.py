@@ -9,6 +9,7 @@ from ....errors import require
 from ...arranging import move_axis, reshape, transpose
 from ..conversion import Node
 from ..registry import converter
+from .precision import widen
 
 
 @converter("MatMul")
@@ -20,7 +21,7 @@ def scaled(value: Value, factor: float) -> Value:
     if factor == 1:
         return value
     if value.dtype in FLOATS or factor == int(factor):
-        return value * factor
+        return (widen(value) * factor).astype(value.dtype)
     return (value.astype("float64") * factor).astype(value.dtype)
 
 
@@ -40,13 +41,12 @@ def gemm(
     require(fits, f"it needs two matrices, not {a.shape} and {b.shape}")
     left = move_axis(a, -1, -2) if transA and a.rank > 1 else a
     weight = b if transB else transpose(b, [1, 0])
-    exact = "float32" if a.dtype == "float16" else ""
-    result = scaled(contractions.dense(left, weight, out_dtype=exact), alpha)
+    result = scaled(contractions.dense(left, weight), alpha)
     if c is not None and beta:
         fits = ops.broadcast_shape(result.shape, c.shape) == result.shape
         require(fits, f"a bias of shape {c.shape} does not broadcast to {result.shape}")
         result += scaled(c.astype(result.dtype), beta)
-    return result.astype(a.dtype)
+    return result
 
 
 @converter("Det")

@@ -49,6 +49,16 @@ def _overhang(window: Window) -> int:
     return max(end - window.before - window.size - window.after, 0)
 
 
+def mean_of_whole_windows(data: Value, **window: Any) -> Value:
+    """Each window's sum over the kernel's size: the padding counts, and so does any overhang."""
+    settings = _window(**window)
+    geometry = windows(data.shape[2:], **settings)
+    ends = [w.after + _overhang(w) for w in geometry]
+    settings |= {"pads": [w.before for w in geometry] + ends, "ceil_mode": False}
+    mean = pooling.avg_pool(data, count_include_pad=True, **settings)
+    return select(mean, {axis: range(w.count) for axis, w in enumerate(geometry, 2)})
+
+
 @converter("AveragePool")
 def average_pool(node: Node, data: Value, *, count_include_pad: int = 0, **window: Any) -> Value:
     settings = _window(**window)
@@ -83,16 +93,8 @@ def _lp_norm(data: Value, p: float, total: Callable[[Value], Value]) -> Value:
 @converter("LpPool", since=2)
 @in_float32
 def lp_pool(node: Node, data: Value, *, p: int = 2, **window: Any) -> Value:
-    settings = _window(**window)
-    geometry = windows(data.shape[2:], **settings)
-    # With the overhang as padding, every window has the same number of cells.
-    ends = [w.after + _overhang(w) for w in geometry]
-    settings |= {"pads": [w.before for w in geometry] + ends, "ceil_mode": False}
-    kept = {axis: range(w.count) for axis, w in enumerate(geometry, 2)}
-
     def total(x: Value) -> Value:
-        mean = pooling.avg_pool(x, count_include_pad=True, **settings)
-        return select(mean, kept) * math.prod(settings["kernel"])
+        return mean_of_whole_windows(x, **window) * math.prod(window["kernel_shape"])
 
     return _lp_norm(data, p, total)
 

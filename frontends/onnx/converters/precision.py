@@ -1,4 +1,4 @@
-"""float16 is a storage type: a formula of several steps runs in float32, and rounds once."""
+"""Formulas that are written in float32, because float16 cannot hold their constants."""
 
 import functools
 from collections.abc import Callable

@@ -85,7 +85,8 @@ def quantize_linear(
     low, high = _NARROW_CODES.get(name, (None, None))
 
     def op(x: Value, scale: Value, zero: Value) -> Value:
-        return quantise(x.astype(exact), scale.astype(exact), zero, low=low, high=high)
+        codes = quantise(x.astype(exact), scale.astype(exact), zero, low=low, high=high)
+        return node.half_floats.as_written(codes) if precision else codes
 
     return node.declare(with_parameters(op, data, scale, zero, axis, block_size), name)
 
@@ -105,7 +106,12 @@ def dequantize_linear(
     dtype = weights.dtype_of(output_dtype) if output_dtype else scale.dtype
     scale = scale if dtype == scale.dtype else widen(scale)
     zero = zero_or(zero_point, codes.dtype)
-    return with_parameters(dequantise, codes, scale, zero, axis, block_size).astype(dtype)
+
+    def op(codes: Value, scale: Value, zero: Value) -> Value:
+        real = dequantise(codes, scale, zero)
+        return node.half_floats.as_written(real) if node.is_constant(codes) else real
+
+    return with_parameters(op, codes, scale, zero, axis, block_size).astype(dtype)
 
 
 @converter("DynamicQuantizeLinear", since=11)

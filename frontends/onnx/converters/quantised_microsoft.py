@@ -71,11 +71,23 @@ def _channels_first(op: Callable[..., Value]) -> Callable[..., Value]:
     return body
 
 
+def _average_pool(node: Node, x: Value, *, count_include_pad: int = 0, **window: Any) -> Value:
+    """Unlike `AveragePool`, it counts the overhang of ceil mode as padding."""
+    if count_include_pad:
+        return pooling.mean_of_whole_windows(x, **window)
+    return pooling.average_pool(node, x, **window)
+
+
+@microsoft("NhwcMaxPool")
+def nhwc_max_pool(node: Node, codes: Value, **window: Any) -> Value:
+    return move_axis(pooling.max_pool(node, move_axis(codes, -1, 1), **window)[0], 1, -1)
+
+
 _binary("QLinearAdd", ops.add)
 _binary("QLinearMul", ops.multiply)
 _unary("QLinearSigmoid")(lambda node, x: ops.sigmoid(x))
 _unary("QLinearLeakyRelu")(lambda node, x, *, alpha=0.01: ops.leaky_relu(x, alpha=alpha))
-_unary("QLinearAveragePool")(_channels_first(pooling.average_pool))
+_unary("QLinearAveragePool")(_channels_first(_average_pool))
 _unary("QLinearGlobalAveragePool")(_channels_first(pooling.global_average_pool))
 _unary("QLinearReduceMean")(
     lambda node, x, *, axes, keepdims: reductions.mean(x, axes=axes, keepdims=bool(keepdims))
@@ -206,5 +218,6 @@ def matmul_n_bits(
         real = dequantise(codes, scales, _unpacked(zero_points, N, blocks, bits)[..., None])
     else:
         real = (codes.astype(scales.dtype) - reshape(zero_points, scales.shape)) * scales
+    real = node.half_floats.as_written(real)
     product = contractions.dense(a, reshape(real, [N, blocks * block_size])[:, :K])
     return product if bias is None else product + bias

@@ -26,8 +26,7 @@ def _l1(data: Value, *, axes: Axes, keepdims: bool) -> Value:
 
 
 def _sum_square(data: Value, *, axes: Axes, keepdims: bool) -> Value:
-    x = widen(data)
-    return reductions.sum_(x * x, axes=axes, keepdims=keepdims)
+    return reductions.sum_(data * data, axes=axes, keepdims=keepdims)
 
 
 def _l2(data: Value, *, axes: Axes, keepdims: bool) -> Value:

@@ -29,11 +29,15 @@ def split_to_sequence(
     node: Node, data: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> TensorList:
     extent, lengths = data.shape[normal_axis(axis, data.rank)], node.ints(sizes, [1])
+    keeps = keepdims or sizes is not None
     if sizes is None or sizes.rank == 0:
         require(lengths[0] > 0, f"a tensor does not split into parts of {lengths[0]}")
-        lengths = [min(lengths[0], extent - start) for start in range(0, extent, lengths[0])]
+        starts = range(0, extent, lengths[0])
+        node.expect_ops(len(starts) * (1 if keeps else 2))
+        lengths = [min(starts.step, extent - start) for start in starts]
+    else:
+        node.expect_ops(len(lengths))
     parts = split(data, lengths, axis)
-    keeps = keepdims or sizes is not None
     return TensorList(tuple(part if keeps else squeeze(part, [axis]) for part in parts))
 
 
@@ -66,4 +70,5 @@ def concat_from_sequence(
     node: Node, sequence: TensorList, *, axis: int, new_axis: int = 0
 ) -> Value:
     require(sequence.items, "the sequence is empty")
+    node.expect_ops(len(sequence.items) if new_axis else 1)
     return concat([unsqueeze(x, [axis]) if new_axis else x for x in sequence.items], axis)

@@ -1,5 +1,7 @@
 """Quantised ops give what onnxruntime gives."""
 
+import itertools
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -92,6 +94,17 @@ def test_a_zero_point_for_each_row():
 )
 def test_onnxruntimes_own_ops(op, operands, attributes):
     agrees(op, 13, *operands, **attributes, **MICROSOFT)
+
+
+@pytest.mark.parametrize("padding", [{"pads": [1] * 4}, {"auto_pad": "VALID"}])
+@pytest.mark.parametrize("ceil_mode", [0, 1])
+def test_pools_on_codes(padding, ceil_mode):
+    window = {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": ceil_mode, **padding}
+    for codes in X, X.view(S):
+        agrees("NhwcMaxPool", 13, codes, **window, **MICROSOFT)
+    for counted, last in itertools.product((0, 1), repeat=2):
+        options = {"count_include_pad": counted, "channels_last": last}
+        agrees("QLinearAveragePool", 13, X, *IN, *OUT, **window, **options, **MICROSOFT)
 
 
 @pytest.mark.parametrize("zero_points", [[], [random((5, 2), "uint8", 4)], [scales(5, 3) * 99]])
