@@ -13,18 +13,32 @@ from .. import structure, weights
 from ..conversion import Node, Operand
 from ..registry import converter, schema_of
 
-_EXPANDED = (
-    "AffineGrid", "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "GeGLU",
-    "GroupedMatMul", "HammingWindow", "HannWindow", "NegativeLogLikelihoodLoss",
-    "RotaryEmbedding", "SoftmaxCrossEntropyLoss", "SwiGLU",
-)  # fmt: skip
+# The opsets that define each op, up to `NEWEST_OPSET`. Asked about an opset that is newer than
+# itself, the `onnx` package answers with the last definition that it has, which may be outdated.
+DEFINED_IN = {
+    "AffineGrid": [20],
+    "BlackmanWindow": [17],
+    "CausalConvWithState": [27, 29],
+    "CenterCropPad": [18],
+    "GeGLU": [29],
+    "GroupedMatMul": [29],
+    "HammingWindow": [17, 29],
+    "HannWindow": [17],
+    "NegativeLogLikelihoodLoss": [12, 13, 22],
+    "RotaryEmbedding": [23],
+    "SoftmaxCrossEntropyLoss": [12, 13],
+    "SwiGLU": [28],
+}
 
 
-def expand(node: Node, *inputs: Value | None, **attributes: Any) -> list[Operand]:
-    """Convert a node of the standard domain through its function body."""
+def expand(since: int, node: Node, /, *inputs: Value | None, **attributes: Any) -> list[Operand]:
+    """Convert a node of the standard domain through the body that opset `since` gave it."""
     schema: Any = schema_of(node.op.type, node.version)
-    if schema is None:
-        raise Error(f"onnx {onnx.__version__} has no such op in opset {node.version}. Upgrade it.")
+    if schema is None or schema.since_version < since:
+        raise Error(
+            f"its definition in opset {since} is newer than onnx {onnx.__version__}. "
+            "Run `pip install --upgrade onnx`."
+        )
     if schema.has_function:
         version = _nearest(schema.function_opset_versions, node.version)
         body = schema.get_function_with_opset_version(version)
@@ -77,5 +91,6 @@ def _parse(body: bytes, op_type: str, version: int) -> structure.Function:
     return structure.Function(function.graph, function.opsets, defaults)
 
 
-for _name in _EXPANDED:
-    converter(_name)(expand)
+for _name, _versions in DEFINED_IN.items():
+    for _since in _versions:
+        converter(_name, since=_since)(functools.partial(expand, _since))

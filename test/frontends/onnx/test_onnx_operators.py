@@ -3,11 +3,14 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
-from onnx_graphs import agrees, evaluate, floats, ints
+from onnx_graphs import agrees, evaluate, floats, ints, single
 
 import stepwell as sw
-from checking import random
+from checking import check, random
+from stepwell.frontends.onnx import registry
+from stepwell.frontends.onnx.converters import functions
 
 X = random((2, 3, 4))
 IMAGE = random((2, 4, 5, 6))
@@ -206,6 +209,39 @@ def test_a_large_mean_does_not_cancel_the_variance():
     ]:
         (result,) = evaluate(op, 17, data, *rest, **attributes)
         np.testing.assert_allclose(result, floats(-2, -1, 0, 3) / 3.5**0.5, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_an_integer_exponent_keeps_its_parity(dtype):
+    wide = [3, 2**24 + 1, 2**24 + 2, 2**31 - 1, 2**53 + 1, 2**53 + 2, 2**63 - 1, -(2**63) + 1]
+    for exponents in ints(*wide), np.array(wide[:4], np.int32), np.array([2**64 - 1], np.uint64):
+        expected = np.where(exponents % 2, -1, 1).astype(dtype)
+        for fed in 1, 2:
+            model, feeds = single("Pow", 15, -abs(expected), exponents, fed=fed)
+            check(model, feeds, expected, opt_levels=[3], rtol=0, atol=0)
+
+
+def test_large_powers_of_zero_and_of_nearly_one():
+    bases, exponents = floats(-0.0, 0, -2, 1 + 2**-23), ints(-(2**60) - 1, 2**60, 2049, 2**29 + 31)
+    (result,) = evaluate("Pow", 15, bases, exponents, fed=2)
+    expected = floats(-np.inf, 0, -np.inf, (1 + 2**-23) ** (2**29 + 31))
+    np.testing.assert_allclose(result, expected, 2e-7)
+
+
+def test_the_table_of_function_bodies_is_the_standards():
+    newest = min(onnx.defs.onnx_opset_version(), registry.NEWEST_OPSET)
+    schemas = [s for s in onnx.defs.get_all_schemas_with_history() if s.since_version <= newest]
+    for op, versions in functions.DEFINED_IN.items():
+        known = sorted(s.since_version for s in schemas if s.name == op and not s.domain)
+        assert known == [version for version in versions if version <= newest], op
+
+
+def test_an_old_onnx_package_lends_no_outdated_body(monkeypatch):
+    monkeypatch.setattr(functions, "schema_of", lambda op, v: registry.schema_of(op, min(v, 23)))
+    (window,) = evaluate("HammingWindow", 28, np.array(4), fed=0)
+    np.testing.assert_allclose(window, np.array([4, 25, 46, 25]) / 46, atol=1e-6)
+    with pytest.raises(sw.Error, match="HammingWindow.*opset 29.*upgrade onnx"):
+        evaluate("HammingWindow", 29, np.array(4), fed=0)
 
 
 def test_float16_accumulates_in_float32():
