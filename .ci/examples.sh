@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs every example as a user would, with the newest packages. Two fetch models from Hugging Face.
+# usage: examples.sh PYTHON SCRATCH_FOLDER
+set -euo pipefail
+export ORT_DISABLE_TELEMETRY=1
+checkout=$(realpath "$(dirname "$0")/..")
+"$1" -m venv "$2/examples"
+cd "$2/examples"
+
+bin/pip install --quiet --editable "${checkout}[demo,dask]"
+for example in "$checkout"/examples/*.py; do
+  name=$(basename "$example" .py)
+  printf -- '-- %s (at %d s)\n' "$name" "$SECONDS"
+  STEPWELL_CACHE_DIR=$PWD/cache bin/python "$example" | tee "$name.txt"
+done
+
+# The others check their own results. The demo would go on without its trained weights.
+grep --quiet --extended-regexp '%.*(tabby|cat)' demo.txt
+awk '/kitten/ { near = $1 } /Interest/ { far = $1 } END { exit !(near > 0.5 && far < 0.2) }' \
+  serve_text.txt
