@@ -6,8 +6,9 @@ import math
 import mmap
 import os
 import platform
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,19 @@ from numpy.typing import NDArray
 from ..errors import Error
 
 ALIGNMENT = 64
+_CLOSE_ON_EXEC = 1
 _HUGE_PAGE = 2 << 20
+# For versions 1 and 2 of control groups: the line of /proc/PID/cgroup that names the group, the
+# line of /proc/PID/mountinfo that says which group is mounted where, and the files of a quota.
+_MOUNT = r"^\S+ \S+ \S+ (\S+) (\S+) .* - "
+_HIERARCHIES = (
+    (
+        r"^\d+:(?:[^:]*,)?cpu(?:,[^:]*)?:(.*)",
+        _MOUNT + r"cgroup \S* (?:\S*,)?cpu(?:,|$)",
+        ("cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ),
+    (r"^0::(.*)", _MOUNT + "cgroup2 ", ("cpu.max",)),
+)
 
 
 def architecture() -> str:
@@ -30,24 +43,42 @@ def architecture() -> str:
 def default_threads() -> int:
     """The cores that this process may use, by its affinity and its control group's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min([cores or 1, *quotas(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))]))
+    return max(1, min([cores or 1, *quotas(Path("/proc/self"))]))
 
 
-def quotas(membership: Path, root: Path) -> list[int]:
-    """The limit, in cores, of each control group that holds this process and has one."""
-    groups = {Path()}
-    with contextlib.suppress(OSError):
-        for line in membership.read_text().splitlines():
-            group = Path(line.split(":", 2)[-1].lstrip("/"))
-            groups |= {group, *group.parents}
+def quotas(process: Path) -> list[int]:
+    """The limit, in cores, of each control group that holds a process, by its folder in /proc."""
     found = []
-    for group in groups:
-        version_1 = [root / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
-        for files in ([root / group / "cpu.max"], version_1):
-            with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
-                quota, period = map(int, " ".join(file.read_text() for file in files).split())
-                found += [math.ceil(quota / period)] if quota > 0 else []
+    for group, names in _cpu_groups(process):
+        with contextlib.suppress(OSError, ValueError):  # No such file, or a quota of "max".
+            quota, period = map(int, " ".join((group / name).read_text() for name in names).split())
+            found += [math.ceil(quota / period)] if quota > 0 else []
     return found
+
+
+def _cpu_groups(process: Path) -> set[tuple[Path, tuple[str, ...]]]:
+    """The folders of the process's groups and of their parents, each with the files of its quota.
+
+    A container often has only a part of the hierarchy mounted, under a name of its own.
+    """
+    try:
+        memberships, mounts = (
+            os.fsdecode((process / name).read_bytes()) for name in ("cgroup", "mountinfo")
+        )
+    except OSError:
+        return set()
+    groups: set[tuple[Path, tuple[str, ...]]] = set()
+    for membership, mount, names in _HIERARCHIES:
+        for own in map(Path, re.findall(membership, memberships, re.MULTILINE)):
+            for fields in re.findall(mount, mounts, re.MULTILINE):
+                top, folder = (Path(_unescaped(field)) for field in fields)
+                below = own.relative_to(top) if own.is_relative_to(top) else Path()
+                groups |= {(folder / group, names) for group in (below, *below.parents)}
+    return groups
+
+
+def _unescaped(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), field)
 
 
 def allocate(size: int) -> NDArray[np.uint8]:
@@ -73,6 +104,22 @@ def library_addresses(path: Path, names: Iterable[str]) -> dict[str, int]:
     except OSError as error:
         raise Error(f"cannot load compiled C: {error}. TMPDIR must allow code to run.") from None
     return {name: ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in names}
+
+
+@contextlib.contextmanager
+def memory_file(data: bytes) -> Iterator[int]:
+    """The descriptor of a file with no name, which not even a crash leaves behind.
+
+    It lasts only for the block, since a process may close every descriptor that it does not know.
+    """
+    # The Pythons of conda and uv lack `os.memfd_create`.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"stepwell", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(data)
+        file.flush()
+        yield descriptor
 
 
 def trim_heap() -> None:
