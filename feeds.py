@@ -1,5 +1,6 @@
 """From what a caller passes to arrays that generated code may safely touch. Needs NumPy alone."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -80,6 +81,8 @@ def dense(name: str, value: Any, dtype: np.dtype[Any]) -> Array:
             return np.require(array, dtype, ["C", "A", "E"])
     except FloatingPointError:
         raise Error(f'input "{name}" holds values that do not fit in {dtype}') from None
+    except MemoryError:
+        raise _no_memory(f'a dense copy of input "{name}"', array.shape, dtype) from None
 
 
 def _as_array(name: str, value: Any) -> Array:
@@ -88,7 +91,7 @@ def _as_array(name: str, value: Any) -> Array:
     try:
         is_dlpack_only = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         return np.from_dlpack(value) if is_dlpack_only else np.asarray(value)
-    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+    except (TypeError, ValueError, RuntimeError, BufferError, MemoryError) as error:
         raise Error(f'input "{name}" cannot be read as an array: {error}') from None
 
 
@@ -114,6 +117,21 @@ def wrong_shape(name: str, given: Sequence[object], expected: Shape, advice: str
     return Error(f'input "{name}" must be {spell(expected)}, but is {spell(given)}.{advice}')
 
 
+def blank(port: Port) -> Array:
+    """A new array for an output."""
+    try:
+        return np.empty(port.shape, port.dtype)
+    except MemoryError:
+        raise _no_memory(f'output "{port.name}"', port.shape, np.dtype(port.dtype)) from None
+
+
+def _no_memory(what: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Error:
+    return Error(
+        f"{what} ({dtype} {spell(shape)}) needs {math.prod(shape) * dtype.itemsize:,} bytes of "
+        "memory, which cannot be had. Free some, or use smaller shapes."
+    )
+
+
 def destinations(
     ports: Sequence[Port], out: Mapping[str, Array], names: Sequence[str], inputs: Sequence[Array]
 ) -> list[Array]:
@@ -123,7 +141,7 @@ def destinations(
     unused, results = dict(out), []
     for port in reversed(ports):  # Of outputs that share a name, the last is the one returned.
         if port.name not in unused:
-            results.append(np.empty(port.shape, port.dtype))
+            results.append(blank(port))
             continue
         array = unused.pop(port.name)
         _check_destination(port, array)

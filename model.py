@@ -78,7 +78,7 @@ class Model(ABC):
         arrays = list(map(checks.dense, self._input_names, given, self._input_types))
         function, ports = self._code(arrays)
         if out is None:
-            results = [np.empty(port.shape, port.dtype) for port in ports]
+            results = list(map(checks.blank, ports))
         else:
             results = checks.destinations(ports, out, self._input_names, arrays)
         function(arrays, results)

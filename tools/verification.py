@@ -21,7 +21,7 @@ from ..building import Options
 from ..dialects import graph, signature
 from ..dialects.plan import main_function
 from ..errors import Error
-from ..feeds import Array
+from ..feeds import Array, blank
 
 # The error allowed, as a share of a tensor's largest value. Winograd's is under 1e-4 a layer.
 TOLERANCES = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-9}
@@ -99,7 +99,7 @@ class _Checker:
             module, block, names, [(str(i), copies[v]) for i, v in enumerate(outputs)]
         )
         executable = building.build(module, self._options)
-        results = [np.empty(port.shape, port.dtype) for port in executable.summary.outputs]
+        results = list(map(blank, executable.summary.outputs))
         executable.run(self._inputs, results)
         return dict(zip(outputs, results, strict=True))
 
