@@ -1,7 +1,6 @@
 """How a user asks for a model to be compiled. This file does not need xDSL."""
 
 import os
-import threading
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,19 +9,14 @@ from typing import TYPE_CHECKING
 
 from . import targets
 from .errors import Error, require
+from .locks import IMPORTING
+from .locks import LOCK as LOCK
 from .model import thread_count
 from .targets import Target
 from .tuning.log import Log, Machine, Site
 
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
-
-# One compile at a time. `fork` waits for it, so that a child never inherits half of one.
-LOCK = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
-    )
 
 
 @dataclass(frozen=True)
@@ -37,7 +31,8 @@ class Options:
     check: bool = False
 
     def __post_init__(self) -> None:
-        targets.lookup(self.target)
+        with IMPORTING:  # Asking for the host imports llvmlite, and calls it.
+            targets.lookup(self.target)
         thread_count(self.threads)
         is_level = not isinstance(self.opt_level, bool | float) and self.opt_level in range(4)
         require(is_level, f"opt_level must be 0, 1, 2 or 3, not {self.opt_level!r}")

@@ -7,6 +7,11 @@ from functools import lru_cache
 
 from llvmlite import binding
 
+from ..locks import hold_across_forks
+
+# llvmlite takes this for every call. Any thread may make one, by dropping the last use of a kernel.
+hold_across_forks(binding.ffi.lib._lock._lock)
+
 # An engine keeps a few kilobytes for all that it ever linked, so engines are retired in turn.
 _LINKS_PER_ENGINE = 64
 _numbers = itertools.count()

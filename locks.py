@@ -1,0 +1,44 @@
+"""The locks that `fork` waits for, so that a child never inherits half of another thread's work."""
+
+# These take locks of their own before a fork, which a compile may need in order to finish. The
+# hooks that were registered last run first, so importing them now puts ours ahead of theirs.
+import concurrent.futures.thread  # noqa: F401
+import logging  # noqa: F401
+import os
+import threading
+from contextlib import suppress
+from typing import Any
+
+# One compile at a time.
+LOCK = threading.RLock()
+# Held for an import that was put off until its first use. A child would wait for ever for a module
+# that another thread was importing.
+IMPORTING = threading.RLock()
+
+_in_order: list[Any] = [LOCK, IMPORTING]
+_taken: dict[int, list[Any]] = {}
+
+
+def hold_across_forks(lock: object) -> None:
+    """Add an `RLock`. No thread may wait for one of the others while it holds this one."""
+    _in_order.append(lock)
+
+
+def _take() -> None:
+    taken = _taken[threading.get_ident()] = []
+    for lock in _in_order:
+        if not lock._is_owned():
+            taken.append(lock)
+        while not lock._is_owned():
+            # Python forks whatever this raises, so a signal's handler must not end the wait.
+            with suppress(BaseException):
+                lock.acquire()
+
+
+def _release() -> None:
+    for lock in _taken.pop(threading.get_ident(), ()):
+        lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_take, after_in_parent=_release, after_in_child=_release)
