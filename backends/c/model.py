@@ -14,12 +14,15 @@ from ...errors import require
 from ...files import staged
 from ...targets.abi import UNSUPPORTED_CPU
 from .. import abi
-from . import data, functions, helpers
+from . import data, functions, helpers, threads
 from .kernel import print_kernel
 from .prelude import PRELUDE
 
 _BIG_ENDIAN_TEXT = "this CPU is big-endian, and the model's weights are little-endian"
 _COMMENT_WIDTH = 400
+# C99 has no clock that every system keeps, so pauses go by multiply-adds and bytes. This many take
+# a tenth of a second at 5 billion a second.
+_WORK_BETWEEN_PAUSES = 500_000_000
 
 _CALL = """\
 #if PTRDIFF_MAX < {largest}
@@ -34,37 +37,20 @@ typedef struct {{
 }} sw_call;
 """
 
-_ENTRY = """\
+_SIZES = """\
+#if SW_PTHREADS || defined(_OPENMP)
+#define SW_MAX_THREADS {max_threads}
+#else
+#define SW_MAX_THREADS 1
+#endif
+
 static const size_t sw_arena_bytes = {arena}, sw_scratch_bytes = {scratch};
 
-static int sw_threads(int wanted) {{
-#ifdef _OPENMP
-  return wanted < 1 ? 1 : wanted > {max_threads} ? {max_threads} : wanted;
-#else
-  (void)wanted;
-  return 1;
-#endif
-}}
+"""
 
-/* Runs all the tasks of a launch. Returns non-zero if a check failed. */
-static int sw_execute(const sw_launch *launch, const sw_call *call, int threads) {{
-#ifdef _OPENMP
-  if (threads > 1 && launch->tasks > 1) {{
-    int failed = 0;
-#pragma omp parallel num_threads(threads) reduction(| : failed)
-    {{
-      const int64_t id = omp_get_thread_num(), count = omp_get_num_threads();
-      const ptrdiff_t begin = (ptrdiff_t)(launch->tasks * id / count);
-      const ptrdiff_t end = (ptrdiff_t)(launch->tasks * (id + 1) / count);
-      sw_call own = *call;
-      if (sw_scratch_bytes) own.scratch += (size_t)id * sw_scratch_bytes;
-      if (begin < end) failed |= launch->function(&own, begin, end);
-    }}
-    return failed;
-  }}
-#endif
-  (void)threads;
-  return launch->function(call, 0, launch->tasks);
+_ENTRY = """
+static int sw_threads(int wanted) {{
+  return wanted < 1 ? 1 : wanted > SW_MAX_THREADS ? SW_MAX_THREADS : wanted;
 }}
 
 size_t {name}_workspace_size(int threads) {{
@@ -72,19 +58,36 @@ size_t {name}_workspace_size(int threads) {{
   return size ? size : {alignment}; /* For 0, an allocator may give null. */
 }}
 
-int {name}_run(const void *const inputs[], void *const outputs[], void *workspace, int threads) {{
+/* For Python, which sees to signals between calls. This begins at launch `first`, and may pause,
+ * giving minus the number of the next. With a negative `first` it runs the whole model. */
+int {name}_resume(const void *const[], void *const[], void *, int, int);
+int {name}_resume(
+    const void *const inputs[], void *const outputs[], void *workspace, int threads, int first) {{
   const uint16_t one = 1;
   sw_call call = {{inputs, outputs, workspace, workspace}};
+  int status = 0;
   if (*(const unsigned char *)&one != 1) return {unsupported};
   if (threads < 1 || (uintptr_t)workspace % {alignment}) return {bad};
 {null_checks}\
   if (sw_scratch_bytes) call.scratch += sw_arena_bytes;
-  for (int i = 0; sw_launches[i].function; i++)
-    if (sw_execute(&sw_launches[i], &call, sw_threads(threads))) return {first} + i;
-  return 0;
+  threads = sw_acquire(sw_threads(threads));
+  for (int i = first < 0 ? 0 : first; !status && sw_launches[i].function; i++) {{
+    const sw_launch *launch = &sw_launches[i];
+    const int parts = launch->tasks < threads ? (int)launch->tasks : threads;
+    if (first >= 0 && i > first && launch->follows_pause)
+      status = -i;
+    else if (parts > 1 ? sw_parallel(launch, &call, parts) : sw_part(launch, &call, 0, 1))
+      status = {first} + i;
+  }}
+  if (threads > 1) sw_let_go();
+  return status;
 }}
 
-void {name}_release(void) {{}} /* Any threads are OpenMP's. */
+int {name}_run(const void *const inputs[], void *const outputs[], void *workspace, int threads) {{
+  return {name}_resume(inputs, outputs, workspace, threads, -1);
+}}
+
+void {name}_release(void) {{ sw_stop(); }}
 """
 
 
@@ -109,11 +112,15 @@ def _pieces(module: ModuleOp, name: str) -> Iterator[str]:
     names, kernels = _kernels(module, summary, used)
     sizes = [argument.bytes for launch in summary.launches for argument in launch.arguments]
     largest = max([summary.arena_bytes + summary.scratch_bytes, *sizes])
-    yield "\n".join([abi.header(summary, name, target), PRELUDE, used.text(), ""])
+    yield "\n".join([abi.header(summary, name, target), threads.PRELUDE, PRELUDE, used.text(), ""])
     yield from kernels
     yield f"\n{data.PRELUDE}\n{_CALL.format(largest=largest)}"
     yield from _weights(summary)
     yield from _launches(summary, names)
+    yield _SIZES.format(
+        arena=summary.arena_bytes, scratch=summary.scratch_bytes, max_threads=abi.MAX_THREADS
+    )
+    yield threads.POOL
     yield _entry(summary, name)
     yield from _texts(summary, target, name)
     yield functions.definitions(used.callees, "static")
@@ -170,10 +177,16 @@ def _launches(summary: plan.Summary, names: dict[str, str]) -> Iterator[str]:
         )
     yield (
         "\ntypedef struct {\n  int (*function)(const sw_call *, ptrdiff_t, ptrdiff_t);\n"
-        "  ptrdiff_t tasks;\n} sw_launch;\n\nstatic const sw_launch sw_launches[] = {\n"
+        "  ptrdiff_t tasks;\n  int follows_pause;\n} sw_launch;\n\n"
+        "static const sw_launch sw_launches[] = {\n"
     )
-    yield from (f"  {{launch_{i}, {launch.tasks}}},\n" for i, launch in enumerate(summary.launches))
-    yield "  {NULL, 0},\n};\n\n"
+    work = 0
+    for i, launch in enumerate(summary.launches):
+        follows_pause = work >= _WORK_BETWEEN_PAUSES
+        yield f"  {{launch_{i}, {launch.tasks}, {follows_pause:d}}},\n"
+        own_work = launch.macs + sum(argument.bytes for argument in launch.arguments)
+        work = own_work if follows_pause else work + own_work
+    yield "  {NULL, 0, 0},\n};\n\n"
 
 
 def _entry(summary: plan.Summary, name: str) -> str:
@@ -183,10 +196,7 @@ def _entry(summary: plan.Summary, name: str) -> str:
             needed += array, *filled
     return _ENTRY.format(
         name=name,
-        arena=summary.arena_bytes,
-        scratch=summary.scratch_bytes,
         alignment=plan.ALIGNMENT,
-        max_threads=abi.MAX_THREADS,
         unsupported=UNSUPPORTED_CPU,
         bad=abi.BAD_ARGUMENT,
         first=abi.FIRST_LAUNCH_STATUS,

@@ -1,24 +1,38 @@
 """The fixed start of the C file: what differs between compilers and CPUs, behind macros."""
 
 PRELUDE = """\
-#if defined(__FAST_MATH__)
-#error "This model relies on exact rounding. Compile it without -ffast-math or -Ofast."
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "This model needs IEEE floats. Compile it without -ffast-math, -Ofast or -ffinite-math-only."
+#elif defined(__has_warning)
+#if __has_warning("-Wnan-infinity-disabled") /* No macro tells of Clang's -fno-honor-nans. */
+#pragma clang diagnostic error "-Wnan-infinity-disabled"
+static __attribute__((unused)) int sw_is_special(float x) {
+  return __builtin_isnan(x) || __builtin_isinf(x);
+}
+#endif
 #endif
 
-/* A product and a sum are fused only where the model says so. */
+/* Floats are computed as written, whatever the flags: no sum is reordered, no division becomes a
+ * product, and a product and a sum are fused only where the model says so. */
 #if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("fp-contract=off")
+#pragma GCC optimize("fp-contract=off", "no-unsafe-math-optimizations", "no-associative-math")
+#pragma GCC optimize("no-reciprocal-math", "signed-zeros")
 #else
+#if defined(__clang__) && __clang_major__ >= 12
+#pragma clang diagnostic ignored "-Wignored-pragmas" /* Some targets lack the first of these. */
+#pragma float_control(precise, on)
+#pragma clang fp reassociate(off)
+#elif defined(_MSC_VER)
+#pragma float_control(precise, on)
+#endif
 #pragma STDC FP_CONTRACT OFF
 #endif
+typedef char sw_compile_without_fsingle_precision_constant[sizeof 1.0 == sizeof(double) ? 1 : -1];
 
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 /* Define SW_VECTORS as 0 for standard C alone. */
 #ifndef SW_VECTORS
