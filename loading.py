@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from . import runtime
 from .errors import Error
-from .feeds import Array, wrong_shape
+from .feeds import Array, Port, wrong_shape
 from .model import Code, Model, TensorSpec, thread_count
+from .runtime.image import Image
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
@@ -17,8 +18,22 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
     return LoadedModel(runtime.load(path, thread_count(threads)), threads)
 
 
+class Runnable(Protocol):
+    """A library in this process, or in an emulator."""
+
+    @property
+    def inputs(self) -> Sequence[Port]: ...
+
+    @property
+    def outputs(self) -> Sequence[Port]: ...
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None: ...
+
+    def contents(self) -> bytes: ...
+
+
 class LoadedModel(Model):
-    def __init__(self, library: runtime.Library, threads: int | None) -> None:
+    def __init__(self, library: Runnable, threads: int | None) -> None:
         self._library, self._threads = library, threads
         inputs = [TensorSpec.of(port.name, port.shape, port.dtype) for port in library.inputs]
         super().__init__(inputs, [port.name for port in library.outputs])
@@ -39,4 +54,4 @@ class LoadedModel(Model):
 
 
 def _from_bytes(data: bytes, threads: int | None) -> LoadedModel:
-    return LoadedModel(runtime.Library(data, thread_count(threads)), threads)
+    return LoadedModel(runtime.Library(Image(data), thread_count(threads)), threads)

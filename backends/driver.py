@@ -32,3 +32,25 @@ int main(int argc, char **argv) {
   return 0;
 }
 """
+
+_LIBRARY_HEADER = r"""
+#include <dlfcn.h>
+
+static void *find(const char *name) {
+  void *library = dlopen(getenv("STEPWELL_LIBRARY"), RTLD_NOW);
+  void *function = library ? dlsym(library, name) : NULL;
+  if (function) return function;
+  fputs(dlerror(), stderr);
+  exit(1);
+}
+
+#define model_workspace_size ((size_t (*)(int))find(PREFIX "_workspace_size"))
+#define model_run ((int (*)(const void *const *, void *const *, void *, int))find(PREFIX "_run"))
+#define model_release ((void (*)(void))find(PREFIX "_release"))
+#define model_error ((const char *(*)(int))find(PREFIX "_error"))
+"""
+
+
+def library_header(prefix: str) -> str:
+    """A `model.h` that finds the functions in a shared library. The prefix is an identifier."""
+    return f'#define PREFIX "{prefix}"{_LIBRARY_HEADER}'

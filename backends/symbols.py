@@ -8,7 +8,10 @@ from ..errors import require
 # LLVM respells some calls: pow(2, x) as exp2(x), or a sine and a cosine together as sincos.
 _RESPELT = {"exp2", "exp10", "ldexp", "sincos", "cbrt", "log2", "log10"}
 _LIBM = {*PRIMITIVES, "fmod", *_RESPELT}
-_LIBC = {"memset", "memcpy", "memmove", "clock_gettime", "sched_yield", "getpid", "getauxval"}
+_LIBC = {
+    *("memset", "memcpy", "memmove"),
+    *("clock_gettime", "sched_yield", "getpid", "getauxval", "sigfillset", "sigdelset"),
+}
 # Beside threads: the helpers for division and 64-bit numbers on 32-bit ARM, and a linker's symbol.
 _PREFIXES = ("pthread_", "__aeabi_", "_GLOBAL_OFFSET_TABLE_")
 

@@ -1,17 +1,24 @@
 """As much of the ELF format as it takes to check an object file or a library before using it."""
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..errors import Error, require
 
 MAGIC = b"\x7fELF"
 _ARCHITECTURES = {62: "x86_64", 183: "aarch64", 40: "arm"}
-_SYMBOL_TABLE, _NO_BITS, _SHARED_OBJECT = 2, 8, 3
+_SYMBOL_TABLE, _STRING_TABLE, _NOTE, _NO_BITS = 2, 3, 7, 8
+_SHARED_OBJECT, _IN_MEMORY = 3, 2
+_LOAD, _DYNAMIC = 1, 2
 # By class, 32-bit or 64-bit: the file's header, a section's header, a symbol's name and section.
 _LAYOUTS = {
-    1: ("<16xHH12xI10xHHH", "<II8xIII", "<I10xH"),
-    2: ("<16xHH20xQ10xHHH", "<II16xQQI", "<I2xH16x"),
+    1: ("<16xHH8xII6xHHHHH", "<IIIIIII", "<I10xH"),
+    2: ("<16xHH12xQQ6xHHHHH", "<IIQQQQI", "<I2xH16x"),
+}
+_SEGMENT_LAYOUTS = {
+    1: ("<III4xIII", ("kind", "offset", "address", "size", "memory_size", "flags")),
+    2: ("<IIQQ8xQQ", ("kind", "flags", "offset", "address", "size", "memory_size")),
 }
 
 
@@ -19,9 +26,21 @@ _LAYOUTS = {
 class Section:
     name: int
     kind: int
+    flags: int
+    address: int
     offset: int
     size: int
     link: int
+
+
+@dataclass(frozen=True)
+class Segment:
+    kind: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    memory_size: int
 
 
 class Elf:
@@ -31,16 +50,27 @@ class Elf:
         self._data = data
         try:
             header, section, self._symbol = _LAYOUTS[data[4]]
-            kind, machine, start, size, count, names = struct.unpack_from(header, data)
+            kind, machine, segments, start, segment_size, segment_count, size, count, names = (
+                struct.unpack_from(header, data)
+            )
             require(start + size * count <= len(data), _CUT_SHORT)
             self._sections = [
                 Section(*struct.unpack_from(section, data, start + i * size)) for i in range(count)
             ]
             self._names = self._sections[names]
-        except (struct.error, LookupError):
+            layout, fields = _SEGMENT_LAYOUTS[data[4]]
+            rows = (
+                struct.unpack_from(layout, data, segments + i * segment_size)
+                for i in range(segment_count)
+            )
+            self._segments = [Segment(**dict(zip(fields, row, strict=True))) for row in rows]
+        except (struct.error, LookupError, OverflowError):
             raise Error(_CUT_SHORT) from None
+        # The table of sections comes last, so this finds a file whose end was never written.
+        require(self._names.kind == _STRING_TABLE, _CUT_SHORT)
         stored = [section for section in self._sections if section.kind != _NO_BITS]
-        require(all(section.offset + section.size <= len(data) for section in stored), _CUT_SHORT)
+        parts: list[Section | Segment] = [*stored, *self._segments]
+        require(all(p.offset + p.size <= len(data) for p in parts if p.size), _CUT_SHORT)
         self.architecture = _ARCHITECTURES.get(machine, f"ELF machine {machine}")
         self.is_library = kind == _SHARED_OBJECT
 
@@ -48,8 +78,33 @@ class Elf:
         start = table.offset + offset
         return self._data[start : self._data.find(0, start)].decode(errors="replace")
 
+    def name(self, section: Section) -> str:
+        return self._string(self._names, section.name)
+
     def section(self, name: str) -> Section | None:
-        return next((s for s in self._sections if self._string(self._names, s.name) == name), None)
+        return next((s for s in self._sections if self.name(s) == name), None)
+
+    def loaded_sections(self) -> list[Section]:
+        """Those whose bytes a program uses. `strip` may remove or change any other."""
+        stored = (s for s in self._sections if s.size and s.kind not in (_NOTE, _NO_BITS))
+        return [section for section in stored if section.flags & _IN_MEMORY]
+
+    def placements(self) -> Iterator[tuple[int, ...]]:
+        """How the system's loader treats each section, in terms that moving it in the file keeps.
+
+        That is its address and size, and for each segment that holds it: the segment's kind and
+        rights, and how far from the section the bytes are that it maps there.
+        """
+        for section in self._sections:
+            if section.size and section.flags & _IN_MEMORY and section.kind != _NOTE:
+                yield section.address, section.size
+                is_stored = section.kind != _NO_BITS
+                for segment in self._segments:
+                    start = section.address - segment.address
+                    room = segment.size if is_stored else segment.memory_size
+                    if segment.kind in (_LOAD, _DYNAMIC) and 0 <= start <= room - section.size:
+                        shift = segment.offset + start - section.offset if is_stored else 0
+                        yield segment.kind, segment.flags, shift
 
     def contents(self, section: Section) -> bytes:
         return bytes(self._data[section.offset : section.offset + section.size])

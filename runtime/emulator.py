@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-import weakref
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ import numpy as np
 
 from ..errors import Error, require
 from .executable import Arrays, Executable
+from .system import memory_file
 
 if TYPE_CHECKING:
     from ..dialects.plan import Summary
@@ -38,33 +38,31 @@ def emulator_command(name: str, architecture: str, features: Collection[str]) ->
             f"this CPU cannot run code for target {name}. Install qemu-{architecture} "
             "(`apt install qemu-user`) to emulate it, or export the model and run it there."
         )
-    cpu = next(cpu for feature, cpu in _CPUS[architecture].items() if feature in features)
-    return [program, "-cpu", cpu]
+    cpus = (cpu for feature, cpu in _CPUS[architecture].items() if feature in features)
+    return [program, "-cpu", next(cpus, "max")]  # The C form does not say what it was built for.
 
 
-class Emulated(Executable):
-    """Starts a driver program for each run. `link` writes that program to the path it is given."""
+class Driver:
+    """A program that an emulator starts for each run. `link` writes it to the path it is given."""
 
-    def __init__(
-        self, summary: "Summary", emulator: list[str], link: Callable[[Path], None], threads: int
-    ) -> None:
-        self.summary = summary
+    def __init__(self, emulator: list[str], link: Callable[[Path], None], threads: int) -> None:
+        self._emulator, self._threads = emulator, min(threads, 2**31 - 1)
         with tempfile.TemporaryDirectory(prefix="stepwell-") as folder:
             link(Path(folder, "driver"))
-            # With no name, the file goes when its last user does, even after `fork` or a crash.
-            self._program = os.open(Path(folder, "driver"), os.O_RDONLY)
-        weakref.finalize(self, os.close, self._program)
-        self._command = [*emulator, f"/proc/self/fd/{self._program}", str(threads)]
+            self._program = Path(folder, "driver").read_bytes()
 
-    def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        sizes = [str(array.nbytes) for array in (*inputs, *outputs)]
-        done = subprocess.run(
-            [*self._command, str(len(inputs)), *sizes],
-            input=b"".join(array.tobytes() for array in inputs),
-            capture_output=True,
-            pass_fds=[self._program],
-            check=False,
-        )
+    def run(self, inputs: Arrays, outputs: Arrays, library: bytes = b"") -> None:
+        """The program finds the library, if it has one to load, at `$STEPWELL_LIBRARY`."""
+        numbers = self._threads, len(inputs), *(array.nbytes for array in (*inputs, *outputs))
+        with memory_file(self._program) as program, memory_file(library) as library_file:
+            done = subprocess.run(
+                [*self._emulator, f"/proc/self/fd/{program}", *map(str, numbers)],
+                input=b"".join(array.tobytes() for array in inputs),
+                capture_output=True,
+                pass_fds=[program, library_file],
+                env={**os.environ, "STEPWELL_LIBRARY": f"/proc/self/fd/{library_file}"},
+                check=False,
+            )
         said = done.stderr.decode(errors="replace").strip()
         require(done.returncode != 1, said)
         require(done.returncode == 0, f"the emulator ended with status {done.returncode}: {said}")
@@ -72,3 +70,13 @@ class Emulated(Executable):
         for array in outputs:
             array[...] = np.ndarray(array.shape, array.dtype, done.stdout, offset)
             offset += array.nbytes
+
+
+class Emulated(Driver, Executable):
+    """A driver with a model linked into it."""
+
+    def __init__(
+        self, summary: "Summary", emulator: list[str], link: Callable[[Path], None], threads: int
+    ) -> None:
+        super().__init__(emulator, link, threads)
+        self.summary = summary

@@ -4,6 +4,7 @@ import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
+from threading import get_ident, main_thread
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from ..dialects.summary import Summary
 
 Arrays = Sequence[NDArray[Any]]
+_NEVER_PAUSE = -1
 
 
 class Executable(ABC):
@@ -52,21 +54,29 @@ class Frames:
         self._idle: list[Frame] = []  # `pop` and `append` are atomic: no lock for `fork` to copy.
 
     def call(
-        self, function: Callable[..., int], inputs: Arrays, outputs: Arrays, *rest: object
+        self, function: Callable[..., int], inputs: Arrays, outputs: Arrays, threads: int
     ) -> int:
-        """Call `function(inputs, outputs, workspace, *rest)`."""
+        """The status of `function(inputs, outputs, workspace, threads, first_launch)`.
+
+        Python handles signals only on its main thread, and between calls. So there the function is
+        let pause, which it does by giving minus the launch to go on from.
+        """
         try:
             frame = self._idle.pop()
         except IndexError:
             frame = Frame(*self._sizes)
-        frame.pointers[:] = [array.ctypes.data for array in (*inputs, *outputs)]
-        status = function(*frame.arguments, *rest)
-        self._idle.append(frame)
-        return status
+        try:
+            frame.pointers[:] = [array.ctypes.data for array in (*inputs, *outputs)]
+            first = 0 if get_ident() == main_thread().ident else _NEVER_PAUSE
+            while (status := function(*frame.arguments, threads, first)) < 0:
+                first = -status
+            return status
+        finally:
+            self._idle.append(frame)
 
 
-_POINTER, _WORD = ctypes.c_void_p, ctypes.c_ssize_t
-_EXECUTE = ctypes.CFUNCTYPE(_WORD, *[_POINTER] * 4, _WORD, _POINTER)
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int
+_EXECUTE = ctypes.CFUNCTYPE(_INT, *[_POINTER] * 5, _INT, _INT)
 
 
 class Jitted(Executable):
@@ -85,16 +95,17 @@ class Jitted(Executable):
         self.summary = summary
         self.threads, self._status_texts, self._owners = threads, status_texts, owners
         self._execute = partial(_EXECUTE(execute), (ctypes.c_size_t * len(program))(*program))
+        self._untimed = partial(self._execute, None)
         workspace_bytes = summary.arena_bytes + threads * summary.scratch_bytes
         self._frames = Frames(workspace_bytes, len(summary.inputs), len(summary.outputs))
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        if status := self._frames.call(self._execute, inputs, outputs, self.threads, None):
+        if status := self._frames.call(self._untimed, inputs, outputs, self.threads):
             raise Error(self._status_texts[status])
 
     def time_launches(self, inputs: Arrays, outputs: Arrays) -> list[float]:
         clock = np.zeros(len(self.summary.launches) + 1, np.int64)
-        address = clock.ctypes.data
-        if status := self._frames.call(self._execute, inputs, outputs, self.threads, address):
+        timed = partial(self._execute, clock.ctypes.data)
+        if status := self._frames.call(timed, inputs, outputs, self.threads):
             raise Error(self._status_texts[status])
         return [float(nanoseconds) / 1e9 for nanoseconds in np.diff(clock)]

@@ -1,65 +1,51 @@
 """An exported library, loaded into this process."""
 
 import ctypes
-import json
+import mmap
 import os
 import platform
-import re
 import sys
 import weakref
-from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ..errors import Error, require
-from .elf import MAGIC, Elf
 from .executable import Arrays, Executable, Frames
-from .system import architecture, default_threads
+from .image import Image, opened
+from .system import architecture, default_threads, memory_file
 
 if TYPE_CHECKING:
     from ..dialects.plan import Summary
 
-NEWEST_FORMAT = 1
-_MANIFEST = re.compile(rb'\{"format": "stepwell", "format_version": [^\0]*')
 _UNSUPPORTED_CPU = 1
-_POINTER, _INT = ctypes.c_void_p, ctypes.c_int
+_POINTER, _INT, _SIZE = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t
 
 
-@dataclass(frozen=True)
-class Port:
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
+class OtherCPU(Error):
+    """The library is sound, but this CPU cannot run it."""
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> "Library":
     """Load a `.so` that `export` wrote. None of its code runs until it is known to be ours."""
-    try:
-        try:
-            data = Path(path).read_bytes()
-        except OSError as error:
-            raise Error(f"cannot be read: {error.strerror}") from None
-        return Library(data, default_threads() if threads is None else threads)
-    except Error as error:
-        raise Error(f"{path}: {error}") from None
+    with opened(path) as image:
+        return Library(image, default_threads() if threads is None else threads)
 
 
 class Library:
     """A private copy of a library, so that its file may be overwritten, and loaded again."""
 
-    def __init__(self, data: bytes, threads: int) -> None:
-        self.manifest = _manifest(data)
-        try:
-            self.target: str = self.manifest["target"]
-            self.inputs, self.outputs = (
-                _ports(self.manifest[key]) for key in ("inputs", "outputs")
+    def __init__(self, image: Image, threads: int) -> None:
+        require(
+            sys.platform == "linux",
+            f"exported libraries load on Linux, and this is {platform.system()}. "
+            'Export with target="c", and build the C file for this system.',
+        )
+        if image.architecture != architecture():
+            raise OtherCPU(
+                f"it is for target {image.target} ({image.architecture}), and this process is "
+                f"{architecture()}. Export the model for this machine."
             )
-            prefix = self.manifest["name"]
-        except (LookupError, TypeError, ValueError):
-            raise Error(_DAMAGED) from None
-        library = self._open(data, f"{prefix}_release")
+        self.inputs, self.outputs = image.inputs, image.outputs
+        library, prefix = self._open(image), image.prefix
 
         def function(name: str, *signature: Any) -> Any:
             try:
@@ -68,39 +54,39 @@ class Library:
                 raise Error(f"it does not export the function {prefix}_{name}") from None
 
         self._threads = min(threads, 2**31 - 1)
-        self._run = function("run", _INT, _POINTER, _POINTER, _POINTER, _INT)
+        run = function("run", _INT, _POINTER, _POINTER, _POINTER, _INT)
+        self._resume = lambda *arguments: run(*arguments[:-1])  # `resume` is not in the header.
+        if hasattr(library, f"{prefix}_resume"):
+            self._resume = function("resume", _INT, _POINTER, _POINTER, _POINTER, _INT, _INT)
         self._error = function("error", ctypes.c_char_p, _INT)
         # The CPU is checked before the arguments, so this call tests it and runs nothing.
-        if self._run(None, None, None, 0) == _UNSUPPORTED_CPU and self.manifest["features"]:
-            raise self._failure(_UNSUPPORTED_CPU)
-        size = function("workspace_size", ctypes.c_size_t, _INT)(self._threads)
+        if run(None, None, None, 0) == _UNSUPPORTED_CPU and image.features:
+            raise OtherCPU(self._text(_UNSUPPORTED_CPU))
+        size = function("workspace_size", _SIZE, _INT)(self._threads)
         self._frames = Frames(size, len(self.inputs), len(self.outputs))
 
-    def _open(self, data: bytes, release: str) -> ctypes.CDLL:
-        # The descriptor stays open: `dlopen` would take another file of its name for this one.
-        descriptor = os.memfd_create("stepwell")
+    def _open(self, image: Image) -> ctypes.CDLL:
         try:
-            with open(descriptor, "wb", closefd=False) as copy:
-                copy.write(data)
-            library = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+            with memory_file(image.data) as descriptor:
+                library = ctypes.CDLL(_unique_path(descriptor))
+                release = f"{image.prefix}_release"
+                weakref.finalize(self, _close, library, release).atexit = False
+                self._copy = _mapped(descriptor, len(image.data))
         except OSError as error:
-            os.close(descriptor)
             raise Error(f"the system cannot load it: {error}") from None
-        weakref.finalize(self, _close, library, release, descriptor).atexit = False
-        self._copy = Path(f"/proc/self/fd/{descriptor}")
         return library
 
     def contents(self) -> bytes:
         """The file that was loaded, whatever has become of it since."""
-        return self._copy.read_bytes()
+        return bytes(self._copy)
 
-    def _failure(self, status: int) -> Error:
-        return Error(self._error(status).decode(errors="replace"))
+    def _text(self, status: int) -> str:
+        return str(self._error(status).decode(errors="replace"))
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         """As `Executable.run`."""
-        if status := self._frames.call(self._run, inputs, outputs, self._threads):
-            raise self._failure(status)
+        if status := self._frames.call(self._resume, inputs, outputs, self._threads):
+            raise Error(self._text(status))
 
 
 class Loaded(Executable):
@@ -113,48 +99,31 @@ class Loaded(Executable):
         self._library.run(inputs, outputs)
 
 
-def _close(library: ctypes.CDLL, release: str, descriptor: int) -> None:
+def _unique_path(descriptor: int) -> str:
+    """A path to an open file that spells its inode, in steps that lead nowhere.
+
+    `dlopen` answers a path that it has seen with the library that it found there then, and the
+    numbers of descriptors are used again.
+    """
+    steps = f"{os.fstat(descriptor).st_ino:b}".replace("0", "/").replace("1", "./")
+    return f"/proc/self/fd/{steps}{descriptor}"
+
+
+def _mapped(descriptor: int, size: int) -> "ctypes.Array[ctypes.c_char]":
+    """A file's bytes, without a copy. Python's own `mmap` would keep a descriptor open."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_ssize_t
+    start = ctypes.c_long(0)
+    address = libc.mmap(None, _SIZE(size), mmap.PROT_READ, mmap.MAP_SHARED, descriptor, start)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    view = (ctypes.c_char * size).from_address(address)
+    weakref.finalize(view, libc.munmap, _POINTER(address), _SIZE(size)).atexit = False
+    return view
+
+
+def _close(library: ctypes.CDLL, release: str) -> None:
     if hasattr(library, release):
         library[release]()
-    ctypes.CDLL(None).dlclose(_POINTER(library._handle))
-    os.close(descriptor)
-
-
-def _ports(entries: list[dict[str, Any]]) -> tuple[Port, ...]:
-    return tuple(
-        Port(entry["name"], tuple(map(int, entry["shape"])), np.dtype(entry["dtype"]).name)
-        for entry in entries
-    )
-
-
-def _manifest(data: bytes) -> dict[str, Any]:
-    require(
-        sys.platform == "linux",
-        f"exported libraries load on Linux, and this is {platform.system()}. "
-        'Export with target="c", and build the C file for this system.',
-    )
-    require(len(data) >= len(MAGIC), "the file is empty or cut short. Copy or export it again.")
-    require(data.startswith(MAGIC), "it is not a shared library. For a model, use `compile`.")
-    elf, found = Elf(data), _MANIFEST.findall(data)
-    require(found, "it is a library, but not one that Stepwell exported")
-    require(elf.is_library, "it is not linked as a shared library. Export a .so file.")
-    require(len(found) == 1, f"it holds {len(found)} models. Export each to a .so of its own.")
-    try:
-        manifest: dict[str, Any] = json.loads(found[0])
-        version = int(manifest["format_version"])
-    except (ValueError, TypeError):
-        raise Error(_DAMAGED) from None
-    require(
-        version <= NEWEST_FORMAT,
-        f"it has format {version}, and this version reads up to {NEWEST_FORMAT}. Upgrade Stepwell.",
-    )
-    here = architecture()
-    require(
-        elf.architecture == here,
-        f"it is for target {manifest.get('target')} ({elf.architecture}), and this process is "
-        f"{here}. Export the model for this machine.",
-    )
-    return manifest
-
-
-_DAMAGED = "its manifest is damaged. Copy or export it again."
+    # PyDLL keeps the GIL, so that no `fork` copies the system's loader in the middle of this.
+    ctypes.PyDLL(None).dlclose(_POINTER(library._handle))

@@ -34,7 +34,8 @@ def status_texts(summary: Summary, target: Target | None = None) -> list[str]:
 def manifest(summary: Summary, target: Target, name: str = "model") -> str:
     """JSON, all in ASCII. `name` is the prefix of the C symbols.
 
-    A loader finds it in a file by its first two keys, so those must stay as they are.
+    A loader finds it in a file by its first two keys, so those must stay as they are. Once a
+    library is linked, `runtime.image.seal` writes eight hex digits over the checksum's value.
     """
     fields = {
         "format": "stepwell",
@@ -45,6 +46,7 @@ def manifest(summary: Summary, target: Target, name: str = "model") -> str:
         "features": sorted(target.features),
         "inputs": [asdict(port) for port in summary.inputs],
         "outputs": [asdict(port) for port in summary.outputs],
+        "checksum": "unsealed",
     }
     return json.dumps(fields)
 

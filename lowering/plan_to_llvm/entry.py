@@ -1,4 +1,4 @@
-"""The five functions of the C ABI."""
+"""The five functions of the C ABI, and the form of `run` that `load` can interrupt."""
 
 from itertools import accumulate
 
@@ -18,7 +18,8 @@ PROGRAM = "stepwell.program"
 def add_entry_points(module: ModuleBuilder, summary: Summary, name: str) -> None:
     add_cpu_check(module)
     with module.function(f"{name}_workspace_size", [i32], module.word, linkage="external") as b:
-        scratch = b.op("mul", _threads(b, b.arguments[0]), summary.scratch_bytes)
+        threads = b.cast("sext", _threads(b, b.arguments[0]), b.word)
+        scratch = b.op("mul", threads, summary.scratch_bytes)
         # Never 0, for which an allocator may give null.
         b.return_(b.op("add", scratch, max(summary.arena_bytes, ALIGNMENT)))
     _add_run(module, summary, name)
@@ -33,12 +34,14 @@ def add_entry_points(module: ModuleBuilder, summary: Summary, name: str) -> None
 
 
 def _threads(b: Builder, wanted: SSAValue) -> SSAValue:
-    return b.cast("sext", b.math("smin", b.math("smax", wanted, 1), abi.MAX_THREADS), b.word)
+    return b.math("smin", b.math("smax", wanted, 1), abi.MAX_THREADS)
 
 
 def _add_run(module: ModuleBuilder, summary: Summary, name: str) -> None:
-    with module.function(f"{name}_run", [*[POINTER] * 3, i32], i32, linkage="external") as b:
-        inputs, outputs, workspace, threads = b.arguments
+    """Add `run`, and `resume`, which also takes the `first` of `EXECUTE`."""
+    types = [*[POINTER] * 3, i32]
+    with module.function("stepwell.run", [*types, i32], i32) as b:
+        inputs, outputs, workspace, threads, first = b.arguments
 
         def refuse(condition: SSAValue, status: int = abi.BAD_ARGUMENT) -> None:
             with b.if_(condition):
@@ -57,9 +60,12 @@ def _add_run(module: ModuleBuilder, summary: Summary, name: str) -> None:
                 refuse_null(array)
             for i in filled:
                 refuse_null(read(b, array, i, POINTER))
-        arguments = inputs, outputs, workspace, _threads(b, threads), b.null()
-        status = b.call(EXECUTE, b.word, b.address_of(PROGRAM), *arguments)
-        b.return_(b.cast("trunc", status, i32))
+        arguments = inputs, outputs, workspace, _threads(b, threads), first
+        b.return_(b.call(EXECUTE, i32, b.address_of(PROGRAM), b.null(), *arguments))
+    with module.function(f"{name}_run", types, i32, linkage="external") as b:
+        b.return_(b.call("stepwell.run", i32, *b.arguments, b.constant(-1, i32)))
+    with module.function(f"{name}_resume", [*types, i32], i32, linkage="external") as b:
+        b.return_(b.call("stepwell.run", i32, *b.arguments))
 
 
 def _add_error(module: ModuleBuilder, summary: Summary, name: str) -> None:

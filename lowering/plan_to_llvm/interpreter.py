@@ -1,14 +1,16 @@
 """The code that runs a program's launches in order, and the door into each kernel."""
 
-from xdsl.dialects.builtin import i64
+from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import SSAValue
 
 from ...targets.abi import FIRST_LAUNCH_STATUS
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
-from . import pool
+from . import float_mode, pool
 from .layout import Argument, Head, Launch, Run, field, read
 
 EXECUTE = "stepwell.execute"
+# Short enough that Ctrl-C feels prompt, and long against the microseconds that a pause costs.
+PAUSE_NANOSECONDS = 100_000_000
 
 
 def add_task_function(
@@ -24,17 +26,23 @@ def add_task_function(
 
 
 def add_interpreter(module: ModuleBuilder, linkage: str = "internal") -> None:
-    """Add the pool, and `EXECUTE(program, inputs, outputs, workspace, threads, clock) -> status`.
+    """Add the pool, and `EXECUTE(program, clock, inputs, outputs, workspace, threads, first)`.
 
-    Unless `clock` is null, it gets the time in nanoseconds before each launch and after the last.
+    It gives a status. Unless `clock` is null, that gets the time in nanoseconds before each launch
+    and after the last.
+
+    With a negative `first` it runs the whole program. Otherwise it begins at that launch, and once
+    it has run for a while it may pause, so that the caller can see to signals. It then gives minus
+    the number of the next launch.
     """
     pool.add_clock(module)
     _add_run_part(module)
     pool.add_pool(module)
     _add_launches(module)
     word = module.word
-    with module.function(EXECUTE, [*[POINTER] * 4, word, POINTER], word, linkage=linkage) as b:
-        program, inputs, outputs, workspace, wanted, clock = b.arguments
+    with module.function(EXECUTE, [*[POINTER] * 5, i32, i32], i32, linkage=linkage) as b:
+        program, clock, inputs, outputs, workspace, *numbers = b.arguments
+        wanted, first = (b.cast("sext", number, word) for number in numbers)
         run, threads = b.stack(len(Run)), b.call("stepwell.acquire", word, wanted)
         fields = {
             Run.INPUT: inputs,
@@ -47,23 +55,28 @@ def add_interpreter(module: ModuleBuilder, linkage: str = "internal") -> None:
         }
         for at, value in fields.items():
             b.store(value, field(b, run, at))
-        status = b.call("stepwell.launches", word, run, clock)
+        float_mode.save(b, field(b, run, Run.FLOAT_MODE))
+        status = b.call("stepwell.launches", word, run, clock, first)
         with b.if_(b.icmp("sgt", threads, 1)):
             pool.let_go(b)
-        b.return_(status)
+        b.return_(b.cast("trunc", status, i32))
 
 
 def _add_launches(module: ModuleBuilder) -> None:
-    with module.function("stepwell.launches", [POINTER, POINTER], module.word) as b:
-        run, clock = b.arguments
+    with module.function("stepwell.launches", [POINTER, POINTER, module.word], module.word) as b:
+        run, clock, first = b.arguments
 
         def note_time(number: SSAValue) -> None:
             with b.if_(b.icmp("ne", b.cast("ptrtoint", clock, b.word), 0)):
-                b.store(b.call("stepwell.now", i64), b.offset(clock, number, i64))
+                b.store(pool.now(b), b.offset(clock, number, i64))
 
         program, threads = read(b, run, Run.PROGRAM, POINTER), read(b, run, Run.THREADS)
         count = read(b, program, Head.LAUNCH_COUNT)
-        with b.range(0, count) as number:
+        deadline = b.op("add", pool.now(b, pool.COARSE_CLOCK), PAUSE_NANOSECONDS)
+        with b.range(b.math("smax", first, 0), count) as number:
+            may_pause = b.op("and", b.icmp("sge", first, 0), b.icmp("sgt", number, first))
+            with b.if_(may_pause), b.if_(b.icmp("sgt", pool.now(b, pool.COARSE_CLOCK), deadline)):
+                b.return_(b.op("sub", 0, number))
             note_time(number)
             launch = field(b, program, b.op("add", b.op("mul", number, len(Launch)), len(Head)))
             parts = b.math("smin", threads, read(b, launch, Launch.TASKS))

@@ -42,6 +42,7 @@ class Run(IntEnum):
     SCRATCH = 4
     PROGRAM = 5
     THREADS = 6
+    FLOAT_MODE = 7  # The caller's, which every part of a launch runs in.
 
 
 def program(

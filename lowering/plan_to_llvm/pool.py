@@ -16,14 +16,19 @@ from xdsl.ir import SSAValue
 
 from ...targets.abi import MAX_THREADS
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, Operand
-from .layout import field, read
+from . import float_mode
+from .layout import Run, field, read
 
 # A thread that waits polls for this long before it lets others have its core between polls.
 EAGER_NANOSECONDS = 50_000
 # A worker sleeps after this long: past the gaps within a run, and between back-to-back calls.
 SPIN_NANOSECONDS = 1_000_000
 _POLLS_BETWEEN_CLOCKS = 64
-_CLOCK_MONOTONIC = 1
+# Linux's clocks. The coarse one moves every few milliseconds, and reads no hardware.
+FINE_CLOCK, COARSE_CLOCK = 1, 6
+_SIG_SETMASK, _SIGNAL_SET_WORDS = 2, 32
+# A thread's own faults, which must still reach a crash reporter: ILL, TRAP, BUS, FPE, SEGV, SYS.
+_FAULT_SIGNALS = (4, 5, 7, 8, 11, 31)
 _PAUSES = {"x86_64": "llvm.x86.sse2.pause", "aarch64": "llvm.aarch64.hint", "arm": "llvm.arm.hint"}
 
 DONE, OPEN, TAKEN, STOP = range(4)
@@ -56,11 +61,16 @@ _WORKER_WORDS = 128
 
 
 def add_clock(module: ModuleBuilder) -> None:
-    with module.function("stepwell.now", [], i64) as b:
+    with module.function("stepwell.now", [i32], i64) as b:
         time = b.stack(2)
-        b.call("clock_gettime", i32, b.constant(_CLOCK_MONOTONIC, i32), time)
+        b.call("clock_gettime", i32, b.arguments[0], time)
         seconds, nanoseconds = (b.cast("sext", read(b, time, i), i64) for i in range(2))
         b.return_(b.op("add", b.op("mul", seconds, 10**9), nanoseconds))
+
+
+def now(b: Builder, clock: int = FINE_CLOCK) -> SSAValue:
+    """The time in nanoseconds."""
+    return b.call("stepwell.now", i64, b.constant(clock, i32))
 
 
 def add_pool(module: ModuleBuilder) -> None:
@@ -118,10 +128,10 @@ def _add_await(module: ModuleBuilder) -> None:
                 b.intrinsic(_PAUSES[b.target.architecture], hint, None)
 
         poll()
-        start = b.call("stepwell.now", i64)
+        start = now(b)
         with b.forever():
             poll()
-            waited = b.op("sub", b.call("stepwell.now", i64), start)
+            waited = b.op("sub", now(b), start)
             with b.if_(b.icmp("sgt", waited, SPIN_NANOSECONDS)):
                 b.return_(0)
             with b.if_(b.icmp("sgt", waited, EAGER_NANOSECONDS)):
@@ -142,6 +152,7 @@ def _add_take(module: ModuleBuilder) -> None:
         with b.if_(b.compare_exchange(state, OPEN, TAKEN)):
             run, launch = (read(b, worker, at, POINTER) for at in (Worker.RUN, Worker.LAUNCH))
             parts = read(b, worker, Worker.PARTS)
+            float_mode.adopt(b, field(b, run, Run.FLOAT_MODE))
             failed = b.call("stepwell.run_part", b.word, run, launch, part, parts)
             b.store(failed, field(b, worker, Worker.FAILED))
             b.store_release(DONE, state)
@@ -198,6 +209,20 @@ def _add_hold(module: ModuleBuilder) -> None:
         b.return_(0)
 
 
+def _start(b: Builder, worker: SSAValue) -> SSAValue:
+    """Start a worker's thread, which blocks signals: those are for the program's own threads."""
+    blocked, own = b.stack(_SIGNAL_SET_WORDS), b.stack(_SIGNAL_SET_WORDS)
+    b.call("sigfillset", i32, blocked)
+    for signal in _FAULT_SIGNALS:
+        b.call("sigdelset", i32, blocked, b.constant(signal, i32))
+    set_mask = b.constant(_SIG_SETMASK, i32)
+    b.call("pthread_sigmask", i32, set_mask, blocked, own)
+    thread, start = field(b, worker, Worker.THREAD), b.address_of("stepwell.worker")
+    error = b.call("pthread_create", i32, thread, b.null(), start, worker)
+    b.call("pthread_sigmask", i32, set_mask, own, b.null())
+    return error
+
+
 def _add_acquire(module: ModuleBuilder) -> None:
     """acquire(threads): how many threads a run may use. If more than 1, the pool is held."""
     with module.function("stepwell.acquire", [module.word], module.word) as b:
@@ -214,8 +239,7 @@ def _add_acquire(module: ModuleBuilder) -> None:
             b.store(number, field(b, worker, Worker.NUMBER))
             b.call("pthread_mutex_init", i32, field(b, worker, Worker.MUTEX), b.null())
             b.call("pthread_cond_init", i32, field(b, worker, Worker.CONDITION), b.null())
-            thread, start = field(b, worker, Worker.THREAD), b.address_of("stepwell.worker")
-            error = b.call("pthread_create", i32, thread, b.null(), start, worker)
+            error = _start(b, worker)
             with b.if_(b.icmp("ne", error, 0)):  # Make do with the threads that there are.
                 with b.if_(b.icmp("eq", number, 1)):
                     let_go(b)

@@ -15,7 +15,7 @@ from stepwell import Error, codegen, runtime, targets
 from stepwell.backends import abi, toolchain
 from stepwell.lowering.affine_to_llvm import AffineToLLVM
 from stepwell.lowering.plan_to_llvm import PlanToLLVM
-from stepwell.runtime import library
+from stepwell.runtime import image
 from stepwell.targets.abi import FORMAT_VERSION
 
 INDICES = np.arange(64, dtype=np.int32)
@@ -137,7 +137,7 @@ def test_load_takes_a_renamed_file_and_sees_it_overwritten(exported, tmp_path):
     path.write_bytes((tmp_path / "new.so").read_bytes())
     assert np.array_equal(call(runtime.load(path)), formula(INDICES))
     assert np.array_equal(call(old), lookup_chain()[1](INDICES))
-    assert old.inputs == (library.Port('indices */ "', (64,), "int32"),)
+    assert old.inputs == (image.Port('indices */ "', (64,), "int32"),)
     with pytest.raises(Error, match="embedding/gather"):
         old.run([INDICES - 1], blanks(old.outputs))
 
@@ -201,7 +201,7 @@ def test_load_refuses_other_cpus_objects_and_missing_files(tmp_path):
 
 
 def test_the_loader_reads_the_format_that_is_written():
-    assert library.NEWEST_FORMAT == FORMAT_VERSION
+    assert image.NEWEST_FORMAT == FORMAT_VERSION
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,127 @@
+"""The file of an exported library: what it says of itself, and whether it is whole."""
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import Error, require
+from .elf import MAGIC, Elf
+
+NEWEST_FORMAT = 1
+_HEAD = rb'\{"format": "stepwell", "format_version": '
+_MANIFEST = re.compile(_HEAD + rb"(?:(?!" + _HEAD + rb")[^\0])*+")
+_CHECKSUM_KEY, _UNSEALED = b'"checksum": "', "unsealed"
+_DAMAGED = "its manifest is damaged. Copy or export it again."
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Image:
+    """The bytes of a library for any CPU. Raises `Error` unless they are ours, and undamaged."""
+
+    def __init__(self, data: bytes) -> None:
+        require(len(data) >= len(MAGIC), "the file is empty or cut short. Copy or export it again.")
+        require(data.startswith(MAGIC), "it is not a shared library. For a model, use `compile`.")
+        elf = Elf(data)
+        self.data, self.architecture = data, elf.architecture
+        text, manifest = _manifest(elf, data)
+        require(elf.is_library, "it is not linked as a shared library. Export a .so file.")
+        try:
+            version = int(manifest["format_version"])
+            require(
+                version <= NEWEST_FORMAT,
+                f"it has format {version}, and this version reads up to {NEWEST_FORMAT}. "
+                "Upgrade Stepwell.",
+            )
+            self.target, self.features = str(manifest["target"]), frozenset(manifest["features"])
+            self.inputs, self.outputs = _ports(manifest["inputs"]), _ports(manifest["outputs"])
+            self.prefix: str = manifest["name"]
+            require(re.fullmatch(r"\w+", self.prefix, re.ASCII), _DAMAGED)
+        except (LookupError, TypeError, ValueError, OverflowError):
+            raise Error(_DAMAGED) from None
+        if (checksum := manifest.get("checksum", _UNSEALED)) != _UNSEALED:
+            require(
+                checksum == _checksum(elf, data, _slot(text)),
+                "its code or weights have changed since it was exported. Copy or export it again.",
+            )
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[Image]:
+    """The image of a file. An error in the block names the file too."""
+    try:
+        try:
+            data = Path(path).read_bytes()
+        except OSError as error:
+            raise Error(f"cannot be read: {error.strerror}") from None
+        except MemoryError:
+            raise Error("cannot be read: there is not enough memory") from None
+        yield Image(data)
+    except Error as error:
+        raise Error(f"{path}: {error}") from None
+
+
+def seal(path: Path) -> None:
+    """Write the checksum of a library that has just been linked into its manifest."""
+    data = path.read_bytes()
+    elf = Elf(data)
+    slot = _slot(_manifest(elf, data)[0])
+    with path.open("r+b") as file:
+        file.seek(slot)
+        file.write(_checksum(elf, data, slot).encode())
+
+
+def _slot(manifest: re.Match[bytes]) -> int:
+    """Where in the file the checksum's digits are."""
+    return manifest.start() + manifest[0].rfind(_CHECKSUM_KEY) + len(_CHECKSUM_KEY)
+
+
+def _checksum(elf: Elf, data: bytes, slot: int) -> str:
+    """The CRC-32 of all that is loaded but its own digits. It is part of the stored format."""
+    numbers = [str(number) for row in elf.placements() for number in row]
+    checksum, view = zlib.crc32(" ".join(numbers).encode()), memoryview(data)
+    for section in elf.loaded_sections():
+        start, end = section.offset, section.offset + section.size
+        if start <= slot < end:
+            checksum, start = zlib.crc32(view[start:slot], checksum), slot + len(_UNSEALED)
+        checksum = zlib.crc32(view[start:end], checksum)
+    return f"{checksum:08x}"
+
+
+def _manifest(elf: Elf, data: bytes) -> tuple[re.Match[bytes], dict[str, Any]]:
+    """The one C string that is a manifest from end to end.
+
+    A model's weights may hold any bytes, so their section is passed over. Its names may be any
+    text, but the messages that quote them go on with words that are not JSON.
+    """
+    sections = [s for s in elf.loaded_sections() if not elf.name(s).startswith(".stepwell.weights")]
+    texts = [m for s in sections for m in _MANIFEST.finditer(data, s.offset, s.offset + s.size)]
+    require(texts, "it is a library, but not one that Stepwell exported, or it is damaged")
+    found = []
+    for text in texts:
+        with suppress(ValueError, RecursionError):
+            if data.startswith(b"\0", text.end()):
+                found.append((text, json.loads(text[0])))
+    require(found, _DAMAGED)
+    require(len(found) == 1, f"it holds {len(found)} models. Export each to a .so of its own.")
+    return found[0]
+
+
+def _ports(entries: list[dict[str, Any]]) -> tuple[Port, ...]:
+    return tuple(
+        Port(entry["name"], tuple(map(int, entry["shape"])), np.dtype(entry["dtype"]).name)
+        for entry in entries
+    )
