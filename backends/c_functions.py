@@ -1,12 +1,12 @@
 """Users' C functions, built by the target's C compiler to go with the code that LLVM makes."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from ..dialects.foreign import Callee
 from ..errors import Error
+from ..files import scratch
 from ..targets import Target
 from . import toolchain
 from .c import functions
@@ -35,7 +35,7 @@ def _compiled(callees: Mapping[str, Callee], target: Target, visibility: str) ->
     """The wrappers are weak, so that two models which share a function link into one program."""
     linkage = f'__attribute__((weak, visibility("{visibility}")))'
     text = _HEADERS + functions.definitions(callees, linkage, own_lines=True)
-    with tempfile.TemporaryDirectory(prefix="stepwell-") as folder:
+    with scratch() as folder:
         source, object_file = Path(folder, "functions.c"), Path(folder, "functions.o")
         source.write_text(text, encoding="utf-8")
         try:

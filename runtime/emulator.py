@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import Error, require
+from ..files import scratch
 from .executable import Arrays, Executable
 from .system import memory_file
 
@@ -47,9 +47,9 @@ class Driver:
 
     def __init__(self, emulator: list[str], link: Callable[[Path], None], threads: int) -> None:
         self._emulator, self._threads = emulator, min(threads, 2**31 - 1)
-        with tempfile.TemporaryDirectory(prefix="stepwell-") as folder:
-            link(Path(folder, "driver"))
-            self._program = Path(folder, "driver").read_bytes()
+        with scratch() as folder:
+            link(folder / "driver")
+            self._program = (folder / "driver").read_bytes()
 
     def run(self, inputs: Arrays, outputs: Arrays, library: bytes = b"") -> None:
         """The program finds the library, if it has one to load, at `$STEPWELL_LIBRARY`."""
