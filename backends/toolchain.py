@@ -20,11 +20,11 @@ _OLDEST_GLIBC = "2.28"
 
 
 def link_library(object_file: Path, library: Path, target: Target) -> None:
-    flags = ["-pthread", "-lm", "-Wl,-z,defs", *page_flags(target)]
+    flags = ["-pthread", "-lm", "-Wl,-z,defs", *_page_flags(target)]
     _run(target, ["-shared", object_file, "-o", library, *flags])
 
 
-def page_flags(target: Target) -> list[str]:
+def _page_flags(target: Target) -> list[str]:
     """ARM kernels have pages of up to 64 KiB, and load no library that was laid out for less."""
     return ["-Wl,-z,max-page-size=65536"] if target.architecture in ("aarch64", "arm") else []
 
