@@ -24,6 +24,7 @@ from .lowering.llvm_builder import ModuleBuilder
 from .runtime import system, weights
 from .runtime.elf import Elf
 from .runtime.emulator import Emulated, emulator_command
+from .runtime.image import seal
 from .runtime.library import Loaded
 from .targets import Target
 
@@ -83,6 +84,7 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
         if suffix == ".so":
             library = artifact.with_name("model.so")  # A compiler may read meaning into a name.
             toolchain.link_library(object_file, library, target)
+            seal(library)
             library.replace(artifact)
 
 

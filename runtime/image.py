@@ -77,8 +77,11 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Image]:
 def seal(path: Path) -> None:
     """Write the checksum of a library that has just been linked into its manifest."""
     data = path.read_bytes()
-    elf = Elf(data)
-    slot = _slot(_manifest(elf, data)[0])
+    try:
+        elf = Elf(data)
+        slot = _slot(_manifest(elf, data)[0])
+    except Error:  # A user's own compiler may link for a system whose files `load` never reads.
+        return
     with path.open("r+b") as file:
         file.seek(slot)
         file.write(_checksum(elf, data, slot).encode())

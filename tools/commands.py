@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from .. import shapes, targets
+from ..emulating import load_or_emulate
 from ..errors import Error, require
 from ..feeds import Array, dense, spell
 from ..files import is_stored, note_input, require_replaceable, staged
@@ -77,7 +78,8 @@ def _library_job(arguments: Namespace) -> Job:
         arguments.param or arguments.tensor or arguments.tuning
     )
     require(is_plain, f"{arguments.model} is compiled already, so it takes no compiler options")
-    model = load(arguments.model, threads=arguments.threads)
+    loader = load_or_emulate if arguments.command == "run" else load
+    model = loader(arguments.model, threads=arguments.threads)
     return Job(model, model.inputs, {}, {}, None, None)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from ... import Model
 from ... import load as load_library
 from ...errors import Error, require
+from ...runtime.image import seal
 from .contrib.graph_executor import GraphModule
 from .names import lacking
 from .nd import Device, NDArray, cpu, device
@@ -78,9 +79,12 @@ class Module:
         code = library.with_suffix(".c" if self.type_key == "c" else ".o")
         self.model.export(code)
         flags = ["-std=c99", "-O3", "-ffp-contract=off", "-shared", "-fPIC", "-pthread"]
+        if self.type_key != "c":  # It may be for ARM, whose kernels have pages of up to 64 KiB.
+            flags.append("-Wl,-z,max-page-size=65536")
         command = [compiler, *flags, str(code), *options, "-lm", "-o", str(library)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         require(not done.returncode, f"{compiler} failed:\n{done.stderr}")
+        seal(library)
 
     def __repr__(self) -> str:
         return f"Module({self.type_key}, {self.model!r})"

@@ -31,7 +31,6 @@ STRIPS = {
 def exported(path, target="host", table=TABLE):
     skip_unless_runnable("c" if target == "host" else target)
     sw.compile(gather_named("i", table), target=target).export(path)
-    image.seal(path)
     return path
 
 

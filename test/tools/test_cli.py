@@ -1,6 +1,7 @@
 """The `stepwell` command, as a shell would see it."""
 
 import io
+import platform
 import sys
 import time
 
@@ -192,6 +193,15 @@ def test_a_library_runs_and_is_timed(stepwell):
     stepwell("run NET.SO -i x.npy -o out.npz")
     assert_same(results(), layer_result(X))
     assert " ms" in stepwell("bench NET.SO")
+
+
+def test_a_library_for_another_cpu_is_emulated_but_not_timed(stepwell):
+    target = "x86-64-v2" if platform.machine() == "aarch64" else "rasp5"
+    skip_unless_runnable(target)
+    stepwell(f"compile net.onnx --shape 2,12 --target {target} -o net.so")
+    stepwell("run net.so -i x.npy -o out.npz")
+    assert_same(results(), layer_result(X))
+    assert f"for target {target}" in stepwell("bench net.so", status=1)
 
 
 def test_bench(stepwell, monkeypatch):
