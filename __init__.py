@@ -11,6 +11,7 @@ from time import time as _now
 from typing import TYPE_CHECKING
 
 from .errors import Error
+from .locks import IMPORTING as _IMPORTING
 
 _IMPORTED_AT = _now()  # The cache is not used if the source changes after this.
 __version__ = "0.1.0"
@@ -171,13 +172,17 @@ else:
         "tune": ".tuning.search",
     }
 
+    def _imported(module):
+        with _IMPORTING:
+            return import_module(module, __name__)
+
     def __getattr__(name):
         if name in _DIALECTS:
-            value = import_module(f".dialects.{name}", __name__)
+            value = _imported(f".dialects.{name}")
         elif name == "extend":
-            value = import_module(".extend", __name__)
+            value = _imported(".extend")
         elif name in __all__:
-            value = getattr(import_module(_HOMES.get(name, ".frontends.builder"), __name__), name)
+            value = getattr(_imported(_HOMES.get(name, ".frontends.builder")), name)
         else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = value

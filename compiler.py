@@ -69,10 +69,11 @@ def compile(
     def read(source: Any, shapes: Any, outputs: Any) -> "CompiledModel":
         return uncompiled(source, shapes, params, outputs, options, specialize, is_on_disk)
 
-    if is_on_disk and params is None:
-        return files.cached(model, [shapes, outputs], options, read)
-    compiled = read(model, shapes, outputs)
-    compiled.prepare()
+    with LOCK:  # Over the late imports too, which a fork must not cut in two.
+        if is_on_disk and params is None:
+            return files.cached(model, [shapes, outputs], options, read)
+        compiled = read(model, shapes, outputs)
+        compiled.prepare()
     return compiled
 
 
@@ -123,10 +124,10 @@ def evaluate(
     model: Any, feeds: Mapping[str, ArrayLike], *, outputs: Sequence[str] | None = None
 ) -> dict[str, Array]:
     """The reference result: each op's definition, run by NumPy, with no rewrite and no code."""
-    from . import evaluator
-    from .importing import import_model
-
     with LOCK:
+        from . import evaluator
+        from .importing import import_model
+
         imported = import_model(model, outputs=outputs)
         module, arrays = module_for(imported, feeds)
     has_formulas = not any(op.dialect_name() == "plan" for op in module.walk())

@@ -3,11 +3,13 @@
 # These take locks of their own before a fork, which a compile may need in order to finish. The
 # hooks that were registered last run first, so importing them now puts ours ahead of theirs.
 import concurrent.futures.thread  # noqa: F401
+import functools
 import logging  # noqa: F401
 import os
 import threading
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from typing import Any, TypeVar
 
 # One compile at a time.
 LOCK = threading.RLock()
@@ -17,6 +19,15 @@ IMPORTING = threading.RLock()
 
 _in_order: list[Any] = [LOCK, IMPORTING]
 _taken: dict[int, list[Any]] = {}
+_Value = TypeVar("_Value")
+
+
+class cached_property(functools.cached_property[_Value]):
+    """For use outside `LOCK`. Python 3.11's holds a lock for the class, which a fork would copy."""
+
+    def __init__(self, function: Callable[[Any], _Value]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
 
 
 def hold_across_forks(lock: object) -> None:

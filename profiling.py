@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from .dialects.summary import Launch
-from .feeds import Array
+from .feeds import Array, blank
 from .files import staged
 from .runtime import Executable
 
@@ -92,7 +92,7 @@ def _cells(kernel: KernelTime, total: float) -> tuple[str, ...]:
 def measure(executable: Executable, inputs: Sequence[Array], bounds: Bounds) -> Profile:
     """`bounds` gives the least seconds for a launch's arithmetic, and for its memory traffic."""
     summary = executable.summary
-    outputs = [np.empty(port.shape, port.dtype) for port in summary.outputs]
+    outputs = list(map(blank, summary.outputs))
     executable.time_launches(inputs, outputs)  # The first run pays for page faults.
     runs: list[list[float]] = []
     end = time.perf_counter() + _SECONDS

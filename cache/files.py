@@ -10,7 +10,6 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,6 +20,7 @@ from ..feeds import Array
 from ..files import scratch
 from ..frontends import detect
 from ..linking import Linked
+from ..locks import cached_property
 from ..model import Code, Model, TensorSpec, thread_count
 from ..options import LOCK, Options
 from ..profiling import Profile
@@ -127,7 +127,8 @@ class Recalled(Model):
         return self._executable.run, self._executable.summary.outputs
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
-        from .. import roofline
+        with LOCK:
+            from .. import roofline
 
         arrays = self._arrays(feeds)
         self._code(arrays)

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ..errors import Error
+from ..locks import cached_property
 from . import element, literal
 
 INLINE_ELEMENTS = 64

@@ -7,6 +7,7 @@ from ...dialects import graph
 from ...dialects.element import describe
 from ...dialects.graph import Value
 from ...errors import Error, require
+from ...locks import LOCK
 from ..source import Declared, NeedsValues, Source
 from .calls import Operand, expression, whole_numbers
 
@@ -28,9 +29,10 @@ def from_onnx(
     `inputs` maps an input's name to the expression or array that feeds it. Any other input becomes
     a `var` of its own name, and needs `shapes` if the file leaves its shape open.
     """
-    from .. import onnx
+    with LOCK:
+        from .. import onnx
 
-    return _expressions(onnx.read(model), shapes, inputs, outputs)
+        return _expressions(onnx.read(model), shapes, inputs, outputs)
 
 
 def from_tensorflow(
@@ -41,9 +43,10 @@ def from_tensorflow(
     outputs: Sequence[str] | None = None,
 ) -> Any:
     """As `from_onnx`, for a frozen GraphDef."""
-    from .. import tensorflow
+    with LOCK:
+        from .. import tensorflow
 
-    return _expressions(tensorflow.read(model), shapes, inputs, outputs)
+        return _expressions(tensorflow.read(model), shapes, inputs, outputs)
 
 
 def _expressions(

@@ -190,6 +190,20 @@ assert os.wait()[1] == 0
 thread.join()
 """
 BUSY = {
+    "importing": """
+import sys
+
+class Slow:
+    def find_spec(self, name, *rest):
+        if name == "stepwell.frontends.builder.nn":
+            begun.set()
+            time.sleep(0.3)
+
+sys.meta_path.insert(0, Slow())
+
+def busy(begun):
+    sw.var
+""",
     "compiling": """
 sw.compile(sw.exp(sw.var("x", (1,))))
 import logging
