@@ -21,6 +21,7 @@ from . import (
     scans,
     sorting,
     sparse,
+    special,
     winograd,
 )
 from .definition import Definition, define
@@ -59,6 +60,7 @@ __all__ = [
     "sorting",
     "source",
     "sparse",
+    "special",
     "to_module",
     "var",
     "winograd",

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from ...dialects.graph import Value
+from ...dialects.graph import Value, special
 from ...errors import require
 from .. import builder as b
 from .converter import CONVERTERS, Attributes, Converter, converts, numbers, plainly
@@ -38,7 +38,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "DivNoNan": lambda x, y: b.where(y == 0, 0, x / y),
     "Elu": _elu,
     "Erf": b.erf,
-    "Erfc": lambda x: 1 - b.erf(x),
+    "Erfc": special.erfc,
     "Exp": b.exp,
     "Expm1": b.expm1,
     "Floor": b.floor,

@@ -1,15 +1,17 @@
 """Converters of ops that make, measure and rearrange tensors."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ...dialects.array import Constant
-from ...dialects.graph import Value, indexed
+from ...dialects.element import FLOATS, SIGNED
+from ...dialects.graph import Value, indexed, numeric
 from ...errors import require
+from ...limits import check_tensor
 from .. import builder as b
+from ..builder.calls import several_axes
 from .converter import CONVERTERS, Attributes, converts, numbers, plainly
 
 CONVERTERS.update(
@@ -24,7 +26,6 @@ CONVERTERS.update(
     Rank=plainly(lambda x: b.const(x.rank, "int32")),
     Reshape=plainly(lambda x, shape: b.reshape(x, numbers(shape), allowzero=True)),
     SpaceToBatchND=plainly(lambda x, *rest: b.nn.space_to_batch_nd(x, *map(numbers, rest))),
-    Tile=plainly(lambda x, multiples: b.tile(x, numbers(multiples))),
     Transpose=plainly(lambda x, order: b.transpose(x, numbers(order))),
     ZerosLike=plainly(b.zeros_like),
 )
@@ -39,10 +40,19 @@ def _const(attribute: Attributes) -> Value:
 
 
 @converts("Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "CheckNumerics")
-@converts("EnsureShape", "PlaceholderWithDefault")
+@converts("PlaceholderWithDefault")
 def _identity(attribute: Attributes, *operands: Value) -> Sequence[Value]:
     attribute.ignore("message", "shape", "dtype")
     return operands
+
+
+@converts("EnsureShape")
+def _ensure_shape(attribute: Attributes, x: Value) -> Value:
+    if (shape := attribute("shape")) is not None:
+        pairs = zip(shape, x.shape, strict=False)
+        fits = len(shape) == x.rank and all(wanted in (None, extent) for wanted, extent in pairs)
+        require(fits, f"the shape must be {shape}, not {x.shape}")
+    return x
 
 
 @converts("Shape", "ShapeN")
@@ -57,7 +67,22 @@ def _size(attribute: Attributes, x: Value) -> Value:
 
 @converts("Range")
 def _range(attribute: Attributes, start: Value, limit: Value, delta: Value) -> Value:
-    return b.arange(numbers(start), numbers(limit), numbers(delta), start.dtype)
+    """Floats are counted and stepped in their own type, whose rounding decides the length."""
+    first, last, step = map(numbers, (start, limit, delta))
+    leads_there = first <= last if step > 0 else step < 0 and first >= last
+    require(leads_there, f"steps of {step} do not lead from {first} to {last}")
+    if start.dtype in FLOATS:
+        count = math.ceil(numbers((limit - start) / delta))
+    else:
+        count = len(range(first, last, step))
+    check_tensor("the result", [count], start.dtype)
+    return numeric.arange(count=count, dtype=start.dtype) * delta + start
+
+
+@converts("Tile")
+def _tile(attribute: Attributes, x: Value, multiples: Value) -> Value:
+    require(multiples.shape == (x.rank,), f"{x!r} needs {x.rank} multiples, not {multiples!r}")
+    return b.tile(x, numbers(multiples))
 
 
 @converts("Fill")
@@ -126,27 +151,36 @@ def _strided_slice(attribute: Attributes, x: Value, *bounds: Value) -> Value:
 
 @converts("MirrorPad")
 def _mirror_pad(attribute: Attributes, x: Value, paddings: Value) -> Value:
-    return b.nn.mirror_pad(x, numbers(paddings), attribute("mode"))
+    pairs, mode = numbers(paddings), attribute("mode")
+    for pair, extent in zip(pairs, x.shape, strict=True):
+        most = max(extent - (mode == "REFLECT"), 0)
+        require(max(pair) <= most, f"an extent of {extent} is mirrored by {most} at most: {pair}")
+    return b.nn.mirror_pad(x, pairs, mode)
 
 
 @converts("ReverseV2")
 def _reverse(attribute: Attributes, x: Value, axes: Value) -> Value:
-    for axis in np.ravel(numbers(axes)):
+    for axis in several_axes(numbers(axes), x.rank):
         x = b.reverse(x, axis)
     return x
+
+
+def _from_start(indices: Value) -> Value:
+    """TensorFlow counts no index from the end. Unsigned, a negative one is out of any range."""
+    return indices.astype("uint64") if indices.dtype in SIGNED else indices
 
 
 @converts("Gather", "GatherV2")
 def _gather(attribute: Attributes, x: Value, indices: Value, axis: Value | None = None) -> Value:
     attribute.ignore("validate_indices")
     along = 0 if axis is None else numbers(axis)
-    return b.take(x, indices, along, attribute("batch_dims", 0), mode="fast")
+    return b.take(x, _from_start(indices), along, attribute("batch_dims", 0), mode="fast")
 
 
 @converts("GatherNd")
 def _gather_nd(attribute: Attributes, x: Value, indices: Value) -> Value:
     attribute.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
-    return indexed.gather_nd(x, indices)
+    return indexed.gather_nd(x, _from_start(indices))
 
 
 @converts("OneHot")

@@ -1,6 +1,7 @@
 """TensorFlow's ops against the formulas of its documentation."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from graphdefs import Graph
 from numpy.lib.stride_tricks import sliding_window_view
 
 import stepwell as sw
-from checking import assert_same, random
+from checking import assert_same, check, random, skip_unless_runnable
 
 X = random((2, 6, 7, 4))
 W = random((3, 2, 4, 6), seed=1)
@@ -165,6 +166,10 @@ CASES = [
     ("TopKV2", ["x", 2], {}, [-np.sort(-X)[..., :2], np.argsort(-X)[..., :2].astype("i4")]),
     ("GatherNd", ["x", [[1, 2], [0, 5]]], {}, X[[1, 0], [2, 5]]),
     ("Range", [5, 0, -2], {}, np.int32([5, 3, 1])),
+    ("Range", [0.0, 0.3, 0.1], {}, np.float32([0, 0.1, 0.2])),
+    ("Range", [-3.0, 3.0, 0.01], {}, np.arange(600, dtype="f") * np.float32(0.01) - 3),
+    ("Range", [1.0, 1.0, -1.0], {}, np.float32([])),
+    ("EnsureShape", ["x"], {"shape": (2, -1, 7, 4)}, X),
     ("ArgMax", ["x", -1], {}, X.argmax(-1)),
     ("PadV2", ["x", PADS, 3.0], {}, np.pad(X, PADS, constant_values=3)),
     ("MirrorPad", ["x", PADS], {"mode": "SYMMETRIC"}, np.pad(X, PADS, "symmetric")),
@@ -198,3 +203,47 @@ CASES = [
 )
 def test_op(op, inputs, attributes, expected):
     assert_same(single(op, *inputs, **attributes), expected, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes", "said"),
+    [
+        ("Range", [5, 0, 1], {}, "do not lead"),
+        ("Range", [0.0, 1.0, 0.0], {}, "do not lead"),
+        ("Range", [0.0, 1e15, 1.0], {}, "the result"),
+        ("EnsureShape", ["x"], {"shape": (3, -1, 7, 4)}, "the shape must be"),
+        ("Tile", ["x", [2]], {}, "needs 4 multiples"),
+        ("ReverseV2", ["x", [1, -3]], {}, "twice"),
+        ("MirrorPad", ["x", [[2, 0], *PADS[1:]]], {"mode": "REFLECT"}, "by 1 at most"),
+    ],
+)
+def test_what_tensorflow_refuses(op, inputs, attributes, said):
+    with pytest.raises(sw.Error, match=rf"\({op}\): .*{said}"):
+        single(op, *inputs, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reach", "rtol"),
+    [("float16", 2.8, 1e-3), ("float32", 9, 1e-5), ("float64", 26, 2e-13)],
+)
+def test_erfc_is_accurate_where_it_is_small(dtype, reach, rtol):
+    data = np.array([*np.linspace(-6, reach, 500), 0, 50, np.inf, -np.inf, np.nan], dtype)
+    graph = Graph()
+    graph.node("Erfc", graph.placeholder("x", data.shape, dtype))
+    expected = np.array([math.erfc(value) for value in data], dtype)
+    check(graph.bytes(), {"x": data}, expected, opt_levels=[3], rtol=rtol, atol=0)
+
+
+@pytest.mark.parametrize("target", ["host", "c", "armv7"])
+@pytest.mark.parametrize(
+    ("op", "more", "attributes"),
+    [("GatherV2", [0], {}), ("GatherV2", [1], {"batch_dims": 1}), ("GatherNd", [], {})],
+)
+def test_a_negative_index_stops_the_run(op, more, attributes, target):
+    skip_unless_runnable(target)
+    graph = Graph()
+    graph.node(op, X, graph.placeholder("x", (2, 1), "int32"), *more, name="pick", **attributes)
+    model = sw.compile(graph.bytes(), target=target)
+    model(np.int32([[1], [0]]))
+    with pytest.raises(sw.Error, match="pick"):
+        model(np.int32([[1], [-1]]))
