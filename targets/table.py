@@ -43,6 +43,7 @@ _ICELAKE = f"{_V4} avx512vnni avx512vbmi avx512bitalg avx512vpopcntdq"
 TARGETS = {
     target.name: target
     for target in (
+        row("x86-64", "x86_64", "x86-64", "sse2", 32, 256),
         row("x86-64-v2", "x86_64", "x86-64-v2", _V2, 32, 256),
         row("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 256),
         row("x86-64-v4", "x86_64", "x86-64-v4", _V4, 32, 1024),
@@ -52,6 +53,7 @@ TARGETS = {
         row("rasp4b64", "aarch64", "cortex-a72", "neon", 32, 256),
         row("rasp5", "aarch64", "cortex-a76", "dotprod", 64, 512),
         row("neoverse-v1", "aarch64", "neoverse-v1", "dotprod i8mm", 64, 1024),
+        row("cortex-a9", "arm", "cortex-a9", "neon", 32, 256),
         row("armv7", "arm", "generic", "neon vfp4", 32, 256),
         row("rasp4b", "arm", "cortex-a72", "neon vfp4 hwdiv-arm fp-armv8", 32, 256),
         row("c", "c", "generic", "", 32, 256),

@@ -5,6 +5,7 @@ from contextvars import ContextVar, Token
 from typing import Any, Self
 
 from ...errors import Error, require
+from ...targets.detect import host_architecture
 from .names import lacking
 
 __getattr__ = lacking(__name__)
@@ -12,7 +13,8 @@ __getattr__ = lacking(__name__)
 # For each architecture: a target of ours, and the `-mcpu` names that can run its code.
 _CPUS = {
     "x86_64": {
-        "x86-64-v2": "generic x86-64 x86-64-v2 nehalem corei7 westmere sandybridge corei7-avx "
+        "x86-64": "generic x86-64 nocona core2 penryn atom bonnell k8 opteron amdfam10",
+        "x86-64-v2": "x86-64-v2 nehalem corei7 westmere sandybridge corei7-avx "
         "ivybridge core-avx-i silvermont goldmont tremont",
         "x86-64-v3": "x86-64-v3 core-avx2 haswell broadwell skylake alderlake raptorlake "
         "meteorlake znver1 znver2 znver3",
@@ -29,15 +31,20 @@ _CPUS = {
         "neoverse-v1": "neoverse-v1 neoverse-v2 neoverse-n2 cortex-a510 cortex-a710 cortex-x2",
     },
     "arm": {
-        "armv7": "generic cortex-a7 cortex-a12 cortex-a15 cortex-a17 cortex-a35 cortex-a53",
+        "cortex-a9": "generic cortex-a8 cortex-a9",
+        "armv7": "cortex-a7 cortex-a12 cortex-a15 cortex-a17 cortex-a35 cortex-a53",
         "rasp4b": "cortex-a57 cortex-a72 cortex-a73 cortex-a76",
     },
 }
 # `-mattr` features that raise a target to a later one in its architecture's table.
 _FEATURES = {
+    "+sse4.2": "x86-64-v2",
+    "+avx": "x86-64-v2",
     "+avx2": "x86-64-v3",
+    "+avx512f": "x86-64-v3",
     "+avx512bw": "x86-64-v4",
     "+avx512vnni": "cascadelake",
+    "+vfp4": "armv7",
     "+dotprod": "rasp5",
     "+i8mm": "neoverse-v1",
 }
@@ -105,9 +112,15 @@ def _choose(text: str) -> str:
     unknown = sorted(options.keys() - _IDLE)
     require(not unknown, f"the option -{', -'.join(unknown)} is not supported")
     require(not any(f.startswith("-") for f in features), "features cannot be turned off")
-    if cpu == "native" or (not triple and cpu in ("", "generic")):
+    if not (triple or cpu or any(features)):
         return "host"
-    tables = [_CPUS[_architecture(triple)]] if triple else list(_CPUS.values())
+    architecture = _architecture(triple) if triple else host_architecture()
+    if cpu == "native":
+        require(architecture == host_architecture(), "-mcpu=native needs this machine's triple")
+        return "host"
+    tables = [_CPUS[architecture]]
+    if not triple:
+        tables += [table for other, table in _CPUS.items() if other != architecture]
     for table in tables:
         for name, cpus in table.items():
             if (cpu or "generic") in cpus.split():

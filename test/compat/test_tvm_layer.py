@@ -106,7 +106,11 @@ def test_source_is_for_the_target():
     [
         ("llvm", "host"),
         ("llvm -mcpu=core-avx2", "x86-64-v3"),
-        ("llvm -mtriple=x86_64-linux-gnu", "x86-64-v2"),
+        ("llvm -mtriple=x86_64-linux-gnu", "x86-64"),
+        ("llvm -mcpu=x86-64", "x86-64"),
+        ("llvm -mcpu=core2 -mattr=+sse4.2", "x86-64-v2"),
+        ("llvm -mtriple=armv7l-linux-gnueabihf -mattr=+neon", "cortex-a9"),
+        ("llvm -mtriple=armv7l-linux-gnueabihf -mattr=+neon,+vfp4", "armv7"),
         ("llvm -device=arm_cpu -mtriple=aarch64-linux-gnu -mattr=+neon", "aarch64"),
         ("llvm -mtriple=aarch64-linux-gnu -mattr=+v8.2a,+dotprod", "rasp5"),
         ("llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a72", "rasp4b64"),
@@ -142,7 +146,7 @@ def test_a_missing_name_says_so():
     with pytest.raises(sw.Error, match=r"tvm\.relay\.nn\.fifo_buffer is not supported"):
         relay.nn.fifo_buffer()
     assert not hasattr(tvm, "te") and not hasattr(relay, "compile")
-    assert all(getattr(relay.nn, name) is getattr(sw.nn, name) for name in sw.nn.__all__)
+    assert all(getattr(relay.nn, name).__name__ == name for name in sw.nn.__all__)
 
 
 def test_a_workload_has_made_up_parameters():

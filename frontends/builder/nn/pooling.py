@@ -1,12 +1,15 @@
 """Pooling in one, two and three dimensions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from ....dialects.element import INTEGERS
 from ....dialects.graph import Definition, Value, movement, pooling, reductions
 from ....errors import require
 from ..calls import Numbers, Operand, expression, op, whole_numbers
-from ..shaping import along, reordered
+from ..shaping import along, reordered, reshaped
 from .windows import Padding, pads, spatial_letters, steps
 
 __all__ = [
@@ -57,6 +60,30 @@ def _global(kind: str, reduce: Definition, rank: int) -> Callable[..., Value]:
     return op(pool, f"global_{kind}_pool{rank}d")
 
 
+def _cells(size: int, count: int) -> list[slice]:
+    return [slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
+
+
+def _by_cells(reduce: Definition, x: Value, axis: int, count: int) -> Value:
+    cells = _cells(x.shape[axis], count)
+    parts = [reduce(along(x, axis, cell), axes=[axis], keepdims=True) for cell in cells]
+    return movement.concat(*parts, axis=axis)
+
+
+def _integer_means(x: Value, counts: Sequence[int]) -> Value:
+    """One division for each cell, since a mean of means would truncate twice."""
+    sums, areas = x.astype("int64"), np.ones((), np.int64)
+    for axis, count in enumerate(counts, 2):
+        size = x.shape[axis]
+        areas = np.multiply.outer(areas, [cell.stop - cell.start for cell in _cells(size, count)])
+        if size % count:
+            sums = _by_cells(reductions.sum_, sums, axis, count)
+        else:
+            split = [*sums.shape[:axis], count, size // count, *sums.shape[axis + 1 :]]
+            sums = reductions.sum_(reshaped(sums, split), axes=[axis + 1])
+    return (sums / areas).astype(x.dtype)
+
+
 def _adaptive(windowed: Definition, reduce: Definition, rank: int) -> Callable[..., Value]:
     logical = "NC" + spatial_letters(rank)
 
@@ -72,15 +99,15 @@ def _adaptive(windowed: Definition, reduce: Definition, rank: int) -> Callable[.
         sizes = x.shape[2:]
         counts = sizes if output_size is None else whole_numbers(output_size, "output_size", rank)
         require(min(counts) > 0, f"output_size must be positive, not {counts}")
+        if reduce is reductions.mean and x.dtype in INTEGERS:
+            return reordered(_integer_means(x, counts), logical, out_layout or layout, "out_layout")
         pairs = list(zip(sizes, counts, strict=True))
         kernel = [1 if size % n else size // n for size, n in pairs]
         if max(kernel) > 1:
             x = windowed(x, kernel=kernel, strides=kernel)
         for axis, (size, n) in enumerate(pairs, 2):
             if size % n:
-                cells = [slice(i * size // n, -(-(i + 1) * size // n)) for i in range(n)]
-                parts = [reduce(along(x, axis, cell), axes=[axis], keepdims=True) for cell in cells]
-                x = movement.concat(*parts, axis=axis)
+                x = _by_cells(reduce, x, axis, n)
         return reordered(x, logical, out_layout or layout, "out_layout")
 
     return op(pool, f"adaptive_{windowed.name}{rank}d")

@@ -282,3 +282,14 @@ def test_a_network_compiles():
     expected = {"scores": features.max((2, 3)) @ matrix.T, "corner": features[:, :, 0, -1]}
     outputs = {"scores": scores, "corner": hidden[:, :, 0, -1]}
     check(outputs, {"x": X}, expected, opt_levels=[0, 3], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [4, 5])
+def test_an_adaptive_mean_of_integers_truncates_once(rows):
+    data = random((2, 3, rows, 7), "int8")
+    cells = [
+        [data[..., ys, xs].mean((2, 3)) for xs in (slice(3), slice(2, 5), slice(4, 7))]
+        for ys in (slice(rows - 2), slice(2, rows))
+    ]
+    y = sw.nn.adaptive_avg_pool2d(sw.var("x", data.shape, "int8"), (2, 3))
+    check(y, {"x": data}, np.transpose(cells, (2, 3, 0, 1)).astype("int8"), opt_levels=[3])
