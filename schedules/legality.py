@@ -143,7 +143,8 @@ def _check_block(
     lanes = vector_width(spatial, intrinsic.lanes)
     steps = [loop.step for loop in own[:-1] if loop.axes == own[-1].axes]
     depth = steps[-1] if steps else math.prod(axes[axis].extent for axis in own[-1].axes)
-    if (lanes, depth) != (intrinsic.lanes, intrinsic.depth):
+    # Lanes may stay idle, as they do in a last step and in a narrow group of a convolution.
+    if lanes > intrinsic.lanes or depth != intrinsic.depth:
         raise Error(
             f"intrinsic {intrinsic.name} computes {intrinsic.lanes} lanes, {intrinsic.depth} deep, "
             f"but the block is {lanes} lanes, {depth} deep. Split the loops by those factors."
