@@ -1,11 +1,12 @@
 """choose-strategies: each stage's loops, intrinsic and operand layouts. Later passes read them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import evaluator
 from ..dialects.array import Constant
 from ..dialects.te.stage import Program, Stage
-from ..schedules import Choice, Task, legality, strategy
+from ..schedules import Choice, Task, access, legality, strategy
 from ..targets import Target
 from .te_pass import TEPass
 
@@ -27,6 +28,17 @@ class ChooseStrategies(TEPass):
                 choice = strategy.choose(Task(stage, target, stage.shape))
                 stage.schedule = choice.schedule if isinstance(choice, Choice) else choice
                 legality.check(stage, stage.schedule)
+        _share_packed_constants(program.stages())
+
+
+def _share_packed_constants(stages: Sequence[Stage]) -> None:
+    """A rare reduction reads a constant as another stage packed it, so that one copy is stored."""
+    usual = {stage: access.usual_inputs(stage) for stage in stages}
+    packed = {t.constant: t for inputs in usual.values() for t in inputs if t.constant is not None}
+    for stage in stages:
+        for tensor in {node.tensor for node in stage.loads}.difference(usual[stage]):
+            if tensor.constant is not None and tensor.constant in packed:
+                access.redirect(stage, tensor, packed[tensor.constant])
 
 
 def _fold(stage: Stage) -> None:

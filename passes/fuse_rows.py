@@ -18,7 +18,7 @@ from ..schedules.regions import Box, Span, add_reads
 from ..targets import Target
 from .te_pass import TEPass
 
-_MOST_STAGES = 8
+_MOST_STAGES = 10
 # To start a nest of loops; and what a fusion must save to be worth its longer compile.
 _NEST_CYCLES = 40
 _LEAST_GAIN = 500
@@ -193,8 +193,9 @@ class _Planner:
 
     def alone(self, stage: Stage) -> float:
         """The cycles of a stage as a kernel of its own, over all threads."""
-        moved = sum(self.far(t) for t in (*stage.inputs, *stage.results) if t.constant is None)
-        weights = sum(t.bytes for t in stage.inputs if t.constant is not None)
+        inputs = access.usual_inputs(stage)
+        moved = sum(self.far(t) for t in (*inputs, *stage.results) if t.constant is None)
+        weights = sum(t.bytes for t in inputs if t.constant is not None)
         # Between kernels, part of each tensor moves to another core's cache.
         spilled = max(self.missed(moved / self.threads), 0.2) + _CROSSING * (self.threads > 1)
         memory = moved * spilled / cost.SHARED_BANDWIDTH + weights / cost.MEMORY_BANDWIDTH
@@ -230,7 +231,7 @@ class _Planner:
         reread = {
             t: t.bytes / _parts(m, t)
             for m in members
-            for t in m.stage.inputs
+            for t in access.usual_inputs(m.stage)
             if t.stage not in stages and _is_reread(m, t)
         }
         spilled = self.missed(sum(held.values()))
@@ -240,7 +241,7 @@ class _Planner:
             stage, extents = member.stage, member.computed(steps)
             nest, nests = self.cycles(stage, extents), math.prod(stage.shape) / math.prod(extents)
             moved = 0.0
-            for tensor in (*stage.inputs, *stage.results):
+            for tensor in (*access.usual_inputs(stage), *stage.results):
                 again = max(nests * reread.get(tensor, 0) / max(tensor.bytes, 1) - 1, 0)
                 times = spilled if tensor in held else 1 + _REREAD * missed * again
                 if tensor not in held:

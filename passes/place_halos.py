@@ -27,7 +27,7 @@ class PlaceHalos(TEPass):
                 continue  # Its strategy pads the input as it packs it.
             if stage.schedule is None and stage.results[0].size and access.is_heavy(stage):
                 padded: dict[tuple[Tensor, object], list[Load]] = {}
-                for node in stage.loads:
+                for node in access.usual_loads(stage):
                     if node.fill is not None and node.tensor.stage is not stage:
                         padded.setdefault((node.tensor, node.fill), []).append(node)
                 for nodes in padded.values():
@@ -41,6 +41,8 @@ def _pad(stage: Stage, nodes: list[Load], ports: set[Tensor]) -> None:
     agrees = layout.fill is None or const(layout.fill, tensor.dtype) is fill
     is_own = agrees and tensor not in ports and maker is not None and not layout.is_blocked
     if not is_own:
+        if sum(access.volume(node, stage.all_axes) for node in nodes) < 2 * tensor.size:
+            return  # A copy would cost more than the guards.
         layout = _copy_layout(stage, nodes[0])
     halo = []
     for axis, extent in enumerate(tensor.shape):

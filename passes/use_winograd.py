@@ -4,46 +4,25 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ..dialects import graph
-from ..dialects.element import FLOATS, describe, dtype_of, shape_of
-from ..dialects.graph import GraphOp, Value, movement, pooling, reductions
-from ..dialects.graph import elementwise as ew
+from ..dialects.element import describe, dtype_of, shape_of
+from ..dialects.graph import GraphOp, Value
 from ..dialects.graph.contractions import conv
-from ..dialects.graph.normalisation import batch_norm
 from ..dialects.graph.winograd import winograd_conv, winograd_weight
-from ..dialects.plan import main_function
 from ..schedules import choices, cost
 from ..schedules.choices import Subject
 from ..schedules.strategy import is_claimed
 from ..targets import Target
+from .error_tolerance import intolerant
 from .fold_constants import FoldConstantOp
 from .graph_pass import GraphPass
 
-_STEPS = {ew.floor, ew.ceil, ew.round_, ew.floor_divide, ew.floor_mod, ew.fmod}
-_TRANSPARENT = {
-    *(batch_norm, pooling.max_pool, pooling.avg_pool),
-    *(reductions.max_, reductions.min_, reductions.mean, reductions.sum_),
-    *(movement.reshape, movement.transpose, movement.concat, movement.pad),
-    *(movement.slice_, movement.broadcast_to, movement.gather),
-}
 # Cycles to transform one tile of one vector of channels, in and out, by the size of the tile.
 _TRANSFORM_CYCLES = {2: (45, 35), 4: (190, 140)}
-
-
-def _needs_exact_sums(module: ModuleOp) -> set[SSAValue]:
-    """The values that reach a step, such as a cast to an integer: 2.9999998 would become 2."""
-    exact: set[SSAValue] = set()
-    for op in reversed(list(main_function(module).body.block.ops)):
-        if isinstance(op, GraphOp):
-            kind = op.DEFINITION
-            steps = kind in _STEPS or any(dtype_of(t) not in FLOATS for t in op.result_types)
-            passes_on = kind in ew.ELEMENTWISE or kind in _TRANSPARENT
-            if steps or (passes_on and not exact.isdisjoint(op.results)):
-                exact.update(op.operands)
-    return exact
 
 
 def estimate(result: Sequence[int], channels: int, tile: int, target: Target) -> float:
@@ -65,7 +44,7 @@ class ConvToWinograd(graph.Pattern):
     """conv(x, w) -> winograd_conv(x, winograd_weight(w)), for constant float32 3x3 weights."""
 
     target: Target
-    exact: set[SSAValue]
+    intolerant: set[SSAValue]
     matches = (conv,)
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
@@ -74,7 +53,10 @@ class ConvToWinograd(graph.Pattern):
         floats = data.dtype == weight.dtype == dtype_of(result.type) == "float32"
         if not (plain and floats and weight.shape[2:] == (3, 3) and attrs["pad_value"] == 0):
             return None
-        if weight.constant is None or result in self.exact or is_claimed(conv.name, self.target):
+        if weight.constant is None or result in self.intolerant:
+            return None
+        is_finite = not weight.constant.is_loaded or np.isfinite(weight.constant.array).all()
+        if not is_finite or is_claimed(conv.name, self.target):
             return None
         shape = shape_of(result.type)
         cycles = {tile: estimate(shape, data.shape[1], tile, self.target) for tile in (1, 2, 4)}
@@ -94,4 +76,4 @@ class UseWinograd(GraphPass):
     name = "use-winograd"
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
-        return [ConvToWinograd(target, _needs_exact_sums(module)), FoldConstantOp(target)]
+        return [ConvToWinograd(target, intolerant(module)), FoldConstantOp(target)]

@@ -28,6 +28,31 @@ def remembered(stage: Stage, analyse: Callable[..., _Result], *arguments: Hashab
     return cast(_Result, known[1])
 
 
+def assuming(stage: Stage, truth: bool) -> tuple[Expr, ...]:
+    """The stage's roots where all of its rare reductions run, or where none does."""
+    conditions = {reduction.condition for reduction in stage.reductions} - {None}
+    if not conditions:
+        return stage.roots
+    rewrite = Rewriter(known=dict.fromkeys(conditions, te.const(truth, "bool")))
+    return tuple(map(rewrite, stage.roots))
+
+
+def usual_loads(stage: Stage) -> list[Load]:
+    """The loads outside rare reductions."""
+    if all(reduction.condition is None for reduction in stage.reductions):
+        return stage.loads
+    return remembered(stage, _usual_loads)
+
+
+def _usual_loads(stage: Stage) -> list[Load]:
+    return loads(assuming(stage, False))
+
+
+def usual_inputs(stage: Stage) -> list[Tensor]:
+    """The tensors that a pure stage reads, if none of its rare reductions runs."""
+    return list({node.tensor: None for node in usual_loads(stage)})
+
+
 def offset(node: Load) -> Index:
     return node.tensor.storage.offset(node.tensor.shape, node.indices)
 
@@ -100,6 +125,8 @@ def operation_count(roots: Sequence[Expr], *, with_reductions: bool = True) -> f
 
 def steps(reduction: Reduction) -> float:
     """How many steps a reduction takes. Rows with loaded bounds share out the first axis."""
+    if reduction.condition is not None:
+        return 0
     count: float = math.prod(axis.extent for axis in reduction.axes)
     tables = loads(atom.value for atom in computed_in(reduction.bounds))
     return count / max([1, *(node.tensor.size - 1 for node in tables)])

@@ -13,7 +13,7 @@ from ..dialects.te.expression import Load, Reduction
 from ..dialects.te.layout import Layout
 from ..dialects.te.schedule import Loop, Mark, Schedule
 from ..dialects.te.stage import Stage
-from ..dialects.te.traversal import loads, reductions, walk
+from ..dialects.te.traversal import Rewriter, loads, reductions, walk
 from ..targets.target import Target
 from . import access, cost
 from .legality import independent_axes
@@ -65,12 +65,21 @@ def _repackable(node: Load, axis: Var) -> int | None:
     )
 
 
+def _are_steady(indices: Sequence[Index], axis: Var, period: int) -> bool:
+    """Whether the indices stay the same throughout each period of the axis."""
+    whole, part = Var("whole", -(-axis.extent // period)), Var("part", period)
+    rewrite = Rewriter({axis: whole.index * period + part.index})
+    return not any(part in rewrite.index(index).variables for index in indices)
+
+
 class _Facts:
     """What holds for a stage whatever region of it is computed."""
 
     def __init__(self, stage: Stage, vector_bytes: int) -> None:
-        self.axes, self.reductions = stage.all_axes, stage.reductions
-        self.offsets = {node: access.offset(node) for node in stage.loads}
+        self.axes = stage.all_axes
+        self.reductions = [r for r in stage.reductions if r.condition is None]
+        self.rare = [r for r in stage.reductions if r.condition is not None]
+        self.offsets = {node: access.offset(node) for node in access.usual_loads(stage)}
         self.result = access.result_offset(stage) if stage.scatter is None else Index.of(0)
         inner = [update for reduction in self.reductions for update in reduction.updates]
         hot = [n.dtype for n in walk(inner or stage.roots) if n.dtype != "bool" and n.variables]
@@ -79,9 +88,14 @@ class _Facts:
         is_incidental = widest == 8 and itemsize(stage.results[0].dtype) < 8
         self.lanes = max(vector_bytes // (4 if is_incidental else widest), 1)
         # A loop's bounds must be the same throughout a tile.
-        bounds = {v for r in self.reductions for index in r.bounds for v in index.variables}
-        self.fixed = {n for n, a in enumerate(self.axes) if a in bounds or n == stage.scan_axis}
-        self.periods = {a: p for a, p in access.periods(stage).items() if a not in self.fixed}
+        bounds = [index for reduction in stage.reductions for index in reduction.bounds]
+        varying = {variable for index in bounds for variable in index.variables}
+        self.fixed = {n for n, a in enumerate(self.axes) if a in varying or n == stage.scan_axis}
+        self.periods = {
+            number: period
+            for number, period in access.periods(stage).items()
+            if number != stage.scan_axis and _are_steady(bounds, self.axes[number], period)
+        }
         if math.prod(self.periods.values()) > _LARGEST_UNROLLED:
             self.periods = {}
         # Elements that are unrolled together share much of their work.
@@ -136,7 +150,7 @@ class _Plan:
         """The same for every region of the stage, so that none sums in another order."""
         facts, extents = self.facts, [axis.extent for axis in self.axes]
         candidates = [n for n in self.stage.results[0].storage.axes[::-1] if n not in facts.fixed]
-        if len(facts.reductions) == 1 and facts.reductions[0].combined:
+        if len(facts.reductions) == 1 and facts.reductions[0].combined and not facts.rare:
             candidates += [] if facts.reductions[0].bounds else range(self.rank, len(self.axes))
         options = [number for number in candidates if extents[number] > 1 and self.lanes > 1]
         best = min([*options, None], key=lambda number: self.cost(number, extents))
@@ -198,10 +212,8 @@ class _Plan:
 
     def jam(self, tile: _Tile, free: Sequence[int]) -> None:
         """Widen the tile until it has enough independent work to keep the core busy."""
-        registers, outermost = (
-            self.task.target.vector_registers,
-            access.outer_reductions(self.stage),
-        )
+        registers = self.task.target.vector_registers
+        outermost = [r for r in access.outer_reductions(self.stage) if r.condition is None]
         budget = _CHAINS if self.facts.epilogue > cost.LONG_FORMULA else 1
         window = None
         if outermost:
@@ -262,7 +274,8 @@ class _Plan:
             shared = self.threaded(shared, cycles, is_innermost=not ordered)
         if vector is not None:
             self.repack(self.axes[vector])
-        return Choice(Schedule((*shared, *ordered, *tile.sums, *inner), tile.name), cycles)
+        rare = [Loop((self.axes.index(axis),)) for r in self.facts.rare for axis in r.axes]
+        return Choice(Schedule((*shared, *ordered, *tile.sums, *rare, *inner), tile.name), cycles)
 
     def transposing(self, loops: list[Loop]) -> list[Loop]:
         """Where each lane has a cache line of its own, walk along those lines before moving on."""

@@ -231,6 +231,22 @@ class Reduction:
         simple = first is accumulator and accumulator not in term.variables
         return (update.name, term) if simple else None
 
+    @property
+    def condition(self) -> Expr | None:
+        """The bool that decides whether this runs, if its bounds are all or nothing.
+
+        Such a reduction is taken to be rare. Schedules are chosen as if it never ran, and a tile
+        branches to it.
+        """
+        if not self.bounds or len(self.bounds[1].terms) != 1:
+            return None
+        (low, high), (atom, _) = self.bounds, self.bounds[1].terms[0]
+        if low != Index.of(high.constant) or not isinstance(atom, Computed):
+            return None
+        flag = atom.value
+        is_cast = isinstance(flag, Apply) and flag.name == "cast"
+        return flag.operands[0] if is_cast and flag.operands[0].dtype == "bool" else None
+
 
 _COMBINERS = ("add", "mul", "min", "max", "and", "or", "xor")
 

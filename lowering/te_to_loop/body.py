@@ -65,6 +65,27 @@ class BodyWriter(ExpressionWriter):
             yield block
             block.add_op(loop.YieldOp.create())
 
+    def branch(
+        self,
+        conditions: Sequence[Index],
+        then: Callable[[], None],
+        otherwise: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Run `then` where all the conditions are at least 0."""
+        undecided = [condition for condition in conditions if condition.low < 0]
+        if not undecided:
+            then()
+            return
+        if any(condition.high < 0 for condition in undecided):
+            otherwise()
+            return
+        formulas, regions = self.formulas(undecided), []
+        for fill in then, otherwise:
+            with self.region() as block:
+                fill()
+            regions.append(Region(block))
+        self.append(loop.IfOp.of(formulas, *regions))
+
     @contextmanager
     def tile(self, variables: Sequence[Var], width: int | None) -> Iterator[None]:
         with self.region(*variables) as block:

@@ -23,7 +23,7 @@ from ...targets.target import Target
 from ..approximations import legalise
 from .body import BodyWriter
 from .cursor import Cursor
-from .nest import Nest, Turn, bind, branch
+from .nest import Nest, Turn, bind
 from .storage import Storage, frame
 
 
@@ -122,7 +122,7 @@ class KernelWriter:
             boxes = list(frame(outer, whole(tensor.shape), layout.axes))
             for is_last, condition in (False, -task.index), (True, task.index - task.high):
                 side = [box for is_after, box in boxes if is_after == is_last]
-                branch(self.writer, [condition], partial(self._fill, tensor, *side))
+                self.writer.branch([condition], partial(self._fill, tensor, *side))
 
     def _attach(self, depth: int, cursor: Cursor, turn: Turn | None) -> None:
         root, attached = self.kernel.root, self.kernel.attached
@@ -193,5 +193,5 @@ class KernelWriter:
 
         bounds = writer.formulas([first, Index.of(row.extent)] if first.terms else ())
         with writer.region(row) as block:
-            branch(writer, [position, extent - 1 - position], compute, pad)
+            writer.branch([position, extent - 1 - position], compute, pad)
         writer.append(loop.ForOp.of(row.extent, bounds, (), Region(block)))

@@ -30,28 +30,6 @@ class Turn:
 Hook = Callable[[int, Cursor, Turn | None], None]
 
 
-def branch(
-    writer: BodyWriter,
-    conditions: Sequence[Index],
-    then: Callable[[], None],
-    otherwise: Callable[[], None] = lambda: None,
-) -> None:
-    """Run `then` where all the conditions are at least 0."""
-    undecided = [condition for condition in conditions if condition.low < 0]
-    if not undecided:
-        then()
-        return
-    if any(condition.high < 0 for condition in undecided):
-        otherwise()
-        return
-    formulas, regions = writer.formulas(undecided), []
-    for fill in then, otherwise:
-        with writer.region() as block:
-            fill()
-        regions.append(Region(block))
-    writer.append(loop.IfOp.of(formulas, *regions))
-
-
 def bind(writer: BodyWriter, name: str, index: Index, extent: int) -> Var:
     """A variable for an index that is known, here, to lie from 0 up to `extent`."""
     variable = Var(name, extent)
@@ -133,7 +111,7 @@ class Nest:
             self._enter_step(depth, cursor, Turn(variable, follows, bool(tail)))
 
         conditions = [count - 1 - coordinate] if tail else []
-        branch(self.writer, conditions, whole_step, lambda: self._enter_step(depth, cursor, None))
+        self.writer.branch(conditions, whole_step, lambda: self._enter_step(depth, cursor, None))
 
     def _serial(self, depth: int, cursor: Cursor) -> None:
         step, writer = self.outer[depth], self.writer

@@ -1,7 +1,7 @@
 """The innermost loops of a stage, as one tile."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from xdsl.ir import Region
@@ -13,7 +13,7 @@ from ...dialects.te import expression as e
 from ...dialects.te.schedule import Loop, Mark
 from ...dialects.te.stage import Stage, Tensor
 from ...dialects.te.traversal import Rewriter, walk
-from ...schedules import cost
+from ...schedules import access, cost
 from ...schedules.primitives import vector_width
 from ...targets import intrinsics
 from .body import BodyWriter
@@ -27,21 +27,64 @@ def name_of(stage: Stage, step: Loop) -> str:
 
 def write_tile(writer: BodyWriter, stage: Stage, loops: Sequence[Loop], cursor: Cursor) -> None:
     """Compute and store what the outer loops left of the stage."""
-    tile = _Tile(writer, stage, loops)
-    nodes = walk(stage.bodies, enter_reductions=False) if stage.reductions else []
-    sums = [node for node in nodes if isinstance(node, e.Reduced)]
-    rows = tile.staged_rows(cursor, sums, sum(isinstance(node, e.Apply) for node in nodes))
-    if rows is None:
-        tile.store(cursor, {}, ())
-    else:
-        tile.store_staged(cursor, sums, rows)
+    tile = _Tile(writer, stage, stage.bodies, loops)
+    condition = tile.shared_condition(cursor)
+    if condition is None:
+        tile.write(cursor)
+        return
+    rare, usual = (_Tile(writer, stage, access.assuming(stage, t), loops) for t in (True, False))
+    runs = e.as_index(condition.astype("int32"), 2, checked=False)
+    writer.branch([runs - 1], lambda: rare.write_compactly(cursor), lambda: usual.write(cursor))
 
 
 class _Tile:
-    def __init__(self, writer: BodyWriter, stage: Stage, loops: Sequence[Loop]) -> None:
-        self.writer, self.stage, self.loops = writer, stage, loops
+    def __init__(
+        self, writer: BodyWriter, stage: Stage, bodies: Sequence[e.Expr], loops: Sequence[Loop]
+    ) -> None:
+        self.writer, self.stage, self.bodies, self.loops = writer, stage, bodies, loops
         last = {step.axes: step for step in loops}.values()
         self.axes = sorted(last, key=lambda step: step.mark is Mark.VECTOR)
+
+    def shared_condition(self, cursor: Cursor) -> e.Expr | None:
+        """Whether the stage's rare reductions run, if one value says so for the whole tile."""
+        conditions = {reduction.condition for reduction in self.stage.reductions} - {None}
+        if len(conditions) != 1 or not self.stage.is_pure:
+            return None
+        steps = [Var("step", cursor.span(step.axes).extent) for step in self.axes]
+        for step, variable in zip(self.axes, steps, strict=True):
+            cursor = cursor.narrowed(step.axes, variable.index, 1)
+        (condition,) = conditions
+        assert condition is not None
+        placed = Rewriter(self.place(cursor))(condition)
+        return placed if placed.variables.isdisjoint(steps) else None
+
+    def write(self, cursor: Cursor) -> None:
+        nodes = walk(self.bodies, enter_reductions=False) if self.stage.reductions else []
+        sums = [node for node in nodes if isinstance(node, e.Reduced)]
+        rows = self.staged_rows(cursor, sums, sum(isinstance(node, e.Apply) for node in nodes))
+        if rows is None:
+            self.store(cursor, {}, ())
+        else:
+            self.store_staged(cursor, sums, rows)
+
+    def write_compactly(self, cursor: Cursor) -> None:
+        """As a loop over rows of the tile: for code that seldom runs, size matters most."""
+        if len(self.axes) < 2:
+            self.store(cursor, {}, ())
+            return
+        rows = cursor.span(self.axes[0].axes).extent
+        self.by_rows(cursor, 2 - rows % 2, lambda part, first: self.store(part, {}, ()))
+
+    def by_rows(self, cursor: Cursor, rows: int, write: Callable[[Cursor, Index], None]) -> None:
+        """Loop over the tile's first axis, in steps that divide it."""
+        axes = self.axes[0].axes
+        turn = Var("rows", cursor.span(axes).extent // rows)
+        with self.writer.region(turn) as block:
+            write(cursor.narrowed(axes, turn.index * rows, rows), turn.index * rows)
+        self.writer.append(loop.ForOp.of(turn.extent, loop.NO_FORMULAS, (), Region(block)))
+
+    def place(self, cursor: Cursor) -> dict[Var, Index]:
+        return {self.stage.axes[axis]: index for axis, index in cursor.indices().items()}
 
     def width(self, cursor: Cursor) -> int | None:
         if not self.axes or self.axes[-1].mark is not Mark.VECTOR:
@@ -65,7 +108,7 @@ class _Tile:
             own.append(variable.index)
             cursor = cursor.narrowed(step.axes, variable.index, 1)
         with self.writer.tile(variables, width):
-            yield {self.stage.axes[axis]: index for axis, index in cursor.indices().items()}, own
+            yield self.place(cursor), own
 
     def store(self, cursor: Cursor, held: Mapping[e.Expr, Tensor], start: Sequence[Index]) -> None:
         """Store the results. Nodes in `held` are loaded from those tensors, from `start` on."""
@@ -74,7 +117,7 @@ class _Tile:
             at = [a + b for a, b in zip(start, own, strict=False)]
             rewrite = Rewriter(place, known={node: e.load(t, at) for node, t in held.items()})
             indices = [place[axis] for axis in stage.axes]
-            for result, body in zip(stage.results, map(rewrite, stage.bodies), strict=True):
+            for result, body in zip(stage.results, map(rewrite, self.bodies), strict=True):
                 if stage.scatter is not None:
                     indices = [rewrite.index(index) for index in stage.scatter.position]
                     if stage.scatter.combine != "set":
@@ -112,8 +155,4 @@ class _Tile:
             rewrite = Rewriter(place)
             for node, tensor in held.items():
                 writer.store(tensor, own, rewrite(node))
-        turn = Var("rows", shape[0] // rows)
-        with writer.region(turn) as block:
-            part = cursor.narrowed(self.axes[0].axes, turn.index * rows, rows)
-            self.store(part, held, (turn.index * rows, *origin[1:]))
-        writer.append(loop.ForOp.of(turn.extent, loop.NO_FORMULAS, (), Region(block)))
+        self.by_rows(cursor, rows, lambda part, first: self.store(part, held, (first, *origin[1:])))
