@@ -17,6 +17,7 @@ from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Tensor
 from ...dialects.te.traversal import Rewriter, loads
 from ...dialects.te.writing import ExpressionWriter
+from ...schedules import cost
 from ...schedules.primitives import vector_width
 from ...schedules.regions import Span
 from ...targets import intrinsics
@@ -26,6 +27,14 @@ from .cursor import Cursor
 from .storage import Storage
 
 Values = Sequence[SSAValue]
+Leaf = Callable[[Cursor, Values, int], Values]
+
+# A float sum's error grows with the count of terms added in a row, so a longer sum goes by blocks.
+_LONGEST_CHAIN = 128
+# A sum of products has no registers to spare for a second tile of accumulators, so its blocks are
+# longer, and start only beyond the depth of a 3x3 convolution of 512 channels.
+_LONGEST_PRODUCT_CHAIN = 3 * 3 * 512
+_PRODUCT_BLOCK = 512
 
 
 class BodyWriter(ExpressionWriter):
@@ -132,15 +141,48 @@ class _Fold:
         depth = writer.depth(self.reduction.variables)
         if self.loops and self.loops[-1].mark is Mark.VECTOR:
             return [self.across_lanes(cursor, inits[0], depth)]
-        return self.nest(self.loops, cursor, inits, depth, self.step)
+        return self.in_blocks(self.loops, cursor, inits, depth, self.step)
+
+    def block_size(self, steps: int) -> int | None:
+        """How many of these steps a partial sum should take, if they are too many for one chain."""
+        combined = self.reduction.combined
+        if combined is None or combined[0] != "add" or combined[1].dtype not in FLOATS:
+            return None
+        is_product = len(loads([combined[1]])) == 2 and self.writer.lane is not None
+        if self.reduction.bounds or steps <= (
+            _LONGEST_PRODUCT_CHAIN if is_product else _LONGEST_CHAIN
+        ):
+            return None
+        if is_product and steps <= _PRODUCT_BLOCK**2:
+            return _PRODUCT_BLOCK
+        levels = math.ceil(math.log(steps, _PRODUCT_BLOCK if is_product else _LONGEST_CHAIN))
+        return math.ceil(steps ** (1 - 1 / max(levels, 2)))
+
+    def in_blocks(
+        self, loops: Sequence[Loop], cursor: Cursor, carried: Values, depth: int, leaf: Leaf
+    ) -> Values:
+        """`nest`, but a long sum adds up partial sums. The blocks depend on its extents alone."""
+        counts, inner = [], cursor
+        for step in loops:
+            extent = inner.span(step.axes).extent
+            counts.append(1 if step.mark is Mark.TENSORIZE else -(-extent // step.step))
+            inner = inner.narrowed(step.axes, 0, min(extent, step.step))
+        if (size := self.block_size(math.prod(counts))) is None:
+            return self.nest(loops, cursor, carried, depth, leaf)
+        cut = next(n for n in range(len(loops)) if math.prod(counts[n + 1 :]) <= size)
+        steps = cost.even_step(counts[cut], size // math.prod(counts[cut + 1 :]))
+
+        def partial_sum(at: Cursor, total: Values, depth: int) -> Values:
+            zero = self.writer.value(identity("add", dtype_of(total[0].type)))
+            (part,) = self.in_blocks(loops[cut:], at, [zero], depth, leaf)
+            self.writer.blocks[depth].add_op(op := scalar.apply("add", [total[0], part]))
+            return [op.result]
+
+        outer = [*loops[:cut], Loop(loops[cut].axes, loops[cut].step * steps)]
+        return self.nest(outer, cursor, carried, depth, partial_sum)
 
     def nest(
-        self,
-        loops: Sequence[Loop],
-        cursor: Cursor,
-        carried: Values,
-        depth: int,
-        leaf: Callable[[Cursor, Values, int], Values],
+        self, loops: Sequence[Loop], cursor: Cursor, carried: Values, depth: int, leaf: Leaf
     ) -> Values:
         """`depth` is that of the block where these loops stand."""
         if not loops:
@@ -160,7 +202,8 @@ class _Fold:
             types = [IndexType(), *(value.type for value in carried)]
             with writer.scope([variable, *accumulators], types) as block:
                 inner = cursor.narrowed(first.axes, variable.index * first.step, first.step)
-                if writer.schedule.prefetch and all(s.mark is not Mark.SERIAL for s in rest):
+                is_innermost = leaf == self.step and all(s.mark is not Mark.SERIAL for s in rest)
+                if writer.schedule.prefetch and is_innermost:
                     self.prefetch(inner)
                 results = self.nest(rest, inner, block.args[1:], len(writer.blocks) - 1, leaf)
                 block.add_op(loop.YieldOp.create(operands=results))
@@ -246,7 +289,7 @@ class _Fold:
             with writer.scope([lane], [IndexType()]) as block:
                 init = writer.value(identity(combiner, dtype_of(total.type)))
                 part = cursor.narrowed(axes, start, length)
-                results = self.nest(outer, part, [init], len(writer.blocks) - 1, leaf)
+                results = self.in_blocks(outer, part, [init], len(writer.blocks) - 1, leaf)
                 block.add_op(loop.YieldOp.create(operands=results))
             width = vector_width(self.loops, count)
             tile = loop.TileOp.of([count], width, Region(block), combiner)
