@@ -4,6 +4,7 @@
 as wide as the target's pointers.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -95,3 +96,8 @@ def lanes_of(type_: Attribute) -> int | None:
 def describe(shape: Sequence[object], dtype: str) -> str:
     """A tensor's type as error messages spell it: `float32 1x3x224x224`."""
     return f"{dtype} {'x'.join(map(str, shape)) or 'scalar'}"
+
+
+def least_normal_exponent(dtype: str) -> float:
+    """From here up, `exp` gives a normal float, with half a bit to spare."""
+    return math.log(np.finfo(dtype).smallest_normal) + 0.5

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..dialects import te
-from ..dialects.te.expression import Apply, Expr, Operand
+from ..dialects.te.expression import Apply, Const, Expr, Operand
 from ..targets.target import Target
 from . import half_floats
 
@@ -18,6 +18,8 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # A sum with this is rounded to a whole number n, and its low bits are the exponent of 2^(n - 1).
 _ROUNDER = 1.5 * 2**23 + 126
 _MANTISSA_BITS = 23
+# e^x is 0 below the first and infinite above the second. From the third up, 2^(n - 1) is normal.
+_UNDERFLOW, _OVERFLOW, _ONE_FACTOR = -104.0, 89.0, -86.9
 
 # e^r and (e^r - 1) / r, for |r| <= ln(2) / 2.
 _EXP = (1.0, 0.9999997, 0.49999148, 0.1666765, 0.041898157, 0.008289483)
@@ -63,28 +65,38 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
-def _reduce(x: Expr, low: float, high: float) -> tuple[Expr, Expr]:
-    """`r` and `2^(n - 1)`, where the clipped `x` is `n ln 2 + r`. 2^n itself could overflow."""
-    x = te.clip(x, low, high)
-    rounded = _fma(x, 1 / math.log(2), _ROUNDER)
-    n = rounded - _ROUNDER
-    half_power = _bitcast(_bitcast(rounded, "int32") << _MANTISSA_BITS, "float32")
-    return _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x)), half_power
+def _reduce(x: Expr, rounder: float = _ROUNDER) -> tuple[Expr, Expr]:
+    """`r`, where `x` is `n ln 2 + r`; and bits whose lowest are `n` plus those of the rounder."""
+    rounded = _fma(x, 1 / math.log(2), rounder)
+    n = rounded - rounder
+    return _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x)), _bitcast(rounded, "int32")
+
+
+def _power(exponent: Expr) -> Expr:
+    """The power of two whose biased exponent stands in the low bits."""
+    return _bitcast(exponent << _MANTISSA_BITS, "float32")
 
 
 def _exp(x: Expr) -> Expr:
-    """Below -87 the power's bits are all zero, so results under 1.7e-38 are 0, never subnormal."""
-    r, half_power = _reduce(x, -87.3, 89.0)
-    return _polynomial(r, [2 * coefficient for coefficient in _EXP]) * half_power
+    """2^n takes two factors to reach the subnormal numbers, unless a `max` keeps it above them."""
+    match x:
+        case Apply(name="max", operands=(_, Const(value=least))) if least >= _ONE_FACTOR:
+            r, bits = _reduce(te.minimum(x, _OVERFLOW))
+            return _polynomial(r, [2 * coefficient for coefficient in _EXP]) * _power(bits)
+    r, bits = _reduce(te.clip(x, _UNDERFLOW, _OVERFLOW), _ROUNDER + 128)
+    half = bits >> 1
+    # A product that underflows is slow on many CPUs, and one with 0 is not.
+    return _polynomial(r, _EXP) * _power(half) * te.select(x < _UNDERFLOW, 0, _power(bits - half))
 
 
 def _half_expm1(x: Expr, high: float) -> Expr:
-    r, half_power = _reduce(x, -20.0, high)
+    r, bits = _reduce(te.clip(x, -20.0, high))
+    half_power = _power(bits)  # 2^n itself could overflow.
     return _fma(half_power, r * _polynomial(r, _EXPM1), -(0.5 - half_power))  # Keeps -0.0.
 
 
 def _expm1(x: Expr) -> Expr:
-    return _half_expm1(x, 89.0) * 2
+    return _half_expm1(x, _OVERFLOW) * 2
 
 
 def _tanh(x: Expr) -> Expr:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from ...errors import Error, require
 from .. import te
-from ..element import FLOATS, SIGNED, dtype_name
+from ..element import FLOATS, SIGNED, dtype_name, least_normal_exponent
 from ..te import Expr, Index, Tensor
 from .definition import Definition, define
 
@@ -135,4 +135,7 @@ def leaky_relu(x: Expr, *, alpha: float = 0.01) -> Expr:
 @elementwise
 def sigmoid(x: Expr) -> Expr:
     require(x.dtype in FLOATS, "the input must be a float. Cast it first.")
-    return (1 / (1 + te.exp(-te.widen(x)))).astype(x.dtype)
+    wide = te.widen(x)
+    # The bound changes no result, and spares `exp` its work on subnormal ones.
+    power = te.exp(te.maximum(-wide, least_normal_exponent(wide.dtype)))
+    return (1 / (1 + power)).astype(x.dtype)

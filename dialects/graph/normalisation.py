@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from ...errors import require
 from .. import te
-from ..element import FLOATS
+from ..element import FLOATS, least_normal_exponent
 from ..te import Expr, Index, Tensor
 from .definition import define
 from .elementwise import broadcast_indices
@@ -35,7 +35,14 @@ def _statistic(
 @define
 def softmax(data: Tensor, *, axis: int = -1) -> Tensor:
     peak = _statistic(data, [axis], "max", lambda i: te.widen(data[i]), "max")
-    powers = te.compute(data.shape, lambda *i: te.exp(te.widen(data[i]) - peak(i)), name="exp")
+
+    def power(*i: Index) -> Expr:
+        """A share that would be subnormal is 0: such numbers slow the products that follow."""
+        shifted = te.widen(data[i]) - peak(i)
+        least = least_normal_exponent(shifted.dtype)
+        return te.select(shifted < least, 0, te.exp(te.maximum(shifted, least)))
+
+    powers = te.compute(data.shape, power, name="exp")
     scale = _statistic(data, [axis], "add", lambda i: powers[i], "sum", lambda total: 1 / total)
     return te.compute(data.shape, lambda *i: (powers[i] * scale(i)).astype(data.dtype))
 
@@ -65,11 +72,25 @@ def log_softmax(data: Tensor, *, axis: int = -1) -> Tensor:
 @define
 def standardise(data: Tensor, *, axes: Sequence[int], epsilon: float = 1e-5) -> Tensor:
     """`(x - mean) / sqrt(variance + epsilon)` over the axes, as in layer norm and its kin."""
+    require(data.dtype in FLOATS, "the input must be a float. Cast it first.")
     count = math.prod(data.shape[normal_axis(axis, data.rank)] for axis in axes)
-    mean = _statistic(data, axes, "add", lambda i: te.widen(data[i]), "mean", lambda s: s / count)
+
+    def average(extents: list[int], place: Callable[..., list[Index]]) -> Expr:
+        """Distances from a typical element add up more exactly than the elements do.
+
+        The mean of a constant row is then exact. A median of three passes over one outlier.
+        """
+        a, b, c = (
+            te.widen(data[place(*(Index.of((extent - 1) * half // 2) for extent in extents))])
+            for half in range(3)
+        )
+        typical = te.clip(a, te.minimum(b, c), te.maximum(b, c))
+        return typical + te.sum(extents, lambda *r: te.widen(data[place(*r)]) - typical) / count
+
+    means = reduce_axes(data.shape, axes, True, average, "mean")
 
     def centred(i: Sequence[Index]) -> Expr:
-        return te.widen(data[i]) - mean(i)
+        return te.widen(data[i]) - means[broadcast_indices(means.shape, i)]
 
     scale = _statistic(
         data,
