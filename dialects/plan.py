@@ -34,6 +34,7 @@ from xdsl.irdl import (
     attr_def,
     irdl_op_definition,
     operand_def,
+    opt_attr_def,
     opt_prop_def,
     prop_def,
     result_def,
@@ -43,11 +44,12 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from ..errors import Error
+from ..errors import Error, require
+from . import syntax
 from .array import Constant, ConstantAttr, parse_constant, print_constant
 from .element import dtype_of, itemsize, memref_type, shape_of
-from .operands import parse_operands
-from .summary import Argument as Argument
+from .operands import parse_operand, parse_operands
+from .summary import FAULTS, Argument as Argument
 from .summary import Launch as Launch
 from .summary import Port as Port
 from .summary import Summary as Summary
@@ -149,7 +151,7 @@ class ScratchOp(WorkspaceOp):
 
 @irdl_op_definition
 class LaunchOp(IRDLOperation):
-    """Run all the tasks of a kernel, and wait for them."""
+    """Run all the tasks of a kernel, and wait for them. `faults` are what it checks for."""
 
     name = "plan.launch"
     kernel = prop_def(SymbolRefAttr)
@@ -158,6 +160,7 @@ class LaunchOp(IRDLOperation):
     sources = attr_def(ArrayAttr[StringAttr])
     strategy = attr_def(StringAttr)
     macs = attr_def(IntegerAttr)
+    faults = opt_attr_def(ArrayAttr[StringAttr])
 
     @classmethod
     def of(
@@ -169,6 +172,7 @@ class LaunchOp(IRDLOperation):
         sources: Sequence[str] = (),
         strategy: str = "",
         macs: int = 0,
+        faults: Sequence[str] = (),
     ) -> Self:
         attributes: dict[str, Attribute] = {
             "tasks": IntegerAttr(tasks, builtin.i64),
@@ -176,6 +180,7 @@ class LaunchOp(IRDLOperation):
             "strategy": StringAttr(strategy),
             "macs": IntegerAttr(macs, builtin.i64),
         }
+        attributes |= {"faults": ArrayAttr(map(StringAttr, faults))} if faults else {}
         properties = {"kernel": SymbolRefAttr(kernel)}
         return cls.create(operands=buffers, properties=properties, attributes=attributes)
 
@@ -194,15 +199,28 @@ class LaunchOp(IRDLOperation):
     def verify_(self) -> None:
         if self.tasks.value.data < 1:
             raise VerifyException("a launch needs at least one task")
+        if any(fault.data not in FAULTS for fault in self.faults or ()):
+            raise VerifyException(f"a launch's faults can be {', '.join(FAULTS)}")
 
 
 @irdl_op_definition
 class CheckOp(IRDLOperation):
-    """In a kernel: unless the condition holds, stop the run. An index from data is out of range."""
+    """In a kernel: stop the run, unless the condition holds in every lane."""
 
     name = "plan.check"
-    condition = operand_def(builtin.i1)
-    assembly_format = "$condition attr-dict"
+    condition = operand_def()
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.create(operands=[parse_operand(parser)])
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_operand(self.condition)
+
+    def verify_(self) -> None:
+        with syntax.diagnostics():
+            require(dtype_of(self.condition.type) == "bool", "the condition must be of i1")
 
 
 @irdl_op_definition
@@ -262,6 +280,7 @@ def summarise(module: ModuleOp) -> Summary:
                     tuple(source.data for source in op.sources),
                     op.strategy.data,
                     op.macs.value.data,
+                    tuple(fault.data for fault in op.faults or ()),
                 )
             )
         elif not isinstance(op, func.ReturnOp):

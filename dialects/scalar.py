@@ -2,7 +2,8 @@
 
     %sum = scalar.add %a, %b : vector<8xf32>
 
-The type after the colon is the result's. No primitive traps or is undefined for any operand.
+The type after the colon is the result's. No primitive traps or is undefined for any operand. In te
+and loop, those that have a `fault` stop the run: `loop-to-affine` puts a check before them.
 """
 
 from collections.abc import Sequence
@@ -46,6 +47,12 @@ class Primitive:
     dtypes: tuple[str, ...]
     result: Literal["same", "bool", "any"] = "same"
 
+    def fault(self, dtype: str) -> str | None:
+        """Which of `summary.FAULTS` the last operand may cause, if it has this type."""
+        if self.name in ("div", "rem") and dtype in INTEGERS:
+            return "division"
+        return "nan" if self.name == "not_nan" else None
+
     def result_dtype(self, operands: Sequence[str], wanted: str | None = None) -> str:
         """Check the operands' types, and give the result's."""
         if len(operands) != self.arity:
@@ -72,10 +79,10 @@ def _family(names: str, arity: int, dtypes: tuple[str, ...]) -> list[Primitive]:
 
 
 # Integers wrap. Integer `div` truncates, and `rem` takes the dividend's sign, as C's `fmod` does;
-# both give 0 for a divisor of 0, and the least integer divided by -1 is itself. `min` and `max`
-# propagate NaN. `round` goes half to even. A shift by the width or more (the count is read as
-# unsigned) shifts every bit out. `cast` from a float to an integer truncates and saturates, and
-# NaN gives 0; `cast` to bool tests for non-zero. `fma` rounds once where the target can.
+# the least integer divided by -1 is itself. `min` and `max` propagate NaN. `round` goes half to
+# even. A shift by the width or more (the count is read as unsigned) shifts every bit out. `cast`
+# from a float to an integer truncates and saturates, and NaN gives 0; `cast` to bool tests for
+# non-zero. `fma` rounds once where the target can. `not_nan` gives its operand.
 PRIMITIVES = {
     primitive.name: primitive
     for primitive in (
@@ -84,7 +91,7 @@ PRIMITIVES = {
         *_family("min max", 2, _ALL),
         *_family("fma", 3, FLOATS),
         *_family("pow", 2, FLOATS),
-        *_family("sqrt floor ceil round exp expm1 log log1p erf", 1, FLOATS),
+        *_family("not_nan sqrt floor ceil round exp expm1 log log1p erf", 1, FLOATS),
         *_family("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh", 1, FLOATS),
         *_family("and or xor", 2, _BITS),
         *_family("not", 1, _BITS),
@@ -165,6 +172,15 @@ class PrimitiveOp(ScalarOp):
     """One of `PRIMITIVES`, applied lane by lane. `bitcast` alone may change the lane count."""
 
     PRIMITIVE: ClassVar[Primitive]
+
+    @property
+    def fault(self) -> str | None:
+        """What may stop the run here. A constant divisor other than 0 never does."""
+        last = self.operands[-1]
+        fault = self.PRIMITIVE.fault(dtype_of(last.type))
+        if fault == "division" and isinstance(last.owner, ConstantOp) and all(last.owner.values):
+            return None
+        return fault
 
     def check(self) -> None:
         dtype, lanes = dtype_of(self.result.type), lanes_of(self.result.type)

@@ -7,6 +7,14 @@ if TYPE_CHECKING:
     from .array import Constant
 
 
+# What stops a run, by the name of its check, and what the user can do about it.
+FAULTS = {
+    "index": "an index is out of range. Check the inputs that it is computed from.",
+    "division": "an integer is divided by zero. Check the inputs that the divisor comes from.",
+    "nan": "a NaN reaches a low-bit layer, whose codes cannot hold it. Check the inputs.",
+}
+
+
 @dataclass(frozen=True)
 class Port:
     name: str
@@ -31,6 +39,7 @@ class Launch:
     sources: tuple[str, ...]
     strategy: str
     macs: int
+    faults: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

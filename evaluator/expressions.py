@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..dialects.index import Atom, Division, Index, ravel
+from ..dialects.scalar import PRIMITIVES
+from ..dialects.summary import FAULTS
 from ..dialects.te import expression as e
 from ..dialects.te.stage import Stage, Tensor
 from ..errors import Error
@@ -23,7 +25,7 @@ class Scope:
     """Binds a stage's axes, or inside a `parent` those of a reduction, and remembers values.
 
     `rank` is the number of array dimensions in use. Where `active` is false, a point is past the
-    bounds of its reduction: its values are thrown away, and its indices are not checked.
+    bounds of its reduction: its values are thrown away, and are not checked.
     """
 
     def __init__(
@@ -52,7 +54,11 @@ class Scope:
     def _compute(self, node: e.Expr) -> Array:
         match node:
             case e.Apply():
-                return primitive(node.name, [self.value(x) for x in node.operands], node.dtype)
+                operands = [self.value(x) for x in node.operands]
+                if fault := PRIMITIVES[node.name].fault(node.operands[-1].dtype):
+                    last = operands[-1]
+                    self._stop(np.isnan(last) if fault == "nan" else last == 0, FAULTS[fault])
+                return primitive(node.name, operands, node.dtype)
             case e.Const():
                 return np.array(node.value, node.dtype)
             case e.Load():
@@ -89,14 +95,18 @@ class Scope:
     def _computed(self, atom: e.Computed) -> Array:
         value = self.value(atom.value)
         outside = (value < 0) | (value >= atom.extent)
-        wrong = outside if self.active is None else outside & self.active
-        if atom.checked and wrong.any():
-            where = ", ".join(self.stage.sources) or self.stage.name or "a te stage"
-            raise Error(
-                f"{where}: an index is out of range for an axis of {atom.extent} elements. "
-                "Check the values that are used as indices."
+        if atom.checked:
+            self._stop(
+                outside,
+                f"an index is out of range for an axis of {atom.extent} elements. "
+                "Check the values that are used as indices.",
             )
         return np.where(outside, 0, value).astype(np.int64)
+
+    def _stop(self, is_wrong: Array, message: str) -> None:
+        if np.any(is_wrong if self.active is None else is_wrong & self.active):
+            where = ", ".join(self.stage.sources) or self.stage.name or "a te stage"
+            raise Error(f"{where}: {message}")
 
     def view(self, node: e.Load) -> Array | None:
         """The load as a strided view, if it is one."""

@@ -54,7 +54,7 @@ def _pad(stage: Stage, nodes: list[Load], ports: set[Tensor]) -> None:
     if is_own:
         tensor.layout = layout
     else:
-        copy = access.copy_of(tensor, "halo", stage, layout)
+        copy = access.copy_of(tensor, "add halo", stage, layout)
         stage.rewrite(known={node: load(copy, node.indices, fill) for node in nodes})
 
 

@@ -80,16 +80,22 @@ class Watch:
     """Evaluates a module on seeded inputs, and objects when a pass has changed the result."""
 
     def __init__(self, module: ModuleOp) -> None:
-        random = np.random.default_rng(0)
-        self.module, self.inputs = module, []
-        for _, value in signature.named_inputs(module):
+        self.module = module
+        try:
+            self._start(least_integer=0)
+        except Error:  # The model divides by an input.
+            self._start(least_integer=1)
+
+    def _start(self, least_integer: int) -> None:
+        random, self.inputs = np.random.default_rng(0), []
+        for _, value in signature.named_inputs(self.module):
             shape, dtype = shape_of(value.type), dtype_of(value.type)
-            # Small integers are in range as indices.
-            sample = (
-                random.standard_normal(shape) if dtype in FLOATS else random.integers(0, 2, shape)
-            )
+            if dtype in FLOATS:
+                sample = random.standard_normal(shape)
+            else:  # Small integers are in range as indices.
+                sample = random.integers(least_integer, 2, shape)
             self.inputs.append(np.asarray(sample).astype(dtype))
-        self.expected = evaluator.evaluate_module(module, self.inputs)
+        self.expected = evaluator.evaluate_module(self.module, self.inputs)
 
     def __call__(self, pass_: ModulePass) -> None:
         results = evaluator.evaluate_module(self.module, self.inputs)

@@ -181,6 +181,17 @@ def computed_copy(
     return copy
 
 
+def unpadded(tensor: Tensor) -> Tensor:
+    """The original of a copy that only adds a halo; any other tensor as it is."""
+    stage = tensor.stage
+    if stage is None or not tensor.storage.halo or not stage.is_pure or len(stage.bodies) > 1:
+        return tensor
+    (body,) = stage.bodies
+    if not isinstance(body, Load) or body.tensor.shape != tensor.shape:
+        return tensor
+    return body.tensor if body.indices == tuple(axis.index for axis in stage.axes) else tensor
+
+
 def redirect(stage: Stage, old: Tensor, new: Tensor) -> None:
     """Make a stage load from another tensor."""
     known = {

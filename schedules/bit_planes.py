@@ -125,7 +125,7 @@ class _Plan(contraction.Plan):
         packed = te.compute(
             [axis.extent for axis in axes],
             lambda *i: Rewriter(dict(zip(axes, i, strict=True)))(node),
-            name="pack",
+            name="pack panels",
             layout=Layout(tuple(order)),
         )
         assert packed.stage is not None

@@ -123,7 +123,7 @@ def own_outputs(program: Program) -> None:
         is_inside = stage is not None and stage.schedule and stage.schedule.at is not None
         require(not is_inside, f'output "{name}" cannot be computed inside another stage')
         if stage is None or tensor in seen or not _is_row_major(tensor):
-            program.outputs[number] = name, access.computed_copy(tensor, "output", None)
+            program.outputs[number] = name, access.computed_copy(tensor, "copy output", None)
         seen.add(tensor)
     for name, tensor in program.inputs:
         if not _is_row_major(tensor):

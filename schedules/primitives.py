@@ -80,9 +80,10 @@ class Loops:
         placed = [step for n, step in enumerate(steps) if step not in order[:n]]
         layout = Layout(tuple(placed), operand.storage.halo, operand.storage.fill)
         layout.check(operand.rank)
-        is_copy = operand.stage is not None and operand.stage.name == "halo"
-        source = operand.stage.inputs[0] if operand.stage and is_copy else operand
-        access.redirect(self._stage, operand, access.copy_of(source, "pack", self._stage, layout))
+        source = access.unpadded(operand)
+        access.redirect(
+            self._stage, operand, access.copy_of(source, "pack operand", self._stage, layout)
+        )
 
     def schedule(self, strategy: str | None = None) -> Schedule:
         """The result. `strategy` is what profiles call it."""

@@ -43,7 +43,7 @@ def _pack(stage: Stage, reduction: Reduction, weight: Load, width: int) -> None:
     packed = te.compute(
         [axis.extent for axis in axes],
         lambda *i: Rewriter(dict(zip(axes, i, strict=True)))(weight),
-        name="pack",
+        name="pack panels",
         layout=Layout(((1, width), (0, 1), (1, 1))),
     )
     assert packed.stage is not None

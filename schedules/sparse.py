@@ -193,7 +193,7 @@ def _pack(stage: Stage, found: SparseProduct, band: dict[int, int], held: dict[i
         return node.tensor.padded(indices, 0 if node.fill is None else node.fill.value)
 
     shape = [*panels, *extents]
-    packed = te.compute(shape, element, name="panels", layout=Layout.of(range(len(shape))))
+    packed = te.compute(shape, element, name="pack panels", layout=Layout.of(range(len(shape))))
     taps = [walk.tap - walk.tap.low for walk in found.walks]
     shifts = {w.axis: tap // w.stride for w, tap in zip(found.walks, taps, strict=True)}
     entry = [shifts[n] for n in first] + [taps[d] % found.walks[d].stride for d in phased]
@@ -218,7 +218,7 @@ def _tabulated(index: Index, stage: Stage, reduction: Reduction) -> Index:
     table = te.compute(
         [axis.extent for axis in axes],
         lambda *i: Rewriter(dict(zip(axes, i, strict=True)))(te.index_value(index, dtype)),
-        name="offsets",
+        name="pack offsets",
     )
     assert table.stage is not None
     table.stage.sources = stage.sources

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import asdict
 
-from ..dialects.summary import Summary
+from ..dialects.summary import FAULTS, Summary
 from ..errors import require
 from .target import Target
 
@@ -26,7 +26,8 @@ def status_texts(summary: Summary, target: Target | None = None) -> list[str]:
     ]
     for launch in summary.launches:
         nodes = ", ".join(launch.sources) or f"kernel {launch.kernel}"
-        text = f"{nodes}: an index is out of range. Check the inputs that it is computed from."
+        faults = " Or ".join(FAULTS[fault] for fault in launch.faults) or "a check has failed."
+        text = f"{nodes}: {faults}"
         texts.append(text.replace("\0", "\\0").encode(errors="backslashreplace").decode())
     return texts
 

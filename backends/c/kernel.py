@@ -222,7 +222,11 @@ class _Printer:
     # Control flow
 
     def check(self, op: plan.CheckOp) -> None:
-        self.line(f"if (!{self.use(op.condition)}) return 1;")
+        type_, holds = Type.of(op.condition.type), self.use(op.condition)
+        if type_.lanes:
+            lane = self.helpers.lane(type_)
+            holds = "(" + " & ".join(f"{lane}({holds}, {i})" for i in range(type_.lanes)) + ")"
+        self.line(f"if (!{holds}) return 1;")
 
     def affine_for(self, op: affine.ForOp) -> None:
         begin = self.index(op.lowerBoundMap, op.lowerBoundOperands)

@@ -26,6 +26,7 @@ _FLOAT = {
     "min": "a < b || a != a ? a : b",
     "max": "a > b || a != a ? a : b",
     "fma": "SW_FMA{F}(a, b, c)",
+    "not_nan": "a",
     "round": "rint{f}(a)",
 }
 # {u} is an unsigned type that is not promoted to int, and {own} the one of the operands' width.

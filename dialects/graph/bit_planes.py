@@ -26,6 +26,12 @@ CHANNELS = {"popcount": 8, "ternary": 8, "lookup": 4}
 
 
 @elementwise
+def not_nan(x: Expr) -> Expr:
+    """`x`, on its way to becoming codes. No code stands for NaN, so one stops the run."""
+    return te.apply("not_nan", x)
+
+
+@elementwise
 def threshold(x: Expr, flip: Expr, *limits: Expr) -> Expr:
     """How many of the limits `x` reaches, as a code.
 

@@ -84,7 +84,8 @@ class Stage:
 
     With `scan_axis`, bodies may load the results at earlier positions along that axis. With
     `scatter`, the axes run over the updates, in row-major order. `name` says what the stage does,
-    and `sources` which nodes of the user's model it came from.
+    and `sources` which nodes of the user's model it came from. A stage that a pass adds has a
+    space in its name, so that no op's schedule takes it for the op's own.
     """
 
     name: str

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import affine, func, llvm, scf
-from xdsl.dialects.builtin import AffineMapAttr, IntegerAttr, MemRefType, i32
+from xdsl.dialects.builtin import AffineMapAttr, IntegerAttr, MemRefType, i1, i32
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
@@ -23,7 +23,7 @@ from ...dialects.foreign import C_FUNCTION, Callee
 from ...errors import Error, require
 from ...targets.features import can_select
 from ...targets.intrinsics import proven_calls
-from ..llvm_builder import POINTER, Builder, ModuleBuilder, like
+from ..llvm_builder import POINTER, Builder, ModuleBuilder, like, mangled
 from . import primitives
 from .primitives import llvm_type
 
@@ -252,7 +252,11 @@ class KernelConverter:
             self.built.popitem()
 
     def check(self, _: plan.CheckOp, operands: list[SSAValue]) -> list[SSAValue]:
-        with self.builder.if_(self.builder.op("xor", operands[0], True)):
+        (holds,) = operands
+        if holds.type != i1:
+            name = f"llvm.vector.reduce.and.{mangled(holds.type)}"
+            (holds,) = self.builder.intrinsic(name, [holds], i1).results
+        with self.builder.if_(self.builder.op("xor", holds, True)):
             self.builder.return_(1)
         return []
 

@@ -183,6 +183,7 @@ RULES: dict[str, Rule] = {
     "min": _by_kind(partial(_extremum, "minimum"), _intrinsic("smin"), _intrinsic("umin")),
     "max": _by_kind(partial(_extremum, "maximum"), _intrinsic("smax"), _intrinsic("umax")),
     "fma": _fma,
+    "not_nan": lambda b, _, x: x,
     "sqrt": _intrinsic("sqrt"),
     "floor": partial(_round, "floor"),
     "ceil": partial(_round, "ceil"),

@@ -126,6 +126,8 @@ class Values:
             if name == "select" and (truth := self.known(op.operands[0], point)) is not None:
                 return self.value(op.operands[1 if truth else 2], point)
             operands = [self.value(operand, point) for operand in op.operands]
+            if op.fault is not None:
+                _check_operand(out, operands[-1], op.fault, part_of(point))
             lanes = max((lanes_of(operand.type) or 0 for operand in operands), default=0) or None
             return out.apply(
                 name, *[out.splat(operand, lanes) for operand in operands], dtype=dtype
@@ -218,4 +220,16 @@ def _check(out: Memory, number: SSAValue, extent: int) -> None:
     holds = out.apply("le", out.constant(0, dtype), number)
     if dtype == "index" or extent <= limits(dtype)[1]:
         holds = out.apply("and", holds, out.apply("lt", number, out.constant(extent, dtype)))
+    out.block.add_op(plan.CheckOp.create(operands=[holds]))
+
+
+def _check_operand(out: Memory, value: SSAValue, fault: str, part: Part | None) -> None:
+    """Lanes that are not in use hold anything, so the first stands in for them."""
+    lanes = lanes_of(value.type)
+    if part is not None and lanes is not None:
+        value = out.shuffle(value, [lane * (lane < part.count) for lane in range(lanes)])
+    if fault == "nan":
+        holds = out.apply("eq", value, value)
+    else:
+        holds = out.apply("ne", value, out.constant(0, dtype_of(value.type), lanes))
     out.block.add_op(plan.CheckOp.create(operands=[holds]))

@@ -10,8 +10,9 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from ... import targets
-from ...dialects import plan, signature
+from ...dialects import loop, plan, scalar, signature
 from ...dialects.array import Constant
+from ...dialects.summary import FAULTS
 from ...dialects.te.reading import read_program
 from ...dialects.te.stage import Tensor
 from ...schedules import kernels
@@ -58,11 +59,22 @@ class TEToLoop(ModulePass):
                     sources=kernel.sources,
                     strategy=kernel.strategy,
                     macs=kernel.macs,
+                    faults=_faults(outlined.function),
                 )
             )
         main.add_op(func.ReturnOp())
         entry = func.FuncOp("main", ((), ()), Region(main))
         signature.replace_contents(op, [*functions.values(), entry])
+
+
+def _faults(function: func.FuncOp) -> list[str]:
+    found: set[str | None] = set()
+    for op in function.walk():
+        if isinstance(op, scalar.PrimitiveOp):
+            found.add(op.fault)
+        elif isinstance(op, loop.IndexOp) and op.checked is not None:
+            found.add("index")
+    return [fault for fault in FAULTS if fault in found]
 
 
 def _buffer(tensor: Tensor) -> Operation:

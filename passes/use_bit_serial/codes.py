@@ -15,7 +15,7 @@ from ...dialects import graph
 from ...dialects.element import FLOATS
 from ...dialects.graph import GraphOp, Value, quantisation
 from ...dialects.graph import elementwise as ew
-from ...dialects.graph.bit_planes import bit_plane_conv, threshold
+from ...dialects.graph.bit_planes import bit_plane_conv, not_nan, threshold
 from ...dialects.graph.normalisation import batch_norm
 from .grids import Quantised
 from .ranges import Array, selects
@@ -37,7 +37,10 @@ _ORDERED_IN_FIRST |= {quantisation.quantise, quantisation.requantise, quantisati
 
 
 def codes_of(value: Value, levels: Array, quantised: Quantised) -> Value:
-    """The codes of a tensor that holds only `levels`. Views and pooling then work on the codes."""
+    """The codes of a tensor that holds only `levels`. Views and pooling then work on the codes.
+
+    A NaN in the tensor stops the run.
+    """
     op = graph.producer(value)
     if op is not None and selects(op):
         return graph.rebuild(op, codes_of(graph.operands(op)[0], levels, quantised))
@@ -49,7 +52,7 @@ def codes_of(value: Value, levels: Array, quantised: Quantised) -> Value:
             return found
     if value.dtype not in FLOATS:
         return ((value.astype("int32") - grid.low) / grid.step).astype("uint8")
-    shifted = value - scale * grid.low if grid.low else value
+    shifted = not_nan(value) - scale * grid.low if grid.low else not_nan(value)
     return quantisation.quantise(shifted, scale * grid.step, np.uint8(0), high=grid.top)
 
 
@@ -93,11 +96,15 @@ def _chain(value: Value) -> tuple[Value, list[GraphOp], set[int]] | None:
     return found
 
 
+def _apply(x: Array, op: GraphOp) -> Array:
+    given = [x if v.constant is None else v.constant.array for v in graph.operands(op)]
+    return evaluator.apply(op.DEFINITION, given, op.attrs)[0]
+
+
 def _run(ops: Sequence[GraphOp], x: Array) -> Array:
     """Raises `FloatingPointError` on meeting NaN, which has no place in the order."""
     for op in ops:
-        given = [x if v.constant is None else v.constant.array for v in graph.operands(op)]
-        (x,) = evaluator.apply(op.DEFINITION, given, op.attrs)
+        x = _apply(x, op)
         if np.isnan(x).any():
             raise FloatingPointError
     return x
@@ -118,6 +125,13 @@ def _by_thresholds(value: Value, encode: Callable[[Array], Array], top: int) -> 
     axis, is_float = min(axes, default=1), source.dtype == "float32"
     shape = [source.shape[a] if a in axes else 1 for a in range(source.rank)]
     channels, spare = shape[axis], int(axis == 0)
+    if is_float:
+        # NaN reaches no threshold. That is right only if the ops too give it the least code.
+        of_nan = functools.reduce(_apply, ops, np.full(shape, np.nan, np.float32))
+        if np.isnan(of_nan).any():
+            source = not_nan(source)
+        elif encode(of_nan).any():
+            return None
 
     def codes(keys: NDArray[np.int64], flip: Array) -> Array:
         """Keys and codes are (probes, channels)."""

@@ -1,7 +1,8 @@
 """Which values a tensor can hold, found from the ops that make it.
 
 Bounds come from clips, and wholeness from rounding. Once those leave few values, each further op is
-simply evaluated on all of them, so no quantiser needs a pattern of its own. NaN is left out.
+simply evaluated on all of them, so no quantiser needs a pattern of its own. NaN is left out of the
+levels, but what a comparison or a cast makes of it is not.
 """
 
 import math
@@ -19,6 +20,7 @@ from ...dialects.element import FLOATS, limits
 from ...dialects.graph import GraphOp, Value, movement, numeric, pooling, quantisation
 from ...dialects.graph import elementwise as ew
 from ...dialects.graph.window import windows
+from ...errors import Error
 
 Array = NDArray[Any]
 
@@ -111,7 +113,24 @@ class Ranges:
         levels = [each.levels for each in given if each.levels is not None]
         if len(levels) < len(given) or math.prod(map(len, levels)) > _MOST_COMBINATIONS:
             return _bounds(op, given, dtype)
-        return Range.of(evaluator.apply(kind, np.meshgrid(*levels, sparse=True), op.attrs)[0])
+        if dtype not in FLOATS:
+            levels = [
+                _with_nan(x, each) for x, each in zip(graph.operands(op), levels, strict=True)
+            ]
+        try:
+            (results,) = evaluator.apply(kind, np.meshgrid(*levels, sparse=True), op.attrs)
+        except Error:  # Some of the combinations would stop the run.
+            return None
+        return Range.of(results)
+
+
+def _with_nan(value: Value, levels: Array) -> Array:
+    """A float's levels and NaN, unless it is a constant or comes straight from whole numbers."""
+    op = graph.producer(value, ew.cast, quantisation.dequantise)
+    is_whole = op is not None and graph.operands(op)[0].dtype not in FLOATS
+    if value.dtype not in FLOATS or value.constant is not None or is_whole:
+        return levels
+    return np.append(levels, np.array(np.nan, levels.dtype))
 
 
 def _union(parts: list[Range]) -> Range:

@@ -116,7 +116,7 @@ class Plan(Tiling):
         packed = te.compute(
             [axis.extent for axis in axes],
             lambda *i: Rewriter(dict(zip(axes, i, strict=True)))(found.streamed),
-            name="pack",
+            name="pack panels",
             layout=Layout(tuple(order)),
         )
         assert packed.stage is not None
@@ -131,13 +131,10 @@ class Plan(Tiling):
         stride = self.offset.stride(longest) or 0
         if min(stride, longest.extent) < 16 or len(own) != 1 or node.tensor.storage.is_blocked:
             return False
-        source = node.tensor
-        if source.stage is not None and source.stage.name == "halo":
-            source = source.stage.inputs[0]
-        old = node.tensor.storage
+        source, old = access.unpadded(node.tensor), node.tensor.storage
         order = Layout.of([*(axis for axis in old.axes if axis != own[0]), own[0]]).order
         copy = access.copy_of(
-            source, "transpose", self.stage, Layout(order, old.halo, old.fill, True)
+            source, "pack transposed", self.stage, Layout(order, old.halo, old.fill, True)
         )
         self.stage.rewrite(known={node: te.expression.load(copy, node.indices, node.fill)})
         return True

@@ -11,7 +11,7 @@
 // CHECK-NEXT: schedule <"vector" [{{.*}}vector {{(d0 \* )?}}d1]>
 
 // Weights that are an input are packed by a stage.
-// CHECK: te.compute "pack" {{.*}} #te.layout<[d1 by {{[0-9]+}},
+// CHECK: te.compute "pack panels" {{.*}} #te.layout<[d1 by {{[0-9]+}},
 // CHECK-NEXT: schedule
 // CHECK: te.compute "dense"
 // CHECK-NEXT: schedule

@@ -1,7 +1,7 @@
 // RUN: stepwell-opt %s --split-input-file --target x86-64-v3 -p graph-to-te,choose-layouts,place-halos | filecheck %s
 
 // The input is copied. Each other producer leaves room for its reader's padding, of its value.
-// CHECK: te.compute "halo" {{.*}} halo [0, 0, 0, 0, 1, 1, 1, 1] fill 0.0
+// CHECK: te.compute "add halo" {{.*}} halo [0, 0, 0, 0, 1, 1, 1, 1] fill 0.0
 // CHECK: te.compute "conv" {{.*}} halo [0, 0, 0, 0, 1, 1, 1, 1] fill -inf
 // CHECK: te.compute "max_pool" {{.*}} halo [0, 0, 0, 0, 2, 0, 0, 2] fill 0.0
 // CHECK: te.compute "conv" {{.*}} -> tensor<1x16x8x8xf32> from
