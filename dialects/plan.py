@@ -49,7 +49,8 @@ from . import syntax
 from .array import Constant, ConstantAttr, parse_constant, print_constant
 from .element import dtype_of, itemsize, memref_type, shape_of
 from .operands import parse_operand, parse_operands
-from .summary import FAULTS, Argument as Argument
+from .summary import FAULTS
+from .summary import Argument as Argument
 from .summary import Launch as Launch
 from .summary import Port as Port
 from .summary import Summary as Summary
