@@ -90,10 +90,12 @@ class Watch:
         random, self.inputs = np.random.default_rng(0), []
         for _, value in signature.named_inputs(self.module):
             shape, dtype = shape_of(value.type), dtype_of(value.type)
-            if dtype in FLOATS:
-                sample = random.standard_normal(shape)
-            else:  # Small integers are in range as indices.
-                sample = random.integers(least_integer, 2, shape)
+            # Small integers are in range as indices.
+            sample = (
+                random.standard_normal(shape)
+                if dtype in FLOATS
+                else random.integers(least_integer, 2, shape)
+            )
             self.inputs.append(np.asarray(sample).astype(dtype))
         self.expected = evaluator.evaluate_module(self.module, self.inputs)
 

@@ -243,9 +243,10 @@ class Reduction:
         (low, high), (atom, _) = self.bounds, self.bounds[1].terms[0]
         if low != Index.of(high.constant) or not isinstance(atom, Computed):
             return None
-        flag = atom.value
-        is_cast = isinstance(flag, Apply) and flag.name == "cast"
-        return flag.operands[0] if is_cast and flag.operands[0].dtype == "bool" else None
+        match atom.value:
+            case Apply(name="cast", operands=(flag,)) if flag.dtype == "bool":
+                return flag
+        return None
 
 
 _COMBINERS = ("add", "mul", "min", "max", "and", "or", "xor")

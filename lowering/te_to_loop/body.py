@@ -156,7 +156,7 @@ class _Fold:
         if is_product and steps <= _PRODUCT_BLOCK**2:
             return _PRODUCT_BLOCK
         levels = math.ceil(math.log(steps, _PRODUCT_BLOCK if is_product else _LONGEST_CHAIN))
-        return math.ceil(steps ** (1 - 1 / max(levels, 2)))
+        return math.ceil(math.pow(steps, 1 - 1 / max(levels, 2)))
 
     def in_blocks(
         self, loops: Sequence[Loop], cursor: Cursor, carried: Values, depth: int, leaf: Leaf
