@@ -63,13 +63,14 @@ min_ = _reduction("min", "min")
 
 @define
 def mean(data: Tensor, *, axes: Sequence[int], keepdims: bool = False) -> Tensor:
-    """Integers are summed in 64 bits, and the mean truncates."""
+    """Integers are summed in 64 bits. Their mean truncates, and is 0 over an empty axis."""
     exact = max(data.dtype, "float32") if data.dtype in FLOATS else "int64"
     exact = "uint64" if data.dtype == "uint64" else exact
 
     def average(extents: list[int], place: Callable[..., list[Index]]) -> Expr:
         total = te.sum(extents, lambda *r: data[place(*r)].astype(exact))
-        return (total / math.prod(extents)).astype(data.dtype)
+        count = math.prod(extents)
+        return (total / (count if data.dtype in FLOATS else max(count, 1))).astype(data.dtype)
 
     return reduce_axes(data.shape, axes, keepdims, average)
 

@@ -33,7 +33,7 @@ def parse(text, target="host"):
 
 def launch(kernel, buffers, tasks=1, source="node"):
     details = f'tasks = {tasks}, sources = ["{source}"], strategy = "", macs = 0'
-    return f"plan.launch @{kernel}({buffers}) {{{details}}}"
+    return f'plan.launch @{kernel}({buffers}) {{{details}, faults = ["index"]}}'
 
 
 def build(module, threads=1):

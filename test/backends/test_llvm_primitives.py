@@ -83,6 +83,7 @@ NUMPY = {
     "max": np.maximum,
     "pow": np.power,
     "round": np.rint,
+    "not_nan": np.positive,
     "erf": np.vectorize(math.erf),
     "fma": lambda x, y, z: x * y + z,
     "and": operator.and_,

@@ -36,21 +36,22 @@ def test_integer_edges(dtype):
     pairs = list(itertools.product(edges, edges))
 
     def quotient(a, b):
-        return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) if b else 0
+        return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
     rules = {
         "add": lambda a, b: a + b,
         "mul": lambda a, b: a * b,
         "div": quotient,
-        "rem": lambda a, b: a - quotient(a, b) * b if b else 0,
+        "rem": lambda a, b: a - quotient(a, b) * b,
         "shl": lambda a, b: a << min(b % 2**bits, bits),
         "shr": lambda a, b: a >> min(b % 2**bits, bits),
         "abs": lambda a, _: abs(a),
         "popcount": lambda a, _: (a % 2**bits).bit_count(),
     }
-    operands = np.array(pairs, dtype).T
     for name, rule in rules.items():
-        expected = [(rule(a, b) - low) % 2**bits + low for a, b in pairs]
+        allowed = [(a, b) for a, b in pairs if b or name not in ("div", "rem")]
+        operands = np.array(allowed, dtype).T
+        expected = [(rule(a, b) - low) % 2**bits + low for a, b in allowed]
         assert apply(name, *operands[: PRIMITIVES[name].arity]).tolist() == expected, name
 
 

@@ -10,7 +10,7 @@ builtin.module attributes {stepwell.target = "rasp4b"} {
     %w = plan.constant [-0.0, -inf] : tensor<2xf32>
     %t = plan.arena at 64 : memref<2xf32>
     plan.launch @copy(%w, %t) {tasks = 2, sources = ["first"], strategy = "", macs = 0}
-    plan.launch @copy(%t, %y) {tasks = 1, sources = ["second"], strategy = "", macs = 0}
+    plan.launch @copy(%t, %y) {tasks = 1, sources = ["second"], strategy = "", macs = 0, faults = ["index"]}
     func.return
   }
   func.func @copy(%x: memref<2xf32>, %y: memref<2xf32>, %begin: index, %end: index) {

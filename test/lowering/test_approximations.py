@@ -57,15 +57,14 @@ def run(formula, x, target="x86-64-v2", fused=True):
 def test_accuracy(name, fused):
     reference, ulps = FUNCTIONS[name]
     everywhere = np.arange(0, 1 << 32, 50021).astype("uint32").view("float32")
-    dense = [np.linspace(-limit, limit, 50001, dtype="float32") for limit in (4, 90)]
+    dense = [np.linspace(-limit, limit, 50001, dtype="float32") for limit in (4, 110)]
     x = np.concatenate([everywhere, *dense])
     exact, result = reference(x.astype("float64")), run(lambda v: te.apply(name, v), x, fused=fused)
     rounded = exact.astype("float32")
     finite = np.isfinite(rounded)
     assert_array_equal(result[~finite], rounded[~finite])
-    measured = finite & (abs(exact) > (1.7e-38 if name == "exp" else 0))
-    assert (abs(result - exact) / np.spacing(abs(rounded)))[measured].max() <= ulps
-    assert not result[finite & ~measured & (abs(exact) < 1.6e-38)].any()
+    assert (abs(result - exact) / np.spacing(abs(rounded)))[finite].max() <= ulps
+    assert not result[exact == 0].any()
 
 
 @pytest.mark.parametrize("fused", [True, False])

@@ -2,7 +2,7 @@
 
 // The input is packed into panels, with no halo before that, and the ReLU joins the sum.
 // CHECK-NOT: halo
-// CHECK: "panels"
+// CHECK: "pack panels"
 // CHECK: "sparse 1x
 // CHECK-NOT: te.compute
 func.func @main(%x: tensor<1x2x14x14xf32>) -> tensor<1x3x14x14xf32> {
