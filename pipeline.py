@@ -32,6 +32,7 @@ from .passes.fold_batch_norm import FoldBatchNorm
 from .passes.fold_constants import FoldConstants
 from .passes.fuse_rows import FuseRows
 from .passes.fuse_stages import FuseStages
+from .passes.narrow_weights import NarrowWeights
 from .passes.place_halos import PlaceHalos
 from .passes.plan_memory import PlanMemory
 from .passes.simplify import Simplify
@@ -66,6 +67,7 @@ def steps(threads: int = FuseRows.threads) -> list[Step]:
         Step("graph", 1, FoldBatchNorm()),
         Step("graph", 3, UseSparse()),
         Step("graph", 3, UseWinograd()),
+        Step("graph", 2, NarrowWeights()),
         Step("te", 0, GraphToTE()),
         Step("te", 1, FuseStages()),
         Step("te", 2, ChooseLayouts()),

@@ -14,7 +14,7 @@ def cast(x: Expr, dtype: str, target: Target) -> Expr:
     """`x.astype(dtype)`, correctly rounded, in casts that the target has."""
     if x.dtype == dtype or "float16" not in (x.dtype, dtype):
         return x.astype(dtype)
-    is_native = target.architecture == "aarch64" or target.has("f16c")
+    is_native = target.converts_half_floats
     if isinstance(x, Const) and x.dtype == "float16":
         return te.const(x.value, "float32").astype(dtype)
     if x.dtype == "float16":

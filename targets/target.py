@@ -22,5 +22,10 @@ class Target:
     def index_bits(self) -> int:
         return 32 if self.architecture == "arm" else 64
 
+    @property
+    def converts_half_floats(self) -> bool:
+        """Whether one instruction casts between float16 and float32."""
+        return self.architecture == "aarch64" or self.has("f16c")
+
     def has(self, *features: str) -> bool:
         return self.features.issuperset(features)

@@ -22,9 +22,9 @@ def dot(
     """A sum of products, exact in int32 for narrow integers and in float32 for float16."""
     require("bool" not in (left.dtype, right.dtype), "the operands must be numbers")
     is_float = left.dtype in FLOATS
-    # Integers may meet other integers, or float weights of the result's type.
-    may_differ = out_dtype and not is_float and right.dtype in (*INTEGERS, out_dtype)
-    if left.dtype != right.dtype and not may_differ:
+    # With `out_dtype`, floats may meet float16 weights, and integers those of the result's type.
+    partners = ("float16",) if is_float else (*INTEGERS, out_dtype)
+    if left.dtype != right.dtype and not (out_dtype and right.dtype in partners):
         raise Error(
             f"the operands are {left.dtype} and {right.dtype}. Cast one to the other's type."
         )

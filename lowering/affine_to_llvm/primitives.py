@@ -135,9 +135,8 @@ def _saturate(b: Builder, source: str, x: SSAValue, dtype: str) -> SSAValue:
 
 
 def _cast_half(b: Builder, source: str, x: SSAValue, dtype: str) -> SSAValue:
-    is_native = b.target.architecture == "aarch64" or b.target.has("f16c")
     require(
-        is_native and "float32" in (source, dtype),
+        b.target.converts_half_floats and "float32" in (source, dtype),
         f"target {b.target.name} has no cast from {source} to {dtype}. Expand float16 first.",
     )
     half = like(x.type, "float16")

@@ -138,7 +138,7 @@ def cases(target):
     yield from (Case("cast", *pair) for pair in itertools.permutations(dtypes, 2))
     yield from (Case("bitcast", *pair) for pair in [("float32", "uint32"), ("int16", "float16")])
     yield Case("select", "float16", "float16")
-    if target.has("f16c") or target.architecture == "aarch64":
+    if target.converts_half_floats:
         yield from (Case("cast", *pair) for pair in itertools.permutations(FLOATS[:2]))
     for name, fixed in itertools.product(("div", "rem", "shl", "shr"), (0, -1, 7, 32)):
         yield Case(name, "int32", "int32", fixed)

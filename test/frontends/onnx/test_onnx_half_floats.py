@@ -79,3 +79,19 @@ def test_a_quantiser_divides_in_the_precision_that_it_states():
 def test_a_table_is_looked_up_in_float16():
     source, _ = single("Gather", 18, np.zeros((4, 2), np.float16), np.array([1]), fed=2)
     assert "f32" not in sw.compile(source).ir("graph")
+
+
+@pytest.mark.parametrize(
+    ("op", "data", "weight", "attributes"),
+    [
+        ("MatMul", (3, 1024), (1024, 601), {}),
+        ("Conv", (1, 1024, 2, 3), (1202, 512, 1, 1), {"group": 2}),
+    ],
+)
+def test_large_weights_stay_float16(op, data, weight, attributes):
+    arrays = random(data, "float16"), random(weight, "float16", seed=1)
+    source, feeds = single(op, 18, *arrays, fed=1, **attributes)
+    check(source, feeds, opt_levels=[3], targets=["host", "rasp5"], rtol=1e-3, atol=1e-3)
+    stored = f"{'x'.join(map(str, weight))}xf"
+    text = sw.compile(source, target="rasp5").ir("graph")
+    assert f"{stored}16" in text and f"{stored}32" not in text
