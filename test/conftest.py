@@ -4,6 +4,7 @@ import os
 import tempfile
 
 import pytest
+from every_level import build_and_schedule_for_all
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -35,3 +36,10 @@ def pytest_sessionfinish(session):
 
 def pytest_unconfigure():
     _CACHE.cleanup()
+
+
+@pytest.fixture(autouse=True)
+def every_level(request, monkeypatch):
+    """Whatever a test builds for the host is scheduled for the other CPUs too."""
+    if not request.node.get_closest_marker("host_only"):
+        monkeypatch.setattr("stepwell.building.build_afresh", build_and_schedule_for_all)

@@ -126,6 +126,7 @@ def test_a_loop_with_out_allocates_no_tensor(model):
     assert peak < IMAGES[0].nbytes / 3
 
 
+@pytest.mark.host_only
 def test_two_hundred_models_leak_nothing():
     def make_and_drop(seeds):
         for seed in seeds:

@@ -17,6 +17,7 @@ from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Tensor
 from ...dialects.te.traversal import Rewriter, loads
 from ...dialects.te.writing import ExpressionWriter
+from ...errors import Error
 from ...schedules import cost
 from ...schedules.primitives import vector_width
 from ...schedules.regions import Span
@@ -191,7 +192,7 @@ class _Fold:
         extent = cursor.span(first.axes).extent
         if first.mark is Mark.TENSORIZE:
             intrinsic = intrinsics.lookup(writer.schedule.intrinsic or "")
-            if extent == intrinsic.depth and self.keeps_loads(intrinsic, first, cursor):
+            if extent == intrinsic.depth and self.fits(intrinsic, first, cursor):
                 return [self.tensorized(intrinsic, first, cursor, carried[0], depth)]
         count, tail = divmod(extent, first.step)
         is_bounded = self.axes[first.axes[0]] is self.reduction.axes[0] and self.reduction.bounds
@@ -243,9 +244,20 @@ class _Fold:
         """The term at the cursor, with `step` running along the tensorized loop."""
         return self.rewriter(cursor.narrowed(inner.axes, step.index, 1))(self.term)
 
-    def keeps_loads(self, intrinsic: intrinsics.Intrinsic, inner: Loop, cursor: Cursor) -> bool:
-        """False for a block in which an operand is a constant, as it is deep in the padding."""
-        placed = self.block_term(inner, cursor, Var("j", intrinsic.depth))
+    def fits(self, intrinsic: intrinsics.Intrinsic, inner: Loop, cursor: Cursor) -> bool:
+        """False for a block at an edge that has lost the form which the schedule was checked for.
+
+        Deep in the padding an operand is a constant. A lone lane, which poses as two, can seem to
+        reach into the next group of a convolution.
+        """
+        lane, step = self.writer.lane, Var("j", intrinsic.depth)
+        assert lane is not None
+        placed = self.block_term(inner, cursor, step)
+        if lane.extent == 1:
+            try:
+                intrinsic.match(placed, lane, step)
+            except Error:
+                return False
         # An operand may be at a loaded index, which makes one load more. Where the whole tile is in
         # the padding, the term has lost its load already.
         return len(loads([placed])) == len(loads([self.term])) >= len(intrinsic.operands)

@@ -56,6 +56,7 @@ AROUND = {
 
 
 @pytest.mark.parametrize("name", AROUND)
+@pytest.mark.host_only
 def test_a_schedule_sees_the_ops_own_axes_whatever_is_around_it(name):
     seen, (build, expected) = schedule_conv(), AROUND[name]
     check(build(sw.var("x", IMAGE.shape)), {"x": IMAGE}, expected, opt_levels=[2, 3], atol=1e-4)

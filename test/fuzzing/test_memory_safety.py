@@ -68,6 +68,7 @@ def test_random_graphs_as_c_under_the_sanitizers(seed, tmp_path):
 
 
 @pytest.mark.parametrize("level", [1, 3])
+@pytest.mark.host_only
 def test_elements_past_4_gib(level):
     """Only the pages that are touched take memory."""
     shape, rows = (5, 2**30), np.int64([4, 0, 2])

@@ -96,6 +96,7 @@ def test_work_grows_in_step_with_the_graph(shape):
     assert large < 3.6 * small
 
 
+@pytest.mark.host_only
 def test_a_chain_deeper_than_the_recursion_limit():
     data = expected = random([5])
     for _ in range(600):

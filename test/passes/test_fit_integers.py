@@ -100,12 +100,23 @@ def unusual_layers():
     return layers
 
 
+def narrow_groups():
+    """Fewer outputs in a group than an instruction has lanes, or one more than it has."""
+    layers = Layers(2)
+    of = layers.operand
+    for depth, width, kernel in (4, 4, 3), (8, 2, 1), (16, 1, 1), (4, 6, 1), (4, 17, 1):
+        weight = of((3 * width, depth, kernel, kernel), "int8", 0, False)
+        layers.conv(of((1, 3 * depth, 4, 5), "uint8", 7, True), weight, pad=kernel // 2, groups=3)
+    return layers
+
+
+@pytest.mark.parametrize("layers", [usual_layers, narrow_groups])
 @pytest.mark.parametrize(
     "target", ["host", "x86-64-v2", "aarch64", "rasp5", "neoverse-v1", "armv7", "c"]
 )
-def test_extreme_operands_and_zero_points(target):
+def test_extreme_operands_zero_points_and_groups(target, layers):
     skip_unless_runnable(target)
-    usual_layers().check(target)
+    layers().check(target)
 
 
 @pytest.mark.parametrize("target", ["host", "neoverse-v1"])
@@ -140,7 +151,8 @@ def test_instructions_that_no_emulator_has(monkeypatch, tmp_path, width, has_vnn
     monkeypatch.setattr(integers, "_has_pmaddwd", lambda target: True)
     monkeypatch.setattr(integers, "_has_vnni", lambda target: has_vnni)
     target = replace(targets.lookup("x86-64-v2"), vector_bytes=width)
-    assert name in usual_layers().check(target).ir("te")
+    for layers in usual_layers(), narrow_groups():
+        assert name in layers.check(target).ir("te")
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from stepwell.tuning.log import Entry, Log, Machine, Site
 SAMPLE = Path(__file__).parent.parent / "samples" / "tuning-1.json"
 HERE = Machine.of(targets.host(), 1)
 X, W = random((24, 16)), random((48, 16), seed=1)
+pytestmark = pytest.mark.host_only
 
 
 def layer():

@@ -1,0 +1,26 @@
+"""Compiles for every x86 and ARM level, so that a fault of one cannot hide on another machine."""
+
+from dataclasses import replace
+
+from stepwell import building, pipeline, targets
+
+_V3 = targets.TARGETS["x86-64-v3"]
+# The last, which desktop CPUs have, has no row in the table.
+LEVELS = {
+    **{name: row for name, row in targets.TARGETS.items() if row.architecture != "c"},
+    "avxvnni": replace(_V3, name="avxvnni", features=_V3.features | {"avxvnni"}),
+}
+_build = building.build_afresh
+
+
+def build_and_schedule_for_all(module, options):
+    """In place of `build_afresh`: what is built for the host must become loops on every level."""
+    is_for_host = targets.lookup(options.target).name == "host"
+    if is_for_host and options.opt_level >= 2 and pipeline.stage_of(module) == "graph":
+        for name, target in LEVELS.items():
+            try:
+                building.lower(module.clone(), "loop", replace(options, target=target))
+            except Exception as error:
+                error.add_note(f"while compiling for {name}")
+                raise
+    return _build(module, options)
