@@ -7,6 +7,9 @@ import numpy as np
 
 from .primitives import Array
 
+# Past this, BLAS in float32 can be less accurate than the generated code that it is to judge.
+_LONGEST_FLOAT32_SUM = 1 << 13
+
 
 def contract(a: Array, b: Array, summed: Sequence[int], rank: int) -> Array:
     """The sum of `a * b` over the leading dimensions, of extents `summed`; `rank` others remain."""
@@ -24,7 +27,7 @@ def contract(a: Array, b: Array, summed: Sequence[int], rank: int) -> Array:
         b, batch, inner, columns, working
     )
     if working != a.dtype:
-        product = product.astype(np.int64).astype(a.dtype)
+        product = (product if a.dtype.kind == "f" else product.astype(np.int64)).astype(a.dtype)
     order = batch + rows + columns
     product = product.reshape([max(a.shape[d], b.shape[d]) for d in order])
     return np.asarray(product.transpose([order.index(d) for d in outer]))
@@ -32,11 +35,12 @@ def contract(a: Array, b: Array, summed: Sequence[int], rank: int) -> Array:
 
 def _working_type(a: Array, b: Array, terms: int) -> np.dtype[np.generic]:
     """BLAS has no integers, but a float holds every partial sum exactly if they are small."""
-    if a.dtype.kind != "f":
-        bound = terms * math.prod(max(-int(x.min()), int(x.max())) for x in (a, b))
-        for candidate in np.float32, np.float64:
-            if bound <= 2 ** (np.finfo(candidate).nmant + 1):
-                return np.dtype(candidate)
+    if a.dtype.kind == "f":
+        return np.dtype(np.float64 if terms > _LONGEST_FLOAT32_SUM else a.dtype)
+    bound = terms * math.prod(max(-int(x.min()), int(x.max())) for x in (a, b))
+    for candidate in np.float32, np.float64:
+        if bound <= 2 ** (np.finfo(candidate).nmant + 1):
+            return np.dtype(candidate)
     return np.dtype(a.dtype)
 
 

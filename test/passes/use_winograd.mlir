@@ -40,3 +40,30 @@ func.func @weights_that_are_an_input(%x: tensor<1x64x56x56xf32>, %w: tensor<64x6
   %y = graph.conv(%x, %w) : tensor<1x64x54x54xf32>
   func.return %y : tensor<1x64x54x54xf32>
 }
+
+// -----
+
+// An op that is not on the list of tolerant ones forbids it, through any number that are.
+// CHECK-LABEL: @result_reaches_a_root
+// CHECK: graph.conv(%x, %w)
+func.func @result_reaches_a_root(%x: tensor<1x64x56x56xf32>) -> tensor<1x64x54x54xf32> {
+  %w = graph.constant [0.5] : tensor<64x64x3x3xf32>
+  %c = graph.conv(%x, %w) : tensor<1x64x54x54xf32>
+  %s = graph.add(%c, %c) : tensor<1x64x54x54xf32>
+  %y = graph.sqrt(%s) : tensor<1x64x54x54xf32>
+  func.return %y : tensor<1x64x54x54xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @dividend_and_divisor
+// CHECK: %[[A:.*]] = graph.winograd_conv(%x
+// CHECK: %[[B:.*]] = graph.conv(%z, %w)
+// CHECK: graph.divide(%[[A]], %[[B]])
+func.func @dividend_and_divisor(%x: tensor<1x64x56x56xf32>, %z: tensor<1x64x56x56xf32>) -> tensor<1x64x54x54xf32> {
+  %w = graph.constant [0.5] : tensor<64x64x3x3xf32>
+  %a = graph.conv(%x, %w) : tensor<1x64x54x54xf32>
+  %b = graph.conv(%z, %w) : tensor<1x64x54x54xf32>
+  %y = graph.divide(%a, %b) : tensor<1x64x54x54xf32>
+  func.return %y : tensor<1x64x54x54xf32>
+}
