@@ -14,7 +14,7 @@ from .errors import Error
 from .locks import IMPORTING as _IMPORTING
 
 _IMPORTED_AT = _now()  # The cache is not used if the source changes after this.
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Error",
     "Model",
