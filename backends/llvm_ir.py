@@ -243,7 +243,11 @@ class _Printer:
     def branch(self, op: llvm.CondBrOp) -> str:
         then = self.edge(op, op.then_block, op.then_arguments)
         otherwise = self.edge(op, op.else_block, op.else_arguments)
-        return f"br {self.typed((op.cond,))}, {then}, {otherwise}"
+        text = f"br {self.typed((op.cond,))}, {then}, {otherwise}"
+        if isinstance(weights := op.attributes.get("branch_weights"), builtin.DenseArrayBase):
+            numbers = ", ".join(f"i32 {weight}" for weight in weights.get_values())
+            text += f', !prof !{{!"branch_weights", {numbers}}}'
+        return text
 
 
 def _mnemonic(op: Operation) -> str:

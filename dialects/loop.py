@@ -21,7 +21,7 @@ The body of a tile is written for one element, and runs for all of them in step:
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.dialects.builtin import ArrayAttr, IndexType, IntAttr, MemRefType, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, IndexType, IntAttr, MemRefType, StringAttr, UnitAttr
 from xdsl.ir import Attribute, Block, Dialect, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -112,28 +112,34 @@ class ForOp(IRDLOperation):
 
 @irdl_op_definition
 class IfOp(IRDLOperation):
-    """`loop.if [%i - 1, 6 - %i] {...} else {...}`: whether all the indices are at least 0."""
+    """`loop.if [%i - 1, 6 - %i] {...} else {...}`: whether all the indices are at least 0.
+
+    `loop.if rare` says that they seldom are.
+    """
 
     name = "loop.if"
     conditions = prop_def(FormulasAttr)
+    rare = opt_prop_def(UnitAttr)
     arguments = var_operand_def(IndexType)
     then = region_def("single_block")
     otherwise = region_def("single_block")
 
     @classmethod
-    def of(cls, conditions: Formulas, then: Region, otherwise: Region) -> Self:
-        properties = {"conditions": conditions[0]}
+    def of(cls, conditions: Formulas, then: Region, otherwise: Region, rare: bool = False) -> Self:
+        properties: dict[str, Attribute] = {"conditions": conditions[0]}
+        properties |= {"rare": UnitAttr()} if rare else {}
         return cls.create(operands=conditions[1], properties=properties, regions=[then, otherwise])
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        rare = parser.parse_optional_keyword("rare") is not None
         conditions, then = parse_formulas(parser), parser.parse_region()
         if parser.parse_optional_keyword("else"):
-            return cls.of(conditions, then, parser.parse_region())
-        return cls.of(conditions, then, Region(Block([YieldOp.create()])))
+            return cls.of(conditions, then, parser.parse_region(), rare)
+        return cls.of(conditions, then, Region(Block([YieldOp.create()])), rare)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
+        printer.print_string(" rare " if self.rare else " ")
         self.conditions.print_over(printer, self.operands)
         syntax.print_body(printer, self.then)
         if not isinstance(self.otherwise.block.first_op, YieldOp):

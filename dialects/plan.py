@@ -56,6 +56,8 @@ from .summary import Port as Port
 from .summary import Summary as Summary
 
 ALIGNMENT = 64
+# A unit attribute of an `scf.if` whose condition seldom holds.
+RARE = "plan.rare"
 
 
 def byte_size(type_: Attribute) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import affine, func, llvm, scf
-from xdsl.dialects.builtin import AffineMapAttr, IntegerAttr, MemRefType, i1, i32
+from xdsl.dialects.builtin import AffineMapAttr, DenseArrayBase, IntegerAttr, MemRefType, i1, i32
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
@@ -290,7 +290,10 @@ class KernelConverter:
     def branch(self, op: scf.IfOp, operands: list[SSAValue]) -> Sequence[SSAValue]:
         b, arms = self.builder, (Block(), Block())
         after = Block(arg_types=[self.types.of(result) for result in op.results])
-        b.add(llvm.CondBrOp(operands[0], arms[0], (), arms[1], ()))
+        fork = llvm.CondBrOp(operands[0], arms[0], (), arms[1], ())
+        if plan.RARE in op.attributes:
+            fork.attributes["branch_weights"] = _RARE_WEIGHTS
+        b.add(fork)
         for arm, region in zip(arms, op.regions, strict=True):
             with self.scope():
                 b.jump(after, *self.convert(region, b.start(arm)))
@@ -303,6 +306,8 @@ def _is_read_only(buffer: SSAValue) -> bool:
 
 
 _NO_SIGNED_WRAP = IntegerAttr(1, i32)
+# LLVM gives registers to the deepest loops first, so a rare branch must outweigh several levels.
+_RARE_WEIGHTS = DenseArrayBase.from_list(i32, [1, 2**30])
 _HANDLERS: dict[type[Operation], Callable[..., Sequence[SSAValue]]] = {
     scalar.ConstantOp: KernelConverter.constant,
     scalar.PackOp: KernelConverter.pack,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from xdsl.dialects import affine, func, scf
 from xdsl.dialects.builtin import IndexType
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ...dialects import loop, plan, scalar
 from ...dialects.element import dtype_of
@@ -103,7 +103,8 @@ class Expansion(Values):
         for region, block in zip(op.regions, blocks, strict=True):
             self.block(region.block, out.nested(block))
             block.add_op(scf.YieldOp())
-        out.block.add_op(scf.IfOp(holds, [], Region(blocks[0]), Region(blocks[1])))
+        attributes: dict[str, Attribute] = {plan.RARE: op.rare} if op.rare else {}
+        out.block.add_op(scf.IfOp(holds, [], Region(blocks[0]), Region(blocks[1]), attributes))
 
     def tile(self, op: loop.TileOp, out: Memory) -> None:
         coordinates, extents = op.body.block.args, [extent.data for extent in op.extents]

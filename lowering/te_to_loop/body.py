@@ -80,6 +80,7 @@ class BodyWriter(ExpressionWriter):
         conditions: Sequence[Index],
         then: Callable[[], None],
         otherwise: Callable[[], None] = lambda: None,
+        rare: bool = False,
     ) -> None:
         """Run `then` where all the conditions are at least 0."""
         undecided = [condition for condition in conditions if condition.low < 0]
@@ -94,7 +95,7 @@ class BodyWriter(ExpressionWriter):
             with self.region() as block:
                 fill()
             regions.append(Region(block))
-        self.append(loop.IfOp.of(formulas, *regions))
+        self.append(loop.IfOp.of(formulas, regions[0], regions[1], rare))
 
     @contextmanager
     def tile(self, variables: Sequence[Var], width: int | None) -> Iterator[None]:

@@ -34,7 +34,9 @@ def write_tile(writer: BodyWriter, stage: Stage, loops: Sequence[Loop], cursor: 
         return
     rare, usual = (_Tile(writer, stage, access.assuming(stage, t), loops) for t in (True, False))
     runs = e.as_index(condition.astype("int32"), 2, checked=False)
-    writer.branch([runs - 1], lambda: rare.write_compactly(cursor), lambda: usual.write(cursor))
+    writer.branch(
+        [runs - 1], lambda: rare.write_compactly(cursor), lambda: usual.write(cursor), rare=True
+    )
 
 
 class _Tile:

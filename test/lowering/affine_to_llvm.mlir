@@ -46,4 +46,14 @@ builtin.module attributes {stepwell.target = "x86-64-v3"} {
   // CHECK-NOT:   llvmx.select
   // CHECK:       llvm.udiv
   // CHECK-NOT:   scalar.
+
+  func.func @seldom(%x: memref<1xi1>, %begin: index, %end: index) {
+    %flag = affine.load %x[0] : memref<1xi1>
+    scf.if %flag {
+      affine.store %flag, %x[0] : memref<1xi1>
+    } {plan.rare}
+    func.return
+  }
+  // CHECK-LABEL: llvm.func internal @seldom
+  // CHECK:       llvm.cond_br {{.*}} {branch_weights = array<i32: 1, 1073741824>}
 }

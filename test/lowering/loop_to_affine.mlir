@@ -45,9 +45,10 @@ func.func @tail(%x: memref<7xf32>, %y: memref<7xf32>) {
 // CHECK: scf.if
 // CHECK: plan.check
 // CHECK: affine.store
+// CHECK: {plan.rare}
 func.func @from_data(%where: memref<4xi32>, %y: memref<8xi32>, %begin: index, %end: index) {
   loop.for %task < 4 within [%begin, %end] {
-    loop.if [%task - 1] {
+    loop.if rare [%task - 1] {
       %number = loop.load %where[%task]
       %at = loop.index %number < 8 checked
       loop.store %number, %y[%at]

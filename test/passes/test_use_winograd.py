@@ -1,5 +1,7 @@
 """Winograd's algorithm gives each result what its own window holds, as the direct formula does."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -116,3 +118,17 @@ def test_a_weight_that_is_not_finite_stays_in_its_taps():
     weight[3, 0, 0, 0] = np.inf
     y = sw.nn.conv2d(sw.var("x", WIDE), weight)
     assert "graph.winograd_conv" not in sw.compile(y, target="x86-64-v3").ir("graph")
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])
+def test_the_direct_formula_takes_no_registers_from_the_products(target):
+    y = sw.transpose(sw.var("x", (1, 56, 56, 64)), (0, 3, 1, 2))
+    for seed in range(3):
+        y = sw.nn.conv2d(y, random((64, 64, 3, 3), seed=seed), padding=1)
+        y = sw.nn.relu(y + random((64, 1, 1)))
+    model = sw.compile(sw.transpose(y, (0, 2, 3, 1)), target=target, threads=1)
+    loops = re.findall(r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\t.*\1\n)", model.ir("asm"), re.MULTILINE)
+    products = [body for _, body in loops if "prefetch" in body]
+    assert "loop.if rare" in model.ir("loop")
+    assert products
+    assert not any("(%rsp)" in body for body in products)

@@ -17,7 +17,7 @@ func.func @kernel(%x: memref<64xf32>, %rows: memref<4xi32>, %y: memref<64xf32>, 
       loop.store %sum, %y[%task * 16 + %p * 8 + %k]
       loop.yield
     }
-    loop.if [%task - 1, -%task + 2] {
+    loop.if rare [%task - 1, -%task + 2] {
       %row = loop.load %rows[%task]
       %at = loop.index %row < 8 checked
       %greatest = loop.tile () vector (%lane < 7) by 8 reduce max {
@@ -52,7 +52,7 @@ func.func @kernel(%x: memref<64xf32>, %rows: memref<4xi32>, %y: memref<64xf32>, 
 // CHECK-NEXT:       loop.store %sum, %y[%task * 16 + %p * 8 + %k]
 // CHECK-NEXT:       loop.yield
 // CHECK-NEXT:     }
-// CHECK-NEXT:     loop.if [%task - 1, -%task + 2] {
+// CHECK-NEXT:     loop.if rare [%task - 1, -%task + 2] {
 // CHECK-NEXT:       %row = loop.load %rows[%task]
 // CHECK-NEXT:       %at = loop.index %row < 8 checked
 // CHECK-NEXT:       %greatest = loop.tile () vector (%lane < 7) by 8 reduce max {
