@@ -23,7 +23,7 @@ _A, _B = math.sqrt(0.5), math.sqrt(2)
 _POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, _A, -_A, _B, -_B)}
 Transform = Callable[[Sequence[Expr]], list[Expr]]
 # A tile may have this many times the energy of its weakest 2x2 block. Even data has 9 times, and at
-# the limit a result's error is about 1e-4 of what its own window gives.
+# the limit the worst error measured was 3e-4 of the root of its window's sum of squared terms.
 _MOST_UNEVEN = 2**12
 # What float32's rounding can leave of a tap that was 0, as a share of the values that it came from.
 _RESIDUE = 2**-21
