@@ -10,8 +10,8 @@ from .dialects import signature
 from .errors import Error, require
 from .frontends import mlir, weights
 from .importing import check_limits
+from .locks import LOCK
 from .model import thread_count
-from .options import LOCK as LOCK
 from .options import Options as Options
 from .passes import kernel_names
 from .runtime import Executable, system

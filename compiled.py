@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
 from . import building, codegen, feeds, roofline, saving, shapes, targets
-from .building import LOCK, Options
+from .building import Options
 from .errors import Error
 from .feeds import Array
 from .frontends.source import NeedsValues
 from .importing import Imported, check_limits, output_types
+from .locks import LOCK
 from .model import Code, Model, TensorSpec
 from .profiling import Profile
 from .runtime import Executable

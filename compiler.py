@@ -16,8 +16,9 @@ from .cache import files
 from .errors import Error, require
 from .feeds import Array, dense, in_order
 from .files import is_stored
+from .locks import LOCK
 from .model import Model, TensorSpec
-from .options import LOCK, Options
+from .options import Options
 from .shapes import FIXED_IN_FILE, Shapes, fixed, narrow, still_open
 from .targets import Target
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from . import targets
 from .errors import Error, require
 from .locks import IMPORTING
-from .locks import LOCK as LOCK
 from .model import thread_count
 from .targets import Target
 from .tuning.log import Log, Machine, Site

@@ -20,9 +20,9 @@ from ..feeds import Array
 from ..files import scratch
 from ..frontends import detect
 from ..linking import Linked
-from ..locks import cached_property
+from ..locks import LOCK, cached_property
 from ..model import Code, Model, TensorSpec, thread_count
-from ..options import LOCK, Options
+from ..options import Options
 from ..profiling import Profile
 from . import executables, keys, store
 

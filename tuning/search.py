@@ -19,7 +19,8 @@ from ..compiler import InputShapes
 from ..errors import require
 from ..feeds import dense, require_names
 from ..importing import import_model
-from ..options import LOCK, Options
+from ..locks import LOCK
+from ..options import Options
 from ..random_inputs import completed
 from ..shapes import FIXED_IN_FILE, narrow
 from . import trials

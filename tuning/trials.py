@@ -19,7 +19,8 @@ from ..compiled import specialised_module
 from ..errors import Error, require
 from ..feeds import Array
 from ..importing import Imported
-from ..options import LOCK, Options
+from ..locks import LOCK
+from ..options import Options
 from ..runtime import Executable
 from ..schedules import choices
 from .log import Log, Machine, Site
