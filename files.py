@@ -1,18 +1,21 @@
 """Writing files so that none is lost, and a failure or a signal leaves nothing half written."""
 
 import ctypes
+import functools
 import os
 import shutil
 import signal
 import stat
 import tempfile
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from .errors import Error, require
+from .locks import IMPORTING
 
 _DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")
 # The command in progress has read these. Outside a command, it is None.
@@ -121,14 +124,36 @@ def _copy_permissions(old: Path, new: Path) -> None:
         new.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG | as_others)
 
 
+class TemporaryFolder:
+    """A private folder, by default among the system's. It goes when this is dropped, or at exit.
+
+    Only the process that made it removes it. After a fork, the parent may still be using it.
+    """
+
+    def __init__(self, parent: Path | None = None) -> None:
+        with IMPORTING:  # At its first use, `tempfile` holds a lock that a fork would copy.
+            self.path = Path(tempfile.mkdtemp(prefix=".stepwell-", dir=parent))
+        self.remove = functools.partial(_remove, self.path, os.getpid())
+        weakref.finalize(self, self.remove)
+
+
+def _remove(folder: Path, maker: int) -> None:
+    if os.getpid() == maker:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 @contextmanager
 def scratch(parent: Path | None = None) -> Iterator[Path]:
-    """A private folder, by default among the system's. It is removed, even after SIGTERM."""
-    with _unwound_by_signals(), tempfile.TemporaryDirectory("", ".stepwell-", parent) as folder:
+    """A `TemporaryFolder` for this block. On the main thread, it is removed even after SIGTERM."""
+    with _unwound_by_signals():
+        folder = TemporaryFolder(parent)
         try:
-            yield Path(folder)
-        finally:  # If a signal cuts this short, the `with` finishes it.
-            shutil.rmtree(folder, ignore_errors=True)
+            yield folder.path
+        finally:
+            try:
+                folder.remove()
+            finally:  # A signal may have cut that short.
+                folder.remove()
 
 
 @contextmanager

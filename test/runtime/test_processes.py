@@ -263,3 +263,32 @@ for out in None, {}:
 with pytest.raises(sw.Error, match='copy of input "x"'):
     total(np.broadcast_to(np.float32(1), shape))
 """)
+
+
+def test_a_child_that_exits_leaves_its_parents_temporary_folders(tmp_path):
+    run_python(f"""
+import os, sys, threading, warnings
+from pathlib import Path
+from stepwell.compat.tvm.contrib import utils
+from stepwell.files import staged
+warnings.simplefilter("ignore", DeprecationWarning)
+folder, begun, exited = utils.tempdir(), threading.Event(), threading.Event()
+
+def write():
+    with staged(Path({str(tmp_path / "out")!r})) as (draft,):
+        draft.write_text("whole")
+        begun.set()
+        exited.wait()
+
+threading.Thread(target=write).start()
+begun.wait()
+if not os.fork():
+    sys.exit()
+os.wait()
+exited.set()
+path = folder.path
+assert path.is_dir()
+del folder
+assert not path.exists()
+""")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "whole"}

@@ -1,22 +1,17 @@
 """`tvm.contrib.utils`: a temporary folder, where scripts put their libraries."""
 
-import shutil
-import tempfile
-import weakref
-from pathlib import Path
-
+from ....files import TemporaryFolder
 from ..names import lacking
 
 __getattr__ = lacking(__name__)
 
 
-class TempDirectory:
+class TempDirectory(TemporaryFolder):
     """Removed when it is no longer referenced."""
 
     def __init__(self) -> None:
-        self.temp_dir = tempfile.mkdtemp()
-        self.path = Path(self.temp_dir)
-        self.remove = weakref.finalize(self, shutil.rmtree, self.temp_dir, ignore_errors=True)
+        super().__init__()
+        self.temp_dir = str(self.path)
 
     def relpath(self, name: str) -> str:
         return str(self.path / name)
