@@ -19,7 +19,7 @@ from .locks import IMPORTING
 
 _DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")
 # The command in progress has read these. Outside a command, it is None.
-_inputs: ContextVar[list[Path] | None] = ContextVar("inputs", default=None)
+_inputs: ContextVar[set[Path] | None] = ContextVar("inputs", default=None)
 
 
 def is_stream(path: Path) -> bool:
@@ -38,7 +38,7 @@ def is_stored(path: object) -> bool:
 @contextmanager
 def sparing_inputs() -> Iterator[None]:
     """Inside, `staged` refuses to replace a file that was given to `note_input`."""
-    token = _inputs.set([])
+    token = _inputs.set(set())
     try:
         yield
     finally:
@@ -47,16 +47,16 @@ def sparing_inputs() -> Iterator[None]:
 
 def note_input(path: Path) -> None:
     """Whatever reads a user's file calls this."""
-    if (inputs := _inputs.get()) is not None and path not in inputs:
-        inputs.append(path)
+    if (inputs := _inputs.get()) is not None:
+        inputs.add(path)
 
 
 def require_replaceable(path: Path) -> None:
     """`staged` checks this too. Call it first to refuse before long work."""
     with reporting(path):
         require(not path.is_dir(), f"cannot write {path}: it is a folder")
-        for source in _inputs.get() or ():
-            if path.is_file() and source.is_file() and path.samefile(source):
+        for source in sorted(_inputs.get() or ()):
+            if path.is_file() and is_stored(source) and path.samefile(source):
                 advice = "Name another output."
                 raise Error(f"cannot write {path}: this command reads {source}. {advice}")
 

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import Error
 from ..feeds import Array
-from ..files import scratch
+from ..files import note_input, scratch
 from ..frontends import detect
 from ..linking import Linked
 from ..locks import LOCK, cached_property
@@ -76,6 +76,7 @@ class Snapshot:
 
 
 def _read(path: Path) -> bytes:
+    note_input(path)
     if not path.is_file() or path.stat().st_size >= _MOST_BYTES:
         raise OSError("it is not a plain file, or is too large to hold")
     return path.read_bytes()

@@ -114,6 +114,8 @@ def read(model: Any, label: str | None = None) -> Source:
     label = label or (str(path) if path else "the ONNX model")
     with _named(label):
         proto = _proto(model, path)
+        if path is not None:
+            weights.note_side_files(proto, path)
         graph = structure.parse_graph(proto.graph, path)
         require(graph.outputs, "it has no outputs. Export the model again.")
         require(len(set(graph.inputs)) == len(graph.inputs), "two of its inputs have one name")

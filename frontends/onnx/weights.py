@@ -2,16 +2,19 @@
 
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import Message
 from numpy.typing import NDArray
-from onnx import SparseTensorProto, TensorProto, numpy_helper
+from onnx import SparseTensorProto, TensorProto, ValueInfoProto, numpy_helper
 
 from ...dialects.graph import Value, wrap
 from ...errors import Error, require
+from ...files import note_input
 
 Array = NDArray[Any]
 
@@ -45,6 +48,24 @@ def dtype_of(code: int) -> str:
 
 def code_of(dtype: str) -> int:
     return next(code for code, name in _TYPE_NAMES.items() if DTYPES.get(name) == dtype)
+
+
+def note_side_files(proto: Message, path: Path) -> None:
+    """Keep a command from replacing any that the model names, even for a tensor that it ignores."""
+    folders = _folders_of(path)
+    for location in set(_locations(proto)):
+        for folder in folders:
+            note_input(folder / location)
+
+
+def _locations(proto: Message) -> Iterator[str]:
+    if isinstance(proto, TensorProto):
+        yield from (os.fsdecode(e.value) for e in proto.external_data if e.key == "location")
+    elif not isinstance(proto, ValueInfoProto):  # These are many, and hold no tensor.
+        for field, value in proto.ListFields():
+            if field.message_type:
+                for part in [value] if isinstance(value, Message) else value:
+                    yield from _locations(part)
 
 
 def load(tensor: TensorProto | SparseTensorProto, path: Path | None) -> Weight:

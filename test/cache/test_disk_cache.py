@@ -21,6 +21,7 @@ from checking import random
 from onnx_models import parse
 from stepwell import building, extend, schedules, targets
 from stepwell.cache import files, graphs, keys, store
+from stepwell.files import require_replaceable, sparing_inputs
 from stepwell.frontends.onnx.registry import CONVERTERS
 from stepwell.schedules import strategy
 from stepwell.targets import intrinsics
@@ -325,3 +326,12 @@ def test_a_fresh_process_needs_no_compiler_until_the_source_changes(net):
         assert run("load") == [total, "True"]
         assert run("edit") == ["None"]
         assert run("version") not in (version, ["None"])
+
+
+def test_a_hit_spares_the_side_file(tmp_path):
+    options = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
+    sw.compile(path := save(tmp_path / "net.onnx", **options))
+    with sparing_inputs():
+        assert isinstance(sw.compile(path), files.Recalled)
+        with pytest.raises(sw.Error, match="this command reads"):
+            require_replaceable(tmp_path / "w.bin")

@@ -179,6 +179,29 @@ def test_no_command_replaces_what_it_reads(stepwell, tmp_path, line):
     assert files() == before
 
 
+@pytest.mark.parametrize("name", ["used", "unused", "narrow", "in_branch", "in_training"])
+def test_no_command_replaces_a_side_file(stepwell, tmp_path, name):
+    def stored(name, code=onnx.TensorProto.FLOAT):
+        (tmp_path / name).write_bytes(bytes(8))
+        tensor = onnx.TensorProto(name=name, data_type=code, dims=[2], data_location="EXTERNAL")
+        tensor.external_data.add(key="location", value=name)
+        return tensor
+
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        g (float[2] x) => (float[2] y) { y = Add(x, used) }""")
+    tensors = stored("used"), stored("unused"), stored("narrow", onnx.TensorProto.BFLOAT16)
+    model.graph.initializer.extend(tensors)
+    branch = onnx.helper.make_graph([], "branch", [], [], [stored("in_branch")])
+    model.graph.node.append(onnx.helper.make_node("If", ["x"], ["z"], then_branch=branch))
+    model.training_info.add().algorithm.initializer.append(stored("in_training"))
+    (tmp_path / "side.onnx").write_bytes(model.SerializeToString())
+    np.save("x.npy", X[0, :2])
+    for line in "run side.onnx -i x.npy -o", "compile side.onnx --emit te -o":
+        assert "this command reads" in stepwell(line, name, status=1)
+    assert (tmp_path / name).read_bytes() == bytes(8)
+
+
 def test_stepwell_opt_failures(stepwell, tmp_path):
     (tmp_path / "bad.mlir").write_text("\n%x = graph.nothing")
     assert "bad.mlir:2:" in stepwell("bad.mlir -o out.mlir", main=opt.main, status=1)
