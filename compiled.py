@@ -18,7 +18,7 @@ from .errors import Error
 from .feeds import Array
 from .frontends.source import NeedsValues
 from .importing import Imported, check_limits, output_types
-from .locks import LOCK
+from .locks import LOCK, reduced
 from .model import Code, Model, TensorSpec
 from .profiling import Profile
 from .runtime import Executable
@@ -87,7 +87,9 @@ class CompiledModel(Model):
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = self._imported, self._inputs, self._planned, self._options, self._specialize
-        return _unpickled, state
+        # The front end that read it is among these, and a user's passes derive from `extend`'s.
+        homes = [type(part).__module__ for part in vars(self._imported).values()]
+        return reduced(_unpickled, state, [*homes, f"{__package__}.extend"])
 
     def _code(self, arrays: Sequence[Array]) -> Code:
         return self._specialisation(arrays).code

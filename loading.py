@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from . import runtime
 from .errors import Error
 from .feeds import Array, Port, wrong_shape
+from .locks import reduced
 from .model import Code, Model, TensorSpec, thread_count
 from .runtime.image import Image
 
@@ -50,7 +51,7 @@ class LoadedModel(Model):
         return self._library.run, self._library.outputs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_bytes, (self._library.contents(), self._threads)
+        return reduced(_from_bytes, (self._library.contents(), self._threads))
 
 
 def _from_bytes(data: bytes, threads: int | None) -> LoadedModel:

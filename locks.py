@@ -7,8 +7,9 @@ import functools
 import logging  # noqa: F401
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
+from importlib import import_module
 from typing import Any, TypeVar
 
 # One compile at a time.
@@ -28,6 +29,34 @@ class cached_property(functools.cached_property[_Value]):
     def __init__(self, function: Callable[[Any], _Value]) -> None:
         super().__init__(function)
         self.lock = nullcontext()
+
+
+def reduced(
+    function: Callable[..., object], arguments: Iterable[object], modules: Iterable[str] = ()
+) -> tuple[Any, ...]:
+    """For `__reduce__`. Left to itself, `pickle` would import what it needs outside `IMPORTING`.
+
+    So the first thing that is unpickled imports the function's module, and these others.
+    """
+    return _call, (_Imports([function.__module__, *modules]), function, *arguments)
+
+
+class _Imports:
+    def __init__(self, modules: list[str]) -> None:
+        self._modules = modules
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _import, tuple(self._modules)
+
+
+def _import(*modules: str) -> None:
+    with IMPORTING:
+        for module in modules:
+            import_module(module)
+
+
+def _call(imports: object, function: Callable[..., _Value], *arguments: object) -> _Value:
+    return function(*arguments)
 
 
 def hold_across_forks(lock: object) -> None:

@@ -1,11 +1,13 @@
 """Signals, forks, float modes and memory, for every form that a model runs in."""
 
+import pickle
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx.parser
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -292,3 +294,48 @@ del folder
 assert not path.exists()
 """)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "whole"}
+
+
+UNPICKLE = """
+import pathlib, pickle, sys
+from stepwell import locks
+unguarded = []
+
+class Watch:
+    def find_spec(self, name, *rest):
+        if not (locks.IMPORTING._is_owned() or locks.LOCK._is_owned()):
+            unguarded.append(name)
+
+sys.meta_path.insert(0, Watch())
+model = pickle.loads(pathlib.Path({!r}).read_bytes())
+assert not unguarded, unguarded
+assert model([-1.0, 2.0]).tolist() == {}
+"""
+
+
+@pytest.mark.parametrize("kind", ["builder", "onnx", "library"])
+def test_unpickling_imports_nothing_that_a_fork_could_cut_in_two(kind, tmp_path):
+    graph = "g (float[2] x) => (float[2] y) { y = Relu(x) }"
+    proto = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
+    model = sw.compile(proto if kind == "onnx" else sw.nn.relu(sw.var("x", (2,))))
+    if kind == "library":
+        skip_unless_runnable("c")
+        model.export(tmp_path / "net.so")
+        model = sw.load(tmp_path / "net.so")
+    (tmp_path / "model").write_bytes(pickle.dumps(model))
+    run_python(UNPICKLE.format(str(tmp_path / "model"), [0, 2]))
+
+
+def test_a_pass_from_the_main_script_travels_by_cloudpickle(tmp_path):
+    pytest.importorskip("cloudpickle")
+    run_python(f"""
+import cloudpickle, pathlib, stepwell as sw
+
+class Negate(sw.extend.Pass):
+    def rewrite(self, op, *operands):
+        return -operands[0] if op.name == "graph.relu" else None
+
+model = sw.compile(sw.nn.relu(sw.var("x", (2,))), passes=[Negate()])
+pathlib.Path({str(tmp_path / "model")!r}).write_bytes(cloudpickle.dumps(model))
+""")
+    run_python("import cloudpickle" + UNPICKLE.format(str(tmp_path / "model"), [1, -2]))
