@@ -9,8 +9,9 @@ from ..errors import Error, require
 MAGIC = b"\x7fELF"
 _ARCHITECTURES = {62: "x86_64", 183: "aarch64", 40: "arm"}
 _SYMBOL_TABLE, _STRING_TABLE, _NOTE, _NO_BITS = 2, 3, 7, 8
-_SHARED_OBJECT, _IN_MEMORY = 3, 2
-_LOAD, _DYNAMIC = 1, 2
+_SHARED_OBJECT, _IN_MEMORY, _WRITABLE_SEGMENT = 3, 2, 2
+_LOAD, _DYNAMIC, _RELRO = 1, 2, 0x6474E552
+_LARGEST_PAGE = 64 << 10
 # By class, 32-bit or 64-bit: the file's header, a section's header, a symbol's name and section.
 _LAYOUTS = {
     1: ("<16xHH8xII6xHHHHH", "<IIIIIII", "<I10xH"),
@@ -71,8 +72,27 @@ class Elf:
         stored = [section for section in self._sections if section.kind != _NO_BITS]
         parts: list[Section | Segment] = [*stored, *self._segments]
         require(all(p.offset + p.size <= len(data) for p in parts if p.size), _CUT_SHORT)
+        relros = [s for s in self._segments if s.kind == _RELRO and s.memory_size]
+        require(all(map(self._may_be_protected, relros)), _CUT_SHORT)
         self.architecture = _ARCHITECTURES.get(machine, f"ELF machine {machine}")
         self.is_library = kind == _SHARED_OBJECT
+
+    def _may_be_protected(self, relro: Segment) -> bool:
+        """The loader makes this range read-only, so it must spare code, variables and other files.
+
+        A linker may round its end up to a page, past the end of the segment that holds it.
+        """
+        start, end = relro.address, relro.address + relro.memory_size
+        last_page = (end - 1) // _LARGEST_PAGE * _LARGEST_PAGE
+        is_held = any(
+            load.address <= start and max(start, last_page) < load.address + load.memory_size
+            for load in self._segments
+            if load.kind == _LOAD and load.flags & _WRITABLE_SEGMENT
+        )
+        variables = [s for s in self._sections if s.size and self.name(s) in (".data", ".bss")]
+        return is_held and not any(
+            start < s.address + s.size and s.address < end for s in variables
+        )
 
     def _string(self, table: Section, offset: int) -> str:
         start = table.offset + offset

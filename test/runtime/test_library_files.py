@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import shutil
 import struct
 import subprocess
@@ -68,6 +69,25 @@ def test_a_segment_that_maps_other_bytes_is_refused(tmp_path):
             damaged = whole.copy()
             damaged[header + field] ^= 4
             assert is_refused(damaged)
+
+
+def test_variables_and_code_are_never_made_read_only(library):
+    """The layout is readelf's. GNU_RELRO is the range that the loader protects."""
+    whole = library[1].read_bytes()
+    listing = subprocess.check_output(["readelf", "-lSW", library[1]], text=True)
+    rows = [row.split() for row in re.findall(r"^  [A-Z_]+ +0x.*", listing, re.MULTILINE)]
+    index, row = next((i, row) for i, row in enumerate(rows) if row[0] == "GNU_RELRO")
+    start, size = int(row[2], 16), int(row[5], 16)
+    variables = int(re.findall(r"\.bss +NOBITS +(\w+)", listing)[0], 16)
+    # The ELF specification's p_vaddr and p_memsz, in a table that follows the file's header.
+    word, address_at, size_at = ("<Q", 16, 40) if whole[4] == 2 else ("<I", 8, 20)
+    header = 64 + 56 * index if whole[4] == 2 else 52 + 32 * index
+    assert struct.unpack_from(word, whole, header + size_at) == (size,)
+    changes = [(size_at, variables + 4096 - start), (size_at, size ^ 1 << 30)]
+    for at, value in *changes, (address_at, 0), (address_at, start ^ 1 << 30):
+        damaged = bytearray(whole)
+        struct.pack_into(word, damaged, header + at, value)
+        assert is_refused(damaged), (at, value)
 
 
 @pytest.mark.parametrize("flags", ["--strip-unneeded", "-s -R .comment -R .note.gnu.build-id"])
