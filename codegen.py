@@ -16,7 +16,7 @@ from .backends.llvm_ir import WEIGHTS_SECTION
 from .dialects import foreign, plan
 from .dialects.llvm_extras import WeightsOp
 from .errors import require
-from .files import scratch, staged
+from .files import scratch
 from .linking import Linked, shared_interpreter
 from .lowering import plan_to_llvm
 from .lowering.affine_to_llvm import convert_kernel
@@ -72,20 +72,19 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
         f'{path}: a .c file goes with target "c", and .so and .o with the others, but the model '
         f'was compiled for "{target.name}". Change the suffix or the target.',
     )
-    name, header_path = abi.symbol_prefix(path, name), abi.header_beside(path)
+    name = abi.symbol_prefix(path, name)
     if suffix == ".c":
         c.export(module, path, name)
         return
-    code = _whole_object(module, name)
-    with staged(header_path, path) as (header, artifact):
-        header.write_text(abi.header(plan.summarise(module), name, target), encoding="ascii")
-        object_file = artifact if suffix == ".o" else artifact.with_name("model.o")
-        object_file.write_bytes(code)
+    # Not under the user's name, since a compiler may read meaning into one.
+    with abi.exporting(path, f"model{suffix}") as draft:
+        header = abi.header(plan.summarise(module), name, target)
+        abi.header_beside(draft).write_text(header, encoding="ascii")
+        object_file = draft.with_suffix(".o")
+        object_file.write_bytes(_whole_object(module, name))
         if suffix == ".so":
-            library = artifact.with_name("model.so")  # A compiler may read meaning into a name.
-            toolchain.link_library(object_file, library, target)
-            seal(library)
-            library.replace(artifact)
+            toolchain.link_library(object_file, draft, target)
+            seal(draft)
 
 
 def llvm_ir(module: ModuleOp) -> str:

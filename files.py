@@ -9,9 +9,10 @@ import stat
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import Error, require
@@ -70,12 +71,44 @@ def reporting(path: Path) -> Iterator[None]:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
 
 
+@dataclass(frozen=True)
+class Companion:
+    """A kind of file that goes beside an output. Nobody named it, so only ours is replaced."""
+
+    noun: str
+    beside: Callable[[Path], Path]
+    is_ours: Callable[[Path], bool]
+
+    def places(self, output: Path, needed: Sequence[Path]) -> list[Path]:
+        """Those that are needed, and ours that would go stale where a symlinked output leads."""
+        with reporting(output):
+            further = map(self.beside, _led_to(output))
+            stale = [place for place in further if place.is_file() and self.is_ours(place)]
+        distinct = {os.path.realpath(place): place for place in (*stale, *needed)}
+        for place in distinct.values():
+            with reporting(place):
+                require(
+                    not place.is_file() or self.is_ours(place),
+                    f"cannot write {output}: its {self.noun} would replace {place}, which Stepwell "
+                    "did not write. Move that file, or name another output.",
+                )
+        return list(distinct.values())
+
+
+def _led_to(path: Path) -> Iterator[Path]:
+    """Each further link on the way from a symlink, and then its file."""
+    with suppress(FileNotFoundError):
+        path.stat()  # This refuses a loop.
+    while path.is_symlink():
+        yield (path := path.parent / path.readlink())
+
+
 @contextmanager
 def staged(*paths: Path) -> Iterator[list[Path]]:
     """Give a temporary path for each of these; then put all in place, or on any failure none.
 
-    A file that is replaced keeps its mode and owner, and a symlink leads to the new file. The body
-    may put other files beside the temporary ones.
+    A file that is replaced keeps its mode and owner, and a symlink leads to the new file. The
+    temporary paths are beside the outputs, so the body should do no more than write them.
     """
     for path in paths:
         require_replaceable(path)

@@ -10,13 +10,13 @@ from .frontends import weights
 
 
 def write(path: Path, text: str, modules: Sequence[ModuleOp]) -> None:
-    """Write the text of these modules and their weights: both files, or neither."""
+    """Write the text of these modules and their weights: every file, or none."""
     constants = [constant for module in modules for constant in weights.constants(module)]
     require_replaceable(path)
     with reporting(path):
         loaded = [] if is_stream(path) else [c for c in constants if c.is_loaded]
-        paths = [weights.destination(path), path] if loaded else [path]
-    with staged(*paths) as drafts:
-        if loaded:
-            weights.write(drafts[0], loaded)
+        places = weights.destinations(path) if loaded else []
+    with staged(*places, path) as drafts:
+        for draft in drafts[:-1]:
+            weights.write(draft, loaded)
         drafts[-1].write_text(text, encoding="utf-8")

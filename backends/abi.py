@@ -2,13 +2,14 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..dialects.element import describe
 from ..dialects.plan import Port, Summary
-from ..errors import require
-from ..files import is_stream, reporting
+from ..files import Companion, reporting, require_replaceable, scratch, staged
 from ..targets import Target
 from ..targets.abi import (
     BAD_ARGUMENT,
@@ -26,6 +27,7 @@ __all__ = [
     "MAX_THREADS",
     "UNKNOWN_STATUS_TEXT",
     "comment_text",
+    "exporting",
     "header",
     "header_beside",
     "manifest",
@@ -76,18 +78,32 @@ const char *{name}_manifest(void);
 _OUR_HEADER = re.compile(rb"/\* \w+: a model compiled by Stepwell ")
 
 
+def _is_our_header(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(_OUR_HEADER.match(file.read(4096)))
+
+
 def header_beside(path: Path) -> Path:
-    """Where an export's header goes. Nobody named that file, so only one of ours is replaced."""
-    place = path.with_suffix(".h")
-    with reporting(place):
-        if place.exists() and not is_stream(place):
-            with place.open("rb") as file:
-                require(
-                    _OUR_HEADER.match(file.read(4096)),
-                    f"cannot write {path}: its header would replace {place}, which Stepwell did "
-                    "not write. Move that file, or export under another name.",
-                )
-    return place
+    return path.with_suffix(".h")
+
+
+@contextmanager
+def exporting(path: Path, draft_name: str) -> Iterator[Path]:
+    """Give a path to build an export at, with its header beside it; then copy both into place.
+
+    It is among the system's temporary files. SIGTERM unwinds the main thread only, and what another
+    leaves behind should not be in the user's folder.
+    """
+    require_replaceable(path)
+    companion = Companion("header", header_beside, _is_our_header)
+    headers = companion.places(path, [header_beside(path)])
+    with reporting(path), scratch() as folder:
+        yield (built := folder / draft_name)
+        sources = dict.fromkeys(headers, header_beside(built)) | {path: built}
+        with staged(*sources) as drafts:
+            for source, draft in zip(sources.values(), drafts, strict=True):
+                draft.touch(source.stat().st_mode)
+                shutil.copyfile(source, draft)
 
 
 def symbol_prefix(path: str | os.PathLike[str], name: str | None = None) -> str:

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.array import Constant, ConstantAttr
 from ..errors import Error
-from ..files import note_input, reporting
+from ..files import Companion, note_input
 from . import arrays
 
 FORMAT = 1
@@ -21,13 +21,17 @@ def beside(text_path: Path) -> Path:
 
     A symlink with none beside it has those of the file that it leads to.
     """
-    is_plain = text_path.suffix == ".mlir"
-    name = f"{text_path.stem}.weights.npz" if is_plain else f"{text_path.name}-weights.npz"
-    own = text_path.with_name(name)
+    own = _own(text_path)
     if text_path.is_symlink() and not os.path.lexists(own):
         real = Path(os.path.realpath(text_path))
         return own if real.is_symlink() else beside(real)  # Only a loop resolves to a link.
     return own
+
+
+def _own(text_path: Path) -> Path:
+    is_plain = text_path.suffix == ".mlir"
+    name = f"{text_path.stem}.weights.npz" if is_plain else f"{text_path.name}-weights.npz"
+    return text_path.with_name(name)
 
 
 def find(text_path: Path) -> Path | None:
@@ -36,16 +40,10 @@ def find(text_path: Path) -> Path | None:
     return next(filter(os.path.exists, (beside(text_path), by_stem)), None)
 
 
-def destination(text_path: Path) -> Path:
-    """Where to write the weights. Nobody named that file, so only one of ours is replaced."""
-    path = beside(text_path)
-    with reporting(path):
-        if path.is_file() and not _is_ours(path):
-            raise Error(
-                f"cannot write {text_path}: its weights would replace {path}, which Stepwell did "
-                "not write. Move that file, or save under another name."
-            )
-    return path
+def destinations(text_path: Path) -> list[Path]:
+    """Where to write the weights, so that the text opens both by this name and by its real one."""
+    needed = _own(Path(os.path.realpath(text_path))), beside(text_path)
+    return Companion("weights", _own, _is_ours).places(text_path, needed)
 
 
 def _is_ours(path: Path) -> bool:

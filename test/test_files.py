@@ -142,6 +142,34 @@ def test_saving_through_a_link_leaves_its_target_whole():
     assert_opens("v1.mlir")
 
 
+@pytest.mark.parametrize("has_own", [True, False])
+def test_weights_beside_any_link_are_replaced_with_the_real_ones(has_own):
+    Path("v1").mkdir()
+    layer(-W).save("v1/net.mlir")
+    Path("stable.mlir").symlink_to("v1/net.mlir")
+    Path("latest.mlir").symlink_to("stable.mlir")
+    for name in "stable", "latest":
+        shutil.copy("v1/net.weights.npz", f"{name}.weights.npz")
+    if not has_own:
+        Path("v1/net.weights.npz").unlink()
+    layer().save("latest.mlir")
+    for name in "latest.mlir", "stable.mlir", "v1/net.mlir":
+        assert_opens(name)
+
+
+@pytest.mark.parametrize(("name", "target"), [("net.o", "host"), ("net.c", "c")])
+def test_only_our_own_header_beside_a_links_file_is_replaced(name, target):
+    Path("v1").mkdir()
+    layer(target=target).export(f"v1/{name}")
+    Path(name).symlink_to(f"v1/{name}")
+    wider = sw.compile(sw.nn.relu(sw.var("wider", (4096,))), target=target)
+    wider.export(name)
+    assert '"wider"' in Path("v1/net.h").read_text() == Path("net.h").read_text()
+    write("v1/net.h", text="/* Mine. */")
+    wider.export(name)
+    assert Path("v1/net.h").read_text() == "/* Mine. */"
+
+
 SIGNALLED = """
 import signal, sys, stepwell as sw
 from stepwell.backends import toolchain
@@ -167,6 +195,24 @@ sw.compile(sw.nn.relu(sw.var("x", (8,)))).export("net.so")
 def test_a_signal_during_an_export_leaves_nothing(number, handler, status, left):
     done = subprocess.run([sys.executable, "-c", SIGNALLED, str(int(number)), handler])
     assert (done.returncode, sorted(listing())) == (status, left)
+
+
+ON_A_THREAD = """
+import signal, threading, stepwell as sw
+from stepwell.backends import toolchain
+from stepwell.backends.c import data
+
+toolchain.link_library = data.definition = lambda *given: signal.raise_signal(signal.SIGTERM)
+model = sw.compile(sw.nn.relu(sw.var("x", (8,))), target={1!r})
+threading.Thread(target=model.export, args=[{0!r}]).start()
+"""
+
+
+@pytest.mark.parametrize("output", [("net.so", "host"), ("net.c", "c")])
+def test_sigterm_while_another_thread_builds_leaves_nothing_here(output, tmp_path_factory):
+    environment = os.environ | {"TMPDIR": str(tmp_path_factory.mktemp("system"))}
+    done = subprocess.run([sys.executable, "-c", ON_A_THREAD.format(*output)], env=environment)
+    assert (done.returncode, listing()) == (-signal.SIGTERM, {})
 
 
 def test_any_thread_may_write_and_no_handler_stays():

@@ -11,7 +11,6 @@ from ... import targets
 from ...dialects import plan
 from ...dialects.element import describe
 from ...errors import require
-from ...files import staged
 from ...targets.abi import UNSUPPORTED_CPU
 from .. import abi
 from . import data, functions, helpers, threads
@@ -100,9 +99,9 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
     """Write the C file, and its header beside it. `name` prefixes the symbols."""
     path, name = Path(path), abi.symbol_prefix(path, name)
     header = abi.header(plan.summarise(module), name, targets.of_module(module))
-    with staged(path, path.with_suffix(".h")) as (code_draft, header_draft):
-        header_draft.write_text(header, "ascii")
-        with code_draft.open("w", encoding="utf-8") as file:
+    with abi.exporting(path, "model.c") as draft:
+        abi.header_beside(draft).write_text(header, "ascii")
+        with draft.open("w", encoding="utf-8") as file:
             file.writelines(_pieces(module, name))
 
 
