@@ -3,14 +3,15 @@
 import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ... import Model
 from ... import load as load_library
-from ...errors import Error, require
+from ...errors import require
+from ...files import scratch
+from ...locks import IMPORTING
 from ...runtime.image import seal
 from .contrib.graph_executor import GraphModule
 from .names import lacking
@@ -40,7 +41,7 @@ class Module:
 
     def get_source(self, fmt: str = "") -> str:
         if self.type_key == "c" and fmt in ("", "c"):
-            with tempfile.TemporaryDirectory() as folder:
+            with scratch() as folder:
                 self.model.export(Path(folder, "model.c"))
                 return Path(folder, "model.c").read_text(encoding="utf-8")
         known = self.type_key != "c" and (fmt or "ll") in _STAGES
@@ -62,17 +63,14 @@ class Module:
         if path.suffix in (".o", ".c") or (path.suffix == ".so" and not (is_c or cc or options)):
             self.model.export(path)
             return
-        try:
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                library = Path(folder, f"{path.stem}.so").absolute()
-                if is_c or cc or options:
-                    self._link(library, cc or "cc", options or ())
-                else:
-                    self.model.export(library)
-                library.with_suffix(".h").replace(path.with_suffix(".h"))
-                library.replace(path)
-        except OSError as error:
-            raise Error(f"{path}: cannot write it: {error.strerror}") from None
+        with IMPORTING:  # It needs xDSL, and loading a library does not.
+            from ...backends import abi
+
+        with abi.exporting(path, f"{path.stem}.so") as library:
+            if is_c or cc or options:
+                self._link(library, cc or "cc", options or ())
+            else:
+                self.model.export(library)
 
     def _link(self, library: Path, compiler: str, options: Sequence[str]) -> None:
         require(shutil.which(compiler), f"the C compiler {compiler} is not installed")

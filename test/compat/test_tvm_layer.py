@@ -70,6 +70,28 @@ def test_a_library_with_every_input_bound_loads_again(tmp_path, target, name):
     assert_array_equal(runner.get_output(0).numpy(), A - B)
 
 
+@pytest.mark.parametrize(
+    ("target", "name", "how"),
+    [("c", "net.so", {}), ("llvm", "net.tar", {}), ("llvm", "net.so", {"options": ["-s"]})],
+)
+def test_an_export_keeps_the_users_files(tmp_path, target, name, how):
+    skip_unless_runnable("c")
+    built = relay.build(tvm.IRModule.from_expr(difference()), target)
+    header, real, link = tmp_path / "net.h", tmp_path / "real", tmp_path / name
+    real.touch(0o600)
+    link.symlink_to("real")
+    header.write_text("/* Mine. */")
+    with pytest.raises(sw.Error, match="net.h, which Stepwell did not write"):
+        built.export_library(link, **how)
+    assert (header.read_text(), real.read_text()) == ("/* Mine. */", "")
+    header.unlink()
+    built.export_library(link, **how)
+    assert set(tmp_path.iterdir()) == {header, real, link}
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600
+    assert "net_run(" in header.read_text()
+    assert_array_equal(sw.load(real)(a=A, b=B)[0], A - B)
+
+
 def test_a_loaded_factory_makes_runners(factory):
     folder = utils.tempdir()
     factory.export_library(folder.relpath("deploy.so"))
