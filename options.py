@@ -50,7 +50,7 @@ class Options:
         return Machine.of(targets.lookup(self.target), thread_count(self.threads))
 
     @property
-    def tuned(self) -> dict[Site, str]:
+    def tuned(self) -> dict[Site, str | None]:
         """What the tuning log chooses for this machine."""
         return self.tuning.chosen(self.machine) if isinstance(self.tuning, Log) else {}
 

@@ -6,6 +6,7 @@ Every option must give the right result. The tuner finds them by watching a comp
 log names the ones to take.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,6 +18,9 @@ from ..dialects.te.stage import Stage
 from . import access
 
 _Option = TypeVar("_Option")
+# A kernel's description ends in its count of operations, which moves a little when a formula does.
+_COUNT = re.compile(r"(.*) in (\d{1,20}) ops")
+_MOST_DRIFT = 8
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Offer:
     labels: tuple[str, ...]
 
 
-_chosen: ContextVar[Mapping[Any, str] | None] = ContextVar("chosen", default=None)
+_chosen: ContextVar[Mapping[Any, str | None] | None] = ContextVar("chosen", default=None)
 _offers: ContextVar[list[Offer] | None] = ContextVar("offers", default=None)
 
 
@@ -51,7 +55,7 @@ def pick(
     if not chosen and offers is None:
         return default
     subject = _subject(subject) if isinstance(subject, Stage) else subject
-    label = chosen.get((decision, subject.kernel))
+    label = label_for(decision, subject.kernel, chosen)
     if label is None and offers is None:
         return default
     options: dict[str, _Option] = {}
@@ -61,6 +65,18 @@ def pick(
         others = tuple(name for name, option in options.items() if option != default)
         offers.append(Offer(decision, subject, others))
     return default if label is None else options.get(label, default)
+
+
+def label_for(decision: str, kernel: str, chosen: Mapping[Any, str | None]) -> str | None:
+    """The kernel's own label; or if it has no entry, that of the same layer with the nearest count.
+
+    A log thus outlives a release that adds an operation to `sigmoid`. None stands for the default.
+    """
+    if (decision, kernel) not in chosen and (found := _COUNT.fullmatch(kernel)):
+        for drift in sorted(range(-_MOST_DRIFT, _MOST_DRIFT + 1), key=abs):
+            if (site := (decision, f"{found[1]} in {int(found[2]) + drift} ops")) in chosen:
+                return chosen[site]
+    return chosen.get((decision, kernel))
 
 
 def scaled(size: int) -> list[tuple[str, int]]:
@@ -73,17 +89,19 @@ def switch() -> list[tuple[str, bool]]:
 
 
 def _subject(stage: Stage) -> Subject:
-    """It is the same before and after the stage's operands are packed."""
+    """It omits rare reductions, and is the same before and after the operands are packed."""
     rank, result = len(stage.axes), stage.results[0]
-    sums = "x".join(str(axis.extent) for axis in stage.all_axes[rank:])
+    rare = {axis for r in stage.reductions if r.condition is not None for axis in r.axes}
+    sums = "x".join(str(axis.extent) for axis in stage.all_axes[rank:] if axis not in rare)
     words = [stage.name, describe(result.shape, result.dtype), *["over", sums] * bool(sums)]
-    words += ["of", *sorted({node.dtype for node in stage.loads})]
-    words.append(f"in {access.operation_count(stage.bodies):.0f} ops")
+    words += ["of", *sorted({node.dtype for node in access.usual_loads(stage)})]
+    usual_bodies = access.assuming(stage, False)[: len(stage.bodies)]
+    words.append(f"in {access.operation_count(usual_bodies):.0f} ops")
     return Subject(" ".join(words), stage.sources)
 
 
 @contextmanager
-def following(chosen: Mapping[Any, str]) -> Iterator[None]:
+def following(chosen: Mapping[Any, str | None]) -> Iterator[None]:
     """Take these labels, by decision and kernel. Those that match no option are ignored."""
     token = _chosen.set(chosen)
     try:

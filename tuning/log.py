@@ -62,12 +62,11 @@ class Log:
     entries: dict[Machine, dict[Site, Entry]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, machine: Machine, chosen: Mapping[Site, str]) -> Self:
+    def of(cls, machine: Machine, chosen: Mapping[Site, str | None]) -> Self:
         return cls({machine: {site: Entry(label) for site, label in chosen.items()}})
 
-    def chosen(self, machine: Machine) -> dict[Site, str]:
-        entries = self.entries.get(machine, {}).items()
-        return {site: entry.choice for site, entry in entries if entry.choice is not None}
+    def chosen(self, machine: Machine) -> dict[Site, str | None]:
+        return {site: entry.choice for site, entry in self.entries.get(machine, {}).items()}
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -22,10 +22,11 @@ from ..importing import import_model
 from ..locks import LOCK
 from ..options import Options
 from ..random_inputs import completed
+from ..schedules.choices import label_for
 from ..shapes import FIXED_IN_FILE, narrow
 from . import trials
 from .log import Entry, Log, Site
-from .trials import Chosen, Job, Result
+from .trials import Job, Menu, Result
 
 # Those that reshape kernels come first, since they change what the later ones are about.
 _ORDER = ("winograd", "fusion", "tile", "chunk", "prefetch")
@@ -118,8 +119,9 @@ class _Search:
         self.job, self.log, self.path, self.deadline = job, log, path, deadline
         self.executor, self.progress = executor, progress or (lambda line: None)
         self.saved, start = copy.deepcopy(log), time.monotonic()
-        self.machine, self.menus = self.call(trials.survey, job, log)
+        self.machine, menus = self.call(trials.survey, job, log)
         self.entries = log.entries.setdefault(self.machine, {})
+        self.meet(menus)
         self.trials, self.of_default, self.trial_seconds = 0, 1.0, time.monotonic() - start
 
     def call(self, function: Callable[..., _Value], *arguments: Any) -> _Value:
@@ -127,8 +129,14 @@ class _Search:
             return function(*arguments)
         return self.executor.submit(function, *arguments).result()
 
+    def meet(self, menus: Mapping[Site, Menu]) -> None:
+        """Each site gets an entry of its own, so that a trial of a similar one leaves it alone."""
+        self.menus, chosen = menus, self.incumbent
+        for site in menus:
+            self.entries.setdefault(site, Entry(label_for(site.decision, site.kernel, chosen)))
+
     @property
-    def incumbent(self) -> dict[Site, str]:
+    def incumbent(self) -> dict[Site, str | None]:
         return self.log.chosen(self.machine)
 
     @property
@@ -166,13 +174,13 @@ class _Search:
                 return
             for site in self.applied:
                 self.entries[site] = Entry()
-            self.menus = self.call(trials.survey, self.job, self.log)[1]
+            self.meet(self.call(trials.survey, self.job, self.log)[1])
             self.record("the log's choices did not help this model, and were dropped")
 
     def untried(self, decision: str) -> dict[Site, list[str]]:
         found = {}
         for site, menu in self.menus.items():
-            tried = self.entries.get(site, Entry()).tried
+            tried = self.entries[site].tried
             labels = [label for label in menu.labels[:_MOST_OPTIONS] if label not in tried]
             if site.decision == decision and labels:
                 found[site] = labels
@@ -197,16 +205,16 @@ class _Search:
         for changes, result in self.results([*filter(None, batch)]):
             for site, label in changes.items():
                 ratio = _FAILED if result.failure else result.by_site.get(site, 1)
-                self.entries.setdefault(site, Entry()).tried[label] = round(ratio, 3)
+                self.entries[site].tried[label] = round(ratio, 3)
             faster = sum(ratio < _PROMISING for ratio in result.by_site.values())
             found = f"rejected, as {result.failure}" if result.failure else f"{faster} look faster"
             self.record(f"{decision}: tried {len(changes)} options, {found}")
 
-    def results(self, batch: Sequence[Chosen]) -> Iterator[tuple[Chosen, Result]]:
+    def results(self, batch: Sequence[dict[Site, str]]) -> Iterator[tuple[dict[Site, str], Result]]:
         """Those that end while there is still time to confirm them."""
         incumbent, start = self.incumbent, time.monotonic()
 
-        def arguments(changes: Chosen) -> tuple[Any, ...]:
+        def arguments(changes: Mapping[Site, str]) -> tuple[Any, ...]:
             return self.job, self.machine, incumbent, {**incumbent, **changes}, _TRIAL_SECONDS
 
         if self.executor is None:
@@ -249,7 +257,8 @@ class _Search:
             elif len(held) == len(changes):  # Otherwise those that held get another chance.
                 entry.tried[label] = 1
         if is_kept:
-            self.menus, self.of_default = result.menus, result.of_default
+            self.of_default = result.of_default
+            self.meet(result.menus)
         verdict = f"kept, at {1 / result.of_default:.2f}x the default" if is_kept else "not kept"
         self.record(f"{decision}: {len(changes)} choices {verdict}")
 

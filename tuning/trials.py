@@ -25,7 +25,7 @@ from ..runtime import Executable
 from ..schedules import choices
 from .log import Log, Machine, Site
 
-Chosen = Mapping[Site, str]
+Chosen = Mapping[Site, str | None]
 
 # Another order of summation, or Winograd, moves a result by this share of the largest at most.
 _TOLERANCE = 1e-3
@@ -111,7 +111,7 @@ def forget() -> None:
 
 
 def _variant(job: Job, chosen: Chosen) -> _Variant:
-    key = job.token, frozenset(chosen.items())
+    key = job.token, frozenset(item for item in chosen.items() if item[1] is not None)
     variant = _variants[key] = _variants.get(key) or _compiled(job, chosen)
     _variants.move_to_end(key)
     while len(_variants) > _KEPT_VARIANTS:

@@ -60,7 +60,7 @@ def test_a_faster_option_is_found_and_used(tmp_path, monkeypatch):
 
     pretend(monkeypatch, lambda strategy: 3 if best in strategy else 2)
     assert sw.tune(layer(), log, threads=1).choices == 0
-    assert not Log.read(log).chosen(HERE)
+    assert not any(Log.read(log).chosen(HERE).values())
 
     model = pickle.loads(pickle.dumps(model))
     assert best in model.ir("te")
@@ -196,6 +196,30 @@ def test_a_stored_log_of_version_1():
     assert "3x8" in sw.compile(layer(), target="rasp5", threads=4, tuning=SAMPLE).ir("te")
     with pytest.warns(UserWarning, match="is not used: it is for aarch64 cortex-a76"):
         assert "3x8" not in sw.compile(layer(), target="rasp5", threads=3, tuning=SAMPLE).ir("te")
+
+
+def test_an_entry_outlives_a_small_change_to_a_formula(tmp_path):
+    """The kernels are as Stepwell 0.1.0 described them."""
+    sigmoid = Site("tile", "dense float32 24x48 over 16 of float32 in 50 ops")
+    winograd = Site("fusion", "winograd_conv.output float32 1x64x28x28 of float32 in 142 ops")
+    path, machine = tmp_path / "log", Machine("aarch64 cortex-a76 128-bit", 4)
+    Log.of(machine, {sigmoid: "2x16", winograd: "apart"}).write(path)
+
+    def text(y, tuning):
+        return sw.compile(y, target="rasp5", threads=4, tuning=tuning).ir("loop")
+
+    conv = sw.nn.relu(sw.nn.conv2d(sw.var("x", (1, 64, 28, 28)), random((64, 64, 3, 3)), padding=1))
+    assert text(conv, path) != text(conv, None)
+    assert "2x16)" in text(sw.sigmoid(layer()), path)
+    assert "2x16)" not in text(layer(), path)
+
+
+def test_a_kernel_that_is_tuned_to_its_default_follows_no_other():
+    chosen = {("tile", "dense in 50 ops"): "2x16", ("tile", "dense in 53 ops"): None}
+    labels = [
+        choices.label_for("tile", f"dense in {count} ops", chosen) for count in (41, 51, 52, 53)
+    ]
+    assert labels == [None, "2x16", None, None]
 
 
 def test_a_log_as_an_editor_saves_it(tmp_path):
