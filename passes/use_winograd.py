@@ -17,12 +17,15 @@ from ..schedules import choices, cost
 from ..schedules.choices import Subject
 from ..schedules.strategy import is_claimed
 from ..targets import Target
+from .codes import array_of
 from .error_tolerance import intolerant
 from .fold_constants import FoldConstantOp
 from .graph_pass import GraphPass
 
 # Cycles to transform one tile of one vector of channels, in and out, by the size of the tile.
 _TRANSFORM_CYCLES = {2: (45, 35), 4: (190, 140)}
+# Even in a channel with no weights, the guard must see a value that would overflow the transform.
+_LEAST_GAIN = np.float32(2**-50)
 
 
 def estimate(result: Sequence[int], channels: int, tile: int, target: Target) -> float:
@@ -71,9 +74,23 @@ class ConvToWinograd(graph.Pattern):
         return winograd_conv(data, winograd_weight(weight, tile=tile), pads=attrs["pads"])
 
 
+class WeighChannels(graph.Pattern):
+    """winograd_conv(x, w) -> winograd_conv(x, w, the largest weight of each input channel)."""
+
+    matches = (winograd_conv,)
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
+        array = array_of(inputs[1])
+        if len(inputs) > 2 or array is None or not array.size:
+            return None
+        by_channel = array.reshape(-1, *array.shape[2:])
+        largest = np.maximum(by_channel.max(axis=0), -by_channel.min(axis=0)).max(axis=1)
+        return graph.rebuild(op, *inputs, graph.wrap(np.maximum(largest, _LEAST_GAIN)))
+
+
 @dataclass(frozen=True)
 class UseWinograd(GraphPass):
     name = "use-winograd"
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
-        return [ConvToWinograd(target, intolerant(module)), FoldConstantOp(target)]
+        return [ConvToWinograd(target, intolerant(module)), FoldConstantOp(target), WeighChannels()]

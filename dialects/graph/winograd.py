@@ -86,17 +86,28 @@ def winograd_weight(weight: Tensor, *, tile: int) -> Tensor:
 
 
 @define
-def winograd_conv(data: Tensor, weight: Tensor, *, pads: Sequence[int] | str = ()) -> Tensor:
-    """`conv` with a 3x3 kernel and no stride, from weights that `winograd_weight` transformed."""
+def winograd_conv(
+    data: Tensor, weight: Tensor, gains: Tensor | None = None, *, pads: Sequence[int] | str = ()
+) -> Tensor:
+    """`conv` with a 3x3 kernel and no stride, from weights that `winograd_weight` transformed.
+
+    `gains` has the size of each input channel's weights, so that the guard can compare channels
+    whose units differ. Without it, all count the same.
+    """
     require(data.dtype == weight.dtype == "float32", "the input and the weight must be float32")
-    return by_tiles(data, weight, pads, _spread, _gather, data.dtype, _Guard)
+    fits = gains is None or (gains.shape, gains.dtype) == (data.shape[1:2], data.dtype)
+    require(fits, "the gains must be one float32 for each channel of the input")
+    guard = functools.partial(_Guard, data, weight, gains)
+    return by_tiles(data, weight, pads, _spread, _gather, data.dtype, guard)
 
 
 class _Guard:
     """Finds the tiles that Winograd's algorithm would spoil, and computes those directly."""
 
-    def __init__(self, data: Tensor, weight: Tensor, geometry: Sequence[Window]) -> None:
-        self.data, self.weight, self.geometry = data, weight, geometry
+    def __init__(
+        self, data: Tensor, weight: Tensor, gains: Tensor | None, geometry: Sequence[Window]
+    ) -> None:
+        self.data, self.weight, self.gains, self.geometry = data, weight, gains, geometry
         self.tile = weight.shape[0] - 2
         self.is_uneven = self._uneven_tiles(self._block_energies())
 
@@ -108,6 +119,7 @@ class _Guard:
         def energy(n: Index, y: Index, x: Index) -> Expr:
             def square(i: Index, j: Index, c: Index) -> Expr:
                 value = data.padded([n, c, *sources(geometry, (2 * y, 2 * x), (i, j))])
+                value = value if self.gains is None else value * self.gains[c]
                 return value * value
 
             return te.sum([2, 2, data.shape[1]], square)
@@ -173,7 +185,7 @@ def by_tiles(
     inward: Transform,
     outward: Transform,
     sum_dtype: str,
-    guard: type[_Guard] | None = None,
+    guard: Callable[[Sequence[Window]], _Guard] | None = None,
 ) -> Tensor:
     """The three stages: transform the input's tiles, multiply, and transform back."""
     require(data.rank == weight.rank == 4, "the input and the weight need 4 axes")
@@ -204,7 +216,7 @@ def by_tiles(
         name="product",
         layout=layout,
     )
-    guarded = guard(data, weight, geometry) if guard else None
+    guarded = guard(geometry) if guard else None
 
     def gather(n: Index, k: Index, y: Index, x: Index) -> Expr:
         def element(a: int, b: int) -> Expr:

@@ -88,6 +88,20 @@ def test_the_default_pipeline_guards_layers_that_are_fused():
     np.testing.assert_allclose(model(data), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(("unit", "outlier"), [(1e-3, -9999), (1, -9999), (np.inf, -3.4e38)])
+def test_a_channel_of_large_numbers_hides_no_outlier_in_another(unit, outlier):
+    """The weights undo the bands' units, as a folded normalisation does. One may be unused."""
+    data, weight = random(WIDE), random((64, 64, 3, 3), seed=1) / 24
+    data[:, 0] = 101325 + 500 * data[:, 0]
+    data[:, 1] *= min(unit, 1)
+    weight[:, 0] /= 1e5
+    weight[:, 1] /= unit
+    data[0, 1, 13, 13] = outlier
+    model = sw.compile(sw.nn.conv2d(sw.var("x", WIDE), weight, padding=1))
+    assert "graph.winograd_conv" in model.ir("graph")
+    assert_as_direct(model(data), data, weight)
+
+
 @pytest.mark.parametrize(
     ("function", "formula"),
     [

@@ -2,7 +2,8 @@
 
 // CHECK-LABEL: @wide_layer
 // CHECK-NEXT: %[[W:.*]] = graph.constant
-// CHECK-NEXT: graph.winograd_conv(%x, %[[W]]) {{.*}}pads = [1, 1, 1, 1]{{.*}} from "layer"
+// CHECK-NEXT: %[[GAINS:.*]] = graph.constant {{.*}} : tensor<64xf32>
+// CHECK-NEXT: graph.winograd_conv(%x, %[[W]], %[[GAINS]]) {{.*}}pads = [1, 1, 1, 1]{{.*}} from "layer"
 // CHECK-NEXT: func.return
 func.func @wide_layer(%x: tensor<1x64x56x56xf32>) -> tensor<1x64x56x56xf32> {
   %w = graph.constant [0.5] : tensor<64x64x3x3xf32>
