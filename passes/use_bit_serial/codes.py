@@ -5,6 +5,7 @@ The thresholds come from evaluating the very ops that they replace, so they give
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ from ...dialects.graph import GraphOp, Value, quantisation
 from ...dialects.graph import elementwise as ew
 from ...dialects.graph.bit_planes import bit_plane_conv, not_nan, threshold
 from ...dialects.graph.normalisation import batch_norm
+from ...dialects.graph.pooling import max_pool
 from .grids import Quantised
 from .ranges import Array, selects
 
@@ -39,10 +41,10 @@ _ORDERED_IN_FIRST |= {quantisation.quantise, quantisation.requantise, quantisati
 def codes_of(value: Value, levels: Array, quantised: Quantised) -> Value:
     """The codes of a tensor that holds only `levels`. Views and pooling then work on the codes.
 
-    A NaN in the tensor stops the run.
+    A NaN in the tensor stops the run. So codes are made after a view that may have dropped one.
     """
     op = graph.producer(value)
-    if op is not None and selects(op):
+    if op is not None and selects(op) and not _may_drop_nan(op, value):
         return graph.rebuild(op, codes_of(graph.operands(op)[0], levels, quantised))
     grid, scale = quantised.grid, float(quantised.scales[0]) or 1.0
     if grid.top <= _MOST_THRESHOLDS:
@@ -54,6 +56,11 @@ def codes_of(value: Value, levels: Array, quantised: Quantised) -> Value:
         return ((value.astype("int32") - grid.low) / grid.step).astype("uint8")
     shifted = not_nan(value) - scale * grid.low if grid.low else not_nan(value)
     return quantisation.quantise(shifted, scale * grid.step, np.uint8(0), high=grid.top)
+
+
+def _may_drop_nan(op: GraphOp, result: Value) -> bool:
+    is_smaller = math.prod(result.shape) < math.prod(graph.operands(op)[0].shape)
+    return is_smaller and result.dtype in FLOATS and op.DEFINITION is not max_pool
 
 
 def _ordered_operand(op: GraphOp, result: Value) -> Value | None:

@@ -97,3 +97,11 @@ def test_a_nan_that_the_model_itself_compares_is_no_fault():
     expected = np.float32(np.where(data >= 0, 1, -1) @ np.sign(random((32, 512))).T)
     check(y, {"x": data}, expected, opt_levels=[3])
     assert "bit_plane_conv" in sw.compile(y).ir("graph")
+
+
+def test_a_nan_that_the_model_slices_away_is_no_fault():
+    y, data = low_bit_layer(lambda x: sw.rint(sw.clip(x, 0, 1))[:2]), random((3, 512))
+    data[2, 5] = np.nan
+    expected = np.rint(np.clip(data[:2], 0, 1)) @ np.sign(random((32, 512))).T
+    check(y, {"x": data}, expected, opt_levels=[3])
+    assert "bit_plane_conv" in sw.compile(y).ir("graph")
