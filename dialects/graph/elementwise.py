@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from ...errors import Error, require
 from .. import te
-from ..element import FLOATS, SIGNED, dtype_name, least_normal_exponent
+from ..element import FLOATS, dtype_name, least_normal_exponent
 from ..te import Expr, Index, Tensor
 from .definition import Definition, define
 
@@ -102,24 +102,15 @@ def cast(x: Expr, *, dtype: str) -> Expr:
     return x.astype(dtype_name(dtype))
 
 
-def _crosses_zero(remainder: Expr, divisor: Expr) -> Expr:
-    return te.apply("ne", remainder, 0) & ((remainder < 0) ^ (divisor < 0))
-
-
 @elementwise
 def floor_mod(a: Expr, b: Expr) -> Expr:
     """The remainder with the divisor's sign, as Python's `%`."""
-    remainder = te.apply("rem", a, b)
-    return te.select(_crosses_zero(remainder, b), remainder + b, remainder)
+    return a % b
 
 
 @elementwise
 def floor_divide(a: Expr, b: Expr) -> Expr:
-    if a.dtype in FLOATS:
-        return te.apply("floor", a / b)
-    if a.dtype not in SIGNED:
-        return a / b
-    return te.select(_crosses_zero(te.apply("rem", a, b), b), a / b - 1, a / b)
+    return a // b
 
 
 @elementwise
