@@ -2,10 +2,15 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 
+import numpy as np
+
+from ...dialects.element import FLOATS, SIGNED
 from ...dialects.graph import Value, special
 from ...errors import require
 from .. import builder as b
+from ..source import NeedsValues
 from .converter import CONVERTERS, Attributes, Converter, converts, numbers, plainly
 
 # From the paper that introduced SELU (Klambauer and others, 2017).
@@ -63,7 +68,6 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Mod": b.mod,
     "Mul": b.multiply,
     "Neg": b.negative,
-    "Pow": b.power,
     "RealDiv": b.divide,
     "Reciprocal": lambda x: 1 / x,
     "Relu": b.nn.relu,
@@ -108,6 +112,15 @@ def _leaky_relu(attribute: Attributes, x: Value) -> Value:
     return b.nn.leaky_relu(x, attribute("alpha", 0.2))
 
 
+@converts("Pow")
+def _power(attribute: Attributes, x: Value, exponent: Value) -> Value:
+    if exponent.dtype in SIGNED:
+        with suppress(NeedsValues):
+            least = np.min(numbers(exponent), initial=0)
+            require(least >= 0, f"an integer is raised to the power {least}. Cast it to a float.")
+    return b.power(x, exponent)
+
+
 @converts("Cast")
 def _cast(attribute: Attributes, x: Value) -> Value:
     attribute.choice("Truncate", False)
@@ -128,8 +141,13 @@ def _reduction(reduce: Callable[..., Value]) -> Converter:
     return convert
 
 
-def _search(find: Callable[..., Value]) -> Converter:
+def _search(find: Callable[..., Value], beats: Callable[..., Value], sign: int) -> Converter:
+    """TensorFlow starts at position 0 with the worst finite number, which no NaN beats."""
+
     def convert(attribute: Attributes, x: Value, axis: Value) -> Value:
+        if x.dtype in FLOATS:
+            worst = -sign * float(np.finfo(x.dtype).max)
+            x = b.where(beats(x, worst), x, worst)
         return find(x, numbers(axis)).astype(attribute("output_type", "int64"))
 
     return convert
@@ -145,7 +163,7 @@ _REDUCTIONS = {
     "Sum": b.sum,
 }
 CONVERTERS.update({op: _reduction(reduce) for op, reduce in _REDUCTIONS.items()})
-CONVERTERS.update(ArgMax=_search(b.argmax), ArgMin=_search(b.argmin))
+CONVERTERS.update(ArgMax=_search(b.argmax, b.greater, 1), ArgMin=_search(b.argmin, b.less, -1))
 
 
 @converts("Cumsum")

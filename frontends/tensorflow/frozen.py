@@ -14,7 +14,7 @@ from . import arithmetic, layers, shaping  # noqa: F401  (They fill the table.)
 from .converter import CONVERTERS, Attributes
 from .nodes import DAMAGED, Node, Port
 from .reading import FREEZING
-from .simplify import drop_dead_branches, join_dilated_convolutions
+from .simplify import drop_dead_branches, join_dilated_convolutions, truth
 
 _VARIABLES = "Variable", "VariableV2", "VarHandleOp", "ReadVariableOp"
 _CALLS = "PartitionedCall", "StatefulPartitionedCall"
@@ -58,6 +58,12 @@ class FrozenGraph:
             advice = "Name earlier tensors in `outputs` to compile the part before them."
             advice = FREEZING if any(op in refused for op in _CALLS) else advice
             raise Error(f"{self.label}: these ops are not supported: {listed}. {advice}")
+        for node in self._always_run(needed):
+            if node.op == "Assert" and node.inputs and truth(self.nodes, node.inputs[0]) is False:
+                raise Error(
+                    f'{self.label}: node "{node.name}" (Assert): its condition is always false, '
+                    "so TensorFlow stops every run. Correct the model and freeze it again."
+                )
 
     def convert(self, feeds: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
         self.check(outputs)
@@ -110,6 +116,17 @@ class FrozenGraph:
                 needed.add(name)
                 pending += [port.node for port in self.nodes[name].inputs]
         return [node for name, node in self.nodes.items() if name in needed]
+
+    def _always_run(self, needed: Sequence[Node]) -> list[Node]:
+        """These nodes and all that they wait for, short of the branches that a Merge joins."""
+        pending = [node.name for node in needed]
+        run = set()
+        while pending:
+            node = self.nodes.get(pending.pop())
+            if node and node.name not in run and node.op != "Merge":
+                run.add(node.name)
+                pending += [*node.after, *(port.node for port in node.inputs)]
+        return [node for name, node in self.nodes.items() if name in run]
 
 
 def _declared(node: Node) -> Declared:

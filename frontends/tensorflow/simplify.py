@@ -6,7 +6,7 @@ from dataclasses import replace
 from .nodes import Node, Port
 
 DILATED = "SpaceToBatchND+Conv+BatchToSpaceND"
-_PASSING_ON = "Identity", "PlaceholderWithDefault"
+_PASSING_ON = "Identity", "IdentityN", "PlaceholderWithDefault"
 
 
 def drop_dead_branches(nodes: dict[str, Node]) -> dict[str, Node]:
@@ -23,7 +23,7 @@ def drop_dead_branches(nodes: dict[str, Node]) -> dict[str, Node]:
     dead: set[Port | str] = set()
     for node in list(nodes.values()):
         if node.op == "Switch" and len(node.inputs) == 2:
-            taken = _truth(nodes, node.inputs[1])
+            taken = truth(nodes, node.inputs[1])
             if taken is not None:
                 nodes[node.name] = replace(node, op="IdentityN", inputs=node.inputs[:1] * 2)
                 dead.add(Port(node.name, int(not taken)))
@@ -44,11 +44,13 @@ def drop_dead_branches(nodes: dict[str, Node]) -> dict[str, Node]:
     }
 
 
-def _truth(nodes: dict[str, Node], port: Port) -> bool | None:
+def truth(nodes: dict[str, Node], port: Port) -> bool | None:
+    """A condition's value, if it is a constant."""
     node, seen = nodes[port.node], set()
-    while node.op in _PASSING_ON and node.inputs and node.name not in seen:
-        seen.add(node.name)
-        node = nodes[node.inputs[0].node]
+    while node.op in _PASSING_ON and port.position < len(node.inputs) and port not in seen:
+        seen.add(port)
+        port = node.inputs[port.position]
+        node = nodes[port.node]
     value = node.attributes.get("value") if node.op == "Const" else None
     return bool(value.array) if value is not None and getattr(value, "shape", None) == () else None
 

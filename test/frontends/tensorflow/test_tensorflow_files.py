@@ -101,6 +101,41 @@ def test_variables_and_saved_models_are_told_to_freeze(tmp_path):
             sw.compile(model)
 
 
+def asserting(condition, guard=None):
+    """y = x, after an Assert. With a guard, that runs only where the guard is false."""
+    graph = Graph()
+    x = graph.placeholder("x", ())
+    if guard is None:
+        awaited = graph.node("NoOp", "^" + graph.node("Assert", condition, x, name="sure"))
+    else:
+        switch = graph.node("Switch", condition, guard(graph, x))
+        checked = graph.node("Identity", switch, "^" + graph.node("Assert", switch, name="sure"))
+        awaited = graph.node("Merge", checked, f"{switch}:1")
+    graph.node("Identity", x, f"^{awaited}", name="y")
+    graph.node("Neg", x, name="free")
+    return graph.bytes()
+
+
+@pytest.mark.parametrize("guard", [None, lambda graph, x: False])
+def test_an_assert_that_always_fails_is_refused(guard):
+    with pytest.raises(sw.Error, match=r'"sure" \(Assert\): its condition is always false'):
+        sw.compile(asserting(False, guard), outputs=["y"])
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "expected"),
+    [
+        (asserting(True), "y", 2),
+        (asserting(False), "free", -2),
+        (asserting(False, lambda graph, x: True), "y", 2),
+        (asserting(False, lambda graph, x: graph.node("Greater", x, 0.0)), "y", 2),
+    ],
+    ids=["true", "not awaited", "in a dead branch", "in a branch on data"],
+)
+def test_an_assert_that_need_not_fail_is_passed(source, output, expected):
+    assert sw.evaluate(source, {"x": np.float32(2)}, outputs=[output])[output] == expected
+
+
 def test_a_cycle_is_refused():
     graph = Graph()
     graph.node("Relu", graph.node("Add", graph.placeholder("x", ()), "loop", name="loop"))

@@ -212,6 +212,7 @@ def test_op(op, inputs, attributes, expected):
         ("Range", [0.0, 1.0, 0.0], {}, "do not lead"),
         ("Range", [0.0, 1e15, 1.0], {}, "the result"),
         ("EnsureShape", ["x"], {"shape": (3, -1, 7, 4)}, "the shape must be"),
+        ("Pow", [[2, 3], [1, -2]], {}, "to the power -2"),
         ("Tile", ["x", [2]], {}, "needs 4 multiples"),
         ("ReverseV2", ["x", [1, -3]], {}, "twice"),
         ("MirrorPad", ["x", [[2, 0], *PADS[1:]]], {"mode": "REFLECT"}, "by 1 at most"),
@@ -220,6 +221,27 @@ def test_op(op, inputs, attributes, expected):
 def test_what_tensorflow_refuses(op, inputs, attributes, said):
     with pytest.raises(sw.Error, match=rf"\({op}\): .*{said}"):
         single(op, *inputs, **attributes)
+
+
+def test_a_computed_exponent_is_refused_only_if_negative():
+    graph, data = Graph(), np.int32([2, 3])
+    x = graph.placeholder("x", data.shape, "int32")
+    graph.node("Pow", graph.node("Pow", x, x), graph.node("Neg", [0, -2]))
+    check(graph.bytes(), {"x": data}, (data**data) ** np.int32([0, 2]), opt_levels=[])
+    graph.node("Pow", x, graph.node("Neg", 1), name="bad")
+    with pytest.raises(sw.Error, match=r'"bad" \(Pow\): .* power -1'):
+        sw.compile(graph.bytes())
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize(("op", "sign"), [("ArgMax", 1), ("ArgMin", -1)])
+def test_a_search_passes_over_nan(op, sign, dtype):
+    """Eigen's reducer starts at position 0 with the worst finite number, and only takes better."""
+    nan, inf = np.nan, np.inf
+    rows = [[nan, -3, -2], [1, nan, inf], [2, 2, nan], [nan, nan, nan], [nan, -inf, nan]]
+    data, graph = sign * np.array(rows, dtype), Graph()
+    graph.node(op, graph.placeholder("x", data.shape, dtype), 1)
+    check(graph.bytes(), {"x": data}, np.int64([2, 2, 0, 0, 0]), opt_levels=[3])
 
 
 @pytest.mark.parametrize(
