@@ -28,6 +28,8 @@ Operand = Value | TensorList | None
 _EDITS_SEQUENCE = ("SequenceInsert", "SequenceErase")
 READS_SEQUENCE = (*_EDITS_SEQUENCE, "SequenceAt", "SequenceLength", "ConcatFromSequence")
 MAKES_SEQUENCE = (*_EDITS_SEQUENCE, "SequenceEmpty", "SequenceConstruct", "SplitToSequence")
+# A branch may read more than the node's operands, and onnxruntime keeps weights quantised.
+_NEVER_FOLDED = ("If", "DequantizeLinear")
 
 
 class BadBranch(Exception):
@@ -46,6 +48,8 @@ class Conversion:
     known: Known = field(default_factory=Known)
     narrow: dict[Value, str] = field(default_factory=dict)
     half_floats: HalfFloats = field(default_factory=HalfFloats)
+    # What the file's own constants decide, and no input's shape or value: onnxruntime folds it.
+    folded: set[Value] = field(default_factory=set)
     nodes: int = 0
     ops: int = 0  # Graph ops, of which one node may make any number.
     _counted: set[Value] = field(default_factory=set)
@@ -64,7 +68,13 @@ class Conversion:
             raise Error(f"tensors of {weight.type_name.lower()} are not supported")
         if weight.type_name in NARROW:
             self.narrow[weight.value] = weight.type_name
+        self.folded.add(weight.value)
         return weight.value
+
+    def note_folded(self, op: Op, inputs: Sequence[Operand], results: Sequence[Operand]) -> None:
+        given = [operand for operand in inputs if operand is not None]
+        if op.type not in _NEVER_FOLDED and self.folded.issuperset(given):
+            self.folded.update(result for result in results if isinstance(result, Value))
 
 
 @dataclass(frozen=True)
@@ -137,6 +147,7 @@ class Scope:
             if isinstance(result, Value):
                 check_tensor(f'its output "{name}"', result.shape, result.dtype)
             self.conversion.count_ops(result)
+        self.conversion.note_folded(op, inputs, results)
         return results
 
 
@@ -191,6 +202,10 @@ class Node:
     def is_constant(self, value: Value) -> bool:
         """Whether `array` can tell without any input's values."""
         return self._conversion.known.is_constant(value)
+
+    def is_folded(self, value: Value) -> bool:
+        """Whether the file's constants alone decide an operand, without any input's shape."""
+        return value in self._conversion.folded
 
     def type_name(self, value: Value) -> str:
         """A value's ONNX type, such as "FLOAT". It is "INT4" for an int8 that stands for one."""

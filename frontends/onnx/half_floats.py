@@ -7,6 +7,7 @@ and the graph that they make is then rebuilt here.
 """
 
 from ...dialects import graph
+from ...dialects.element import FLOATS
 from ...dialects.graph import Value, indexed, movement, numeric, sampling
 from ...dialects.graph import elementwise as ops
 from ...dialects.graph.value import Node
@@ -27,7 +28,9 @@ class HalfFloats:
         self._values: dict[Value, Value] = {}
         self._results: dict[Node, tuple[Value, ...]] = {}
         self._as_written: set[Node | None] = set()
-        self._casts: set[Value] = set()
+        self._stored: set[Value] = set()
+        self._casts_down: set[Value] = set()
+        self._casts_up: dict[Value, Value] = {}  # From each result to its float16 operand.
 
     def as_written(self, value: Value) -> Value:
         """Note that the op which makes this value reads and gives real float16 numbers."""
@@ -38,17 +41,37 @@ class HalfFloats:
         """A float16 as it would be stored, in a float32. Any other value as it is."""
         return self.as_written(value.astype("float32")) if value.dtype == "float16" else value
 
+    def stored(self, value: Value) -> Value:
+        """A tensor as real float16 numbers, which its readers see as they see a weight's."""
+        result = value.astype("float16")
+        self._stored.add(result)
+        return result
+
     def cast(self, value: Value, dtype: str) -> Value:
-        """The model's own cast. One to float16 and back asks for rounding, and gets it."""
+        """The model's own cast. One to float16 and back rounds. One from it and back is dropped."""
         if dtype == value.dtype:
             return value
-        origin = value
-        while origin.dtype == "float16" and origin.node and origin.node.definition in _MOVES:
-            origin = origin.node.operands[0]
-        result = (self.rounded(value) if origin in self._casts else value).astype(dtype)
+        if dtype == "float16" and value in self._casts_up:
+            return self._casts_up[value]
+        if value.dtype == "float16" and self._comes_from_cast(value):
+            return self.rounded(value).astype(dtype)
+        result = value.astype(dtype)
         if dtype == "float16":
-            self._casts.add(result)
+            self._casts_down.add(result)
+        elif value.dtype == "float16" and dtype in FLOATS:
+            self._casts_up[result] = value
         return result
+
+    def _comes_from_cast(self, value: Value) -> bool:
+        """Whether any of its elements are those of a cast to float16, at most moved since."""
+        pending, seen = [value], {value}
+        while pending:
+            node = pending.pop().node
+            if node and node.definition in _MOVES:
+                new = {operand for operand in node.operands if operand.dtype == "float16"} - seen
+                seen |= new
+                pending += new
+        return not seen.isdisjoint(self._casts_down)
 
     def widened(self, value: Value) -> Value:
         """The same tensor in the same type, by ops that compute in float32."""
@@ -57,6 +80,8 @@ class HalfFloats:
                 self._results[each.node] = self._rebuild(each.node)
             results = self._results[each.node] if each.node else ()
             self._values[each] = results[each.position] if results else each
+            if each in self._stored:
+                self._stored.add(self._values[each])
         return self._values[value]
 
     def _rebuild(self, node: Node) -> tuple[Value, ...]:
@@ -64,10 +89,10 @@ class HalfFloats:
         op, operands = node.definition, [self._values[operand] for operand in node.operands]
         with graph.source(node.source):
             if op is ops.cast and self._widens(node, operands):
-                return (_unrounded(operands[0]).astype(node.attributes["dtype"]),)
+                return (self._unrounded(operands[0]).astype(node.attributes["dtype"]),)
             if self._widens(node, operands):
                 types = op.infer([(x.shape, x.dtype) for x in operands], node.attributes)
-                results = op.results(*map(_unrounded, operands), **node.attributes)
+                results = op.results(*map(self._unrounded, operands), **node.attributes)
                 return tuple(x.astype(dtype) for x, (_, dtype) in zip(results, types, strict=True))
             if all(new is old for new, old in zip(operands, node.operands, strict=True)):
                 return ()
@@ -78,15 +103,14 @@ class HalfFloats:
         if node in self._as_written or op is numeric.bitcast or not op.is_built_in:
             return False
         if op in _MOVES:  # A stored table is looked up as it is.
-            return any(map(_is_rounding, operands))
+            return any(map(self._is_rounding, operands))
         return any(operand.dtype == "float16" for operand in operands)
 
+    def _is_rounding(self, value: Value) -> bool:
+        is_cast = value.node is not None and value.node.definition is ops.cast
+        return is_cast and value.dtype == "float16" and value not in self._stored
 
-def _is_rounding(value: Value) -> bool:
-    return value.dtype == "float16" and value.node is not None and value.node.definition is ops.cast
-
-
-def _unrounded(value: Value) -> Value:
-    if value.node is not None and _is_rounding(value):
-        return value.node.operands[0].astype("float32")
-    return value.astype("float32") if value.dtype == "float16" else value
+    def _unrounded(self, value: Value) -> Value:
+        if value.node is not None and self._is_rounding(value):
+            return value.node.operands[0].astype("float32")
+        return value.astype("float32") if value.dtype == "float16" else value

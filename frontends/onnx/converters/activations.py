@@ -21,6 +21,7 @@ def prelu(node: Node, x: Value, slope: Value) -> Value:
 
 
 @converter("ThresholdedRelu")
+@in_float32
 def thresholded_relu(node: Node, x: Value, *, alpha: float = 1.0) -> Value:
     return ops.where(ops.greater(x, alpha), x, 0)
 

@@ -14,6 +14,7 @@ from ...arranging import broadcast_to
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
+from .precision import in_float32
 
 _UNARY = {
     "Abs": ops.abs_, "Neg": ops.negative, "Sqrt": ops.sqrt, "Exp": ops.exp, "Log": ops.log,
@@ -133,6 +134,7 @@ _FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
 @converter("Clip", since=6)
+@in_float32
 def clip_6(node: Node, x: Value, *, min: float = -_FLOAT_MAX, max: float = _FLOAT_MAX) -> Value:
     return ops.minimum(ops.maximum(x, min), max)
 
@@ -152,6 +154,12 @@ def _lacks_type(attributes: Mapping[str, Any]) -> str | None:
 @converter("Cast", since=6, refuse=_lacks_type)
 def cast(node: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     dtype = weights.dtype_of(to)
+    if dtype == "float16" and x.dtype != dtype and node.is_folded(x):
+        return node.half_floats.stored(x)
+    return _cast(node, x, dtype)
+
+
+def _cast(node: Node, x: Value, dtype: str) -> Value:
     if node.type_name(x) in weights.NARROW:
         return ops.cast(x, dtype=dtype)
     return node.half_floats.cast(x, dtype)
@@ -163,7 +171,7 @@ def cast_like(
 ) -> Value:
     name = node.type_name(like)
     require(name in weights.DTYPES, f"a cast to {name.lower()} is not supported")
-    return cast(node, x, to=weights.code_of(like.dtype))
+    return _cast(node, x, like.dtype)
 
 
 @converter("BitCast", refuse=_lacks_type)

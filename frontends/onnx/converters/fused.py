@@ -11,6 +11,7 @@ from ...arranging import move_axis, positions, split
 from ..conversion import Node
 from ..registry import converter
 from . import activations
+from .arithmetic import clip_6
 from .attention import join_heads, scores_of, split_heads
 from .convolution import conv
 from .matrices import gemm, scaled
@@ -23,7 +24,7 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "Relu": lambda node, x: ops.relu(x),
     "Tanh": lambda node, x: ops.tanh(x),
     "Sigmoid": lambda node, x: ops.sigmoid(x),
-    "Clip": lambda node, x, alpha, beta: ops.minimum(ops.maximum(x, alpha), beta),
+    "Clip": lambda node, x, alpha, beta: clip_6(node, x, min=alpha, max=beta),
     "LeakyRelu": activations.leaky_relu,
     "HardSigmoid": activations.hard_sigmoid,
     "HardSwish": activations.hard_swish,

@@ -14,6 +14,7 @@ from ... import arranging
 from ...arranging import broadcast_to, reshape, select, transpose
 from ..conversion import Node
 from ..registry import converter
+from .precision import in_float32
 
 Ints = Value | Sequence[int]
 
@@ -137,6 +138,7 @@ def slice_(
 
 
 @converter("Pad", since=2)
+@in_float32
 def pad_2(
     node: Node, data: Value, *, pads: Sequence[int], mode: str = "constant", value: float = 0.0
 ) -> Value:

@@ -1,19 +1,22 @@
 """A float16 model overflows only where onnxruntime does."""
 
+import re
+
 import numpy as np
 import pytest
+from onnx import TensorProto, numpy_helper
 from onnx_graphs import evaluate, parse, single
 
 import stepwell as sw
-from checking import check, random
+from checking import check, onnxruntime_results, random
 
 X = np.array([300, 0.1234, -400, 1.001], np.float16)
 SQUARES = X.astype(np.float32) ** 2
 
 
-def model(body, results="float16[?] y"):
+def model(body, results="float16[?] y", opset=21):
     stored = "int64[1] flat = {4}, int64[2] square = {2, 2}, float two = {2}, float big = {1000}"
-    return parse(f"g (float16[4] x) => ({results}) <{stored}> {{ {body} }}", 21)
+    return parse(f"g (float16[4] x) => ({results}) <{stored}> {{ {body} }}", opset)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +49,64 @@ def test_a_cast_to_float16_and_back_rounds(between):
         expected = SQUARES.astype(np.float16).astype(np.float32)
     source = model(f"{body} y = Reshape(w, flat)", "float[?] y")
     check(source, {"x": X}, expected, opt_levels=[3], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("parts", ["h, x", "x, h", "p, h"])
+def test_a_cast_rounds_at_any_place_in_a_concatenation(parts):
+    body = "p = Mul(x, x) f = Cast<to=1>(x) q = Mul(f, big) h = Cast<to=10>(q)"
+    source = model(f"{body} c = Concat<axis=0>({parts}) y = Cast<to=1>(c)", "float[?] y")
+    check(source, {"x": X}, opt_levels=[3], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("wide", [TensorProto.FLOAT, TensorProto.DOUBLE])
+def test_a_cast_from_float16_and_back_does_not_round(wide):
+    body = f"p = Mul(x, x) f = Cast<to={wide}>(p) h = Cast<to=10>(f) g = Cast<to=1>(h) y = Sqrt(g)"
+    check(model(body, "float[?] y"), {"x": X}, opt_levels=[3])
+
+
+@pytest.mark.parametrize(
+    ("body", "constant"),
+    [
+        ("k = Constant<value_float=-9999.0>() h = Cast<to=10>(k)", -9999),
+        ("k = Constant<value_int=-9999>() h = Cast<to=10>(k)", -9999),
+        ("k = Constant<value_float=1.0003>() p = Mul(k, big) h = Cast<to=10>(p)", 1000.3),
+        ("k = Constant<value_float=0.1>() c = Cast<to=10>(k) h = Expand(c, flat)", 0.1),
+    ],
+)
+def test_a_cast_of_a_constant_is_a_stored_float16(body, constant):
+    x, stored = np.float16([-9999, 0.1, 1000.3, 1]), np.float16(constant)
+    source = model(f"{body} y = Sub(x, h) e = Equal(x, h)", "float16[4] y, bool[4] e")
+    check(source, {"x": x}, [x - stored, x == stored], opt_levels=[0, 3], rtol=0, atol=0)
+
+
+def test_a_cast_of_an_extent_may_pass_the_greatest_float16():
+    body = "s = Shape(x) n = Cast<to=10>(s) y = Div(x, n)"
+    source = parse(f"g (float16[N] x) => (float16[N] y) {{ {body} }}", 21)
+    check(source, {"x": np.full(70000, 700, np.float16)}, opt_levels=[], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = Mul(x, x) q = Clip<min=1e-9, max=100000.0>(p) y = Sqrt(q)",
+        "p = Pad<pads=[1, 0], value=70000.0>(x) y = Sqrt(p)",
+        "y = ThresholdedRelu<alpha=0.3>(x)",
+        "y = LeakyRelu<alpha=1e-8>(x)",
+    ],
+)
+def test_attributes_are_not_rounded(body):
+    feeds = {"x": np.float16([300, -60000, 0, 0.3])}
+    check(model(body, opset=10), feeds, opt_levels=[3], rtol=0, atol=0)
+
+
+def test_the_bounds_of_a_fused_clip_are_not_rounded():
+    body = """c = com.microsoft.FusedConv<activation="Clip", activation_params=[1e-9, 1e5]>(x, x)
+        y = Sqrt(c)"""
+    text = f"g (float16[1, 1, 1] x) => (float16[1, 1, 1] y) {{ {body} }}"
+    for x, bound in (0, 1e-9), (400, 1e5):
+        feeds = {"x": np.full((1, 1, 1), x, np.float16)}
+        expected = np.full((1, 1, 1), np.sqrt(bound), np.float16)
+        check(parse(text, 21, ', "com.microsoft": 1'), feeds, expected, opt_levels=[], atol=0)
 
 
 def test_an_output_is_rounded_but_its_readers_are_not_affected():
@@ -95,3 +156,30 @@ def test_large_weights_stay_float16(op, data, weight, attributes):
     stored = f"{'x'.join(map(str, weight))}xf"
     text = sw.compile(source, target="rasp5").ir("graph")
     assert f"{stored}16" in text and f"{stored}32" not in text
+
+
+@pytest.mark.parametrize(
+    ("body", "data", "dtype"),
+    [
+        ("y = MatMul(w, x)", (1024, 3), "float16"),
+        ("y = MatMul(w, x)", (2, 1024, 5), "float16"),
+        ("y = MatMul(w, x)", (1024,), "float16"),
+        ("y = Gemm(w, x)", (1024, 3), "float16"),
+        ("y = Sub(w, x)", (1024,), "float16"),
+        ("i = Cast<to=7>(x) g = Gather(w, i) y = Neg(g)", (9,), "float16"),
+        ("i = Cast<to=7>(x) f = Cast<to=1>(w) y = Gather(f, i)", (9,), "float16"),
+        ("h = Cast<to=10>(w) y = Gemm<transB=1>(x, h)", (2, 1024), "float32"),
+    ],
+)
+def test_large_tables_and_left_operands_stay_float16(body, data, dtype):
+    def with_weight(array):
+        source = parse(f"g (float16{list(data)} x) => (y) {{ {body} }}", 21)
+        source.graph.initializer.append(numpy_helper.from_array(array, "w"))
+        return source
+
+    weight, feeds = random((601, 1024), dtype, seed=1), {"x": random(data, "float16")}
+    source = with_weight(weight)
+    expected = onnxruntime_results(with_weight(weight.astype(np.float16)), feeds)
+    check(source, feeds, expected, opt_levels=[3], targets=["host", "rasp5"], rtol=1e-3, atol=1e-3)
+    text = sw.compile(source, target="rasp5").ir("graph")
+    assert re.findall(r"graph\.constant .* : tensor<601x1024x(\w+)>", text) == ["f16"]
