@@ -58,7 +58,9 @@ class ConvToIntegerWinograd(graph.Pattern):
         plain = {*attrs["strides"], *attrs["dilations"], attrs["groups"]} == {1}
         if not (plain and weight.shape[2:] == (3, 3) and attrs["pad_value"] == 0):
             return None
-        if not {data.dtype, weight.dtype, dtype_of(result)} <= {*INTEGERS} or not data.size:
+        if not data.size or not weight.size:
+            return None
+        if not {data.dtype, weight.dtype, dtype_of(result)} <= {*INTEGERS}:
             return None
         if (array := array_of(weight)) is None or is_claimed(conv.name, self.target):
             return None

@@ -129,3 +129,15 @@ def test_an_integer_tile_that_lies_wholly_in_the_padding():
 
     got = run(formula, x, vectors=(16, 16), l2_bytes=65536)
     np.testing.assert_array_equal(got, np.einsum("ncyxrs,kcrs->nkyx", np.int32(windows), w))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint32"])
+@pytest.mark.parametrize(("channels", "outputs"), [(64, 0), (0, 64)])
+@pytest.mark.parametrize("low_bit", [False, True])
+def test_a_layer_with_no_weights(dtype, channels, outputs, low_bit):
+    def formula(x):
+        x = (x > 0).astype(dtype) if low_bit else x
+        return op("conv", x, np.ones((outputs, channels, 3, 3), dtype), pads=[1, 1, 1, 1])
+
+    got = run(formula, random((1, channels, 12, 12), dtype))
+    np.testing.assert_array_equal(got, np.zeros((1, outputs, 12, 12), dtype), strict=True)
