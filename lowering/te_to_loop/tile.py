@@ -1,6 +1,8 @@
 """The innermost loops of a stage, as one tile."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -28,15 +30,23 @@ def name_of(stage: Stage, step: Loop) -> str:
 def write_tile(writer: BodyWriter, stage: Stage, loops: Sequence[Loop], cursor: Cursor) -> None:
     """Compute and store what the outer loops left of the stage."""
     tile = _Tile(writer, stage, stage.bodies, loops)
-    condition = tile.shared_condition(cursor)
-    if condition is None:
-        tile.write(cursor)
+    conditions = [*{r.condition: None for r in stage.reductions if r.condition is not None}]
+    varying = tile.varying_axes(conditions, cursor)
+    are_known_first = stage.is_pure and all(c.variables <= set(stage.axes) for c in conditions)
+    if not conditions or not are_known_first:
+        tile.write_apart(varying, cursor)
         return
-    rare, usual = (_Tile(writer, stage, access.assuming(stage, t), loops) for t in (True, False))
-    runs = e.as_index(condition.astype("int32"), 2, checked=False)
-    writer.branch(
-        [runs - 1], lambda: rare.write_compactly(cursor), lambda: usual.write(cursor), rare=True
-    )
+    flags = tile.flags(conditions, varying, cursor)
+
+    def write_rare() -> None:
+        if len(flags) == 1:
+            _Tile(writer, stage, access.assuming(stage, True), loops).write_compactly(cursor)
+        else:
+            tile.write_apart(varying, cursor)
+
+    usual = _Tile(writer, stage, access.assuming(stage, False), loops)
+    runs = e.as_index(functools.reduce(operator.or_, flags).astype("int32"), 2, checked=False)
+    writer.branch([runs - 1], write_rare, lambda: usual.write(cursor), rare=True)
 
 
 class _Tile:
@@ -47,18 +57,32 @@ class _Tile:
         last = {step.axes: step for step in loops}.values()
         self.axes = sorted(last, key=lambda step: step.mark is Mark.VECTOR)
 
-    def shared_condition(self, cursor: Cursor) -> e.Expr | None:
-        """Whether the stage's rare reductions run, if one value says so for the whole tile."""
-        conditions = {reduction.condition for reduction in self.stage.reductions} - {None}
-        if len(conditions) != 1 or not self.stage.is_pure:
-            return None
-        steps = [Var("step", cursor.span(step.axes).extent) for step in self.axes]
-        for step, variable in zip(self.axes, steps, strict=True):
+    def varying_axes(self, conditions: Sequence[e.Expr], cursor: Cursor) -> list[Loop]:
+        """The tile's axes along which a condition of the stage's rare reductions may change."""
+        if not conditions:
+            return []
+        steps = {step: Var("step", cursor.span(step.axes).extent) for step in self.axes}
+        for step, variable in steps.items():
             cursor = cursor.narrowed(step.axes, variable.index, 1)
-        (condition,) = conditions
-        assert condition is not None
-        placed = Rewriter(self.place(cursor))(condition)
-        return placed if placed.variables.isdisjoint(steps) else None
+        placed = [*map(Rewriter(self.place(cursor)), conditions)]
+        return [s for s, variable in steps.items() if any(variable in c.variables for c in placed)]
+
+    def flags(
+        self, conditions: Sequence[e.Expr], varying: Sequence[Loop], cursor: Cursor
+    ) -> list[e.Expr]:
+        """The distinct values that the conditions take in the tile."""
+        points = [cursor]
+        for step in self.axes:
+            offsets = range(cursor.span(step.axes).extent if step in varying else 1)
+            points = [point.narrowed(step.axes, at, 1) for point in points for at in offsets]
+        return [*{Rewriter(self.place(point))(c): None for point in points for c in conditions}]
+
+    def write_apart(self, axes: Sequence[Loop], cursor: Cursor) -> None:
+        """With these axes as plain loops, since all of a tile shares a reduction's bounds."""
+        if axes:
+            self.loop_over(axes[0], 1, cursor, lambda part, _: self.write_apart(axes[1:], part))
+        else:
+            self.write(cursor)
 
     def write(self, cursor: Cursor) -> None:
         nodes = walk(self.bodies, enter_reductions=False) if self.stage.reductions else []
@@ -75,11 +99,13 @@ class _Tile:
             self.store(cursor, {}, ())
             return
         rows = cursor.span(self.axes[0].axes).extent
-        self.by_rows(cursor, 2 - rows % 2, lambda part, first: self.store(part, {}, ()))
+        self.loop_over(self.axes[0], 2 - rows % 2, cursor, lambda part, _: self.store(part, {}, ()))
 
-    def by_rows(self, cursor: Cursor, rows: int, write: Callable[[Cursor, Index], None]) -> None:
-        """Loop over the tile's first axis, in steps that divide it."""
-        axes = self.axes[0].axes
+    def loop_over(
+        self, step: Loop, rows: int, cursor: Cursor, write: Callable[[Cursor, Index], None]
+    ) -> None:
+        """Loop over one of the tile's axes, some rows at a time. Their count divides its extent."""
+        axes = step.axes
         turn = Var("rows", cursor.span(axes).extent // rows)
         with self.writer.region(turn) as block:
             write(cursor.narrowed(axes, turn.index * rows, rows), turn.index * rows)
@@ -157,4 +183,8 @@ class _Tile:
             rewrite = Rewriter(place)
             for node, tensor in held.items():
                 writer.store(tensor, own, rewrite(node))
-        self.by_rows(cursor, rows, lambda part, first: self.store(part, held, (first, *origin[1:])))
+
+        def store_rows(part: Cursor, first: Index) -> None:
+            self.store(part, held, (first, *origin[1:]))
+
+        self.loop_over(self.axes[0], rows, cursor, store_rows)

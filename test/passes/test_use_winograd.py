@@ -88,6 +88,25 @@ def test_the_default_pipeline_guards_layers_that_are_fused():
     np.testing.assert_allclose(model(data), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("across_columns", [False, True])
+def test_a_schedule_whose_tile_spans_even_and_uneven_tiles(across_columns, request):
+    request.addfinalizer(lambda: sw.extend.unschedule(winograd_conv))
+
+    @sw.extend.schedule(winograd_conv, stage="output")
+    def three_rows(loops):
+        n, k, y, x = loops.spatial
+        plain, wide = (k, x) if across_columns else (x, k)
+        (y, rows), (wide, lanes) = loops.split(y, 3), loops.split(wide, 8)
+        loops.reorder(n, plain, y, wide, *loops.reduction, rows, lanes)
+        loops.unroll(rows)
+        loops.vectorise(lanes)
+
+    data, weight = with_outliers((3, 9, 19)), random((8, 3, 3, 3))
+    model = sw.compile(by_tiles(data, weight, 4))
+    assert "three_rows" in model.ir("te")
+    assert_as_direct(model(data), data, weight)
+
+
 @pytest.mark.parametrize(("unit", "outlier"), [(1e-3, -9999), (1, -9999), (np.inf, -3.4e38)])
 def test_a_channel_of_large_numbers_hides_no_outlier_in_another(unit, outlier):
     """The weights undo the bands' units, as a folded normalisation does. One may be unused."""
