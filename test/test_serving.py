@@ -115,15 +115,22 @@ def test_an_idle_model_uses_no_cpu(model):
     assert time.process_time() - before < 0.05
 
 
+def bytes_allocated(call):
+    """The peak within one call. Over many, Python's own free lists and caches fill and count."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_loop_with_out_allocates_no_tensor(model):
     feeds = {"x": IMAGES[0]}
     out = model.run(feeds)
-    tracemalloc.start()
-    for _ in range(100):
-        model.run(feeds, out=out)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < IMAGES[0].nbytes / 3
+    peaks = [bytes_allocated(lambda: model.run(feeds, out=out)) for _ in range(100)]
+    assert max(peaks) < IMAGES[0].nbytes / 3
+    assert bytes_allocated(lambda: model.run(feeds)) >= IMAGES[0].nbytes
 
 
 @pytest.mark.host_only
