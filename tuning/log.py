@@ -154,8 +154,8 @@ def _rows(path: Path) -> list[Any]:
     version, rows = document.get("version"), document.get("entries")
     require(
         version == VERSION,
-        f"{path} is a tuning log of version {version}, and this Stepwell reads version {VERSION}. "
-        "Upgrade Stepwell, or tune again.",
+        f"{path} is a tuning log of version {version!r}, and this Stepwell reads version "
+        f"{VERSION}. Upgrade Stepwell, or tune again.",
     )
     require(isinstance(rows, list), f"{path}: the tuning log has lost its entries. {_ADVICE}")
     return list(rows)
