@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
@@ -42,6 +43,16 @@ def estimate(result: Sequence[int], channels: int, tile: int, target: Target) ->
     return total + tiles * (spread * vectors_in + gather * vectors_out)
 
 
+def _is_one_tower(weight: NDArray[np.float32]) -> bool:
+    """Whether weights link all the channels in use. The guard weighs those against each other."""
+    links = weight.any(axis=(2, 3))
+    used = links.any(axis=0)
+    reached = used & (used.cumsum() == 1)
+    while ((wider := links[links @ reached].any(axis=0)) != reached).any():
+        reached = wider
+    return bool((reached == used).all())
+
+
 @dataclass
 class ConvToWinograd(graph.Pattern):
     """conv(x, w) -> winograd_conv(x, winograd_weight(w)), for constant float32 3x3 weights."""
@@ -58,8 +69,9 @@ class ConvToWinograd(graph.Pattern):
             return None
         if weight.constant is None or result in self.intolerant:
             return None
-        is_finite = not weight.constant.is_loaded or np.isfinite(weight.constant.array).all()
-        if not is_finite or is_claimed(conv.name, self.target):
+        array = array_of(weight)
+        is_safe = array is None or (np.isfinite(array).all() and _is_one_tower(array))
+        if not is_safe or is_claimed(conv.name, self.target):
             return None
         shape = shape_of(result.type)
         cycles = {tile: estimate(shape, data.shape[1], tile, self.target) for tile in (1, 2, 4)}

@@ -121,6 +121,24 @@ def test_a_channel_of_large_numbers_hides_no_outlier_in_another(unit, outlier):
     assert_as_direct(model(data), data, weight)
 
 
+@pytest.mark.parametrize("towers", [np.arange(64) // 32, np.arange(64) % 2, np.arange(64) > 0])
+def test_a_tower_of_large_numbers_hides_no_outlier_in_another(towers):
+    """As in a grouped convolution that is written as a dense one."""
+    data, weight = random(WIDE), random((64, 64, 3, 3), seed=1)
+    weight[towers[:, None] != towers] = 0
+    data[:, towers == 0] *= 1e7
+    data[0, 41, 13, 13] = -1e6
+    model = sw.compile(sw.nn.conv2d(sw.var("x", WIDE), weight, padding=1))
+    assert_as_direct(model(data), data, weight)
+
+
+def test_a_pruned_layer_with_unused_channels_is_still_one_tower():
+    weight = random((64, 64, 3, 3))
+    weight[random((64, 64), seed=1) > 0] = weight[0] = weight[:, 5] = 0
+    y = sw.nn.conv2d(sw.var("x", WIDE), weight, padding=1)
+    assert "graph.winograd_conv" in sw.compile(y, target="x86-64-v3").ir("graph")
+
+
 @pytest.mark.parametrize(
     ("function", "formula"),
     [
