@@ -45,7 +45,7 @@ def estimate(result: Sequence[int], channels: int, tile: int, target: Target) ->
 
 def _is_one_tower(weight: NDArray[np.float32]) -> bool:
     """Whether weights link all the channels in use. The guard weighs those against each other."""
-    links = weight.any(axis=(2, 3))
+    links = np.asarray(weight.any(axis=(2, 3)))
     used = links.any(axis=0)
     reached = used & (used.cumsum() == 1)
     while ((wider := links[links @ reached].any(axis=0)) != reached).any():
