@@ -7,13 +7,11 @@ Names are imported at their first use, so that a device that only calls `load` n
 """
 
 from importlib import import_module
-from time import time as _now
 from typing import TYPE_CHECKING
 
 from .errors import Error
 from .locks import IMPORTING as _IMPORTING
 
-_IMPORTED_AT = _now()  # The cache is not used if the source changes after this.
 __version__ = "0.2.0"
 __all__ = [
     "Error",
@@ -153,22 +151,22 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import extend
-    from .compiler import compile, evaluate
     from .dialects import graph, te
+    from .driver.api import compile, evaluate
     from .frontends.builder import *
-    from .loading import load
-    from .model import Model, TensorSpec
+    from .runtime.loading import load
+    from .runtime.model import Model, TensorSpec
     from .targets import Target
     from .tuning.search import tune
 else:
     _DIALECTS = ("graph", "te")
     _HOMES = {
-        "Model": ".model",
+        "Model": ".runtime.model",
         "Target": ".targets",
-        "TensorSpec": ".model",
-        "compile": ".compiler",
-        "evaluate": ".compiler",
-        "load": ".loading",
+        "TensorSpec": ".runtime.model",
+        "compile": ".driver.api",
+        "evaluate": ".driver.api",
+        "load": ".runtime.loading",
         "tune": ".tuning.search",
     }
 

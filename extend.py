@@ -27,7 +27,7 @@ from .dialects.plan import main_function
 from .dialects.te.stage import stages_of
 from .errors import Error, explain, require
 from .schedules import Loops, strategy
-from .schedules.custom import Custom
+from .schedules.strategies.custom import Custom
 from .targets import Target, intrinsics
 from .targets.intrinsics import Intrinsic
 

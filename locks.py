@@ -7,10 +7,14 @@ import functools
 import logging  # noqa: F401
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
 from importlib import import_module
 from typing import Any, TypeVar
+
+# The package imports this file first. Source that changes later is not what this process runs.
+IMPORTED_AT = time.time()
 
 # One compile at a time.
 LOCK = threading.RLock()

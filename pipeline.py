@@ -24,24 +24,24 @@ from .lowering.loop_to_affine import LoopToAffine
 from .lowering.plan_to_llvm import PlanToLLVM
 from .lowering.te_to_loop import TEToLoop
 from .passes import user_passes
-from .passes.apply_schedule import ApplySchedule
-from .passes.choose_layouts import ChooseLayouts
-from .passes.choose_strategies import ChooseStrategies
-from .passes.fit_integers import FitIntegers
-from .passes.fold_batch_norm import FoldBatchNorm
-from .passes.fold_constants import FoldConstants
-from .passes.fuse_rows import FuseRows
-from .passes.fuse_stages import FuseStages
-from .passes.narrow_weights import NarrowWeights
-from .passes.place_halos import PlaceHalos
+from .passes.graph.fit_integers import FitIntegers
+from .passes.graph.fold_batch_norm import FoldBatchNorm
+from .passes.graph.fold_constants import FoldConstants
+from .passes.graph.narrow_weights import NarrowWeights
+from .passes.graph.simplify import Simplify
+from .passes.graph.use_bit_serial import UseBitSerial
+from .passes.graph.use_integer_winograd import UseIntegerWinograd
+from .passes.graph.use_integers import UseIntegers
+from .passes.graph.use_sparse import UseSparse
+from .passes.graph.use_winograd import UseWinograd
 from .passes.plan_memory import PlanMemory
-from .passes.simplify import Simplify
-from .passes.te_pass import TEPass
-from .passes.use_bit_serial import UseBitSerial
-from .passes.use_integer_winograd import UseIntegerWinograd
-from .passes.use_integers import UseIntegers
-from .passes.use_sparse import UseSparse
-from .passes.use_winograd import UseWinograd
+from .passes.te.apply_schedule import ApplySchedule
+from .passes.te.choose_layouts import ChooseLayouts
+from .passes.te.choose_strategies import ChooseStrategies
+from .passes.te.fuse_rows import FuseRows
+from .passes.te.fuse_stages import FuseStages
+from .passes.te.place_halos import PlaceHalos
+from .passes.te.te_pass import TEPass
 
 STAGES = ("graph", "te", "loop", "affine", "llvm")
 

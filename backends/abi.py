@@ -9,9 +9,7 @@ from pathlib import Path
 
 from ..dialects.element import describe
 from ..dialects.plan import Port, Summary
-from ..files import Companion, reporting, require_replaceable, scratch, staged
-from ..targets import Target
-from ..targets.abi import (
+from ..runtime.abi import (
     BAD_ARGUMENT,
     FIRST_LAUNCH_STATUS,
     MAX_THREADS,
@@ -20,6 +18,8 @@ from ..targets.abi import (
     require_prefix,
     status_texts,
 )
+from ..runtime.files import Companion, reporting, require_replaceable, scratch, staged
+from ..targets import Target
 
 __all__ = [
     "BAD_ARGUMENT",

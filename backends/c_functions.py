@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..dialects.foreign import Callee
 from ..errors import Error
-from ..files import scratch
+from ..runtime.files import scratch
 from ..targets import Target
 from . import toolchain
 from .c import functions

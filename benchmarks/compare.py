@@ -19,9 +19,9 @@ from pathlib import Path
 import numpy as np
 from engines import ENGINES, Call, Feeds
 
-from stepwell import codegen
-from stepwell.importing import import_model
-from stepwell.random_inputs import completed
+from stepwell.driver import codegen
+from stepwell.driver.sources import import_model
+from stepwell.runtime.random_inputs import completed
 from stepwell.tools import inputs, timing
 
 

@@ -45,15 +45,16 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from ..errors import Error, require
+from ..runtime.rounding import round_up
+from ..runtime.summary import FAULTS
+from ..runtime.summary import Argument as Argument
+from ..runtime.summary import Launch as Launch
+from ..runtime.summary import Port as Port
+from ..runtime.summary import Summary as Summary
 from . import syntax
 from .array import Constant, ConstantAttr, parse_constant, print_constant
 from .element import dtype_of, itemsize, memref_type, shape_of
 from .operands import parse_operand, parse_operands
-from .summary import FAULTS
-from .summary import Argument as Argument
-from .summary import Launch as Launch
-from .summary import Port as Port
-from .summary import Summary as Summary
 
 ALIGNMENT = 64
 # A unit attribute of an `scf.if` whose condition seldom holds.
@@ -299,4 +300,4 @@ def summarise(module: ModuleOp) -> Summary:
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return round_up(size, ALIGNMENT)

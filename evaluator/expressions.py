@@ -9,10 +9,10 @@ import numpy as np
 
 from ..dialects.index import Atom, Division, Index, ravel
 from ..dialects.scalar import PRIMITIVES
-from ..dialects.summary import FAULTS
 from ..dialects.te import expression as e
 from ..dialects.te.stage import Stage, Tensor
 from ..errors import Error
+from ..runtime.summary import FAULTS
 from . import grid
 from .grid import Span
 from .primitives import COMBINERS, Array, primitive

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from ..errors import Error, require
-from ..files import note_input
+from ..runtime.files import note_input
 from .tensorflow import looks_like_graphdef
 
 Format = Literal["onnx", "tensorflow", "mlir"]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ..dialects.graph import Value, contractions
 from ..errors import require
+from ..runtime.rounding import ceil_div
 from .arranging import pad, reshape, select, transpose, unsqueeze
 
 
@@ -35,7 +36,7 @@ def phased_conv(
         taps = weight.shape[axis] // stride
         reach = (taps - 1) * gap
         first = min(wanted.start // stride, reach)
-        last = max(-(-wanted.stop // stride), extent, first + 1)
+        last = max(ceil_div(wanted.stop, stride), extent, first + 1)
         split += [taps, stride]
         gaps.append(gap)
         before.append(reach - first)

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.array import Constant, ConstantAttr
 from ..errors import Error
-from ..files import Companion, note_input
+from ..runtime.files import Companion, note_input
 from . import arrays
 
 FORMAT = 1

@@ -5,17 +5,14 @@ import shutil
 import subprocess
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..errors import Error, require
-from ..files import scratch
 from .executable import Arrays, Executable
+from .files import scratch
+from .summary import Summary
 from .system import memory_file
-
-if TYPE_CHECKING:
-    from ..dialects.plan import Summary
 
 # The least of qemu's CPUs that has each feature, so that a stray instruction does not pass.
 _CPUS = {
@@ -76,7 +73,7 @@ class Emulated(Driver, Executable):
     """A driver with a model linked into it."""
 
     def __init__(
-        self, summary: "Summary", emulator: list[str], link: Callable[[Path], None], threads: int
+        self, summary: Summary, emulator: list[str], link: Callable[[Path], None], threads: int
     ) -> None:
         super().__init__(emulator, link, threads)
         self.summary = summary

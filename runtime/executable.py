@@ -5,16 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from threading import get_ident, main_thread
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Error
+from .summary import Summary
 from .system import allocate
-
-if TYPE_CHECKING:
-    from ..dialects.summary import Summary
 
 Arrays = Sequence[NDArray[Any]]
 _NEVER_PAUSE = -1
@@ -23,7 +21,7 @@ _NEVER_PAUSE = -1
 class Executable(ABC):
     """Compiled code and its weights, which are freed when this is dropped."""
 
-    summary: "Summary"
+    summary: Summary
     threads: int = 1
 
     @abstractmethod
@@ -84,7 +82,7 @@ class Jitted(Executable):
 
     def __init__(
         self,
-        summary: "Summary",
+        summary: Summary,
         execute: int,
         program: Sequence[Any],
         *,

@@ -6,15 +6,13 @@ import os
 import platform
 import sys
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import Error, require
 from .executable import Arrays, Executable, Frames
 from .image import Image, opened
+from .summary import Summary
 from .system import architecture, default_threads, memory_file
-
-if TYPE_CHECKING:
-    from ..dialects.plan import Summary
 
 _UNSUPPORTED_CPU = 1
 _POINTER, _INT, _SIZE = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t
@@ -92,7 +90,7 @@ class Library:
 class Loaded(Executable):
     """A library that was built from a module in this process."""
 
-    def __init__(self, summary: "Summary", library: Library) -> None:
+    def __init__(self, summary: Summary, library: Library) -> None:
         self.summary, self._library = summary, library
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from .rounding import round_up
 from .system import ALIGNMENT, allocate
 
 _resident: WeakValueDictionary[str, NDArray[np.uint8]] = WeakValueDictionary()
@@ -29,7 +30,7 @@ def filled(
     New ones go end to end in one block, so that even small layers lie on huge pages.
     """
     placed = {key: room for key in sizes if (room := _resident.get(key)) is not None}
-    steps = {key: -(-sizes[key] // ALIGNMENT) * ALIGNMENT for key in sizes if key not in placed}
+    steps = {key: round_up(sizes[key], ALIGNMENT) for key in sizes if key not in placed}
     block, offset = allocate(sum(steps.values())), 0
     for key, step in steps.items():
         fill(key, room := block[offset : offset + sizes[key]])

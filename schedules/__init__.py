@@ -1,10 +1,10 @@
 """Schedule primitives, strategies and the cost model."""
 
-from . import bit_planes, contraction, elementwise, recurrence, sparse
 from .primitives import Loops
+from .strategies import bit_planes, contraction, recurrence, sparse, vector
 from .strategy import STRATEGIES, Choice, Strategy, Task, register
 
-register(Strategy(elementwise.vectorised))
+register(Strategy(vector.vectorised))
 register(Strategy(contraction.tiled))
 register(Strategy(recurrence.tiled))
 register(Strategy(bit_planes.tiled))

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from ..dialects.element import describe
 from ..dialects.te.stage import Stage
-from . import access
+from .analysis import access
 
 _Option = TypeVar("_Option")
 # A kernel's description ends in its count of operations, which moves a little when a formula does.

@@ -7,7 +7,7 @@ from ..dialects.te.stage import Tensor
 from ..errors import Error
 from ..targets.intrinsics import INTRINSICS
 from ..targets.target import Target
-from . import cost
+from .analysis import cost
 
 _DATA = ("uint8", "int8", "int16")
 _WEIGHTS = ("int16", "int8")

@@ -11,8 +11,9 @@ from ..dialects.te.schedule import Mark
 from ..dialects.te.stage import Program, Stage, Tensor, readers
 from ..dialects.te.traversal import walk
 from ..errors import Error, require
-from . import access, bit_planes, legality
+from .analysis import access, legality
 from .primitives import plain
+from .strategies import bit_planes
 
 # The strategy of a concatenation whose parts are written straight into it. It runs no loops.
 IN_PLACE = "in place"

@@ -12,7 +12,7 @@ from ..dialects.te.traversal import loads
 from ..errors import Error, require
 from ..targets import Target, host
 from ..targets.intrinsics import Intrinsic, lookup
-from . import access
+from .analysis import access
 
 
 def plain(stage: Stage) -> Schedule:

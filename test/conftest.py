@@ -42,4 +42,4 @@ def pytest_unconfigure():
 def every_level(request, monkeypatch):
     """Whatever a test builds for the host is scheduled for the other CPUs too."""
     if not request.node.get_closest_marker("host_only"):
-        monkeypatch.setattr("stepwell.building.build_afresh", build_and_schedule_for_all)
+        monkeypatch.setattr("stepwell.driver.build.build_afresh", build_and_schedule_for_all)

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from stepwell import building, pipeline, targets
+from stepwell import pipeline, targets
+from stepwell.driver import build
 
 _V3 = targets.TARGETS["x86-64-v3"]
 # The last, which desktop CPUs have, has no row in the table.
@@ -10,7 +11,7 @@ LEVELS = {
     **{name: row for name, row in targets.TARGETS.items() if row.architecture != "c"},
     "avxvnni": replace(_V3, name="avxvnni", features=_V3.features | {"avxvnni"}),
 }
-_build = building.build_afresh
+_build = build.build_afresh
 
 
 def build_and_schedule_for_all(module, options):
@@ -19,7 +20,7 @@ def build_and_schedule_for_all(module, options):
     if is_for_host and options.opt_level >= 2 and pipeline.stage_of(module) == "graph":
         for name, target in LEVELS.items():
             try:
-                building.lower(module.clone(), "loop", replace(options, target=target))
+                build.lower(module.clone(), "loop", replace(options, target=target))
             except Exception as error:
                 error.add_note(f"while compiling for {name}")
                 raise

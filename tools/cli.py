@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .. import __version__
-from ..files import sparing_inputs
+from ..runtime.files import sparing_inputs
 from .status import exit_status
 
 STAGES = ("graph", "te", "loop", "affine", "llvm", "llvm-ir", "asm")

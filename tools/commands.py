@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from .. import shapes, targets
-from ..emulating import load_or_emulate
+from .. import targets
+from ..driver.emulating import load_or_emulate
 from ..errors import Error, require
-from ..feeds import Array, dense, spell
-from ..files import is_stored, note_input, require_replaceable, staged
 from ..frontends import arrays
-from ..loading import load
-from ..model import Model, TensorSpec, thread_count
-from ..random_inputs import completed
-from ..runtime import elf
+from ..runtime import elf, shapes
+from ..runtime.feeds import Array, dense, spell
+from ..runtime.files import is_stored, note_input, require_replaceable, staged
+from ..runtime.loading import load
+from ..runtime.model import Model, TensorSpec, thread_count
+from ..runtime.random_inputs import completed
 from . import inputs, timing
 from .status import progress
 
 if TYPE_CHECKING:
-    from ..building import Options
+    from ..driver.build import Options
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Job:
         """It compiles at its first call, if it is not a library."""
         if self.options is None:
             return cast(Model, self.source)
-        from ..compiler import uncompiled
+        from ..driver.api import uncompiled
 
         known = {spec.name: spec.shape for spec in self.inputs if spec.shape is not None}
         arguments = self.source, known, self.params, self.outputs, self.options
@@ -84,8 +84,8 @@ def _library_job(arguments: Namespace) -> Job:
 
 
 def _model_job(arguments: Namespace) -> Job:
-    from .. import importing
-    from ..building import Options
+    from ..driver import sources
+    from ..driver.build import Options
     from . import plugins
 
     passes = plugins.instances([*arguments.first_plugins, *arguments.plugins])
@@ -94,10 +94,10 @@ def _model_job(arguments: Namespace) -> Job:
     )
     options = replace(options, check=arguments.check)
     with progress(f"reading {arguments.model}"):
-        source = importing.read(arguments.model)
+        source = sources.read(arguments.model)
     params = inputs.read_arrays(arguments.param, [spec.name for spec in source.inputs])
     outputs = arguments.tensor or None
-    specs = importing.import_model(source, params, outputs).inputs
+    specs = sources.import_model(source, params, outputs).inputs
     return Job(source, specs, {}, params, outputs, options, is_stored(arguments.model))
 
 
@@ -166,8 +166,8 @@ def bench(arguments: Namespace) -> None:
 
 
 def verify(arguments: Namespace) -> None:
-    from ..compiler import module_for
-    from ..importing import import_model
+    from ..driver.api import module_for
+    from ..driver.sources import import_model
     from . import verification
 
     job = _job(arguments)

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from ..errors import Error, require
-from ..feeds import Array, Shape, quoted, require_names
-from ..files import note_input
 from ..frontends import arrays
+from ..runtime.feeds import Array, Shape, quoted, require_names
+from ..runtime.files import note_input
 
 
 def _split(word: str, names: Collection[str]) -> tuple[str | None, str]:

@@ -14,11 +14,12 @@ from xdsl.transforms import get_all_passes
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from .. import __version__, pipeline, saving, targets
+from .. import __version__, pipeline, targets
+from ..driver import saving
 from ..errors import Error
-from ..files import note_input, sparing_inputs
 from ..frontends import mlir, weights
 from ..passes import user_passes
+from ..runtime.files import note_input, sparing_inputs
 from . import plugins
 from .status import exit_status
 from .universe import factory

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error
-from ..feeds import Array
+from ..runtime.feeds import Array
 
 # onnxruntime's workers spin for about 60 ms after a call, and would slow whoever comes next.
 _PAUSE_SECONDS = 0.15

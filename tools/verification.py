@@ -16,12 +16,13 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from .. import building, evaluator
-from ..building import Options
+from .. import evaluator
 from ..dialects import graph, signature
 from ..dialects.plan import main_function
+from ..driver import build
+from ..driver.build import Options
 from ..errors import Error
-from ..feeds import Array, blank
+from ..runtime.feeds import Array, blank
 
 # The error allowed, as a share of a tensor's largest value. Winograd's is under 1e-4 a layer.
 TOLERANCES = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-9}
@@ -98,7 +99,7 @@ class _Checker:
         signature.set_main(
             module, block, names, [(str(i), copies[v]) for i, v in enumerate(outputs)]
         )
-        executable = building.build(module, self._options)
+        executable = build.build(module, self._options)
         results = list(map(blank, executable.summary.outputs))
         executable.run(self._inputs, results)
         return dict(zip(outputs, results, strict=True))

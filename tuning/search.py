@@ -15,17 +15,17 @@ from numpy.typing import ArrayLike
 from xdsl.passes import ModulePass
 
 from .. import targets
-from ..compiler import InputShapes
+from ..driver.api import InputShapes
+from ..driver.options import Options
+from ..driver.sources import import_model
+from ..driver.tuning_log import Entry, Log, Site
 from ..errors import require
-from ..feeds import dense, require_names
-from ..importing import import_model
 from ..locks import LOCK
-from ..options import Options
-from ..random_inputs import completed
+from ..runtime.feeds import dense, require_names
+from ..runtime.random_inputs import completed
+from ..runtime.shapes import FIXED_IN_FILE, narrow
 from ..schedules.choices import label_for
-from ..shapes import FIXED_IN_FILE, narrow
 from . import trials
-from .log import Entry, Log, Site
 from .trials import Job, Menu, Result
 
 # Those that reshape kernels come first, since they change what the later ones are about.

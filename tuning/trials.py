@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import building
-from ..compiled import specialised_module
+from ..driver import build
+from ..driver.options import Options
+from ..driver.sources import Imported
+from ..driver.specialise import specialised_module
+from ..driver.tuning_log import Log, Machine, Site
 from ..errors import Error, require
-from ..feeds import Array
-from ..importing import Imported
 from ..locks import LOCK
-from ..options import Options
 from ..runtime import Executable
+from ..runtime.feeds import Array
 from ..schedules import choices
-from .log import Log, Machine, Site
 
 Chosen = Mapping[Site, str | None]
 
@@ -123,7 +123,7 @@ def _compiled(job: Job, chosen: Chosen) -> _Variant:
     module = specialised_module(job.imported, tuple(a.shape for a in job.inputs), job.inputs, {})
     options = replace(job.options, tuning=Log.of(job.options.machine, chosen))
     with choices.watched() as offers:
-        executable = building.build_afresh(module, options)
+        executable = build.build_afresh(module, options)
     menus: dict[Site, Menu] = {}
     for offer in offers:
         site = Site(offer.decision, offer.subject.kernel)

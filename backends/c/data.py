@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...dialects.plan import ALIGNMENT
+from ...runtime.rounding import ceil_div
 
 # With every byte escaped, a row still fits the 4095 characters that C99 promises for a line.
 ROW_BYTES = 1000
@@ -44,8 +45,8 @@ def literal(data: bytes) -> str:
 
 def definition(name: str, data: bytes) -> Iterator[str]:
     """An object that starts with these bytes, in pieces. `&name` is their address."""
-    count = max(-(-len(data) // ROW_BYTES), 1)
-    width = max(-(-len(data) // count), 1)
+    count = max(ceil_div(len(data), ROW_BYTES), 1)
+    width = max(ceil_div(len(data), count), 1)
     yield f"SW_BYTES({count}, {width}) {name} SW_ALIGNED = {{{{\n"
     for start in range(0, max(len(data), 1), width * _ROWS_AT_ONCE):
         escapes = _ESCAPES[np.frombuffer(data[start : start + width * _ROWS_AT_ONCE], np.uint8)]

@@ -11,7 +11,7 @@ from ... import targets
 from ...dialects import plan
 from ...dialects.element import describe
 from ...errors import require
-from ...targets.abi import UNSUPPORTED_CPU
+from ...runtime.abi import UNSUPPORTED_CPU
 from .. import abi
 from . import data, functions, helpers, threads
 from .kernel import print_kernel

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ... import nn, where
 from ...dialects.element import FLOATS, limits
 from ...dialects.graph import Value
 from ...dialects.graph.window import Window, windows
+from ...frontends.builder import nn
+from ...frontends.builder.arithmetic import where
 from ...frontends.builder.calls import expression, op, whole_numbers
 from ...frontends.builder.nn.windows import pads, spatial_letters, steps
 from ...frontends.builder.shaping import reordered

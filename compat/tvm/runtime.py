@@ -10,8 +10,8 @@ from typing import Any
 from ... import Model
 from ... import load as load_library
 from ...errors import require
-from ...files import scratch
 from ...locks import IMPORTING
+from ...runtime.files import scratch
 from ...runtime.image import seal
 from .contrib.graph_executor import GraphModule
 from .names import lacking

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import require
+from ...runtime.rounding import ceil_div
 from .. import te
 from ..element import FLOATS
 from ..te import Expr, Index, Layout, Tensor
@@ -54,7 +55,7 @@ def pack_codes(codes: Tensor, *, bits: int, length: int, channels: int, digit: i
     require(codes.dtype == "uint8" and codes.rank >= 2, "it needs uint8 codes, with two axes")
     fits = 0 < channels * digit <= 8 and codes.shape[1] <= length * channels
     require(fits, "the codes do not fit in those bytes")
-    digits = -(-bits // digit)
+    digits = ceil_div(bits, digit)
 
     def byte(n: Index, d: Index, b: Index, *pixel: Index) -> Expr:
         given = [codes.padded([n, b + r * length, *pixel]) for r in range(channels)]

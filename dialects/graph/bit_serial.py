@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...errors import require
+from ...runtime.rounding import ceil_div
 from .. import te
 from ..element import INTEGERS, dtype_name, itemsize
 from ..te import Expr, Index, Tensor
@@ -50,7 +51,9 @@ def bitpack(
     _check(data, "input", "bits", bits)
     width = 8 * itemsize(word_type(pack_type, "pack_type"))
     packed, planes = normal_axis(pack_axis, data.rank), normal_axis(bit_axis, data.rank + 1)
-    shape = [-(-size // width) if axis == packed else size for axis, size in enumerate(data.shape)]
+    shape = [
+        ceil_div(size, width) if axis == packed else size for axis, size in enumerate(data.shape)
+    ]
 
     def word(*indices: Index) -> Expr:
         i, plane = [*indices[:planes], *indices[planes + 1 :]], indices[planes]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...errors import require
+from ...runtime.rounding import ceil_div
 from ..te import Index
 
 
@@ -29,7 +30,7 @@ class Window:
         room = self.before + self.size + self.after - self.span
         if not self.ceil_mode:
             return room // self.stride + 1
-        count = -(-room // self.stride) + 1
+        count = ceil_div(room, self.stride) + 1
         return count - ((count - 1) * self.stride >= self.before + self.size)
 
     def source(self, position: Index, tap: Index | int) -> Index:
@@ -58,7 +59,7 @@ def windows(
     if isinstance(pads, str):
         require(pads in ("same_upper", "same_lower"), f"{pads!r} is not a kind of padding")
         totals = [
-            max((-(-size // stride) - 1) * stride + (k - 1) * dilation + 1 - size, 0)
+            max((ceil_div(size, stride) - 1) * stride + (k - 1) * dilation + 1 - size, 0)
             for size, k, stride, dilation in zip(sizes, kernel, strides, dilations, strict=True)
         ]
         less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]

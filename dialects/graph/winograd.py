@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...errors import require
+from ...runtime.rounding import ceil_div
 from .. import te
 from ..te import Expr, Index, Layout, Tensor
 from .definition import define
@@ -141,7 +142,7 @@ class _Guard:
             total = functools.reduce(operator.add, blocks)
             return ~(total * (1 / _MOST_UNEVEN) - weakest <= 0)
 
-        tiles = [-(-count // self.tile) for count in counts(self.geometry)]
+        tiles = [ceil_div(count, self.tile) for count in counts(self.geometry)]
         return te.compute([self.data.shape[0], *tiles], is_uneven, name="guard")
 
     def _tap(self, k: Index, c: Index, r: Index, s: Index) -> Expr:
@@ -194,7 +195,7 @@ def by_tiles(
     require(fits, "the weight must come from winograd_weight, for as many channels")
     tile, batch = size - 2, data.shape[0]
     down, across = geometry = windows(data.shape[2:], (3, 3), pads=pads)
-    tiles = [-(-count // tile) for count in counts(geometry)]
+    tiles = [ceil_div(count, tile) for count in counts(geometry)]
     # Each position of the transformed tile is a matrix product of its own.
     layout = Layout.of(range(6), skewed=True)
 

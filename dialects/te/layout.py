@@ -14,6 +14,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ...errors import require
+from ...runtime.rounding import ceil_div
 from .. import literal
 from ..index import Index, total
 
@@ -69,7 +70,7 @@ class Layout:
         spans = [extent + sum(self.margins(axis)) for axis, extent in enumerate(shape)]
         extents = []
         for axis, step in self.order:
-            extents.append(-(-spans[axis] // step))
+            extents.append(ceil_div(spans[axis], step))
             spans[axis] = step
         return tuple(extents)
 

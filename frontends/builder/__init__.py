@@ -5,9 +5,7 @@ An expression is a `dialects.graph.Value`. `__all__` is what `stepwell` offers a
 
 from typing import TYPE_CHECKING
 
-from . import arithmetic, imported, indexing, reductions, shaping, variables
-from . import image as image
-from . import nn as nn
+from . import arithmetic, image, imported, indexing, nn, reductions, shaping, variables
 from .arithmetic import *  # noqa: F403
 from .imported import *  # noqa: F403
 from .indexing import *  # noqa: F403

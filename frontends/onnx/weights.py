@@ -14,7 +14,7 @@ from onnx import SparseTensorProto, TensorProto, ValueInfoProto, numpy_helper
 
 from ...dialects.graph import Value, wrap
 from ...errors import Error, require
-from ...files import note_input
+from ...runtime.files import note_input
 
 Array = NDArray[Any]
 

@@ -21,6 +21,7 @@ from ...dialects import plan, scalar
 from ...dialects.element import dtype_of, itemsize, lanes_of
 from ...dialects.foreign import C_FUNCTION, Callee
 from ...errors import Error, require
+from ...runtime.rounding import ceil_div
 from ...targets.features import can_select
 from ...targets.intrinsics import proven_calls
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, like, mangled
@@ -135,7 +136,7 @@ class KernelConverter:
             stored = b.cast("zext", value, like(value.type, "int8")) if dtype == "bool" else value
             if (number, stored.type) not in self.slots:
                 size = itemsize(dtype) * (lanes_of(given.type) or 1)
-                self.slots[number, stored.type] = b.stack(-(-size // b.module.word_bytes), 16)
+                self.slots[number, stored.type] = b.stack(ceil_div(size, b.module.word_bytes), 16)
             pointers.append(self.slots[number, stored.type])
             b.store(stored, pointers[-1])
         symbol = callee.symbol(b.target.features)

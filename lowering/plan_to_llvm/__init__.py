@@ -10,11 +10,11 @@ from xdsl.passes import ModulePass
 
 from ... import targets
 from ...dialects import plan
-from ...dialects.array import Constant, ConstantAttr
 from ...dialects.element import itemsize
 from ...dialects.llvm_extras import FEATURES, WeightsOp
 from ...errors import Error, require
-from ...targets.abi import require_prefix
+from ...runtime.abi import require_prefix
+from ...runtime.summary import Constant
 from ...targets.features import BASELINE
 from ..llvm_builder import ModuleBuilder
 from .entry import PROGRAM, add_entry_points
@@ -37,7 +37,8 @@ class PlanToLLVM(ModulePass):
         require_prefix(self.prefix)
         summary, module = plan.summarise(op), ModuleBuilder(targets.of_module(op))
         _require_addressable(summary, module.target)
-        op.body.block.detach_op(plan.main_function(op))
+        main = plan.main_function(op)
+        op.body.block.detach_op(main)
         for function in list(op.ops):
             if not isinstance(function, llvm.FuncOp):
                 raise Error(f"{function.name} is left. Run affine-to-llvm first.")
@@ -46,8 +47,9 @@ class PlanToLLVM(ModulePass):
         task_functions = _add_task_functions(module, summary)
         kernels = set(module.symbols)
 
-        distinct = {constant.digest: constant for constant in summary.constants}
-        arrays = ArrayAttr(map(ConstantAttr, distinct.values()))
+        values = (each.value for each in main.walk() if isinstance(each, plan.ConstantOp))
+        distinct = {value.data.digest: value for value in values}
+        arrays = ArrayAttr(distinct.values())
         weights = WeightsOp.create(properties={"sym_name": StringAttr(_WEIGHTS), "arrays": arrays})
         module.add(_WEIGHTS, weights)
         offset_of = dict(zip(distinct, weights.layout()[0], strict=True))

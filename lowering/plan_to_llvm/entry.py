@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
 from ...dialects.plan import ALIGNMENT, Summary
-from ...targets import abi
+from ...runtime import abi
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from .cpu_check import IS_SUPPORTED, add_cpu_check
 from .interpreter import EXECUTE

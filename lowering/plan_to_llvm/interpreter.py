@@ -3,7 +3,7 @@
 from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import SSAValue
 
-from ...targets.abi import FIRST_LAUNCH_STATUS
+from ...runtime.abi import FIRST_LAUNCH_STATUS
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from . import float_mode, pool
 from .layout import Argument, Head, Launch, Run, field, read

@@ -14,7 +14,7 @@ from enum import IntEnum
 from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import SSAValue
 
-from ...targets.abi import MAX_THREADS
+from ...runtime.abi import MAX_THREADS
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, Operand
 from . import float_mode
 from .layout import Run, field, read

@@ -12,9 +12,9 @@ from xdsl.passes import ModulePass
 from ... import targets
 from ...dialects import loop, plan, scalar, signature
 from ...dialects.array import Constant
-from ...dialects.summary import FAULTS
 from ...dialects.te.reading import read_program
 from ...dialects.te.stage import Tensor
+from ...runtime.summary import FAULTS
 from ...schedules import kernels
 from .kernel import KernelWriter
 

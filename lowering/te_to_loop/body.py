@@ -18,9 +18,10 @@ from ...dialects.te.stage import Tensor
 from ...dialects.te.traversal import Rewriter, loads
 from ...dialects.te.writing import ExpressionWriter
 from ...errors import Error
-from ...schedules import cost
+from ...runtime.rounding import ceil_div
+from ...schedules.analysis import cost
+from ...schedules.analysis.regions import Span
 from ...schedules.primitives import vector_width
-from ...schedules.regions import Span
 from ...targets import intrinsics
 from ...targets.target import Target
 from ..approximations import legalise
@@ -167,7 +168,7 @@ class _Fold:
         counts, inner = [], cursor
         for step in loops:
             extent = inner.span(step.axes).extent
-            counts.append(1 if step.mark is Mark.TENSORIZE else -(-extent // step.step))
+            counts.append(1 if step.mark is Mark.TENSORIZE else ceil_div(extent, step.step))
             inner = inner.narrowed(step.axes, 0, min(extent, step.step))
         if (size := self.block_size(math.prod(counts))) is None:
             return self.nest(loops, cursor, carried, depth, leaf)
@@ -328,7 +329,7 @@ class _Fold:
             if not walked.terms or not walked.is_affine:
                 continue
             panel, (turn, turns) = walked.high + stride, writer.passes
-            pace = -(-stride // turns)
+            pace = ceil_div(stride, turns)
             ahead = start + panel + (turn * (panel // stride) + walked // stride) * pace
             for line in range(0, pace, plan.ALIGNMENT // itemsize(node.dtype)):
                 offsets = writer.formulas([ahead + line])

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from ...dialects.index import Index, unravel
-from ...schedules.regions import Box, Span
+from ...schedules.analysis.regions import Box, Span
 
 Axes = tuple[int, ...]
 

@@ -16,9 +16,9 @@ from ...dialects.index import Index, Var, unravel
 from ...dialects.te import expression as e
 from ...dialects.te.stage import Stage, Tensor
 from ...passes.kernel_names import digest
-from ...schedules.elementwise import streaming
+from ...schedules.analysis.regions import Box, Span, regions, whole
 from ...schedules.kernels import Kernel, Placement, shared_fill
-from ...schedules.regions import Box, Span, regions, whole
+from ...schedules.strategies.vector import streaming
 from ...targets.target import Target
 from ..approximations import legalise
 from .body import BodyWriter

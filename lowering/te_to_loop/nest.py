@@ -11,7 +11,8 @@ from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage
-from ...schedules.regions import Box
+from ...runtime.rounding import ceil_div
+from ...schedules.analysis.regions import Box
 from .body import BodyWriter
 from .cursor import Cursor
 from .tile import name_of, write_tile
@@ -65,7 +66,7 @@ class Nest:
         """How many steps each parallel loop takes."""
         cursor = self._cursor(box)
         parallel = [step for step in self.outer if step.mark is Mark.PARALLEL]
-        return [-(-cursor.span(step.axes).extent // step.step) for step in parallel]
+        return [ceil_div(cursor.span(step.axes).extent, step.step) for step in parallel]
 
     def _cursor(self, box: Box) -> Cursor:
         return Cursor({(axis,): span for axis, span in enumerate(box)})

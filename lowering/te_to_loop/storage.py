@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from ...dialects.index import Index
 from ...dialects.te.expression import Load, const, overhang
 from ...dialects.te.layout import Layout
-from ...schedules.regions import Box, Span
+from ...schedules.analysis.regions import Box, Span
 
 
 @dataclass(frozen=True)

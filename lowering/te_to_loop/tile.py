@@ -15,7 +15,8 @@ from ...dialects.te import expression as e
 from ...dialects.te.schedule import Loop, Mark
 from ...dialects.te.stage import Stage, Tensor
 from ...dialects.te.traversal import Rewriter, walk
-from ...schedules import access, cost
+from ...runtime.rounding import ceil_div, round_up
+from ...schedules.analysis import access, cost
 from ...schedules.primitives import vector_width
 from ...targets import intrinsics
 from .body import BodyWriter
@@ -164,7 +165,7 @@ class _Tile:
             return None
         rows, *middle, lanes = (cursor.span(step.axes).extent for step in self.axes)
         size = max(width * sum(itemsize(node.dtype) for node in sums) // target.vector_bytes, 1)
-        across = math.prod(middle) * -(-lanes // width) * size
+        across = math.prod(middle) * ceil_div(lanes, width) * size
         free = target.vector_registers - (rows + 1) * across - 1
         if free > (4 if operations > cost.LONG_FORMULA // 2 else 0):
             return None
@@ -174,7 +175,7 @@ class _Tile:
     def store_staged(self, cursor: Cursor, sums: Sequence[e.Reduced], rows: int) -> None:
         writer, width = self.writer, self.width(cursor) or 1
         *outer, lanes = (cursor.span(step.axes).extent for step in self.axes)
-        shape, origin = (*outer, -(-lanes // width) * width), (Index.of(0),) * len(self.axes)
+        shape, origin = (*outer, round_up(lanes, width)), (Index.of(0),) * len(self.axes)
         held: dict[e.Expr, Tensor] = {node: Tensor(shape, node.dtype) for node in sums}
         for tensor in held.values():
             buffer = writer.allocate(tensor.size, tensor.dtype)

@@ -8,9 +8,10 @@ from xdsl.context import Context
 from xdsl.dialects import affine, builtin, func, llvm, scf
 from xdsl.parser import Parser
 
-from stepwell import codegen, targets
+from stepwell import targets
 from stepwell.dialects import llvm_extras, plan, scalar
 from stepwell.dialects.array import Constant, ConstantAttr
+from stepwell.driver import codegen
 
 
 def context():

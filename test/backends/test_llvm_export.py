@@ -11,12 +11,13 @@ from handmade import blanks, context, lookup_chain
 from machines import compiler, emulator, tool
 from xdsl.parser import Parser
 
-from stepwell import Error, codegen, runtime, targets
+from stepwell import Error, runtime, targets
 from stepwell.backends import abi, toolchain
+from stepwell.driver import codegen
 from stepwell.lowering.affine_to_llvm import AffineToLLVM
 from stepwell.lowering.plan_to_llvm import PlanToLLVM
 from stepwell.runtime import image
-from stepwell.targets.abi import FORMAT_VERSION
+from stepwell.runtime.abi import FORMAT_VERSION
 
 INDICES = np.arange(64, dtype=np.int32)
 TWO_MODELS = r"""

@@ -13,7 +13,8 @@ import pytest
 from handmade import blanks, build, lookup_chain, run
 from machines import need
 
-from stepwell import Error, codegen
+from stepwell import Error
+from stepwell.driver import codegen
 from stepwell.runtime import weights
 
 

@@ -15,9 +15,10 @@ from xdsl.dialects.builtin import AffineMapAttr, IndexType, ModuleOp
 from xdsl.ir import Block, Region
 from xdsl.ir.affine import AffineMap
 
-from stepwell import Error, codegen, targets
+from stepwell import Error, targets
 from stepwell.dialects import plan, scalar
 from stepwell.dialects.element import DTYPES, FLOATS, INTEGERS, limits, value_type
+from stepwell.driver import codegen
 from stepwell.lowering.affine_to_llvm import AffineToLLVM
 from stepwell.lowering.affine_to_llvm.primitives import RULES
 

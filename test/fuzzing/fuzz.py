@@ -17,7 +17,7 @@ import graphs
 import numpy as np
 import trials
 
-from stepwell import saving
+from stepwell.driver import saving
 from stepwell.frontends import mlir
 
 _CPU_SECONDS = 30

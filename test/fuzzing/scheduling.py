@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import stepwell as sw
 from stepwell.dialects.te.schedule import Mark
-from stepwell.schedules import Loops, kernels, legality
+from stepwell.schedules import Loops, kernels
+from stepwell.schedules.analysis import legality
 
 _MOST_UNROLLED = 12
 

@@ -15,7 +15,7 @@ from checking import check
 from stepwell.backends import driver
 from stepwell.dialects.graph import elementwise as ew
 from stepwell.dialects.graph import movement, reductions
-from stepwell.schedules import cost
+from stepwell.schedules.analysis import cost
 
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 

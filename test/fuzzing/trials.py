@@ -10,14 +10,16 @@ from unittest import mock
 import guarding
 from scheduling import schedule_at_random
 
-from stepwell import building, pipeline, targets
+from stepwell import pipeline, targets
 from stepwell.dialects.te.reading import read_program
 from stepwell.dialects.te.writing import write_program
+from stepwell.driver import build
 from stepwell.frontends import mlir
-from stepwell.passes import fuse_rows, use_sparse
-from stepwell.passes.choose_layouts import ChooseLayouts
-from stepwell.passes.place_halos import PlaceHalos
-from stepwell.schedules import cost
+from stepwell.passes.graph import use_sparse
+from stepwell.passes.te import fuse_rows
+from stepwell.passes.te.choose_layouts import ChooseLayouts
+from stepwell.passes.te.place_halos import PlaceHalos
+from stepwell.schedules.analysis import cost
 
 _FOREIGN = {
     "c": ["cc"],
@@ -81,8 +83,8 @@ def _any_gain(*arguments, gain=fuse_rows._Planner.gain):
     return real if math.isinf(real) else len(arguments[1]) - 1 + real % 1
 
 
-def build(module, setting):
-    options = building.Options(setting.machine(), setting.threads, setting.opt_level)
+def built(module, setting):
+    options = build.Options(setting.machine(), setting.threads, setting.opt_level)
     with ExitStack() as stack:
         if setting.cheap_threads:
             stack.enter_context(mock.patch.object(cost, "WORTH_THREADS", 50))
@@ -94,17 +96,17 @@ def build(module, setting):
             options = replace(options, opt_level=0)
         if setting.reread:
             copy = module.clone()
-            building.lower(
+            build.lower(
                 copy,
                 max(setting.reread, pipeline.stage_of(copy), key=pipeline.STAGES.index),
                 options,
             )
             _reread(copy)
-        return building.build_afresh(module, options)
+        return build.build_afresh(module, options)
 
 
 def _schedule(module, options, draw):
-    building.lower(module, "te", replace(options, opt_level=min(options.opt_level, 1)))
+    build.lower(module, "te", replace(options, opt_level=min(options.opt_level, 1)))
     program = read_program(module)
     for pass_ in [ChooseLayouts(), PlaceHalos()][: draw.randint(0, 2)]:
         pass_.edit(program, options.target)
@@ -121,7 +123,7 @@ def _reread(module):
 
 def results(module, inputs, setting):
     """The outputs, which must not depend on the threads or on what memory held before."""
-    executable = build(module, setting)
+    executable = built(module, setting)
     first = guarding.run(executable, inputs, at_end=True, poison=0xFF, threads=setting.threads)
     for at_end, parts in [(False, 1), (True, 5)] if setting.target == "host" else []:
         again = guarding.replay(executable, inputs, at_end=at_end, poison=0x5B, parts=parts)

@@ -15,7 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import stepwell as sw
 from checking import skip_unless_runnable
-from stepwell.emulating import load_or_emulate
+from stepwell.driver.emulating import load_or_emulate
 from stepwell.runtime import image
 from stepwell.runtime.elf import Elf
 

@@ -13,8 +13,9 @@ from numpy.testing import assert_array_equal
 
 import stepwell as sw
 from checking import skip_unless_runnable
-from stepwell import linking, targets
+from stepwell import targets
 from stepwell.backends.c import model as c_model
+from stepwell.driver import linked
 from stepwell.lowering.plan_to_llvm import interpreter
 from stepwell.runtime.executable import Frames
 
@@ -32,7 +33,7 @@ def pausing(request, monkeypatch, tmp_path):
     skip_unless_runnable("c")
     monkeypatch.setattr(interpreter, "PAUSE_NANOSECONDS", -1)
     monkeypatch.setattr(c_model, "_WORK_BETWEEN_PAUSES", 0)
-    monkeypatch.setattr(linking, "_interpreters", [])
+    monkeypatch.setattr(linked, "_interpreters", [])
     steps = [sw.var("x", X.shape)]
     for _ in range(3):
         steps.append(steps[-1] + sw.const(1.0))
@@ -272,7 +273,7 @@ def test_a_child_that_exits_leaves_its_parents_temporary_folders(tmp_path):
 import os, sys, threading, warnings
 from pathlib import Path
 from stepwell.compat.tvm.contrib import utils
-from stepwell.files import staged
+from stepwell.runtime.files import staged
 warnings.simplefilter("ignore", DeprecationWarning)
 folder, begun, exited = utils.tempdir(), threading.Event(), threading.Event()
 

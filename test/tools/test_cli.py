@@ -12,8 +12,8 @@ import pytest
 import stepwell as sw
 from checking import assert_same, random, skip_unless_runnable
 from onnx_models import WEIGHT, layer, layer_result, pair, parse
+from stepwell.driver.tuning_log import Log
 from stepwell.tools import cli, inputs, opt, status
-from stepwell.tuning.log import Log
 
 X = random((2, 12))
 BREAK_RELU = """

@@ -12,10 +12,10 @@ import pytest
 import stepwell as sw
 from checking import assert_same, random
 from stepwell import targets
+from stepwell.driver.tuning_log import Entry, Log, Machine, Site
 from stepwell.schedules import choices
 from stepwell.tools.cli import main
 from stepwell.tuning import search, trials
-from stepwell.tuning.log import Entry, Log, Machine, Site
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "tuning-1.json"
 HERE = Machine.of(targets.host(), 1)

@@ -1,6 +1,6 @@
 """`tvm.contrib.utils`: a temporary folder, where scripts put their libraries."""
 
-from ....files import TemporaryFolder
+from ....runtime.files import TemporaryFolder
 from ..names import lacking
 
 __getattr__ = lacking(__name__)

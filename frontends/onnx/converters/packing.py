@@ -2,6 +2,7 @@
 
 from ....dialects.graph import Value, const, reductions
 from ....errors import require
+from ....runtime.rounding import ceil_div
 from ...arranging import move_axis, pad, reshape
 from .. import weights
 from ..conversion import Node
@@ -69,7 +70,7 @@ def unpack(
     (radix, size, width), wanted = _grouping(bits, radix, group_size), node.item(count)
     require(words.dtype in _WORD_BITS, f"the words must be uint8 or uint32, not {words.dtype}")
     stream = _digits(move_axis(words, axis, -1), 2, _WORD_BITS[words.dtype])
-    used = -(-wanted // size) * width
+    used = ceil_div(wanted, size) * width
     fits = wanted >= 0 and 0 <= stream.shape[-1] - used < _WORD_BITS[words.dtype]
     require(fits, f"{words.shape[axis]} words are not what {wanted} codes take")
     codes = _digits(_numbers(stream[..., :used], 2, width), radix, size)

@@ -9,6 +9,7 @@ from ....dialects.graph import elementwise as ops
 from ....dialects.graph.quantisation import centre, dequantise, quantise, requantise
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
+from ....runtime.rounding import ceil_div
 from ...arranging import along, pad, reshape, select, unsqueeze
 from .. import weights
 from ..conversion import Node
@@ -42,7 +43,7 @@ def with_parameters(
         return op(data, per_axis(scale, axis, data), per_axis(zero, axis, data))
     axis = normal_axis(axis, data.rank)
     before, extent, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
-    blocks = -(-extent // block_size)
+    blocks = ceil_div(extent, block_size)
     wanted = (*before, blocks, *after)
     fits = scale.shape == wanted and (zero.shape == wanted or zero.size == 1)
     require(fits, f"blocks of {block_size} need scales and zero points of shape {wanted}")

@@ -8,6 +8,7 @@ from ....dialects.graph import Value, const, contractions, normalisation, reduct
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.quantisation import dequantise, quantise
 from ....errors import Error, require
+from ....runtime.rounding import ceil_div
 from ...arranging import concat, flatten, move_axis, reshape, transpose
 from ..conversion import Node
 from ..registry import REASONS, converter
@@ -209,7 +210,7 @@ def matmul_n_bits(
     """Only the weights are quantised, so the product is of floats."""
     require(bits in (2, 4, 8) and block_size > 0, "it needs 2, 4 or 8 bits, and a block size")
     require(groups is None, "its input g_idx is not supported")
-    blocks = -(-K // block_size)
+    blocks = ceil_div(K, block_size)
     codes = reshape(_unpacked(packed, N, blocks * block_size, bits), [N, blocks, block_size])
     scales = reshape(scales, [N, blocks, 1])
     if zero_points is None:

@@ -10,6 +10,7 @@ from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axes, normal_axis
 from ....errors import require
 from ....limits import check_tensor
+from ....runtime.rounding import ceil_div
 from ... import arranging
 from ...arranging import broadcast_to, reshape, select, transpose
 from ..conversion import Node
@@ -101,7 +102,7 @@ def split_(
     if not parts:
         even = node.version >= 18 or extent % count == 0
         require(even, f"{extent} elements do not split into {count} equal parts")
-        most = -(-extent // count)
+        most = ceil_div(extent, count)
         parts = [max(min(most, extent - i * most), 0) for i in range(count)]
     require(len(parts) == count, f"{len(parts)} sizes are given for {count} outputs")
     return arranging.split(data, parts, axis)

@@ -1,0 +1,150 @@
+"""The two ways to a model's result: `compile`, and the reference that `evaluate` gives.
+
+The compiler proper is imported late, since a model that is found in the cache does not need it.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import targets
+from ..errors import Error, require
+from ..locks import LOCK
+from ..runtime.feeds import Array, dense, in_order
+from ..runtime.files import is_stored
+from ..runtime.model import Model, TensorSpec
+from ..runtime.shapes import FIXED_IN_FILE, Shapes, fixed, narrow, still_open
+from ..targets import Target
+from .cache import files
+from .options import Options
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+    from xdsl.passes import ModulePass
+
+    from .sources import Imported
+    from .specialise import CompiledModel
+
+InputShapes = Mapping[str, Sequence[int | str | None]]
+
+
+def compile(
+    model: Any,
+    *,
+    shapes: InputShapes | Sequence[InputShapes] | None = None,
+    params: Mapping[str, ArrayLike] | None = None,
+    outputs: Sequence[str] | None = None,
+    target: str | Target = "host",
+    threads: int | None = None,
+    opt_level: int = 3,
+    passes: Sequence["ModulePass"] = (),
+    tuning: str | os.PathLike[str] | None = None,
+    specialize: bool = True,
+    check: bool = False,
+) -> Model:
+    """Compile a model, which is never modified.
+
+    Args:
+        model: The path or bytes of an ONNX, frozen GraphDef or `.mlir` file; a `ModelProto`,
+            `ONNXProgram`, `GraphDef` or `ModuleOp`; or a builder expression, or a list of them.
+        shapes: `{input name: shape}`, which closes those dimensions; or a list of such, all
+            compiled now. What stays open is compiled at the first call with each new shape.
+        params: `{input name: array}`, for inputs to bind as constants.
+        outputs: The names of the tensors to return, intermediate ones too.
+        target: A name that `stepwell targets` lists, or a `Target`.
+        threads: By default, the cores that this process may use.
+        opt_level: 0 is plain loops; 1 folds and fuses; 2 adds layouts, tiles, vectors and threads;
+            3 adds rewrites that change float rounding.
+        passes: Your own graph passes.
+        tuning: The path of a log that `stepwell tune` wrote.
+        specialize: If false, a call that would need a new compile is an error.
+        check: Evaluate the model after each pass, and name the one that changes its result.
+    """
+    options = Options(target, threads, opt_level, passes, tuning, check=check)
+    is_on_disk = is_stored(model)
+
+    def read(source: Any, shapes: Any, outputs: Any) -> "CompiledModel":
+        return uncompiled(source, shapes, params, outputs, options, specialize, is_on_disk)
+
+    with LOCK:  # Over the late imports too, which a fork must not cut in two.
+        if is_on_disk and params is None:
+            return files.cached(model, [shapes, outputs], options, read)
+        compiled = read(model, shapes, outputs)
+        compiled.prepare()
+    return compiled
+
+
+def uncompiled(
+    model: Any,
+    shapes: Any,
+    params: Any,
+    outputs: Any,
+    options: Options,
+    specialize: bool = True,
+    is_on_disk: bool = False,
+) -> "CompiledModel":
+    """What `compile` returns, before it has generated any code.
+
+    `is_on_disk` says that `model` was read from files. Nothing else may enter the disk cache.
+    """
+    from .sources import import_model
+    from .specialise import CompiledModel
+
+    with LOCK:
+        imported = import_model(model, params, outputs)
+    if imported.target is not None:
+        chosen = targets.lookup(options.target)
+        if chosen.name != "host" and chosen != imported.target:
+            raise Error(f"{imported.label} is already scheduled for target {imported.target.name}")
+        options = replace(options, target=imported.target)
+    inputs, planned = _planned(imported, shapes)
+    if not specialize and not planned:
+        raise still_open("specialize=False", inputs)
+    return CompiledModel(imported, inputs, planned, options, specialize, is_on_disk and not params)
+
+
+def _planned(imported: "Imported", shapes: Any) -> tuple[Sequence[TensorSpec], list[Shapes]]:
+    """The inputs that calls must match, and the sets of shapes to compile up front."""
+    if not isinstance(shapes, list | tuple) or not shapes:
+        inputs = narrow(imported.inputs, shapes or {}, FIXED_IN_FILE)
+        return inputs, [] if (sizes := fixed(inputs)) is None else [sizes]
+    planned: dict[Shapes, None] = {}
+    for entry in shapes:
+        inputs = narrow(imported.inputs, entry, FIXED_IN_FILE)
+        if (sizes := fixed(inputs)) is None:
+            raise still_open("each entry of `shapes`", inputs)
+        planned[sizes] = None
+    return imported.inputs, list(planned)
+
+
+def evaluate(
+    model: Any, feeds: Mapping[str, ArrayLike], *, outputs: Sequence[str] | None = None
+) -> dict[str, Array]:
+    """The reference result: each op's definition, run by NumPy, with no rewrite and no code."""
+    with LOCK:
+        from .. import evaluator
+        from .sources import import_model
+
+        imported = import_model(model, outputs=outputs)
+        module, arrays = module_for(imported, feeds)
+    has_formulas = not any(op.dialect_name() == "plan" for op in module.walk())
+    require(has_formulas, f"{imported.label}: only the graph and te stages can be evaluated")
+    return dict(zip(imported.output_names, evaluator.evaluate_module(module, arrays), strict=True))
+
+
+def module_for(
+    imported: "Imported", feeds: Mapping[str, ArrayLike]
+) -> tuple["ModuleOp", list[Array]]:
+    """The model's module for these feeds, and the feeds as it takes them."""
+    from .specialise import specialised_module
+
+    specs = imported.inputs
+    given = in_order([spec.name for spec in specs], (), feeds)
+    arrays = [dense(s.name, v, np.dtype(s.dtype)) for s, v in zip(specs, given, strict=True)]
+    sizes = tuple(array.shape for array in arrays)
+    narrow(specs, {spec.name: shape for spec, shape in zip(specs, sizes, strict=True)})
+    return specialised_module(imported, sizes, arrays, {}), arrays

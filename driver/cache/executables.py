@@ -1,0 +1,80 @@
+"""An executable as an entry: its plan and object code in the record, and its weights after that."""
+
+import base64
+import zlib
+from collections.abc import Mapping
+from dataclasses import astuple
+from functools import partial
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...backends import jit
+from ...runtime import system, weights
+from ...runtime.summary import Argument, Launch, Port, Summary
+from ..linked import Linked, shared_interpreter
+from . import store
+
+
+def save(key: str, executable: Linked) -> None:
+    blocks = {digest: array.data for digest, array in executable.weights.items()}
+    record = {
+        "summary": astuple(executable.summary),
+        "program": executable.program,
+        "status_texts": executable.status_texts,
+        "interpreter": _encoded(executable.interpreter),
+        "kernels": {name: _encoded(kernel) for name, kernel in executable.kernels.items()},
+        "weights": [(digest, data.nbytes, zlib.crc32(data)) for digest, data in blocks.items()],
+    }
+    store.write(key, record, blocks.values())
+
+
+def load(key: str, threads: int) -> Linked | None:
+    return store.read(key, partial(_executable, threads=threads))
+
+
+def _executable(record: Mapping[str, Any], file: BinaryIO, threads: int) -> Linked:
+    places, offset = {}, file.tell()
+    for digest, size, checksum in record["weights"]:
+        places[digest], offset = (offset, checksum), offset + size
+
+    def fill(digest: str, array: NDArray[np.uint8]) -> None:
+        offset, checksum = places[digest]
+        file.seek(offset)
+        count = file.readinto(array.data)  # type: ignore[attr-defined]
+        if (count, zlib.crc32(array.data)) != (array.size, checksum):
+            raise store.Damaged
+
+    placed = weights.filled({digest: size for digest, size, _ in record["weights"]}, fill)
+    return Linked(
+        _summary(*record["summary"]),
+        shared_interpreter(lambda: _function(*record["interpreter"])),
+        record["program"],
+        {name: _function(*fields) for name, fields in record["kernels"].items()},
+        placed,
+        status_texts=record["status_texts"],
+        threads=threads,
+    )
+
+
+def _encoded(function: jit.Function) -> tuple[str, str, list[str]]:
+    return base64.b64encode(function.object_code).decode(), function.name, function.imported
+
+
+def _function(code: str, name: str, imported: list[str]) -> jit.Function:
+    imports = {symbol: system.function_address(symbol) for symbol in imported}
+    return jit.Function(base64.b64decode(code), name, imports)
+
+
+def _summary(inputs: Any, outputs: Any, constants: Any, launches: Any, *sizes: int) -> Summary:
+    def ports(rows: Any) -> tuple[Port, ...]:
+        return tuple(Port(name, tuple(shape), dtype) for name, shape, dtype in rows)
+
+    def launch(kernel: str, arguments: Any, tasks: int, sources: Any, *rest: Any) -> Launch:
+        buffers = tuple(Argument(*fields) for fields in arguments)
+        strategy, macs, faults = rest
+        return Launch(kernel, buffers, tasks, tuple(sources), strategy, macs, tuple(faults))
+
+    planned = tuple(launch(*fields) for fields in launches)
+    return Summary(ports(inputs), ports(outputs), (), planned, *sizes)

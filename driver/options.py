@@ -1,0 +1,66 @@
+"""How a user asks for a model to be compiled. This file does not need xDSL."""
+
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .. import targets
+from ..errors import Error, require
+from ..locks import IMPORTING
+from ..runtime.model import thread_count
+from ..targets import Target
+from .tuning_log import Log, Machine, Site
+
+if TYPE_CHECKING:
+    from xdsl.passes import ModulePass
+
+
+@dataclass(frozen=True)
+class Options:
+    """As the user gave them: "host" and `threads=None` mean something else on another machine."""
+
+    target: str | Target = "host"
+    threads: int | None = None
+    opt_level: int = 3
+    passes: Sequence["ModulePass"] = ()
+    tuning: str | os.PathLike[str] | Log | None = None
+    check: bool = False
+
+    def __post_init__(self) -> None:
+        with IMPORTING:  # Asking for the host imports llvmlite, and calls it.
+            targets.lookup(self.target)
+        thread_count(self.threads)
+        is_level = not isinstance(self.opt_level, bool | float) and self.opt_level in range(4)
+        require(is_level, f"opt_level must be 0, 1, 2 or 3, not {self.opt_level!r}")
+        passes = tuple(self.passes) if isinstance(self.passes, Iterable) else (self.passes,)
+        for given in passes:
+            from xdsl.passes import ModulePass
+
+            if not isinstance(given, ModulePass):
+                raise Error(f"passes must be xDSL ModulePass objects, as in [MyPass()]: {given!r}")
+        object.__setattr__(self, "passes", passes)
+        if self.tuning is not None and not isinstance(self.tuning, Log):
+            object.__setattr__(self, "tuning", self._read_log())
+
+    @property
+    def machine(self) -> Machine:
+        return Machine.of(targets.lookup(self.target), thread_count(self.threads))
+
+    @property
+    def tuned(self) -> dict[Site, str | None]:
+        """What the tuning log chooses for this machine."""
+        return self.tuning.chosen(self.machine) if isinstance(self.tuning, Log) else {}
+
+    def _read_log(self) -> Log:
+        """It is read once and kept, so that a pickled model does not need the file."""
+        if not isinstance(self.tuning, str | os.PathLike):
+            raise Error(f"tuning must be the path of a tuning log, not {self.tuning!r}")
+        log = Log.read(Path(self.tuning))
+        if log.entries and self.machine not in log.entries:
+            others = "; ".join(map(str, log.entries))
+            message = f"{self.tuning} is not used: it is for {others}, and not {self.machine}"
+            warnings.warn(message, stacklevel=5)
+        return log

@@ -1,0 +1,101 @@
+"""The least time that a kernel could take here, by this machine's arithmetic and bandwidth.
+
+Both peaks are measured by code that we generate, once for each process and number of threads.
+"""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from .. import targets
+from ..dialects import te
+from ..dialects.index import Index, Var
+from ..dialects.te.expression import Accumulator, Expr, reduced
+from ..dialects.te.schedule import Loop, Mark, Schedule
+from ..dialects.te.stage import Program, Tensor
+from ..dialects.te.writing import write_program
+from ..runtime import Executable
+from ..runtime.feeds import Array
+from ..runtime.profile import Profile, measure
+from ..runtime.summary import Launch
+from ..runtime.system import allocate
+from ..targets.intrinsics import INTRINSICS
+from . import build
+from .options import Options
+
+_SECONDS, _LEAST_RUNS = 0.05, 5
+_STEPS = 1 << 16
+# Working sets from the first-level cache to memory. A kernel gets the largest that it fills.
+_WORKING_SETS = (16 << 10, 128 << 10, 1 << 20, 8 << 20, 64 << 20)
+_BYTES_A_RUN = 16 << 20
+_STREAMED_VECTORS = 8
+
+
+def profile(executable: Executable, inputs: Sequence[Array]) -> Profile:
+    return measure(executable, inputs, partial(bounds, threads=executable.threads))
+
+
+def bounds(launch: Launch, threads: int) -> tuple[float, float] | None:
+    """Seconds for its multiply-adds, and to touch each of its tensors once; None if not known."""
+    if "bit-serial" in launch.strategy:
+        return None
+    named = [INTRINSICS[w] for w in re.findall(r"\((\w+)", launch.strategy) if w in INTRINSICS]
+    # An intrinsic's instructions are taken to issue as fast as float multiply-adds do.
+    gain = max((i.lanes * i.depth / i.cost / _lanes() for i in named), default=1)
+    moved = sum(buffer.bytes for buffer in {*launch.arguments} if buffer.space != "scratch")
+    working_set = max(size for size in _WORKING_SETS if size <= max(moved, _WORKING_SETS[0]))
+    return launch.macs / gain / peak_macs(threads), moved / peak_bytes(working_set, threads)
+
+
+@cache
+def peak_macs(threads: int) -> float:
+    """float32 multiply-adds a second, on chains that stay in registers."""
+    host = targets.host()
+    is_fused = host.has("fma") or host.architecture != "x86_64"
+    data = Tensor((threads, _lanes() * min(host.vector_registers - 4, 16)), "float32")
+
+    def chain(task: Index, lane: Index) -> Expr:
+        total, half = Accumulator("float32"), te.const(0.5, "float32")
+        step = te.apply("fma", total, half, half) if is_fused else total * half + half
+        return reduced([Var("step", _STEPS)], [total], [data[task, lane]], [step], ())[0]
+
+    return data.size * _STEPS / _best_seconds(data, data.shape, chain)
+
+
+@cache
+def peak_bytes(working_set: int, threads: int) -> float:
+    """Bytes a second, for reading so many over and over."""
+    width = _lanes() * _STREAMED_VECTORS
+    data = Tensor((threads, max(working_set // (4 * threads * width), 2), width), "float32")
+    passes = max(_BYTES_A_RUN // data.bytes, 1)
+
+    def total(task: Index, lane: Index) -> Expr:
+        return te.sum([passes, data.shape[1]], lambda _, row: data[task, row, lane])
+
+    return data.bytes * passes / _best_seconds(data, (threads, width), total)
+
+
+def _lanes() -> int:
+    return targets.host().vector_bytes // 4
+
+
+def _best_seconds(data: Tensor, shape: Sequence[int], body: Callable[..., Expr]) -> float:
+    """Time a reduction with a row of the result for each thread, all of it in registers."""
+    result = te.compute(shape, body, name="peak")
+    assert result.stage is not None
+    sums = [Loop((axis,)) for axis in range(2, len(result.stage.all_axes))]
+    tile = Loop((1,), _lanes(), Mark.UNROLL), Loop((1,), 1, Mark.VECTOR)
+    result.stage.schedule = Schedule((Loop((0,), 1, Mark.PARALLEL), *sums, *tile))
+    write_program(module := ModuleOp([]), Program([("data", data)], [("result", result)]))
+    executable = build.build_afresh(module, Options(threads=shape[0], opt_level=0))
+    inputs = [allocate(data.bytes).view(np.float32)]
+    inputs[0].fill(1)
+    outputs, times = [np.empty(shape, np.float32)], list[float]()
+    end = time.perf_counter() + _SECONDS
+    while len(times) < _LEAST_RUNS or time.perf_counter() < end:
+        times.append(sum(executable.time_launches(inputs, outputs)))
+    return min(times)

@@ -1,0 +1,185 @@
+"""From whatever a user hands to `compile`, to a module for any shapes of its inputs."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from .. import limits, pipeline, targets
+from ..dialects import graph, plan, signature
+from ..dialects.element import dtype_of, shape_of
+from ..errors import require
+from ..frontends import detect, mlir, weights
+from ..frontends.source import Source
+from ..runtime import feeds, shapes
+from ..runtime.feeds import Array
+from ..runtime.model import Model, TensorSpec
+from ..runtime.shapes import Shapes, Type
+from ..targets import Target
+
+
+class Imported(Protocol):
+    """A model with its `params` bound and its `outputs` chosen. It pickles."""
+
+    label: str
+    inputs: tuple[TensorSpec, ...]
+    output_names: tuple[str, ...]
+    target: Target | None
+    """The target that it is already scheduled for."""
+
+    def module(self, sizes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
+        """A new module. Inputs with `values` are still its arguments, but it does not read them."""
+
+
+def import_model(model: Any, params: Any = None, outputs: Any = None) -> Imported:
+    source = read(model)
+    if not isinstance(source, Lowered):
+        return Graph(source, {} if params is None else params, outputs)
+    plain = not params and outputs is None
+    require(plain, f"{source.label}: `params` and `outputs` need a model at the graph stage")
+    return source
+
+
+def output_types(module: ModuleOp) -> list[Type]:
+    if _is_planned(module):
+        return [(port.shape, port.dtype) for port in plan.summarise(module).outputs]
+    return [(shape_of(v.type), dtype_of(v.type)) for _, v in signature.named_outputs(module)]
+
+
+def read(model: Any) -> "Source | Lowered":
+    """Parse and check a model of any kind. One that is read already is returned as it is."""
+    if isinstance(model, Lowered | Source):
+        return model
+    is_compiled = isinstance(model, Model)
+    require(not is_compiled, "this Model is compiled already. Pass what it was compiled from.")
+    if isinstance(model, ModuleOp):
+        mlir.verify(model, "the module")
+        return _from_module(model, "the module")
+    if isinstance(model, graph.Value | list | tuple | dict):
+        from ..frontends import builder
+
+        return builder.as_source(model)
+    if isinstance(model, bytearray | memoryview):
+        model = bytes(model)
+    format_ = _format(model)
+    if format_ == "mlir":
+        path, data = None, model
+        if not isinstance(model, bytes):
+            with detect.opened(path := Path(model)) as file:
+                data = mlir.contents(file, str(path))
+        return _from_module(mlir.read(data, path, pipeline.context()), str(path or "the model"))
+    if format_ == "tensorflow":
+        from ..frontends import tensorflow
+
+        return tensorflow.read(model)
+    from ..frontends import onnx
+
+    return onnx.read(model)
+
+
+def _format(model: Any) -> detect.Format:
+    if isinstance(model, bytes):
+        return detect.format_of(model[: detect.HEAD_BYTES], "the model")
+    if not isinstance(model, str | os.PathLike):
+        return "tensorflow" if type(model).__name__ == "GraphDef" else "onnx"
+    require("\n" not in str(model), "a string is taken as a path. Pass a model's text as bytes.")
+    if os.path.isfile(Path(model, "saved_model.pb")):  # noqa: PTH113  This one never raises.
+        return "tensorflow"
+    return detect.format_of_file(Path(model))
+
+
+def _from_module(module: ModuleOp, label: str) -> "Source | Lowered":
+    with mlir.labelled(label):
+        dialects = {op.dialect_name() for op in plan.main_function(module).body.block.ops}
+        is_lowered = dialects & {"te", "plan"}
+        return Lowered(module, label) if is_lowered else mlir.as_source(module, label)
+
+
+def _is_planned(module: ModuleOp) -> bool:
+    return any(op.dialect_name() == "plan" for op in plan.main_function(module).body.block.ops)
+
+
+class Graph:
+    """A model at the graph stage, from any front end."""
+
+    target: Target | None = None
+
+    def __init__(self, source: Source, params: Mapping[str, Any], outputs: Any) -> None:
+        self._source, self.label = source, source.label
+        self.output_names = _chosen(source, outputs)
+        source.check(self.output_names)
+        specs = {d.name: TensorSpec.of(d.name, d.shape, d.dtype) for d in source.inputs}
+        feeds.require_names("params", params, "input", specs)
+        bound = {n: feeds.dense(n, value, np.dtype(specs[n].dtype)) for n, value in params.items()}
+        self._params = {name: graph.const(array) for name, array in bound.items()}
+        with mlir.labelled(self.label):
+            narrowed = shapes.narrow(list(specs.values()), {n: a.shape for n, a in bound.items()})
+        self.inputs = tuple(spec for spec in narrowed if spec.name not in params)
+
+    def module(self, sizes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
+        pairs = zip(self.inputs, sizes, strict=True)
+        variables = {spec.name: graph.var(spec.name, shape, spec.dtype) for spec, shape in pairs}
+        constants = {name: graph.const(array) for name, array in values.items()}
+        with mlir.labelled(self.label):
+            results = self._source.convert(variables | self._params | constants, self.output_names)
+            named = list(zip(self.output_names, results, strict=True))
+            module = graph.to_module(list(variables.values()), named)
+            check_limits(module)
+        return module
+
+
+def _chosen(source: Source, outputs: Any) -> tuple[str, ...]:
+    if outputs is None:
+        return tuple(source.output_names)
+    is_list = isinstance(outputs, Iterable) and not isinstance(outputs, str)
+    names = tuple(outputs) if is_list else (outputs,)
+    is_text = names and all(isinstance(name, str) for name in names)
+    require(is_text, f"outputs must be a list of one or more tensors' names, not {outputs!r}")
+    return names
+
+
+def check_limits(module: ModuleOp, index_bits: int = 64) -> None:
+    """Refuse a module at the graph or te stage that is too large, before anything is folded."""
+    if _is_planned(module):
+        return
+    ops: Sequence[Operation] = list(plan.main_function(module).body.block.ops)
+    limits.check_node_count(sum(bool(op.operands) for op in ops) - 1)
+    tensors = [(f'input "{name}"', value) for name, value in signature.named_inputs(module)]
+    for op in ops:
+        source = op.source.data if isinstance(op, graph.GraphOp) else ""
+        tensors += [(f"the result of {source or op.name}", result) for result in op.results]
+    for type_, what in {value.type: what for what, value in reversed(tensors)}.items():
+        limits.check_tensor(what, shape_of(type_), dtype_of(type_), index_bits)
+
+
+class Lowered:
+    """A module below the graph stage, kept as its text and its arrays."""
+
+    def __init__(self, module: ModuleOp, label: str) -> None:
+        self.label = label
+        is_scheduled = targets.attribute.ATTRIBUTE in module.attributes
+        self.target = targets.of_module(module) if is_scheduled else None
+        self._constants = {constant.digest: constant for constant in weights.constants(module)}
+        if _is_planned(module):
+            summary = plan.summarise(module)
+            self.inputs = tuple(TensorSpec.of(p.name, p.shape, p.dtype) for p in summary.inputs)
+            self.output_names = tuple(port.name for port in summary.outputs)
+        else:
+            check_limits(module)
+            self.inputs = tuple(
+                TensorSpec.of(name, shape_of(value.type), dtype_of(value.type))
+                for name, value in signature.named_inputs(module)
+            )
+            self.output_names = tuple(name for name, _ in signature.named_outputs(module))
+        self._text = mlir.printed(module)
+
+    def module(self, sizes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
+        module = mlir.parse(self._text, self.label, pipeline.context())
+        for constant in weights.constants(module):
+            if not constant.is_loaded:
+                constant.load(self._constants[constant.digest].array)
+        return module

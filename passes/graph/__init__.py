@@ -1,0 +1,1 @@
+"""Rewrites of the graph, which stay at the graph stage."""

@@ -1,0 +1,75 @@
+"""fold-constants: run at compile time whatever depends on constants alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from ... import evaluator
+from ...dialects import graph
+from ...dialects.element import shape_of
+from ...dialects.graph import GraphOp, Value
+from ...dialects.te.stage import Tensor, stages_of
+from ...schedules.analysis import access
+from ...schedules.strategy import is_claimed
+from ...targets import Target
+from .graph_pass import GraphPass
+
+# A result may be this many times its operands (Winograd's weights are 4), or this many elements.
+_GROWTH = 8
+_SMALL = 1 << 16
+# All folds together may add `_GROWTH` times the model's own constants, and this many elements.
+_SPARE = 1 << 23
+# A fold may take this many operations for each element that it reads or gives, or this many.
+_WORK = 2048
+_LITTLE_WORK = 1 << 24
+# The elements that each graph may still gain, over all the passes that fold.
+_room: WeakKeyDictionary[Block, int] = WeakKeyDictionary()
+
+
+@dataclass
+class FoldConstantOp(graph.Pattern):
+    """op(constants) -> constant, by the op's own te body.
+
+    What would take far more memory or time than the model's size accounts for is left to the run.
+    """
+
+    target: Target
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Sequence[Value] | None:
+        arrays = [
+            value.constant.array
+            for value in inputs
+            if value.constant is not None and value.constant.is_loaded
+        ]
+        if len(arrays) < len(inputs) or is_claimed(op.DEFINITION.name, self.target):
+            return None
+        size = sum(math.prod(shape_of(type_)) for type_ in op.result_types)
+        given, block = sum(value.size for value in inputs), op.parent
+        assert block is not None
+        if block not in _room:
+            own = (o.value.data.shape for o in block.ops if isinstance(o, graph.ConstantOp))
+            _room[block] = _GROWTH * sum(map(math.prod, own)) + _SPARE
+        freed = (o for o in set(op.operands) if all(use.operation is op for use in o.uses))
+        gain = size - sum(math.prod(shape_of(operand.type)) for operand in freed)
+        if size > max(_GROWTH * given, _SMALL) or gain > _room[block]:
+            return None
+        operands = [Tensor(value.shape, value.dtype) for value in inputs]
+        results = op.DEFINITION.expand(operands, op.attrs)
+        work = sum(math.prod(s.shape) * access.operation_count(s.roots) for s in stages_of(results))
+        if work > max(_WORK * (given + size), _LITTLE_WORK):
+            return None
+        _room[block] -= gain
+        folded = evaluator.evaluate(results, dict(zip(operands, arrays, strict=True)))
+        return [graph.wrap(array) for array in folded]
+
+
+@dataclass(frozen=True)
+class FoldConstants(GraphPass):
+    name = "fold-constants"
+
+    def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
+        return [FoldConstantOp(target)]

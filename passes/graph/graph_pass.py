@@ -1,0 +1,27 @@
+"""The frame of a pass on the graph: a list of patterns, applied until none matches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWalker, RewritePattern
+
+from ... import targets
+from ...dialects.graph.rewriting import hiding
+from ...schedules import strategy
+
+
+@dataclass(frozen=True)
+class GraphPass(ModulePass):
+    """Its patterns never see an op that a user's schedule claims."""
+
+    def patterns(self, module: ModuleOp, target: targets.Target) -> Sequence[RewritePattern]:
+        raise NotImplementedError
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        patterns = list(self.patterns(op, targets.of_module(op)))
+        applier = GreedyRewritePatternApplier(patterns, dce_enabled=False)
+        with hiding(strategy.claimed(targets.of_module(op))):
+            PatternRewriteWalker(applier).rewrite_module(op)

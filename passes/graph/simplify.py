@@ -1,0 +1,94 @@
+"""simplify: drop dead and repeated ops, and spell some others more cheaply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ...dialects import graph
+from ...dialects.graph import ConstantOp, GraphOp, Value
+from ...dialects.graph import elementwise as ew
+from ...dialects.graph.movement import broadcast_to, reshape, transpose
+from ...dialects.plan import main_function
+from ...targets import Target
+from .graph_pass import GraphPass
+
+
+class DropIdentityViews(graph.Pattern):
+    """reshape(x), transpose(x) or broadcast_to(x) that changes nothing -> x."""
+
+    matches = (reshape, transpose, broadcast_to)
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
+        (data,) = inputs
+        if op.DEFINITION is transpose:
+            return data if op.attrs["axes"] == tuple(range(data.rank)) else None
+        return data if op.attrs["shape"] == data.shape else None
+
+
+class MergeViews(graph.Pattern):
+    """reshape(reshape(x)) -> reshape(x), and transpose(transpose(x)) -> transpose(x)."""
+
+    matches = (reshape, transpose)
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
+        inner = graph.producer(inputs[0], op.DEFINITION)
+        if inner is None:
+            return None
+        (data,) = graph.operands(inner)
+        if op.DEFINITION is reshape:
+            return graph.rebuild(op, data)
+        return transpose(data, axes=[inner.attrs["axes"][a] % data.rank for a in op.attrs["axes"]])
+
+
+class ExpandSmallPowers(graph.Pattern):
+    """x ** 2 -> x * x, and x ** 3 -> x * x * x. `pow` is a scalar call of the C library."""
+
+    matches = (ew.power,)
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
+        x, exponent = inputs
+        if exponent.constant is None or exponent.size != 1 or exponent.rank > x.rank:
+            return None
+        power = exponent.constant.array.item()
+        return x if power == 1 else x * x if power == 2 else x * x * x if power == 3 else None
+
+
+@dataclass(frozen=True)
+class Simplify(GraphPass):
+    name = "simplify"
+
+    def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
+        return [DropIdentityViews(), MergeViews(), ExpandSmallPowers()]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        _drop_dead_ops(op)
+        super().apply(ctx, op)
+        _merge_equal_ops(op)
+
+
+def _drop_dead_ops(module: ModuleOp) -> None:
+    block = main_function(module).body.block
+    for op in reversed(list(block.ops)):
+        if isinstance(op, GraphOp | ConstantOp) and not any(r.first_use for r in op.results):
+            block.erase_op(op)
+
+
+def _merge_equal_ops(module: ModuleOp) -> None:
+    """Large constants are compared by identity, which saves hashing all the weights."""
+    block = main_function(module).body.block
+    seen: dict[object, Operation] = {}
+    for op in list(block.ops):
+        key: object
+        if isinstance(op, ConstantOp):
+            key = op.value.data.digest if op.value.data.is_inline else id(op.value.data)
+        elif isinstance(op, GraphOp):
+            key = op.name, tuple(op.operands), op.settings
+        else:
+            continue
+        if (first := seen.setdefault(key, op)) is not op:
+            for old, new in zip(op.results, first.results, strict=True):
+                old.replace_all_uses_with(new)
+            block.erase_op(op)

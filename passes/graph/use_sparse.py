@@ -1,0 +1,244 @@
+"""use-sparse: layers with pruned constant weights skip their zeros, where that should be faster.
+
+Sparse layers keep pixels innermost and dense ones channels, so a change between the two costs a
+transposition. Layers are therefore chosen in runs. A depthwise convolution, or another cheap layer
+with no zeros, joins a run as a sparse layer too where that saves more than it costs.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from ...dialects import graph, te
+from ...dialects.element import dtype_of, shape_of
+from ...dialects.graph import Definition, GraphOp, Value
+from ...dialects.graph import elementwise as ew
+from ...dialects.graph.contractions import conv, dense, matmul
+from ...dialects.graph.sparse import sparse_conv2d, sparse_dense
+from ...dialects.plan import main_function
+from ...runtime.rounding import ceil_div
+from ...schedules.analysis import cost
+from ...schedules.strategies import sparse
+from ...schedules.strategy import is_claimed
+from ...targets import Target
+from . import use_winograd
+from .graph_pass import GraphPass
+
+# A run needs a layer with at least this share of zeros, so that a dense model stays as it is.
+_PRUNED = 0.4
+# Estimates are rough, and dense layers also gain by fusion: a sparse one is charged this much more.
+_MARGIN = 1.15
+# Cycles to move one element from one layout to the other.
+_TRANSPOSITION = 2.0
+_BLOCK_HEIGHTS = (1, 2, 4, 8, 16)
+# Blocks with fewer weights than this share are mostly chance, and not worth their zeros.
+_LEAST_FILL = 0.6
+
+
+@dataclass(eq=False)
+class _Layer:
+    """A layer that could be sparse, in blocks of `height` rows, and would save `gain` cycles."""
+
+    op: GraphOp
+    matrix: NDArray[Any]
+    is_pruned: bool
+    height: int = 1
+    gain: float = -math.inf
+
+
+@dataclass(eq=False)
+class _Zone:
+    """Tensors that hand their layout on to each other, and what writes and reads them.
+
+    Each end comes with its elements. It is a layer, or says whether it wants pixels innermost.
+    """
+
+    writers: list[tuple[_Layer | bool, int]] = field(default_factory=list)
+    readers: list[tuple[_Layer | bool, int]] = field(default_factory=list)
+
+    @property
+    def layers(self) -> list[_Layer]:
+        return [end for end, _ in self.writers + self.readers if isinstance(end, _Layer)]
+
+    def cycles(self, chosen: set[_Layer]) -> float:
+        """The zone takes one writer's layout, and every end that wants the other transposes."""
+        ends = [(end is True or end in chosen, size) for end, size in self.writers + self.readers]
+        moved = (
+            sum(size for wanted, size in ends if wanted != layout)
+            for layout in {wanted for wanted, _ in ends[: len(self.writers)]}
+        )
+        return _TRANSPOSITION * max(moved, default=0)
+
+
+def _as_layer(op: GraphOp, target: Target) -> _Layer | None:
+    if op.DEFINITION not in (conv, dense, matmul) or is_claimed(op.DEFINITION.name, target):
+        return None
+    data, weight = graph.operands(op)
+    known = weight.constant
+    if known is None or not known.is_loaded or not _size(op.results[0]) or not weight.size:
+        return None
+    floats = data.dtype == weight.dtype == dtype_of(op.results[0].type) == "float32"
+    if not floats or weight.rank != (4 if op.DEFINITION is conv else 2):
+        return None
+    matrix = known.array.T if op.DEFINITION is matmul else known.array.reshape(len(known.array), -1)
+    return _Layer(op, matrix, int(np.count_nonzero(matrix != 0)) <= (1 - _PRUNED) * matrix.size)
+
+
+def _size(value: SSAValue) -> int:
+    return math.prod(shape_of(value.type))
+
+
+def _sparse_form(op: GraphOp) -> tuple[Definition, dict[str, Any]]:
+    """The op that replaces this one, and all its attributes."""
+    if op.DEFINITION is not conv:
+        return sparse_dense, dict(op.attrs)
+    return sparse_conv2d, {**op.attrs, "kernel": shape_of(op.operands[1].type)[2:]}
+
+
+def _dense_cycles(layer: _Layer, target: Target) -> float:
+    """The better of the direct and Winograd's forms."""
+    op, (outputs, depth) = layer.op, layer.matrix.shape
+    result, lanes = op.results[0], target.vector_bytes // 4
+    products = _size(result) // outputs * ceil_div(outputs, lanes) * (depth + 3) / cost.PIPES
+    if op.DEFINITION is conv and depth == math.prod(shape_of(op.operands[1].type)[2:]):
+        products *= 1.5  # With one channel to a group, each product needs a load of its own.
+    fits = layer.matrix.nbytes <= target.l2_bytes
+    memory = layer.matrix.nbytes / (cost.L2_BANDWIDTH if fits else cost.SHARED_BANDWIDTH)
+    options = [cost.overlapped(products, memory)]
+    is_3x3 = shape_of(op.operands[1].type)[2:] == (3, 3)
+    if is_3x3 and {*op.attrs["strides"], *op.attrs["dilations"], op.attrs["groups"]} == {1}:
+        shape = shape_of(result.type)
+        options += [use_winograd.estimate(shape, depth // 9, tile, target) for tile in (2, 4)]
+    return min(options)
+
+
+def _estimate(layer: _Layer, target: Target) -> None:
+    """Find the best height of blocks. A block stays within a group, which shares its inputs."""
+    definition, attributes = _sparse_form(layer.op)
+    data = te.Tensor(shape_of(layer.op.operands[0].type), "float32")
+    occupied, before = layer.matrix != 0, _dense_cycles(layer, target)
+    entries = np.count_nonzero(occupied)
+    for height in _BLOCK_HEIGHTS:
+        if len(layer.matrix) // attributes.get("groups", 1) % height:
+            break
+        occupied = occupied[::2] | occupied[1::2] if height > 1 else occupied
+        count = max(int(np.count_nonzero(occupied)), 1)
+        if height > 1 and count * height * _LEAST_FILL > entries:
+            break
+        shapes = [(count, height, 1), (count,), (len(occupied) + 1,)]
+        arrays = map(te.Tensor, shapes, ["float32", "int32", "int32"])
+        (result,) = definition.expand([data, *arrays], definition.bind(attributes))
+        assert result.stage is not None
+        gain = before - _MARGIN * sparse.cycles(result.stage, target)
+        if gain > layer.gain:
+            layer.height, layer.gain = height, gain
+
+
+def _zones(module: ModuleOp, layers: dict[GraphOp, _Layer]) -> list[_Zone]:
+    """Any op but a contraction keeps its input's layout. Only elementwise ones like either."""
+    zones: dict[SSAValue, _Zone] = {}
+
+    def has_layout(value: SSAValue) -> bool:
+        return sum(extent > 1 for extent in shape_of(value.type)) > 1
+
+    def is_image(port: SSAValue) -> bool:
+        """The caller's images have their pixels innermost, as a sparse convolution's do."""
+        return len(shape_of(port.type)) == 4
+
+    def merged(parts: Sequence[_Zone]) -> _Zone:
+        first, *others = dict.fromkeys(parts or [_Zone()])
+        for other in others:
+            first.writers += other.writers
+            first.readers += other.readers
+            zones.update({value: first for value, zone in zones.items() if zone is other})
+        return first
+
+    block = main_function(module).body.block
+    for value in filter(has_layout, block.args):
+        zones[value] = _Zone([(is_image(value), _size(value))])
+    for op in block.ops:
+        inputs = [value for value in op.operands if value in zones]
+        kind, layer = (op.DEFINITION, layers.get(op)) if isinstance(op, GraphOp) else (None, None)
+        for value in inputs if kind not in ew.ELEMENTWISE else ():
+            zones[value].readers.append((layer or (not kind and is_image(value)), _size(value)))
+        for result in filter(has_layout, op.results if kind else ()):
+            if kind in (conv, dense, matmul):
+                zones[result] = _Zone([(layer or False, _size(result))])
+            else:
+                zones[result] = merged([zones[value] for value in inputs])
+    return list(dict.fromkeys(zones.values()))
+
+
+def _choose(layers: Sequence[_Layer], zones: Sequence[_Zone]) -> set[_Layer]:
+    """Start with all layers sparse, and turn one at a time for as long as that gains."""
+    around: dict[_Layer, dict[_Zone, None]] = {layer: {} for layer in layers}
+    for zone in zones:
+        for layer in zone.layers:
+            around[layer][zone] = None
+
+    def saved(part: set[_Layer], others: set[_Layer]) -> float:
+        near, both = {zone: None for layer in part for zone in around[layer]}, part | others
+        changes = math.fsum(zone.cycles(both) - zone.cycles(others) for zone in near)
+        return math.fsum(layer.gain for layer in part) - changes
+
+    chosen, settled = set(layers), set[_Layer]()
+    while chosen != settled:
+        settled = set(chosen)
+        for layer in layers:
+            chosen.discard(layer)
+            if saved({layer}, chosen) > 0:
+                chosen.add(layer)
+    for layer in layers:
+        run, grown = set[_Layer](), {layer} & settled
+        while grown:
+            run |= grown
+            grown = {other for own in grown for zone in around[own] for other in zone.layers}
+            grown = (grown & settled) - run
+        settled -= run
+        if not any(own.is_pruned for own in run) or saved(run, chosen - run) <= 0:
+            chosen -= run
+    return chosen
+
+
+@dataclass
+class LayerToSparse(graph.Pattern):
+    """conv(x, w) -> sparse_conv2d(x, data, indices, indptr), and dense or matmul likewise."""
+
+    layers: dict[GraphOp, _Layer]
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
+        if (layer := self.layers.get(op)) is None:
+            return None
+        blocks = layer.matrix.reshape(-1, layer.height, layer.matrix.shape[1])
+        rows, columns = np.nonzero((blocks != 0).any(axis=1))
+        values = blocks[rows, :, columns]
+        indptr = np.searchsorted(rows, np.arange(len(blocks) + 1))
+        definition, attributes = _sparse_form(op)
+        return definition(
+            inputs[0],
+            values[:, 0] if layer.height == 1 else values[:, :, None],
+            columns.astype(np.int32),
+            indptr.astype(np.int32),
+            **attributes,
+        )
+
+
+@dataclass(frozen=True)
+class UseSparse(GraphPass):
+    name = "use-sparse"
+
+    def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
+        ops = [op for op in main_function(module).body.block.ops if isinstance(op, GraphOp)]
+        layers = {op: layer for op in ops if (layer := _as_layer(op, target))}
+        if not any(layer.is_pruned for layer in layers.values()):
+            return []
+        for layer in layers.values():
+            _estimate(layer, target)
+        chosen = _choose(list(layers.values()), _zones(module, layers))
+        return [LayerToSparse({layer.op: layer for layer in chosen})]

@@ -1,0 +1,1 @@
+"""Passes that edit te stages: fusion, layouts and schedules."""

@@ -1,0 +1,120 @@
+"""choose-layouts: the axis order of each tensor, and which concatenations are written in place."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ...dialects import te
+from ...dialects.index import Index, Var
+from ...dialects.te.layout import Layout
+from ...dialects.te.stage import Program, Stage, Tensor, readers
+from ...schedules import kernels, strategy
+from ...schedules.analysis import access
+from ...schedules.primitives import plain
+from ...schedules.strategies import bit_planes, contraction
+from ...targets import Target
+from .te_pass import TEPass
+
+# More than any stride, so that an axis which gains it goes outside those which do not.
+_OUTERMOST = 1e18
+
+
+@dataclass(frozen=True)
+class ChooseLayouts(TEPass):
+    """A contraction puts its columns innermost, which for a convolution is channels-last. Any other
+    stage keeps the order of what it reads, so layouts change only at the model's edge."""
+
+    name = "choose-layouts"
+
+    def edit(self, program: Program, target: Target) -> None:
+        kernels.own_outputs(program)
+        stages, ports = program.stages(), program.ports()
+        reading = readers(stages)
+        for stage in stages:
+            is_free = stage.schedule is None and not strategy.is_claimed(stage.name, target)
+            joined = access.concatenated(stage) if is_free else None
+            for result in stage.results:
+                if result.layout is None and result not in ports:
+                    order = _joined_order(joined[1]) if joined else _order(stage)
+                    result.layout = Layout.of(order, skewed=True)
+            if joined:
+                _place_parts(stage, *joined, reading, ports)
+
+
+def _order(stage: Stage) -> Sequence[int]:
+    """The result's axes, outermost first, as they lie in the operand that leads."""
+    if stage.scatter is not None:
+        return stage.scatter.base.storage.axes
+    numbers = range(len(stage.axes))
+    found = contraction.recognise(stage) or bit_planes.recognise(stage)
+    candidates = [found.broadcast] if found else stage.loads
+    if not candidates or not stage.results[0].size:
+        return numbers
+    leader = max(
+        candidates,
+        key=lambda node: (
+            access.volume(node, stage.axes),
+            node.tensor.constant is None,
+            node.tensor.layout is not None,
+        ),
+    )
+    offset = access.offset(leader)
+    strides = [_stride(offset, axis) if axis.extent > 1 else 0 for axis in stage.axes]
+    if found:
+        # Batches of a matrix product go outside its rows.
+        for number, axis in enumerate(stage.axes):
+            if strides[number] and axis in found.streamed.variables:
+                strides[number] += _OUTERMOST
+        strides[found.column] = -1
+    # Axes that the leader does not follow keep their places; the others are sorted around them.
+    followed = iter(sorted((n for n in numbers if strides[n]), key=lambda n: -strides[n]))
+    order = [next(followed) if strides[n] else n for n in numbers]
+    # Axes of one element go first, and the columns last.
+    column = found.column if found else None
+    return sorted(order, key=lambda n: (stage.shape[n] > 1, n == column))
+
+
+def _stride(offset: Index, axis: Var) -> float:
+    """An axis that looks its position up in a table stands where the axis that it indexes does."""
+    if (stride := access.mean_stride(offset, axis)) < math.inf:
+        return stride
+    return min(abs(factor) for atom, factor in offset.terms if axis in atom.variables)
+
+
+def _joined_order(parts: Sequence[tuple[int, Tensor]]) -> Sequence[int]:
+    largest = max((part for _, part in parts), key=lambda part: (part.stage is not None, part.size))
+    return largest.storage.axes
+
+
+def _has_own_stage(part: Tensor) -> bool:
+    maker = part.stage
+    return maker is not None and maker.is_pure and len(maker.results) == 1 and not maker.schedule
+
+
+def _place_parts(
+    stage: Stage,
+    axis: int,
+    parts: Sequence[tuple[int, Tensor]],
+    reading: dict[Tensor, list[Stage]],
+    ports: set[Tensor],
+) -> None:
+    """A part that others read, or that no stage of its own computes, is copied into its place."""
+    whole = stage.results[0]
+    if not whole.size or whole.storage.is_blocked:
+        return
+    own: dict[Tensor, None] = {}
+    for start, part in parts:
+        if not _has_own_stage(part) or part in ports or part in own or reading[part] != [stage]:
+            part = access.computed_copy(part, f"{stage.name}.copy", stage)
+        margins = [(0, 0)] * part.rank
+        margins[axis] = start, whole.shape[axis] - start - part.shape[axis]
+        part.layout = replace(whole.storage, halo=tuple(margins), fill=None)
+        own[part] = None
+    starts = [start for start, _ in parts]
+    i = [variable.index for variable in stage.axes]
+    options = [
+        part.padded([*i[:axis], i[axis] - start, *i[axis + 1 :]])
+        for start, part in zip(starts, own, strict=True)
+    ]
+    stage.bodies = (te.pick(i[axis], options, starts),)
+    stage.schedule = replace(plain(stage), strategy=kernels.IN_PLACE)

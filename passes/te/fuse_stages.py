@@ -1,0 +1,253 @@
+"""fuse-stages: inline a stage into its readers, where no element is then computed twice."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...dialects.index import Division, Index, Var, ravel
+from ...dialects.te.expression import Apply, Expr, Load, load, overhang
+from ...dialects.te.layout import Layout
+from ...dialects.te.stage import Program, Stage, Tensor
+from ...dialects.te.traversal import Rewriter, children, indices_of, walk
+from ...schedules import strategy
+from ...schedules.analysis import access
+from ...schedules.strategies import contraction
+from ...targets import Target
+from .te_pass import TEPass
+
+# Bounds the time spent on rebuilding a body.
+_LARGEST_BODY = 160
+# Bounds the depth of recursion over a body, once each function, and each step in float16, has been
+# spelled out as up to `_SPELLED_OUT` primitives in a row.
+_DEEPEST_BODY = 200
+_SPELLED_OUT = 24
+_FUNCTIONS = {"exp", "expm1", "log", "log1p", "tanh", "erf"}
+# Each reshape in a chain can multiply the atoms of an index, so a long chain is cut.
+_LARGEST_INDEX = 48
+# For the same reason, a view may bring only so many divisions into a load.
+_MOST_DIVISIONS = 8
+
+
+@dataclass(frozen=True)
+class FuseStages(TEPass):
+    """Views go into their readers, then elementwise ops onto the heavy stage before them, as its
+    epilogue. What elementwise stages are left go into the one stage that reads them."""
+
+    name = "fuse-stages"
+
+    def edit(self, program: Program, target: Target) -> None:
+        fusion = _Fusion(program, strategy.claimed(target))
+        for stage in program.stages():
+            fusion.inline_views(stage)
+        for rule in fusion.inline_as_epilogue, fusion.inline_as_prologue:
+            stages = program.stages()
+            fusion.count_readers(stages)
+            for stage in reversed(stages):
+                rule(stage)
+
+
+def _at(stage: Stage, indices: Sequence[Index]) -> Expr:
+    return Rewriter(dict(zip(stage.axes, indices, strict=True)))(stage.bodies[0])
+
+
+def _through_view(node: Load, view: Stage) -> Expr | None:
+    """The load, from the view's own source. Padding must be as far from the edge there."""
+    source = view.bodies[0]
+    assert isinstance(source, Load)
+    if node.fill is None:
+        return _at(view, node.indices)
+    if source.fill not in (None, node.fill):
+        return None
+    for axis, index in zip(view.axes, node.indices, strict=True):
+        if any(overhang(index, axis.extent)) and not _spans_source(axis, source):
+            return None
+    place = dict(zip(view.axes, node.indices, strict=True))
+    return load(source.tensor, [index.substitute(place) for index in source.indices], node.fill)
+
+
+def _spans_source(axis: Var, source: Load) -> bool:
+    """Whether a position past either end of a view's axis is outside its source too."""
+    followers = [number for number, index in enumerate(source.indices) if axis in index.variables]
+    if len(followers) != 1:
+        return False
+    shift = source.indices[followers[0]] - axis.index
+    extent = source.tensor.shape[followers[0]]
+    return not shift.terms and extent - axis.extent <= shift.constant <= 0
+
+
+def _is_identity(node: Load, reader: Stage) -> bool:
+    return node.indices == tuple(axis.index for axis in reader.axes)
+
+
+def _is_bijection(node: Load, axes: Sequence[Var]) -> bool:
+    position = ravel(node.indices, node.tensor.shape)
+    if node.fill is not None or not all(index.is_affine for index in node.indices):
+        return False
+    reach = 1
+    for atom, factor in sorted(position.terms, key=lambda term: term[1]):
+        if factor != reach or atom not in axes:
+            return False
+        reach *= atom.high + 1
+    return reach == node.tensor.size == math.prod(axis.extent for axis in axes)
+
+
+def _length(node: Expr) -> int:
+    """How many primitives in a row a node may become."""
+    if not isinstance(node, Apply):
+        return 1
+    expansions = (node.name in _FUNCTIONS) + (node.dtype == "float16")
+    return max(expansions * _SPELLED_OUT, 1)
+
+
+def _depth(stage: Stage, node: Load | None = None, below: int = 0) -> int:
+    """The longest path through the bodies, where a path of length `below` ends in `node`."""
+    depths: dict[Expr, int] = {}
+    for part in stage.nodes:
+        start = max((depths[child] for child in children(part)), default=0)
+        depths[part] = start + _length(part) + (below if part is node else 0)
+    return max(depths.values())
+
+
+def _drops_check(node: Load, stage: Stage) -> bool:
+    """Whether an index from data would vanish with the stage, since nothing depends on it."""
+    used = stage.bodies[0].variables
+    pairs = zip(stage.axes, node.indices, strict=True)
+    return access.is_loaded([index for axis, index in pairs if axis not in used])
+
+
+def _stays_small(stage: Stage, reader: Stage, node: Load) -> bool:
+    """Whether the reader is within the limits above, once the stage stands in place of `node`."""
+    if _depth(reader, node, _depth(stage)) > _DEEPEST_BODY:
+        return False
+    if not all(index.is_affine for index in node.indices):
+        indices = (index for part in walk([_at(stage, node.indices)]) for index in indices_of(part))
+        if any(len([*index.atoms()]) > _LARGEST_INDEX for index in indices):
+            return False
+    sizes = len(stage.nodes), len(reader.nodes)
+    return (min(sizes) if access.is_stencil(stage) else sum(sizes)) <= _LARGEST_BODY
+
+
+def _stays_cheap(reader: Stage, is_heavy: bool, old: Load, new: Load) -> bool:
+    """A heavy reader loads each element many times, so its indices must stay simple."""
+    before = {atom for index in old.indices for atom in index.atoms()}
+    after = [atom for index in new.indices for atom in index.atoms()]
+    added = [atom for atom in after if isinstance(atom, Division) and atom not in before]
+    if not added or not is_heavy:
+        return len(added) <= _MOST_DIVISIONS
+    found = contraction.recognise(reader)
+    if found is None:
+        is_read_once = access.volume(old, reader.all_axes) <= old.tensor.size
+        return is_read_once and ravel(new.indices, new.tensor.shape).is_affine
+    return old is found.streamed or all(isinstance(atom.dividend.atom, Var) for atom in added)
+
+
+class _Fusion:
+    def __init__(self, program: Program, claimed: set[str]) -> None:
+        self.ports, self.claimed = program.ports(), claimed
+        self.readers: dict[Tensor, dict[Stage, None]] = {}
+        self.joins = {stage for stage in program.stages() if access.concatenated(stage)}
+
+    def count_readers(self, stages: Sequence[Stage]) -> None:
+        self.readers = {}
+        for stage in stages:
+            for tensor in stage.inputs:
+                self.readers.setdefault(tensor, {})[stage] = None
+
+    def is_movable(self, stage: Stage) -> bool:
+        simple = stage.is_pure and len(stage.results) == 1 and stage.schedule is None
+        return simple and stage not in self.joins and stage.results[0].size > 0
+
+    def is_claimed(self, stage: Stage) -> bool:
+        """A user's schedule is written for the op's own body. All it may gain is an epilogue."""
+        return stage.name.partition(".")[0] in self.claimed
+
+    def inline_views(self, reader: Stage) -> None:
+        if reader in self.joins or reader.schedule is not None or self.is_claimed(reader):
+            return
+        is_heavy, known = access.is_heavy(reader), {}
+        for node in reader.loads:
+            view = node.tensor.stage
+            if view is None or view is reader or not self.is_movable(view) or node.tensor.layout:
+                continue
+            body = view.bodies[0]
+            if not isinstance(body, Load) or self.is_claimed(view) or _drops_check(node, view):
+                continue
+            if access.is_loaded(body.indices):
+                continue
+            if body.fill is not None and access.is_loaded(node.indices):
+                continue
+            new = _through_view(node, view)
+            if new is None:
+                continue
+            if not isinstance(new, Load) or _stays_cheap(reader, is_heavy, node, new):
+                known[node] = new
+                reader.sources = tuple(dict.fromkeys([*view.sources[-3:], *reader.sources]))
+        if known:
+            reader.rewrite(known=known)
+
+    def sole_load(self, stage: Stage) -> tuple[Stage, Load] | None:
+        """The only reader of a stage and its only load from it, if the stage may go there."""
+        result = stage.results[0]
+        readers = self.readers.get(result, {})
+        if not self.is_movable(stage) or result in self.ports or len(readers) != 1:
+            return None
+        (reader,) = readers
+        if reader in self.joins or reader.schedule:
+            return None
+        own = [node for node in reader.loads if node.tensor is result]
+        if len(own) != 1 or own[0].fill is not None:
+            return None
+        if reader.scatter is not None and reader.scatter.base is result:
+            return None
+        (node,) = own
+        is_aligned = stage.shape == reader.shape and _is_identity(node, reader)
+        if self.is_claimed(reader) or (self.is_claimed(stage) and not is_aligned):
+            return None
+        if _drops_check(node, stage) or not _stays_small(stage, reader, node):
+            return None
+        return reader, node
+
+    def inline(self, stage: Stage, reader: Stage, node: Load) -> None:
+        for tensor in stage.inputs:
+            self.readers[tensor].pop(stage)
+            self.readers[tensor][reader] = None
+        reader.rewrite(known={node: _at(stage, node.indices)})
+        reader.sources = tuple(dict.fromkeys([*stage.sources, *reader.sources]))
+
+    def inline_as_epilogue(self, stage: Stage) -> None:
+        if (found := self.sole_load(stage)) is None:
+            return
+        reader, node = found
+        if not reader.is_pure or access.is_heavy(reader) or not _is_bijection(node, reader.axes):
+            return
+        layout, is_heavy = stage.results[0].layout, access.is_heavy(stage)
+        if is_heavy and access.periods(reader):
+            return
+        is_permutation = all(index.atom or not index.terms for index in node.indices)
+        if (layout is not None or access.is_stencil(stage)) and not is_permutation:
+            return
+        if layout is not None:
+            # A stage that fixed its layout hands it on to its epilogue.
+            is_free = reader.results[0].layout in (None, layout)
+            if not (is_heavy and is_free and _is_identity(node, reader)):
+                return
+            for result in set(reader.results) - self.ports:
+                result.layout = Layout(layout.order, skewed=layout.skewed)
+        self.inline(stage, reader, node)
+        if is_heavy or self.is_claimed(stage):
+            reader.name = stage.name
+
+    def inline_as_prologue(self, stage: Stage) -> None:
+        if access.is_heavy(stage) or self.is_claimed(stage) or stage.results[0].layout:
+            return
+        if (found := self.sole_load(stage)) is None:
+            return
+        reader, node = found
+        around = [reduction for reduction in reader.reductions if node in walk(reduction.updates)]
+        axes = [*reader.axes, *(axis for reduction in around for axis in reduction.axes)]
+        if math.prod(axis.extent for axis in axes) > node.tensor.size:
+            return
+        # A contraction is recognised only while its operands are plain loads.
+        product = contraction.recognise(reader) if around else None
+        if product is None or node not in (product.broadcast, product.streamed):
+            self.inline(stage, reader, node)

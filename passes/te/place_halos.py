@@ -1,0 +1,68 @@
+"""place-halos: a producer writes into a padded buffer, so that its readers need no guards."""
+
+from dataclasses import dataclass, replace
+
+from ...dialects.te.expression import Load, const, load, overhang
+from ...dialects.te.layout import Layout
+from ...dialects.te.stage import Program, Stage, Tensor
+from ...schedules.analysis import access
+from ...schedules.strategies import sparse
+from ...targets import Target
+from .te_pass import TEPass
+
+# Padding far wider than the tensor is left to guards.
+_LARGEST_GROWTH = 16
+
+
+@dataclass(frozen=True)
+class PlaceHalos(TEPass):
+    """Only stages that read each element many times get a halo. An input, an output, or a tensor
+    whose halo holds another value is copied first."""
+
+    name = "place-halos"
+
+    def edit(self, program: Program, target: Target) -> None:
+        ports = program.ports()
+        for stage in program.stages():
+            if (product := sparse.recognise(stage)) and product.walks:
+                continue  # Its strategy pads the input as it packs it.
+            if stage.schedule is None and stage.results[0].size and access.is_heavy(stage):
+                padded: dict[tuple[Tensor, object], list[Load]] = {}
+                for node in access.usual_loads(stage):
+                    if node.fill is not None and node.tensor.stage is not stage:
+                        padded.setdefault((node.tensor, node.fill), []).append(node)
+                for nodes in padded.values():
+                    _pad(stage, nodes, ports)
+
+
+def _pad(stage: Stage, nodes: list[Load], ports: set[Tensor]) -> None:
+    tensor, fill = nodes[0].tensor, nodes[0].fill
+    assert fill is not None
+    layout, maker = tensor.storage, tensor.stage
+    agrees = layout.fill is None or const(layout.fill, tensor.dtype) is fill
+    is_own = agrees and tensor not in ports and maker is not None and not layout.is_blocked
+    if not is_own:
+        if sum(access.volume(node, stage.all_axes) for node in nodes) < 2 * tensor.size:
+            return  # A copy would cost more than the guards.
+        layout = _copy_layout(stage, nodes[0])
+    halo = []
+    for axis, extent in enumerate(tensor.shape):
+        reaches = [layout.margins(axis), *(overhang(n.indices[axis], extent) for n in nodes)]
+        halo.append((max(before for before, _ in reaches), max(after for _, after in reaches)))
+    layout = replace(layout, halo=tuple(halo), fill=fill.value)
+    if layout.size(tensor.shape) > _LARGEST_GROWTH * tensor.size + 4096:
+        return
+    if is_own:
+        tensor.layout = layout
+    else:
+        copy = access.copy_of(tensor, "add halo", stage, layout)
+        stage.rewrite(known={node: load(copy, node.indices, fill) for node in nodes})
+
+
+def _copy_layout(stage: Stage, node: Load) -> Layout:
+    """The source's order, but that the axis which the reader walks innermost goes innermost."""
+    order = list(node.tensor.storage.axes)
+    for last in stage.results[0].storage.axes[-1:]:
+        axis = stage.axes[last]
+        order.sort(key=lambda number: node.indices[number].stride(axis) == 1)
+    return Layout.of(order, skewed=True)

@@ -1,0 +1,164 @@
+"""From what a caller passes to arrays that generated code may safely touch. Needs NumPy alone."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import Error
+
+Array = NDArray[Any]
+Shape = tuple[int | str | None, ...]
+
+# NumPy's flags: C_CONTIGUOUS and ALIGNED, and those with WRITEABLE.
+_DENSE, _WRITABLE = 0x101, 0x501
+_KINDS = {"b": "bool", "i": "integer", "u": "integer", "f": "float"}
+
+
+class Port(Protocol):
+    """A tensor that compiled code reads or writes."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> str: ...
+
+
+def spell(shape: Sequence[object] | None) -> str:
+    if shape is None:
+        return "of any rank"
+    extents = ["?" if extent is None else str(extent) for extent in shape]
+    has_names = any(isinstance(extent, str) for extent in shape)
+    return (" x " if has_names else "x").join(extents) or "scalar"
+
+
+def quoted(names: Collection[object]) -> str:
+    return ", ".join(f'"{name}"' for name in names) or "none"
+
+
+def require_names(what: str, given: object, kind: str, known: Collection[str]) -> None:
+    """`given` must be a dict whose keys are all known."""
+    if not isinstance(given, Mapping):
+        raise Error(f"{what} must be a dict by {kind} name, not {type(given).__name__}")
+    if unknown := [name for name in given if name not in known]:
+        raise Error(f"the model has no {kind} {quoted(unknown)}. Its {kind}s: {quoted(known)}.")
+
+
+def in_order(
+    names: Sequence[str], positional: Sequence[Any], named: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """One value for each input, from a call's arguments."""
+    if type(named) is dict and not positional and len(named) == len(names):
+        try:
+            return tuple([named[name] for name in names])
+        except KeyError:
+            pass
+    require_names("the feeds", named, "input", names)
+    if len(positional) > len(names):
+        raise Error(f"{len(positional)} arrays are given, but the inputs are: {quoted(names)}")
+    if twice := [name for name in names[: len(positional)] if name in named]:
+        raise Error(f"input {quoted(twice)} is given both by position and by name")
+    if missing := [name for name in names[len(positional) :] if name not in named]:
+        raise Error(f"input {quoted(missing)} is missing. The inputs: {quoted(names)}.")
+    return (*positional, *(named[name] for name in names[len(positional) :]))
+
+
+def dense(name: str, value: Any, dtype: np.dtype[Any]) -> Array:
+    """The value as an aligned, row-major array of this type: itself, if it is one already."""
+    if type(value) is np.ndarray and value.dtype == dtype and value.flags.num & _DENSE == _DENSE:
+        return value
+    array = _as_array(name, value)
+    if array.dtype != dtype and (array.size or isinstance(value, np.ndarray)):
+        _check_kind(name, array, dtype)
+    try:
+        with np.errstate(over="raise", under="ignore", invalid="ignore"):
+            return np.require(array, dtype, ["C", "A", "E"])
+    except FloatingPointError:
+        raise Error(f'input "{name}" holds values that do not fit in {dtype}') from None
+    except MemoryError:
+        raise _no_memory(f'a dense copy of input "{name}"', array.shape, dtype) from None
+
+
+def _as_array(name: str, value: Any) -> Array:
+    if isinstance(value, Mapping):
+        raise Error(f'input "{name}" is given a dict. To name the inputs, use `model.run(feeds)`.')
+    try:
+        is_dlpack_only = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        return np.from_dlpack(value) if is_dlpack_only else np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, BufferError, MemoryError) as error:
+        raise Error(f'input "{name}" cannot be read as an array: {error}') from None
+
+
+def _check_kind(name: str, array: Array, dtype: np.dtype[Any]) -> None:
+    if _KINDS.get(array.dtype.kind) != _KINDS[dtype.kind]:
+        raise Error(
+            f'input "{name}" must be {dtype}, and {array.dtype} is another kind of value. '
+            f'If converting is what you mean, use `.astype("{dtype}")`.'
+        )
+    if dtype.kind in "iu" and array.size and not np.can_cast(array.dtype, dtype):
+        least, most = int(array.min()), int(array.max())
+        if least < np.iinfo(dtype).min or most > np.iinfo(dtype).max:
+            raise Error(f'input "{name}" holds {least} to {most}, which do not fit in {dtype}')
+
+
+def wrong_shape(name: str, given: Sequence[object], expected: Shape, advice: str = "") -> Error:
+    if len(given) == len(expected) - 1 and expected[0] in (1, None):
+        advice = " Is the batch axis missing?"
+    elif len(given) > 2 and (given[0], given[-1], *given[1:-1])[1:] == expected[1:]:
+        advice = " The model wants channels first."
+    elif len(given) > 2 and (*given[2:], given[1]) == expected[1:]:
+        advice = " The model wants channels last."
+    return Error(f'input "{name}" must be {spell(expected)}, but is {spell(given)}.{advice}')
+
+
+def blank(port: Port) -> Array:
+    """A new array for an output."""
+    try:
+        return np.empty(port.shape, port.dtype)
+    except MemoryError:
+        raise _no_memory(f'output "{port.name}"', port.shape, np.dtype(port.dtype)) from None
+
+
+def _no_memory(what: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Error:
+    return Error(
+        f"{what} ({dtype} {spell(shape)}) needs {math.prod(shape) * dtype.itemsize:,} bytes of "
+        "memory, which cannot be had. Free some, or use smaller shapes."
+    )
+
+
+def destinations(
+    ports: Sequence[Port], out: Mapping[str, Array], names: Sequence[str], inputs: Sequence[Array]
+) -> list[Array]:
+    """An array for each output: the caller's where `out` has one, or else a new one."""
+    require_names("`out`", out, "output", [port.name for port in ports])
+    taken = [("input", name, array) for name, array in zip(names, inputs, strict=True)]
+    unused, results = dict(out), []
+    for port in reversed(ports):  # Of outputs that share a name, the last is the one returned.
+        if port.name not in unused:
+            results.append(blank(port))
+            continue
+        array = unused.pop(port.name)
+        _check_destination(port, array)
+        for kind, name, other in taken:
+            if np.may_share_memory(array, other):  # Exact, since both are dense.
+                raise Error(f'out["{port.name}"] overlaps {kind} "{name}". Give it its own memory.')
+        taken.append(("output", port.name, array))
+        results.append(array)
+    return results[::-1]
+
+
+def _check_destination(port: Port, array: object) -> None:
+    if not isinstance(array, np.ndarray):
+        raise Error(f'out["{port.name}"] must be a NumPy array, not {type(array).__name__}')
+    if array.shape != port.shape or array.dtype != port.dtype:
+        expected, given = f"{port.dtype} {spell(port.shape)}", f"{array.dtype} {spell(array.shape)}"
+        raise Error(f'out["{port.name}"] must be {expected}, but is {given}')
+    if array.flags.num & _WRITABLE != _WRITABLE:
+        fault = "strided or unaligned" if array.flags.writeable else "read-only"
+        raise Error(f'out["{port.name}"] is {fault}. Give an array as `np.empty` makes.')

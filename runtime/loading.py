@@ -1,0 +1,58 @@
+"""An exported library as a `Model`. This file needs NumPy alone."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from .. import runtime
+from ..errors import Error
+from ..locks import reduced
+from .feeds import Array, Port, wrong_shape
+from .image import Image
+from .model import Code, Model, TensorSpec, thread_count
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
+    """A library that `Model.export` wrote. `threads` defaults to the cores this process may use."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"`load` takes the path of an exported library, not {type(path).__name__}")
+    return LoadedModel(runtime.load(path, thread_count(threads)), threads)
+
+
+class Runnable(Protocol):
+    """A library in this process, or in an emulator."""
+
+    @property
+    def inputs(self) -> Sequence[Port]: ...
+
+    @property
+    def outputs(self) -> Sequence[Port]: ...
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None: ...
+
+    def contents(self) -> bytes: ...
+
+
+class LoadedModel(Model):
+    def __init__(self, library: Runnable, threads: int | None) -> None:
+        self._library, self._threads = library, threads
+        inputs = [TensorSpec.of(port.name, port.shape, port.dtype) for port in library.inputs]
+        super().__init__(inputs, [port.name for port in library.outputs])
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        ports = self._library.outputs
+        return tuple(TensorSpec.of(port.name, port.shape, port.dtype) for port in ports)
+
+    def _code(self, arrays: Sequence[Array]) -> Code:
+        for port, array in zip(self._library.inputs, arrays, strict=True):
+            if array.shape != port.shape:
+                raise wrong_shape(port.name, array.shape, port.shape)
+        return self._library.run, self._library.outputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced(_from_bytes, (self._library.contents(), self._threads))
+
+
+def _from_bytes(data: bytes, threads: int | None) -> LoadedModel:
+    return LoadedModel(runtime.Library(Image(data), thread_count(threads)), threads)

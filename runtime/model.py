@@ -1,0 +1,121 @@
+"""What a user holds: a model that can be called. This file needs NumPy alone."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ..errors import Error
+from . import default_threads
+from . import feeds as checks
+from .feeds import Array, Port, Shape
+from .profile import Profile
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or an output. An open extent is its name or None, and an open rank is None.
+
+    `dtype` is None only for an output that cannot be inferred until the model has been called.
+    """
+
+    name: str
+    shape: Shape | None
+    dtype: np.dtype[Any] | None
+
+    @classmethod
+    def of(cls, name: str, shape: Shape | None, dtype: DTypeLike) -> "TensorSpec":
+        return cls(name, shape, np.dtype(dtype))
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype or '?'} {checks.spell(self.shape)}"
+
+
+Code = tuple[Callable[[Sequence[Array], Sequence[Array]], None], Sequence[Port]]
+
+
+class Model(ABC):
+    """A compiled model. Calls release the GIL, and may come from many threads at once."""
+
+    def __init__(self, inputs: Sequence[TensorSpec], output_names: Sequence[str]) -> None:
+        self._inputs, self._output_names = tuple(inputs), tuple(output_names)
+        self._input_names = tuple(spec.name for spec in inputs)
+        self._input_types = tuple(np.dtype(spec.dtype) for spec in inputs)
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        """What a call takes, in the source model's order and under its names."""
+        return self._inputs
+
+    @property
+    @abstractmethod
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        """What a call returns. The shapes are inferred, and never taken from the file."""
+
+    @abstractmethod
+    def _code(self, arrays: Sequence[Array]) -> Code:
+        """The function for inputs of just these shapes, and the outputs that it fills."""
+
+    def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> Any:
+        """Run the model. Gives one array, or a tuple where there are several outputs."""
+        if named or len(arrays) != len(self._input_names):
+            arrays = checks.in_order(self._input_names, arrays, named)
+        results = self._run(arrays, None)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def run(
+        self, feeds: Mapping[str, ArrayLike], *, out: Mapping[str, Array] | None = None
+    ) -> dict[str, Array]:
+        """Run the model on inputs by name. Outputs named in `out` are written into those arrays."""
+        results = self._run(checks.in_order(self._input_names, (), feeds), out)
+        return dict(zip(self._output_names, results, strict=True))
+
+    def _run(self, given: Sequence[ArrayLike], out: Mapping[str, Array] | None) -> list[Array]:
+        arrays = list(map(checks.dense, self._input_names, given, self._input_types))
+        function, ports = self._code(arrays)
+        if out is None:
+            results = list(map(checks.blank, ports))
+        else:
+            results = checks.destinations(ports, out, self._input_names, arrays)
+        function(arrays, results)
+        return results
+
+    def _arrays(self, feeds: Mapping[str, ArrayLike]) -> list[Array]:
+        given = checks.in_order(self._input_names, (), feeds)
+        return list(map(checks.dense, self._input_names, given, self._input_types))
+
+    def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
+        """A printable table: each kernel, its source ops, strategy, time, GMAC/s and roofline."""
+        raise Error(_NO_GRAPH.format("profile"))
+
+    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        """Write a `.so`, `.o` or `.c` file, and a header whose symbols begin with `name`."""
+        raise Error(_NO_GRAPH.format("export"))
+
+    def ir(self, stage: str) -> str:
+        """The model as text: "graph", "te", "loop", "affine", "llvm", "llvm-ir" or "asm"."""
+        raise Error(_NO_GRAPH.format("print"))
+
+    def save(self, path: str | os.PathLike[str], stage: str = "graph") -> None:
+        """Write `ir(stage)` to a file, and its large weights to another beside it."""
+        raise Error(_NO_GRAPH.format("save"))
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(map(str, self.inputs)), ", ".join(self._output_names)
+        return f"<stepwell.Model ({inputs}) -> ({outputs})>"
+
+
+_NO_GRAPH = "a loaded library has no graph to {}. Use `compile` on the model that it came from."
+
+
+def thread_count(threads: int | None) -> int:
+    """What a user's `threads` argument comes to in this process."""
+    if threads is None:
+        return default_threads()
+    if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1:
+        raise Error(f"threads must be a whole number from 1 up, not {threads!r}")
+    return int(threads)

@@ -1,0 +1,1 @@
+"""What strategies and passes ask about a stage: its accesses, regions, legality and cost."""

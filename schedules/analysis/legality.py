@@ -1,0 +1,200 @@
+"""What a schedule must be for its loops to compute the stage. What is fast is decided elsewhere."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from ...dialects.index import Index, Var, unravel
+from ...dialects.te.expression import Reduction
+from ...dialects.te.schedule import Loop, Mark, Schedule
+from ...dialects.te.stage import Stage
+from ...dialects.te.traversal import Rewriter, reductions
+from ...errors import Error, require
+from ...runtime.rounding import ceil_div
+from ...targets import intrinsics
+from ..primitives import plain, vector_width
+
+# Loops over the result's axes nest in this order.
+_NESTING = {Mark.PARALLEL: 0, Mark.SERIAL: 1, Mark.UNROLL: 2, Mark.VECTOR: 3, Mark.TENSORIZE: 3}
+_OUTSIDE_TILE = Mark.PARALLEL, Mark.SERIAL
+_ACROSS_LANES = Mark.VECTOR, Mark.TENSORIZE
+_LARGEST_TILE = 4096
+# Unrolled steps of a reduction form one chain, which lowering follows by recursion.
+_LONGEST_CHAIN = 128
+
+
+def check(stage: Stage, schedule: Schedule) -> None:
+    try:
+        _check(stage, schedule)
+    except Error as error:
+        raise Error(f"the schedule {schedule} of {stage.name or 'a stage'}: {error}") from None
+
+
+def _check(stage: Stage, schedule: Schedule) -> None:
+    axes, rank = stage.all_axes, len(stage.axes)
+    extents = [axis.extent for axis in axes]
+    _check_coverage(extents, schedule.loops)
+    spatial = [loop for loop in schedule.loops if loop.axes[0] < rank]
+    require(all(max(loop.axes) < rank for loop in spatial), "a fused loop mixes in a reduction")
+    _check_order(schedule, spatial)
+    require(_tile_size(stage, spatial) <= _LARGEST_TILE, "the tile is too large. Split it.")
+    has_vector = any(loop.mark is Mark.VECTOR for loop in spatial)
+    for reduction in stage.reductions:
+        numbers = [axes.index(axis) for axis in reduction.axes]
+        own = [loop for loop in schedule.loops if loop.axes[0] in numbers]
+        _check_reduction(reduction, numbers, own, has_vector)
+        is_short = _unrolled_steps(extents, own) <= _LONGEST_CHAIN
+        require(is_short, f"a reduction can be unrolled {_LONGEST_CHAIN} times at most. Split it.")
+        if own and own[-1].mark is Mark.VECTOR:
+            require(not reductions(reduction.updates), "a vector reduction cannot hold another")
+        if own and own[-1].mark is Mark.TENSORIZE:
+            _check_block(stage, schedule, spatial, own, reduction)
+    tensorized = any(loop.mark is Mark.TENSORIZE for loop in schedule.loops)
+    require(tensorized == (schedule.intrinsic is not None), "tensorize needs an intrinsic")
+    if stage.scatter is not None:
+        require(schedule.loops == plain(stage).loops, "a scatter runs in plain order")
+    if stage.scan_axis is not None:
+        _check_scan(stage, stage.scan_axis, spatial)
+    require(stage.is_pure or schedule.at is None, "a scan or a scatter is computed whole")
+
+
+def _check_coverage(extents: Sequence[int], loops: Sequence[Loop]) -> None:
+    known = all(0 <= axis < len(extents) for loop in loops for axis in loop.axes)
+    require(known, f"the stage has only {len(extents)} axes")
+    require(all(len(set(loop.axes)) == len(loop.axes) for loop in loops), "an axis is fused twice")
+    for axis, extent in enumerate(extents):
+        own = [loop for loop in loops if axis in loop.axes]
+        require(own[-1].step == 1 if own else extent <= 1, f"d{axis} needs a last loop by 1")
+        for a, b in itertools.pairwise(own):
+            narrows = a.step > b.step > 0 if a.axes == b.axes else len(a.axes) == 1
+            require(narrows, f"`{b}` cannot stand inside `{a}`")
+
+
+def _check_order(schedule: Schedule, spatial: Sequence[Loop]) -> None:
+    levels = [_NESTING[loop.mark] for loop in spatial]
+    ordered = levels == sorted(levels) and levels.count(_NESTING[Mark.VECTOR]) <= 1
+    require(ordered, "loops must run parallel, serial, unrolled, then at most one vector")
+    outer = _outside_tile(spatial)
+    require(list(schedule.loops[: len(outer)]) == outer, "reductions go inside all serial loops")
+    parallel = [axis for loop in spatial if loop.mark is Mark.PARALLEL for axis in loop.axes]
+    require(len(set(parallel)) == len(parallel), "an axis can have only one parallel loop")
+    require(not parallel or schedule.at is None, "a stage inside another cannot be parallel")
+    require(all(loop.mark is not Mark.TENSORIZE for loop in spatial), "only sums are tensorized")
+
+
+def _outside_tile(spatial: Sequence[Loop]) -> list[Loop]:
+    return [loop for loop in spatial if loop.mark in _OUTSIDE_TILE]
+
+
+def _tile_size(stage: Stage, spatial: Sequence[Loop]) -> int:
+    outer = _outside_tile(spatial)
+
+    def left(axes: tuple[int, ...], extent: int) -> int:
+        return min([extent, *(loop.step for loop in outer if loop.axes == axes)])
+
+    size = 1
+    for axes in {loop.axes for loop in spatial if loop.mark not in _OUTSIDE_TILE}:
+        size *= left(axes, math.prod(left((axis,), stage.shape[axis]) for axis in axes))
+    return size
+
+
+def _unrolled_steps(extents: Sequence[int], loops: Sequence[Loop]) -> int:
+    spans: dict[tuple[int, ...], int] = {(axis,): extent for axis, extent in enumerate(extents)}
+    count = 1
+    for loop in loops:
+        span = spans.get(loop.axes, math.prod(spans[axis,] for axis in loop.axes))
+        count *= ceil_div(span, loop.step) if loop.mark is Mark.UNROLL else 1
+        spans[loop.axes] = min(span, loop.step)
+    return count
+
+
+def _check_reduction(
+    reduction: Reduction, numbers: Sequence[int], own: Sequence[Loop], has_vector: bool
+) -> None:
+    require(all(set(loop.axes) <= set(numbers) for loop in own), "a fused loop mixes reductions")
+    require(all(loop.mark is not Mark.PARALLEL for loop in own), "a reduction cannot be parallel")
+    across_lanes = [loop.mark in _ACROSS_LANES for loop in own]
+    require(not any(across_lanes[:-1]), "a vector loop must be innermost")
+    if reduction.combined is None:
+        order = [axis for loop in own for axis in loop.axes]
+        in_order = order == sorted(order, key=numbers.index) and not any(across_lanes)
+        require(in_order, "only a sum, a maximum or the like can be reordered or vectorised")
+    if reduction.bounds:
+        first = [loop for loop in own if numbers[0] in loop.axes]
+        require(first == [Loop((numbers[0],))], "a loop with loaded bounds must stay as it is")
+    if own and own[-1].mark is Mark.VECTOR:
+        require(not has_vector, "only one axis can be a vector")
+        same = [loop for loop in own if set(loop.axes) & set(own[-1].axes)]
+        simple = all(loop.axes == own[-1].axes for loop in same)
+        simple = simple and all(loop.mark is not Mark.SERIAL for loop in same[1:])
+        require(simple, "a vector reduction's axis takes one serial loop, and it comes first")
+
+
+def _check_block(
+    stage: Stage,
+    schedule: Schedule,
+    spatial: Sequence[Loop],
+    own: Sequence[Loop],
+    reduction: Reduction,
+) -> None:
+    intrinsic, axes = intrinsics.lookup(schedule.intrinsic or ""), stage.all_axes
+    require(spatial and spatial[-1].mark is Mark.VECTOR, "tensorize needs a vector loop")
+    if reduction.combined is None or reduction.combined[0] != "add":
+        raise Error("only sums are tensorized")
+    lanes = vector_width(spatial, intrinsic.lanes)
+    steps = [loop.step for loop in own[:-1] if loop.axes == own[-1].axes]
+    depth = steps[-1] if steps else math.prod(axes[axis].extent for axis in own[-1].axes)
+    # Lanes may stay idle, as they do in a last step and in a narrow group of a convolution.
+    if lanes > intrinsic.lanes or depth != intrinsic.depth:
+        raise Error(
+            f"intrinsic {intrinsic.name} computes {intrinsic.lanes} lanes, {intrinsic.depth} deep, "
+            f"but the block is {lanes} lanes, {depth} deep. Split the loops by those factors."
+        )
+    lane, by_lane = _block_axis(axes, _outside_tile(spatial), spatial[-1], "lane")
+    step, by_step = _block_axis(axes, own[:-1], own[-1], "step")
+    intrinsic.match(Rewriter(by_lane | by_step)(reduction.combined[1]), lane, step)
+
+
+def _block_axis(
+    axes: Sequence[Var], outer: Sequence[Loop], inner: Loop, name: str
+) -> tuple[Var, dict[Var, Index]]:
+    """A variable for one side of a tensorized block, and the axes that it walks in its terms."""
+
+    def narrowed(numbers: tuple[int, ...], extent: int) -> tuple[Index, int]:
+        start = Index.of(0)
+        for loop in outer:
+            if loop.axes == numbers and loop.step <= extent:
+                start += Var("block", extent // loop.step).index * loop.step
+                extent = loop.step
+        return start, extent
+
+    spans = [narrowed((number,), axes[number].extent) for number in inner.axes]
+    extents = [extent for _, extent in spans]
+    if len(spans) == 1:
+        variable = Var(name, max(extents[0], 2))
+        offsets: Sequence[Index] = [variable.index]
+    else:
+        start, extent = narrowed(inner.axes, math.prod(extents))
+        variable = Var(name, extent)
+        offsets = unravel(start + variable.index, extents)
+    pairs = zip(inner.axes, spans, offsets, strict=True)
+    return variable, {axes[number]: span[0] + offset for number, span, offset in pairs}
+
+
+def _check_scan(stage: Stage, axis: int, spatial: Sequence[Loop]) -> None:
+    own = [loop for loop in spatial if axis in loop.axes]
+    require(own in ([], [Loop((axis,))]), "a scan's axis takes one plain loop")
+    outside = spatial[: spatial.index(own[0])] if own else []
+    free = independent_axes(stage)
+    fits = all(number in free for loop in outside for number in loop.axes)
+    require(fits, "an axis that the scan reads across must stay inside the scan's loop")
+
+
+def independent_axes(stage: Stage) -> list[int]:
+    """The axes of a scan along which no element reads another."""
+    own = [node for node in stage.loads if node.tensor.stage is stage]
+    return [
+        number
+        for number, axis in enumerate(stage.axes)
+        if number != stage.scan_axis and all(node.indices[number] == axis.index for node in own)
+    ]

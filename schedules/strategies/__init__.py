@@ -1,0 +1,1 @@
+"""The ways to give a stage its loops, a file or a folder for each."""
