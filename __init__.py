@@ -154,6 +154,7 @@ if TYPE_CHECKING:
     from .dialects import graph, te
     from .driver.api import compile, evaluate
     from .frontends.builder import *
+    from .frontends.imported import from_onnx, from_tensorflow
     from .runtime.loading import load
     from .runtime.model import Model, TensorSpec
     from .targets import Target
@@ -166,6 +167,8 @@ else:
         "TensorSpec": ".runtime.model",
         "compile": ".driver.api",
         "evaluate": ".driver.api",
+        "from_onnx": ".frontends.imported",
+        "from_tensorflow": ".frontends.imported",
         "load": ".runtime.loading",
         "tune": ".tuning.search",
     }

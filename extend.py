@@ -20,8 +20,7 @@ from .dialects import graph, te
 from .dialects.element import dtype_name
 from .dialects.foreign import CFunction
 from .dialects.graph import Definition, GraphOp, Value, operands, producer, rebuild
-from .dialects.graph.definition import Body
-from .dialects.graph.value import DEFINITIONS
+from .dialects.graph.value import DEFINITIONS, Body
 from .dialects.index import IN_FORMULA
 from .dialects.plan import main_function
 from .dialects.te.stage import stages_of

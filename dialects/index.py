@@ -9,13 +9,10 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from ..errors import Error
-
-if TYPE_CHECKING:
-    from .te.expression import Expr
 
 _serials = itertools.count()
 # In a formula, an index or an expression stands for its value at each element, so `==` makes a
@@ -73,6 +70,9 @@ class Index:
 
     __slots__ = ("constant", "high", "low", "terms")
     __array_ufunc__ = None
+    # A condition is a te expression, and te is built on this module. So te supplies these two.
+    make_nonnegative: ClassVar[Callable[["Index"], Any]]
+    make_equal: ClassVar[Callable[["Index", Any], Any]]
 
     def __init__(self, terms: tuple[tuple[Atom, int], ...], constant: int) -> None:
         self.terms, self.constant = terms, constant
@@ -100,6 +100,8 @@ class Index:
 
     @property
     def variables(self) -> frozenset[Any]:
+        if len(self.terms) == 1:
+            return self.terms[0][0].variables
         return frozenset().union(*[atom.variables for atom, _ in self.terms])
 
     @property
@@ -193,8 +195,9 @@ class Index:
             factor, multiple, small = common
             return multiple % (divisor // factor) * factor + small
         for atom, factor in rest.terms:
-            wraps = isinstance(atom, Division) and atom.is_remainder
-            if wraps and isinstance(atom, Division) and atom.divisor * factor % divisor == 0:
+            if not isinstance(atom, Division) or not atom.is_remainder:
+                continue
+            if atom.divisor * factor % divisor == 0:  # The inner remainder changes nothing.
                 return (rest + (atom.dividend - atom.index) * factor) % divisor
         return _division(rest, divisor, True)
 
@@ -218,25 +221,21 @@ class Index:
                 return factor, multiple + carry, small - carry * factor
         return None
 
-    def __ge__(self, other: "IndexLike") -> "Expr":
-        from .te.expression import holds  # te is built on this module.
+    def __ge__(self, other: "IndexLike") -> Any:
+        return Index.make_nonnegative(self - other)
 
-        return holds(self - other)
-
-    def __gt__(self, other: "IndexLike") -> "Expr":
+    def __gt__(self, other: "IndexLike") -> Any:
         return self - 1 >= other
 
-    def __le__(self, other: "IndexLike") -> "Expr":
+    def __le__(self, other: "IndexLike") -> Any:
         return Index.of(other) >= self
 
-    def __lt__(self, other: "IndexLike") -> "Expr":
+    def __lt__(self, other: "IndexLike") -> Any:
         return Index.of(other) >= self + 1
 
     def __eq__(self, other: Any) -> Any:
         if IN_FORMULA.get():
-            from .te.expression import equal
-
-            return equal(self, other)
+            return Index.make_equal(self, other)
         same_kind = isinstance(other, Index)
         return same_kind and self.constant == other.constant and self.terms == other.terms
 
@@ -286,7 +285,9 @@ def total(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
 
 def _rejoined(index: Index) -> Index:
     """Put a remainder and its quotient back together: `x % m + m * (x // m)` is `x`."""
-    divisions = [(atom, f) for atom, f in index.terms if isinstance(atom, Division)]
+    divisions = [(atom, f) for atom, f in index.terms if type(atom) is Division]
+    if len(divisions) < 2:
+        return index
     for (low, factor), (high, high_factor) in itertools.permutations(divisions, 2):
         if not low.is_remainder or high_factor != factor * low.divisor:
             continue

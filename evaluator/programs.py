@@ -8,8 +8,8 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.element import describe, dtype_name
-from ..dialects.graph.definition import Definition
 from ..dialects.graph.expansion import to_program
+from ..dialects.graph.value import Definition
 from ..dialects.plan import main_function
 from ..dialects.te.reading import read_program
 from ..dialects.te.stage import Tensor, stages_of

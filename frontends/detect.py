@@ -9,12 +9,16 @@ from typing import BinaryIO, Literal
 
 from ..errors import Error, require
 from ..runtime.files import note_input
-from .tensorflow import looks_like_graphdef
 
 Format = Literal["onnx", "tensorflow", "mlir"]
 HEAD_BYTES = 4096
 _MOST_PROTOBUF_BYTES = 2**31 - 1
 
+_LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
+# A GraphDef opens with a node, and a node with its name. An ONNX file opens with a version number.
+_GRAPH_DEF = re.compile(rb"\x0a" + _LENGTH + rb"\x0a")
+SAVED_MODEL = re.compile(rb"\x08\x01\x12" + _LENGTH + rb"[\x0a\x12]")
+GRAPH_DEF_TEXT = re.compile(rb"\s*node\s*\{")
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _NOT_MODELS = {
     b"\x7fELF": "it is a compiled library. Open it with `stepwell.load`.",
@@ -72,4 +76,6 @@ def format_of(head: bytes, label: str) -> Format:
         return "mlir"
     if head.lstrip().startswith((b"builtin.module", b"func.func", b"//", codecs.BOM_UTF8)):
         return "mlir"
-    return "tensorflow" if looks_like_graphdef(head) else "onnx"
+    # TensorFlow's importer explains the two kinds that it cannot take.
+    is_tensorflow = any(start.match(head) for start in (_GRAPH_DEF, SAVED_MODEL, GRAPH_DEF_TEXT))
+    return "tensorflow" if is_tensorflow else "onnx"

@@ -24,10 +24,11 @@ from . import (
     special,
     winograd,
 )
-from .definition import Definition, define
-from .ops import ConstantOp, Graph, GraphOp
+from .definition import define
+from .ops import ConstantOp, Graph, GraphOp, to_module
+from .origin import source
 from .rewriting import Pattern, operands, producer, rebuild, replace
-from .value import Value, const, source, to_module, var, wrap
+from .value import Definition, Value, const, var, wrap
 
 __all__ = [
     "ConstantOp",

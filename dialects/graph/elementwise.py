@@ -7,7 +7,8 @@ from ...errors import Error, require
 from .. import te
 from ..element import FLOATS, dtype_name, least_normal_exponent
 from ..te import Expr, Index, Tensor
-from .definition import Definition, define
+from .definition import define
+from .value import Definition
 
 # The ops that `elementwise` made, for rewrites that look through them.
 ELEMENTWISE: set[Definition] = set()

@@ -4,10 +4,10 @@
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
-from xdsl.dialects.builtin import StringAttr, TensorType
-from xdsl.ir import Attribute, Data, Dialect, Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp, StringAttr, TensorType
+from xdsl.ir import Attribute, Block, Data, Dialect, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -22,16 +22,12 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 
-from ...errors import require
-from .. import literal, syntax
+from ...errors import Error, require
+from .. import literal, signature, syntax
 from ..array import Constant, ConstantAttr, parse_constant, print_constant
 from ..element import dtype_of, shape_of, tensor_type
 from ..operands import parse_operands
-
-if TYPE_CHECKING:
-    from .definition import Definition
-
-Attributes = dict[str, Any]
+from .value import Attributes, Definition, Node, Value, post_order
 
 
 def _spell(value: Any) -> str:
@@ -115,7 +111,7 @@ class ConstantOp(IRDLOperation):
 class GraphOp(IRDLOperation):
     """A whole-tensor op. `attrs` are its attributes as Python values, defaults included."""
 
-    DEFINITION: ClassVar["Definition"]
+    DEFINITION: ClassVar[Definition]
     settings = prop_def(SettingsAttr)
     source = prop_def(StringAttr)
     tensors = var_operand_def(TensorType)
@@ -167,6 +163,51 @@ class GraphOp(IRDLOperation):
                 require(False, f"the result must be {', '.join(map(str, types))}")
 
 
-# `define` adds to this list, so a context made afterwards knows a user's op too.
-DIALECT_OPS: list[type[Operation]] = [ConstantOp]
-Graph = Dialect("graph", DIALECT_OPS, [ConstantAttr, SettingsAttr])
+# `add_to_dialect` adds to this list, so a context made afterwards knows a user's op too.
+_OPS: list[type[Operation]] = [ConstantOp]
+Graph = Dialect("graph", _OPS, [ConstantAttr, SettingsAttr])
+
+
+def add_to_dialect(definition: Definition) -> None:
+    class_name = "".join(part.title() for part in definition.name.split("_")) + "Op"
+    fields = {"name": f"graph.{definition.name}"}
+    op: type[GraphOp] = irdl_op_definition(type(class_name, (GraphOp,), fields))
+    op.DEFINITION, definition.op = definition, op
+    _OPS.append(op)
+
+
+def materialise(
+    outputs: Sequence[Value], inputs: dict[Value, SSAValue]
+) -> tuple[list[Operation], list[SSAValue]]:
+    """The ops that compute these values, in order, and the values as SSA."""
+    known = dict(inputs)
+    made: dict[Node | Value, Operation] = {}
+    for value in post_order(outputs):
+        node = value.node
+        if value.ssa is not None:
+            known[value] = value.ssa
+        elif node is not None:
+            if node not in made:
+                operands = [(operand.shape, operand.dtype) for operand in node.operands]
+                types = [tensor_type(*t) for t in node.definition.infer(operands, node.attributes)]
+                given = [known[operand] for operand in node.operands]
+                op_class = cast(type[GraphOp], node.definition.op)
+                made[node] = op_class.of(given, node.attributes, types, node.source)
+            known[value] = made[node].results[value.position]
+        elif value.constant is not None:
+            made[value] = ConstantOp.of(value.constant)
+            known[value] = made[value].results[0]
+        elif value not in known:
+            raise Error(f'the graph reads "{value.name}", which is not among its inputs')
+    return list(made.values()), [known[value] for value in outputs]
+
+
+def to_module(inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]) -> ModuleOp:
+    """A module at the graph stage, from inputs made by `var` and named outputs."""
+    block = Block(arg_types=[tensor_type(value.shape, value.dtype) for value in inputs])
+    ops, results = materialise([v for _, v in outputs], dict(zip(inputs, block.args, strict=True)))
+    block.add_ops(ops)
+    module = ModuleOp([])
+    named = [(name, result) for (name, _), result in zip(outputs, results, strict=True)]
+    signature.set_main(module, block, [str(value.name) for value in inputs], named)
+    return module

@@ -7,7 +7,8 @@ from ...errors import require
 from .. import te
 from ..element import FLOATS
 from ..te import Expr, Index, Tensor
-from .definition import Definition, define
+from .definition import define
+from .value import Definition
 
 
 def normal_axis(axis: int, rank: int) -> int:

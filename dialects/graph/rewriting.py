@@ -10,9 +10,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...errors import Error
 from ..element import tensor_type
-from .definition import Definition
-from .ops import ConstantOp, GraphOp
-from .value import Value, materialise, source
+from .ops import ConstantOp, GraphOp, materialise
+from .origin import source
+from .value import Definition, Value
 
 _hidden: ContextVar[Collection[str]] = ContextVar("hidden", default=())
 

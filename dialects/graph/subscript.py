@@ -1,18 +1,24 @@
 """`value[key]`, as NumPy reads it: numbers, slices, `None`, `...`, and one array of indices."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ...errors import Error, require
 
-if TYPE_CHECKING:
-    from .definition import Definition
-    from .value import Value
+
+@dataclass(frozen=True)
+class Subscript:
+    """Slice by `ranges` and reshape to `shape`. Then gather `indices` along `axis`, if any."""
+
+    ranges: list[range]
+    shape: tuple[int, ...]
+    axis: int | None
+    indices: Any
 
 
-def subscript(data: "Value", key: Any, ops: Mapping[str, "Definition"]) -> "Value":
+def read_subscript(extents: tuple[int, ...], key: Any) -> Subscript:
     given = list(key) if isinstance(key, tuple) else [key]
     arrays = [i for i, item in enumerate(given) if not _is_basic(item)]
     picked = [i for i, item in enumerate(given) if i in arrays or _is_number(item)]
@@ -21,39 +27,31 @@ def subscript(data: "Value", key: Any, ops: Mapping[str, "Definition"]) -> "Valu
 
     ranges: list[range] = []
     shape: list[int] = []
-    gathered = None
-    for item in _one_for_each_axis(given, data.rank):
+    axis, indices = None, None
+    for item in _one_for_each_axis(given, len(extents)):
         if item is None:
             shape.append(1)
             continue
-        extent = data.shape[len(ranges)]
+        extent = extents[len(ranges)]
         if _is_number(item):
             message = f"index {item} is out of range for axis {len(ranges)}, of extent {extent}"
             require(-extent <= item < extent, message)
             ranges.append(range(item % extent, item % extent + 1))
             continue
         if not isinstance(item, slice):
-            gathered, item = (item, len(shape)), slice(None)
+            axis, indices, item = len(shape), item, slice(None)
         try:
             ranges.append(range(extent)[item])
         except (TypeError, ValueError):
             raise Error("a slice needs whole numbers, and a step that is not 0") from None
         shape.append(len(ranges[-1]))
 
-    if ranges != [range(extent) for extent in data.shape]:
-        starts, steps = [r.start for r in ranges], [r.step for r in ranges]
-        data = ops["slice"](data, starts=starts, steps=steps, shape=[len(r) for r in ranges])
-    if data.shape != tuple(shape):
-        data = ops["reshape"](data, shape=shape)
-    if gathered is not None:
-        indices, axis = gathered
-        if isinstance(indices, list | tuple | range | np.ndarray):
-            indices = np.asarray(indices)
-            inside = indices.dtype.kind in "iu" and np.all(indices < shape[axis])
-            message = f"the indices must be whole numbers within an extent of {shape[axis]}"
-            require(inside and np.all(indices >= -shape[axis]), message)
-        data = ops["gather"](data, indices, axis=axis)
-    return data
+    if axis is not None and isinstance(indices, list | tuple | range | np.ndarray):
+        indices = np.asarray(indices)
+        inside = indices.dtype.kind in "iu" and np.all(indices < shape[axis])
+        message = f"the indices must be whole numbers within an extent of {shape[axis]}"
+        require(inside and np.all(indices >= -shape[axis]), message)
+    return Subscript(ranges, tuple(shape), axis, indices)
 
 
 def _is_number(item: Any) -> bool:

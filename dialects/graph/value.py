@@ -1,68 +1,136 @@
-"""Graphs under construction. Importers, the builder and rewrites all make ops as `Value`s."""
+"""Graphs under construction: a `Definition`, called on `Value`s, makes a `Node` and its results.
 
+Importers, the builder and rewrites all make ops this way.
+"""
+
+from __future__ import annotations
+
+import inspect
 import itertools
 import math
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...errors import Error, require
-from .. import literal, signature
-from ..array import Constant
-from ..element import INTEGERS, describe, dtype_name, dtype_of, shape_of, tensor_type
-from .listing import listing
-from .ops import Attributes, ConstantOp
-from .subscript import subscript
+from .. import literal
+from ..array import Constant, ConstantAttr
+from ..element import INTEGERS, describe, dtype_name, dtype_of, shape_of
+from ..te.stage import Tensor, stages_of
+from .origin import at_caller, current_source
+from .subscript import read_subscript
 
-if TYPE_CHECKING:
-    from .definition import Definition
+Attributes = dict[str, Any]
+Body = Callable[..., Tensor | Sequence[Tensor]]
+Type = tuple[tuple[int, ...], str]
 
-DEFINITIONS: dict[str, "Definition"] = {}
-_source: ContextVar[str] = ContextVar("source", default="")
+DEFINITIONS: dict[str, Definition] = {}
+_REMEMBERED_TYPES = 4096
+_SPELLED_ELEMENTS = 8
 _inputs_made = itertools.count()
 
 
-@contextmanager
-def source(name: str) -> Iterator[None]:
-    """Ops made inside come from this node of the user's model. Errors and profiles name it."""
-    token = _source.set(name)
-    try:
-        yield
-    finally:
-        _source.reset(token)
+class Definition:
+    """A graph op. Call it on values to add it to a graph; `body` is its formula on te tensors."""
+
+    op: type[Operation]  # Its class in the IR, which `define` makes.
+
+    def __init__(self, name: str, body: Body) -> None:
+        self.name = name
+        self.set_body(body)
+
+    def set_body(self, body: Body) -> None:
+        self.body, self.__doc__ = body, body.__doc__
+        parameters = inspect.signature(body).parameters.values()
+        self.defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self._types: dict[str, tuple[Type, ...]] = {}
+
+    @property
+    def is_built_in(self) -> bool:
+        return str(self.body.__module__).startswith("stepwell.")
+
+    def __call__(self, *operands: Any, **attributes: Any) -> Value:
+        """The op's only result. Arrays and numbers become constants."""
+        with at_caller(self.name, 1):
+            results = self._apply(operands, attributes)
+        if len(results) != 1:
+            raise Error(f"{self.name} has {len(results)} results: call `.results(...)` for them")
+        return results[0]
+
+    def results(self, *operands: Any, **attributes: Any) -> tuple[Value, ...]:
+        with at_caller(self.name, 1):
+            return self._apply(operands, attributes)
+
+    def _apply(self, operands: Sequence[Any], attributes: Attributes) -> tuple[Value, ...]:
+        typed = [o.dtype for o in operands if isinstance(o, Value)]
+        like = next((dtype for dtype in typed if dtype != "bool"), None)
+        values = tuple(_as_value(operand, like) for operand in operands)
+        node = Node(self, values, self.bind(attributes), current_source())
+        types = self.infer([(value.shape, value.dtype) for value in values], node.attributes)
+        return tuple(Value(*type_, node=node, position=i) for i, type_ in enumerate(types))
+
+    def bind(self, given: Mapping[str, Any]) -> Attributes:
+        """All the op's attributes, in the body's order, with defaults filled in."""
+        if unknown := [name for name in given if name not in self.defaults]:
+            known = ", ".join(self.defaults) or "none"
+            raise Error(f"{self.name} has no attribute {unknown[0]!r}. It has: {known}.")
+        bound = {name: given.get(name, default) for name, default in self.defaults.items()}
+        if missing := [name for name, value in bound.items() if value is inspect.Parameter.empty]:
+            raise Error(f"{self.name} needs the attribute {missing[0]!r}")
+        return {name: _plain(self.name, name, value) for name, value in bound.items()}
+
+    def expand(self, operands: Sequence[Tensor], attributes: Attributes) -> tuple[Tensor, ...]:
+        """Run the te body, and name its stages `op` or `op.stage`."""
+        try:
+            returned = self.body(*operands, **attributes)
+        except (Error, TypeError, ValueError, IndexError, ArithmeticError) as error:
+            types = ", ".join(describe(tensor.shape, tensor.dtype) for tensor in operands)
+            cause = None if isinstance(error, Error) else error
+            raise Error(f"{self.name}({types}): {error}") from cause
+        results = tuple(returned) if isinstance(returned, Sequence) else (returned,)
+        if not results or not all(isinstance(result, Tensor) for result in results):
+            raise Error(f"the body of {self.name} must return te tensors, as te.compute makes")
+        for stage in stages_of(results, operands):
+            stage.name = f"{self.name}.{stage.name}" if stage.name else self.name
+        return results
+
+    def infer(self, operands: Sequence[Type], attributes: Attributes) -> tuple[Type, ...]:
+        """The shape rule: the types that the body gives for operands of these types."""
+        key = repr((operands, attributes))
+        types = self._types.get(key)
+        if types is None:
+            results = self.expand([Tensor(*type_) for type_ in operands], attributes)
+            if len(self._types) >= _REMEMBERED_TYPES:
+                self._types.clear()
+            types = self._types[key] = tuple((result.shape, result.dtype) for result in results)
+        return types
+
+    def __repr__(self) -> str:
+        return f"graph.{self.name}"
 
 
-def current_source() -> str:
-    return _source.get()
+def _as_value(operand: Any, like: str | None) -> Value:
+    if isinstance(operand, Value):
+        return operand
+    return const(operand, like if type(operand) in (int, float) else None)
 
 
-@contextmanager
-def at_caller(op: str, depth: int) -> Iterator[None]:
-    """If the call `depth` frames up is the user's own, its line is the source, and heads errors."""
-    frame = sys._getframe(depth + 2)  # This generator and `__enter__` are frames too.
-    if _source.get() or str(frame.f_globals.get("__name__")).startswith("stepwell."):
-        yield
-        return
-    place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-    try:
-        with source(f"{PurePath(place).name} ({op})"):
-            yield
-    except Error as error:
-        said = str(error)
-        error.args = (f"{place}: {said}" if said.startswith(op) else f"{place}: {op}: {said}",)
-        raise
+def _plain(op: str, name: str, value: Any) -> Any:
+    """An attribute as the text can hold it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple | range):
+        return tuple(_plain(op, name, item) for item in value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise Error(f"{op}: {name} must be a number, a string or a list, not {type(value).__name__}")
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[..., "Value"]:
-    def method(self: "Value", *other: Any) -> "Value":
+def _operator(op: str, reflected: bool = False) -> Callable[..., Value]:
+    def method(self: Value, *other: Any) -> Value:
         name = "integer_power" if op == "power" and self.dtype in INTEGERS else op
         with at_caller(name, 1):
             return DEFINITIONS[name](*other, self) if reflected else DEFINITIONS[name](self, *other)
@@ -71,7 +139,7 @@ def _operator(op: str, reflected: bool = False) -> Callable[..., "Value"]:
 
 
 def _equality(op: str) -> Any:
-    def method(self: "Value", other: Any) -> Any:
+    def method(self: Value, other: Any) -> Any:
         if not isinstance(other, Value | int | float | list | tuple | np.ndarray | np.generic):
             return NotImplemented
         with at_caller(op, 1):
@@ -80,10 +148,12 @@ def _equality(op: str) -> Any:
     return method
 
 
-def matrix_product(a: Any, b: Any) -> "Value":
+def matrix_product(a: Any, b: Any, **attributes: Any) -> Value:
     """NumPy's `matmul`, where either operand may be a vector."""
     a, b = (x if isinstance(x, Value) else const(x) for x in (a, b))
-    product = DEFINITIONS["matmul"](a[None] if a.rank == 1 else a, b[:, None] if b.rank == 1 else b)
+    left = a[None] if a.rank == 1 else a
+    right = b[:, None] if b.rank == 1 else b
+    product = DEFINITIONS["matmul"](left, right, **attributes)
     if a.rank == 1:
         product = product[..., 0, :]
     return product[..., 0] if b.rank == 1 else product
@@ -91,8 +161,8 @@ def matrix_product(a: Any, b: Any) -> "Value":
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    definition: "Definition"
-    operands: tuple["Value", ...]
+    definition: Definition
+    operands: tuple[Value, ...]
     attributes: Attributes
     source: str
 
@@ -116,9 +186,10 @@ class Value:
     __array_ufunc__ = None
 
     @staticmethod
-    def of(ssa: SSAValue) -> "Value":
+    def of(ssa: SSAValue) -> Value:
         """A value that is already in the IR, for a rewrite to build on."""
-        constant = ssa.owner.value.data if isinstance(ssa.owner, ConstantOp) else None
+        stored = ssa.op.properties.get("value") if isinstance(ssa, OpResult) else None
+        constant = stored.data if isinstance(stored, ConstantAttr) else None
         return Value(shape_of(ssa.type), dtype_of(ssa.type), constant=constant, ssa=ssa)
 
     @property
@@ -129,7 +200,7 @@ class Value:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def astype(self, dtype: Any) -> "Value":
+    def astype(self, dtype: Any) -> Value:
         with at_caller("cast", 1):
             name = dtype_name(dtype)
             return self if name == self.dtype else DEFINITIONS["cast"](self, dtype=name)
@@ -153,17 +224,26 @@ class Value:
     __hash__ = object.__hash__
     __iter__ = None
 
-    def __matmul__(self, other: Any) -> "Value":
+    def __matmul__(self, other: Any) -> Value:
         with at_caller("matmul", 1):
             return matrix_product(self, other)
 
-    def __rmatmul__(self, other: Any) -> "Value":
+    def __rmatmul__(self, other: Any) -> Value:
         with at_caller("matmul", 1):
             return matrix_product(other, self)
 
-    def __getitem__(self, key: Any) -> "Value":
+    def __getitem__(self, key: Any) -> Value:
         with at_caller("slice", 1):
-            return subscript(self, key, DEFINITIONS)
+            taken, result = read_subscript(self.shape, key), self
+            if taken.ranges != [range(extent) for extent in self.shape]:
+                starts, steps = [r.start for r in taken.ranges], [r.step for r in taken.ranges]
+                counts = [len(r) for r in taken.ranges]
+                result = DEFINITIONS["slice"](result, starts=starts, steps=steps, shape=counts)
+            if result.shape != taken.shape:
+                result = DEFINITIONS["reshape"](result, shape=taken.shape)
+            if taken.axis is not None:
+                result = DEFINITIONS["gather"](result, taken.indices, axis=taken.axis)
+            return result
 
     def __bool__(self) -> bool:
         with at_caller("if", 1):
@@ -173,7 +253,7 @@ class Value:
             )
 
     def __str__(self) -> str:
-        return listing(post_order([self]), [self])
+        return listing([self])
 
     def __repr__(self) -> str:
         return f"<{describe(self.shape, self.dtype)}>"
@@ -216,37 +296,29 @@ def post_order(outputs: Iterable[Value]) -> list[Value]:
     return list(done)
 
 
-def materialise(
-    outputs: Sequence[Value], inputs: dict[Value, SSAValue]
-) -> tuple[list[Operation], list[SSAValue]]:
-    """The ops that compute these values, in order, and the values as SSA."""
-    known = dict(inputs)
-    made: dict[Node | Value, Operation] = {}
-    for value in post_order(outputs):
-        node = value.node
-        if value.ssa is not None:
-            known[value] = value.ssa
-        elif node is not None:
-            if node not in made:
-                operands = [(operand.shape, operand.dtype) for operand in node.operands]
-                types = [tensor_type(*t) for t in node.definition.infer(operands, node.attributes)]
-                given = [known[operand] for operand in node.operands]
-                made[node] = node.definition.op.of(given, node.attributes, types, node.source)
-            known[value] = made[node].results[value.position]
-        elif value.constant is not None:
-            made[value] = ConstantOp.of(value.constant)
-            known[value] = made[value].results[0]
-        elif value not in known:
-            raise Error(f'the graph reads "{value.name}", which is not among its inputs')
-    return list(made.values()), [known[value] for value in outputs]
-
-
-def to_module(inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]) -> ModuleOp:
-    """A module at the graph stage, from inputs made by `var` and named outputs."""
-    block = Block(arg_types=[tensor_type(value.shape, value.dtype) for value in inputs])
-    ops, results = materialise([v for _, v in outputs], dict(zip(inputs, block.args, strict=True)))
-    block.add_ops(ops)
-    module = ModuleOp([])
-    named = [(name, result) for (name, _), result in zip(outputs, results, strict=True)]
-    signature.set_main(module, block, [str(value.name) for value in inputs], named)
-    return module
+def listing(outputs: Sequence[Value], first: Sequence[Value] = ()) -> str:
+    """The graph as text for people, with a line for each op. The inputs in `first` lead."""
+    values = post_order([*first, *outputs])
+    names: dict[Value, str] = {}
+    numbers: dict[Node, int] = {}
+    several = {value.node for value in values if value.node is not None and value.position}
+    inputs, lines = list[str](), list[str]()
+    for value in values:
+        node, type_ = value.node, describe(value.shape, value.dtype)
+        if value.constant is not None:
+            small = value.constant.is_loaded and value.size <= _SPELLED_ELEMENTS
+            numbers_shown = " ".join(str(value.constant.array).split()) if small else ""
+            names[value] = numbers_shown or f"const({type_})"
+        elif node is None:
+            names[value] = f"%{value.name or f'value{len(inputs)}'}"
+            inputs.append(f"{names[value]}: {type_}")
+        else:
+            number = numbers.setdefault(node, len(numbers))
+            names[value] = f"%{number}" + (f".{value.position}" if node in several else "")
+            defaults = node.definition.defaults
+            arguments = [names[operand] for operand in node.operands]
+            arguments += [f"{k}={v!r}" for k, v in node.attributes.items() if v != defaults[k]]
+            line = f"  {names[value]} = {node.definition.name}({', '.join(arguments)}) : {type_}"
+            lines.append(f"{line}  # {node.source}" if node.source else line)
+    returned = ", ".join(names[value] for value in outputs)
+    return "\n".join([f"graph({', '.join(inputs)}):", *lines, f"  return {returned}"])

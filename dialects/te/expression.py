@@ -4,19 +4,17 @@ Build nodes with the functions at the end of this file, which check types and fo
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, Protocol, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ...errors import Error
 from .. import literal
+from ..array import Constant
 from ..element import DTYPES, FLOATS, INTEGERS, SIGNED, dtype_name, itemsize, limits
 from ..index import IN_FORMULA, Atom, Index, IndexLike, Var
 from ..scalar import PRIMITIVES
-
-if TYPE_CHECKING:
-    from .stage import Tensor
 
 _NONE: frozenset[Any] = frozenset()
 # Up to this exponent, a float is multiplied out. Each factor more adds a rounding.
@@ -167,11 +165,19 @@ class Const(Expr):
     value: literal.Number
 
 
+class Loadable(Protocol):
+    """What an expression needs to know of a tensor."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    constant: Constant | None
+
+
 class Load(Expr):
     """An element of a tensor. With a `fill`, indices may be out of range, and then give that."""
 
     __slots__ = ("fill", "indices", "tensor")
-    tensor: "Tensor"
+    tensor: Any  # A `Tensor`, which stands above expressions: it refers to its stage.
     indices: tuple[Index, ...]
     fill: Const | None
 
@@ -280,9 +286,10 @@ _nodes: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
 
 def _intern(kind: type[_Node], key: tuple[Any, ...], **fields: Any) -> _Node:
-    node = _nodes.get((kind, *key))
+    key = (kind, *key)
+    node = _nodes.get(key)
     if node is None:
-        node = _nodes[(kind, *key)] = kind.__new__(kind)
+        node = _nodes[key] = kind.__new__(kind)
         for name, value in fields.items():
             setattr(node, name, value)
     return cast(_Node, node)
@@ -338,7 +345,7 @@ def overhang(index: Index, extent: int) -> tuple[int, int]:
     return max(-index.low, 0), max(index.high - extent + 1, 0)
 
 
-def load(tensor: "Tensor", indices: Sequence[Index], fill: Const | None = None) -> Expr:
+def load(tensor: Loadable, indices: Sequence[Index], fill: Const | None = None) -> Expr:
     indices = tuple(indices)
     pairs = list(zip(indices, tensor.shape, strict=True))
     if fill is not None:
@@ -401,8 +408,11 @@ def _fits(operand: Operand, dtype: str | None) -> bool:
 
 def equal(a: Operand, b: Operand) -> Expr:
     if isinstance(a, Index | int) and isinstance(b, Index | int):
-        return (Index.of(a) >= b) & (Index.of(a) <= b)
+        return holds(Index.of(a) - b) & holds(Index.of(b) - a)
     return apply("eq", a, b)
+
+
+Index.make_nonnegative, Index.make_equal = holds, equal
 
 
 def widen(value: Expr) -> Expr:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...dialects import graph
 from ...dialects.graph import Value
-from ...dialects.graph.value import at_caller
+from ...dialects.graph.origin import at_caller
 from ...errors import Error, require
 
 Operand = Any

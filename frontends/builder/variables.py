@@ -8,8 +8,7 @@ import numpy as np
 from ...dialects import graph
 from ...dialects.element import dtype_name
 from ...dialects.graph import Value
-from ...dialects.graph.listing import listing
-from ...dialects.graph.value import post_order
+from ...dialects.graph.value import listing, post_order
 from ...errors import require
 from .calls import Numbers, OpenVar, Operand, expression, known, op, whole_numbers
 
@@ -94,5 +93,4 @@ def free_vars(outputs: Operand) -> list[Value]:
 @op
 def astext(outputs: Operand, inputs: Sequence[Value] = ()) -> str:
     """What `print` shows of one expression, for several. `inputs` are listed first."""
-    values = _listed(outputs)
-    return listing(post_order([*inputs, *values]), values)
+    return listing(_listed(outputs), inputs)

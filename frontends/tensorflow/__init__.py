@@ -1,5 +1,5 @@
 """The importer of TensorFlow's frozen graphs. It does not need TensorFlow."""
 
-from .reading import looks_like_graphdef, read
+from .reading import read
 
-__all__ = ["looks_like_graphdef", "read"]
+__all__ = ["read"]

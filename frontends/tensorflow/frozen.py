@@ -13,9 +13,15 @@ from ..source import Declared, NeedsValues
 from . import arithmetic, layers, shaping  # noqa: F401  (They fill the table.)
 from .converter import CONVERTERS, Attributes
 from .nodes import DAMAGED, Node, Port
-from .reading import FREEZING
 from .simplify import drop_dead_branches, join_dilated_convolutions, truth
 
+FREEZING = (
+    "Freeze it in TensorFlow first: "
+    "`frozen = convert_variables_to_constants_v2(tf.saved_model.load(folder)"
+    '.signatures["serving_default"])`, from tensorflow.python.framework.convert_to_constants, then '
+    '`tf.io.write_graph(frozen.graph, ".", "frozen.pb", as_text=False)`. In TensorFlow 1, use '
+    "`tf.graph_util.convert_variables_to_constants`."
+)
 _VARIABLES = "Variable", "VariableV2", "VarHandleOp", "ReadVariableOp"
 _CALLS = "PartitionedCall", "StatefulPartitionedCall"
 _NO_RESULT = "NoOp", "Assert", "SaveV2", "AssignVariableOp"

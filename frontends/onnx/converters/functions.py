@@ -6,8 +6,8 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from ....dialects import graph
 from ....dialects.graph import Value
+from ....dialects.graph.origin import current_source
 from ....errors import Error
 from .. import structure, weights
 from ..conversion import Node, Operand
@@ -45,7 +45,7 @@ def expand(since: int, node: Node, /, *inputs: Value | None, **attributes: Any) 
     else:
         body = _body_in_context(schema, node, inputs, attributes)
     function = _parse(body, node.op.type, node.version)
-    return node.call(function, inputs, attributes, label=graph.value.current_source())
+    return node.call(function, inputs, attributes, label=current_source())
 
 
 def _nearest(versions: list[int], wanted: int) -> int:

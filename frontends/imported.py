@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...dialects import graph
-from ...dialects.element import describe
-from ...dialects.graph import Value
-from ...errors import Error, require
-from ...locks import LOCK
-from ..source import Declared, NeedsValues, Source
-from .calls import Operand, expression, whole_numbers
-
-__all__ = ["from_onnx", "from_tensorflow"]
+from ..dialects import graph
+from ..dialects.element import describe
+from ..dialects.graph import Value
+from ..errors import Error, require
+from ..locks import LOCK
+from .builder.calls import Operand, expression, whole_numbers
+from .source import Declared, NeedsValues, Source
 
 Shapes = Mapping[str, Sequence[int]] | None
 Inputs = Mapping[str, Operand] | None
@@ -30,7 +28,7 @@ def from_onnx(
     a `var` of its own name, and needs `shapes` if the file leaves its shape open.
     """
     with LOCK:
-        from .. import onnx
+        from . import onnx
 
         return _expressions(onnx.read(model), shapes, inputs, outputs)
 
@@ -44,7 +42,7 @@ def from_tensorflow(
 ) -> Any:
     """As `from_onnx`, for a frozen GraphDef."""
     with LOCK:
-        from .. import tensorflow
+        from . import tensorflow
 
         return _expressions(tensorflow.read(model), shapes, inputs, outputs)
 
