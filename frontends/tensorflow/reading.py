@@ -18,9 +18,8 @@ def read(model: Any) -> Source:
     try:
         data = _file_bytes(Path(model)) if is_path else _object_bytes(model)
         require(not SAVED_MODEL.match(data), f"this is a SavedModel. {FREEZING}")
-        require(
-            not GRAPH_DEF_TEXT.match(data), "this GraphDef is text. Write it with `as_text=False`."
-        )
+        is_text = GRAPH_DEF_TEXT.match(data)
+        require(not is_text, "this GraphDef is text. Write it with `as_text=False`.")
         return FrozenGraph.of(label, parse(data))
     except Error as error:
         raise Error(f"{label}: {error}") from None

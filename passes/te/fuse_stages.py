@@ -88,7 +88,7 @@ def _is_bijection(node: Load, axes: Sequence[Var]) -> bool:
         if factor != reach or atom not in axes:
             return False
         reach *= atom.high + 1
-    return reach == node.tensor.size == math.prod(axis.extent for axis in axes)
+    return reach == int(node.tensor.size) == math.prod(axis.extent for axis in axes)
 
 
 def _length(node: Expr) -> int:

@@ -54,7 +54,8 @@ def usual_inputs(stage: Stage) -> list[Tensor]:
 
 
 def offset(node: Load) -> Index:
-    return node.tensor.storage.offset(node.tensor.shape, node.indices)
+    tensor: Tensor = node.tensor
+    return tensor.storage.offset(tensor.shape, node.indices)
 
 
 def result_offset(stage: Stage) -> Index:

@@ -192,7 +192,8 @@ def _pack(stage: Stage, found: SparseProduct, band: dict[int, int], held: dict[i
             place.get(walk.axis, 0) * walk.stride + phases.get(d, 0) + walk.tap.low
             for d, walk in enumerate(found.walks)
         ]
-        return node.tensor.padded(indices, 0 if node.fill is None else node.fill.value)
+        tensor: te.Tensor = node.tensor
+        return tensor.padded(indices, 0 if node.fill is None else node.fill.value)
 
     shape = [*panels, *extents]
     packed = te.compute(shape, element, name="pack panels", layout=Layout.of(range(len(shape))))

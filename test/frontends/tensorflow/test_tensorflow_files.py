@@ -9,7 +9,7 @@ from graphdefs import Graph
 
 import stepwell as sw
 from checking import assert_same, check, random
-from stepwell.frontends import tensorflow
+from stepwell.frontends import detect, tensorflow
 
 X, W = random((3, 2, 2)), random((4, 5), seed=1)
 
@@ -29,7 +29,7 @@ def classifier():
 def test_outputs_are_found_and_the_batch_stays_open(tmp_path):
     path = tmp_path / "frozen.pb"
     path.write_bytes(classifier().bytes())
-    assert tensorflow.looks_like_graphdef(path.read_bytes())
+    assert detect.format_of_file(path) == "tensorflow"
     assert tensorflow.read(path).inputs[0].shape == (None, 2, 2)
     check(path, {"x": X}, {"scores": X.reshape(3, 4) @ W}, opt_levels=[3])
 
