@@ -12,7 +12,6 @@ from ..dialects.te.stage import Program, Stage, Tensor, readers
 from ..dialects.te.traversal import walk
 from ..errors import Error, require
 from .analysis import access, legality
-from .primitives import plain
 from .strategies import bit_planes
 
 # The strategy of a concatenation whose parts are written straight into it. It runs no loops.
@@ -66,7 +65,7 @@ def kernels_of(stages: Sequence[Stage]) -> list[Kernel]:
     roots: dict[Stage, Stage] = {}
     members: dict[Stage, list[Stage]] = {}
     for stage in reversed(stages):
-        schedule = stage.schedule = stage.schedule or plain(stage)
+        schedule = stage.schedule = stage.schedule or stage.plain_schedule
         legality.check(stage, schedule)
         if schedule.at is None:
             roots[stage], members[stage] = stage, []

@@ -15,18 +15,6 @@ from ..targets.intrinsics import Intrinsic, lookup
 from .analysis import access
 
 
-def plain(stage: Stage) -> Schedule:
-    """One serial loop for each axis, in order; a scan's axis is outermost."""
-    axes = sorted(range(len(stage.all_axes)), key=lambda axis: axis != stage.scan_axis)
-    return Schedule(tuple(Loop((axis,)) for axis in axes), "plain")
-
-
-def vector_width(loops: Sequence[Loop], extent: int) -> int:
-    """The lanes of the vector loop, which is last: the step of the loop around it on its axes."""
-    steps = [loop.step for loop in loops[:-1] if loop.axes == loops[-1].axes]
-    return max(2, 1 << ((steps[-1] if steps else extent) - 1).bit_length())
-
-
 @dataclass(frozen=True)
 class _Twin(Loop):
     """The outer loop of a split, where another loop has the same axes and step."""
@@ -50,10 +38,8 @@ class Loops:
     return loops.schedule("mine")
     """
 
-    def __init__(
-        self, stage: Stage, start: Schedule | None = None, target: Target | None = None
-    ) -> None:
-        self._stage, self._schedule, self.target = stage, start or plain(stage), target or host()
+    def __init__(self, stage: Stage, target: Target | None = None) -> None:
+        self._stage, self._schedule, self.target = stage, stage.plain_schedule, target or host()
         every = tuple(Loop((axis,)) for axis in range(len(stage.all_axes)))
         self.spatial, self.reduction = every[: len(stage.axes)], every[len(stage.axes) :]
         # Loops that a split left with one step. They can be edited, but are not in the result.

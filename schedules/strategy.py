@@ -7,7 +7,6 @@ from ..dialects.element import itemsize
 from ..dialects.te.schedule import Schedule
 from ..dialects.te.stage import Stage
 from ..targets.target import Target
-from .primitives import plain
 
 
 @dataclass(frozen=True)
@@ -77,4 +76,4 @@ def choose(task: Task) -> Choice | Schedule:
         is_asked = strategy.op in (None, task.stage.name) and strategy.applies(task.target)
         if is_asked and (choice := strategy.choose(task)) is not None:
             return choice
-    return plain(task.stage)
+    return task.stage.plain_schedule

@@ -1,5 +1,6 @@
 """A schedule as a value: the loops of one stage. `schedules.primitives` edits it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -59,6 +60,12 @@ class Schedule:
         text = f"[{', '.join(map(str, self.loops))}]"
         text += "" if self.at is None else f" at {self.at}"
         return text + " prefetch" * self.prefetch
+
+
+def vector_width(loops: Sequence[Loop], extent: int) -> int:
+    """The lanes of the vector loop, which is last: the step of the loop around it on its axes."""
+    steps = [loop.step for loop in loops[:-1] if loop.axes == loops[-1].axes]
+    return max(2, 1 << ((steps[-1] if steps else extent) - 1).bit_length())
 
 
 @irdl_attr_definition

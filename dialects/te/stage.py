@@ -13,7 +13,7 @@ from ..index import Index, IndexLike, Var
 from . import traversal
 from .expression import Const, Expr, Load, Reduced, Reduction, const, load, overhang
 from .layout import Layout
-from .schedule import Schedule
+from .schedule import Loop, Schedule
 
 Indices = IndexLike | Sequence[IndexLike]
 
@@ -145,6 +145,12 @@ class Stage:
         tensors = [self.scatter.base] if self.scatter else []
         tensors += [node.tensor for node in self.loads if node.tensor.stage is not self]
         return list(dict.fromkeys(tensors))
+
+    @property
+    def plain_schedule(self) -> Schedule:
+        """One serial loop for each axis, in order; a scan's axis is outermost."""
+        axes = sorted(range(len(self.all_axes)), key=lambda axis: axis != self.scan_axis)
+        return Schedule(tuple(Loop((axis,)) for axis in axes), "plain")
 
     def rewrite(
         self,

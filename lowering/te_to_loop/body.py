@@ -13,7 +13,7 @@ from ...dialects.element import FLOATS, dtype_of, itemsize, memref_type
 from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.language import identity
-from ...dialects.te.schedule import Loop, Mark, Schedule
+from ...dialects.te.schedule import Loop, Mark, Schedule, vector_width
 from ...dialects.te.stage import Tensor
 from ...dialects.te.traversal import Rewriter, loads
 from ...dialects.te.writing import ExpressionWriter
@@ -21,7 +21,6 @@ from ...errors import Error
 from ...runtime.rounding import ceil_div
 from ...schedules.analysis import cost
 from ...schedules.analysis.regions import Span
-from ...schedules.primitives import vector_width
 from ...targets import intrinsics
 from ...targets.target import Target
 from ..approximations import legalise

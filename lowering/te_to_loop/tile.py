@@ -12,12 +12,11 @@ from ...dialects import loop
 from ...dialects.element import itemsize
 from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
-from ...dialects.te.schedule import Loop, Mark
+from ...dialects.te.schedule import Loop, Mark, vector_width
 from ...dialects.te.stage import Stage, Tensor
 from ...dialects.te.traversal import Rewriter, walk
 from ...runtime.rounding import ceil_div, round_up
 from ...schedules.analysis import access, cost
-from ...schedules.primitives import vector_width
 from ...targets import intrinsics
 from .body import BodyWriter
 from .cursor import Cursor

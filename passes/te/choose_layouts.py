@@ -10,7 +10,6 @@ from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor, readers
 from ...schedules import kernels, strategy
 from ...schedules.analysis import access
-from ...schedules.primitives import plain
 from ...schedules.strategies import bit_planes, contraction
 from ...targets import Target
 from .te_pass import TEPass
@@ -117,4 +116,4 @@ def _place_parts(
         for start, part in zip(starts, own, strict=True)
     ]
     stage.bodies = (te.pick(i[axis], options, starts),)
-    stage.schedule = replace(plain(stage), strategy=kernels.IN_PLACE)
+    stage.schedule = replace(stage.plain_schedule, strategy=kernels.IN_PLACE)

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 
 from ...dialects.index import Index, Var, unravel
 from ...dialects.te.expression import Reduction
-from ...dialects.te.schedule import Loop, Mark, Schedule
+from ...dialects.te.schedule import Loop, Mark, Schedule, vector_width
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import Rewriter, reductions
 from ...errors import Error, require
 from ...runtime.rounding import ceil_div
 from ...targets import intrinsics
-from ..primitives import plain, vector_width
 
 # Loops over the result's axes nest in this order.
 _NESTING = {Mark.PARALLEL: 0, Mark.SERIAL: 1, Mark.UNROLL: 2, Mark.VECTOR: 3, Mark.TENSORIZE: 3}
@@ -52,7 +51,7 @@ def _check(stage: Stage, schedule: Schedule) -> None:
     tensorized = any(loop.mark is Mark.TENSORIZE for loop in schedule.loops)
     require(tensorized == (schedule.intrinsic is not None), "tensorize needs an intrinsic")
     if stage.scatter is not None:
-        require(schedule.loops == plain(stage).loops, "a scatter runs in plain order")
+        require(schedule.loops == stage.plain_schedule.loops, "a scatter runs in plain order")
     if stage.scan_axis is not None:
         _check_scan(stage, stage.scan_axis, spatial)
     require(stage.is_pure or schedule.at is None, "a scan or a scatter is computed whole")
