@@ -211,8 +211,8 @@ def onnx_op(
 
     It holds from version `since` of the domain. The inputs in `static` must be constants.
     """
+    from .frontends.common.known import DependsOnData
     from .frontends.onnx import converter
-    from .frontends.onnx.known import DependsOnData
     from .frontends.source import NeedsValues
 
     def register(convert: _Function) -> _Function:

@@ -50,6 +50,11 @@ def itemsize(dtype: str) -> int:
     return np.dtype(dtype).itemsize
 
 
+def wide_dtype(dtype: str) -> str:
+    """The type in which values of this one are computed: float32 for float16."""
+    return "float32" if dtype == "float16" else dtype
+
+
 def limits(dtype: str) -> tuple[int | float, int | float]:
     """The least and the greatest value of a type; infinities for floats."""
     if dtype in FLOATS:

@@ -56,7 +56,7 @@ def _upsampling(layer: Layer, given: Arguments, rank: int) -> Value:
 
 def _holds_data(window: Window) -> np.ndarray[Any, Any]:
     """For each position, whether it reads any data. Ceil mode keeps one that starts past it."""
-    room = window.before + window.size + window.after - window.span
+    room = window.padded - window.span
     last = room + window.stride - 1 if window.ceil_mode else room
     starts = np.arange(0, max(last, 0) + 1, window.stride) - window.before
     skipped = np.maximum(-(starts // window.dilation), 0)  # The taps before the data.

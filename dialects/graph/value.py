@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -282,12 +282,14 @@ def wrap(array: np.ndarray[Any, Any]) -> Value:
     return Value(constant.shape, constant.dtype, constant=constant)
 
 
-def post_order(outputs: Iterable[Value]) -> list[Value]:
-    """Every value that the outputs depend on, each after its operands."""
+def post_order(outputs: Iterable[Value], seen: Container[Value] = ()) -> list[Value]:
+    """What the outputs depend on, each value after its operands, short of those in `seen`."""
     done: dict[Value, None] = {}
     pending = [(value, False) for value in reversed(list(outputs))]
     while pending:
         value, expanded = pending.pop()
+        if value in seen:
+            continue
         if expanded or value.node is None:
             done[value] = None
         elif value not in done:

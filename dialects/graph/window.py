@@ -25,13 +25,18 @@ class Window:
         return (self.kernel - 1) * self.dilation + 1
 
     @property
+    def padded(self) -> int:
+        return self.before + self.size + self.after
+
+    @property
     def count(self) -> int:
         """The number of positions. In ceil mode the last may overhang, but starts in the data."""
-        room = self.before + self.size + self.after - self.span
+        room = self.padded - self.span
         if not self.ceil_mode:
             return room // self.stride + 1
         count = ceil_div(room, self.stride) + 1
-        return count - ((count - 1) * self.stride >= self.before + self.size)
+        starts_past_data = (count - 1) * self.stride >= self.before + self.size
+        return count - 1 if starts_past_data else count
 
     def source(self, position: Index, tap: Index | int) -> Index:
         """The element that a tap of the window reads; out of range in the padding."""
@@ -58,10 +63,10 @@ def windows(
         require(fits, f"{name} must be {rank} positive whole numbers, not {tuple(values)}")
     if isinstance(pads, str):
         require(pads in ("same_upper", "same_lower"), f"{pads!r} is not a kind of padding")
-        totals = [
-            max((ceil_div(size, stride) - 1) * stride + (k - 1) * dilation + 1 - size, 0)
-            for size, k, stride, dilation in zip(sizes, kernel, strides, dilations, strict=True)
-        ]
+        totals = []
+        for size, taps, stride, dilation in zip(sizes, kernel, strides, dilations, strict=True):
+            last_start, span = (ceil_div(size, stride) - 1) * stride, (taps - 1) * dilation + 1
+            totals.append(max(last_start + span - size, 0))
         less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
         pads = less + more if pads == "same_upper" else more + less
     pads = pads or [0] * (2 * rank)
@@ -72,9 +77,8 @@ def windows(
         for a in range(rank)
     )
     for axis, window in enumerate(result):
-        padded = window.before + window.size + window.after
-        message = f"a window {window.span} wide does not fit in {padded} on spatial axis {axis}"
-        require(window.count > 0, message)
+        misfit = f"a window {window.span} wide does not fit in {window.padded}"
+        require(window.count > 0, f"{misfit} on spatial axis {axis}")
     return result
 
 

@@ -7,7 +7,7 @@ from ...dialects.element import FLOATS
 from ...dialects.graph import Value, const, sampling
 from ...errors import require
 from ...limits import check_tensor
-from .. import resizing
+from ..common import resizing
 from .calls import Numbers, Operand, expression, op, whole_numbers
 from .shaping import reordered
 

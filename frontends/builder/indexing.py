@@ -1,14 +1,15 @@
 """Ops on positions: gathers, scatters, running totals and sorting."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from ...dialects.element import INTEGERS, dtype_name
-from ...dialects.graph import Value, elementwise, indexed, movement, numeric, scans, sorting
+from ...dialects.graph import Value, elementwise, indexed, movement, scans
 from ...errors import require
+from ..common import arranging, formulas
+from ..common.arranging import move_axis, reshape
 from .calls import Operand, Results, expression, expressions, one_axis, op, whole_number
-from .shaping import along, expand_dims, permuted, reshaped
+from .shaping import expand_dims, sliced
 
 __all__ = [
     "argsort", "cumprod", "cumsum", "gather", "gather_nd", "one_hot", "scatter_elements",
@@ -20,14 +21,8 @@ def _with_axis(data: Operand, axis: int | None) -> tuple[Value, int]:
     """No axis means the only one of the flattened tensor."""
     value = expression(data)
     if axis is None:
-        return reshaped(value, [value.size]), 0
+        return reshape(value, [value.size]), 0
     return value, one_axis(axis, value.rank)
-
-
-def _moved(value: Value, source: int, target: int) -> Value:
-    order = list(range(value.rank))
-    order.insert(target % value.rank, order.pop(source))
-    return permuted(value, order)
 
 
 def _positions(indices: Operand) -> Value:
@@ -50,20 +45,18 @@ def take(
     extent = value.shape[axis]
     if mode != "fast":
         positions = positions.astype("int32" if positions.dtype == "int32" else "int64")
-        positions = (
-            elementwise.clip(positions, 0, extent - 1) if mode == "clip" else positions % extent
-        )
+    if mode == "clip":
+        positions = elementwise.clip(positions, 0, extent - 1)
+    elif mode == "wrap":
+        positions %= extent
     shared = batch_dims + positions.rank if batch_dims < 0 else batch_dims
     if not shared:
         return movement.gather(value, positions, axis=axis)
     require(0 < shared <= axis, f"batch_dims, {batch_dims}, cannot be above the axis, {axis}")
-    batch, between, picked = (
-        value.shape[:shared],
-        value.shape[shared:axis],
-        positions.shape[shared:],
-    )
+    batch, between = value.shape[:shared], value.shape[shared:axis]
+    picked = positions.shape[shared:]
     require(positions.shape[:shared] == batch, "the data and the indices differ in their batch")
-    spaced = reshaped(positions, [*batch, *[1] * len(between), *picked, 1])
+    spaced = reshape(positions, [*batch, *[1] * len(between), *picked, 1])
     spread = movement.broadcast_to(spaced, shape=[*batch, *between, *picked, 1])
     return indexed.gather_nd(value, spread, batch_axes=axis)
 
@@ -78,7 +71,7 @@ def gather(data: Operand, axis: int, indices: Operand) -> Value:
 @op
 def gather_nd(data: Operand, indices: Operand, batch_dims: int = 0) -> Value:
     """The first axis of `indices` holds the coordinates."""
-    coordinates = _moved(_positions(indices), 0, -1)
+    coordinates = move_axis(_positions(indices), 0, -1)
     return indexed.gather_nd(expression(data), coordinates, batch_axes=batch_dims)
 
 
@@ -102,9 +95,8 @@ def scatter_elements(
 def scatter_nd(data: Operand, indices: Operand, updates: Operand, mode: str = "update") -> Value:
     """A copy, changed where `gather_nd` would read."""
     base, new = expressions(data, updates)
-    return indexed.scatter_nd(
-        base, _moved(_positions(indices), 0, -1), new, combine=_combiner(mode)
-    )
+    coordinates = move_axis(_positions(indices), 0, -1)
+    return indexed.scatter_nd(base, coordinates, new, combine=_combiner(mode))
 
 
 @op
@@ -118,7 +110,7 @@ def one_hot(
 ) -> Value:
     positions, dtype = _positions(indices), dtype_name(dtype)
     axis, depth = one_axis(axis, positions.rank + 1), whole_number(depth, "depth")
-    classes = reshaped(numeric.arange(count=depth), [depth, *[1] * (positions.rank - axis)])
+    classes = arranging.positions(depth, positions.rank - axis)
     on, off = (expression(fill, dtype).astype(dtype) for fill in (on_value, off_value))
     return elementwise.where(expand_dims(positions.astype("int64"), axis) == classes, on, off)
 
@@ -130,9 +122,7 @@ def _running(name: str, combine: str, start: int) -> Callable[..., Value]:
         value, axis = _with_axis(data, axis)
         value = value.astype(dtype or value.dtype)
         if exclusive:
-            first = [int(i == axis) for i in range(value.rank)]
-            padded = movement.pad(value, pads=first + [0] * value.rank, value=start)
-            value = along(padded, axis, slice(-1))
+            value = sliced(arranging.pad(value, {axis: (1, 0)}, start), axis, slice(-1))
         return scans.cumulative(value, axis=axis, combine=combine)
 
     return op(function, name)
@@ -154,14 +144,9 @@ def topk(
     kinds = "values", "indices", "both"
     require(ret_type in kinds, f"ret_type is one of {', '.join(kinds)}; not {ret_type!r}")
     value, axis = _with_axis(data, axis)
-    *outer, extent = (last := _moved(value, axis, -1)).shape
     count = whole_number(k, "k")
-    count = count if count > 0 else extent
-    rows = reshaped(last, [math.prod(outer), extent])
-    values, places = (
-        _moved(reshaped(found, [*outer, count]), -1, axis)
-        for found in sorting.top_k.results(rows, k=count, largest=not is_ascend)
-    )
+    count = count if count > 0 else value.shape[axis]
+    values, places = formulas.top_k(value, count, axis, largest=not is_ascend)
     both = Results([values, places.astype(dtype)])
     return both if ret_type == "both" else both[kinds.index(ret_type)]
 

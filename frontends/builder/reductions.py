@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from ...dialects.graph import Definition, Value, elementwise
 from ...dialects.graph import reductions as ops
+from ..common.arranging import reshape, transpose
+from ..common.formulas import log_sum_exp
 from .calls import Numbers, Operand, expression, op, several_axes
-from .shaping import permuted, reshaped
 
 __all__ = [
     "all", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "prod", "std", "sum",
@@ -45,10 +46,10 @@ def _search(definition: Definition) -> Callable[..., Value]:
         outer = [i for i in range(value.rank) if i not in inner]
         kept = [value.shape[i] for i in outer]
         count = math.prod(value.shape[i] for i in inner)
-        rows = reshaped(permuted(value, outer + inner), [*kept, count])
+        rows = reshape(transpose(value, outer + inner), [*kept, count])
         found = definition(rows, axis=-1, last=bool(select_last_index)).astype("int32")
         ones = [1 if i in inner else extent for i, extent in enumerate(value.shape)]
-        return reshaped(found, ones if keepdims else kept)
+        return reshape(found, ones if keepdims else kept)
 
     return op(function, definition.name)
 
@@ -93,7 +94,4 @@ def std(
 @op
 def logsumexp(data: Operand, axis: Numbers | None = None, keepdims: bool = False) -> Value:
     value = expression(data)
-    peak = max(value, axis, keepdims=True)
-    peak = elementwise.where(abs(peak) < math.inf, peak, 0)
-    total = sum(elementwise.exp(value - peak), axis, keepdims)
-    return elementwise.log(total) + reshaped(peak, total.shape)
+    return log_sum_exp(value, axes=_axes(value, axis, False), keepdims=bool(keepdims))

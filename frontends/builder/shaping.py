@@ -4,10 +4,10 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from ...dialects.graph import Value, movement
 from ...errors import Error, require
+from ..common import arranging
 from .calls import (
     Numbers,
     Operand,
@@ -28,23 +28,15 @@ __all__ = [
 ]  # fmt: skip
 
 
-def reshaped(value: Value, shape: Sequence[int]) -> Value:
-    return value if value.shape == tuple(shape) else movement.reshape(value, shape=shape)
-
-
-def permuted(value: Value, axes: Sequence[int]) -> Value:
-    return value if list(axes) == list(range(value.rank)) else movement.transpose(value, axes=axes)
-
-
 def reordered(value: Value, source: str, target: str, name: str = "layout") -> Value:
     """The value, whose axes have the letters of `source`, in the order of `target`."""
     if not isinstance(source, str) or sorted(source) != sorted(target):
         raise Error(f"{name} must be the letters {target} in some order, not {source!r}")
     require(value.rank == len(source), f"{name} {source} needs {len(source)} axes, not {value!r}")
-    return permuted(value, [source.index(letter) for letter in target])
+    return arranging.transpose(value, [source.index(letter) for letter in target])
 
 
-def along(value: Value, axis: int, key: Any) -> Value:
+def sliced(value: Value, axis: int, key: slice) -> Value:
     return value[(*[slice(None)] * axis, key)]
 
 
@@ -63,31 +55,23 @@ def reshape(data: Operand, newshape: Numbers, allowzero: bool = False) -> Value:
         if code == -2:
             shape += old
         elif code == -4:
-            shape += _inferred([codes.pop(0), codes.pop(0)], old[0], misfit)
+            shape += arranging.inferred([codes.pop(0), codes.pop(0)], old[0], misfit)
         else:
             shape.append(math.prod(old[:needed]) if needed else code)
         del old[: max(needed, 1)]
-    return reshaped(value, _inferred(shape, value.size, misfit))
-
-
-def _inferred(shape: list[int], size: int, misfit: str) -> list[int]:
-    rest = math.prod(extent for extent in shape if extent != -1)
-    if shape.count(-1) == 1 and rest > 0:
-        shape = [size // rest if extent == -1 else extent for extent in shape]
-    require(min(shape, default=0) >= 0 and math.prod(shape) == size, misfit)
-    return shape
+    return arranging.reshape(value, arranging.inferred(shape, value.size, misfit))
 
 
 @op
 def reshape_like(data: Operand, shape_like: Operand) -> Value:
-    return reshaped(expression(data), expression(shape_like).shape)
+    return arranging.reshape(expression(data), expression(shape_like).shape)
 
 
 @op
 def transpose(data: Operand, axes: Sequence[int] | None = None) -> Value:
     value = expression(data)
     order = range(value.rank)[::-1] if axes is None else whole_numbers(axes, "axes")
-    return permuted(value, order)
+    return arranging.transpose(value, order)
 
 
 @op
@@ -96,7 +80,7 @@ def squeeze(data: Operand, axis: Numbers | None = None) -> Value:
     ones = [i for i, extent in enumerate(value.shape) if extent == 1]
     dropped = ones if axis is None else several_axes(axis, value.rank)
     require(set(dropped) <= set(ones), f"only axes of extent 1 can go, not {axis} of {value!r}")
-    return reshaped(value, [extent for i, extent in enumerate(value.shape) if i not in dropped])
+    return arranging.squeeze(value, dropped)
 
 
 @op
@@ -104,7 +88,7 @@ def expand_dims(data: Operand, axis: int, num_newaxis: int = 1) -> Value:
     value = expression(data)
     at = one_axis(axis, value.rank + 1)
     require(num_newaxis >= 0, "num_newaxis cannot be negative")
-    return reshaped(value, [*value.shape[:at], *[1] * num_newaxis, *value.shape[at:]])
+    return arranging.reshape(value, [*value.shape[:at], *[1] * num_newaxis, *value.shape[at:]])
 
 
 @op
@@ -139,7 +123,7 @@ def split(data: Operand, indices_or_sections: Numbers, axis: int = 0) -> Results
         cuts = tuple(extent // count * i for i in range(1, count))
     bounds = [0, *cuts, extent]
     require(bounds == sorted(bounds), f"the positions {cuts} must rise from 0 to {extent}")
-    return Results(along(value, axis, slice(*pair)) for pair in itertools.pairwise(bounds))
+    return Results(sliced(value, axis, slice(*pair)) for pair in itertools.pairwise(bounds))
 
 
 @op
@@ -181,7 +165,7 @@ def slice_like(data: Operand, shape_like: Operand, axes: Sequence[int] | None = 
 @op
 def reverse(data: Operand, axis: int) -> Value:
     value = expression(data)
-    return along(value, one_axis(axis, value.rank), slice(None, None, -1))
+    return sliced(value, one_axis(axis, value.rank), slice(None, None, -1))
 
 
 @op
@@ -190,20 +174,20 @@ def tile(data: Operand, reps: Numbers) -> Value:
     rank = max(value.rank, len(counts))
     shape, counts = ((1,) * (rank - len(row)) + row for row in (value.shape, counts))
     pairs = list(zip(counts, shape, strict=True))
-    spaced = reshaped(value, [n for extent in shape for n in (1, extent)])
+    spaced = arranging.reshape(value, [n for extent in shape for n in (1, extent)])
     spread = broadcast_to(spaced, [n for pair in pairs for n in pair])
-    return reshaped(spread, [count * extent for count, extent in pairs])
+    return arranging.reshape(spread, [count * extent for count, extent in pairs])
 
 
 @op
 def repeat(data: Operand, repeats: int, axis: int | None = None) -> Value:
     value = expression(data)
     if axis is None:
-        value, axis = reshaped(value, [value.size]), 0
+        value, axis = arranging.reshape(value, [value.size]), 0
     axis, count = one_axis(axis, value.rank), whole_number(repeats, "repeats")
     before, extent, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
     spread = broadcast_to(expand_dims(value, axis + 1), [*before, extent, count, *after])
-    return reshaped(spread, [*before, extent * count, *after])
+    return arranging.reshape(spread, [*before, extent * count, *after])
 
 
 @op
@@ -227,7 +211,7 @@ def layout_transform(data: Operand, src_layout: str, dst_layout: str) -> Value:
         extent, block = extents[axis] * blocks.get(axis.lower(), 1), wanted.get(axis.lower())
         require(extent % (block or 1) == 0, f"{axis}, {extent}, is not a multiple of {block}")
         shape += [extent // block, block] if block else [extent]
-    value = reshaped(reordered(value, source, paired(source)), shape)
+    value = arranging.reshape(reordered(value, source, paired(source)), shape)
     return reordered(value, paired(target), target)
 
 

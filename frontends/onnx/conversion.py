@@ -7,12 +7,13 @@ from typing import Any
 
 from ...dialects import graph
 from ...dialects.graph import Value
+from ...dialects.graph.value import post_order
 from ...errors import Error, require
 from ...limits import MAX_NESTING, MAX_NODES, check_node_count, check_tensor
+from ..common.known import DependsOnData, Known
 from ..source import NeedsValues
 from . import registry
 from .half_floats import HalfFloats
-from .known import DependsOnData, Known, unseen
 from .structure import Function, Functions, Graph, Op, Reference
 from .weights import NARROW, Array, Weight, code_of, type_name
 
@@ -56,11 +57,10 @@ class Conversion:
 
     def count_ops(self, result: Operand) -> None:
         """Refuse the model as soon as its graph is past the limit."""
-        for root in result.items if isinstance(result, TensorList) else [result]:
-            if isinstance(root, Value) and root not in self._counted:
-                for value in unseen(root, self._counted):
-                    self._counted.add(value)
-                    self.ops += value.node is not None
+        given = result.items if isinstance(result, TensorList) else [result]
+        new = post_order([root for root in given if isinstance(root, Value)], self._counted)
+        self._counted.update(new)
+        self.ops += sum(value.node is not None for value in new)
         check_node_count(self.ops)
 
     def value_of(self, weight: Weight) -> Value:

@@ -10,8 +10,8 @@ from ...dialects import graph
 from ...dialects.element import FLOATS
 from ...dialects.graph import Value, indexed, movement, numeric, sampling
 from ...dialects.graph import elementwise as ops
-from ...dialects.graph.value import Node
-from .known import unseen
+from ...dialects.graph.value import Node, post_order
+from ..common.formulas import widen
 
 # These only move the elements of their first operand, and of the others that have its type.
 _MOVES = {
@@ -75,7 +75,7 @@ class HalfFloats:
 
     def widened(self, value: Value) -> Value:
         """The same tensor in the same type, by ops that compute in float32."""
-        for each in unseen(value, self._values):
+        for each in post_order([value], self._values):
             if each.node and each.node not in self._results:
                 self._results[each.node] = self._rebuild(each.node)
             results = self._results[each.node] if each.node else ()
@@ -113,4 +113,4 @@ class HalfFloats:
     def _unrounded(self, value: Value) -> Value:
         if value.node is not None and self._is_rounding(value):
             return value.node.operands[0].astype("float32")
-        return value.astype("float32") if value.dtype == "float16" else value
+        return widen(value)

@@ -14,10 +14,10 @@ from google.protobuf.message import DecodeError
 
 from ...dialects.graph import Value
 from ...errors import Error, require
+from ..common.known import DependsOnData
 from ..source import Declared, NeedsValues, Source
 from . import structure, weights
 from .conversion import BadBranch, Conversion, Scope
-from .known import DependsOnData
 from .refusal import Faults, Inspection, refusal
 from .structure import Functions, Graph, text
 

@@ -94,6 +94,25 @@ def converter(
     return register
 
 
+def convert_each(table: Mapping[str, Any], body: Callable[..., Any], *, since: int = 1) -> None:
+    """Register `body(meaning, node, ...)` for each op of a table from names to meanings."""
+    for op, meaning in table.items():
+        converter(op, since=since)(functools.partial(body, meaning))
+
+
+def sharing_attributes(other: Callable[..., Any]) -> Callable[[_Body], _Body]:
+    """Declare that a converter's last parameter, `**attributes`, takes just those of `other`."""
+
+    def declare(body: _Body) -> _Body:
+        *own, _ = inspect.signature(body).parameters.values()
+        theirs = inspect.signature(other).parameters.values()
+        shared = [parameter for parameter in theirs if parameter.kind is parameter.KEYWORD_ONLY]
+        vars(body)["__signature__"] = inspect.Signature([*own, *shared])
+        return body
+
+    return declare
+
+
 @functools.cache
 def schema_of(op_type: str, version: int) -> onnx.defs.OpSchema | None:
     """What the standard says of one of its ops, in an opset."""
@@ -148,8 +167,8 @@ def _check_standard(op: Op, version: int, since: int, attributes: Mapping[str, A
     for name, value in attributes.items():
         require(name in declared, f'in opset {version} it has no attribute "{name}"')
         kind = declared[name].type.name
-        items = value if kind.endswith("S") and isinstance(value, tuple) else [value]
+        is_list = isinstance(value, tuple)
+        items = value if is_list else [value]
         wanted = _ATTRIBUTE_TYPES.get(kind.removesuffix("S"), object)
-        fits = kind.endswith("S") == isinstance(value, tuple)
-        fits = fits and all(isinstance(item, wanted) for item in items)
+        fits = is_list == kind.endswith("S") and all(isinstance(item, wanted) for item in items)
         require(fits or isinstance(value, Reference), f'its attribute "{name}" must be {kind}')

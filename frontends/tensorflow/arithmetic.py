@@ -10,15 +10,12 @@ from ...dialects.element import FLOATS, SIGNED
 from ...dialects.graph import Value, special
 from ...errors import require
 from .. import builder as b
+from ..common import formulas
 from ..source import NeedsValues
 from .converter import CONVERTERS, Attributes, Converter, converts, numbers, plainly
 
 # From the paper that introduced SELU (Klambauer and others, 2017).
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-
-
-def _elu(x: Value, alpha: float = 1.0) -> Value:
-    return b.where(x < 0, b.expm1(x) * alpha, x)
 
 
 _PLAIN: dict[str, Callable[..., Value]] = {
@@ -41,7 +38,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Cosh": b.cosh,
     "Div": b.divide,
     "DivNoNan": lambda x, y: b.where(y == 0, 0, x / y),
-    "Elu": _elu,
+    "Elu": formulas.elu,
     "Erf": b.erf,
     "Erfc": special.erfc,
     "Exp": b.exp,
@@ -73,17 +70,17 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Relu": b.nn.relu,
     "Relu6": lambda x: b.clip(x, 0, 6),
     "Rint": b.rint,
-    "Round": lambda x: b.rint(x) if x.dtype.startswith("float") else x,
+    "Round": lambda x: b.rint(x) if x.dtype in FLOATS else x,
     "Rsqrt": b.rsqrt,
     "SelectV2": b.where,
-    "Selu": lambda x: _elu(x, _SELU_ALPHA) * _SELU_SCALE,
+    "Selu": lambda x: formulas.elu(x, alpha=_SELU_ALPHA) * _SELU_SCALE,
     "Sigmoid": b.sigmoid,
     "Sign": b.sign,
     "Sin": b.sin,
     "Sinh": b.sinh,
     "Softmax": b.nn.softmax,
-    "Softplus": lambda x: b.nn.relu(x) + b.log1p(b.exp(-abs(x))),
-    "Softsign": lambda x: x / (abs(x) + 1),
+    "Softplus": formulas.softplus,
+    "Softsign": formulas.softsign,
     "Sqrt": b.sqrt,
     "Square": lambda x: x * x,
     "SquaredDifference": lambda x, y: (difference := x - y) * difference,

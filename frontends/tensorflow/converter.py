@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ... import evaluator
-from ...dialects.graph import Value, to_module
+from ...dialects.graph import Value
 from ...dialects.graph.value import post_order
 from ...errors import Error
+from ..common.known import Known
 from ..source import NeedsValues
 from .nodes import Node
 
@@ -64,8 +64,6 @@ def plainly(function: Callable[..., Value]) -> Converter:
 
 def numbers(value: Value) -> Any:
     """An operand that must be known now, such as a shape, as Python numbers."""
-    if value.constant is not None:
-        return value.constant.array.tolist()
     if inputs := [leaf.name for leaf in post_order([value]) if leaf.name is not None]:
         raise NeedsValues(inputs)
-    return evaluator.evaluate_module(to_module([], [("value", value)]), [])[0].tolist()
+    return Known().array(value).tolist()

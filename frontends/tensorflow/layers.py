@@ -10,6 +10,7 @@ from ...dialects.graph import Value
 from ...dialects.graph.window import windows
 from ...errors import require
 from .. import builder as b
+from ..builder.nn.windows import pads
 from .converter import CONVERTERS, Attributes, converts, numbers
 from .simplify import DILATED
 
@@ -88,8 +89,7 @@ def _transposed(rank: int, attribute: Attributes, shape: Value, weight: Value, x
     sizes = wanted if len(wanted) == rank else window.of(wanted)
     strides, dilations = window.spatial("strides"), window.spatial("dilations")
     padding = window.padding()
-    pads = "same_upper" if padding == "SAME" else () if padding == "VALID" else padding
-    forward = windows(sizes, weight.shape[:-2], strides, dilations, pads)
+    forward = windows(sizes, weight.shape[:-2], strides, dilations, pads(padding, rank))
     fits = [w.count for w in forward] == window.of(x.shape)
     require(fits, f"no convolution takes the shape {wanted} to that of {x!r}")
     channels = wanted[window.layout.index("C")] if len(wanted) > rank else weight.shape[-2]
@@ -102,7 +102,7 @@ def _transposed(rank: int, attribute: Attributes, shape: Value, weight: Value, x
         groups=channels // weight.shape[-2],
         data_layout=window.layout,
         kernel_layout=f"{window.letters}OI",
-        output_padding=[(w.before + w.size + w.after - w.span) % w.stride for w in forward],
+        output_padding=[(w.padded - w.span) % w.stride for w in forward],
     )
     require(len(wanted) == rank or list(y.shape) == wanted, f"the result is {y!r}, not {wanted}")
     return y

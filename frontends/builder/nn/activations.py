@@ -1,6 +1,7 @@
 """Activation functions."""
 
 from ....dialects.graph import Value, elementwise, normalisation
+from ...common import formulas
 from ..calls import Operand, expression, one_axis, op, whole_number
 from .contractions import per_channel
 
@@ -20,7 +21,7 @@ def leaky_relu(data: Operand, alpha: float = 0.01) -> Value:
 @op
 def prelu(data: Operand, alpha: Operand, axis: int = 1) -> Value:
     x = expression(data)
-    return elementwise.where(x < 0, x * per_channel(alpha, x, one_axis(axis, x.rank), "alpha"), x)
+    return formulas.prelu(x, per_channel(alpha, x, one_axis(axis, x.rank), "alpha"))
 
 
 @op

@@ -6,6 +6,7 @@ from typing import Any
 from ....dialects.element import dtype_name
 from ....dialects.graph import Value, contractions
 from ....errors import require
+from ...common.arranging import reshape, transpose
 from ..calls import (
     Numbers,
     Operand,
@@ -15,7 +16,7 @@ from ..calls import (
     whole_number,
     whole_numbers,
 )
-from ..shaping import permuted, reordered, reshaped
+from ..shaping import reordered
 from .windows import Padding, pads, spatial_letters, steps
 
 __all__ = ["batch_matmul", "bias_add", "conv1d", "conv2d", "conv3d", "dense", "matmul"]
@@ -71,7 +72,7 @@ def _convolution(rank: int) -> Callable[..., Value]:
         extents = None if channels is None else (channels, x.shape[1] // groups)
         w = filters(weight, x.dtype, kernel_layout, filter_order, extents, kernel_size)
         if groups > 1 and groups == x.shape[1] == w.shape[0]:
-            w = reshaped(w, [groups * w.shape[1], 1, *w.shape[2:]])
+            w = reshape(w, [groups * w.shape[1], 1, *w.shape[2:]])
         message = f"channels is {channels}, but the weight, read as {kernel_layout}, has"
         require(channels in (None, w.shape[0]), f"{message} {w.shape[0]}")
         y = contractions.conv(
@@ -104,7 +105,7 @@ def dense(data: Operand, weight: Operand, units: int | None = None, out_dtype: A
 def _swapped(value: Value, swap: bool) -> Value:
     require(value.rank >= 2, f"a matrix needs two axes, not {value!r}")
     axes = [*range(value.rank - 2), -1, -2]
-    return permuted(value, axes) if swap else value
+    return transpose(value, axes) if swap else value
 
 
 @op
@@ -140,7 +141,7 @@ def per_channel(parameter: Operand, data: Value, axis: int, name: str) -> Value:
     extent = data.shape[axis]
     value = expression(parameter, data.dtype, [extent])
     require(value.shape == (extent,), f"axis {axis} has extent {extent}, but {name} is {value!r}")
-    return reshaped(value, [extent, *[1] * (data.rank - 1 - axis)])
+    return reshape(value, [extent, *[1] * (data.rank - 1 - axis)])
 
 
 @op

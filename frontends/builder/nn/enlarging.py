@@ -8,7 +8,7 @@ import numpy as np
 from ....dialects.element import dtype_name
 from ....dialects.graph import Value
 from ....errors import require
-from ...transposed_conv import phased_conv
+from ...common.transposed_conv import phased_conv
 from .. import image
 from ..calls import Numbers, Operand, expression, op, whole_number, whole_numbers
 from ..shaping import reordered

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....dialects.graph import Value, const, elementwise, normalisation, pooling
+from ....dialects.graph import Value, elementwise, normalisation, pooling
 from ....errors import require
+from ...common.arranging import move_axis, reshape
 from .. import reductions
 from ..calls import Numbers, Operand, Results, expression, one_axis, op
-from ..shaping import permuted, reshaped
 from .contractions import per_channel
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "l2_normalize", "layer_norm", "lrn"]
@@ -30,15 +30,10 @@ def batch_norm(
     x = expression(data)
     axis = one_axis(axis, x.rank)
     shape = [x.shape[axis]]
-    factor, shift, mean, variance = (
-        expression(parameter, x.dtype, shape)
-        for parameter in (
-            gamma if scale else const(np.ones(shape, x.dtype)),
-            beta if center else const(np.zeros(shape, x.dtype)),
-            moving_mean,
-            moving_var,
-        )
-    )
+    gamma = gamma if scale else np.ones(shape, x.dtype)
+    beta = beta if center else np.zeros(shape, x.dtype)
+    parameters = gamma, beta, moving_mean, moving_var
+    factor, shift, mean, variance = (expression(given, x.dtype, shape) for given in parameters)
     y = normalisation.batch_norm(x, factor, shift, mean, variance, axis=axis, epsilon=epsilon)
     return Results([y, mean, variance])
 
@@ -102,7 +97,7 @@ def group_norm(
     require(splits, f"{channels} channels do not split into {num_groups} groups")
     shape = [*x.shape[:axis], num_groups, channels // num_groups, *x.shape[axis + 1 :]]
     within = [i for i in range(1, x.rank + 1) if i != axis]
-    y = reshaped(_standard(reshaped(x, shape), within, epsilon), x.shape)
+    y = reshape(_standard(reshape(x, shape), within, epsilon), x.shape)
     return _affine(y, gamma, beta, axis, center, scale)
 
 
@@ -127,9 +122,8 @@ def lrn(
     x = expression(data)
     axis = one_axis(axis, x.rank)
     require(size > 0 and size % 2, f"size must be odd, not {size}")
-    order = [*range(axis), *range(axis + 1, x.rank), axis]
-    squares = permuted(x * x, order)
-    rows = reshaped(squares, [1, squares.size // max(x.shape[axis], 1), x.shape[axis]])
+    squares = move_axis(x * x, axis, -1)
+    rows = reshape(squares, [1, squares.size // max(x.shape[axis], 1), x.shape[axis]])
     means = pooling.avg_pool(rows, kernel=[size], pads=[size // 2] * 2, count_include_pad=True)
-    means = permuted(reshaped(means, squares.shape), np.argsort(order).tolist())
+    means = move_axis(reshape(means, squares.shape), -1, axis)
     return x / (float(bias) + float(alpha) * means) ** float(beta)

@@ -8,8 +8,9 @@ import numpy as np
 from ....dialects.element import INTEGERS
 from ....dialects.graph import Definition, Value, movement, pooling, reductions
 from ....errors import require
+from ...common.arranging import reshape
 from ..calls import Numbers, Operand, expression, op, whole_numbers
-from ..shaping import along, reordered, reshaped
+from ..shaping import reordered, sliced
 from .windows import Padding, pads, spatial_letters, steps
 
 __all__ = [
@@ -66,7 +67,7 @@ def _cells(size: int, count: int) -> list[slice]:
 
 def _by_cells(reduce: Definition, x: Value, axis: int, count: int) -> Value:
     cells = _cells(x.shape[axis], count)
-    parts = [reduce(along(x, axis, cell), axes=[axis], keepdims=True) for cell in cells]
+    parts = [reduce(sliced(x, axis, cell), axes=[axis], keepdims=True) for cell in cells]
     return movement.concat(*parts, axis=axis)
 
 
@@ -80,7 +81,7 @@ def _integer_means(x: Value, counts: Sequence[int]) -> Value:
             sums = _by_cells(reductions.sum_, sums, axis, count)
         else:
             split = [*sums.shape[:axis], count, size // count, *sums.shape[axis + 1 :]]
-            sums = reductions.sum_(reshaped(sums, split), axes=[axis + 1])
+            sums = reductions.sum_(reshape(sums, split), axes=[axis + 1])
     return (sums / areas).astype(x.dtype)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from ....dialects.graph import Value, sparse
 from ....errors import require
+from ...common.arranging import transpose
 from ..calls import Numbers, Operand, expression, op, whole_number, whole_numbers
-from ..shaping import permuted, reordered
+from ..shaping import reordered
 from .contractions import _result_type
 from .windows import Padding, pads, steps
 
@@ -44,7 +45,7 @@ def sparse_dense(
     x = expression(dense_mat)
     require(x.rank == 2 if sparse_lhs else x.rank > 0, f"dense_mat must be a matrix, not {x!r}")
     y = sparse.sparse_dense(x, *_matrix(sparse_mat, x.shape[-1]), out_dtype=_result_type(out_dtype))
-    return permuted(y, [1, 0]) if sparse_lhs else y
+    return transpose(y, [1, 0]) if sparse_lhs else y
 
 
 @op

@@ -8,8 +8,10 @@ import numpy as np
 
 from ....dialects.graph import Value, elementwise, movement
 from ....errors import require
+from ...common import arranging
+from ...common.arranging import reshape, transpose
 from ..calls import Operand, expression, known, op, whole_numbers
-from ..shaping import permuted, reordered, reshaped
+from ..shaping import reordered
 
 __all__ = [
     "batch_flatten", "batch_to_space_nd", "depth_to_space", "mirror_pad", "pad",
@@ -29,7 +31,7 @@ def _pairs(given: Any, name: str, count: int) -> list[tuple[int, ...]]:
 @op
 def batch_flatten(data: Operand) -> Value:
     x = expression(data)
-    return reshaped(x, [x.shape[0], math.prod(x.shape[1:])])
+    return reshape(x, [x.shape[0], math.prod(x.shape[1:])])
 
 
 @op
@@ -40,7 +42,7 @@ def pad(
     x = expression(data)
     pairs = _pairs(pad_width, "pad_width", x.rank)
     if pad_mode == "constant":
-        pads = [pair[side] for side in (0, 1) for pair in pairs]
+        pads = [before for before, _ in pairs] + [after for _, after in pairs]
         if isinstance(pad_value, Value) and pad_value.constant is None:
             inside = movement.pad(movement.broadcast_to(True, shape=x.shape), pads=pads)
             return elementwise.where(inside, movement.pad(x, pads=pads), pad_value)
@@ -67,23 +69,17 @@ def depth_to_space(
 ) -> Value:
     require(mode in ("DCR", "CRD", "CDR"), f"mode is DCR or CRD, not {mode!r}")
     x, b = reordered(expression(data), layout, "NCHW"), block_size
-    n, c, h, w = x.shape
-    require(b > 0 and c % (b * b) == 0, f"{c} channels do not fill blocks of {b}x{b}")
-    c //= b * b
-    if mode == "DCR":
-        x = permuted(reshaped(x, [n, b, b, c, h, w]), [0, 3, 4, 1, 5, 2])
-    else:
-        x = permuted(reshaped(x, [n, c, b, b, h, w]), [0, 1, 4, 2, 5, 3])
-    return reordered(reshaped(x, [n, c, h * b, w * b]), "NCHW", layout)
+    channels = x.shape[1]
+    require(b > 0 and channels % b**2 == 0, f"{channels} channels do not fill blocks of {b}x{b}")
+    return reordered(arranging.depth_to_space(x, b, block_first=mode == "DCR"), "NCHW", layout)
 
 
 @op
 def space_to_depth(data: Operand, block_size: int, layout: str = "NCHW") -> Value:
     x, b = reordered(expression(data), layout, "NCHW"), block_size
-    n, c, h, w = x.shape
+    h, w = x.shape[2:]
     require(b > 0 and h % b == w % b == 0, f"{h}x{w} does not split into blocks of {b}x{b}")
-    x = permuted(reshaped(x, [n, c, h // b, b, w // b, b]), [0, 3, 5, 1, 2, 4])
-    return reordered(reshaped(x, [n, c * b * b, h // b, w // b]), "NCHW", layout)
+    return reordered(arranging.space_to_depth(x, b, block_first=True), "NCHW", layout)
 
 
 def _blocks(x: Value, block_shape: Sequence[int]) -> tuple[int, ...]:
@@ -102,13 +98,12 @@ def space_to_batch_nd(
     m, rest = len(blocks), x.shape[len(blocks) + 1 :]
     x = pad(x, [(0, 0), *_pairs(paddings, "paddings", m), *[(0, 0)] * len(rest)], pad_value)
     sizes = list(zip(x.shape[1 : m + 1], blocks, strict=True))
-    require(
-        all(size % b == 0 for size, b in sizes), f"{x!r} does not split into blocks of {blocks}"
-    )
+    fits = all(size % b == 0 for size, b in sizes)
+    require(fits, f"{x!r} does not split into blocks of {blocks}")
     batch, inner = x.shape[0], [size // b for size, b in sizes]
-    x = reshaped(x, [batch, *[n for size, b in sizes for n in (size // b, b)], *rest])
-    x = permuted(x, [*range(2, 2 * m + 1, 2), 0, *range(1, 2 * m, 2), *range(2 * m + 1, x.rank)])
-    return reshaped(x, [batch * math.prod(blocks), *inner, *rest])
+    x = reshape(x, [batch, *[n for size, b in sizes for n in (size // b, b)], *rest])
+    x = transpose(x, [*range(2, 2 * m + 1, 2), 0, *range(1, 2 * m, 2), *range(2 * m + 1, x.rank)])
+    return reshape(x, [batch * math.prod(blocks), *inner, *rest])
 
 
 @op
@@ -119,9 +114,9 @@ def batch_to_space_nd(data: Operand, block_shape: Sequence[int], crops: Pairs) -
     batch, spare = divmod(x.shape[0], math.prod(blocks))
     require(not spare, f"a batch of {x.shape[0]} does not fill blocks of {blocks}")
     sizes = [size * b for size, b in zip(x.shape[1 : m + 1], blocks, strict=True)]
-    x = reshaped(x, [*blocks, batch, *x.shape[1:]])
+    x = reshape(x, [*blocks, batch, *x.shape[1:]])
     order = [m, *[axis for i in range(m) for axis in (m + 1 + i, i)], *range(2 * m + 1, x.rank)]
-    x = reshaped(permuted(x, order), [batch, *sizes, *rest])
+    x = reshape(transpose(x, order), [batch, *sizes, *rest])
     cuts = list(zip(sizes, _pairs(crops, "crops", m), strict=True))
     fits = all(min(pair) >= 0 and sum(pair) <= size for size, pair in cuts)
     require(fits, f"the crops do not fit in {x!r}")

@@ -6,7 +6,6 @@ from . import (  # noqa: F401
     attention,
     constants,
     convolution,
-    einsum,
     functions,
     fused,
     indexing,
@@ -26,5 +25,3 @@ from . import (  # noqa: F401
     spectra,
     warping,
 )
-
-__all__: list[str] = []

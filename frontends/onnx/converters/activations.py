@@ -1,10 +1,9 @@
 """Activations, by formulas that hold for large inputs too."""
 
-import math
-
 from ....dialects.graph import Value
 from ....dialects.graph import elementwise as ops
 from ....errors import require
+from ...common import formulas
 from ..conversion import Node
 from ..registry import converter
 from .precision import in_float32
@@ -17,7 +16,7 @@ def leaky_relu(node: Node, x: Value, *, alpha: float = 0.01) -> Value:
 
 @converter("PRelu", since=7)
 def prelu(node: Node, x: Value, slope: Value) -> Value:
-    return ops.where(ops.less(x, 0), x * slope, x)
+    return formulas.prelu(x, slope)
 
 
 @converter("ThresholdedRelu")
@@ -29,7 +28,7 @@ def thresholded_relu(node: Node, x: Value, *, alpha: float = 1.0) -> Value:
 @converter("Elu")
 @in_float32
 def elu(node: Node, x: Value, *, alpha: float = 1.0) -> Value:
-    return ops.where(ops.less(x, 0), ops.expm1(x) * alpha, x)
+    return formulas.elu(x, alpha=alpha)
 
 
 @converter("Selu", since=6)
@@ -37,7 +36,7 @@ def elu(node: Node, x: Value, *, alpha: float = 1.0) -> Value:
 def selu(
     node: Node, x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Value:
-    return ops.where(ops.less(x, 0), ops.expm1(x) * alpha, x) * gamma
+    return formulas.elu(x, alpha=alpha) * gamma
 
 
 @converter("Celu")
@@ -60,17 +59,17 @@ def hard_swish(node: Node, x: Value) -> Value:
 
 @converter("Softplus")
 def softplus(node: Node, x: Value) -> Value:
-    return ops.relu(x) + ops.log1p(ops.exp(-ops.abs_(x)))
+    return formulas.softplus(x)
 
 
 @converter("Softsign")
 def softsign(node: Node, x: Value) -> Value:
-    return x / (ops.abs_(x) + 1)
+    return formulas.softsign(x)
 
 
 @converter("Mish")
 def mish(node: Node, x: Value) -> Value:
-    return x * ops.tanh(softplus(node, x))
+    return x * ops.tanh(formulas.softplus(x))
 
 
 @converter("Swish")
@@ -83,9 +82,7 @@ def swish(node: Node, x: Value, *, alpha: float = 1.0) -> Value:
 @in_float32
 def gelu(node: Node, x: Value, *, approximate: str = "none") -> Value:
     require(approximate in ("none", "tanh"), f'"{approximate}" is not an approximation of GELU')
-    if approximate == "tanh":
-        return x * 0.5 * (ops.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
-    return x * 0.5 * (ops.erf(x * math.sqrt(0.5)) + 1)
+    return formulas.gelu(x, by_tanh=approximate == "tanh")
 
 
 @converter("Shrink")

@@ -1,29 +1,29 @@
 """Elementwise arithmetic, logic, comparisons and casts."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ....dialects.element import FLOATS, itemsize
-from ....dialects.graph import Definition, Value, const, numeric
+from ....dialects.graph import Value, const, numeric
 from ....dialects.graph import elementwise as ops
 from ....errors import require
-from ...arranging import broadcast_to
+from ...common.arranging import broadcast_to
 from .. import weights
 from ..conversion import Node
-from ..registry import converter
+from ..registry import convert_each, converter
 from .precision import in_float32
 
-_UNARY = {
+_UNARY: dict[str, Callable[..., Value]] = {
     "Abs": ops.abs_, "Neg": ops.negative, "Sqrt": ops.sqrt, "Exp": ops.exp, "Log": ops.log,
     "Expm1": ops.expm1, "Log1p": ops.log1p, "Floor": ops.floor, "Ceil": ops.ceil,
     "Round": ops.round_, "Sin": ops.sin, "Cos": ops.cos, "Tan": ops.tan, "Asin": ops.asin,
     "Acos": ops.acos, "Atan": ops.atan, "Sinh": ops.sinh, "Cosh": ops.cosh, "Tanh": ops.tanh,
     "Asinh": ops.asinh, "Acosh": ops.acosh, "Atanh": ops.atanh, "Sign": numeric.sign,
     "Not": ops.bitwise_not, "BitwiseNot": ops.bitwise_not, "Relu": ops.relu,
-    "Sigmoid": ops.sigmoid,
+    "Sigmoid": ops.sigmoid, "Reciprocal": lambda x: 1 / x, "IsNaN": lambda x: ops.not_equal(x, x),
 }  # fmt: skip
 _BINARY = {
     "Add": ops.add, "Sub": ops.subtract, "Mul": ops.multiply, "Div": ops.divide,
@@ -35,31 +35,26 @@ _BINARY = {
 _VARIADIC = {"Sum": ops.add, "Max": ops.maximum, "Min": ops.minimum}
 
 
-def _unary(op: Definition, node: Node, x: Value) -> Value:
+def _unary(op: Callable[..., Value], node: Node, x: Value) -> Value:
     return op(x)
 
 
-def _binary(op: Definition, node: Node, a: Value, b: Value) -> Value:
+def _binary(op: Callable[..., Value], node: Node, a: Value, b: Value) -> Value:
     return op(a, b)
 
 
-def _variadic(op: Definition, node: Node, first: Value, *others: Value) -> Value:
+def _variadic(op: Callable[..., Value], node: Node, first: Value, *others: Value) -> Value:
     return functools.reduce(op, others, first)
 
 
-for _table, _body in (_UNARY, _unary), (_BINARY, _binary), (_VARIADIC, _variadic):
-    for _name, _op in _table.items():
-        converter(_name)(functools.partial(_body, _op))
+convert_each(_UNARY, _unary)
+convert_each(_BINARY, _binary)
+convert_each(_VARIADIC, _variadic)
 
 
 @converter("Mean")
 def mean(node: Node, first: Value, *others: Value) -> Value:
     return functools.reduce(ops.add, others, first) / (1 + len(others))
-
-
-@converter("Reciprocal")
-def reciprocal(node: Node, x: Value) -> Value:
-    return 1 / x
 
 
 @converter("Erf")
@@ -79,10 +74,10 @@ def power(node: Node, base: Value, exponent: Value) -> Value:
         return broadcast_to(product, ops.broadcast_shape(base.shape, exponent.shape))
     if base.dtype not in FLOATS and exponent.dtype not in FLOATS:
         return numeric.integer_power(base, exponent)
-    exact = max(base.dtype, "float32") if base.dtype in FLOATS else "float64"
     if exponent.dtype not in FLOATS and not _fits_float32(node, exponent):
         return _large_power(base.astype("float64"), exponent).astype(base.dtype)
-    exact = "float64" if exponent.dtype == "float64" else exact
+    is_single = base.dtype in ("float16", "float32") and exponent.dtype != "float64"
+    exact = "float32" if is_single else "float64"
     return ops.power(base.astype(exact), exponent.astype(exact)).astype(base.dtype)
 
 
@@ -113,11 +108,6 @@ def bit_shift(node: Node, x: Value, count: Value, *, direction: str) -> Value:
 @converter("Where")
 def where(node: Node, condition: Value, then: Value, otherwise: Value) -> Value:
     return ops.where(condition, then, otherwise)
-
-
-@converter("IsNaN")
-def is_nan(node: Node, x: Value) -> Value:
-    return ops.not_equal(x, x)
 
 
 @converter("IsInf")

@@ -10,12 +10,12 @@ from ....dialects.element import FLOATS
 from ....dialects.graph import Value, const, numeric
 from ....dialects.graph import elementwise as ops
 from ....errors import require
-from ...arranging import broadcast_to, positions, reshape
+from ...common.arranging import broadcast_to, positions, reshape
+from ...common.formulas import widen
 from .. import weights
 from ..conversion import Node, Operand
 from ..registry import converter
 from ..structure import Graph
-from .precision import widen
 
 
 def _holds_strings(attributes: Mapping[str, Any]) -> str | None:

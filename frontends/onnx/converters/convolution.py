@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ....dialects.graph import Value, const, contractions, indexed
 from ....dialects.graph.window import counts, windows
 from ....errors import require
-from ...arranging import along, broadcast_to, positions, reshape, select
-from ...transposed_conv import phased_conv
+from ...common.arranging import along, broadcast_to, positions, reshape, select
+from ...common.transposed_conv import phased_conv
 from ..conversion import Node
-from ..registry import converter
+from ..registry import converter, sharing_attributes
 
 
 def padding(auto_pad: str, pads: Sequence[int]) -> Sequence[int] | str:
@@ -30,12 +31,10 @@ def add_bias(result: Value, bias: Value | None) -> Value:
     return result if bias is None else result + along(bias, 1, result)
 
 
-@converter("Conv")
-def conv(
-    node: Node,
+def convolve(
     data: Value,
     weight: Value,
-    bias: Value | None = None,
+    out_dtype: str = "",
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] = (),
@@ -45,15 +44,21 @@ def conv(
     strides: Sequence[int] = (),
 ) -> Value:
     check_kernel(weight, kernel_shape)
-    result = contractions.conv(
+    return contractions.conv(
         data,
         weight,
         strides=strides,
         dilations=dilations,
         pads=padding(auto_pad, pads),
         groups=group,
+        out_dtype=out_dtype,
     )
-    return add_bias(result, bias)
+
+
+@converter("Conv")
+@sharing_attributes(convolve)
+def conv(node: Node, data: Value, weight: Value, bias: Value | None = None, **window: Any) -> Value:
+    return add_bias(convolve(data, weight, **window), bias)
 
 
 def _transposed_margins(natural: int, wanted: int, auto_pad: str) -> tuple[int, int]:
@@ -118,13 +123,12 @@ def col2im(
     (batch, rows, blocks), rank = columns.shape, len(image)
     fits = rows % taps == 0 and blocks == math.prod(counts(geometry))
     require(fits, f"columns of shape {columns.shape} are not the blocks of such an image")
-    padded = [window.before + window.size + window.after for window in geometry]
+    padded = [window.padded for window in geometry]
     places = const(0, "int64")
     for axis, window in enumerate(geometry):
         tap = positions(window.kernel, 2 * rank - axis - 1) * window.dilation
-        places = (
-            places * padded[axis] + tap + positions(window.count, rank - axis - 1) * window.stride
-        )
+        start = positions(window.count, rank - axis - 1) * window.stride
+        places = places * padded[axis] + tap + start
     planes = [batch, rows // taps]
     updates = reshape(columns, [*planes, taps * blocks])
     places = broadcast_to(reshape(places, [taps * blocks]), updates.shape)

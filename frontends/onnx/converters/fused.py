@@ -6,13 +6,13 @@ from typing import Any
 
 from ....dialects.graph import Value, contractions, movement, normalisation, reductions
 from ....dialects.graph import elementwise as ops
-from ....errors import require
-from ...arranging import move_axis, positions, split
+from ....errors import Error, require
+from ...common.arranging import move_axis, positions, split
+from ...common.attention import join_heads, scores_of, split_heads
 from ..conversion import Node
-from ..registry import converter
+from ..registry import converter, sharing_attributes
 from . import activations
 from .arithmetic import clip_6
-from .attention import join_heads, scores_of, split_heads
 from .convolution import conv
 from .matrices import gemm, scaled
 from .normalisation import layer_normalization, rms_normalization
@@ -46,6 +46,7 @@ def _plus(first: Value, *others: Value | None) -> Value:
 
 
 @microsoft("FusedConv")
+@sharing_attributes(conv)
 def fused_conv(
     node: Node,
     data: Value,
@@ -55,29 +56,15 @@ def fused_conv(
     *,
     activation: str = "",
     activation_params: Sequence[float] = (),
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **window: Any,
 ) -> Value:
-    window: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
-    result = conv(
-        node,
-        data,
-        weight,
-        bias,
-        auto_pad=auto_pad,
-        group=group,
-        kernel_shape=kernel_shape,
-        **window,
-    )
+    result = conv(node, data, weight, bias, **window)
     parameters = dict(zip(("alpha", "beta"), activation_params, strict=False))
     return _activate(node, _plus(result, residual), activation, parameters)
 
 
 @microsoft("FusedGemm")
+@sharing_attributes(gemm)
 def fused_gemm(
     node: Node,
     a: Value,
@@ -88,13 +75,10 @@ def fused_gemm(
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     activation_gamma: float | None = None,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
+    **product: Any,
 ) -> Value:
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    result = gemm(node, a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    result = gemm(node, a, b, c, **product)
     return _activate(node, result, activation, {k: v for k, v in given.items() if v is not None})
 
 
@@ -169,9 +153,8 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Value]:
-    whole = word_table is not None and position_table is not None and scale is not None
-    require(whole, "it needs embeddings of words and of positions, and a scale")
-    assert scale is not None
+    if word_table is None or position_table is None or scale is None:
+        raise Error("it needs embeddings of words and of positions, and a scale")
     places = positions(tokens.shape[1]) if places is None else places
     total = movement.gather(word_table, tokens) + movement.gather(position_table, places)
     if segments is not None and segment_table is not None:
@@ -202,7 +185,8 @@ def self_attention(
         split_heads(_plus(data @ part, offset), num_heads)
         for part, offset in zip(split(weight, widths, 1), offsets, strict=True)
     )
-    scores, (batch, steps, _) = scores_of(query, key, scale or None), data.shape
+    batch, steps, _ = data.shape
+    scores = scores_of(query, key, scale or None)
     if mask is not None:
         known = mask.shape in [(batch,), (batch, steps), (batch, steps, steps)]
         require(known, f"a mask of shape {mask.shape} is not supported")

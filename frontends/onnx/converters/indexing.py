@@ -1,18 +1,18 @@
 """Ops whose positions come from data."""
 
-import math
+from string import digits
 
 import numpy as np
 
-from ....dialects.element import FLOATS
-from ....dialects.graph import Definition, Value, const, indexed, movement, sorting, wrap
+from ....dialects.element import FLOATS, wide_dtype
+from ....dialects.graph import Definition, Value, const, indexed, movement, wrap
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
-from ...arranging import along, broadcast_to, move_axis, positions, reshape, unsqueeze
+from ...common import formulas
+from ...common.arranging import along, broadcast_to, positions, reshape, unsqueeze
 from ..conversion import Node
 from ..registry import converter
-from .precision import widen
 
 
 @converter("Gather")
@@ -42,7 +42,7 @@ def _scatter(
         logical = {"add": "max", "mul": "min"} if data.dtype == "bool" else {}
         combine = {"none": "set", **logical}.get(reduction, reduction)
         return op(data, indices, updates, combine=combine, **attributes)
-    exact = widen(data).dtype if data.dtype in FLOATS else data.dtype.rstrip("0123456789") + "64"
+    exact = wide_dtype(data.dtype) if data.dtype in FLOATS else data.dtype.rstrip(digits) + "64"
     total = op(data.astype(exact), indices, updates.astype(exact), combine="add", **attributes)
     ones = [broadcast_to(const(1, exact), value.shape) for value in (data, updates)]
     count = op(ones[0], indices, ones[1], combine="add", **attributes)
@@ -122,11 +122,7 @@ def top_k_1(node: Node, data: Value, *, k: int, axis: int = -1) -> list[Value]:
 def top_k(
     node: Node, data: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
-    count, moved = node.item(k), move_axis(data, axis, -1)
-    *outer, extent = moved.shape
-    rows = reshape(moved, [math.prod(outer), extent])
-    found = sorting.top_k.results(rows, k=count, largest=bool(largest))
-    return [move_axis(reshape(result, [*outer, count]), -1, axis) for result in found]
+    return formulas.top_k(data, node.item(k), axis, bool(largest))
 
 
 # These two are shape arithmetic where their operand is constant, as in PyTorch's old `arange`.

@@ -6,15 +6,21 @@ from ....dialects.element import FLOATS
 from ....dialects.graph import Value, contractions, scans
 from ....dialects.graph import elementwise as ops
 from ....errors import require
-from ...arranging import move_axis, reshape, transpose
+from ...common.arranging import move_axis, reshape, transpose
+from ...common.einsum import einsum
+from ...common.formulas import widen
 from ..conversion import Node
 from ..registry import converter
-from .precision import widen
 
 
 @converter("MatMul")
 def matmul(node: Node, a: Value, b: Value) -> Value:
     return a @ b
+
+
+@converter("Einsum")
+def einsum_(node: Node, first: Value, *others: Value, equation: str) -> Value:
+    return einsum(equation, [first, *others])
 
 
 def scaled(value: Value, factor: float) -> Value:

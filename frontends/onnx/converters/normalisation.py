@@ -1,6 +1,5 @@
 """Softmax, and the normalisations."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,11 +8,12 @@ from ....dialects.graph import Value, normalisation, pooling, reductions
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
-from ...arranging import along, flatten, move_axis, positions, reshape
+from ...common.arranging import along, flatten, move_axis, positions, reshape
+from ...common.formulas import widen
 from .. import weights
 from ..conversion import Node
-from ..registry import converter
-from .precision import in_float32, widen
+from ..registry import convert_each, converter
+from .precision import in_float32
 
 
 def _hardmax(data: Value, *, axis: int) -> Value:
@@ -39,9 +39,8 @@ _SOFTMAXES: dict[str, Callable[..., Value]] = {
     "LogSoftmax": normalisation.log_softmax,
     "Hardmax": _hardmax,
 }
-for _name, _op in _SOFTMAXES.items():
-    converter(_name)(functools.partial(_over_rows, _op))
-    converter(_name, since=13)(functools.partial(_over_axis, _op))
+convert_each(_SOFTMAXES, _over_rows)
+convert_each(_SOFTMAXES, _over_axis, since=13)
 
 
 def _is_training(attributes: Mapping[str, Any]) -> str | None:

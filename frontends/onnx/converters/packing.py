@@ -3,7 +3,7 @@
 from ....dialects.graph import Value, const, reductions
 from ....errors import require
 from ....runtime.rounding import ceil_div
-from ...arranging import move_axis, pad, reshape
+from ...common.arranging import move_axis, pad, reshape
 from .. import weights
 from ..conversion import Node
 from ..registry import converter

@@ -8,7 +8,7 @@ from ....dialects.graph import Value, const, indexed, pooling, reductions, sampl
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.window import Window, windows
 from ....errors import Error, require
-from ...arranging import broadcast_to, reshape, select
+from ...common.arranging import broadcast_to, reshape, select
 from ..conversion import Node
 from ..registry import converter
 from .convolution import padding
@@ -46,7 +46,7 @@ def max_pool(node: Node, data: Value, *, storage_order: int = 0, **window: Any) 
 def _overhang(window: Window) -> int:
     """How far the last window of ceil mode reaches beyond the padding."""
     end = (window.count - 1) * window.stride + window.span
-    return max(end - window.before - window.size - window.after, 0)
+    return max(end - window.padded, 0)
 
 
 def mean_of_whole_windows(data: Value, **window: Any) -> Value:
@@ -125,10 +125,8 @@ def max_unpool(
 ) -> Value:
     rank = data.rank - 2
     strides, pads = strides or [1] * rank, pads or [0] * 2 * rank
-    rows = zip(data.shape[2:], strides, kernel_shape, pads[:rank], pads[rank:], strict=True)
-    image = [
-        (n - 1) * stride + kernel - before - after for n, stride, kernel, before, after in rows
-    ]
+    axes = zip(data.shape[2:], strides, kernel_shape, pads[:rank], pads[rank:], strict=True)
+    image = [(n - 1) * stride + taps - before - after for n, stride, taps, before, after in axes]
     shape = node.ints(output_shape, [*data.shape[:2], *image])
     blank = broadcast_to(const(0, data.dtype), [math.prod(shape)])
     places, values = reshape(indices, [data.size]), reshape(data, [data.size])

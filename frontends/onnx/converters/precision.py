@@ -5,13 +5,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from ....dialects.graph import Value
+from ...common.formulas import widen
 from ..conversion import Node
 
 _Body = TypeVar("_Body", bound=Callable[..., Any])
-
-
-def widen(value: Value) -> Value:
-    return value.astype("float32") if value.dtype == "float16" else value
 
 
 def _narrow(value: Value) -> Value:

@@ -4,16 +4,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ....dialects.graph import Value, const, contractions, normalisation, reductions
+from ....dialects.graph import Value, contractions, normalisation, reductions
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.quantisation import dequantise, quantise
 from ....errors import Error, require
-from ....runtime.rounding import ceil_div
-from ...arranging import concat, flatten, move_axis, reshape, transpose
+from ...common import quantisation
+from ...common.arranging import concat, flatten, move_axis, reshape, transpose
+from ...common.quantisation import integer_matmul, product_scale, rescaled, scalar, zero_or
 from ..conversion import Node
 from ..registry import REASONS, converter
 from . import pooling, quantised
-from .quantised import matmul_integer, product_scale, rescaled, scalar, zero_or
 
 microsoft = functools.partial(converter, domain="com.microsoft")
 
@@ -143,8 +143,9 @@ def qgemm(
 ) -> Value:
     """Without a scale for the result, it is a float."""
     require(a.rank == b.rank == 2, f"it needs two matrices, not {a.shape} and {b.shape}")
-    a, b = transpose(a, [1, 0]) if transA else a, transpose(b, [1, 0]) if transB else b
-    sums = matmul_integer(node, a, b, a_zero, b_zero)
+    a = transpose(a, [1, 0]) if transA else a
+    b = transpose(b, [1, 0]) if transB else b
+    sums = integer_matmul(a, b, a_zero, b_zero)
     sums = sums if bias is None else sums + bias
     scale = product_scale(sums, a_scale * alpha, b_scale)
     if y_scale is None:
@@ -163,7 +164,7 @@ def matmul_integer_to_float(
     b_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    sums = matmul_integer(node, a, b, a_zero, b_zero)
+    sums = integer_matmul(a, b, a_zero, b_zero)
     real = (sums.astype("float32") * product_scale(sums, a_scale, b_scale)).astype(a_scale.dtype)
     return real if bias is None else real + bias
 
@@ -177,17 +178,8 @@ def dynamic_quantize_matmul(
     b_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    codes, a_scale, a_zero = quantised.dynamic_quantize_linear(node, a)
+    codes, a_scale, a_zero = quantisation.quantise_by_range(a)
     return matmul_integer_to_float(node, codes, b, a_scale, b_scale, a_zero, b_zero, bias)
-
-
-def _unpacked(packed: Value, rows: int, count: int, bits: int) -> Value:
-    """The first `count` codes of each row, from bytes that hold the first in their low bits."""
-    require(packed.dtype == "uint8", f"packed codes must be uint8, not {packed.dtype}")
-    shifts = const(list(range(0, 8, bits)), "uint8")
-    codes = (reshape(packed, [rows, packed.size // rows, 1]) >> shifts) & (2**bits - 1)
-    require(codes.size >= rows * count, f"{packed.size} bytes cannot hold {rows}x{count} codes")
-    return reshape(codes, [rows, codes.size // rows])[:, :count]
 
 
 # `accuracy_level` is the least precision that a runtime may use for the activations.
@@ -210,15 +202,7 @@ def matmul_n_bits(
     """Only the weights are quantised, so the product is of floats."""
     require(bits in (2, 4, 8) and block_size > 0, "it needs 2, 4 or 8 bits, and a block size")
     require(groups is None, "its input g_idx is not supported")
-    blocks = ceil_div(K, block_size)
-    codes = reshape(_unpacked(packed, N, blocks * block_size, bits), [N, blocks, block_size])
-    scales = reshape(scales, [N, blocks, 1])
-    if zero_points is None:
-        real = dequantise(codes, scales, const(2 ** (bits - 1), "uint8"))
-    elif zero_points.dtype == "uint8":
-        real = dequantise(codes, scales, _unpacked(zero_points, N, blocks, bits)[..., None])
-    else:
-        real = (codes.astype(scales.dtype) - reshape(zero_points, scales.shape)) * scales
-    real = node.half_floats.as_written(real)
-    product = contractions.dense(a, reshape(real, [N, blocks * block_size])[:, :K])
+    real = quantisation.dequantise_blocks(packed, scales, zero_points, (N, K), block_size, bits)
+    weight = reshape(node.half_floats.as_written(real), [N, real.size // N])
+    product = contractions.dense(a, weight[:, :K])
     return product if bias is None else product + bias

@@ -8,7 +8,7 @@ from ....dialects.graph import Value, const, contractions, indexed, recurrent
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.recurrent import Activation
 from ....errors import require
-from ...arranging import broadcast_to, concat, move_axis, positions, transpose
+from ...common.arranging import broadcast_to, concat, move_axis, positions, transpose
 from ..conversion import Node
 from ..registry import converter
 from .indexing import reverse_within

@@ -1,18 +1,15 @@
 """Reductions over axes."""
 
-import functools
 from collections.abc import Callable, Sequence
-
-import numpy as np
 
 from ....dialects.element import FLOATS
 from ....dialects.graph import Definition, Value, reductions, scans
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
-from ...arranging import pad, reshape, select
+from ...common.arranging import pad, select
+from ...common.formulas import log_sum_exp, widen
 from ..conversion import Node
-from ..registry import converter
-from .precision import widen
+from ..registry import convert_each, converter
 
 Axes = Sequence[int]
 
@@ -38,12 +35,7 @@ def _log_sum(data: Value, *, axes: Axes, keepdims: bool) -> Value:
 
 
 def _log_sum_exp(data: Value, *, axes: Axes, keepdims: bool) -> Value:
-    """Shifted by the greatest element, where that is finite, so that nothing overflows."""
-    x = _real(data)
-    peak = reductions.max_(x, axes=axes, keepdims=True)
-    shift = ops.where(ops.less(ops.abs_(peak), np.inf), peak, 0)
-    result = _log_sum(ops.exp(x - shift), axes=axes, keepdims=keepdims)
-    return result + reshape(shift, result.shape)
+    return log_sum_exp(_real(data), axes=axes, keepdims=keepdims)
 
 
 def _reduce(
@@ -75,8 +67,7 @@ _REDUCTIONS: dict[str, Callable[..., Value]] = {
     "ReduceLogSum": _log_sum,
     "ReduceLogSumExp": _log_sum_exp,
 }
-for _name, _op in _REDUCTIONS.items():
-    converter(_name)(functools.partial(_reduce, _op))
+convert_each(_REDUCTIONS, _reduce)
 
 
 def _search(
@@ -91,23 +82,22 @@ def _search(
     return op(data, axis=axis, keepdims=bool(keepdims), last=bool(select_last_index))
 
 
-converter("ArgMax")(functools.partial(_search, reductions.argmax))
-converter("ArgMin")(functools.partial(_search, reductions.argmin))
+convert_each({"ArgMax": reductions.argmax, "ArgMin": reductions.argmin}, _search)
 
 
 def _accumulate(
     combine: str, node: Node, data: Value, given: Value, *, exclusive: int = 0, reverse: int = 0
 ) -> Value:
     axis = normal_axis(node.item(given), data.rank)
-    order = {axis: range(data.shape[axis])[:: -1 if reverse else 1]}
+    forward = range(data.shape[axis])
+    order = {axis: forward[::-1] if reverse else forward}
     terms = select(data, order)
     if exclusive:
         terms = pad(terms, {axis: (1, -1)}, int(combine == "mul"))
     return select(scans.cumulative(terms, axis=axis, combine=combine), order)
 
 
-converter("CumSum")(functools.partial(_accumulate, "add"))
-converter("CumProd")(functools.partial(_accumulate, "mul"))
+convert_each({"CumSum": "add", "CumProd": "mul"}, _accumulate)
 
 
 @converter("LogCumSumExp")

@@ -11,11 +11,11 @@ from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axes
 from ....errors import require
 from ....limits import check_tensor
-from ...arranging import along
-from ...resizing import ROUNDINGS, Stretch, filter_taps, nearest
+from ...common.arranging import along
+from ...common.formulas import widen
+from ...common.resizing import ROUNDINGS, Stretch, filter_taps, nearest
 from ..conversion import Node
 from ..registry import converter
-from .precision import widen
 
 
 def _stretches(

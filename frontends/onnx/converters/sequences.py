@@ -3,7 +3,7 @@
 from ....dialects.graph import Value, const
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
-from ...arranging import concat, split, squeeze, unsqueeze
+from ...common.arranging import concat, split, squeeze, unsqueeze
 from ..conversion import Node, TensorList
 from ..registry import converter
 

@@ -1,7 +1,6 @@
 """Ops that rearrange a tensor by its shape alone."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,10 +10,10 @@ from ....dialects.graph.reductions import normal_axes, normal_axis
 from ....errors import require
 from ....limits import check_tensor
 from ....runtime.rounding import ceil_div
-from ... import arranging
-from ...arranging import broadcast_to, reshape, select, transpose
+from ...common import arranging
+from ...common.arranging import broadcast_to, reshape, select, transpose
 from ..conversion import Node
-from ..registry import converter
+from ..registry import convert_each, converter
 from .precision import in_float32
 
 Ints = Value | Sequence[int]
@@ -26,10 +25,7 @@ def reshape_(node: Node, data: Value, shape: Value, *, allowzero: int = 0) -> Va
     misfit = f"a tensor of shape {data.shape} cannot take the shape {tuple(given)}"
     require(allowzero or 0 not in given[data.rank :], misfit)
     extents = [n if n or allowzero else data.shape[axis] for axis, n in enumerate(given)]
-    if extents.count(-1) == 1 and (others := -math.prod(extents)) > 0:
-        extents[extents.index(-1)] = data.size // others
-    require(min(extents, default=0) >= 0 and math.prod(extents) == data.size, misfit)
-    return reshape(data, extents)
+    return reshape(data, arranging.inferred(extents, data.size, misfit))
 
 
 @converter("Flatten")
@@ -72,9 +68,8 @@ def tile(node: Node, data: Value, repeats: Value) -> Value:
     for axis, count in enumerate(counts):
         if count != 1:
             before, extent, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
-            copies = broadcast_to(
-                arranging.unsqueeze(data, [axis]), [*before, count, extent, *after]
-            )
+            spaced = arranging.unsqueeze(data, [axis])
+            copies = broadcast_to(spaced, [*before, count, extent, *after])
             data = reshape(copies, [*before, count * extent, *after])
     return data
 
@@ -181,33 +176,21 @@ def _pad_from_data(data: Value, amounts: dict[int, tuple[int, int]], mode: str) 
             require(extent, f"axis {axis} is empty, so there is nothing to pad it with")
             places = np.arange(-max(before, 0), extent + max(after, 0))
             if mode == "reflect":
-                places = extent - 1 - abs(places % max(2 * extent - 2, 1) - (extent - 1))
+                last = extent - 1
+                places = last - abs(places % max(2 * last, 1) - last)
             places = places.clip(0, extent - 1) if mode == "edge" else places % extent
             data = movement.gather(data, const(places, "int64"), axis=axis)
     return data
 
 
-def _check_blocks(data: Value, blocksize: int, mode: str) -> None:
+def _by_blocks(
+    move: Callable[..., Value], node: Node, data: Value, *, blocksize: int, mode: str = "DCR"
+) -> Value:
     require(data.rank == 4 and blocksize > 0, "it needs four axes and a positive block size")
     require(mode in ("DCR", "CRD"), f'the mode is "{mode}", not DCR or CRD')
+    return move(data, blocksize, block_first=mode == "DCR")
 
 
-@converter("DepthToSpace")
-def depth_to_space(node: Node, data: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    _check_blocks(data, blocksize, mode)
-    (batch, channels, height, width), b = data.shape, blocksize
-    depth = channels // b**2
-    if mode == "DCR":
-        blocks = transpose(reshape(data, [batch, b, b, depth, height, width]), [0, 3, 4, 1, 5, 2])
-    else:
-        blocks = transpose(reshape(data, [batch, depth, b, b, height, width]), [0, 1, 4, 2, 5, 3])
-    return reshape(blocks, [batch, depth, height * b, width * b])
-
-
-@converter("SpaceToDepth")
-def space_to_depth(node: Node, data: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    _check_blocks(data, blocksize, mode)
-    (batch, channels, height, width), b = data.shape, blocksize
-    blocks = reshape(data, [batch, channels, height // b, b, width // b, b])
-    blocks = transpose(blocks, [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
-    return reshape(blocks, [batch, channels * b * b, height // b, width // b])
+convert_each(
+    {"DepthToSpace": arranging.depth_to_space, "SpaceToDepth": arranging.space_to_depth}, _by_blocks
+)

@@ -9,8 +9,8 @@ from ....dialects.graph import Value, const, contractions, sampling
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.window import counts, windows
 from ....errors import require
-from ...arranging import broadcast_to, concat, reshape
-from ...resizing import cubic
+from ...common.arranging import broadcast_to, concat, reshape
+from ...common.resizing import cubic
 from ..conversion import Node
 from ..registry import converter
 from .convolution import add_bias, check_kernel

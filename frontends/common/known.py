@@ -1,17 +1,18 @@
 """Shape arithmetic: which values can be known while importing, and what they are."""
 
-from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ... import evaluator
 from ...dialects.element import FLOATS
 from ...dialects.graph import Value, movement
 from ...dialects.graph.elementwise import ELEMENTWISE
+from ...dialects.graph.value import post_order
 from ...errors import Error, require
 from ..source import NeedsValues
-from .weights import Array
 
 # An input may decide a shape, and be compiled in, if it is a list no longer than this.
 _SHAPE_LIKE = 256
@@ -36,12 +37,12 @@ class Known:
 
     def __init__(self) -> None:
         self._origins: dict[Value, _Origin] = {}
-        self._arrays: dict[Value, Array] = {}
+        self._arrays: dict[Value, NDArray[Any]] = {}
 
     def is_constant(self, value: Value) -> bool:
         return self._origin(value) == _Origin()
 
-    def array(self, value: Value) -> Array:
+    def array(self, value: Value) -> NDArray[Any]:
         if not value.size:
             return np.empty(value.shape, value.dtype)
         origin = self._origin(value)
@@ -49,7 +50,7 @@ class Known:
             raise DependsOnData("a shape or a branch depends on the data")
         if origin.inputs:
             raise NeedsValues(sorted(origin.inputs))
-        for each in unseen(value, self._arrays):
+        for each in post_order([value], self._arrays):
             if node := each.node:
                 require(each.size <= _LARGEST, f"a shape depends on {each.size:,} computed numbers")
                 operands = [self._arrays[operand] for operand in node.operands]
@@ -61,7 +62,7 @@ class Known:
         return self._arrays[value]
 
     def _origin(self, value: Value) -> _Origin:
-        for each in unseen(value, self._origins):
+        for each in post_order([value], self._origins):
             self._origins[each] = self._derive(each)
         return self._origins[value]
 
@@ -82,17 +83,3 @@ class Known:
                 return _Origin(is_data=True)
             inputs |= origin.inputs
         return _Origin(is_data=True) if inputs and value.size > _SHAPE_LIKE else _Origin(inputs)
-
-
-def unseen(root: Value, seen: Container[Value]) -> Iterator[Value]:
-    """What `root` depends on, operands first. The caller adds each to `seen`."""
-    pending = [(root, False)]
-    while pending:
-        value, ready = pending.pop()
-        if value in seen:
-            continue
-        if ready or value.node is None:
-            yield value
-        else:
-            pending.append((value, True))
-            pending += [(operand, False) for operand in value.node.operands]

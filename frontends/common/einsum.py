@@ -6,11 +6,9 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
-from ....dialects.graph import Value, contractions, reductions
-from ....errors import require
-from ...arranging import reshape, select, squeeze, transpose
-from ..conversion import Node
-from ..registry import converter
+from ...dialects.graph import Value, contractions, reductions
+from ...errors import require
+from .arranging import reshape, select, squeeze, transpose
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,8 @@ class Term:
 def _labels(spelling: str, dots: int) -> list[str]:
     """The axes of an ellipsis are numbered from its end, so that they broadcast."""
     before, ellipsis, after = spelling.partition("...")
-    return [*before, *(str(axis) for axis in range(dots, 0, -1) if ellipsis), *after]
+    numbered = map(str, range(dots, 0, -1)) if ellipsis else ()
+    return [*before, *numbered, *after]
 
 
 def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[Term], list[str]]:
@@ -84,9 +83,8 @@ def _contract(a: Term, b: Term, kept: Set[str], extents: dict[str, int]) -> Term
     return Term(reshape(product, [extents[label] for label in labels]), labels)
 
 
-@converter("Einsum")
-def einsum(node: Node, first: Value, *others: Value, equation: str) -> Value:
-    terms, result = _parse(equation, [first, *others])
+def einsum(equation: str, operands: Sequence[Value]) -> Value:
+    terms, result = _parse(equation, operands)
     extents: dict[str, int] = {}
     for i, term in enumerate(map(Term.diagonal, terms)):
         # An axis of one element is dropped, which is how it broadcasts.

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from ..dialects.graph import Value, contractions
-from ..errors import require
-from ..runtime.rounding import ceil_div
+from ...dialects.graph import Value, contractions
+from ...errors import require
+from ...runtime.rounding import ceil_div
 from .arranging import pad, reshape, select, transpose, unsqueeze
 
 

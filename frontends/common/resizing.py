@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dialects.graph import Value, const, movement, sampling
-from ..errors import Error
+from ...dialects.graph import Value, const, movement, sampling
+from ...errors import Error
 from .arranging import select
 
 Array = NDArray[Any]

@@ -3,13 +3,22 @@
 import math
 from collections.abc import Sequence
 
-from ..dialects.graph import Value, movement, numeric
-from ..dialects.graph.reductions import normal_axes, normal_axis
-from ..errors import require
+from ...dialects.graph import Value, movement, numeric
+from ...dialects.graph.reductions import normal_axes, normal_axis
+from ...errors import require
 
 
 def reshape(data: Value, shape: Sequence[int]) -> Value:
     return data if tuple(shape) == data.shape else movement.reshape(data, shape=shape)
+
+
+def inferred(shape: Sequence[int], size: int, misfit: str) -> list[int]:
+    """A shape of `size` elements, one of whose extents may be given as -1."""
+    extents = list(shape)
+    if extents.count(-1) == 1 and (others := -math.prod(extents)) > 0:
+        extents[extents.index(-1)] = size // others
+    require(min(extents, default=0) >= 0 and math.prod(extents) == size, misfit)
+    return extents
 
 
 def transpose(data: Value, axes: Sequence[int]) -> Value:
@@ -97,3 +106,24 @@ def pad(data: Value, amounts: dict[int, tuple[int, int]], value: float = 0) -> V
     pairs = [amounts.get(axis, (0, 0)) for axis in range(data.rank)]
     pads = [before for before, _ in pairs] + [after for _, after in pairs]
     return movement.pad(data, pads=pads, value=value) if any(pads) else data
+
+
+def depth_to_space(data: Value, block: int, block_first: bool) -> Value:
+    """NCHW channels as blocks of pixels. Channels run over (y, x, depth), or else (depth, y, x)."""
+    batch, channels, height, width = data.shape
+    depth = channels // block**2
+    if block_first:
+        split, order = [block, block, depth], [0, 3, 4, 1, 5, 2]
+    else:
+        split, order = [depth, block, block], [0, 1, 4, 2, 5, 3]
+    blocks = transpose(reshape(data, [batch, *split, height, width]), order)
+    return reshape(blocks, [batch, depth, height * block, width * block])
+
+
+def space_to_depth(data: Value, block: int, block_first: bool) -> Value:
+    """The reverse of `depth_to_space`."""
+    batch, channels, height, width = data.shape
+    rows, columns = height // block, width // block
+    blocks = reshape(data, [batch, channels, rows, block, columns, block])
+    blocks = transpose(blocks, [0, 3, 5, 1, 2, 4] if block_first else [0, 1, 3, 5, 2, 4])
+    return reshape(blocks, [batch, channels * block**2, rows, columns])

@@ -1,0 +1,1 @@
+"""What ops mean, in graph ops, for every importer and the builder. It knows no file format."""

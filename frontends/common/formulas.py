@@ -1,0 +1,52 @@
+"""Ops that are a few graph ops each, by formulas that hold for large inputs too."""
+
+import math
+from collections.abc import Sequence
+
+from ...dialects.graph import Value, reductions, sorting
+from ...dialects.graph import elementwise as ops
+from .arranging import move_axis, reshape
+
+
+def widen(value: Value) -> Value:
+    """float16 as float32; anything else as it is."""
+    return value.astype("float32") if value.dtype == "float16" else value
+
+
+def prelu(x: Value, slope: Value) -> Value:
+    return ops.where(x < 0, x * slope, x)
+
+
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    return ops.where(x < 0, ops.expm1(x) * alpha, x)
+
+
+def softplus(x: Value) -> Value:
+    return ops.relu(x) + ops.log1p(ops.exp(-abs(x)))
+
+
+def softsign(x: Value) -> Value:
+    return x / (abs(x) + 1)
+
+
+def gelu(x: Value, *, by_tanh: bool = False) -> Value:
+    if by_tanh:
+        return x * 0.5 * (ops.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+    return x * 0.5 * (ops.erf(x * math.sqrt(0.5)) + 1)
+
+
+def log_sum_exp(x: Value, *, axes: Sequence[int], keepdims: bool) -> Value:
+    """Shifted by the greatest element, where that is finite, so that nothing overflows."""
+    peak = reductions.max_(x, axes=axes, keepdims=True)
+    shift = ops.where(abs(peak) < math.inf, peak, 0)
+    total = reductions.sum_(ops.exp(x - shift), axes=axes, keepdims=keepdims)
+    return ops.log(total) + reshape(shift, total.shape)
+
+
+def top_k(data: Value, count: int, axis: int, largest: bool) -> list[Value]:
+    """The first `count` along an axis once it is stably sorted, and their int64 positions."""
+    moved = move_axis(data, axis, -1)
+    *outer, extent = moved.shape
+    rows = reshape(moved, [math.prod(outer), extent])
+    found = sorting.top_k.results(rows, k=count, largest=largest)
+    return [move_axis(reshape(result, [*outer, count]), -1, axis) for result in found]

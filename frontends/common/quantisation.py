@@ -1,0 +1,117 @@
+"""Quantised tensors, with a scale and a zero point for the whole, along an axis, or by blocks."""
+
+from collections.abc import Callable
+
+from ...dialects.element import INTEGERS
+from ...dialects.graph import Value, const, reductions
+from ...dialects.graph import elementwise as ops
+from ...dialects.graph.quantisation import centre, dequantise, quantise, requantise
+from ...dialects.graph.reductions import normal_axis
+from ...dialects.graph.value import matrix_product
+from ...errors import require
+from ...runtime.rounding import ceil_div
+from .arranging import along, pad, reshape, select, unsqueeze
+from .formulas import widen
+
+
+def zero_or(zero_point: Value | None, dtype: str) -> Value:
+    return const(0, dtype) if zero_point is None else zero_point
+
+
+def scalar(value: Value) -> Value:
+    require(value.size == 1, f"one scale or zero point is needed, not a tensor of {value.shape}")
+    return reshape(value, [])
+
+
+def per_axis(value: Value, axis: int, like: Value) -> Value:
+    """One number for the whole tensor, or one for each position along an axis."""
+    return scalar(value) if value.size == 1 else along(value, axis, like)
+
+
+def with_parameters(
+    op: Callable[..., Value], data: Value, scale: Value, zero: Value, axis: int, block_size: int
+) -> Value:
+    """`op(data, scale, zero)`, with parameters for the tensor, along an axis, or for blocks."""
+    require(block_size >= 0, f"block_size cannot be {block_size}")
+    if not block_size or scale.size == 1:
+        return op(data, per_axis(scale, axis, data), per_axis(zero, axis, data))
+    axis = normal_axis(axis, data.rank)
+    before, extent, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
+    blocks = ceil_div(extent, block_size)
+    wanted = (*before, blocks, *after)
+    fits = scale.shape == wanted and (zero.shape == wanted or zero.size == 1)
+    require(fits, f"blocks of {block_size} need scales and zero points of shape {wanted}")
+    size = min(block_size, extent)
+    split = reshape(pad(data, {axis: (0, -extent % size)}), [*before, blocks, size, *after])
+    parameters = (scalar(p) if p.size == 1 else unsqueeze(p, [axis + 1]) for p in (scale, zero))
+    whole = reshape(op(split, *parameters), [*before, blocks * size, *after])
+    return select(whole, {axis: range(extent)})
+
+
+def _unpacked(packed: Value, rows: int, count: int, bits: int) -> Value:
+    """The first `count` codes of each row, from bytes that hold the first in their low bits."""
+    require(packed.dtype == "uint8", f"packed codes must be uint8, not {packed.dtype}")
+    shifts = const(list(range(0, 8, bits)), "uint8")
+    codes = (reshape(packed, [rows, packed.size // rows, 1]) >> shifts) & (2**bits - 1)
+    require(codes.size >= rows * count, f"{packed.size} bytes cannot hold {rows}x{count} codes")
+    return reshape(codes, [rows, codes.size // rows])[:, :count]
+
+
+def dequantise_blocks(
+    packed: Value,
+    scales: Value,
+    zero_points: Value | None,
+    shape: tuple[int, int],
+    block_size: int,
+    bits: int,
+) -> Value:
+    """A packed matrix of this shape, as (rows, blocks, block_size) real numbers.
+
+    Zero points are packed like the codes, or are floats. Without any, it is the middle code.
+    """
+    rows, blocks = shape[0], ceil_div(shape[1], block_size)
+    codes = reshape(_unpacked(packed, rows, blocks * block_size, bits), [rows, blocks, block_size])
+    scales = reshape(scales, [rows, blocks, 1])
+    if zero_points is None:
+        return dequantise(codes, scales, const(2 ** (bits - 1), "uint8"))
+    if zero_points.dtype == "uint8":
+        return dequantise(codes, scales, _unpacked(zero_points, rows, blocks, bits)[..., None])
+    return (codes.astype(scales.dtype) - reshape(zero_points, scales.shape)) * scales
+
+
+def quantise_by_range(data: Value) -> tuple[Value, Value, Value]:
+    """uint8 codes that span the data and 0, their scale and zero point. Zeros have the scale 1."""
+    least = ops.minimum(reductions.min_(data, axes=range(data.rank)), 0)
+    greatest = ops.maximum(reductions.max_(data, axes=range(data.rank)), 0)
+    scale = ops.where(least == greatest, 1, (greatest - least) / 255)
+    zero_point = quantise(-least, scale, const(0, "uint8"))
+    return quantise(data, scale, zero_point), scale, zero_point
+
+
+def centred(codes: Value, zero_point: Value | None, axis: int) -> Value:
+    """A vector of zero points lies along `axis`. One of a higher rank broadcasts as it is."""
+    require(codes.dtype in INTEGERS, f"its operands must be integers, not {codes.dtype}")
+    return centre(codes, _spread(zero_or(zero_point, codes.dtype), axis, codes))
+
+
+def _spread(value: Value, axis: int, like: Value) -> Value:
+    if value.rank < 2 or value.size == 1:
+        return per_axis(value, axis, like)
+    fits = ops.broadcast_shape(value.shape, like.shape) == like.shape
+    require(fits, f"parameters of shape {value.shape} do not broadcast to {like.shape}")
+    return value
+
+
+def integer_matmul(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
+    """The int32 sums. A zero point may be one for each row of `a`, or each column of `b`."""
+    return matrix_product(centred(a, a_zero, -2), centred(b, b_zero, -1), out_dtype="int32")
+
+
+def product_scale(sums: Value, a_scale: Value, b_scale: Value) -> Value:
+    """The scale of a matrix product, from one for each row and one for each column."""
+    return _spread(widen(a_scale), -2, sums) * _spread(widen(b_scale), -1, sums)
+
+
+def rescaled(sums: Value, scale: Value, y_scale: Value, y_zero: Value) -> Value:
+    """Integer sums of this scale, as the codes of another. The scales are combined first."""
+    return requantise(sums.astype("float32") * (scale / scalar(widen(y_scale))), scalar(y_zero))
