@@ -6,161 +6,35 @@
 Names are imported at their first use, so that a device that only calls `load` needs NumPy alone.
 """
 
+from contextlib import suppress
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from .errors import Error
+from .errors import Error as Error
 from .locks import IMPORTING as _IMPORTING
 
 __version__ = "0.2.0"
-__all__ = [
-    "Error",
-    "Model",
-    "Target",
-    "TensorSpec",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "all",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "asin",
-    "asinh",
-    "astext",
-    "atan",
-    "atanh",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "broadcast_to",
-    "broadcast_to_like",
-    "cast",
-    "cast_like",
-    "ceil",
-    "clip",
-    "compile",
-    "concatenate",
-    "const",
-    "copy",
-    "cos",
-    "cosh",
-    "cumprod",
-    "cumsum",
-    "divide",
-    "equal",
-    "erf",
-    "evaluate",
-    "exp",
-    "expand_dims",
-    "expm1",
-    "extend",
-    "floor",
-    "floor_divide",
-    "floor_mod",
-    "free_vars",
-    "from_onnx",
-    "from_tensorflow",
-    "full",
-    "full_like",
-    "gather",
-    "gather_nd",
-    "graph",
-    "greater",
-    "greater_equal",
-    "image",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "layout_transform",
-    "left_shift",
-    "less",
-    "less_equal",
-    "load",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "mod",
-    "multiply",
-    "negative",
-    "nn",
-    "not_equal",
-    "one_hot",
-    "ones",
-    "ones_like",
-    "power",
-    "prod",
-    "reinterpret",
-    "repeat",
-    "reshape",
-    "reshape_like",
-    "reverse",
-    "right_shift",
-    "rint",
-    "round",
-    "rsqrt",
-    "scatter_elements",
-    "scatter_nd",
-    "shape_of",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "slice_like",
-    "sort",
-    "split",
-    "sqrt",
-    "squeeze",
-    "stack",
-    "std",
-    "strided_slice",
-    "subtract",
-    "sum",
-    "take",
-    "tan",
-    "tanh",
-    "te",
-    "tile",
-    "topk",
-    "transpose",
-    "trunc",
-    "trunc_divide",
-    "trunc_mod",
-    "tune",
-    "var",
-    "variance",
-    "where",
-    "zeros",
-    "zeros_like",
-]  # fmt: skip
 
 if TYPE_CHECKING:
-    from . import extend
-    from .dialects import graph, te
-    from .driver.api import compile, evaluate
+    from . import extend as extend
+    from .dialects import graph as graph
+    from .dialects import te as te
+    from .driver.api import compile as compile
+    from .driver.api import evaluate as evaluate
     from .frontends.builder import *
-    from .frontends.imported import from_onnx, from_tensorflow
-    from .runtime.loading import load
-    from .runtime.model import Model, TensorSpec
-    from .targets import Target
-    from .tuning.search import tune
+    from .frontends.builder import image as image
+    from .frontends.builder import nn as nn
+    from .frontends.imported import from_onnx as from_onnx
+    from .frontends.imported import from_tensorflow as from_tensorflow
+    from .runtime.loading import load as load
+    from .runtime.model import Model as Model
+    from .runtime.model import TensorSpec as TensorSpec
+    from .targets import Target as Target
+    from .tuning.search import tune as tune
 else:
-    _DIALECTS = ("graph", "te")
+    _MODULES = {"extend": ".extend", "graph": ".dialects.graph", "te": ".dialects.te"}
+    # Every other public name is one of the builder's.
     _HOMES = {
         "Model": ".runtime.model",
         "Target": ".targets",
@@ -177,12 +51,20 @@ else:
         with _IMPORTING:
             return import_module(module, __name__)
 
+    def _builder_names():
+        return _imported(".frontends.builder").__all__
+
+    def _is_builders(name):
+        """Python also asks for special names, and for a submodule before it imports one."""
+        is_plain = name.isidentifier() and not name.startswith("_")
+        return is_plain and not find_spec(f"{__name__}.{name}") and name in _builder_names()
+
     def __getattr__(name):
-        if name in _DIALECTS:
-            value = _imported(f".dialects.{name}")
-        elif name == "extend":
-            value = _imported(".extend")
-        elif name in __all__:
+        if name == "__all__":
+            value = sorted(["Error", *_MODULES, *_HOMES, *_builder_names()])
+        elif name in _MODULES:
+            value = _imported(_MODULES[name])
+        elif name in _HOMES or _is_builders(name):
             value = getattr(_imported(_HOMES.get(name, ".frontends.builder")), name)
         else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -190,4 +72,7 @@ else:
         return value
 
     def __dir__():
-        return [*__all__, "__version__"]
+        names = ["Error", "__version__", *_MODULES, *_HOMES]
+        with suppress(ImportError):  # A device may lack the compiler's packages.
+            names += _builder_names()
+        return names

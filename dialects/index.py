@@ -255,7 +255,9 @@ class Index:
 
     def __repr__(self) -> str:
         parts = [repr(atom) if f == 1 else f"{atom!r} * {f}" for atom, f in self.terms]
-        return " + ".join([*parts, str(self.constant)] if self.constant or not parts else parts)
+        if self.constant or not parts:
+            parts.append(str(self.constant))
+        return " + ".join(parts)
 
 
 IndexLike = Index | int

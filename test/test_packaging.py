@@ -42,6 +42,14 @@ def test_importing_loads_nothing_heavy(tmp_path):
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
 
 
+def test_finding_a_submodule_or_a_special_name_loads_no_compiler(tmp_path):
+    script = (
+        "import sys, stepwell; from stepwell import limits, runtime;"
+        "assert not hasattr(stepwell, '__wrapped__') and 'xdsl' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
+
+
 def test_our_names_do_not_clash_with_xdsls():
     from xdsl.universe import XDSL_UNIVERSE
 

@@ -15,6 +15,7 @@ from ...frontends.builder.arithmetic import where
 from ...frontends.builder.calls import expression, op, whole_numbers
 from ...frontends.builder.nn.windows import pads, spatial_letters, steps
 from ...frontends.builder.shaping import reordered
+from ...runtime.rounding import ceil_div
 
 Layer = Callable[..., Value]
 Arguments = dict[str, Any]
@@ -58,8 +59,8 @@ def _holds_data(window: Window) -> np.ndarray[Any, Any]:
     """For each position, whether it reads any data. Ceil mode keeps one that starts past it."""
     room = window.padded - window.span
     last = room + window.stride - 1 if window.ceil_mode else room
-    starts = np.arange(0, max(last, 0) + 1, window.stride) - window.before
-    skipped = np.maximum(-(starts // window.dilation), 0)  # The taps before the data.
+    starts: Any = np.arange(0, max(last, 0) + 1, window.stride) - window.before
+    skipped = np.maximum(ceil_div(-starts, window.dilation), 0)  # The taps before the data.
     first = starts + skipped * window.dilation
     return np.asarray((skipped < window.kernel) & (first < window.size))
 

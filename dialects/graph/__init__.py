@@ -3,7 +3,7 @@
 Each family of ops has a file, and importing it registers them.
 """
 
-from . import (
+from . import (  # noqa: F401
     bit_planes,
     bit_serial,
     contractions,
@@ -37,33 +37,14 @@ __all__ = [
     "GraphOp",
     "Pattern",
     "Value",
-    "bit_planes",
-    "bit_serial",
     "const",
-    "contractions",
     "define",
-    "elementwise",
-    "indexed",
-    "integer_winograd",
-    "movement",
-    "normalisation",
-    "numeric",
     "operands",
-    "pooling",
     "producer",
-    "quantisation",
     "rebuild",
-    "recurrent",
-    "reductions",
     "replace",
-    "sampling",
-    "scans",
-    "sorting",
     "source",
-    "sparse",
-    "special",
     "to_module",
     "var",
-    "winograd",
     "wrap",
 ]

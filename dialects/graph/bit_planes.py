@@ -101,6 +101,14 @@ def borders(window: Window) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
     return inside, kinds.reshape(-1)
 
 
+def _border_at(window: Window, position: Index, count: int) -> Index | int:
+    """Which of the window's `borders` a position has, where `count` of them are told apart."""
+    if count <= 1:
+        return 0
+    _, kinds = borders(window)
+    return te.as_index(te.constant(kinds.astype(np.int32))[position], count, checked=False)
+
+
 def lookups_in_a_byte(digit: int) -> int:
     """How many entries of the table can be added before a byte could overflow."""
     return 255 // (CHANNELS["lookup"] * ((1 << digit) - 1))
@@ -212,10 +220,12 @@ def bit_plane_conv(
     addend is (batch, 1, ...).
     """
     require(method in CHANNELS, f"the method must be one of {', '.join(CHANNELS)}")
-    require(digit in (1, 1 + (method == "lookup")), f"{method} cannot take digits of {digit} bits")
+    widths = (1, 2) if method == "lookup" else (1,)
+    require(digit in widths, f"{method} cannot take digits of {digit} bits")
     fits = data.rank == weight.rank == offsets.rank + 2 >= 3 and data.shape[2] == weight.shape[2]
     require(fits and data.dtype == weight.dtype == "uint8", "both operands must be packed alike")
-    require(weight.shape[1] == len(planes) + (method == "ternary"), "each plane needs a factor")
+    masks = 1 if method == "ternary" else 0
+    require(weight.shape[1] == len(planes) + masks, "each plane needs a factor")
     geometry = windows(data.shape[3:], weight.shape[3:], strides, dilations, pads)
     counter = _Counter(data, weight, geometry, digit, planes)
 
@@ -225,12 +235,7 @@ def bit_plane_conv(
             count = counter.by_lookup(at, offsets.dtype)
         else:
             count = counter.by_popcount(at, method == "ternary", offsets.dtype)
-        kinds = [
-            te.as_index(te.constant(borders(w)[1].astype(np.int32))[i], size, checked=False)
-            if size > 1
-            else 0
-            for w, i, size in zip(geometry, pixel, offsets.shape, strict=False)
-        ]
+        kinds = list(map(_border_at, geometry, pixel, offsets.shape))
         total = count * factor + offsets[*kinds, k]
         for addend in addends:
             total += addend[n, 0, *pixel]

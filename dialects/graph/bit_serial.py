@@ -7,7 +7,7 @@ from ...runtime.rounding import ceil_div
 from .. import te
 from ..element import INTEGERS, dtype_name, itemsize
 from ..te import Expr, Index, Tensor
-from .contractions import check_conv
+from .contractions import check_conv, check_dense
 from .definition import define
 from .reductions import normal_axis
 from .window import counts, sources, windows
@@ -35,8 +35,9 @@ def sum_type(out_dtype: str) -> str:
 
 
 def _product(a: Expr, w: Expr, bits: tuple[int, int], unipolar: bool, dtype: str) -> Expr:
-    a, w = (x.astype(dtype) & ((1 << count) - 1) for x, count in zip((a, w), bits, strict=True))
-    return a * (2 * w - ((1 << bits[1]) - 1) if unipolar else w)
+    a_mask, w_mask = ((1 << count) - 1 for count in bits)
+    a, w = a.astype(dtype) & a_mask, w.astype(dtype) & w_mask
+    return a * (2 * w - w_mask if unipolar else w)
 
 
 @define
@@ -51,9 +52,8 @@ def bitpack(
     _check(data, "input", "bits", bits)
     width = 8 * itemsize(word_type(pack_type, "pack_type"))
     packed, planes = normal_axis(pack_axis, data.rank), normal_axis(bit_axis, data.rank + 1)
-    shape = [
-        ceil_div(size, width) if axis == packed else size for axis, size in enumerate(data.shape)
-    ]
+    shape = list(data.shape)
+    shape[packed] = ceil_div(shape[packed], width)
 
     def word(*indices: Index) -> Expr:
         i, plane = [*indices[:planes], *indices[planes + 1 :]], indices[planes]
@@ -110,10 +110,9 @@ def bitserial_dense(
     """`dense` of the operands' low bits. With `unipolar`, each bit of a weight means -1 or +1."""
     _check(data, "input", "data_bits", data_bits)
     _check(weight, "weight", "weight_bits", weight_bits)
-    require(data.rank >= 1 and weight.rank == 2, "the input needs an axis, and the weight two")
-    (units, depth), bits, exact = weight.shape, (data_bits, weight_bits), sum_type(out_dtype)
-    message = f"the input has {data.shape[-1]} features, but the weight expects {depth}"
-    require(data.shape[-1] == depth, message)
+    check_dense(data, weight)
+    units, depth = weight.shape
+    bits, exact = (data_bits, weight_bits), sum_type(out_dtype)
     return te.compute(
         [*data.shape[:-1], units],
         lambda *i: te.sum(

@@ -55,6 +55,12 @@ def check_conv(data: Sequence[int], weight: Sequence[int], groups: int) -> None:
         )
 
 
+def check_dense(data: Tensor, weight: Tensor) -> None:
+    require(data.rank >= 1 and weight.rank == 2, "the input needs an axis, and the weight two")
+    given, depth = data.shape[-1], weight.shape[1]
+    require(given == depth, f"the input has {given} features, but the weight expects {depth}")
+
+
 @define
 def conv(
     data: Tensor,
@@ -74,7 +80,8 @@ def conv(
 
     def element(n: Index, k: Index, *pixel: Index) -> Expr:
         def factors(c: Index, *taps: Index) -> tuple[Expr, Expr]:
-            channel = k // max(outputs // groups, 1) * depth + c
+            group = k // max(outputs // groups, 1)
+            channel = group * depth + c
             value = data.padded([n, channel, *sources(geometry, pixel, taps)], pad_value)
             return value, weight[k, c, *taps]
 
@@ -86,10 +93,8 @@ def conv(
 @define
 def dense(data: Tensor, weight: Tensor, *, out_dtype: str = "") -> Tensor:
     """(..., depth) by (units, depth): `data @ weight.T`."""
-    require(data.rank >= 1 and weight.rank == 2, "the input needs an axis, and the weight two")
+    check_dense(data, weight)
     units, depth = weight.shape
-    message = f"the input has {data.shape[-1]} features, but the weight expects {depth}"
-    require(data.shape[-1] == depth, message)
     return te.compute(
         [*data.shape[:-1], units],
         lambda *i: dot(

@@ -14,10 +14,15 @@ from .value import Definition
 ELEMENTWISE: set[Definition] = set()
 
 
+def require_float(operand: Expr | Tensor) -> None:
+    require(operand.dtype in FLOATS, "the input must be a float. Cast it first.")
+
+
 def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
     rank = max(map(len, shapes), default=0)
+    aligned = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
     result = []
-    for extents in zip(*[(1,) * (rank - len(s)) + tuple(s) for s in shapes], strict=True):
+    for extents in zip(*aligned, strict=True):
         wide = set(extents) - {1}
         if len(wide) > 1:
             raise Error(f"the shapes do not broadcast: {' and '.join(map(str, sorted(wide)))} meet")
@@ -126,7 +131,7 @@ def leaky_relu(x: Expr, *, alpha: float = 0.01) -> Expr:
 
 @elementwise
 def sigmoid(x: Expr) -> Expr:
-    require(x.dtype in FLOATS, "the input must be a float. Cast it first.")
+    require_float(x)
     wide = te.widen(x)
     # The bound changes no result, and spares `exp` its work on subnormal ones.
     power = te.exp(te.maximum(-wide, least_normal_exponent(wide.dtype)))

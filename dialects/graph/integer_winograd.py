@@ -22,7 +22,7 @@ class Scheme:
     """`matrix` transforms weights along one axis. Sums come out times `odd << shift`."""
 
     matrix: tuple[tuple[int, int, int], ...]
-    data_growth: int
+    data_growth: int  # The most by which the input's transform multiplies a value's size.
     odd: int
     shift: int
 
@@ -33,10 +33,12 @@ class Scheme:
         return fits and result << self.shift < 2**31
 
 
+_F2 = (2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)
 # F(4,3) interpolates at 0, ±1, ±2 and infinity. Its last row leaves a factor of 4 to `_gather`.
+_F4 = (6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6)
 SCHEMES = {
-    2: Scheme(((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)), 4, 1, 2),
-    4: Scheme(((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6)), 100, 9, 6),
+    2: Scheme(_F2, data_growth=4, odd=1, shift=2),
+    4: Scheme(_F4, data_growth=100, odd=9, shift=6),
 }
 
 

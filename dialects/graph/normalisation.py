@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from ...errors import require
 from .. import te
-from ..element import FLOATS, least_normal_exponent
+from ..element import least_normal_exponent
 from ..te import Expr, Index, Tensor
 from .definition import define
-from .elementwise import broadcast_indices
+from .elementwise import broadcast_indices, require_float
 from .reductions import normal_axis, reduce_axes
 
 
@@ -21,7 +21,7 @@ def _statistic(
     finish: Callable[[Expr], Expr] = lambda total: total,
 ) -> Callable[[Sequence[Index]], Expr]:
     """Reduce `term` over the axes in a stage of its own, and give a way to load it back."""
-    require(data.dtype in FLOATS, "the input must be a float. Cast it first.")
+    require_float(data)
     reduced = reduce_axes(
         data.shape,
         axes,
@@ -72,7 +72,7 @@ def log_softmax(data: Tensor, *, axis: int = -1) -> Tensor:
 @define
 def standardise(data: Tensor, *, axes: Sequence[int], epsilon: float = 1e-5) -> Tensor:
     """`(x - mean) / sqrt(variance + epsilon)` over the axes, as in layer norm and its kin."""
-    require(data.dtype in FLOATS, "the input must be a float. Cast it first.")
+    require_float(data)
     count = math.prod(data.shape[normal_axis(axis, data.rank)] for axis in axes)
 
     def average(extents: list[int], place: Callable[..., list[Index]]) -> Expr:

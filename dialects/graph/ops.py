@@ -160,7 +160,7 @@ class GraphOp(IRDLOperation):
             require(static, "graph ops need static shapes")
             types = [tensor_type(*type_) for type_ in self.DEFINITION.infer(operands, self.attrs)]
             if types != list(self.result_types):
-                require(False, f"the result must be {', '.join(map(str, types))}")
+                raise Error(f"the result must be {', '.join(map(str, types))}")
 
 
 # `add_to_dialect` adds to this list, so a context made afterwards knows a user's op too.

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ...errors import require
 from ...limits import check_tensor
+from ...runtime.rounding import ceil_div
 from .. import te
-from ..element import FLOATS, limits
+from ..element import FLOATS, limits, wide_dtype
 from ..te import Expr, Index, Tensor
 from .definition import define
 from .window import Window, counts, sources, windows
@@ -54,8 +56,8 @@ def max_pool(
 def _cells(window: Window, count_padding: bool) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
     """How many cells each position averages. The overhang of ceil mode never counts."""
     low, high = (-window.before, window.size + window.after) if count_padding else (0, window.size)
-    starts = np.arange(window.count) * window.stride - window.before
-    first = np.maximum(-((starts - low) // window.dilation), 0)
+    starts: Any = np.arange(window.count) * window.stride - window.before
+    first = np.maximum(ceil_div(low - starts, window.dilation), 0)
     last = np.minimum((high - 1 - starts) // window.dilation, window.kernel - 1)
     return np.asarray(np.maximum(last - first + 1, 0), np.int64)
 
@@ -73,7 +75,7 @@ def avg_pool(
 ) -> Tensor:
     """Integers are summed in 64 bits. Their mean truncates, and is 0 where no cell counts."""
     geometry = pool_windows(data, kernel, strides, dilations, pads, ceil_mode)
-    exact = "int64" if data.dtype not in FLOATS else max(data.dtype, "float32")
+    exact = wide_dtype(data.dtype) if data.dtype in FLOATS else "int64"
     cells = [_cells(window, count_include_pad).astype(exact) for window in geometry]
     if data.dtype not in FLOATS:
         cells = [np.maximum(row, 1) for row in cells]

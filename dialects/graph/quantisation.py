@@ -11,7 +11,7 @@ from ..element import FLOATS, INTEGERS, dtype_name, itemsize, limits
 from ..te import Expr, Tensor
 from ..te.layout import Layout
 from .definition import define
-from .elementwise import elementwise
+from .elementwise import elementwise, require_float
 
 # A float32 of this size has no bits below the point, so adding it rounds half to even, and leaves
 # the whole number in the low bits of the sum.
@@ -23,7 +23,8 @@ def code_range(dtype: str, low: int | None, high: int | None) -> tuple[int, int]
     """The least and the greatest code: the type's own, unless they are given."""
     least, greatest = limits(dtype)
     require(dtype in INTEGERS or None not in (low, high), f"codes in {dtype} need low and high")
-    first, last = int(least if low is None else low), int(greatest if high is None else high)
+    first = int(least if low is None else low)
+    last = int(greatest if high is None else high)
     require(least <= first <= last <= greatest, f"{dtype} cannot hold codes {first} to {last}")
     return first, last
 
@@ -55,16 +56,15 @@ def quantise(
     x: Expr, scale: Expr, zero_point: Expr, *, low: int | None = None, high: int | None = None
 ) -> Expr:
     """`round(x / scale) + zero_point`, in the zero point's type, from `low` to `high`."""
-    require(x.dtype in FLOATS, "the input must be a float. Cast it first.")
+    require_float(x)
     return encode(x / scale, zero_point, low, high)
 
 
 @elementwise
 def dequantise(codes: Expr, scale: Expr, zero_point: Expr) -> Expr:
     """`(codes - zero_point) * scale`, in the scale's type."""
-    require(
-        codes.dtype in INTEGERS and scale.dtype in FLOATS, "it needs integers and a float scale"
-    )
+    fits = codes.dtype in INTEGERS and scale.dtype in FLOATS
+    require(fits, "it needs integers and a float scale")
     require(codes.dtype == zero_point.dtype, "the codes and the zero point need one type")
     exact = "int32" if itemsize(codes.dtype) <= 2 else "int64"
     steps = codes.astype(exact) - zero_point.astype(exact)
@@ -76,7 +76,7 @@ def requantise(
     steps: Expr, zero_point: Expr, *, low: int | None = None, high: int | None = None
 ) -> Expr:
     """`quantise` with a scale of 1: the division is already folded into what comes before."""
-    require(steps.dtype in FLOATS, "the input must be a float. Cast it first.")
+    require_float(steps)
     return encode(steps, zero_point, low, high)
 
 

@@ -39,9 +39,8 @@ def _activate(activation: Activation, x: Expr, clip: float = math.inf) -> Expr:
 def _sizes(projected: Tensor, weight: Tensor, initial: Tensor, gates: int) -> tuple[int, int, int]:
     require(projected.rank == 3 and weight.rank == 2, "the input needs three axes, the weight two")
     (steps, batch, width), units = projected.shape, weight.shape[0]
-    require(
-        width == weight.shape[1] == gates * units, f"{units} units need {gates * units} columns"
-    )
+    columns = gates * units
+    require(width == weight.shape[1] == columns, f"{units} units need {columns} columns")
     require(initial.shape == (batch, units), f"the initial state must be {batch}x{units}")
     return steps, batch, units
 
@@ -166,12 +165,9 @@ def linear_recurrence(
     from what the memory already gives for the key.
     """
     (batch, depth, width), steps = initial.shape, key.shape[1]
-    fits = key.shape == decay.shape == (batch, steps, depth) and value.shape == (
-        batch,
-        steps,
-        width,
-    )
-    require(fits, "the keys, values and decays do not fit the initial state")
+    misfit = "the keys, values and decays do not fit the initial state"
+    require(key.shape == decay.shape == (batch, steps, depth), misfit)
+    require(value.shape == (batch, steps, width), misfit)
     block = depth + 1
 
     def step(rows: Sequence[Tensor], n: Index, s: Index, j: Index) -> list[Expr]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from ...errors import require
 from .. import te
-from ..element import FLOATS
+from ..element import FLOATS, wide_dtype
 from ..te import Expr, Index, Tensor
 from .definition import define
 from .value import Definition
@@ -65,7 +65,7 @@ min_ = _reduction("min", "min")
 @define
 def mean(data: Tensor, *, axes: Sequence[int], keepdims: bool = False) -> Tensor:
     """Integers are summed in 64 bits. Their mean truncates, and is 0 over an empty axis."""
-    exact = max(data.dtype, "float32") if data.dtype in FLOATS else "int64"
+    exact = wide_dtype(data.dtype) if data.dtype in FLOATS else "int64"
     exact = "uint64" if data.dtype == "uint64" else exact
 
     def average(extents: list[int], place: Callable[..., list[Index]]) -> Expr:

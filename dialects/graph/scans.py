@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...errors import require
 from .. import te
-from ..element import FLOATS
+from ..element import FLOATS, wide_dtype
 from ..te import Expr, Index, Tensor
 from .definition import define
 from .indexed import clamped_index
@@ -64,7 +64,7 @@ def determinant(data: Tensor) -> Tensor:
         above = te.select(i < s - 1, old(i, j), te.select(swaps, -old(top, j), old(top, j)))
         return [te.select(s < 1, te.widen(data[n, i, j]), te.select(i < s, above, below))]
 
-    exact = max(data.dtype, "float32")
+    exact = wide_dtype(data.dtype)
     (steps,) = te.scan([batch, size, size, size], [exact], eliminate, axis=1, name="eliminate")
     return te.compute(
         [batch],

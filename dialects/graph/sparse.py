@@ -31,7 +31,7 @@ def check_matrix(
     """The height and width of a block. Index arrays that are constants are checked in full."""
     message = f"the weight's data must be (entries,) or (blocks, rows, columns), not {values.shape}"
     require(values.rank in (1, 3) and 0 not in values.shape[1:], message)
-    count, height, width = (*values.shape, 1, 1)[:3]
+    count, height, width = values.shape if values.rank == 3 else (values.size, 1, 1)
     for name, array in ("indices", indices), ("indptr", indptr):
         fits = array.rank == 1 and array.dtype in INTEGERS
         require(fits, f"{name} must be a vector of integers, not {array!r}")
@@ -149,7 +149,8 @@ def sparse_conv2d(
                 *taps, c = te.unravel(column, [*kernel, depth])
             else:
                 c, *taps = te.unravel(column, [depth, *kernel])
-            channel = k // max(matrix.rows // groups, 1) * depth + c
+            group = k // max(matrix.rows // groups, 1)
+            channel = group * depth + c
             return data.padded([n, channel, *sources(geometry, pixel, taps)], pad_value)
 
         return matrix.times(k, source, data, out_dtype)

@@ -6,14 +6,13 @@ import math
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from ...errors import require
 from .. import te
-from ..element import FLOATS
 from ..te import Expr
-from .elementwise import elementwise
+from .elementwise import elementwise, require_float
 
-# For each type: the size at which erfc leaves its normal numbers, and a degree that fits so far.
-_ERFC_FITS = {"float32": (9.3, 9), "float64": (26.55, 22)}
+# The size at which erfc leaves each type's normal numbers, and a degree that fits it so far.
+_REACH = {"float32": 9.3, "float64": 26.55}
+_DEGREE = {"float32": 9, "float64": 22}
 # `size / (size + _BEND)` maps all sizes to [0, 1), where the scaled erfc is nearly a polynomial.
 _BEND = 3.0
 
@@ -21,7 +20,7 @@ _BEND = 3.0
 @functools.cache
 def _scaled_erfc(dtype: str) -> Polynomial:
     """`erfc(size) * exp(size**2) * (size + _BEND)`, of the mapped size."""
-    reach, degree = _ERFC_FITS[dtype]
+    reach, degree = _REACH[dtype], _DEGREE[dtype]
     mapped = (1 - np.cos(np.linspace(0, np.pi, 8 * degree))) / 2 * reach / (reach + _BEND)
     # With only float32's bits, a size has an exact square.
     sizes = (_BEND * mapped / (1 - mapped)).astype(np.float32).astype(np.float64)
@@ -32,7 +31,7 @@ def _scaled_erfc(dtype: str) -> Polynomial:
 @elementwise
 def erfc(x: Expr) -> Expr:
     """`1 - erf(x)`, which keeps its relative accuracy where it is small."""
-    require(x.dtype in FLOATS, "the input must be a float. Cast it first.")
+    require_float(x)
     size = te.minimum(abs(te.widen(x)), 28)  # Beyond, every type gives 0.
     fit, inverse = _scaled_erfc(size.dtype), 1 / (size + _BEND)
     offset, scale = map(float, fit.mapparms())

@@ -73,9 +73,8 @@ def _denominator(point: float, tile: int) -> float:
 @define
 def winograd_weight(weight: Tensor, *, tile: int) -> Tensor:
     """(outputs, channels, 3, 3) to (tile + 2, tile + 2, channels, outputs)."""
-    require(
-        tile in _POINTS and weight.shape[2:] == (3, 3), "it takes a 3x3 kernel, and tile 2 or 4"
-    )
+    fits = tile in _POINTS and weight.shape[2:] == (3, 3)
+    require(fits, "it takes a 3x3 kernel, and tile 2 or 4")
     outputs, channels = weight.shape[:2]
     rows = [np.array([1, p, p * p]) / _denominator(p, tile) for p in _POINTS[tile]]
     matrix = np.array([*rows, [0, 0, 1]])
@@ -159,9 +158,8 @@ class _Guard:
             return tap + tap // 2 * (tile - 1)
 
         def unmixed(tap: Index, element: Callable[[Index | int], Expr]) -> Expr:
-            return te.apply(
-                "fma", -te.equal(tap, 1).astype("float32"), element(2), element(row(tap))
-            )
+            is_middle = te.equal(tap, 1).astype("float32")
+            return te.apply("fma", -is_middle, element(2), element(row(tap)))
 
         value = unmixed(r, lambda a: unmixed(s, lambda b: self.weight[a, b, c, k]))
         is_zero = abs(value) < abs(self.weight[row(r), row(s), c, k]) * _RESIDUE

@@ -3,7 +3,7 @@
 Build nodes with the functions at the end of this file, which check types and fold what is obvious.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Protocol, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -21,6 +21,12 @@ _NONE: frozenset[Any] = frozenset()
 _MOST_FLOAT_FACTORS = 4
 
 
+def _operator(primitive: str, reflected: bool = False) -> Callable[["Expr", "Operand"], "Expr"]:
+    if reflected:
+        return lambda self, other: apply(primitive, other, self)
+    return lambda self, other: apply(primitive, self, other)
+
+
 class Expr:
     """One value. `variables` are the axes and accumulators that it depends on.
 
@@ -36,29 +42,17 @@ class Expr:
     def astype(self, dtype: Any) -> "Expr":
         return apply("cast", self, dtype=dtype if dtype in DTYPES else dtype_name(dtype))
 
-    def __add__(self, other: "Operand") -> "Expr":
-        return apply("add", self, other)
-
-    def __radd__(self, other: "Operand") -> "Expr":
-        return apply("add", other, self)
-
-    def __sub__(self, other: "Operand") -> "Expr":
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: "Operand") -> "Expr":
-        return apply("sub", other, self)
-
-    def __mul__(self, other: "Operand") -> "Expr":
-        return apply("mul", self, other)
-
-    def __rmul__(self, other: "Operand") -> "Expr":
-        return apply("mul", other, self)
-
-    def __truediv__(self, other: "Operand") -> "Expr":
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: "Operand") -> "Expr":
-        return apply("div", other, self)
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", reflected=True)
+    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", reflected=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", reflected=True)
+    __le__, __ge__ = _operator("le"), _operator("le", reflected=True)
+    __and__ = __rand__ = _operator("and")
+    __or__ = __ror__ = _operator("or")
+    __xor__ = __rxor__ = _operator("xor")
 
     def __floordiv__(self, other: "Operand") -> "Expr":
         if self.dtype in FLOATS:
@@ -101,43 +95,8 @@ class Expr:
     def __abs__(self) -> "Expr":
         return apply("abs", self)
 
-    def __and__(self, other: "Operand") -> "Expr":
-        return apply("and", self, other)
-
-    def __or__(self, other: "Operand") -> "Expr":
-        return apply("or", self, other)
-
-    def __xor__(self, other: "Operand") -> "Expr":
-        return apply("xor", self, other)
-
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
-
     def __invert__(self) -> "Expr":
         return apply("not", self)
-
-    def __lshift__(self, other: "Operand") -> "Expr":
-        return apply("shl", self, other)
-
-    def __rlshift__(self, other: "Operand") -> "Expr":
-        return apply("shl", other, self)
-
-    def __rshift__(self, other: "Operand") -> "Expr":
-        return apply("shr", self, other)
-
-    def __rrshift__(self, other: "Operand") -> "Expr":
-        return apply("shr", other, self)
-
-    def __lt__(self, other: "Operand") -> "Expr":
-        return apply("lt", self, other)
-
-    def __le__(self, other: "Operand") -> "Expr":
-        return apply("le", self, other)
-
-    def __gt__(self, other: "Operand") -> "Expr":
-        return apply("lt", other, self)
-
-    def __ge__(self, other: "Operand") -> "Expr":
-        return apply("le", other, self)
 
     def __eq__(self, other: Any) -> Any:
         return equal(self, other) if IN_FORMULA.get() else self is other
@@ -246,7 +205,8 @@ class Reduction:
         """
         if not self.bounds or len(self.bounds[1].terms) != 1:
             return None
-        (low, high), (atom, _) = self.bounds, self.bounds[1].terms[0]
+        low, high = self.bounds
+        atom, _ = high.terms[0]
         if low != Index.of(high.constant) or not isinstance(atom, Computed):
             return None
         match atom.value:
@@ -307,7 +267,8 @@ def const(value: literal.Number | np.generic, dtype: str) -> Const:
 def index_value(index: IndexLike, dtype: str = "int64") -> Expr:
     """An index as a number of this type."""
     index = Index.of(index)
-    exact = "int32" if dtype != "int64" and max(-index.low, index.high) < 2**31 else "int64"
+    fits_32_bits = max(-index.low, index.high) < 2**31
+    exact = "int32" if fits_32_bits and dtype != "int64" else "int64"
     if not index.terms:
         return const(index.constant, exact).astype(dtype)
     fields = {"index": index, "dtype": exact, "variables": index.variables}
@@ -438,8 +399,10 @@ def _fold(name: str, operands: tuple[Expr, ...], dtype: str) -> Expr | None:
     first = operands[0]
     if name in ("cast", "bitcast") and first.dtype == dtype:
         return first
-    if name == "select" and (isinstance(first, Const) or operands[1] is operands[2]):
-        return operands[2 if isinstance(first, Const) and not first.value else 1]
+    if name == "select" and isinstance(first, Const):
+        return operands[1] if first.value else operands[2]
+    if name == "select" and operands[1] is operands[2]:
+        return operands[1]
     if name == "cast" and isinstance(first, Const) and first.dtype not in FLOATS:
         with np.errstate(over="ignore"):
             return const(np.array(first.value, first.dtype).astype(dtype).item(), dtype)
@@ -470,14 +433,8 @@ def reduced(
     free = _union([*inits, *bounds]) | _union(updates).difference(axes, accumulators)
     names = "axes", "accumulators", "inits", "updates", "bounds"
     reduction = _intern(Reduction, key, variables=free, **dict(zip(names, parts, strict=True)))
-    return tuple(
-        _intern(
-            Reduced,
-            (id(reduction), position),
-            reduction=reduction,
-            position=position,
-            dtype=init.dtype,
-            variables=free,
-        )
-        for position, init in enumerate(inits)
-    )
+    results = []
+    for position, init in enumerate(inits):
+        fields = {"reduction": reduction, "position": position, "dtype": init.dtype}
+        results.append(_intern(Reduced, (id(reduction), position), variables=free, **fields))
+    return tuple(results)

@@ -25,7 +25,8 @@ Bounds = tuple[IndexLike, IndexLike]
 
 def _axes(extents: Extents, body: Callable[..., Any], spare: str, skip: int = 0) -> tuple[Var, ...]:
     """Variables named after the body's own parameters, so that the IR reads like the source."""
-    sizes = [operator.index(e) for e in (extents if isinstance(extents, Sequence) else [extents])]
+    listed = extents if isinstance(extents, Sequence) else [extents]
+    sizes = [operator.index(extent) for extent in listed]
     require(builtins.min(sizes, default=0) >= 0, f"the shape {tuple(sizes)} has a negative extent")
     code = getattr(body, "__code__", None)
     names = list(code.co_varnames[skip : code.co_argcount]) if code else []

@@ -10,17 +10,6 @@ from ...dialects.graph import elementwise as ops
 from ...errors import require
 from .calls import Operand, expression, expressions, known, op
 
-__all__ = [
-    "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atanh", "bitwise_and", "bitwise_not",
-    "bitwise_or", "bitwise_xor", "cast", "cast_like", "ceil", "clip", "copy", "cos", "cosh",
-    "divide", "equal", "erf", "exp", "expm1", "floor", "floor_divide", "floor_mod", "greater",
-    "greater_equal", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "log",
-    "log1p", "log2", "log10", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum",
-    "minimum", "mod", "multiply", "negative", "not_equal", "power", "reinterpret", "right_shift",
-    "rint", "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "sqrt", "subtract", "tan", "tanh",
-    "trunc", "trunc_divide", "trunc_mod", "where",
-]  # fmt: skip
-
 
 def _unary(name: str, formula: Callable[[Value], Value]) -> Callable[..., Value]:
     def function(data: Operand) -> Value:

@@ -4,6 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -35,6 +36,16 @@ def op(
 
     call.__name__ = call.__qualname__ = label
     return call
+
+
+def ops_of(*modules: ModuleType) -> dict[str, Any]:
+    """The functions that `op` made in these modules, by name. They are the builder's public API."""
+    return {
+        name: member
+        for module in modules
+        for name, member in vars(module).items()
+        if hasattr(member, "__wrapped__") and member.__module__ == module.__name__
+    }
 
 
 class Results(tuple[Value, ...]):

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...dialects.element import FLOATS
 from ...dialects.graph import Value, const, sampling
 from ...errors import require
 from ...limits import check_tensor
@@ -14,6 +13,7 @@ from .shaping import reordered
 __all__ = ["resize1d", "resize2d", "resize3d"]
 
 _METHODS = "nearest_neighbor", "linear", "cubic"
+_ROUNDINGS = {"round": resizing.ROUNDINGS["round_prefer_ceil"], **resizing.ROUNDINGS}
 _TRANSFORMATIONS = (
     "half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn",
 )  # fmt: skip
@@ -41,21 +41,17 @@ def _resize(rank: int) -> Callable[..., Value]:
         require(method in _METHODS, f"method is one of {', '.join(_METHODS)}; not {method!r}")
         known = ", ".join(_TRANSFORMATIONS)
         require(mode in _TRANSFORMATIONS, f"the transformation is one of {known}; not {mode!r}")
-        roundings: dict[str, Any] = {
-            "round": resizing.ROUNDINGS["round_prefer_ceil"],
-            **resizing.ROUNDINGS,
-        }
         rounding = rounding_method or ("round" if mode == "align_corners" else "floor")
-        require(rounding in roundings, f"rounding_method is one of {', '.join(roundings)}")
+        require(rounding in _ROUNDINGS, f"rounding_method is one of {', '.join(_ROUNDINGS)}")
         sizes, dtype = whole_numbers(size, "size", rank), out_dtype or x.dtype
         require(min(*sizes, *x.shape[2:]) > 0, f"{x!r} cannot be resized to {sizes}")
         check_tensor("the result", [*x.shape[:2], *sizes], x.dtype)
         if method != "nearest_neighbor":
-            x = x.astype(max(x.dtype, "float32") if x.dtype in FLOATS else "float32")
+            x = x.astype("float64" if x.dtype == "float64" else "float32")
         for axis, (old, new) in enumerate(zip(x.shape[2:], sizes, strict=True), 2):
             at = resizing.Stretch(old, new, None, (0, 1)).sources(mode)
             if method == "nearest_neighbor":
-                x = resizing.nearest(x, axis, roundings[rounding](at))
+                x = resizing.nearest(x, axis, _ROUNDINGS[rounding](at))
             elif at.tolist() != list(range(old)):
                 alpha = cubic_alpha if method == "cubic" else None
                 places, weights = resizing.filter_taps(at, old, 1, alpha, bool(cubic_exclude))

@@ -11,11 +11,6 @@ from ..common.arranging import move_axis, reshape
 from .calls import Operand, Results, expression, expressions, one_axis, op, whole_number
 from .shaping import expand_dims, sliced
 
-__all__ = [
-    "argsort", "cumprod", "cumsum", "gather", "gather_nd", "one_hot", "scatter_elements",
-    "scatter_nd", "sort", "take", "topk",
-]  # fmt: skip
-
 
 def _with_axis(data: Operand, axis: int | None) -> tuple[Value, int]:
     """No axis means the only one of the flattened tensor."""

@@ -9,11 +9,6 @@ from ..common.arranging import reshape, transpose
 from ..common.formulas import log_sum_exp
 from .calls import Numbers, Operand, expression, op, several_axes
 
-__all__ = [
-    "all", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "prod", "std", "sum",
-    "variance",
-]  # fmt: skip
-
 
 def _axes(data: Value, axis: Numbers | None, exclude: bool) -> list[int]:
     if axis is None:

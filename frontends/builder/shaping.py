@@ -21,12 +21,6 @@ from .calls import (
     whole_numbers,
 )
 
-__all__ = [
-    "broadcast_to", "broadcast_to_like", "concatenate", "expand_dims", "layout_transform", "repeat",
-    "reshape", "reshape_like", "reverse", "slice_like", "split", "squeeze", "stack",
-    "strided_slice", "tile", "transpose",
-]  # fmt: skip
-
 
 def reordered(value: Value, source: str, target: str, name: str = "layout") -> Value:
     """The value, whose axes have the letters of `source`, in the order of `target`."""

@@ -12,11 +12,6 @@ from ...dialects.graph.value import listing, post_order
 from ...errors import require
 from .calls import Numbers, OpenVar, Operand, expression, known, op, whole_numbers
 
-__all__ = [
-    "arange", "astext", "const", "free_vars", "full", "full_like", "ones", "ones_like", "shape_of",
-    "var", "zeros", "zeros_like",
-]  # fmt: skip
-
 
 @op
 def var(name: str, shape: Sequence[int] | None = None, dtype: Any = None) -> Any:

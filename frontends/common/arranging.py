@@ -63,9 +63,8 @@ def flatten(data: Value, axis: int) -> Value:
 def along(vector: Value, axis: int, like: Value) -> Value:
     """A vector shaped to broadcast along one axis of `like`."""
     axis = normal_axis(axis, like.rank)
-    if vector.size != like.shape[axis]:
-        message = f"axis {axis} has {like.shape[axis]} elements, but {vector.size} values are given"
-        require(False, message)
+    message = f"axis {axis} has {like.shape[axis]} elements, but {vector.size} values are given"
+    require(vector.size == like.shape[axis], message)
     return reshape(vector, [vector.size] + [1] * (like.rank - axis - 1))
 
 

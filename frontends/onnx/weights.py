@@ -15,6 +15,7 @@ from onnx import SparseTensorProto, TensorProto, ValueInfoProto, numpy_helper
 from ...dialects.graph import Value, wrap
 from ...errors import Error, require
 from ...runtime.files import note_input
+from ...runtime.rounding import ceil_div
 
 Array = NDArray[Any]
 
@@ -104,7 +105,7 @@ def _array(tensor: TensorProto, path: Path | None) -> Array:
 def _side_bytes(tensor: TensorProto, path: Path | None, bits: int) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     file = _side_file(entries.get("location", ""), path)
-    offset, size = int(entries.get("offset", 0)), -(-math.prod(tensor.dims) * bits // 8)
+    offset, size = int(entries.get("offset", 0)), ceil_div(math.prod(tensor.dims) * bits, 8)
     length = int(entries.get("length", 0)) or size
     require(length == size and offset >= 0, f"{length} bytes at {offset} cannot hold its shape")
     try:

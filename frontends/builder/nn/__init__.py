@@ -1,12 +1,31 @@
-"""Neural-network layers. A file adds those in its `__all__` by one line here."""
+"""Neural-network layers. Each family has a file, and all its `op` functions are offered here."""
 
-from .activations import *  # noqa: F403
-from .bit_serial import *  # noqa: F403
-from .contractions import *  # noqa: F403
-from .enlarging import *  # noqa: F403
-from .normalisation import *  # noqa: F403
-from .pooling import *  # noqa: F403
-from .sparse import *  # noqa: F403
-from .spatial import *  # noqa: F403
+from typing import TYPE_CHECKING
 
-__all__ = [name for name, member in globals().items() if hasattr(member, "__wrapped__")]
+from ..calls import ops_of
+from . import (
+    activations,
+    bit_serial,
+    contractions,
+    enlarging,
+    normalisation,
+    pooling,
+    sparse,
+    spatial,
+)
+
+if TYPE_CHECKING:
+    from .activations import *  # noqa: F403
+    from .bit_serial import *  # noqa: F403
+    from .contractions import *  # noqa: F403
+    from .enlarging import *  # noqa: F403
+    from .normalisation import *  # noqa: F403
+    from .pooling import *  # noqa: F403
+    from .sparse import *  # noqa: F403
+    from .spatial import *  # noqa: F403
+else:
+    _OPS = ops_of(
+        activations, bit_serial, contractions, enlarging, normalisation, pooling, sparse, spatial
+    )
+    globals().update(_OPS)
+    __all__ = list(_OPS)

@@ -5,8 +5,6 @@ from ...common import formulas
 from ..calls import Operand, expression, one_axis, op, whole_number
 from .contractions import per_channel
 
-__all__ = ["dropout", "leaky_relu", "log_softmax", "prelu", "relu", "softmax"]
-
 
 @op
 def relu(data: Operand) -> Value:

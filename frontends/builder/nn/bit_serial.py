@@ -10,8 +10,6 @@ from ..shaping import reordered
 from .contractions import filters
 from .windows import Padding, pads, steps
 
-__all__ = ["bitpack", "bitserial_conv2d", "bitserial_dense"]
-
 
 @op
 def bitpack(

@@ -19,10 +19,8 @@ from ..calls import (
 from ..shaping import reordered
 from .windows import Padding, pads, spatial_letters, steps
 
-__all__ = ["batch_matmul", "bias_add", "conv1d", "conv2d", "conv3d", "dense", "matmul"]
 
-
-def _result_type(out_dtype: Any) -> str:
+def result_type(out_dtype: Any) -> str:
     return dtype_name(out_dtype) if out_dtype else ""
 
 
@@ -82,7 +80,7 @@ def _convolution(rank: int) -> Callable[..., Value]:
             dilations=steps(dilation, "dilation", rank),
             pads=pads(padding, rank),
             groups=groups,
-            out_dtype=_result_type(out_dtype),
+            out_dtype=result_type(out_dtype),
         )
         return reordered(y, logical, out_layout or data_layout, "out_layout")
 
@@ -97,7 +95,7 @@ def dense(data: Operand, weight: Operand, units: int | None = None, out_dtype: A
     """`data @ weight.T`: the weight is (units, features)."""
     x = expression(data)
     w = expression(weight, x.dtype, None if units is None else [units, *x.shape[-1:]])
-    y = contractions.dense(x, w, out_dtype=_result_type(out_dtype))
+    y = contractions.dense(x, w, out_dtype=result_type(out_dtype))
     require(units in (None, y.shape[-1]), f"units is {units}, but the weight has {y.shape[-1]}")
     return y
 
@@ -121,7 +119,7 @@ def matmul(
     shape = None if units is None else [a.shape[-1], units][:: -1 if transpose_b else 1]
     b = _swapped(expression(tensor_b, a.dtype, shape), transpose_b)
     require(units in (None, b.shape[-1]), f"units is {units}, but tensor_b has {b.shape[-1]}")
-    return contractions.matmul(a, b, out_dtype=_result_type(out_dtype))
+    return contractions.matmul(a, b, out_dtype=result_type(out_dtype))
 
 
 @op

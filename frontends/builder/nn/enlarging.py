@@ -15,8 +15,6 @@ from ..shaping import reordered
 from .contractions import filters
 from .windows import pads, spatial_letters
 
-__all__ = ["conv1d_transpose", "conv2d_transpose", "conv3d_transpose", "upsampling", "upsampling3d"]
-
 
 def _transposed(rank: int) -> Callable[..., Value]:
     logical, filter_order = "NC" + spatial_letters(rank), "IO" + spatial_letters(rank)

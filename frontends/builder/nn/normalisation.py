@@ -11,8 +11,6 @@ from .. import reductions
 from ..calls import Numbers, Operand, Results, expression, one_axis, op
 from .contractions import per_channel
 
-__all__ = ["batch_norm", "group_norm", "instance_norm", "l2_normalize", "layer_norm", "lrn"]
-
 
 @op
 def batch_norm(

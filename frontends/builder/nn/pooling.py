@@ -8,17 +8,11 @@ import numpy as np
 from ....dialects.element import INTEGERS
 from ....dialects.graph import Definition, Value, movement, pooling, reductions
 from ....errors import require
+from ....runtime.rounding import ceil_div
 from ...common.arranging import reshape
 from ..calls import Numbers, Operand, expression, op, whole_numbers
 from ..shaping import reordered, sliced
 from .windows import Padding, pads, spatial_letters, steps
-
-__all__ = [
-    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
-    "adaptive_max_pool2d", "adaptive_max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d",
-    "global_avg_pool1d", "global_avg_pool2d", "global_avg_pool3d", "global_max_pool1d",
-    "global_max_pool2d", "global_max_pool3d", "max_pool1d", "max_pool2d", "max_pool3d",
-]  # fmt: skip
 
 
 def _pool(definition: Definition, rank: int) -> Callable[..., Value]:
@@ -62,7 +56,7 @@ def _global(kind: str, reduce: Definition, rank: int) -> Callable[..., Value]:
 
 
 def _cells(size: int, count: int) -> list[slice]:
-    return [slice(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
+    return [slice(i * size // count, ceil_div((i + 1) * size, count)) for i in range(count)]
 
 
 def _by_cells(reduce: Definition, x: Value, axis: int, count: int) -> Value:

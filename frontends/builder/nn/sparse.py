@@ -12,10 +12,8 @@ from ....errors import require
 from ...common.arranging import transpose
 from ..calls import Numbers, Operand, expression, op, whole_number, whole_numbers
 from ..shaping import reordered
-from .contractions import _result_type
+from .contractions import result_type
 from .windows import Padding, pads, steps
-
-__all__ = ["sparse_conv2d", "sparse_dense"]
 
 _PARTS = ("data", "indices", "indptr")
 
@@ -44,7 +42,7 @@ def sparse_dense(
     """`dense_mat @ sparse_mat.T`, or with `sparse_lhs`, `sparse_mat @ dense_mat.T`."""
     x = expression(dense_mat)
     require(x.rank == 2 if sparse_lhs else x.rank > 0, f"dense_mat must be a matrix, not {x!r}")
-    y = sparse.sparse_dense(x, *_matrix(sparse_mat, x.shape[-1]), out_dtype=_result_type(out_dtype))
+    y = sparse.sparse_dense(x, *_matrix(sparse_mat, x.shape[-1]), out_dtype=result_type(out_dtype))
     return transpose(y, [1, 0]) if sparse_lhs else y
 
 
@@ -79,6 +77,6 @@ def sparse_conv2d(
         pads=pads(padding, 2),
         groups=groups,
         channels_last=data_layout == "NHWC",
-        out_dtype=_result_type(out_dtype),
+        out_dtype=result_type(out_dtype),
     )
     return reordered(y, "NCHW", data_layout, "data_layout")

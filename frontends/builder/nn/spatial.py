@@ -13,11 +13,6 @@ from ...common.arranging import reshape, transpose
 from ..calls import Operand, expression, known, op, whole_numbers
 from ..shaping import reordered
 
-__all__ = [
-    "batch_flatten", "batch_to_space_nd", "depth_to_space", "mirror_pad", "pad",
-    "space_to_batch_nd", "space_to_depth",
-]  # fmt: skip
-
 Pairs = Sequence[Sequence[int]]
 
 

@@ -10,6 +10,7 @@ from ....dialects.element import FLOATS
 from ....dialects.graph import Value, const, numeric
 from ....dialects.graph import elementwise as ops
 from ....errors import require
+from ....runtime.rounding import ceil_div
 from ...common.arranging import broadcast_to, positions, reshape
 from ...common.formulas import widen
 from .. import weights
@@ -51,7 +52,8 @@ def size(node: Node, data: Value) -> Value:
 def range_(node: Node, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     first, last, step = (node.item(value) for value in (start, limit, delta))
     require(step, "the step is 0")
-    count = math.ceil((last - first) / step) if start.dtype in FLOATS else -((first - last) // step)
+    distance = last - first
+    count = math.ceil(distance / step) if start.dtype in FLOATS else ceil_div(distance, step)
     dtype = widen(start).dtype
     steps: Value = numeric.arange(count=max(count, 0), dtype=dtype) * step + first
     return steps.astype(start.dtype)
