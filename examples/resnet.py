@@ -1,9 +1,12 @@
-"""ResNet-18 as an ONNX model, from weights under the names that torchvision and timm use."""
+"""ResNet-18 as an ONNX model, from weights under the names that torchvision and timm use.
+
+Run as a program, it writes resnet18.onnx, with untrained weights.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper, save
 
 # Gives the weight that has this name and this shape.
 Weights = Callable[[str, tuple[int, ...]], np.ndarray]
@@ -61,3 +64,7 @@ def resnet18(weights: Weights, size: int = 224) -> ModelProto:
     result = helper.make_tensor_value_info(x, TensorProto.FLOAT, [1, 1000])
     graph = helper.make_graph(nodes, "resnet18", [image], [result], initializers)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+if __name__ == "__main__":
+    save(resnet18(seeded_weights()), "resnet18.onnx")

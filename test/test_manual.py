@@ -1,15 +1,17 @@
 """The manual's examples run, and files that earlier versions stored still open."""
 
 import json
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import stepwell as sw
-from checking import check, skip_unless_runnable
+from checking import assert_same, check, onnxruntime_results, skip_unless_runnable
 from stepwell import pipeline
 from stepwell.compat import tvm
 from stepwell.compat.tvm import relay
@@ -30,6 +32,52 @@ def test_the_api_pages_examples(tmp_path, monkeypatch):
 def test_a_pages_first_example(name):
     page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+
+
+@pytest.mark.host_only
+def test_the_readmes_first_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page, names = (ROOT / "README.md").read_text(encoding="utf-8"), {}
+    script = re.search(r"`python (examples/\S+)` writes", page)[1]
+    subprocess.run([sys.executable, ROOT / script], check=True)
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    expected = onnxruntime_results("resnet18.onnx", {"image": names["image"]})
+    assert_same({"probabilities": names["probabilities"]}, expected, rtol=1e-2)
+
+
+def follow_the_tutorial(target, stop_at):
+    """Run its blocks in order. A `console` block installs or copies, and is left out."""
+    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8").partition(stop_at)[0]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    names = {}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        elif language == "c":
+            Path("main.c").write_text(code)
+        elif language == "sh":
+            script = code.replace("rasp5", target)
+            subprocess.run(["sh", "-ec", script], check=True, env={**os.environ, "PATH": path})
+    return names
+
+
+def test_the_tutorial_with_no_pi(tmp_path, monkeypatch, capfd):
+    skip_unless_runnable("c")
+    monkeypatch.chdir(tmp_path)
+    best = follow_the_tutorial("host", "## Next")["expected"].argmax()
+    assert re.findall(r"The best class is (\d+)", capfd.readouterr().out) == [str(best)] * 3
+
+
+def test_the_tutorial_up_to_the_pi(tmp_path, monkeypatch, capfd):
+    skip_unless_runnable("rasp5")
+    monkeypatch.chdir(tmp_path)
+    follow_the_tutorial("rasp5", "## 7.")
+    assert "match the reference on rasp5" in capfd.readouterr().out
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert not [page for page in ROOT.glob("docs/*.md") if f"(docs/{page.name}) |" not in readme]
 
 
 def test_every_pass_is_listed():
