@@ -15,10 +15,24 @@ import numpy as np
 import stepwell as sw
 
 ARM_TARGETS = ("aarch64", "rasp4b64", "rasp5", "neoverse-v1", "armv7", "rasp4b")
-# Channels, pixels a side, and the kernel's size: layers of a ResNet.
-LAYERS = ((64, 56, 3), (128, 28, 3), (256, 14, 3), (512, 7, 3), (256, 56, 1))
 MULTIPLY_ADD = re.compile(r"fmla\s+v|v(fma|mla)\.f32\s+q|vfmadd\d+ps")
 STACK = re.compile(r"\[sp\b|\(%rsp\)")
+
+
+@dataclass(frozen=True)
+class Layer:
+    channels: int
+    pixels: int  # Along one side.
+    kernel: int = 3
+
+
+RESNET_LAYERS = (
+    Layer(channels=64, pixels=56),
+    Layer(channels=128, pixels=28),
+    Layer(channels=256, pixels=14),
+    Layer(channels=512, pixels=7),
+    Layer(channels=256, pixels=56, kernel=1),
+)
 
 
 @dataclass(frozen=True)
@@ -39,10 +53,9 @@ def inner_loops(assembly: str) -> Iterator[InnerLoop]:
         ends = [number for number, line in enumerate(lines) if line.endswith(label)]
         if ends:
             body = lines[: ends[0] + 1]
-            counts = (
-                sum(bool(kind.search(line)) for line in body) for kind in (MULTIPLY_ADD, STACK)
-            )
-            yield InnerLoop(len(body), *counts)
+            multiply_adds = sum(bool(MULTIPLY_ADD.search(line)) for line in body)
+            spills = sum(bool(STACK.search(line)) for line in body)
+            yield InnerLoop(len(body), multiply_adds, spills)
 
 
 def main_loop(target: str, channels: int, pixels: int, kernel: int) -> InnerLoop:
@@ -55,10 +68,10 @@ def main_loop(target: str, channels: int, pixels: int, kernel: int) -> InnerLoop
 
 
 def main() -> None:
-    names = [f"{kernel}x{kernel}, {channels} at {pixels}" for channels, pixels, kernel in LAYERS]
+    names = [f"{x.kernel}x{x.kernel}, {x.channels} at {x.pixels}" for x in RESNET_LAYERS]
     print(f"| Target | {' | '.join(names)} | Spills |\n|---|{'---:|' * (len(names) + 1)}")
     for target in sys.argv[1:] or ARM_TARGETS:
-        loops = [main_loop(target, *layer) for layer in LAYERS]
+        loops = [main_loop(target, x.channels, x.pixels, x.kernel) for x in RESNET_LAYERS]
         shares = " | ".join(f"{loop.share:.0%}" for loop in loops)
         print(f"| `{target}` | {shares} | {sum(loop.spills for loop in loops)} |", flush=True)
 

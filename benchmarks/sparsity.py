@@ -4,22 +4,18 @@ Weights are random, and pruned one by one by their magnitude. At 0% Stepwell run
 kernels, so a pruned network below that speed would be a wrong choice of use-sparse.
 """
 
-import argparse
-import os
 import sys
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import onnx
 from engines import stepwell_call
 from onnx import TensorProto, helper, numpy_helper
+from sweeps import Sweep, from_command_line, print_heading, print_row
 
 from stepwell.tools import timing
 
 PERCENTS = (0, 50, 60, 70, 80, 90, 95)
-PLOT = Path(__file__).parents[1] / "docs" / "images" / "sparsity.png"
 
 
 class Network:
@@ -51,12 +47,10 @@ class Network:
         window = {"strides": [stride] * 2, "pads": [kernel // 2] * 4, "group": groups}
         return self.op("Relu", self.op("Conv", x, weight, bias, **window))
 
-    def save(self, path: Path, shape: tuple[int, ...]) -> None:
+    def graph(self, shape: tuple[int, ...]) -> onnx.GraphProto:
         ends = ("x", shape), (self.nodes[-1].output[0], None)
         x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, s) for name, s in ends)
-        graph = helper.make_graph(self.nodes, "network", [x], [y], self.weights)
-        opsets = [helper.make_opsetid("", 17)]
-        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
+        return helper.make_graph(self.nodes, "network", [x], [y], self.weights)
 
 
 def mobilenet(net: Network) -> tuple[int, ...]:
@@ -89,13 +83,13 @@ NETWORKS = {
 }
 
 
-def speed(
-    build: Callable[[Network], tuple[int, ...]], percent: int, threads: int, folder: Path
-) -> float:
-    net, path = Network(percent / 100), folder / "network.onnx"
-    net.save(path, shape := build(net))
+def speed(build: Callable[[Network], tuple[int, ...]], percent: int, sweep: Sweep) -> float:
+    net = Network(percent / 100)
+    shape = build(net)
+    path = sweep.save(net.graph(shape))
     feeds = {"x": net.generator.standard_normal(shape, np.float32)}
-    calls = [engine(path, feeds, threads) for engine in (stepwell_call, timing.onnxruntime_call)]
+    engines = stepwell_call, timing.onnxruntime_call
+    calls = [engine(path, feeds, sweep.threads) for engine in engines]
     (got,), (expected,) = (call() for call in calls)
     if not np.linalg.norm(got - expected) <= 1e-3 * np.linalg.norm(expected):
         sys.exit(f"{build.__name__} at {percent}%: the result is not onnxruntime's")
@@ -103,40 +97,20 @@ def speed(
     return theirs / ours
 
 
-def plot(speeds: dict[str, list[float]], title: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure((7, 4.2), dpi=110, layout="constrained")
-    axes = figure.subplots()
-    for name, (dense, *pruned) in speeds.items():
-        (line,) = axes.plot(PERCENTS[1:], pruned, marker="o", label=name)
-        axes.axhline(dense, color=line.get_color(), linestyle=":", linewidth=1)
-    axes.plot([], [], color="grey", linestyle=":", label="the same, not pruned")
-    axes.set(title=title, xlabel="zeros in the weights (%)", xticks=PERCENTS[1:], ylim=0)
-    axes.set_ylabel("speed, as a multiple of onnxruntime's")
-    axes.grid(alpha=0.3)
-    axes.legend()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--plot", type=Path, default=PLOT, metavar="FILE.png")
-    arguments = parser.parse_args()
-    title = f"{timing.cpu_name()}, threads: {arguments.threads}"
-    print(f"{title}. Speeds are multiples of onnxruntime's.\n")
-    print(f"| Zeros | {' | '.join(f'{percent}%' for percent in PERCENTS)} |")
-    print("|---" + "|--:" * len(PERCENTS) + "|")
+def main(sweep: Sweep) -> None:
+    print(f"{sweep.title}. Speeds are multiples of onnxruntime's.\n")
+    print_heading("Zeros", [f"{percent}%" for percent in PERCENTS])
     speeds = {}
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["STEPWELL_CACHE_DIR"] = folder
-        for name, build in NETWORKS.items():
-            speeds[name] = [speed(build, p, arguments.threads, Path(folder)) for p in PERCENTS]
-            print(f"| {name} | {' | '.join(f'{s:.2f}' for s in speeds[name])} |", flush=True)
-    plot(speeds, title, arguments.plot)
+    for name, build in NETWORKS.items():
+        speeds[name] = [speed(build, percent, sweep) for percent in PERCENTS]
+        print_row(name, speeds[name])
+    with sweep.axes("zeros in the weights (%)", PERCENTS[1:]) as axes:
+        for name, (dense, *pruned) in speeds.items():
+            (line,) = axes.plot(PERCENTS[1:], pruned, marker="o", label=name)
+            axes.axhline(dense, color=line.get_color(), linestyle=":", linewidth=1)
+        axes.plot([], [], color="grey", linestyle=":", label="the same, not pruned")
 
 
 if __name__ == "__main__":
-    main()
+    with from_command_line(__doc__, "sparsity.png") as chosen:
+        main(chosen)
