@@ -7,16 +7,15 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
 from .. import limits
 from ..errors import Error, require
+from ..runtime.feeds import Array
 
-Array = NDArray[Any]
 _DAMAGE = (
     *(ValueError, EOFError, SyntaxError, TypeError, RuntimeError, OverflowError, MemoryError),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
@@ -50,7 +49,8 @@ def write(path: Path, arrays: Mapping[str, Array]) -> None:
 
 def _read_array(stream: IO[bytes], size: int) -> Array:
     is_old = npy.read_magic(stream) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(stream)
+    read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
     require(dtype.kind in "biuf", f"it holds values of type {dtype}, and only numbers are read")
     limits.check_tensor("the array", shape, dtype.name)
     if math.prod(shape) * dtype.itemsize != size - stream.tell():

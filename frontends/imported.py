@@ -74,15 +74,14 @@ def _feed(
 ) -> Value:
     name, expected = declared.name, declared.shape
     shown = ["?" if extent is None else extent for extent in expected or ()]
-    type_ = (
-        f"{declared.dtype} of any shape" if expected is None else describe(shown, declared.dtype)
-    )
+    dtype = declared.dtype
+    type_ = f"{dtype} of any shape" if expected is None else describe(shown, dtype)
     if name in inputs:
-        value = expression(inputs[name], declared.dtype)
+        value = expression(inputs[name], dtype)
     elif shape is not None:
-        value = graph.var(name, whole_numbers(shape, f'the shape of "{name}"'), declared.dtype)
+        value = graph.var(name, whole_numbers(shape, f'the shape of "{name}"'), dtype)
     elif expected is not None and all(isinstance(extent, int) for extent in expected):
-        value = graph.var(name, whole_numbers(expected, "shape"), declared.dtype)
+        value = graph.var(name, whole_numbers(expected, "shape"), dtype)
     else:
         raise Error(f'{label}: input "{name}" is {type_}. Give its whole shape in `shapes`.')
     fits = expected is None or (
@@ -90,7 +89,5 @@ def _feed(
         and all(a == b for a, b in zip(expected, value.shape, strict=True) if isinstance(a, int))
     )
     given = describe(value.shape, value.dtype)
-    require(
-        fits and value.dtype == declared.dtype, f'{label}: input "{name}" is {type_}, not {given}'
-    )
+    require(fits and value.dtype == dtype, f'{label}: input "{name}" is {type_}, not {given}')
     return value

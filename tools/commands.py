@@ -74,9 +74,8 @@ def _is_library(path: Path) -> bool:
 
 
 def _library_job(arguments: Namespace) -> Job:
-    is_plain = arguments.target == "host" and not (
-        arguments.param or arguments.tensor or arguments.tuning
-    )
+    has_options = arguments.param or arguments.tensor or arguments.tuning
+    is_plain = arguments.target == "host" and not has_options
     require(is_plain, f"{arguments.model} is compiled already, so it takes no compiler options")
     loader = load_or_emulate if arguments.command == "run" else load
     model = loader(arguments.model, threads=arguments.threads)

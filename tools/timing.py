@@ -4,6 +4,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def latencies(
             while len(stamps) <= _LEAST_CALLS or stamps[-1] - stamps[0] < block_seconds:
                 call()
                 stamps.append(time.perf_counter())
-            found.append(statistics.median(map(float.__sub__, stamps[1:], stamps)))
+            found.append(statistics.median(end - start for start, end in pairwise(stamps)))
     return [min(found) for found in medians]
 
 

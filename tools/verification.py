@@ -96,9 +96,8 @@ class _Checker:
         body = main_function(module).body
         block = body.detach_block(body.block)
         block.erase_op(list(block.ops)[-1])
-        signature.set_main(
-            module, block, names, [(str(i), copies[v]) for i, v in enumerate(outputs)]
-        )
+        named = [(str(i), copies[value]) for i, value in enumerate(outputs)]
+        signature.set_main(module, block, names, named)
         executable = build.build(module, self._options)
         results = list(map(blank, executable.summary.outputs))
         executable.run(self._inputs, results)
@@ -139,14 +138,14 @@ class _Checker:
         """A layer that differs although those that it reads do not."""
         makers = {value: layer for layer in self._layers for value in layer.results}
         suspects, found = [output], None
-        while last := next(
-            (makers[v] for v in suspects if v in makers and differs(makers[v])), None
-        ):
-            found = self._layers[
-                bisect_left(self._layers, True, 0, self._layers.index(last), key=differs)
-            ]
+        while True:
+            upstream = (makers[value] for value in suspects if value in makers)
+            last = next(filter(differs, upstream), None)
+            if last is None:
+                return found
+            end = self._layers.index(last)
+            found = self._layers[bisect_left(self._layers, True, 0, end, key=differs)]
             suspects = found.operands
-        return found
 
     def _require_close(
         self, layer: Layer, got: Arrays, expected: Arrays, operands: Arrays, when: str

@@ -52,8 +52,8 @@ def load_param_dict(param_bytes: bytes | bytearray | memoryview) -> dict[str, ND
         require(magic == _LIST_MAGIC, "they do not begin as `save_param_dict` does")
         require(version == 0, f"they have version {version}, not 0")
         names = [str(reader.take(*reader.numbers("<Q")), "utf-8") for _ in range(count)]
-        fits = reader.numbers("<Q") == (len(set(names)),) == (count,)
-        require(fits, "their names and tensors do not pair up")
+        (tensors,) = reader.numbers("<Q")
+        require(tensors == len(set(names)) == count, "their names and tensors do not pair up")
         params = {name: reader.tensor(name) for name in names}
         require(not reader.rest, f"{len(reader.rest)} bytes follow their end")
     except (Error, ValueError) as error:

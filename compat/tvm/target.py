@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar, Token
-from typing import Any, Self
+from typing import Self
 
 from ...errors import Error, require
 from ...targets.detect import host_architecture
@@ -102,7 +102,8 @@ def arm_cpu(model: str = "unknown", options: str | Sequence[str] | None = None) 
 
 def _choose(text: str) -> str:
     kind, *words = text.split() or [""]
-    options: dict[str, Any] = dict(word.lstrip("-").partition("=")[::2] for word in words)
+    parts = (word.lstrip("-").partition("=") for word in words)
+    options = {option: value for option, _, value in parts}
     if kind == "c" or any(kind in table for table in _CPUS.values()):
         return kind
     require(kind == "llvm", 'Stepwell compiles for CPUs: use "llvm" or "c"')

@@ -94,7 +94,8 @@ def expressions(*operands: Operand) -> list[Value]:
     """Operands that share a type: Python numbers take it from the others."""
     typed = [None if type(operand) in (int, float) else expression(operand) for operand in operands]
     known = [value.dtype for value in typed if value is not None]
-    dtype = known[0] if known else "float32" if float in map(type, operands) else None
+    of_numbers = "float32" if float in map(type, operands) else None
+    dtype = known[0] if known else of_numbers
     return [
         expression(operand, dtype) if value is None else value
         for operand, value in zip(operands, typed, strict=True)

@@ -21,6 +21,8 @@ from .calls import (
     whole_numbers,
 )
 
+_COPY_REST, _MERGE, _SPLIT = -2, -3, -4  # In the `newshape` of a reshape.
+
 
 def reordered(value: Value, source: str, target: str, name: str = "layout") -> Value:
     """The value, whose axes have the letters of `source`, in the order of `target`."""
@@ -44,11 +46,13 @@ def reshape(data: Operand, newshape: Numbers, allowzero: bool = False) -> Value:
     while codes:
         code = codes.pop(0)
         copies = code == 0 and not allowzero
-        needed = {-2: len(old), -3: 2, -4: 1}.get(code, int(copies))
-        require(code >= -4 and len(old) >= needed and (code != -4 or len(codes) >= 2), misfit)
-        if code == -2:
+        # How many of the old extents this code reads.
+        needed = {_COPY_REST: len(old), _MERGE: 2, _SPLIT: 1}.get(code, int(copies))
+        require(code >= _SPLIT and len(old) >= needed, misfit)
+        if code == _COPY_REST:
             shape += old
-        elif code == -4:
+        elif code == _SPLIT:
+            require(len(codes) >= 2, misfit)
             shape += arranging.inferred([codes.pop(0), codes.pop(0)], old[0], misfit)
         else:
             shape.append(math.prod(old[:needed]) if needed else code)
@@ -202,7 +206,8 @@ def layout_transform(data: Operand, src_layout: str, dst_layout: str) -> Value:
 
     shape = []
     for axis in whole:
-        extent, block = extents[axis] * blocks.get(axis.lower(), 1), wanted.get(axis.lower())
+        extent = extents[axis] * blocks.get(axis.lower(), 1)
+        block = wanted.get(axis.lower())
         require(extent % (block or 1) == 0, f"{axis}, {extent}, is not a multiple of {block}")
         shape += [extent // block, block] if block else [extent]
     value = arranging.reshape(reordered(value, source, paired(source)), shape)

@@ -1,10 +1,8 @@
 """Shape arithmetic: which values can be known while importing, and what they are."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ... import evaluator
 from ...dialects.element import FLOATS
@@ -12,6 +10,7 @@ from ...dialects.graph import Value, movement
 from ...dialects.graph.elementwise import ELEMENTWISE
 from ...dialects.graph.value import post_order
 from ...errors import Error, require
+from ...runtime.feeds import Array
 from ..source import NeedsValues
 
 # An input may decide a shape, and be compiled in, if it is a list no longer than this.
@@ -37,12 +36,12 @@ class Known:
 
     def __init__(self) -> None:
         self._origins: dict[Value, _Origin] = {}
-        self._arrays: dict[Value, NDArray[Any]] = {}
+        self._arrays: dict[Value, Array] = {}
 
     def is_constant(self, value: Value) -> bool:
         return self._origin(value) == _Origin()
 
-    def array(self, value: Value) -> NDArray[Any]:
+    def array(self, value: Value) -> Array:
         if not value.size:
             return np.empty(value.shape, value.dtype)
         origin = self._origin(value)

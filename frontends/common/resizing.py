@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...dialects.graph import Value, const, movement, sampling
 from ...errors import Error
+from ...runtime.feeds import Array
 from .arranging import select
-
-Array = NDArray[Any]
 
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),

@@ -22,14 +22,15 @@ def phased_conv(
     Position `j * stride + phase` reads only the taps `q * stride + phase`, at input `j - q`. So
     each phase is an ordinary convolution; they run as one, stacked in its output channels.
     """
-    (batch, channels, *image), (inputs, width, *_), rank = data.shape, weight.shape, len(kept)
+    batch, channels, *image = data.shape
+    inputs, width, *_ = weight.shape
+    rank = len(kept)
     require(channels == inputs, f"the input has {channels} channels, but the weight takes {inputs}")
     splits = groups > 0 and inputs % groups == 0
     require(splits, f"{inputs} channels do not split into {groups} groups")
     split, gaps, before, after, crop = [], [], [], [], {}
-    for axis, (extent, stride, gap, wanted) in enumerate(
-        zip(image, strides, dilations, kept, strict=True), 2
-    ):
+    spatial_axes = zip(image, strides, dilations, kept, strict=True)
+    for axis, (extent, stride, gap, wanted) in enumerate(spatial_axes, 2):
         if stride > 1 and gap > 1:
             weight, gap = _dilated(weight, axis, gap), 1
         weight = pad(weight, {axis: (0, -weight.shape[axis] % stride)})

@@ -10,12 +10,13 @@ from ...dialects.graph import Value
 from ...dialects.graph.value import post_order
 from ...errors import Error, require
 from ...limits import MAX_NESTING, MAX_NODES, check_node_count, check_tensor
+from ...runtime.feeds import Array
 from ..common.known import DependsOnData, Known
 from ..source import NeedsValues
 from . import registry
 from .half_floats import HalfFloats
 from .structure import Function, Functions, Graph, Op, Reference
-from .weights import NARROW, Array, Weight, code_of, type_name
+from .weights import NARROW, Weight, code_of, type_name
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,16 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from google.protobuf.message import Message
-from numpy.typing import NDArray
 from onnx import SparseTensorProto, TensorProto, ValueInfoProto, numpy_helper
 
 from ...dialects.graph import Value, wrap
 from ...errors import Error, require
+from ...runtime.feeds import Array
 from ...runtime.files import note_input
 from ...runtime.rounding import ceil_div
-
-Array = NDArray[Any]
 
 # Element types by their ONNX names. The narrow integers are held in a byte each.
 DTYPES = {"BOOL": "bool", "FLOAT16": "float16", "FLOAT": "float32", "DOUBLE": "float64"} | {
@@ -164,5 +161,6 @@ def _densify(values: Array, indices: Array, shape: tuple[int, ...]) -> Array:
     require(math.prod(shape) <= _SPARSE_ELEMENTS, f"the shape {shape} is too large to hold")
     require(indices.min(initial=0) >= 0, "one of its indices is negative")
     dense = np.zeros(shape, values.dtype)
-    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, shape)] = values
+    flat = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, shape)
+    dense.flat[flat] = values
     return dense

@@ -44,13 +44,11 @@ class FrozenGraph:
 
     def check(self, outputs: Sequence[str]) -> None:
         needed = self._needed(outputs)
-        if any(
-            node.op in _VARIABLES or node.attributes.get("dtype") == "resource" for node in needed
-        ):
-            raise Error(f"{self.label}: the graph has variables. {FREEZING}")
         refused: dict[str, list[str]] = defaultdict(list)
         for node in needed:
             dtype = node.attributes.get("dtype")
+            if node.op in _VARIABLES or dtype == "resource":
+                raise Error(f"{self.label}: the graph has variables. {FREEZING}")
             if node.op in ("Placeholder", "Const"):
                 if dtype not in DTYPES:
                     refused[f"{node.op} of {dtype}"].append(node.name)

@@ -178,7 +178,9 @@ def _batch_matmul(attribute: Attributes, x: Value, y: Value) -> Value:
 def _coordinates(attribute: Attributes) -> str:
     corners, centres = attribute("align_corners", False), attribute("half_pixel_centers", False)
     require(not (corners and centres), "align_corners and half_pixel_centers cannot both be set")
-    return "align_corners" if corners else "half_pixel" if centres else "asymmetric"
+    if corners:
+        return "align_corners"
+    return "half_pixel" if centres else "asymmetric"
 
 
 @converts("ResizeBilinear")
@@ -194,9 +196,11 @@ def _resize_nearest(attribute: Attributes, x: Value, size: Value) -> Value:
     require(x.rank == 4, f"the input needs 4 axes, not {x!r}")
     for axis, count in zip((1, 2), numbers(size), strict=True):
         require(0 < count < 2**24, f"the size {count} is out of range")
-        extent, corners = x.shape[axis], mode == "align_corners" and count > 1
+        extent = x.shape[axis]
+        corners = 1 if mode == "align_corners" and count > 1 else 0
         scale = np.float32(extent - corners) / np.float32(count - corners)
-        places = (np.arange(count, dtype=np.float32) + (mode == "half_pixel") / 2) * scale
+        centre = 0.5 if mode == "half_pixel" else 0.0
+        places = (np.arange(count, dtype=np.float32) + centre) * scale
         sources = np.minimum(np.floor(places.astype(np.float64) + corners / 2), extent - 1)
         repeats = count // extent
         if np.array_equal(sources, np.arange(extent).repeat(repeats)):

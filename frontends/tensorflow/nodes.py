@@ -101,10 +101,8 @@ def _tensor(tensor: Any) -> Constant | None:
         stored = np.dtype("uint8" if dtype == "bool" else dtype).newbyteorder("<")
         require(len(content) == size * stored.itemsize, f"its bytes do not fill the shape {shape}")
         return Constant(np.frombuffer(content, stored).astype(dtype, copy=False).reshape(shape))
-    listed = np.array(list(getattr(tensor, field)) or [0])
+    listed = np.array(list(getattr(tensor, field)) or [0], dtype if dtype == "uint64" else None)
     values = listed.astype("uint16").view(dtype) if dtype == "float16" else listed.astype(dtype)
-    if dtype == "uint64":
-        values = np.array(list(tensor.uint64_val) or [0], dtype)
     if len(values) == 1:
         return Constant(np.broadcast_to(values[0], shape))
     require(len(values) <= size, f"it has {len(values)} values for the shape {shape}")

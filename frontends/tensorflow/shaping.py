@@ -69,7 +69,7 @@ def _size(attribute: Attributes, x: Value) -> Value:
 def _range(attribute: Attributes, start: Value, limit: Value, delta: Value) -> Value:
     """Floats are counted and stepped in their own type, whose rounding decides the length."""
     first, last, step = map(numbers, (start, limit, delta))
-    leads_there = first <= last if step > 0 else step < 0 and first >= last
+    leads_there = (step > 0 and first <= last) or (step < 0 and first >= last)
     require(leads_there, f"steps of {step} do not lead from {first} to {last}")
     if start.dtype in FLOATS:
         count = math.ceil(numbers((limit - start) / delta))
@@ -153,7 +153,7 @@ def _strided_slice(attribute: Attributes, x: Value, *bounds: Value) -> Value:
 def _mirror_pad(attribute: Attributes, x: Value, paddings: Value) -> Value:
     pairs, mode = numbers(paddings), attribute("mode")
     for pair, extent in zip(pairs, x.shape, strict=True):
-        most = max(extent - (mode == "REFLECT"), 0)
+        most = max(extent - 1, 0) if mode == "REFLECT" else extent
         require(max(pair) <= most, f"an extent of {extent} is mirrored by {most} at most: {pair}")
     return b.nn.mirror_pad(x, pairs, mode)
 

@@ -82,7 +82,7 @@ class GraphModule:
         self.model, self.module = model, self
         inherited = module._bound if isinstance(module, GraphModule) else {}
         self._bound: dict[str, Any] = inherited if graph is None else _bound_in(graph, model)
-        self._specs = {spec.name: spec for spec in model.inputs}
+        self._specs: dict[str, Any] = {spec.name: spec for spec in model.inputs}
         self._inputs: dict[str, NDArray] = {}
         self._outputs: list[NDArray] = []
 
@@ -99,16 +99,15 @@ class GraphModule:
             require(same, f'"{key}" was built in with other values. Leave it out of `params`.')
         else:
             spec = self._specs[self._name(key)]
-            array = converted(value, _shape(spec), spec.dtype, f'input "{spec.name}"')
+            array = converted(value, spec.shape, spec.dtype, f'input "{spec.name}"')
             self._inputs[spec.name] = NDArray(array)
 
     def _name(self, key: str | int) -> str:
         names = list(self._specs)
         if not isinstance(key, str) and key in range(len(names)):
             return names[key]
-        require(
-            key in names, f"there is no input {key!r}. The inputs: {', '.join(names) or 'none'}."
-        )
+        listed = ", ".join(names) or "none"
+        require(key in names, f"there is no input {key!r}. The inputs: {listed}.")
         return str(key)
 
     def load_params(self, params_bytes: bytes | bytearray) -> None:
@@ -143,7 +142,7 @@ class GraphModule:
 
     def get_input_info(self) -> tuple[dict[str, tuple[int, ...]], dict[str, str]]:
         specs = self._specs.items()
-        return {n: _shape(spec) for n, spec in specs}, {n: str(spec.dtype) for n, spec in specs}
+        return {n: spec.shape for n, spec in specs}, {n: str(spec.dtype) for n, spec in specs}
 
     def time_evaluator(
         self,
@@ -178,10 +177,6 @@ class GraphModule:
     ) -> BenchmarkResult:
         self.set_input(**inputs)
         return self.time_evaluator(func_name, device, number, repeat, min_repeat_ms or 0)()
-
-
-def _shape(spec: Any) -> tuple[int, ...]:
-    return tuple(spec.shape)
 
 
 def create(

@@ -116,7 +116,9 @@ def matmul(
     transpose_b: bool = False,
 ) -> Value:
     a = _swapped(expression(tensor_a), transpose_a)
-    shape = None if units is None else [a.shape[-1], units][:: -1 if transpose_b else 1]
+    shape = None
+    if units is not None:
+        shape = [units, a.shape[-1]] if transpose_b else [a.shape[-1], units]
     b = _swapped(expression(tensor_b, a.dtype, shape), transpose_b)
     require(units in (None, b.shape[-1]), f"units is {units}, but tensor_b has {b.shape[-1]}")
     return contractions.matmul(a, b, out_dtype=result_type(out_dtype))

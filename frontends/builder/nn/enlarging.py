@@ -13,7 +13,7 @@ from .. import image
 from ..calls import Numbers, Operand, expression, op, whole_number, whole_numbers
 from ..shaping import reordered
 from .contractions import filters
-from .windows import pads, spatial_letters
+from .windows import both_ends, spatial_letters
 
 
 def _transposed(rank: int) -> Callable[..., Value]:
@@ -37,21 +37,20 @@ def _transposed(rank: int) -> Callable[..., Value]:
         """`padding` crops the result, and `output_padding` lengthens its ends."""
         x = reordered(expression(data), data_layout, logical, "data_layout")
         groups = whole_number(groups, "groups")
-        steps, gaps = (
-            whole_numbers(strides, "strides", rank),
-            whole_numbers(dilation, "dilation", rank),
-        )
+        steps = whole_numbers(strides, "strides", rank)
+        gaps = whole_numbers(dilation, "dilation", rank)
         require(min(groups, *steps, *gaps) > 0, "groups, strides and dilation must be positive")
         extents = None if channels is None else (x.shape[1], channels // groups)
         w = filters(weight, x.dtype, kernel_layout, filter_order, extents, kernel_size)
         made = w.shape[1] * groups
         require(channels in (None, made), f"channels is {channels}, but the weight makes {made}")
-        crops = whole_numbers(pads(whole_numbers(padding, "padding"), rank) or 0, "", 2 * rank)
+        crops = both_ends(padding, rank)
         extra = whole_numbers(output_padding, "output_padding", rank)
         require(min(*crops, *extra) >= 0, "padding cannot be negative")
         kept = []
         for i in range(rank):
-            whole = (x.shape[2 + i] - 1) * steps[i] + (w.shape[2 + i] - 1) * gaps[i] + 1 + extra[i]
+            span = (w.shape[2 + i] - 1) * gaps[i] + 1
+            whole = (x.shape[2 + i] - 1) * steps[i] + span + extra[i]
             kept.append(range(crops[i], whole - crops[rank + i]))
         require(all(kept), "the padding leaves nothing of the result")
         if out_dtype and np.can_cast(x.dtype, dtype_name(out_dtype)):

@@ -12,15 +12,21 @@ def spatial_letters(rank: int) -> str:
     return "DHW"[-rank:]
 
 
-def pads(padding: Padding, rank: int) -> Sequence[int] | str:
+def both_ends(padding: Numbers, rank: int) -> tuple[int, ...]:
     """All the starts and then all the ends, from one number, one for each axis, or just that."""
-    if isinstance(padding, str):
-        require(padding.upper() in ("SAME", "VALID"), f"{padding!r} is not a kind of padding")
-        return "same_upper" if padding.upper() == "SAME" else ()
     numbers = whole_numbers(padding, "padding")
     fits = len(numbers) in (1, rank, 2 * rank)
     require(fits, f"padding is one number, one for each axis, or two for each; not {numbers}")
-    return numbers * (2 * rank // len(numbers)) if any(numbers) else ()
+    return numbers * (2 * rank // len(numbers))
+
+
+def pads(padding: Padding, rank: int) -> Sequence[int] | str:
+    """As graph ops take them. All zeros are their default, and so are left unsaid."""
+    if isinstance(padding, str):
+        require(padding.upper() in ("SAME", "VALID"), f"{padding!r} is not a kind of padding")
+        return "same_upper" if padding.upper() == "SAME" else ()
+    numbers = both_ends(padding, rank)
+    return numbers if any(numbers) else ()
 
 
 def steps(given: Numbers, name: str, rank: int) -> Sequence[int]:

@@ -1,7 +1,7 @@
 """Small codes packed into words, and back."""
 
 from ....dialects.graph import Value, const, reductions
-from ....errors import require
+from ....errors import Error, require
 from ....runtime.rounding import ceil_div
 from ...common.arranging import move_axis, pad, reshape
 from .. import weights
@@ -15,9 +15,8 @@ def _grouping(bits: int | None, radix: int | None, size: int | None) -> tuple[in
     """The radix, the codes in a group, and the bits that a group takes."""
     if bits is not None and radix is None and size is None and 1 <= bits <= 8:
         return 2**bits, 1, bits
-    fits = bits is None and radix and size and 2 <= radix <= 256 and 0 < size < 64
-    require(fits, "it needs either `bits` from 1 to 8, or a `radix` and a `group_size`")
-    assert radix and size
+    if bits is not None or not (radix and 2 <= radix <= 256) or not (size and 0 < size < 64):
+        raise Error("it needs either `bits` from 1 to 8, or a `radix` and a `group_size`")
     require(radix**size < 2**63, f"{size} digits of radix {radix} do not fit in 63 bits")
     return radix, size, (radix**size - 1).bit_length()
 
@@ -50,7 +49,8 @@ def pack(
     output_type: int = 2,
     radix: int | None = None,
 ) -> Value:
-    (radix, size, width), dtype = _grouping(bits, radix, group_size), weights.dtype_of(output_type)
+    radix, size, width = _grouping(bits, radix, group_size)
+    dtype = weights.dtype_of(output_type)
     require(dtype in _WORD_BITS, f"the words must be uint8 or uint32, not {dtype}")
     stream = _digits(_numbers(move_axis(codes, axis, -1), radix, size), 2, width)
     return move_axis(_numbers(stream, 2, _WORD_BITS[dtype]).astype(dtype), -1, axis)
@@ -67,7 +67,8 @@ def unpack(
     group_size: int | None = None,
     radix: int | None = None,
 ) -> Value:
-    (radix, size, width), wanted = _grouping(bits, radix, group_size), node.item(count)
+    radix, size, width = _grouping(bits, radix, group_size)
+    wanted = node.item(count)
     require(words.dtype in _WORD_BITS, f"the words must be uint8 or uint32, not {words.dtype}")
     stream = _digits(move_axis(words, axis, -1), 2, _WORD_BITS[words.dtype])
     used = ceil_div(wanted, size) * width

@@ -14,25 +14,28 @@ from ..registry import converter
 from .indexing import reverse_within
 from .precision import in_float32
 
-# The activations that take parameters, with their default alpha and beta.
-_PARAMETERS = {
-    "affine": (1.0, 0.0),
-    "scaledtanh": (1.0, 1.0),
-    "hardsigmoid": (0.2, 0.5),
-    "leakyrelu": (0.01,),
-    "thresholdedrelu": (1.0,),
-    "elu": (1.0,),
+# The activations that take these parameters, and their defaults.
+_ALPHAS = {
+    "affine": 1.0,
+    "scaledtanh": 1.0,
+    "hardsigmoid": 0.2,
+    "leakyrelu": 0.01,
+    "thresholdedrelu": 1.0,
+    "elu": 1.0,
 }
+_BETAS = {"affine": 0.0, "scaledtanh": 1.0, "hardsigmoid": 0.5}
+# Whether each of a layer's scans runs backward.
+_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
 def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[Activation]:
     """Each takes the next alpha and the next beta, if it has a use for one."""
-    supplies, result = (iter(alphas), iter(betas)), []
+    unused_alphas, unused_betas, result = iter(alphas), iter(betas), []
     for name in map(str.lower, names):
-        pairs = zip(supplies, _PARAMETERS.get(name, ()), strict=False)
-        alpha, beta, *_ = [*(next(supply, default) for supply, default in pairs), 0.0, 0.0]
+        alpha = next(unused_alphas, _ALPHAS[name]) if name in _ALPHAS else 0.0
+        beta = next(unused_betas, _BETAS[name]) if name in _BETAS else 0.0
         result.append((name, alpha, beta))
     return result
 
@@ -60,9 +63,8 @@ def _layer(
     `scan(direction, projected, weight, *initial, ...)` runs one direction. `bias` is added to the
     projected input.
     """
-    ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}.get(direction)
-    require(ways, f'"{direction}" is not a direction')
-    assert ways is not None
+    require(direction in _DIRECTIONS, f'"{direction}" is not a direction')
+    ways = _DIRECTIONS[direction]
     require(data.rank == weight.rank == recurrence.rank == 3, "X, W and R need three axes each")
     fits = weight.shape[0] == recurrence.shape[0] == len(ways)
     require(fits, f"a {direction} layer needs {len(ways)} sets of weights")

@@ -69,8 +69,8 @@ def resize(
         (node.array(roi).ravel().tolist() if crops and roi is not None else []) or whole,
         keep_aspect_ratio_policy,
     )
-    plan = dict(zip(which, stretches, strict=True))
-    shape = [plan[axis].new if axis in plan else n for axis, n in enumerate(data.shape)]
+    by_axis = dict(zip(which, stretches, strict=True))
+    shape = [by_axis[axis].new if axis in by_axis else n for axis, n in enumerate(data.shape)]
     require(min(shape, default=0) >= 0, f"{tuple(shape)} is not a shape")
     check_tensor("the result", shape, data.dtype)
     if not math.prod(shape):
@@ -81,7 +81,8 @@ def resize(
     if mode != "nearest":
         result = widen(data) if data.dtype in FLOATS else data.astype("float32")
     outside = []
-    for axis, stretch in sorted(plan.items(), key=lambda item: item[1].factor):  # Shrink first.
+    shrinking_first = sorted(by_axis.items(), key=lambda item: item[1].factor)
+    for axis, stretch in shrinking_first:
         if stretch.factor == 1 and stretch.region == (0, 1):
             continue
         at = stretch.sources(coordinate_transformation_mode)

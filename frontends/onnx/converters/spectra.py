@@ -8,11 +8,11 @@ from ....dialects.graph import Value, const, contractions, movement
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
 from ....limits import check_tensor
+from ....runtime.feeds import Array
 from ...common.arranging import move_axis, pad, positions, reshape
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
-from ..weights import Array
 from .precision import in_float32
 
 # A longer transform is split into two shorter ones, so that its cost is not quadratic.
@@ -36,7 +36,8 @@ def _transform(signal: Value, sign: int, bins: int) -> Value:
         prime = f"its length has the prime factor {length}. Pad the signal to a rounder length."
         require(length <= _LARGEST_PRIME, prime)
         cos, sin = _turns(length, bins, length, sign)
-        table = np.stack([np.stack([cos, sin], -1), np.stack([-sin, cos], -1)][:parts], 1)
+        of_real, of_imaginary = np.stack([cos, sin], -1), np.stack([-sin, cos], -1)
+        table = np.stack([of_real, of_imaginary][:parts], 1)
         matrix = const(table.reshape(length * parts, 2 * bins), signal.dtype)
         flat = reshape(signal, [math.prod(outer), length * parts])
         return reshape(contractions.matmul(flat, matrix), [*outer, bins, 2])
@@ -73,7 +74,8 @@ def dft(
     onesided: int = 0,
 ) -> Value:
     _check_signal(data)
-    axis = normal_axis(node.ints(given_axis, [axis if node.version < 20 else -2])[0], data.rank)
+    default_axis = axis if node.version < 20 else -2
+    axis = normal_axis(node.ints(given_axis, [default_axis])[0], data.rank)
     require(axis < data.rank - 1, "the last axis holds the parts of a number, and is no signal")
     signal = move_axis(data, axis, -2)
     usual = 2 * (data.shape[axis] - 1) if inverse and onesided else data.shape[axis]

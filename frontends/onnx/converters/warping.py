@@ -88,7 +88,7 @@ def roi_align(
     require(known, f'"{coordinate_transformation_mode}" is not a coordinate transformation')
     require(rois.shape[1:] == (4,), f"the regions must be rows of four, not of shape {rois.shape}")
     centred = node.version >= 16 and coordinate_transformation_mode == "half_pixel"
-    corners = rois * spatial_scale - 0.5 * centred
+    corners = rois * spatial_scale - (0.5 if centred else 0.0)  # Left, top, right and bottom.
     start, span = corners[:, 1::-1], corners[:, 3:1:-1] - corners[:, 1::-1]
     regions = concat([start, span if centred else ops.maximum(span, 1)], 1)
     size = output_height, output_width
