@@ -1,7 +1,7 @@
 """From whatever a user hands to `compile`, to a module for any shapes of its inputs."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -65,31 +65,15 @@ def read(model: Any) -> "Source | Lowered":
         return builder.as_source(model)
     if isinstance(model, bytearray | memoryview):
         model = bytes(model)
-    format_ = _format(model)
+    format_ = detect.format_of_model(model)
     if format_ == "mlir":
         path, data = None, model
         if not isinstance(model, bytes):
             with detect.opened(path := Path(model)) as file:
                 data = mlir.contents(file, str(path))
         return _from_module(mlir.read(data, path, pipeline.context()), str(path or "the model"))
-    if format_ == "tensorflow":
-        from ..frontends import tensorflow
-
-        return tensorflow.read(model)
-    from ..frontends import onnx
-
-    return onnx.read(model)
-
-
-def _format(model: Any) -> detect.Format:
-    if isinstance(model, bytes):
-        return detect.format_of(model[: detect.HEAD_BYTES], "the model")
-    if not isinstance(model, str | os.PathLike):
-        return "tensorflow" if type(model).__name__ == "GraphDef" else "onnx"
-    require("\n" not in str(model), "a string is taken as a path. Pass a model's text as bytes.")
-    if os.path.isfile(Path(model, "saved_model.pb")):  # noqa: PTH113  This one never raises.
-        return "tensorflow"
-    return detect.format_of_file(Path(model))
+    source: Source = import_module(f"..frontends.{format_}", __package__).read(model)
+    return source
 
 
 def _from_module(module: ModuleOp, label: str) -> "Source | Lowered":

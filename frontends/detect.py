@@ -1,17 +1,22 @@
-"""Which format a file is in, by its first bytes."""
+"""Which format a model is in, by its first bytes.
+
+A format is named as its importer in this folder is. But for `mlir`, that has `read(model)`, which
+gives a `Source`.
+"""
 
 import codecs
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 from ..errors import Error, require
 from ..runtime.files import note_input
 
 Format = Literal["onnx", "tensorflow", "mlir"]
-HEAD_BYTES = 4096
+_HEAD_BYTES = 4096
 _MOST_PROTOBUF_BYTES = 2**31 - 1
 
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
@@ -49,10 +54,22 @@ def opened(path: Path) -> Iterator[BinaryIO]:
         raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
 
+def format_of_model(model: Any) -> Format:
+    """Of a path, of a file's bytes, or of a framework's own object."""
+    if isinstance(model, bytes):
+        return _format_of(model[:_HEAD_BYTES], "the model")
+    if not isinstance(model, str | os.PathLike):
+        return "tensorflow" if type(model).__name__ == "GraphDef" else "onnx"
+    require("\n" not in str(model), "a string is taken as a path. Pass a model's text as bytes.")
+    if os.path.isfile(Path(model, "saved_model.pb")):  # noqa: PTH113  This one never raises.
+        return "tensorflow"
+    return format_of_file(Path(model))
+
+
 def format_of_file(path: Path) -> Format:
-    """As `format_of`. A file that is too long to be a protobuf is refused, unread."""
+    """A file that is too long to be a protobuf is refused, unread."""
     with opened(path) as file:
-        format_ = format_of(file.read(HEAD_BYTES), str(path))
+        format_ = _format_of(file.read(_HEAD_BYTES), str(path))
         require(
             format_ == "mlir" or path.stat().st_size <= _MOST_PROTOBUF_BYTES,
             f"{path} is longer than the 2 GiB that an ONNX or GraphDef file can hold. "
@@ -61,7 +78,7 @@ def format_of_file(path: Path) -> Format:
     return format_
 
 
-def format_of(head: bytes, label: str) -> Format:
+def _format_of(head: bytes, label: str) -> Format:
     """Raises `Error`, saying what the file is, where it is plainly none of the three."""
     for magic, what in _NOT_MODELS.items():
         if head.startswith(magic):
