@@ -25,8 +25,8 @@ from .dialects.index import IN_FORMULA
 from .dialects.plan import main_function
 from .dialects.te.stage import stages_of
 from .errors import Error, explain, require
-from .schedules import Loops, strategy
-from .schedules.strategies.custom import Custom
+from .schedules import Loops, user_schedules
+from .schedules.user_schedules import UserSchedule
 from .targets import Target, intrinsics
 from .targets.intrinsics import Intrinsic
 
@@ -93,16 +93,15 @@ class _StageWatch:
     def __call__(self, *operands: te.Tensor, **attributes: Any) -> Any:
         returned = self.body(*operands, **attributes)
         results = returned if isinstance(returned, Sequence) else [returned]
-        own = [each for each in strategy.STRATEGIES if each.claims == self.op]
+        own = [each for each in user_schedules.REGISTERED if each.op == self.op]
         if own and all(isinstance(result, te.Tensor) for result in results):
             names = dict.fromkeys(stage.name for stage in stages_of(results, operands))
             for each in own:
-                wanted = str(each.op).partition(".")[2]
-                if isinstance(each.choose, Custom) and wanted not in names:
+                if each.part not in names:
                     known = ", ".join(f"stage={name or None!r}" for name in names)
                     warnings.warn(
-                        f'schedule "{each.choose.name}" is not used: it is for '
-                        f"stage={wanted or None!r}, but {self.op} has {known or 'no stages'}",
+                        f'schedule "{each.name}" is not used: it is for '
+                        f"stage={each.part or None!r}, but {self.op} has {known or 'no stages'}",
                         stacklevel=1,
                     )
         return returned
@@ -158,14 +157,9 @@ def schedule(
     architectures, or a test of a `Target`. There, no built-in pass folds or replaces the op.
     """
     definition, applies = _watched(find_op(op)), _test(target)
-    name = f"{definition.name}.{stage}" if stage else definition.name
 
     def register(edit: _Function) -> _Function:
-        new = Custom(edit)
-        strategy.withdraw(
-            lambda old: (old.op, getattr(old.choose, "name", None)) == (name, new.name)
-        )
-        strategy.register(strategy.Strategy(new, name, applies))
+        user_schedules.register(UserSchedule(definition.name, stage or "", edit, applies))
         return edit
 
     return register
@@ -173,8 +167,7 @@ def schedule(
 
 def unschedule(op: str | Definition) -> None:
     """Withdraw all your schedules of an op."""
-    name = find_op(op).name
-    strategy.withdraw(lambda old: isinstance(old.choose, Custom) and old.claims == name)
+    user_schedules.withdraw(find_op(op).name)
 
 
 def intrinsic(

@@ -51,9 +51,9 @@ def pick(
     ranked: Callable[[], Iterable[tuple[str, _Option]]],
 ) -> _Option:
     """The default, unless tuning names one of the labelled options that `ranked` lists."""
-    chosen, offers = _chosen.get() or {}, _offers.get()
-    if not chosen and offers is None:
+    if not is_tuning():
         return default
+    chosen, offers = _chosen.get() or {}, _offers.get()
     subject = _subject(subject) if isinstance(subject, Stage) else subject
     label = label_for(decision, subject.kernel, chosen)
     if label is None and offers is None:
@@ -65,6 +65,11 @@ def pick(
         others = tuple(name for name, option in options.items() if option != default)
         offers.append(Offer(decision, subject, others))
     return default if label is None else options.get(label, default)
+
+
+def is_tuning() -> bool:
+    """Whether `pick` may overrule a default, or note it."""
+    return bool(_chosen.get()) or _offers.get() is not None
 
 
 def label_for(decision: str, kernel: str, chosen: Mapping[Any, str | None]) -> str | None:

@@ -12,10 +12,8 @@ from ..dialects.te.stage import Program, Stage, Tensor, readers
 from ..dialects.te.traversal import walk
 from ..errors import Error, require
 from .analysis import access, legality
+from .copies import computed_copy
 from .strategies import bit_planes
-
-# The strategy of a concatenation whose parts are written straight into it. It runs no loops.
-IN_PLACE = "in place"
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Kernel:
 
     @property
     def name(self) -> str:
-        return "kernel_" + (self.root.name.partition(".")[0] or "stage")
+        return "kernel_" + (self.root.op or self.root.name or "stage")
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -56,7 +54,7 @@ def multiply_adds(stage: Stage) -> int:
 
 
 def is_in_place(stage: Stage) -> bool:
-    return stage.schedule is not None and stage.schedule.strategy == IN_PLACE
+    return stage.schedule is not None and stage.schedule.is_in_place
 
 
 def kernels_of(stages: Sequence[Stage]) -> list[Kernel]:
@@ -123,7 +121,7 @@ def own_outputs(program: Program) -> None:
         is_inside = stage is not None and stage.schedule and stage.schedule.at is not None
         require(not is_inside, f'output "{name}" cannot be computed inside another stage')
         if stage is None or tensor in seen or not _is_row_major(tensor):
-            program.outputs[number] = name, access.computed_copy(tensor, "copy output", None)
+            program.outputs[number] = name, computed_copy(tensor, "copy output", None)
         seen.add(tensor)
     for name, tensor in program.inputs:
         if not _is_row_major(tensor):

@@ -12,7 +12,7 @@ from ..dialects.te.traversal import loads
 from ..errors import Error, require
 from ..targets import Target, host
 from ..targets.intrinsics import Intrinsic, lookup
-from .analysis import access
+from .copies import Copy, Reordered
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Loops:
         self._stage, self._schedule, self.target = stage, stage.plain_schedule, target or host()
         every = tuple(Loop((axis,)) for axis in range(len(stage.all_axes)))
         self.spatial, self.reduction = every[: len(stage.axes)], every[len(stage.axes) :]
+        self.copies: tuple[Copy, ...] = ()
         # Loops that a split left with one step. They can be edited, but are not in the result.
         self._single: list[Loop] = []
 
@@ -64,12 +65,9 @@ class Loops:
         steps = [entry if isinstance(entry, Sequence) else (int(entry), 1) for entry in order]
         # Blocks of 1 already place their axis, and leave nothing for its last entry.
         placed = [step for n, step in enumerate(steps) if step not in order[:n]]
-        layout = Layout(tuple(placed), operand.storage.halo, operand.storage.fill)
+        layout = Layout(tuple(placed))
         layout.check(operand.rank)
-        source = access.unpadded(operand)
-        access.redirect(
-            self._stage, operand, access.copy_of(source, "pack operand", self._stage, layout)
-        )
+        self.copies += (Reordered.of(self._stage, operand, layout),)
 
     def schedule(self, strategy: str | None = None) -> Schedule:
         """The result. `strategy` is what profiles call it."""

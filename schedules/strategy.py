@@ -1,79 +1,76 @@
-"""The door for schedules: a strategy looks at a stage, and gives it loops or passes."""
+"""A strategy proposes loops for a stage and prices them. Only `Proposal.apply` changes it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..dialects.element import itemsize
-from ..dialects.te.schedule import Schedule
+from ..dialects.te.schedule import Loop, Mark, Schedule
 from ..dialects.te.stage import Stage
+from ..runtime.rounding import ceil_div
 from ..targets.target import Target
+from .copies import Copy
 
 
 @dataclass(frozen=True)
-class Task:
-    """What a strategy is asked to schedule: `extents` of a stage, on many threads or on one.
+class Request:
+    """What to schedule: a whole stage, or a region of it inside another stage's loops.
 
-    The extents are the stage's own, or those of a region inside another stage's loops.
+    `extents` has one for each of `Stage.all_axes`.
     """
 
-    stage: Stage
-    target: Target
     extents: tuple[int, ...]
-    threaded: bool = True
+    is_threaded: bool
 
-    def lanes(self, dtype: str) -> int:
-        return max(self.target.vector_bytes // itemsize(dtype), 1)
+    @staticmethod
+    def of(stage: Stage, region: Sequence[int] | None = None) -> "Request":
+        """The whole stage, on many threads; or a region of this shape, on one."""
+        extents = [axis.extent for axis in stage.all_axes]
+        if region is not None:
+            extents[: len(region)] = region
+        return Request(tuple(extents), is_threaded=region is None)
+
+    def size(self, axes: Iterable[int]) -> int:
+        return math.prod([self.extents[axis] for axis in axes])
+
+    def counts(self, loops: Iterable[Loop]) -> list[int]:
+        """How many steps each loop takes, if it is the outermost on its axes."""
+        return [ceil_div(self.size(loop.axes), loop.step) for loop in loops]
 
 
 @dataclass(frozen=True)
-class Choice:
-    """Loops for a task, and how many cycles their arithmetic should take."""
+class Proposal:
+    """Loops, and the copies of operands that they are to read."""
 
     schedule: Schedule
-    cycles: float
+    copies: tuple[Copy, ...] = ()
+
+    def apply(self, stage: Stage) -> None:
+        for copy in self.copies:
+            stage.rewrite(known=copy.reads(stage))
+        stage.schedule = self.schedule
 
 
-@dataclass(frozen=True)
 class Strategy:
-    """`choose` may repack the stage's operands, once: asked again, it must leave them be.
+    """A way to run one stage on one target. This one gives plain loops."""
 
-    A strategy that gives a bare `Schedule` keeps its stage out of fusion by rows. One with an `op`
-    sees only that op's stages, and *claims* the op: no pass folds or replaces it, and fusion keeps
-    its stages' axes and operands as its body has them.
-    """
+    def __init__(self, stage: Stage, target: Target) -> None:
+        self.stage, self.target, self.axes = stage, target, stage.all_axes
 
-    choose: Callable[[Task], Choice | Schedule | None]
-    op: str | None = None
-    applies: Callable[[Target], bool] = lambda target: True
+    def cycles(self, request: Request) -> float:
+        """How long the arithmetic should take on one thread; infinite if that is not known."""
+        return math.inf
 
-    @property
-    def claims(self) -> str | None:
-        return None if self.op is None else self.op.partition(".")[0]
+    def propose(self, request: Request) -> Proposal:
+        return Proposal(self.stage.plain_schedule)
 
 
-STRATEGIES: list[Strategy] = []
+def vector_loops(axes: tuple[int, ...], width: int, lanes: int) -> list[Loop]:
+    """The innermost loops of a tile that is `width` elements wide."""
+    vector = Loop(axes, 1, Mark.VECTOR)
+    return [Loop(axes, lanes, Mark.UNROLL), vector] if width > lanes else [vector]
 
 
-def register(strategy: Strategy) -> None:
-    """Later strategies are asked first."""
-    STRATEGIES.insert(0, strategy)
-
-
-def withdraw(test: Callable[[Strategy], bool]) -> None:
-    STRATEGIES[:] = [strategy for strategy in STRATEGIES if not test(strategy)]
-
-
-def claimed(target: Target) -> set[str]:
-    return {s.claims for s in STRATEGIES if s.claims is not None and s.applies(target)}
-
-
-def is_claimed(op: str, target: Target) -> bool:
-    return op in claimed(target)
-
-
-def choose(task: Task) -> Choice | Schedule:
-    for strategy in STRATEGIES:
-        is_asked = strategy.op in (None, task.stage.name) and strategy.applies(task.target)
-        if is_asked and (choice := strategy.choose(task)) is not None:
-            return choice
-    return task.stage.plain_schedule
+def parts(extent: int, step: int) -> list[tuple[int, int]]:
+    """The size and the count of the whole steps, and of the tail if there is one."""
+    count, tail = divmod(extent, step)
+    return [(step, count), (tail, 1)] if tail else [(step, count)]

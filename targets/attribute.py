@@ -1,17 +1,18 @@
-"""A module's target, as an attribute: a name, or for any other target all of its fields.
+"""A module's target, as an attribute: a name, or for any other target its fields.
 
     builtin.module attributes {stepwell.target = "rasp5"} { ... }
 
 xDSL is imported late, since a device that only loads exported libraries need not have it.
 """
 
-from dataclasses import asdict, fields
+from collections.abc import Mapping
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
 from .choice import lookup
 from .table import TARGETS
-from .target import Target
+from .target import COST_FIELDS, REQUIRED_FIELDS, Target
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -29,9 +30,11 @@ def attach(module: "ModuleOp", target: str | Target) -> None:
         module.attributes[ATTRIBUTE] = StringAttr(target.name)
         return
     values = asdict(target) | {"features": " ".join(sorted(target.features))}
+    usual = Target(*(getattr(target, field) for field in REQUIRED_FIELDS))
     entries: dict[str, Attribute] = {
         field: StringAttr(value) if isinstance(value, str) else IntegerAttr(value, i64)
         for field, value in values.items()
+        if field in REQUIRED_FIELDS or value != getattr(usual, field)
     }
     module.attributes[ATTRIBUTE] = DictionaryAttr(entries)
 
@@ -43,12 +46,15 @@ def of_module(module: "ModuleOp") -> Target:
     attribute = module.attributes.get(ATTRIBUTE, StringAttr("host"))
     if isinstance(attribute, StringAttr):
         return lookup(attribute.data)
-    names = [field.name for field in fields(Target)]
-    if not isinstance(attribute, DictionaryAttr) or set(attribute.data) != set(names):
-        raise Error(f"{ATTRIBUTE} must be a target's name, or a dictionary of: {', '.join(names)}")
+    entries: Mapping[str, Attribute] = (
+        attribute.data if isinstance(attribute, DictionaryAttr) else {}
+    )
+    if set(entries).difference(COST_FIELDS) != set(REQUIRED_FIELDS):
+        names = ", ".join(REQUIRED_FIELDS)
+        raise Error(f"{ATTRIBUTE} must be a target's name, or a dictionary of: {names}")
     values: dict[str, Any] = {
         name: getattr(getattr(entry, "value", entry), "data", None)
-        for name, entry in attribute.data.items()
+        for name, entry in entries.items()
     }
     values["features"] = frozenset(str(values["features"]).split())
     return lookup(Target(**values))

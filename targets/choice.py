@@ -8,7 +8,7 @@ from ..errors import Error, require
 from .detect import host
 from .features import CPUS, FEATURES, with_implied
 from .table import TARGETS, TRIPLES
-from .target import Target
+from .target import COST_FIELDS, Target
 
 
 def lookup(target: str | Target) -> Target:
@@ -48,6 +48,7 @@ def _checked(target: Target) -> Target:
         "vector_registers": (8, 64),
         "l1_bytes": (2**10, 2**30),
         "l2_bytes": (2**10, 2**32),
+        **dict.fromkeys(COST_FIELDS, (1, 2**30)),
     }
     for field, (least, most) in limits.items():
         value = getattr(target, field)

@@ -20,8 +20,9 @@ def row(
     features: str,
     l1_kib: int,
     l2_kib: int,
+    **costs: int,
 ) -> Target:
-    """A target whose triple and registers follow from its features."""
+    """A target whose triple and registers follow from its features. `costs` are other fields."""
     has = with_implied(architecture, features.split())
     triple = TRIPLES[architecture][1 if "fp-armv8" in has else 0]
     if has >= {"avx512f", "avx512bw", "avx512dq", "avx512vl"}:
@@ -31,7 +32,7 @@ def row(
     else:
         width, registers = 16, 32 if architecture == "aarch64" else 16
     caches = l1_kib * 1024, l2_kib * 1024
-    return Target(name, architecture, triple, cpu, has, width, registers, *caches)
+    return Target(name, architecture, triple, cpu, has, width, registers, *caches, **costs)
 
 
 _V2 = "sse4.2 popcnt"

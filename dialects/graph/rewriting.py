@@ -27,6 +27,10 @@ def hiding(names: Collection[str]) -> Iterator[None]:
         _hidden.reset(token)
 
 
+def is_hidden(kind: Definition) -> bool:
+    return kind.name in _hidden.get()
+
+
 def operands(op: GraphOp) -> list[Value]:
     return [Value.of(operand) for operand in op.operands]
 
@@ -36,7 +40,7 @@ def producer(value: Value | SSAValue, *kinds: Definition, sole: bool = False) ->
     ssa = value.ssa if isinstance(value, Value) else value
     if ssa is None or not isinstance(ssa.owner, GraphOp) or (sole and not ssa.has_one_use()):
         return None
-    if ssa.owner.DEFINITION.name in _hidden.get():
+    if is_hidden(ssa.owner.DEFINITION):
         return None
     return ssa.owner if not kinds or ssa.owner.DEFINITION in kinds else None
 
@@ -85,7 +89,7 @@ class Pattern(RewritePattern):
         raise NotImplementedError
 
     def match_and_rewrite(self, op: Any, rewriter: PatternRewriter, /) -> None:
-        is_seen = isinstance(op, GraphOp) and op.DEFINITION.name not in _hidden.get()
+        is_seen = isinstance(op, GraphOp) and not is_hidden(op.DEFINITION)
         if is_seen and (not self.matches or op.DEFINITION in self.matches):
             with source(op.source.data):
                 new = self.rewrite(op, *operands(op))

@@ -95,6 +95,7 @@ class Definition:
             raise Error(f"the body of {self.name} must return te tensors, as te.compute makes")
         for stage in stages_of(results, operands):
             stage.name = f"{self.name}.{stage.name}" if stage.name else self.name
+            stage.op = self.name
         return results
 
     def infer(self, operands: Sequence[Type], attributes: Attributes) -> tuple[Type, ...]:

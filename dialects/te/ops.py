@@ -83,11 +83,15 @@ class YieldOp(syntax.Yield):
 
 
 class StageOp(IRDLOperation):
-    """A loop nest over `extents`, whose body gives one element of each result."""
+    """A loop nest over `extents`, whose body gives one element of each result.
+
+    `origin` is the graph op whose formula it is.
+    """
 
     label = prop_def(StringAttr)
     extents = prop_def(ArrayAttr[IntAttr])
     sources = prop_def(ArrayAttr[StringAttr])
+    origin = opt_prop_def(StringAttr)
     schedule = opt_prop_def(ScheduleAttr)
     tensors = var_result_def(TensorType)
     body = region_def("single_block")
@@ -115,6 +119,8 @@ class StageOp(IRDLOperation):
         operands, more = cls.parse_details(parser, types, properties)
         named = parser.parse_optional_keyword("from")
         properties["sources"] = parser.parse_attribute() if named else ArrayAttr(())
+        if parser.parse_optional_keyword("of"):
+            properties["origin"] = StringAttr(parser.parse_str_literal())
         if parser.parse_optional_keyword("schedule"):
             properties["schedule"] = ScheduleAttr(ScheduleAttr.parse_parameter(parser))
         regions = [parser.parse_region([*axes, *more])]
@@ -130,6 +136,8 @@ class StageOp(IRDLOperation):
         self.print_details(printer)
         if self.sources:
             printer.print_string(f" from {self.sources}")
+        if self.origin is not None:
+            printer.print_string(f" of {self.origin}")
         if self.schedule is not None:
             with printer.indented(2):
                 printer.print_string("\nschedule ")

@@ -79,6 +79,7 @@ class _Reader:
         yielded = self.body(block)
         stage = Stage(op.label.data, axes, tuple(yielded[: len(results)]), results)
         stage.sources = tuple(source.data for source in op.sources)
+        stage.op = None if op.origin is None else op.origin.data
         stage.schedule = None if op.schedule is None else op.schedule.data
         if isinstance(op, ops.ScanOp):
             stage.scan_axis = op.axis.data

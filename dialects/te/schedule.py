@@ -48,6 +48,9 @@ class Schedule:
     stage, it computes just the region that is read there, into the thread's own scratch.
     `intrinsic` names what computes the vector loop and the tensorized loop together.
     `prefetch` fetches the next panel of a blocked operand while this one is in use.
+
+    `strategy` is what profiles call it. One that `is_fixed` is not chosen again for a region. One
+    that `is_in_place` runs no loops: its stage is a concatenation whose parts are written into it.
     """
 
     loops: tuple[Loop, ...]
@@ -55,6 +58,8 @@ class Schedule:
     intrinsic: str | None = None
     at: int | None = None
     prefetch: bool = False
+    is_fixed: bool = False
+    is_in_place: bool = False
 
     def __str__(self) -> str:
         text = f"[{', '.join(map(str, self.loops))}]"
@@ -90,7 +95,9 @@ class ScheduleAttr(Data[Schedule]):
             prefetch = parser.parse_optional_keyword("prefetch") is not None
             using = parser.parse_optional_keyword("using")
             intrinsic = parser.parse_str_literal() if using else None
-        return Schedule(tuple(loops), strategy, intrinsic, at, prefetch)
+            is_fixed = parser.parse_optional_keyword("fixed") is not None
+            is_in_place = parser.parse_optional_keyword("in_place") is not None
+        return Schedule(tuple(loops), strategy, intrinsic, at, prefetch, is_fixed, is_in_place)
 
     def print_parameter(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
@@ -99,3 +106,7 @@ class ScheduleAttr(Data[Schedule]):
             if self.data.intrinsic is not None:
                 printer.print_string(" using ")
                 printer.print_string_literal(self.data.intrinsic)
+            if self.data.is_fixed:
+                printer.print_string(" fixed")
+            if self.data.is_in_place:
+                printer.print_string(" in_place")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import Error
+from ...locks import cached_property
 from .. import literal
 from ..array import Constant
 from ..element import describe, itemsize
@@ -32,11 +33,11 @@ class Tensor:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return self.size * itemsize(self.dtype)
 
@@ -78,14 +79,26 @@ class Scatter:
     combine: str
 
 
+class _Walk:
+    """What one walk over a stage's bodies finds. Passes ask far more often than they edit."""
+
+    def __init__(self, bodies: tuple[Expr, ...], scatter: Scatter | None) -> None:
+        self.bodies, self.scatter = bodies, scatter
+        computed = traversal.computed_in(scatter.position if scatter else ())
+        self.roots = (*bodies, *(atom.value for atom in computed))
+        self.nodes = tuple(traversal.walk(self.roots))
+        self.loads = [node for node in self.nodes if type(node) is Load]
+        self.reductions = {node.reduction: None for node in self.nodes if type(node) is Reduced}
+
+
 @dataclass(eq=False, repr=False)
 class Stage:
     """One loop nest: at each point of `axes`, each of `results` gets the value of its body.
 
     With `scan_axis`, bodies may load the results at earlier positions along that axis. With
     `scatter`, the axes run over the updates, in row-major order. `name` says what the stage does,
-    and `sources` which nodes of the user's model it came from. A stage that a pass adds has a
-    space in its name, so that no op's schedule takes it for the op's own.
+    and `sources` which nodes of the user's model it came from. `op` is the graph op whose formula
+    it is; a stage that a pass adds has none.
     """
 
     name: str
@@ -96,8 +109,8 @@ class Stage:
     schedule: Schedule | None = None
     scan_axis: int | None = None
     scatter: Scatter | None = None
-    _walked: tuple[tuple[Expr, ...], tuple[Expr, ...]] = field(default=((), ()), init=False)
-    analyses: dict[object, tuple[object, Any]] = field(default_factory=dict, init=False)
+    op: str | None = None
+    _walk: _Walk | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         for result in self.results:
@@ -112,27 +125,29 @@ class Stage:
         """Whether any element can be computed alone."""
         return self.scan_axis is None and self.scatter is None
 
+    def _walked(self) -> _Walk:
+        walk = self._walk
+        if walk is None or walk.bodies is not self.bodies or walk.scatter is not self.scatter:
+            walk = self._walk = _Walk(self.bodies, self.scatter)
+        return walk
+
     @property
     def roots(self) -> tuple[Expr, ...]:
-        position = self.scatter.position if self.scatter else ()
-        return (*self.bodies, *(atom.value for atom in traversal.computed_in(position)))
+        return self._walked().roots
 
     @property
     def nodes(self) -> tuple[Expr, ...]:
         """Every node of the bodies, each after the ones it uses."""
-        roots = self.roots
-        if self._walked[0] != roots:
-            self._walked = roots, tuple(traversal.walk(roots))
-        return self._walked[1]
+        return self._walked().nodes
 
     @property
     def loads(self) -> list[Load]:
-        return [node for node in self.nodes if type(node) is Load]
+        return list(self._walked().loads)
 
     @property
     def reductions(self) -> list[Reduction]:
         """Inner ones first."""
-        return list({node.reduction: None for node in self.nodes if type(node) is Reduced})
+        return list(self._walked().reductions)
 
     @property
     def all_axes(self) -> tuple[Var, ...]:

@@ -1,9 +1,10 @@
 """Walking and rebuilding expressions."""
 
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ..index import Atom, Index
+from ..index import Atom, Division, Index
 from . import expression as e
 from .expression import Apply, Computed, Expr, Holds, IndexValue, Load, Reduced, Reduction
 
@@ -17,7 +18,14 @@ def indices_of(node: Expr) -> tuple[Index, ...]:
 
 
 def computed_in(indices: Iterable[Index]) -> list[Computed]:
-    return [atom for index in indices for atom in index.atoms() if isinstance(atom, Computed)]
+    found = []
+    for index in indices:
+        for atom, _ in index.terms:
+            if type(atom) is Computed:
+                found.append(atom)
+            elif type(atom) is Division:
+                found += computed_in([atom.dividend])
+    return found
 
 
 def children(node: Expr) -> tuple[Expr, ...]:
@@ -29,15 +37,18 @@ def children(node: Expr) -> tuple[Expr, ...]:
     return inner
 
 
-def walk(roots: Iterable[Expr], *, enter_reductions: bool = True) -> list[Expr]:
-    """Every node once, each after the ones it uses."""
+def outside_reductions(node: Expr) -> tuple[Expr, ...]:
+    return () if isinstance(node, Reduced) else children(node)
+
+
+def walk(roots: Iterable[Expr], below: Callable[[Expr], Iterable[Expr]] = children) -> list[Expr]:
+    """Every node once, each after the ones `below` it."""
     found: dict[Expr, None] = {}
 
     def visit(node: Expr) -> None:
         if node not in found:
-            if enter_reductions or not isinstance(node, Reduced):
-                for child in children(node):
-                    visit(child)
+            for child in below(node):
+                visit(child)
             found[node] = None
 
     for root in roots:
@@ -79,6 +90,8 @@ class Rewriter:
         return self._done[node]
 
     def index(self, index: Index) -> Index:
+        if not self._variables and not computed_in([index]):
+            return index
         if index not in self._indices:
             self._indices[index] = index.map(self._atom)
         return self._indices[index]
@@ -94,11 +107,13 @@ class Rewriter:
             if node.name == "select" and isinstance(first, e.Const):
                 return self(node.operands[1 if first.value else 2])
             operands = (first, *map(self, node.operands[1:]))
-            if all(new is old for new, old in zip(operands, node.operands, strict=True)):
+            if all(map(operator.is_, operands, node.operands)):
                 return node
             return e.apply(node.name, *operands, dtype=node.dtype)
         if isinstance(node, Load):
-            return e.load(node.tensor, [self.index(index) for index in node.indices], node.fill)
+            indices = tuple(map(self.index, node.indices))
+            is_same = all(map(operator.is_, indices, node.indices))
+            return node if is_same else e.load(node.tensor, indices, node.fill)
         if isinstance(node, Holds):
             return e.holds(self.index(node.index))
         if isinstance(node, IndexValue):

@@ -150,6 +150,8 @@ class _StageWriter(ExpressionWriter):
             "extents": ops.extents_attr(stage.shape),
             "sources": ArrayAttr(map(StringAttr, stage.sources)),
         }
+        if stage.op is not None:
+            properties["origin"] = StringAttr(stage.op)
         if stage.schedule is not None:
             properties["schedule"] = ScheduleAttr(stage.schedule)
         own: Sequence[Tensor] = ()

@@ -14,7 +14,7 @@ from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.schedule import Loop, Mark, vector_width
 from ...dialects.te.stage import Stage, Tensor
-from ...dialects.te.traversal import Rewriter, walk
+from ...dialects.te.traversal import Rewriter, outside_reductions, walk
 from ...runtime.rounding import ceil_div, round_up
 from ...schedules.analysis import access, cost
 from ...targets import intrinsics
@@ -85,7 +85,7 @@ class _Tile:
             self.write(cursor)
 
     def write(self, cursor: Cursor) -> None:
-        nodes = walk(self.bodies, enter_reductions=False) if self.stage.reductions else []
+        nodes = walk(self.bodies, outside_reductions) if self.stage.reductions else []
         sums = [node for node in nodes if isinstance(node, e.Reduced)]
         rows = self.staged_rows(cursor, sums, sum(isinstance(node, e.Apply) for node in nodes))
         if rows is None:

@@ -26,6 +26,13 @@ def output_axes(layer: GraphOp) -> tuple[int, int]:
     return _OUTPUT_AXES[layer.DEFINITION]
 
 
+def is_plain_3x3(layer: GraphOp) -> bool:
+    """Whether it is a 3x3 convolution with no stride, dilation or groups, as Winograd needs."""
+    if layer.DEFINITION is not conv or graph.operands(layer)[1].shape[2:] != (3, 3):
+        return False
+    return {*layer.attrs["strides"], *layer.attrs["dilations"], layer.attrs["groups"]} == {1}
+
+
 def array_of(value: Value) -> NDArray[Any] | None:
     known = value.constant
     return known.array if known is not None and known.is_loaded else None

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriteWalker
 
@@ -28,8 +27,7 @@ from ...dialects.graph.quantisation import (
     whole,
 )
 from ...dialects.graph.window import windows
-from ...schedules.integers import Form, forms
-from ...schedules.strategy import is_claimed
+from ...schedules.analysis.integers import Form, forms
 from ...targets import Target
 from .codes import LAYERS, Codes, array_of, holds, number_of, output_axes
 from .fold_constants import FoldConstantOp
@@ -96,7 +94,6 @@ class FitOperands(graph.Pattern):
     Their data stays in bytes, and is converted as it is loaded.
     """
 
-    target: Target
     forms: Sequence[Form]
     matches = LAYERS
 
@@ -104,9 +101,11 @@ class FitOperands(graph.Pattern):
         dtype = dtype_of(op.results[0].type)
         if not all(t in INTEGERS for t in (dtype, *(value.dtype for value in inputs))):
             return None
-        if itemsize(dtype) > 4 or is_claimed(op.DEFINITION.name, self.target):
-            return None
-        if op.attrs.get("pad_value", 0) or not all(value.size for value in inputs):
+        if (
+            itemsize(dtype) > 4
+            or op.attrs.get("pad_value", 0)
+            or not all(value.size for value in inputs)
+        ):
             return None
         data, weight = map(Codes.behind, inputs)
         sums = self.in_floats(op, data, weight)
@@ -135,7 +134,8 @@ class FitOperands(graph.Pattern):
         rows = math.prod(shape) // shape[output_axes(op)[1]]
         wanted = "int8" if rows <= _FEW_ROWS else "int16"
         return sorted(
-            self.forms, key=lambda f: (f.cycles, f.weight != wanted, f.data != data.value.dtype)
+            self.forms,
+            key=lambda f: (f.instructions, f.weight != wanted, f.data != data.value.dtype),
         )
 
     def in_form(self, op: GraphOp, data: Codes, weight: Codes, form: Form) -> Value | None:
@@ -239,11 +239,11 @@ class FitIntegers(GraphPass):
     name = "fit-integers"
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
-        return [FoldConstantOp(target), QuantiseToOperand(), KeepWholeFloats()]
+        return [FoldConstantOp(), QuantiseToOperand(), KeepWholeFloats()]
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = targets.of_module(op)
-        once = PatternRewriteWalker(FitOperands(target, forms(target)), apply_recursively=False)
-        if once.rewrite_module(op) or any(isinstance(each, centre.op) for each in op.walk()):
-            Simplify().apply(ctx, op)
-            super().apply(ctx, op)
+    def rewrite(self, module: ModuleOp) -> None:
+        pattern = FitOperands(forms(targets.of_module(module)))
+        has_changed = PatternRewriteWalker(pattern, apply_recursively=False).rewrite_module(module)
+        if has_changed or any(isinstance(op, centre.op) for op in module.walk()):
+            Simplify().rewrite(module)
+            super().rewrite(module)

@@ -75,4 +75,4 @@ class FoldBatchNorm(GraphPass):
     name = "fold-batch-norm"
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
-        return [FoldBatchNormIntoLayer(), FoldConstantOp(target)]
+        return [FoldBatchNormIntoLayer(), FoldConstantOp()]

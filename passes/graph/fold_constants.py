@@ -14,7 +14,6 @@ from ...dialects.element import shape_of
 from ...dialects.graph import GraphOp, Value
 from ...dialects.te.stage import Tensor, stages_of
 from ...schedules.analysis import access
-from ...schedules.strategy import is_claimed
 from ...targets import Target
 from .graph_pass import GraphPass
 
@@ -30,14 +29,11 @@ _LITTLE_WORK = 1 << 24
 _room: WeakKeyDictionary[Block, int] = WeakKeyDictionary()
 
 
-@dataclass
 class FoldConstantOp(graph.Pattern):
     """op(constants) -> constant, by the op's own te body.
 
     What would take far more memory or time than the model's size accounts for is left to the run.
     """
-
-    target: Target
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Sequence[Value] | None:
         arrays = [
@@ -45,7 +41,7 @@ class FoldConstantOp(graph.Pattern):
             for value in inputs
             if value.constant is not None and value.constant.is_loaded
         ]
-        if len(arrays) < len(inputs) or is_claimed(op.DEFINITION.name, self.target):
+        if len(arrays) < len(inputs):
             return None
         size = sum(math.prod(shape_of(type_)) for type_ in op.result_types)
         given, block = sum(value.size for value in inputs), op.parent
@@ -72,4 +68,4 @@ class FoldConstants(GraphPass):
     name = "fold-constants"
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
-        return [FoldConstantOp(target)]
+        return [FoldConstantOp()]

@@ -10,7 +10,7 @@ from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWal
 
 from ... import targets
 from ...dialects.graph.rewriting import hiding
-from ...schedules import strategy
+from ...schedules import user_schedules
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,12 @@ class GraphPass(ModulePass):
     def patterns(self, module: ModuleOp, target: targets.Target) -> Sequence[RewritePattern]:
         raise NotImplementedError
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        patterns = list(self.patterns(op, targets.of_module(op)))
+    def rewrite(self, module: ModuleOp) -> None:
+        patterns = list(self.patterns(module, targets.of_module(module)))
         applier = GreedyRewritePatternApplier(patterns, dce_enabled=False)
-        with hiding(strategy.claimed(targets.of_module(op))):
-            PatternRewriteWalker(applier).rewrite_module(op)
+        PatternRewriteWalker(applier).rewrite_module(module)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        # The one check of claims on the graph. It covers `patterns`, and any override of `rewrite`.
+        with hiding(user_schedules.claimed(targets.of_module(op))):
+            self.rewrite(op)

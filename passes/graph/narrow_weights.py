@@ -15,7 +15,7 @@ from ...dialects.graph import GraphOp, Value
 from ...dialects.graph import elementwise as ew
 from ...dialects.graph.contractions import dense, matmul
 from ...dialects.graph.movement import gather, transpose
-from ...schedules.strategy import is_claimed
+from ...dialects.graph.rewriting import is_hidden
 from ...targets import Target
 from .codes import LAYERS, array_of
 from .graph_pass import GraphPass
@@ -25,12 +25,10 @@ from .graph_pass import GraphPass
 class _Narrowing(graph.Pattern):
     target: Target
 
-    def narrowed(self, op: GraphOp, weight: Value) -> Value | None:
+    def narrowed(self, weight: Value) -> Value | None:
         """An operand in float16, if it is a large float32 constant and loses nothing by that."""
         array = array_of(weight)
-        if array is None or weight.dtype != "float32":
-            return None
-        if array.nbytes <= self.target.l2_bytes or is_claimed(op.DEFINITION.name, self.target):
+        if array is None or weight.dtype != "float32" or array.nbytes <= self.target.l2_bytes:
             return None
         with np.errstate(over="ignore"):
             # The first row turns most float32 weights away, before all are converted.
@@ -46,7 +44,7 @@ class NarrowLayerWeights(_Narrowing):
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         data, weight = inputs
-        if data.dtype != "float32" or (narrow := self.narrowed(op, weight)) is None:
+        if data.dtype != "float32" or (narrow := self.narrowed(weight)) is None:
             return None
         return graph.rebuild(op, data, narrow, out_dtype=op.attrs["out_dtype"] or data.dtype)
 
@@ -60,7 +58,8 @@ class NarrowLeftWeights(_Narrowing):
         weight, data = inputs
         if weight.rank != 2 or data.dtype != "float32" or data.constant is not None:
             return None
-        if is_claimed(dense.name, self.target) or (narrow := self.narrowed(op, weight)) is None:
+        # A user's schedule for `dense` was not written for the one that this would make.
+        if is_hidden(dense) or (narrow := self.narrowed(weight)) is None:
             return None
         axes = [*range(data.rank - 2), data.rank - 1, data.rank - 2]
         rows = transpose(data, axes=axes) if op.DEFINITION is matmul else data
@@ -75,7 +74,7 @@ class NarrowTables(_Narrowing):
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         table, indices = inputs
-        narrow = self.narrowed(op, table)
+        narrow = self.narrowed(table)
         return None if narrow is None else graph.rebuild(op, narrow, indices).astype(table.dtype)
 
 
@@ -87,7 +86,7 @@ class NarrowTerms(_Narrowing):
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         size = Value.of(op.results[0]).size
         for position, term in enumerate(inputs):
-            if term.size == size and (narrow := self.narrowed(op, term)) is not None:
+            if term.size == size and (narrow := self.narrowed(term)) is not None:
                 widened = narrow.astype(term.dtype)
                 return graph.rebuild(op, *inputs[:position], widened, *inputs[position + 1 :])
         return None

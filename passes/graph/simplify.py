@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
@@ -63,10 +62,10 @@ class Simplify(GraphPass):
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
         return [DropIdentityViews(), MergeViews(), ExpandSmallPowers()]
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        _drop_dead_ops(op)
-        super().apply(ctx, op)
-        _merge_equal_ops(op)
+    def rewrite(self, module: ModuleOp) -> None:
+        _drop_dead_ops(module)
+        super().rewrite(module)
+        _merge_equal_ops(module)
 
 
 def _drop_dead_ops(module: ModuleOp) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import graph
@@ -19,7 +18,6 @@ from ...dialects.graph import GraphOp, Value, movement
 from ...dialects.graph import elementwise as ew
 from ...dialects.graph.pooling import max_pool
 from ...dialects.graph.quantisation import centre, code_range, dequantise, quantise, requantise
-from ...schedules.strategy import is_claimed
 from ...targets import Target
 from .codes import LAYERS, Codes, array_of, number_of, output_axes, whole_rows
 from .fold_constants import FoldConstantOp
@@ -124,7 +122,6 @@ class ClipInQuantiser(graph.Pattern):
         return graph.rebuild(inner, low=low, high=high)
 
 
-@dataclass
 class LayerOnCodes(graph.Pattern):
     """conv(dequantise(x), w) -> conv(centre(x), steps of w) * scales, and so for dense and matmul.
 
@@ -132,16 +129,15 @@ class LayerOnCodes(graph.Pattern):
     A sum that could overflow takes 16-bit data a byte at a time, and otherwise stays in floats.
     """
 
-    target: Target
     matches = LAYERS
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         (data, weight), (result,) = inputs, op.results
         if (real := _Real.of(data)) is None or dtype_of(result.type) != "float32":
             return None
-        if op.attrs.get("pad_value", 0) or is_claimed(op.DEFINITION.name, self.target):
+        if op.attrs.get("pad_value", 0) or not data.size or not weight.size:
             return None
-        if not data.size or not weight.size or (found := _weight_steps(op, weight)) is None:
+        if (found := _weight_steps(op, weight)) is None:
             return None
         steps, scale, reach = found
 
@@ -263,11 +259,11 @@ class UseIntegers(GraphPass):
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
         return [
-            *(FoldConstantOp(target), MoveCodes(), ClipInQuantiser(), LayerOnCodes(target)),
+            *(FoldConstantOp(), MoveCodes(), ClipInQuantiser(), LayerOnCodes()),
             *(DropRoundTrip(), QuantiseBeforeConcat(), DropDivision()),
         ]
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(isinstance(each, (quantise.op, dequantise.op)) for each in op.walk()):
-            super().apply(ctx, op)
-            Simplify().apply(ctx, op)
+    def rewrite(self, module: ModuleOp) -> None:
+        if any(isinstance(each, (quantise.op, dequantise.op)) for each in module.walk()):
+            super().rewrite(module)
+            Simplify().rewrite(module)

@@ -19,15 +19,15 @@ from ...dialects import graph, te
 from ...dialects.element import dtype_of, shape_of
 from ...dialects.graph import Definition, GraphOp, Value
 from ...dialects.graph import elementwise as ew
-from ...dialects.graph.contractions import conv, dense, matmul
+from ...dialects.graph.contractions import conv, matmul
+from ...dialects.graph.rewriting import is_hidden
 from ...dialects.graph.sparse import sparse_conv2d, sparse_dense
 from ...dialects.plan import main_function
-from ...runtime.rounding import ceil_div
 from ...schedules.analysis import cost
 from ...schedules.strategies import sparse
-from ...schedules.strategy import is_claimed
+from ...schedules.strategy import Request
 from ...targets import Target
-from . import use_winograd
+from .codes import LAYERS, array_of, is_plain_3x3
 from .graph_pass import GraphPass
 
 # A run needs a layer with at least this share of zeros, so that a dense model stays as it is.
@@ -76,17 +76,16 @@ class _Zone:
         return _TRANSPOSITION * max(moved, default=0)
 
 
-def _as_layer(op: GraphOp, target: Target) -> _Layer | None:
-    if op.DEFINITION not in (conv, dense, matmul) or is_claimed(op.DEFINITION.name, target):
+def _as_layer(op: GraphOp) -> _Layer | None:
+    if op.DEFINITION not in LAYERS or is_hidden(op.DEFINITION):
         return None
     data, weight = graph.operands(op)
-    known = weight.constant
-    if known is None or not known.is_loaded or not _size(op.results[0]) or not weight.size:
+    if (array := array_of(weight)) is None or not _size(op.results[0]) or not weight.size:
         return None
     floats = data.dtype == weight.dtype == dtype_of(op.results[0].type) == "float32"
     if not floats or weight.rank != (4 if op.DEFINITION is conv else 2):
         return None
-    matrix = known.array.T if op.DEFINITION is matmul else known.array.reshape(len(known.array), -1)
+    matrix = array.T if op.DEFINITION is matmul else array.reshape(len(array), -1)
     return _Layer(op, matrix, int(np.count_nonzero(matrix != 0)) <= (1 - _PRUNED) * matrix.size)
 
 
@@ -104,17 +103,12 @@ def _sparse_form(op: GraphOp) -> tuple[Definition, dict[str, Any]]:
 def _dense_cycles(layer: _Layer, target: Target) -> float:
     """The better of the direct and Winograd's forms."""
     op, (outputs, depth) = layer.op, layer.matrix.shape
-    result, lanes = op.results[0], target.vector_bytes // 4
-    products = _size(result) // outputs * ceil_div(outputs, lanes) * (depth + 3) / cost.PIPES
-    if op.DEFINITION is conv and depth == math.prod(shape_of(op.operands[1].type)[2:]):
-        products *= 1.5  # With one channel to a group, each product needs a load of its own.
-    fits = layer.matrix.nbytes <= target.l2_bytes
-    memory = layer.matrix.nbytes / (cost.L2_BANDWIDTH if fits else cost.SHARED_BANDWIDTH)
-    options = [cost.overlapped(products, memory)]
-    is_3x3 = shape_of(op.operands[1].type)[2:] == (3, 3)
-    if is_3x3 and {*op.attrs["strides"], *op.attrs["dilations"], op.attrs["groups"]} == {1}:
-        shape = shape_of(result.type)
-        options += [use_winograd.estimate(shape, depth // 9, tile, target) for tile in (2, 4)]
+    result = op.results[0]
+    is_depthwise = op.DEFINITION is conv and shape_of(op.operands[1].type)[1] == 1
+    options = [cost.dense_layer(_size(result) // outputs, outputs, depth, is_depthwise, target)]
+    if is_plain_3x3(op):
+        estimate = cost.Conv3x3(shape_of(result.type), depth // 9, target)
+        options += [estimate.in_floats(tile) for tile in (2, 4)]
     return min(options)
 
 
@@ -135,7 +129,9 @@ def _estimate(layer: _Layer, target: Target) -> None:
         arrays = map(te.Tensor, shapes, ["float32", "int32", "int32"])
         (result,) = definition.expand([data, *arrays], definition.bind(attributes))
         assert result.stage is not None
-        gain = before - _MARGIN * sparse.cycles(result.stage, target)
+        if (strategy := sparse.match(result.stage, target)) is None:
+            continue
+        gain = before - _MARGIN * strategy.cycles(Request.of(result.stage))
         if gain > layer.gain:
             layer.height, layer.gain = height, gain
 
@@ -168,7 +164,7 @@ def _zones(module: ModuleOp, layers: dict[GraphOp, _Layer]) -> list[_Zone]:
         for value in inputs if kind not in ew.ELEMENTWISE else ():
             zones[value].readers.append((layer or (not kind and is_image(value)), _size(value)))
         for result in filter(has_layout, op.results if kind else ()):
-            if kind in (conv, dense, matmul):
+            if kind in LAYERS:
                 zones[result] = _Zone([(layer or False, _size(result))])
             else:
                 zones[result] = merged([zones[value] for value in inputs])
@@ -235,7 +231,7 @@ class UseSparse(GraphPass):
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
         ops = [op for op in main_function(module).body.block.ops if isinstance(op, GraphOp)]
-        layers = {op: layer for op in ops if (layer := _as_layer(op, target))}
+        layers = {op: layer for op in ops if (layer := _as_layer(op))}
         if not any(layer.is_pruned for layer in layers.values()):
             return []
         for layer in layers.values():

@@ -1,6 +1,5 @@
 """use-winograd: 3x3 convolutions by Winograd's algorithm, where the cost model expects a gain."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,35 +13,17 @@ from ...dialects.element import describe, dtype_of, shape_of
 from ...dialects.graph import GraphOp, Value
 from ...dialects.graph.contractions import conv
 from ...dialects.graph.winograd import winograd_conv, winograd_weight
-from ...runtime.rounding import ceil_div
 from ...schedules import choices
 from ...schedules.analysis import cost
 from ...schedules.choices import Subject
-from ...schedules.strategy import is_claimed
 from ...targets import Target
-from .codes import array_of
+from .codes import array_of, is_plain_3x3
 from .error_tolerance import intolerant
 from .fold_constants import FoldConstantOp
 from .graph_pass import GraphPass
 
-# Cycles to transform one tile of one vector of channels, in and out, by the size of the tile.
-_TRANSFORM_CYCLES = {2: (45, 35), 4: (190, 140)}
 # Even in a channel with no weights, the guard must see a value that would overflow the transform.
 _LEAST_GAIN = np.float32(2**-50)
-
-
-def estimate(result: Sequence[int], channels: int, tile: int, target: Target) -> float:
-    """Tile 1 is the direct convolution. The weights come from memory once for each run."""
-    batch, outputs, *pixels = result
-    lanes, positions = target.vector_bytes // 4, 9 if tile == 1 else (tile + 2) ** 2
-    tiles = batch * math.prod(ceil_div(extent, tile) for extent in pixels)
-    vectors_in, vectors_out = ceil_div(channels, lanes), ceil_div(outputs, lanes)
-    # A short sum spends part of its time on storing the accumulators.
-    depth = positions * (channels + 3 * (tile > 1))
-    products = tiles * depth * vectors_out / cost.PIPES
-    total = cost.overlapped(products, positions * channels * outputs * 4 / cost.MEMORY_BANDWIDTH)
-    spread, gather = _TRANSFORM_CYCLES.get(tile, (0, 0))
-    return total + tiles * (spread * vectors_in + gather * vectors_out)
 
 
 def _is_one_tower(weight: NDArray[np.float32]) -> bool:
@@ -65,18 +46,17 @@ class ConvToWinograd(graph.Pattern):
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         (data, weight), attrs, (result,) = inputs, op.attrs, op.results
-        plain = {*attrs["strides"], *attrs["dilations"], attrs["groups"]} == {1}
         floats = data.dtype == weight.dtype == dtype_of(result.type) == "float32"
-        if not (plain and floats and weight.shape[2:] == (3, 3) and attrs["pad_value"] == 0):
+        if not (floats and is_plain_3x3(op) and attrs["pad_value"] == 0):
             return None
         if weight.constant is None or result in self.intolerant:
             return None
         array = array_of(weight)
-        is_safe = array is None or (np.isfinite(array).all() and _is_one_tower(array))
-        if not is_safe or is_claimed(conv.name, self.target):
+        if array is not None and not (np.isfinite(array).all() and _is_one_tower(array)):
             return None
         shape = shape_of(result.type)
-        cycles = {tile: estimate(shape, data.shape[1], tile, self.target) for tile in (1, 2, 4)}
+        estimate = cost.Conv3x3(shape, data.shape[1], self.target)
+        cycles = {tile: estimate.in_floats(tile) for tile in (1, 2, 4)}
         tile = min(cycles, key=cycles.__getitem__)
         tile = tile if cycles[tile] < 0.9 * cycles[1] else 1
         near = [t for t in sorted(cycles, key=cycles.__getitem__) if cycles[t] < 2 * cycles[tile]]
@@ -107,4 +87,4 @@ class UseWinograd(GraphPass):
     name = "use-winograd"
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
-        return [ConvToWinograd(target, intolerant(module)), FoldConstantOp(target), WeighChannels()]
+        return [ConvToWinograd(target, intolerant(module)), FoldConstantOp(), WeighChannels()]

@@ -8,8 +8,9 @@ from ...dialects import te
 from ...dialects.index import Index, Var
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor, readers
-from ...schedules import kernels, strategy
+from ...schedules import kernels, user_schedules
 from ...schedules.analysis import access
+from ...schedules.copies import computed_copy
 from ...schedules.strategies import bit_planes, contraction
 from ...targets import Target
 from .te_pass import TEPass
@@ -28,9 +29,9 @@ class ChooseLayouts(TEPass):
     def edit(self, program: Program, target: Target) -> None:
         kernels.own_outputs(program)
         stages, ports = program.stages(), program.ports()
-        reading = readers(stages)
+        reading, claimed = readers(stages), user_schedules.claimed(target)
         for stage in stages:
-            is_free = stage.schedule is None and not strategy.is_claimed(stage.name, target)
+            is_free = stage.schedule is None and stage.op not in claimed
             joined = access.concatenated(stage) if is_free else None
             for result in stage.results:
                 if result.layout is None and result not in ports:
@@ -104,7 +105,7 @@ def _place_parts(
     own: dict[Tensor, None] = {}
     for start, part in parts:
         if not _has_own_stage(part) or part in ports or part in own or reading[part] != [stage]:
-            part = access.computed_copy(part, f"{stage.name}.copy", stage)
+            part = computed_copy(part, f"{stage.name}.copy", stage)
         margins = [(0, 0)] * part.rank
         margins[axis] = start, whole.shape[axis] - start - part.shape[axis]
         part.layout = replace(whole.storage, halo=tuple(margins), fill=None)
@@ -116,4 +117,4 @@ def _place_parts(
         for start, part in zip(starts, own, strict=True)
     ]
     stage.bodies = (te.pick(i[axis], options, starts),)
-    stage.schedule = replace(stage.plain_schedule, strategy=kernels.IN_PLACE)
+    stage.schedule = replace(stage.plain_schedule, strategy="in place", is_in_place=True)

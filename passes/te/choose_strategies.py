@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from ... import evaluator
 from ...dialects.array import Constant
 from ...dialects.te.stage import Program, Stage
-from ...schedules import Choice, Task, strategy
 from ...schedules.analysis import access, legality
+from ...schedules.copies import reads_of
+from ...schedules.scheduler import Scheduler
 from ...targets import Target
 from .te_pass import TEPass
 
@@ -20,28 +21,32 @@ class ChooseStrategies(TEPass):
     name = "choose-strategies"
 
     def edit(self, program: Program, target: Target) -> None:
-        original = set(program.stages())
+        original, scheduler = set(program.stages()), Scheduler(target)
         while pending := [stage for stage in program.stages() if stage.schedule is None]:
             for stage in pending:
                 if stage not in original and all(t.constant is not None for t in stage.inputs):
                     _fold(stage)
-                    continue
-                choice = strategy.choose(Task(stage, target, stage.shape))
-                stage.schedule = choice.schedule if isinstance(choice, Choice) else choice
-                legality.check(stage, stage.schedule)
+                else:
+                    proposal = scheduler.propose(stage)
+                    proposal.apply(stage)
+                    legality.check(stage, proposal.schedule)
         _share_packed_constants(program.stages())
 
 
 def _share_packed_constants(stages: Sequence[Stage]) -> None:
     """A rare reduction reads a constant as another stage packed it, so that one copy is stored."""
     usual = {stage: access.usual_inputs(stage) for stage in stages}
-    packed = {t.constant: t for inputs in usual.values() for t in inputs if t.constant is not None}
+    # By identity, since to compare constants is to hash their values.
+    packed = {id(t.constant): t for inputs in usual.values() for t in inputs if t.constant}
     for stage in stages:
-        for tensor in {node.tensor for node in stage.loads}.difference(usual[stage]):
-            if tensor.constant is not None and tensor.constant in packed:
-                access.redirect(stage, tensor, packed[tensor.constant])
+        for tensor in stage.inputs:
+            if tensor not in usual[stage] and id(tensor.constant) in packed:
+                nodes = [node for node in stage.loads if node.tensor is tensor]
+                stage.rewrite(known=reads_of(nodes, packed[id(tensor.constant)]))
 
 
 def _fold(stage: Stage) -> None:
-    for result, array in zip(stage.results, evaluator.evaluate(stage.results, {}), strict=True):
-        result.constant, result.stage = Constant(array), None
+    """The one place where a pass on te reads the values of large weights."""
+    (result,), source = stage.results, access.copied_tensor(stage)
+    constant = source.constant if source else Constant(evaluator.evaluate([result], {})[0])
+    result.constant, result.stage = constant, None

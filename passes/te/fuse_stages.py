@@ -9,7 +9,7 @@ from ...dialects.te.expression import Apply, Expr, Load, load, overhang
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor
 from ...dialects.te.traversal import Rewriter, children, indices_of, walk
-from ...schedules import strategy
+from ...schedules import user_schedules
 from ...schedules.analysis import access
 from ...schedules.strategies import contraction
 from ...targets import Target
@@ -36,7 +36,7 @@ class FuseStages(TEPass):
     name = "fuse-stages"
 
     def edit(self, program: Program, target: Target) -> None:
-        fusion = _Fusion(program, strategy.claimed(target))
+        fusion = _Fusion(program, user_schedules.claimed(target))
         for stage in program.stages():
             fusion.inline_views(stage)
         for rule in fusion.inline_as_epilogue, fusion.inline_as_prologue:
@@ -73,10 +73,6 @@ def _spans_source(axis: Var, source: Load) -> bool:
     shift = source.indices[followers[0]] - axis.index
     extent = source.tensor.shape[followers[0]]
     return not shift.terms and extent - axis.extent <= shift.constant <= 0
-
-
-def _is_identity(node: Load, reader: Stage) -> bool:
-    return node.indices == tuple(axis.index for axis in reader.axes)
 
 
 def _is_bijection(node: Load, axes: Sequence[Var]) -> bool:
@@ -159,7 +155,7 @@ class _Fusion:
 
     def is_claimed(self, stage: Stage) -> bool:
         """A user's schedule is written for the op's own body. All it may gain is an epilogue."""
-        return stage.name.partition(".")[0] in self.claimed
+        return stage.op in self.claimed
 
     def inline_views(self, reader: Stage) -> None:
         if reader in self.joins or reader.schedule is not None or self.is_claimed(reader):
@@ -200,7 +196,7 @@ class _Fusion:
         if reader.scatter is not None and reader.scatter.base is result:
             return None
         (node,) = own
-        is_aligned = stage.shape == reader.shape and _is_identity(node, reader)
+        is_aligned = stage.shape == reader.shape and access.is_aligned(node, reader)
         if self.is_claimed(reader) or (self.is_claimed(stage) and not is_aligned):
             return None
         if _drops_check(node, stage) or not _stays_small(stage, reader, node):
@@ -229,13 +225,13 @@ class _Fusion:
         if layout is not None:
             # A stage that fixed its layout hands it on to its epilogue.
             is_free = reader.results[0].layout in (None, layout)
-            if not (is_heavy and is_free and _is_identity(node, reader)):
+            if not (is_heavy and is_free and access.is_aligned(node, reader)):
                 return
             for result in set(reader.results) - self.ports:
                 result.layout = Layout(layout.order, skewed=layout.skewed)
         self.inline(stage, reader, node)
         if is_heavy or self.is_claimed(stage):
-            reader.name = stage.name
+            reader.name, reader.op = stage.name, stage.op
 
     def inline_as_prologue(self, stage: Stage) -> None:
         if access.is_heavy(stage) or self.is_claimed(stage) or stage.results[0].layout:

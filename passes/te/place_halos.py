@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from ...dialects.te.expression import Load, const, load, overhang
+from ...dialects.te.expression import Load, const, overhang
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor
 from ...schedules.analysis import access
+from ...schedules.copies import copy_of, reads_of
 from ...schedules.strategies import sparse
 from ...targets import Target
 from .te_pass import TEPass
@@ -55,8 +56,7 @@ def _pad(stage: Stage, nodes: list[Load], ports: set[Tensor]) -> None:
     if is_own:
         tensor.layout = layout
     else:
-        copy = access.copy_of(tensor, "add halo", stage, layout)
-        stage.rewrite(known={node: load(copy, node.indices, fill) for node in nodes})
+        stage.rewrite(known=reads_of(nodes, copy_of(tensor, "add halo", stage, layout)))
 
 
 def _copy_layout(stage: Stage, node: Load) -> Layout:

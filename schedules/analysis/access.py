@@ -2,30 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar, cast
+from collections.abc import Sequence
 
 from ...dialects import te
-from ...dialects.index import Division, Index, Var
-from ...dialects.te.expression import Apply, Computed, Expr, Holds, Load, Reduced, Reduction
-from ...dialects.te.layout import Layout
+from ...dialects.index import Atom, Division, Index, Var
+from ...dialects.te.expression import Apply, Expr, Holds, Load, Reduced, Reduction
 from ...dialects.te.stage import Stage, Tensor
-from ...dialects.te.traversal import Rewriter, computed_in, loads, walk
+from ...dialects.te.traversal import (
+    Rewriter,
+    children,
+    computed_in,
+    loads,
+    outside_reductions,
+    walk,
+)
 
 # An axis that picks between formulas is unrolled, if it repeats within this many steps.
 _LONGEST_PERIOD = 8
 # Roughly the instructions for each primitive that takes more than one.
 _SLOW = {"exp": 12, "tanh": 16, "erf": 16, "log": 16, "div": 4, "sqrt": 5}
-_Result = TypeVar("_Result")
-
-
-def remembered(stage: Stage, analyse: Callable[..., _Result], *arguments: Hashable) -> _Result:
-    """`analyse(stage, *arguments)`, kept until the stage's body or a layout around it changes."""
-    state = stage.bodies, [tensor.layout for tensor in (*stage.inputs, *stage.results)]
-    known = stage.analyses.get((analyse, arguments))
-    if known is None or known[0] != state:
-        known = stage.analyses[analyse, arguments] = state, analyse(stage, *arguments)
-    return cast(_Result, known[1])
 
 
 def assuming(stage: Stage, truth: bool) -> tuple[Expr, ...]:
@@ -39,13 +34,17 @@ def assuming(stage: Stage, truth: bool) -> tuple[Expr, ...]:
 
 def usual_loads(stage: Stage) -> list[Load]:
     """The loads outside rare reductions."""
-    if all(reduction.condition is None for reduction in stage.reductions):
+    conditions = {reduction.condition for reduction in stage.reductions} - {None}
+    if not conditions:
         return stage.loads
-    return remembered(stage, _usual_loads)
 
+    def usual_children(node: Expr) -> Sequence[Expr]:
+        if isinstance(node, Apply) and node.name == "select" and node.operands[0] in conditions:
+            return node.operands[2:]
+        return [child for child in children(node) if child not in conditions]
 
-def _usual_loads(stage: Stage) -> list[Load]:
-    return loads(assuming(stage, False))
+    nodes = walk(stage.roots, usual_children)
+    return [node for node in nodes if isinstance(node, Load)]
 
 
 def usual_inputs(stage: Stage) -> list[Tensor]:
@@ -70,10 +69,25 @@ def mean_stride(index: Index, axis: Var) -> float:
     if any(axis in atom.variables for atom in computed_in([index])):
         return math.inf
 
-    def at(position: int) -> int:
-        return index.map(lambda atom: Index.of(position if atom is axis else 0)).constant
+    return abs(_value(index, axis, axis.high) - _value(index, axis, 0)) / axis.high
 
-    return abs(at(axis.high) - at(0)) / axis.high
+
+def _value(index: Index, axis: Var, position: int) -> int:
+    """The index where one axis is at this position, and all else is 0."""
+    value = index.constant
+    for atom, factor in index.terms:
+        if isinstance(atom, Division):
+            quotient, remainder = divmod(_value(atom.dividend, axis, position), atom.divisor)
+            value += factor * (remainder if atom.is_remainder else quotient)
+        elif atom is axis:
+            value += factor * position
+    return value
+
+
+def runs_on(index: Index, outer: Var, inner: Var, extent: int) -> bool:
+    """Whether a step of the outer axis goes on from where `extent` steps of the inner one end."""
+    stride = index.stride(inner)
+    return stride is not None and index.stride(outer) == stride * extent
 
 
 def volume(node: Expr, axes: Sequence[Var]) -> int:
@@ -105,15 +119,28 @@ def is_heavy(stage: Stage) -> bool:
     return bool(stage.reductions) or is_stencil(stage)
 
 
+def summed_term(reduction: Reduction) -> Expr | None:
+    """The term, if the reduction adds it up over all of its axes."""
+    combined = reduction.combined
+    return combined[1] if combined and combined[0] == "add" and not reduction.bounds else None
+
+
+def period_of(atom: Atom, axis: Var) -> int | None:
+    """`n`, if the atom is `axis // n`."""
+    if isinstance(atom, Division) and not atom.is_remainder and atom.dividend.atom is axis:
+        return atom.divisor
+    return 1 if atom is axis else None
+
+
 def outer_reductions(stage: Stage) -> list[Reduction]:
-    nodes = walk(stage.roots, enter_reductions=False) if stage.reductions else ()
+    nodes = walk(stage.roots, outside_reductions) if stage.reductions else ()
     return list({node.reduction: None for node in nodes if isinstance(node, Reduced)})
 
 
 def operation_count(roots: Sequence[Expr], *, with_reductions: bool = True) -> float:
     """Roughly the instructions for one element."""
     count = 0.0
-    nodes = walk(roots, enter_reductions=False)
+    nodes = walk(roots, outside_reductions)
     for node in nodes:
         if isinstance(node, Apply):
             count += _SLOW.get(node.name, 1)
@@ -138,7 +165,7 @@ def concatenated(stage: Stage) -> tuple[int, list[tuple[int, Tensor]]] | None:
     body = stage.bodies[0]
     if not stage.is_pure or len(stage.bodies) > 1 or not isinstance(body, Apply):
         return None
-    conditions = [node.index for node in walk([body]) if isinstance(node, Holds)]
+    conditions = [node.index for node in stage.nodes if isinstance(node, Holds)]
     atoms = {(index - index.constant).atom for index in conditions}
     if body.name != "select" or len(atoms) != 1 or (axis := atoms.pop()) not in stage.axes:
         return None
@@ -157,47 +184,19 @@ def concatenated(stage: Stage) -> tuple[int, list[tuple[int, Tensor]]] | None:
     return number, parts
 
 
+def copied_tensor(stage: Stage) -> Tensor | None:
+    """The tensor whose elements the stage only copies, each to the same indices."""
+    body = stage.bodies[0]
+    if not stage.is_pure or len(stage.bodies) > 1 or not isinstance(body, Load):
+        return None
+    return body.tensor if body.tensor.shape == stage.shape and is_aligned(body, stage) else None
+
+
+def is_aligned(node: Load, reader: Stage) -> bool:
+    """Whether each element of the reader loads the element with the same indices."""
+    return node.indices == tuple(axis.index for axis in reader.axes)
+
+
 def is_loaded(indices: Sequence[Index]) -> bool:
     """Whether data decides any of the indices."""
-    return any(isinstance(atom, Computed) for index in indices for atom in index.atoms())
-
-
-def copy_of(
-    tensor: Tensor, name: str, reader: Stage | None, layout: Layout | None = None
-) -> Tensor:
-    """The same elements in a tensor of their own. A constant needs no stage for that."""
-    if tensor.constant is not None:
-        return Tensor(tensor.shape, tensor.dtype, layout, tensor.constant)
-    return computed_copy(tensor, name, reader, layout)
-
-
-def computed_copy(
-    tensor: Tensor, name: str, reader: Stage | None, layout: Layout | None = None
-) -> Tensor:
-    """A copy that a stage writes on every run, even of a constant."""
-    copy = te.compute(tensor.shape, lambda *i: tensor[i], name=name, layout=layout)
-    assert copy.stage is not None
-    origin = reader or tensor.stage
-    copy.stage.sources = origin.sources if origin else ()
-    return copy
-
-
-def unpadded(tensor: Tensor) -> Tensor:
-    """The original of a copy that only adds a halo; any other tensor as it is."""
-    stage = tensor.stage
-    if stage is None or not tensor.storage.halo or not stage.is_pure or len(stage.bodies) > 1:
-        return tensor
-    (body,) = stage.bodies
-    if not isinstance(body, Load) or body.tensor.shape != tensor.shape:
-        return tensor
-    return body.tensor if body.indices == tuple(axis.index for axis in stage.axes) else tensor
-
-
-def redirect(stage: Stage, old: Tensor, new: Tensor) -> None:
-    """Make a stage load from another tensor."""
-    known = {
-        node: te.expression.load(new, node.indices, node.fill)
-        for node in stage.loads
-        if node.tensor is old
-    }
-    stage.rewrite(known=known)
+    return bool(computed_in(indices))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import reduce
 from typing import Any
 
 from ...dialects.index import Division, Index, Var, total
@@ -86,9 +86,14 @@ def add_reads(stage: Stage, needed: dict[Stage, Box]) -> None:
         for axis, span, step in zip(stage.axes, box, steps, strict=True)
     }
     inner = {*steps, *stage.all_axes}
-    reach = cache(lambda index: _reach(index.substitute(place), inner))
+    reads: dict[Stage, list[tuple[Index, ...]]] = {}
     for node in stage.loads:
-        producer = node.tensor.stage
-        if producer is not None:
-            read = tuple(map(reach, node.indices))
-            needed[producer] = tuple(map(_union, needed.get(producer, read), read))
+        if node.tensor.stage is not None:
+            reads.setdefault(node.tensor.stage, []).append(node.indices)
+    for producer, accesses in reads.items():
+        spans = []
+        for axis, indices in enumerate(zip(*accesses, strict=True)):
+            known = [needed[producer][axis]] if producer in needed else []
+            reached = [_reach(index.substitute(place), inner) for index in dict.fromkeys(indices)]
+            spans.append(reduce(_union, known + reached))
+        needed[producer] = tuple(spans)

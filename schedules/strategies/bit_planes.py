@@ -4,23 +4,21 @@ It differs from the others in two ways. The sum may stand inside another, which 
 and widens its counters. And the term may stream two planes, or take a row of a table.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from ...dialects import te
-from ...dialects.te.expression import Expr, Load
-from ...dialects.te.layout import Layout
-from ...dialects.te.schedule import Loop, Mark
+from ...dialects.te.expression import Load
+from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage
-from ...dialects.te.traversal import Rewriter, loads, reductions
+from ...dialects.te.traversal import loads, reductions
 from ...errors import Error
 from ...runtime.rounding import ceil_div
 from ...targets.intrinsics import Intrinsic, popcount
 from ...targets.target import Target
-from ..strategy import Choice, Task
-from . import contraction
-from .contraction import Contraction, Tile, Unit
+from ..analysis import access, cost
+from ..copies import Copy, Panels
+from ..strategy import Request, Strategy
+from .contraction import Contraction, ContractionStrategy, Tile, Unit
 
 _WORD_BYTES = 4
 
@@ -28,19 +26,20 @@ _WORD_BYTES = 4
 def recognise(stage: Stage) -> Contraction | None:
     """A sum that a popcount intrinsic matches. The activations are the term's first load."""
     found = stage.reductions
-    are_sums = all(r.combined and r.combined[0] == "add" and not r.bounds for r in found)
-    if not (found and are_sums and stage.is_pure and len(found) <= 2):
+    if len(found) not in (1, 2) or not stage.is_pure:
         return None
-    if len(found) == 2 and reductions(found[1].updates) != found[:1]:
+    if (term := access.summed_term(found[0])) is None:
         return None
-    assert found[0].combined is not None
-    term = found[0].combined[1]
+    for outer in found[1:]:
+        if access.summed_term(outer) is None or reductions(outer.updates) != found[:1]:
+            return None
     operands = loads([term])
     if len(operands) < 2 or operands[0].dtype != "uint8":
         return None
     for number, axis in sorted(enumerate(stage.axes), key=lambda pair: -pair[1].extent):
         streamed = [node for node in operands if axis in node.variables]
-        if streamed and operands[0] not in streamed and all(n.fill is None for n in streamed):
+        are_plain = all(n.fill is None and not access.is_loaded(n.indices) for n in streamed)
+        if streamed and operands[0] not in streamed and are_plain:
             option = Contraction(found[0], term, operands[0], streamed[0], number, axis.extent)
             return option if any(_matching(stage, option)) else None
     return None
@@ -64,87 +63,63 @@ def products_in_a_step(stage: Stage) -> float:
     return 4 / 16 if next(_matching(stage, found)) in popcount.METHODS["lookup"] else 8
 
 
-def pipes(target: Target) -> int:
-    """Integer vector instructions a cycle. Below 512 bits, x86 has a third pipe for them."""
-    return 3 if target.architecture == "x86_64" and target.vector_bytes < 64 else 2
+def match(stage: Stage, target: Target) -> Strategy | None:
+    if (found := recognise(stage)) is None:
+        return None
+    usable = [intrinsic for intrinsic in _matching(stage, found) if intrinsic.available(target)]
+    best = min(usable, key=lambda intrinsic: intrinsic.cost_of_a_product, default=None)
+    return None if best is None else _BitPlanes(stage, target, found, best)
 
 
-class _Plan(contraction.Plan):
-    def __init__(self, task: Task, found: Contraction, intrinsic: Intrinsic) -> None:
-        super().__init__(task, found)
-        self.intrinsic, self.is_lookup = intrinsic, intrinsic in popcount.METHODS["lookup"]
+class _BitPlanes(ContractionStrategy):
+    def __init__(
+        self, stage: Stage, target: Target, found: Contraction, intrinsic: Intrinsic
+    ) -> None:
+        super().__init__(stage, target, found)
+        self.is_lookup = intrinsic in popcount.METHODS["lookup"]
         self.streams = [n for n in loads([found.term]) if self.axes[found.column] in n.variables]
-        inner, *enclosing = (
+        self.inner, *enclosing = (
             [self.axes.index(axis) for axis in reduction.axes if axis.extent > 1]
-            for reduction in self.stage.reductions
+            for reduction in stage.reductions
         )
         # A lookup's last axis runs over a row of its table, not over the operands.
-        self.entries = inner.pop() if self.is_lookup else None
+        self.entries = (self.inner.pop(),) if self.is_lookup else ()
         self.enclosing = [number for numbers in enclosing for number in numbers]
-        self.sums = [*self.enclosing, *inner]
-
-    def units(self) -> Iterator[Unit]:
-        intrinsic = self.intrinsic
+        self.sums = [*self.enclosing, *self.inner]
         depth = 1 if self.is_lookup else intrinsic.depth
-        registers = len(self.streams) * ceil_div(depth, _WORD_BYTES)
-        yield Unit(
-            intrinsic.lanes, depth, intrinsic.cost, registers, intrinsic.spare_registers, intrinsic
-        )
+        self.unit = Unit.of(intrinsic, depth, len(self.streams) * ceil_div(depth, _WORD_BYTES))
 
-    def cycles(self, unit: Unit, axes: Sequence[int], rows: int, width: int) -> float:
-        """Integer adds have no latency to cover, so a step costs what its instructions do."""
-        columns, steps = self.extents[self.found.column], self.size(self.sums) / unit.depth
-        total = 0.0
-        for height, down in contraction.parts(self.size(axes), rows):
-            for breadth, across in contraction.parts(columns, width):
-                vectors = ceil_div(breadth, unit.lanes)
-                loading = height * (1 + self.is_lookup) + vectors * unit.streamed_registers
-                step = height * vectors * unit.cost / pipes(self.target) + 0.2 * loading + 0.3
-                ending = (2 * height * vectors + 8) * (self.size(self.enclosing) + 1)
-                total += down * across * (steps * step + ending)
-        return total * (self.size([*self.batch, *self.rows]) // self.size(axes))
+    def best_tile(self, request: Request) -> Tile:
+        """Tuning is offered no others."""
+        return min(self.tiles(request), key=lambda tile: tile.cycles)
 
-    def sum_loops(self, unit: Unit) -> list[Loop]:
-        inner = self.sums[len(self.enclosing) :]
-        group = tuple(inner[-1:])
-        while len(group) < len(inner) and self.follows(inner[-len(group) - 1], group[0]):
-            group = (inner[-len(group) - 1], *group)
+    def tile_cycles(self, rows: int, vectors: int, steps: float) -> float:
+        loaded = rows * (2 if self.is_lookup else 1) + vectors * self.unit.streamed_registers
+        endings = self.whole.size(self.enclosing) + 1
+        return cost.bit_tile(rows * vectors, loaded, steps, self.unit.cost, endings, self.target)
+
+    def schedule(self, request: Request, tile: Tile) -> Schedule:
+        schedule = super().schedule(request, tile)
+        return replace(schedule, strategy=f"bit-serial {schedule.strategy}", prefetch=False)
+
+    def sum_loops(self) -> list[Loop]:
+        group = self.joined(self.inner)
         loops = [Loop((number,)) for number in self.sums if number not in group]
-        loops += [Loop(group, unit.depth)] if group else []
-        return [*loops, Loop(group if self.entries is None else (self.entries,), 1, Mark.TENSORIZE)]
+        if group:
+            loops.append(Loop(group, self.unit.depth))
+        return [*loops, Loop(self.entries or group, 1, Mark.TENSORIZE)]
 
-    def pack(self, tile: Tile) -> None:
-        self.stage.rewrite(known={node: self.panels(node, tile) for node in self.streams})
+    def needs_packing(self) -> bool:
+        return not self.is_packed
 
-    def panels(self, node: Load, tile: Tile) -> Expr:
-        """The load, from a copy in the order of the loops, with a word or a nibble to a lane."""
-        numbers = [n for n in (*self.batch, *self.sums) if self.axes[n] in node.variables]
-        axes = [self.axes[number] for number in (self.found.column, *numbers)]
-        order = [(0, tile.columns), *((n, 1) for n in range(1, len(axes))), (0, 1)]
+    def panels(self, tile: Tile) -> tuple[Copy, ...]:
+        return tuple(self._panels_of(node, tile) for node in self.streams)
+
+    def _panels_of(self, node: Load, tile: Tile) -> Panels:
+        """In the order of the loops, with a word or a nibble to a lane."""
+        followed = [n for n in (*self.batch, *self.sums) if self.axes[n] in node.variables]
+        column, depth = 0, len(followed)
+        order = [(column, tile.columns), *((n, 1) for n in range(1, depth + 1)), (column, 1)]
         if not self.is_lookup:
-            order[-2:] = [(len(numbers), _WORD_BYTES), (0, 1), (len(numbers), 1)]
-        packed = te.compute(
-            [axis.extent for axis in axes],
-            lambda *i: Rewriter(dict(zip(axes, i, strict=True)))(node),
-            name="pack panels",
-            layout=Layout(tuple(order)),
-        )
-        assert packed.stage is not None
-        packed.stage.sources = self.stage.sources
-        return packed[[axis.index for axis in axes]]
-
-
-def tiled(task: Task) -> Choice | None:
-    found = recognise(task.stage)
-    if found is None or not math.prod(task.extents):
-        return None
-    usable = [each for each in _matching(task.stage, found) if each.available(task.target)]
-    if not usable:
-        return None
-    plan = _Plan(task, found, min(usable, key=lambda each: each.cost / each.lanes / each.depth))
-    tile = min(plan.tiles(), key=lambda tile: tile.cycles)
-    schedule = plan.schedule(tile)
-    if not found.streamed.tensor.storage.is_blocked:
-        plan.pack(tile)
-    label = f"bit-serial {schedule.strategy}"
-    return Choice(replace(schedule, strategy=label, prefetch=False), tile.cycles)
+            order[-2:] = [(depth, _WORD_BYTES), (column, 1), (depth, 1)]
+        return Panels(self.stage.loads.index(node), (self.found.column, *followed), tuple(order))

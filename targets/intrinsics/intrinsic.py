@@ -83,6 +83,10 @@ class Intrinsic:
     def depth(self) -> int:
         return self.block.step.extent
 
+    @property
+    def cost_of_a_product(self) -> float:
+        return self.cost / self.lanes / self.depth
+
     @cached_property
     def elements(self) -> tuple[tuple[tuple[int, int], ...], ...]:
         """For each element of each operand, a lane and a step that read it."""

@@ -5,15 +5,15 @@ import copy
 import pytest
 
 from stepwell.frontends.onnx.registry import CONVERTERS
-from stepwell.schedules.strategy import STRATEGIES
+from stepwell.schedules.user_schedules import REGISTERED
 from stepwell.targets.intrinsics import INTRINSICS
 
 
 @pytest.fixture(autouse=True)
 def withdrawn_afterwards():
-    strategies, intrinsics, converters = map(copy.copy, (STRATEGIES, INTRINSICS, CONVERTERS))
+    schedules, intrinsics, converters = map(copy.copy, (REGISTERED, INTRINSICS, CONVERTERS))
     yield
-    STRATEGIES[:] = strategies
+    REGISTERED[:] = schedules
     for table, before in (INTRINSICS, intrinsics), (CONVERTERS, converters):
         for key in set(table) - set(before):
             del table[key]

@@ -242,6 +242,6 @@ def test_a_plugin_in_both_commands(tmp_path, monkeypatch, capsys):
     assert cli.main(["compile", "m.onnx", "-o", "m.mlir", "--plugin", "mine.py"]) == 0
     words = ["m.mlir", "--plugin", "mine.py", "-p", "add-one,graph-to-te,choose-strategies"]
     assert opt.main(words) == 0
-    assert 'schedule <"by_rows" [d0, vector d1]>' in capsys.readouterr().out
+    assert 'schedule <"by_rows" [d0, vector d1] fixed>' in capsys.readouterr().out
     assert opt.main([*words, "--check"]) == 1
     assert 'pass "add-one" changed output "y"' in capsys.readouterr().err

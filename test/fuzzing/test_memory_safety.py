@@ -4,7 +4,7 @@ import mmap
 import os
 import shutil
 import subprocess
-from unittest import mock
+from dataclasses import replace
 
 import graphs
 import numpy as np
@@ -15,7 +15,7 @@ from checking import check
 from stepwell.backends import driver
 from stepwell.dialects.graph import elementwise as ew
 from stepwell.dialects.graph import movement, reductions
-from stepwell.schedules.analysis import cost
+from stepwell.targets import TARGETS
 
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
@@ -45,8 +45,8 @@ def test_integer_edge_cases_have_their_documented_results(dtype):
 
 def run_sanitized(case, folder):
     module, inputs = case.module()
-    with mock.patch.object(cost, "WORTH_THREADS", 50):
-        sw.compile(module, target="c").export(folder / "model.c")
+    target = replace(TARGETS["c"], least_threaded_cycles=50)
+    sw.compile(module, target=target).export(folder / "model.c")
     (folder / "driver.c").write_text(driver.SOURCE)
     subprocess.run(["cc", *SANITIZE, "driver.c", "model.c", "-lm"], cwd=folder, check=True)
     record = np.dtype([("", value.dtype, value.shape) for value in case.outputs])

@@ -16,10 +16,9 @@ from stepwell.dialects.te.writing import write_program
 from stepwell.driver import build
 from stepwell.frontends import mlir
 from stepwell.passes.graph import use_sparse
-from stepwell.passes.te import fuse_rows
 from stepwell.passes.te.choose_layouts import ChooseLayouts
+from stepwell.passes.te.fuse_rows.gains import Gains
 from stepwell.passes.te.place_halos import PlaceHalos
-from stepwell.schedules.analysis import cost
 
 _FOREIGN = {
     "c": ["cc"],
@@ -75,21 +74,21 @@ class Setting:
             target = replace(target, vector_bytes=self.vectors[0], vector_registers=self.vectors[1])
         if self.l2_bytes:
             target = replace(target, l1_bytes=1024, l2_bytes=self.l2_bytes)
+        if self.cheap_threads:
+            target = replace(target, least_threaded_cycles=50)
         return target
 
 
-def _any_gain(*arguments, gain=fuse_rows._Planner.gain):
-    real = gain(*arguments)
-    return real if math.isinf(real) else len(arguments[1]) - 1 + real % 1
+def _any_gain(gains, run, gain=Gains.of):
+    real = gain(gains, run)
+    return real if math.isinf(real) else len(run.members) - 1 + real % 1
 
 
 def built(module, setting):
     options = build.Options(setting.machine(), setting.threads, setting.opt_level)
     with ExitStack() as stack:
-        if setting.cheap_threads:
-            stack.enter_context(mock.patch.object(cost, "WORTH_THREADS", 50))
         if setting.eager:
-            stack.enter_context(mock.patch.object(fuse_rows._Planner, "gain", _any_gain))
+            stack.enter_context(mock.patch.object(Gains, "of", _any_gain))
             stack.enter_context(mock.patch.multiple(use_sparse, _MARGIN=0, _TRANSPOSITION=0))
         if setting.schedule_seed is not None:
             _schedule(module, options, random.Random(setting.schedule_seed))

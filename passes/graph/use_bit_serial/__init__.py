@@ -13,7 +13,7 @@ from ....dialects.graph import GraphOp, Value
 from ....dialects.graph.bit_serial import bitserial_conv2d, bitserial_dense
 from ....dialects.graph.contractions import conv, dense, matmul
 from ....dialects.graph.movement import reshape
-from ....schedules.strategy import is_claimed
+from ....schedules.analysis.integers import Form, forms
 from ....targets import Target
 from ..fold_constants import FoldConstantOp
 from ..graph_pass import GraphPass
@@ -48,7 +48,7 @@ class BitSerialOpToPlanes(graph.Pattern):
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         (data, weight), attrs, result = inputs, op.attrs, op.results[0].type
-        if not (data.size and weight.size) or is_claimed(op.DEFINITION.name, self.target):
+        if not (data.size and weight.size):
             return None
         is_dense = op.DEFINITION is bitserial_dense
         top = 2 ** attrs["data_bits" if is_dense else "activation_bits"] - 1
@@ -73,6 +73,7 @@ class LowBitLayerToPlanes(graph.Pattern):
     """
 
     target: Target
+    fastest_form: Form
     ranges: Ranges
     matches = (conv, dense, matmul)
 
@@ -80,9 +81,11 @@ class LowBitLayerToPlanes(graph.Pattern):
         (data, weight), kind, result = inputs, op.DEFINITION, op.results[0].type
         if op.attrs.get("groups", 1) != 1 or op.attrs.get("pad_value", 0) != 0:
             return None
-        if not (data.size and weight.size) or is_claimed(kind.name, self.target):
-            return None
-        if dtype_of(result) == "float64" or data.constant is not None:
+        if (
+            not (data.size and weight.size)
+            or dtype_of(result) == "float64"
+            or data.constant is not None
+        ):
             return None
         levels = self.ranges.levels(data)
         if levels is None or (kind is matmul and weight.rank != 2):
@@ -117,7 +120,8 @@ class LowBitLayerToPlanes(graph.Pattern):
         """The layer's sums, or None if it is best as it is."""
         target, planar = self.target, layer.unflattened()
         cycles, packing = estimates.best_packing(planar, target)
-        in_bytes, in_floats = estimates.in_bytes(layer, target), estimates.in_floats(layer, target)
+        in_bytes = estimates.multiplying(layer, self.fastest_form, target)
+        in_floats = estimates.multiplying(layer, None, target)
         if cycles < (min(in_bytes, in_floats) if is_float else in_bytes):
             return planar.on_bit_planes(packing)
         return layer.in_bytes() if is_float and in_bytes < in_floats else None
@@ -130,6 +134,6 @@ class UseBitSerial(GraphPass):
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
         return [
             BitSerialOpToPlanes(target),
-            LowBitLayerToPlanes(target, Ranges()),
-            FoldConstantOp(target),
+            LowBitLayerToPlanes(target, forms(target)[0], Ranges()),
+            FoldConstantOp(),
         ]

@@ -6,16 +6,13 @@ from collections.abc import Iterator
 from ....dialects.graph.bit_planes import CHANNELS, lookups_in_a_byte
 from ....runtime.rounding import ceil_div, round_up
 from ....schedules.analysis import cost
-from ....schedules.integers import int8_cycles
-from ....schedules.strategies.bit_planes import pipes
+from ....schedules.analysis.integers import Form
 from ....targets import Target
 from ....targets.intrinsics import popcount
 from .layer import Layer, Packing
 
 # Instructions to widen a vector of byte counters, and add it to the wide ones.
 _WIDENING = 8
-# Cycles to find a code, to pack one digit of it, and to start the kernels that do so.
-_CODING, _PACKING, _STARTING = 0.1, 0.05, 200
 
 
 def _options(layer: Layer, target: Target) -> Iterator[tuple[float, Packing]]:
@@ -35,10 +32,10 @@ def _options(layer: Layer, target: Target) -> Iterator[tuple[float, Packing]]:
                 work = length / intrinsic.depth * intrinsic.cost
             digits, planes = ceil_div(bits, digit), 1 if method == "ternary" else layer.weights.bits
             vectors = layer.rows * ceil_div(outputs, intrinsic.lanes)
-            cycles = vectors * digits * planes * layer.taps * work / pipes(target)
-            streamed = outputs * layer.weights.bits * layer.taps * length / cost.SHARED_BANDWIDTH
-            packing = layer.data.size * (_CODING + digits * _PACKING) + _STARTING
-            yield cost.overlapped(cycles, streamed) + packing, Packing(method, digit, length)
+            instructions = vectors * digits * planes * layer.taps * work
+            streamed = outputs * layer.weights.bits * layer.taps * length
+            cycles = cost.bit_serial_layer(instructions, streamed, layer.data.size, digits, target)
+            yield cycles, Packing(method, digit, length)
 
 
 def best_packing(layer: Layer, target: Target) -> tuple[float, Packing]:
@@ -47,17 +44,7 @@ def best_packing(layer: Layer, target: Target) -> tuple[float, Packing]:
     return min(_options(layer, target), key=lambda pair: pair[0], default=(math.inf, plain))
 
 
-def in_floats(layer: Layer, target: Target) -> float:
-    return _multiplying(layer, 4 / target.vector_bytes / cost.PIPES, 4, target)
-
-
-def in_bytes(layer: Layer, target: Target) -> float:
-    return _multiplying(layer, int8_cycles(target), 1, target)
-
-
-def _multiplying(layer: Layer, cycles: float, weight_bytes: int, target: Target) -> float:
-    """The cycles that the layer should take, at these cycles for each product."""
-    lanes, depth = target.vector_bytes // 4, layer.weight.shape[1] * layer.taps
-    products = layer.rows * ceil_div(layer.weight.shape[0], lanes) * lanes * depth
-    streamed = layer.weight.size * weight_bytes / cost.SHARED_BANDWIDTH
-    return cost.overlapped(products * cycles, streamed)
+def multiplying(layer: Layer, form: Form | None, target: Target) -> float:
+    """The cycles that the layer should take in a form of 8-bit products, or else in float32."""
+    outputs, channels = layer.weight.shape[:2]
+    return cost.multiplying_layer(layer.rows, outputs, channels * layer.taps, form, target)

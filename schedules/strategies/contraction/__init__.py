@@ -6,35 +6,41 @@ is an intrinsic that matches the term, or the term itself on plain vectors. What
 in the stage's body runs on the tile before its one store.
 """
 
-import math
+from dataclasses import replace
 
-from ... import choices
-from ...analysis import access
-from ...strategy import Choice, Task
-from .plan import Plan
+from ....dialects.te.stage import Stage
+from ....targets.target import Target
+from ...copies import Copy
+from ...strategy import Proposal, Request, Strategy
+from .. import vector
+from .loops import ContractionStrategy
 from .recognition import Contraction, recognise
-from .tiles import Tile, Unit, parts
+from .tiles import Tile, Unit
 
-__all__ = ["Contraction", "Plan", "Tile", "Unit", "parts", "recognise", "tiled"]
+__all__ = ["Contraction", "ContractionStrategy", "Tile", "Unit", "match", "recognise"]
 
 
-def tiled(task: Task) -> Choice | None:
-    found = recognise(task.stage)
-    if found is None or not math.prod(task.extents):
+def match(stage: Stage, target: Target) -> Strategy | None:
+    if (found := recognise(stage)) is None:
         return None
-    plan, streamed = Plan(task, found), found.streamed
-    is_packed = streamed.tensor.storage.is_blocked
-    if not is_packed and plan.transposed():
-        return tiled(task)
-    tile = min(plan.tiles(), key=lambda tile: tile.cycles)
-    tile = choices.pick("tile", task.stage, tile, plan.ranked_tiles)
-    if not is_packed:
-        is_reused = streamed.tensor.constant is not None or plan.size(plan.rows) >= 8
-        stride = access.offset(streamed).stride(plan.axes[found.column])
-        if not is_reused and stride != 1:
-            return None
-        if is_reused:
-            schedule = plan.schedule(tile)
-            plan.pack(tile)
-            return Choice(schedule, tile.cycles)
-    return Choice(plan.schedule(tile), tile.cycles)
+    strategy = ContractionStrategy(stage, target, found)
+    if (copy := strategy.transposition()) is not None:
+        return _AfterCopy(stage, target, copy)
+    return strategy if strategy.can_stream() else None
+
+
+class _AfterCopy(Strategy):
+    """Whatever suits the stage once it reads a copy, which is tried on a twin of the stage."""
+
+    def __init__(self, stage: Stage, target: Target, copy: Copy) -> None:
+        super().__init__(stage, target)
+        twin = replace(stage, results=tuple(replace(result) for result in stage.results))
+        twin.rewrite(known=copy.reads(twin))
+        self.copy, self.then = copy, match(twin, target) or vector.match(twin, target)
+
+    def cycles(self, request: Request) -> float:
+        return self.then.cycles(request)
+
+    def propose(self, request: Request) -> Proposal:
+        proposal = self.then.propose(request)
+        return replace(proposal, copies=(self.copy, *proposal.copies))

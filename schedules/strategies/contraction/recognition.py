@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ....dialects.index import Division, Var
+from ....dialects.index import Var
 from ....dialects.te.expression import Expr, Load, Reduction
 from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import loads
@@ -30,11 +30,12 @@ class Contraction:
 
 
 def recognise(stage: Stage) -> Contraction | None:
-    found = stage.reductions
-    combined = found[0].combined if len(found) == 1 and not found[0].bounds else None
-    if combined is None or combined[0] != "add" or not stage.is_pure:
+    if len(stage.reductions) != 1 or not stage.is_pure:
         return None
-    operands = loads([combined[1]])
+    (reduction,) = stage.reductions
+    if (term := access.summed_term(reduction)) is None:
+        return None
+    operands = loads([term])
     if len(operands) != 2 or any(access.is_loaded(node.indices) for node in operands):
         return None
     options = []
@@ -44,9 +45,8 @@ def recognise(stage: Stage) -> Contraction | None:
             if axis in streamed.variables and group >= _FEWEST_COLUMNS and streamed.fill is None:
                 is_packed = streamed.tensor.storage.is_blocked
                 rank = is_packed, streamed.tensor.constant is not None, group >= 8, number
-                options.append(
-                    (rank, Contraction(found[0], combined[1], broadcast, streamed, number, group))
-                )
+                found = Contraction(reduction, term, broadcast, streamed, number, group)
+                options.append((rank, found))
     return max(options, key=lambda option: option[0])[1] if options else None
 
 
@@ -55,11 +55,7 @@ def _group(node: Load, axis: Var) -> int:
     group = axis.extent
     for atom, _ in (term for index in node.indices for term in index.terms):
         if axis in atom.variables:
-            if (
-                not isinstance(atom, Division)
-                or atom.is_remainder
-                or atom.dividend.atom is not axis
-            ):
+            if (period := access.period_of(atom, axis)) is None:
                 return 1
-            group = atom.divisor if group == axis.extent else math.gcd(group, atom.divisor)
+            group = period if group == axis.extent else math.gcd(group, period)
     return group

@@ -1,27 +1,27 @@
-"""The tiles that fit in a target's registers, and what each should cost."""
+"""The tiles that fit in a target's registers, and which is the best."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from itertools import dropwhile, pairwise, takewhile
+from itertools import dropwhile, pairwise, product, takewhile
 
-from ....dialects.element import itemsize
+from ....dialects.element import FLOATS, itemsize
 from ....dialects.index import Var
 from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import Rewriter
 from ....errors import Error
+from ....locks import cached_property
 from ....runtime.rounding import ceil_div
 from ....targets.intrinsics import INTRINSICS, Intrinsic
 from ....targets.target import Target
+from ... import choices
 from ...analysis import access, cost
-from ...strategy import Task
+from ...strategy import Request, Strategy, parts
 from .recognition import Contraction
 
-# Rows that are not evenly spaced each take an address register.
-_ADDRESS_REGISTERS = {"x86_64": 8, "aarch64": 14, "arm": 6, "c": 8}
-_MOST_ROWS = 14
 _MOST_VECTORS = 8
+# Tuning is offered the tiles that should take at most this many times as long as the best.
+_NEAR = 1.3
 
 
 @dataclass(frozen=True)
@@ -39,153 +39,139 @@ class Unit:
     intrinsic: Intrinsic | None = None
     run: int = 1
 
-
-def _units(stage: Stage, found: Contraction, depth: Var, target: Target) -> Iterator[Unit]:
-    """The term on plain vectors, and every intrinsic that matches it."""
-    lanes = max(target.vector_bytes // itemsize(found.term.dtype), 2)
-    is_fused = found.term.dtype.startswith("float") and (
-        target.has("fma") or target.architecture != "x86_64"
-    )
-    operations = access.operation_count([found.term]) - 1 - is_fused
-    yield Unit(lanes, cost=max(operations, 1), spare_registers=operations > 1)
-    lane = Var("lane", found.group)
-    term = Rewriter({stage.axes[found.column]: lane.index})(found.term)
-    for intrinsic in INTRINSICS.values():
-        if not intrinsic.available(target) or depth.extent < intrinsic.depth:
-            continue
-        try:
-            matched = intrinsic.match(term, lane, depth)
-        except Error:
-            continue
-        number = next(n for n, node in enumerate(matched) if lane in node.variables)
-        shape, dtype = intrinsic.operands[number]
-        registers = -(-math.prod(shape) * itemsize(dtype) // target.vector_bytes)
-        run = next(n for n, (i, _) in enumerate(intrinsic.elements[number]) if i)
-        yield Unit(
-            intrinsic.lanes,
-            intrinsic.depth,
-            intrinsic.cost,
-            registers,
-            intrinsic.spare_registers,
-            intrinsic,
-            run,
-        )
-
-
-@cache
-def _step_cycles(rows: int, vectors: int, unit: Unit, vector_bytes: int) -> float:
-    """One step of the innermost loop, for a tile of this size."""
-    streamed = vectors * unit.streamed_registers
-    arithmetic = rows * vectors * unit.cost / cost.PIPES
-    loading = max((rows + streamed) / cost.PIPES, streamed * vector_bytes / cost.L2_BANDWIDTH)
-    # Accumulators just enough to cover the latency leave no slack for a late load.
-    busiest = max(arithmetic, loading, cost.LATENCY * 1.2)
-    # Loads are not quite free on a shared core, nor on the narrow ones with 16-byte vectors.
-    return busiest + (0.25 if vector_bytes > 16 else 0.7) * (loading + 2)
-
-
-def parts(extent: int, step: int) -> list[tuple[int, int]]:
-    """The size and the count of the whole steps, and of the tail."""
-    return [(step, extent // step), (extent % step, int(extent % step > 0))]
+    @staticmethod
+    def of(intrinsic: Intrinsic, depth: int, registers: int, run: int = 1) -> "Unit":
+        spare = intrinsic.spare_registers
+        return Unit(intrinsic.lanes, depth, intrinsic.cost, registers, spare, intrinsic, run)
 
 
 @dataclass(frozen=True)
 class Tile:
     """`rows` along `row_axes`, walked as one, by `columns`."""
 
-    unit: Unit
     row_axes: tuple[int, ...]
     rows: int
     columns: int
     cycles: float
 
+    @property
+    def label(self) -> str:
+        """What a tuning log calls it."""
+        return f"{self.rows}x{self.columns}{' flat' if len(self.row_axes) > 1 else ''}"
 
-class Tiling:
+
+class TileChooser(Strategy):
     """A contraction's axes by role: `batch` for both operands, `rows`, the column and `sums`."""
 
-    def __init__(self, task: Task, found: Contraction) -> None:
-        self.task, self.stage, self.target, self.found = task, task.stage, task.target, found
-        self.axes, rank = self.stage.all_axes, len(self.stage.axes)
-        self.extents = [*task.extents, *(axis.extent for axis in self.axes[rank:])]
+    def __init__(self, stage: Stage, target: Target, found: Contraction) -> None:
+        super().__init__(stage, target)
+        self.found, self.whole = found, Request.of(stage)
         self.offset = access.offset(found.broadcast)
-        order = [n for n in self.stage.results[0].storage.axes if n != found.column]
-        order = [number for number in order if self.axes[number].extent > 1]
+        self.is_packed = found.streamed.tensor.storage.is_blocked
+        rank, extents = len(stage.axes), self.whole.extents
+        order = [n for n in stage.results[0].storage.axes if n != found.column and extents[n] > 1]
         self.batch = [n for n in order if self.axes[n] in found.streamed.variables]
         self.rows = [number for number in order if number not in self.batch]
-        inner = [n for n in range(rank, len(self.axes)) if self.extents[n] > 1] or [rank]
+        inner = [n for n in range(rank, len(self.axes)) if extents[n] > 1] or [rank]
         self.sums = sorted(inner, key=lambda n: -access.mean_stride(self.offset, self.axes[n]))
 
-    def size(self, axes: Sequence[int]) -> int:
-        return math.prod(self.extents[axis] for axis in axes)
-
-    def follows(self, outer: int, inner: int) -> bool:
+    def follows(self, outer: int, inner: int, request: Request) -> bool:
         """Whether the broadcast operand runs on from one axis into the other."""
-        stride = self.offset.stride(self.axes[inner])
-        return (
-            stride is not None
-            and self.offset.stride(self.axes[outer]) == stride * self.extents[inner]
+        return access.runs_on(
+            self.offset, self.axes[outer], self.axes[inner], request.extents[inner]
         )
 
-    def units(self) -> Iterator[Unit]:
-        return _units(self.stage, self.found, self.axes[self.sums[-1]], self.target)
-
-    def cheapest_unit(self) -> Unit:
-        units, depth = list(self.units()), self.size(self.sums[-1:])
+    @cached_property
+    def unit(self) -> Unit:
+        """The cheapest of the term on plain vectors, and the intrinsics that match it."""
+        term, depth = self.found.term, self.axes[self.sums[-1]]
+        is_fused = term.dtype in FLOATS and self.target.has_multiply_add
+        operations = access.operation_count([term]) - 1 - is_fused
+        lanes = self.target.lanes(itemsize(term.dtype))
+        plain = Unit(lanes, cost=max(operations, 1), spare_registers=int(operations > 1))
 
         def instructions(unit: Unit) -> float:
-            """Steps that do not fill the unit are taken one by one, on plain vectors."""
-            whole, tail = divmod(depth, unit.depth)
-            return (whole * unit.cost + tail * units[0].cost) / unit.lanes - 1e-6 * unit.depth
+            """Steps that do not fill the unit are taken one by one. Of equals, the deeper wins."""
+            whole, tail = divmod(depth.extent, unit.depth)
+            return (whole * unit.cost + tail * plain.cost) / unit.lanes - 1e-6 * unit.depth
 
-        return min(units, key=instructions)
+        return min([plain, *self._matching_units(depth)], key=instructions)
 
-    def tiles(self) -> Iterator[Tile]:
-        """Every tile that fits in the registers. Packed weights have fixed their width."""
-        unit, is_packed = self.cheapest_unit(), self.found.streamed.tensor.storage.is_blocked
-        columns = min(self.found.group, self.extents[self.found.column], _MOST_VECTORS * unit.lanes)
-        widths = range(unit.lanes, columns + unit.lanes, unit.lanes)
+    def _matching_units(self, depth: Var) -> Iterator[Unit]:
+        lane = Var("lane", self.found.group)
+        term = Rewriter({self.axes[self.found.column]: lane.index})(self.found.term)
+        for intrinsic in INTRINSICS.values():
+            if not intrinsic.available(self.target) or depth.extent < intrinsic.depth:
+                continue
+            try:
+                matched = intrinsic.match(term, lane, depth)
+            except Error:
+                continue
+            streamed = next(n for n, node in enumerate(matched) if lane in node.variables)
+            shape, dtype = intrinsic.operands[streamed]
+            registers = ceil_div(math.prod(shape) * itemsize(dtype), self.target.vector_bytes)
+            run = next(n for n, (in_lane, _) in enumerate(intrinsic.elements[streamed]) if in_lane)
+            yield Unit.of(intrinsic, intrinsic.depth, registers, run)
+
+    def cycles(self, request: Request) -> float:
+        return self.best_tile(request).cycles
+
+    def best_tile(self, request: Request) -> Tile:
+        tiles = sorted(self.tiles(request), key=lambda tile: tile.cycles)
+        return choices.pick("tile", self.stage, tiles[0], lambda: _ranked(tiles))
+
+    def tiles(self, request: Request) -> Iterator[Tile]:
+        """Every tile that fits in the registers."""
+        target = self.target
+        for width, most in self._widths(request):
+            for axes in dict.fromkeys([tuple(self.rows[-1:]), tuple(self.rows)]):
+                is_even = all(self.follows(a, b, request) for a, b in pairwise(axes))
+                addressable = target.even_rows if is_even else target.address_registers
+                for rows in range(min(most, addressable, request.size(axes)), 0, -1):
+                    cycles = self._all_tiles(request, axes, rows, width)
+                    cycles = cycles if is_even else cost.with_uneven_rows(cycles, target)
+                    yield Tile(axes, rows, width, cycles)
+
+    def _widths(self, request: Request) -> Iterator[tuple[int, int]]:
+        """Each width, with the most rows that fit beside it. Packed weights have fixed theirs."""
+        unit, lanes = self.unit, self.unit.lanes
+        widest = min(self.found.group, request.extents[self.found.column], _MOST_VECTORS * lanes)
         # With none to spare, LLVM's allocator is apt to spill inside the loop.
         free = self.target.vector_registers - 1 - max(unit.spare_registers, 1)
-        # Rows that are not evenly spaced cost 32-bit ARM an add each, in every step.
-        uneven = 1.2 if self.target.architecture == "arm" else 1.03
-        for width in [self.packed_width()] if is_packed else widths:
-            vectors = ceil_div(width, unit.lanes)
+        for width in (
+            [self._packed_width()] if self.is_packed else range(lanes, widest + lanes, lanes)
+        ):
+            vectors = ceil_div(width, lanes)
             most = max((free - vectors * unit.streamed_registers) // vectors, 1)
-            if most == 1 and self.size(self.rows) > 1 and width > unit.lanes and not is_packed:
-                continue
-            for axes in dict.fromkeys([tuple(self.rows[-1:]), tuple(self.rows)]):
-                even = all(self.follows(a, b) for a, b in pairwise(axes))
-                # 32-bit ARM has no room for an offset in a vector load.
-                is_addressed = not even or self.target.architecture == "arm"
-                limit = _ADDRESS_REGISTERS[self.target.architecture] if is_addressed else _MOST_ROWS
-                for rows in range(min(most, limit, self.size(axes)), 0, -1):
-                    cycles = self.cycles(unit, axes, rows, width) * (1 if even else uneven)
-                    yield Tile(unit, axes, rows, width, cycles)
+            crowds_out_rows = most == 1 and vectors > 1 and request.size(self.rows) > 1
+            if self.is_packed or not crowds_out_rows:
+                yield width, most
 
-    def ranked_tiles(self) -> list[tuple[str, Tile]]:
-        """For tuning: the best tile of each width and choice of row axes, and then the rest."""
-        tiles = sorted(self.tiles(), key=lambda tile: tile.cycles)
-        leaders = {(tile.columns, tile.row_axes): tile for tile in reversed(tiles)}.values()
-        near = [tile for tile in tiles if tile.cycles < 1.3 * tiles[0].cycles]
-        near.sort(key=lambda tile: tile not in leaders)
-        return [(f"{t.rows}x{t.columns}" + " flat" * (len(t.row_axes) > 1), t) for t in near]
-
-    def packed_width(self) -> int:
+    def _packed_width(self) -> int:
         node, axis = self.found.streamed, self.axes[self.found.column]
         own = [n for n, index in enumerate(node.indices) if axis in index.variables]
         order = dropwhile(lambda entry: entry[0] not in own, node.tensor.storage.order)
         steps = [step for _, step in takewhile(lambda entry: entry[0] in own, order) if step > 1]
         return min(steps, default=self.found.group)
 
-    def cycles(self, unit: Unit, axes: Sequence[int], rows: int, width: int) -> float:
-        found, steps = self.found, self.size(self.sums) / unit.depth
-        columns = min(found.group, self.extents[found.column])
+    def _all_tiles(self, request: Request, axes: tuple[int, ...], rows: int, width: int) -> float:
+        """The cycles of the whole request, in tiles of this size and their tails."""
+        columns, height = request.extents[self.found.column], request.size(axes)
+        group, steps = min(self.found.group, columns), request.size(self.sums) / self.unit.depth
         total = 0.0
-        for height, down in parts(self.size(axes), rows):
-            for breadth, across in parts(columns, width):
-                vectors = ceil_div(breadth, unit.lanes)
-                step = _step_cycles(height, vectors, unit, self.target.vector_bytes)
-                # The epilogue, and a mispredicted exit from the loop.
-                total += down * across * (steps * step + 2 * height * vectors + 12)
-        others = self.size([*self.batch, *self.rows]) // self.size(axes)
-        return total * others * (self.extents[found.column] / columns)
+        for (high, down), (wide, across) in product(parts(height, rows), parts(group, width)):
+            total += down * across * self.tile_cycles(high, ceil_div(wide, self.unit.lanes), steps)
+        others = request.size([*self.batch, *self.rows]) // height
+        return total * others * (columns / group)
+
+    def tile_cycles(self, rows: int, vectors: int, steps: float) -> float:
+        instructions, registers = self.unit.cost, self.unit.streamed_registers
+        return cost.contraction_tile(rows, vectors, steps, instructions, registers, self.target)
+
+
+def _ranked(tiles: list[Tile]) -> list[tuple[str, Tile]]:
+    """For tuning: the best tile of each width and choice of row axes, and then the rest."""
+    leaders = {(tile.columns, tile.row_axes): tile for tile in reversed(tiles)}.values()
+    near = [tile for tile in tiles if tile.cycles < _NEAR * tiles[0].cycles]
+    near.sort(key=lambda tile: tile not in leaders)
+    return [(tile.label, tile) for tile in near]

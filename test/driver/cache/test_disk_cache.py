@@ -19,13 +19,13 @@ from onnx import TensorProto, helper, numpy_helper
 import stepwell as sw
 from checking import random
 from onnx_models import parse
-from stepwell import extend, schedules, targets
+from stepwell import extend, targets
 from stepwell.driver import build
 from stepwell.driver.cache import files, graphs, keys, store
 from stepwell.driver.tuning_log import Log, Machine, Site
 from stepwell.frontends.onnx.registry import CONVERTERS
 from stepwell.runtime.files import require_replaceable, sparing_inputs
-from stepwell.schedules import strategy
+from stepwell.schedules import user_schedules
 from stepwell.targets import intrinsics
 from stepwell.tools import cli
 
@@ -41,7 +41,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.delenv("STEPWELL_CACHE_BYTES")
     monkeypatch.setattr(graphs, "WORTH_STORING_SECONDS", 0)
     monkeypatch.setattr(keys, "IMPORTED_AT", float("inf"))
-    monkeypatch.setattr(schedules, "_BUILT_IN", list(strategy.STRATEGIES))
+    monkeypatch.setattr(user_schedules, "REGISTERED", [])
     monkeypatch.setattr(intrinsics, "_BUILT_IN", dict(intrinsics.INTRINSICS))
     monkeypatch.setattr(importer, "_BUILT_IN", {op: dict(v) for op, v in CONVERTERS.items()})
     keys.compiler_version.cache_clear()
@@ -211,11 +211,11 @@ def test_a_users_code_is_never_served_from_it(net, builds, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(intrinsics.INTRINSICS, "mine", next(iter(intrinsics.INTRINSICS.values())))
         sw.compile(net)
-    strategy.register(mine := strategy.Strategy(lambda task: None))
+    extend.schedule("acosh")(lambda loops: False)
     try:
         sw.compile(net)
     finally:
-        strategy.STRATEGIES.remove(mine)
+        extend.unschedule("acosh")
     assert len(builds) == 5
     for factor in 2, 3:
         op = extend.op(lambda x: sw.te.compute(x.shape, lambda *i: x[i] * factor), "uncached")  # noqa: B023

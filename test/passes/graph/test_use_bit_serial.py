@@ -82,8 +82,7 @@ def test_ternary_weights_on_other_targets(target):
 @pytest.fixture
 def always(monkeypatch):
     """Bit planes at any cost."""
-    for name in "in_bytes", "in_floats":
-        monkeypatch.setattr(f"stepwell.passes.use_bit_serial.estimates.{name}", lambda *_: 1e30)
+    monkeypatch.setattr("stepwell.schedules.analysis.cost.multiplying_layer", lambda *_: 1e30)
 
 
 @pytest.mark.usefixtures("always")

@@ -1,4 +1,4 @@
-"""How to cut a sparse product into tiles and panels, and what each way should cost."""
+"""How to cut a sparse product into tiles and panels."""
 
 import itertools
 import math
@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ...runtime.rounding import ceil_div, round_up
-from ...targets.target import Target
-from ..analysis import cost
+from ....dialects.te.stage import Stage
+from ....runtime.rounding import ceil_div, round_up
+from ....targets.target import Target
+from ...analysis import access, cost
+from ...strategy import parts
+from .recognition import SparseProduct
 
-# A mispredicted exit from a row's loop, and the loads that the next row then waits for.
-_ROW_CYCLES = 30
 # With fewer panels than this, threads share out the rows too, and a kernel before them packs.
 _ENOUGH_PANELS = 12
 # Longer tiles gain nothing, and take longer to compile.
@@ -37,9 +38,32 @@ class Problem:
     itemsize: int
     is_flat: bool
 
+    @staticmethod
+    def of(stage: Stage, found: SparseProduct) -> "Problem":
+        plane, outputs = found.pixels[-2:], stage.shape[found.row]
+        # A single axis of pixels is a plane of one line.
+        height, width = (1, *(stage.shape[axis] for axis in plane))[-2:]
+        down, across = (0, *(found.walk(axis).reach for axis in plane))[-2:]
+        others = [access.offset(node) for node in stage.loads if node is not found.gathered]
+        offsets, axes = [access.result_offset(stage), *others], [stage.axes[n] for n in plane]
+        is_pointwise = len(plane) == 2 and not down and not across
+        return Problem(
+            outputs=outputs,
+            block=found.block,
+            groups=ceil_div(outputs, found.walk(found.row).period) if found.is_grouped else 1,
+            steps=found.steps,
+            planes=math.prod(walk.phases for walk in found.walks),
+            images=math.prod(stage.shape[axis] for axis in found.pixels[:-2]),
+            pixels=(height, width),
+            reach=(down, across),
+            itemsize=found.itemsize,
+            is_flat=is_pointwise
+            and all(access.runs_on(i, axes[0], axes[1], width) for i in offsets),
+        )
+
 
 @dataclass(frozen=True)
-class Tiling:
+class Cut:
     """Accumulators for `rows` of the matrix by a `tile` of pixels.
 
     A panel serves a `band` of pixels in `groups` groups, and holds `held` pixels of each plane.
@@ -57,44 +81,36 @@ class Tiling:
 
 
 @lru_cache(maxsize=256)
-def best_tiling(problem: Problem, target: Target) -> Tiling:
-    return min(_Model(problem, target).tilings(), key=lambda tiling: tiling.cycles)
+def best_cut(problem: Problem, target: Target) -> Cut:
+    return min(_Cutter(problem, target).cuts(), key=lambda cut: cut.cycles)
 
 
-def _parts(extent: int, step: int) -> list[tuple[int, int]]:
-    """The size and the count of the whole steps, and of the tail."""
-    return [(step, extent // step), *[(extent % step, 1)] * (extent % step > 0)]
-
-
-def _missing(footprint: float, cache: int) -> float:
-    """The share of loads, spread evenly over the footprint, that a cache does not hold."""
-    return max(1 - 0.75 * cache / footprint, 0)
-
-
-class _Model:
+class _Cutter:
     def __init__(self, problem: Problem, target: Target) -> None:
         self.problem, self.target = problem, target
-        self.lanes = max(target.vector_bytes // problem.itemsize, 1)
+        self.lanes = target.lanes(problem.itemsize)
 
     def vectors(self, height: int, width: int, is_flat: bool) -> int:
-        return -(-height * width // self.lanes) if is_flat else height * ceil_div(width, self.lanes)
+        if is_flat:
+            return ceil_div(height * width, self.lanes)
+        return height * ceil_div(width, self.lanes)
 
-    def tilings(self) -> Iterator[Tiling]:
+    def cuts(self) -> Iterator[Cut]:
         problem, (height, width) = self.problem, self.problem.pixels
         for rows in (rows for rows in (1, 2, 3, 4) if problem.block % rows == 0):
             # One row takes its operands straight from memory; more keep a register for each weight.
             most = min((self.target.vector_registers - 1 - rows) // rows, _MOST_VECTORS)
-            tiles = [((1, count * self.lanes), False) for count in range(1, most + 1)]
-            tiles = [(tile, flat) for tile, flat in tiles if tile[1] < width]
+            widths = range(self.lanes, min(most * self.lanes + 1, width), self.lanes)
+            tiles = [((1, part), False) for part in widths]
             for lines in range(1, min(height, most * self.lanes) + 1):
                 flat = problem.is_flat and lines > 1 and width % self.lanes > 0
                 if self.vectors(lines, width, flat) <= most:
                     tiles.append(((lines, width), flat))
             for (tile, flat), thickness in itertools.product(tiles, (1, 2, 4, 8, 16)):
                 if tile[0] * thickness < 2 * height and (thickness == 1 or problem.reach[0]):
-                    yield self.tiling(rows, tile, min(tile[0] * thickness, height), flat)
+                    yield self.cut(rows, tile, min(tile[0] * thickness, height), flat)
 
-    def tiling(self, rows: int, tile: tuple[int, int], lines: int, is_flat: bool) -> Tiling:
+    def cut(self, rows: int, tile: tuple[int, int], lines: int, is_flat: bool) -> Cut:
         problem, target, (height, width) = self.problem, self.target, self.problem.pixels
         down, across = problem.reach
         depth = problem.planes * problem.itemsize
@@ -109,26 +125,24 @@ class _Model:
         footprint = depth * (tile[0] + down) * (tile[1] + across)
         is_aligned = not across and math.prod(held) % self.lanes == 0
         is_aligned &= is_flat or held[0] == 1 or held[1] % self.lanes == 0
-        turns = problem.block // rows
+        steps = problem.steps * (problem.block // rows)
         arithmetic, tiles = 0.0, 0
-        for (high, m), (wide, n) in itertools.product(*map(_parts, problem.pixels, tile)):
-            vectors = self.vectors(high, wide, is_flat)
-            step = self.step_cycles(rows, vectors, high * wide, footprint, is_aligned)
-            row = _ROW_CYCLES / (3 if problem.planes <= 4 else 1) + 3 * rows * vectors
-            arithmetic += m * n * (problem.steps * turns * step + problem.outputs / rows * row)
+        for (high, m), (wide, n) in itertools.product(*map(parts, problem.pixels, tile)):
+            vectors, read = self.vectors(high, wide, is_flat), high * wide * problem.itemsize
+            step = cost.sparse_step(rows, vectors, read, footprint, is_aligned, target)
+            ending = cost.sparse_row(rows * vectors, problem.planes)
+            arithmetic += m * n * (steps * step + problem.outputs / rows * ending)
             tiles += m * n
 
-        # Weights come from memory once, and then again for each tile from wherever they fit.
         weights = problem.steps * (problem.block * problem.itemsize + 4)
-        again = _missing(weights + footprint, target.l2_bytes) * (problem.images * tiles - 1)
-        memory = weights * (1 / cost.MEMORY_BANDWIDTH + again / cost.SHARED_BANDWIDTH)
-        copied = panels * problem.groups * problem.planes * held[0]
-        packing = copied * (2 + 2 * ceil_div(held[1], self.lanes)) + is_shared * cost.LAUNCH
-        planes = problem.groups * problem.planes + problem.outputs
-        moved = problem.images * height * width * planes * problem.itemsize
-        spilled = moved * _missing(moved, target.l2_bytes) / cost.SHARED_BANDWIDTH
-        cycles = cost.overlapped(problem.images * arithmetic, memory) + packing + spilled
-        return Tiling(rows, tile, band, held, groups, is_flat, is_shared, cycles)
+        memory = cost.sparse_weights(weights, footprint, problem.images * tiles, target)
+        planes = problem.groups * problem.planes
+        copied = panels * planes * held[0]
+        moved = problem.images * height * width * (planes + problem.outputs) * problem.itemsize
+        cycles = cost.overlapped(problem.images * arithmetic, memory)
+        cycles += cost.sparse_packing(copied, ceil_div(held[1], self.lanes), is_shared, target)
+        cycles += cost.sparse_spill(moved, target)
+        return Cut(rows, tile, band, held, groups, is_flat, is_shared, cycles)
 
     def aligned(self, lines: int, pitch: int, is_flat: bool) -> tuple[int, int]:
         """A plane, padded so that its vectors are aligned where that takes little more."""
@@ -137,20 +151,3 @@ class _Model:
             return lines, padded if padded <= 1.15 * pitch else pitch
         taller = range(lines, lines + lines // 4 + 1)
         return next((n for n in taller if n * pitch % self.lanes == 0), lines), pitch
-
-    def step_cycles(
-        self, rows: int, vectors: int, pixels: int, footprint: int, is_aligned: bool
-    ) -> float:
-        """One step of the innermost loop: an offset, a weight for each row, and the products."""
-        target = self.target
-        # A load that crosses a cache line counts twice.
-        split = 1 if is_aligned else 1 + target.vector_bytes / 64
-        loads = (vectors * split + rows + 1) / cost.PIPES
-        fetched = pixels * self.problem.itemsize + 48 * (not is_aligned)
-        memory = fetched * (
-            _missing(footprint, target.l1_bytes) / cost.L2_BANDWIDTH
-            + _missing(footprint, target.l2_bytes) / cost.SHARED_BANDWIDTH
-        )
-        fused = target.has("fma") or target.architecture != "x86_64"
-        arithmetic = rows * vectors * (1 if fused else 2) / cost.PIPES
-        return cost.overlapped(max(cost.LATENCY, loads, arithmetic), memory) + 0.5

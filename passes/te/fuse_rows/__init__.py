@@ -1,0 +1,92 @@
+"""fuse-rows: compute a run of stages band by band, so that what passes between them stays in cache.
+
+It blocks Winograd's three stages, chains a mobile block's expand, depthwise and project, and runs
+softmax, layer norm and attention a few rows at a time. All are the same `compute_at`.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ....dialects.te.schedule import Loop, Mark
+from ....dialects.te.stage import Program, Stage
+from ....schedules import choices
+from ....schedules.analysis import cost
+from ....schedules.scheduler import Scheduler
+from ....schedules.strategy import Proposal
+from ....targets import Target
+from ..te_pass import TEPass
+from .gains import Gains
+from .runs import Run, Runs
+
+
+@dataclass(frozen=True)
+class FuseRows(TEPass):
+    """Cuts the stages into the runs that gain the most by the cost model.
+
+    `threads` is how many the bands should share out evenly between. Any number may run them.
+    """
+
+    name = "fuse-rows"
+    threads: int = 4
+
+    def edit(self, program: Program, target: Target) -> None:
+        stages, scheduler = program.stages(), Scheduler(target)
+        gains = Gains(scheduler, cost.Cores(target, self.threads))
+        chosen = list(_best_runs(stages, Runs(stages, program.ports()), gains))
+        proposals = [pair for run in chosen for pair in _proposals(run, scheduler, gains)]
+        for stage, proposal in proposals:
+            proposal.apply(stage)
+        for member in (member for run in chosen for member in run.members[1:]):
+            for result in member.stage.results:  # Scratch holds its own padding.
+                result.layout = replace(result.storage, halo=(), fill=None)
+
+
+@dataclass(frozen=True)
+class _Ending:
+    """The best gain for the stages up to one, if this run ends there, or if none does."""
+
+    gain: float
+    run: Run | None = None
+
+
+def _best_runs(stages: Sequence[Stage], runs: Runs, gains: Gains) -> Iterator[Run]:
+    """By dynamic programming over the prefixes of the stages. The last run comes first."""
+    best, endings = [_Ending(0)], []
+    for stage in stages:
+        fused = [_Ending(best[r.start].gain + gains.of(r), r) for r in runs.ending_in(stage)]
+        endings.append(fused)
+        best.append(max([_Ending(best[-1].gain), *fused], key=lambda ending: ending.gain))
+    end = len(stages)
+    while end:
+        ranked = partial(_ranked, endings[end - 1])
+        run = choices.pick("fusion", stages[end - 1], best[end].run, ranked)
+        if run is not None:
+            yield run
+        end = end - 1 if run is None else run.start
+
+
+def _ranked(endings: Sequence[_Ending]) -> Iterator[tuple[str, Run | None]]:
+    """For tuning: no fusion, then the other runs that could end at a stage, best first."""
+    yield "apart", None
+    for ending in sorted(endings, key=lambda ending: -ending.gain):
+        if (run := ending.run) is not None and math.isfinite(ending.gain):
+            yield f"{len(run.members)} stages, d{run.axes[-1]} by {run.steps}", run
+
+
+def _proposals(run: Run, scheduler: Scheduler, gains: Gains) -> Iterator[tuple[Stage, Proposal]]:
+    """The root gets the loops over bands, and the other members are computed inside those."""
+    for member in run.members:
+        proposal = scheduler.propose(member.stage, member.computed(run.steps))
+        schedule = replace(proposal.schedule, at=len(run.axes))
+        if member is run.members[0]:
+            is_shared = cost.is_worth_threads(gains.arithmetic(run), gains.cores.target)
+            mark = Mark.PARALLEL if is_shared else Mark.SERIAL
+            thickness = member.held(run.steps)
+            bands = {(axis,): Loop((axis,), thickness[axis], mark) for axis in run.axes}
+            inner = [
+                s for s in schedule.loops if s.axes not in bands or s.step < bands[s.axes].step
+            ]
+            schedule = replace(schedule, loops=(*bands.values(), *inner), at=None)
+        yield member.stage, replace(proposal, schedule=schedule)

@@ -1,0 +1,89 @@
+"""What a run of stages should gain as one kernel, from the bytes that then stay in cache."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+from ....dialects.element import itemsize
+from ....dialects.te.stage import Stage, Tensor
+from ....schedules.analysis import access, cost
+from ....schedules.scheduler import Scheduler
+from .runs import Member, Run
+
+# The cycles that a fusion must save to be worth its longer compile.
+_LEAST_GAIN = 500
+
+
+@dataclass(frozen=True)
+class _Alone:
+    """A stage as a kernel of its own, with the tensors that it reads and writes."""
+
+    tensors: tuple[Tensor, ...]
+    arithmetic: float
+    cycles: float
+
+
+class Gains:
+    def __init__(self, scheduler: Scheduler, cores: cost.Cores) -> None:
+        self._scheduler, self.cores = scheduler, cores
+        # A stage is in many runs.
+        self._alone, self._rereads = cache(self._as_kernel), cache(_read_by_every_band)
+
+    def of(self, run: Run) -> float:
+        apart = sum(self._alone(member.stage).cycles for member in run.members)
+        gain = apart - self._fused(run)
+        return gain - _LEAST_GAIN if math.isfinite(gain) else -math.inf
+
+    def arithmetic(self, run: Run) -> float:
+        return sum(self._alone(member.stage).arithmetic for member in run.members)
+
+    def _as_kernel(self, stage: Stage) -> _Alone:
+        tensors = (*access.usual_inputs(stage), *stage.results)
+        arithmetic = self._scheduler.cycles(stage, stage.shape)
+        return _Alone(tensors, arithmetic, self.cores.single_stage(arithmetic, tensors))
+
+    def _fused(self, run: Run) -> float:
+        cores, stages = self.cores, {member.stage for member in run.members}
+        scratch = {
+            result: math.prod(member.held(run.steps)) * itemsize(result.dtype)
+            for member in run.members[1:]
+            for result in member.stage.results
+        }
+        reread = {
+            tensor: size
+            for member in run.members
+            for tensor, size in self._rereads(member).items()
+            if tensor.stage not in stages
+        }
+        scratch_missed = cores.missed(sum(scratch.values()))
+        # Weights are read again for each band: from L2, if they fit beside the scratch.
+        reread_missed = cores.missed(sum(scratch.values()) + sum(reread.values()))
+
+        def traffic(tensor: Tensor, nests: float) -> float:
+            if tensor in scratch:
+                return tensor.bytes * scratch_missed
+            again = max(nests * reread.get(tensor, 0) / max(tensor.bytes, 1) - 1, 0)
+            return cores.traffic(tensor, reread_missed * again)
+
+        total, restart = 0.0, 0.0
+        for member in run.members:
+            stage, region = member.stage, member.computed(run.steps)
+            nests = stage.results[0].size / math.prod(region)
+            each = self._scheduler.cycles(stage, region)
+            moved = sum([traffic(tensor, nests) for tensor in self._alone(stage).tensors])
+            total += cores.nests(nests, each, moved)
+            restart += each * member.overlap
+        return cores.fused(total, self.arithmetic(run), run.bands, restart)
+
+
+def _read_by_every_band(member: Member) -> dict[Tensor, float]:
+    """The operands of which every band reads the same elements, with the bytes of those."""
+    stage, found = member.stage, {}
+    single = [axis for axis, extent in zip(stage.axes, member.extents, strict=True) if extent == 1]
+    for tensor in access.usual_inputs(stage):
+        followed = {v for node in stage.loads if node.tensor is tensor for v in node.variables}
+        if stage.axes[member.axis] not in followed:
+            # Outer loops cut it into parts, as attention's heads cut its keys.
+            parts = math.prod(axis.extent for axis in single if axis in followed)
+            found[tensor] = tensor.bytes / parts
+    return found

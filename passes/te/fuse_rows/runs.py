@@ -1,0 +1,156 @@
+"""The runs of stages that could be computed band by band, with no element computed twice."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ....dialects.index import Var
+from ....dialects.te.schedule import Mark
+from ....dialects.te.stage import Stage, Tensor, readers
+from ....runtime.rounding import ceil_div
+from ....schedules.analysis import access, cost
+from ....schedules.analysis.regions import Box, Span, add_reads, whole
+
+_MOST_STAGES = 10
+_MOST_BANDED_AXES = 3
+_MOST_STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 32)
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A stage's region for the thinnest band. It moves on by `advance` along `axis`."""
+
+    stage: Stage
+    extents: tuple[int, ...]
+    axis: int
+    advance: int
+
+    @property
+    def overlap(self) -> int:
+        return self.extents[self.axis] - self.advance
+
+    def held(self, steps: int) -> tuple[int, ...]:
+        """The region for a band that many times as thick."""
+        extents = list(self.extents)
+        extents[self.axis] += (steps - 1) * self.advance
+        return tuple(extents)
+
+    def computed(self, steps: int) -> tuple[int, ...]:
+        """What one nest computes. Overlapping regions slide, a row at a time."""
+        extents = list(map(min, self.held(steps), self.stage.shape))
+        if self.overlap:
+            extents[self.axis] = 1
+        return tuple(extents)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A root and then its producers, in `bands` bands along `axes` of the root.
+
+    A band is `steps` times as thick as the thinnest. `start` is the earliest member's position.
+    """
+
+    members: tuple[Member, ...]
+    axes: tuple[int, ...]
+    steps: int
+    bands: int
+    start: int
+
+
+class Runs:
+    def __init__(self, stages: Sequence[Stage], ports: set[Tensor]) -> None:
+        self._readers, self._ports = readers(stages), ports
+        self._position = {stage: number for number, stage in enumerate(stages)}
+        self._free = set(filter(_is_free, stages))
+
+    def ending_in(self, root: Stage) -> Iterator[Run]:
+        producers = [tensor.stage for tensor in root.inputs if tensor.stage is not None]
+        if root not in self._free or not any(self._may_join(s, {root}) for s in producers):
+            return
+        assert root.schedule is not None
+        vectors = {a for loop in root.schedule.loops if loop.mark is Mark.VECTOR for a in loop.axes}
+        # An axis that picks between formulas moves a whole period at a time.
+        periods = access.periods(root)
+        units = {axis: periods.get(axis, 1) for axis in root.results[0].storage.axes}
+        counts = {axis: ceil_div(root.shape[axis], unit) for axis, unit in units.items()}
+        order = [axis for axis in units if counts[axis] > 1 and axis not in vectors]
+        for depth, axis in enumerate(order[:_MOST_BANDED_AXES]):
+            axes, count = tuple(order[: depth + 1]), counts[axis]
+            longest = self._grow(root, {each: units[each] for each in axes})
+            thicknesses = {cost.even_step(count, most) for most in _MOST_STEPS if most < count}
+            outer_bands = math.prod(counts[each] for each in axes[:-1])
+            for size in range(2, len(longest) + 1):
+                members = tuple(longest[:size])
+                slides = any(member.overlap for member in members)
+                start = min(self._position[member.stage] for member in members)
+                for steps in sorted(thicknesses):
+                    has_tail = root.shape[axis] % (steps * units[axis]) > 0
+                    if not (slides and has_tail):
+                        yield Run(members, axes, steps, outer_bands * ceil_div(count, steps), start)
+
+    def _grow(self, root: Stage, units: Mapping[int, int]) -> list[Member]:
+        """The root, then each producer that only members read and that is computed just once."""
+        turns = {a: Var("turn", max(root.shape[a] // unit, 2)) for a, unit in units.items()}
+        box = list(whole(root.shape))
+        for axis, turn in turns.items():
+            box[axis] = Span(turn.index * units[axis], units[axis])
+        needed: dict[Stage, Box] = {root: tuple(box)}
+        members = [Member(root, tuple(span.extent for span in box), axis, units[axis])]
+        inside, tried = {root}, {root}
+        add_reads(root, needed)
+        while len(members) < _MOST_STAGES:
+            ready = [s for s in needed if s not in tried and self._may_join(s, inside)]
+            if not ready:
+                break
+            tried.add(stage := max(ready, key=self._position.__getitem__))
+            member = _sliding(stage, needed[stage], [*turns.values()])
+            if member is not None and _keeps_its_pattern(member, needed[stage]):
+                members.append(member)
+                inside.add(stage)
+                add_reads(stage, needed)
+        return members
+
+    def _may_join(self, stage: Stage, inside: set[Stage]) -> bool:
+        return stage in self._free and all(
+            result not in self._ports and inside.issuperset(self._readers.get(result, ()))
+            for result in stage.results
+        )
+
+
+def _is_free(stage: Stage) -> bool:
+    """Whether it is a kernel by itself, whose loops may be chosen again."""
+    schedule = stage.schedule
+    if schedule is None or schedule.at is not None or schedule.is_fixed or schedule.is_in_place:
+        return False
+    before = [tensor.stage.schedule for tensor in stage.inputs if tensor.stage is not None]
+    is_alone = all(other is None or other.at is None for other in before)
+    return is_alone and stage.is_pure and stage.results[0].size > 0
+
+
+def _sliding(stage: Stage, box: Box, turns: Sequence[Var]) -> Member | None:
+    """None if bands would compute the same elements again, other than by sliding."""
+    turn, used = turns[-1], frozenset().union(*(span.start.variables for span in box))
+    moving = [axis for axis, span in enumerate(box) if turn in span.start.variables]
+    if not used.issuperset(turns) or len(moving) != 1:
+        return None
+    (axis,) = moving
+    advance = box[axis].start.stride(turn) or 0
+    if box[axis].start.variables != {turn} or not 0 < advance <= box[axis].extent:
+        return None
+    outer = [span for other, span in enumerate(box) if other != axis and span.start.terms]
+    if any(span.start.atom is None or span.extent > 1 for span in outer):
+        return None
+    return Member(stage, tuple(span.extent for span in box), axis, advance)
+
+
+def _keeps_its_pattern(member: Member, box: Box) -> bool:
+    """Whether bands leave its blocks, vectors and periods whole."""
+    layout, periods = member.stage.results[0].storage, access.periods(member.stage)
+    if any(axis == member.axis and step > 1 for axis, step in layout.order):
+        return False
+    if any(box[axis].start.terms for axis in periods if axis != member.axis):
+        return False  # It would pick between its formulas at run time.
+    period = periods.get(member.axis, 1)
+    if member.overlap:
+        return period == 1 and member.axis != layout.axes[-1]
+    return member.advance % period == 0

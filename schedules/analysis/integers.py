@@ -1,0 +1,43 @@
+"""Which integer operands a target multiplies fastest, by the intrinsics that are registered."""
+
+import itertools
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ...dialects.index import Var
+from ...dialects.te.stage import Tensor
+from ...errors import Error
+from ...targets.intrinsics import INTRINSICS
+from ...targets.target import Target
+
+_DATA = ("uint8", "int8", "int16")
+_WEIGHTS = ("int16", "int8")
+
+
+@dataclass(frozen=True)
+class Form:
+    """Types of the data and the weights, summed `depth` steps at a time.
+
+    `instructions` is the share of a vector instruction that one product takes.
+    """
+
+    data: str
+    weight: str
+    depth: int
+    instructions: float
+
+
+def forms(target: Target) -> list[Form]:
+    """The fastest first. The last needs no intrinsic: it widens, multiplies and adds."""
+    available = [intrinsic for intrinsic in INTRINSICS.values() if intrinsic.available(target)]
+    lane, step = Var("lane", 2), Var("step", 2)
+    found = []
+    for data, weight in itertools.product(_DATA, _WEIGHTS):
+        a, b = Tensor((2,), data)[step.index], Tensor((2, 2), weight)[lane.index, step.index]
+        product = a.astype("int32") * b.astype("int32")
+        for intrinsic in available:
+            with suppress(Error):
+                intrinsic.match(product, lane, step)
+                found.append(Form(data, weight, intrinsic.depth, intrinsic.cost_of_a_product))
+    plain = Form("int16", "int16", 1, 3 / target.lanes(4))
+    return [*sorted(found, key=lambda form: (form.instructions, form.depth)), plain]

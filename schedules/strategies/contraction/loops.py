@@ -1,0 +1,140 @@
+"""The loops around a tile, and the copies that put its operands in the order they are read."""
+
+from ....dialects.element import itemsize
+from ....dialects.index import Division
+from ....dialects.te.layout import Layout
+from ....dialects.te.schedule import Loop, Mark, Schedule
+from ... import choices
+from ...analysis import access, cost
+from ...copies import Copy, Panels, Reordered
+from ...strategy import Proposal, Request, vector_loops
+from .tiles import Tile, TileChooser
+
+# An operand that is not constant is worth packing if this many rows read it.
+_ROWS_WORTH_PACKING = 8
+# In elements: steps this far apart each touch a cache line of their own.
+_FAR_APART = 16
+
+
+class ContractionStrategy(TileChooser):
+    def propose(self, request: Request) -> Proposal:
+        tile = self.best_tile(request)
+        copies = self.panels(tile) if self.needs_packing() else ()
+        return Proposal(self.schedule(request, tile), copies)
+
+    def needs_packing(self) -> bool:
+        is_constant = self.found.streamed.tensor.constant is not None
+        is_reused = is_constant or self.whole.size(self.rows) >= _ROWS_WORTH_PACKING
+        return is_reused and not self.is_packed
+
+    def can_stream(self) -> bool:
+        """Whether the streamed operand's columns lie together, or will once it is packed."""
+        stride = access.offset(self.found.streamed).stride(self.axes[self.found.column])
+        return self.is_packed or self.needs_packing() or stride == 1
+
+    def schedule(self, request: Request, tile: Tile) -> Schedule:
+        column, intrinsic = (self.found.column,), self.unit.intrinsic
+        (chunks, within_chunk), steps = self.row_loops(request, tile), self.column_steps(tile)
+        outer = [*(Loop((number,)) for number in self.batch), *chunks]
+        outer += [*(Loop(column, step) for step in steps), *within_chunk]
+        if request.is_threaded and cost.is_worth_threads(tile.cycles, self.target):
+            outer = cost.threaded(outer, request.counts(outer))
+        inner = [Loop(tile.row_axes, 1, Mark.UNROLL)] if tile.rows > 1 else []
+        inner += vector_loops(column, steps[-1], self.unit.lanes)
+        is_large = self.found.streamed.tensor.bytes > self.target.l2_bytes // 2
+        prefetch = is_large and request.size(self.rows) > tile.rows
+        prefetch = choices.pick("prefetch", self.stage, prefetch, choices.switch)
+        name = intrinsic.name if intrinsic else None
+        label = f"{name or 'contraction'} {tile.rows}x{tile.columns}"
+        return Schedule((*outer, *self.sum_loops(), *inner), label, name, prefetch=prefetch)
+
+    def joined(self, axes: list[int]) -> tuple[int, ...]:
+        """The last axis, and those before it that the broadcast operand holds end to end."""
+        group = tuple(axes[-1:])
+        for number in reversed(axes[:-1]):
+            if not self.follows(number, group[0], self.whole):
+                break
+            group = (number, *group)
+        return group
+
+    def sum_loops(self) -> list[Loop]:
+        depth, last = self.unit.depth, self.axes[self.sums[-1]]
+        group = self.joined(self.sums if last.extent % depth == 0 else self.sums[-1:])
+        loops = [Loop((number,)) for number in self.sums if number not in group]
+        # A reshaped operand is divided by a constant: step by that, and the division is gone.
+        divisions = [atom for atom in self.offset.atoms() if isinstance(atom, Division)]
+        divisors = {atom.divisor for atom in divisions if atom.dividend.atom is last}
+        for divisor in sorted(divisors, reverse=True):
+            if divisor % depth == 0 and divisor > depth:
+                loops.append(Loop(group, divisor))
+        if self.unit.intrinsic is None:
+            return [*loops, Loop(group)]
+        return [*loops, Loop(group, depth), Loop(group, 1, Mark.TENSORIZE)]
+
+    def chunk(self, request: Request) -> int:
+        """How many rows to finish, over all panels, before the next.
+
+        Each chunk reads all the weights, and each panel reads all the chunk: keep one of the two in
+        L2, and stream the other.
+        """
+        found, rows, l2 = self.found, request.size(self.rows), self.target.l2_bytes
+        stored = found.broadcast.tensor.bytes / self.whole.size([*self.batch, *self.rows])
+        row_bytes = max(min(stored, request.size(self.sums) * 4), 1)
+        weights = request.size([*self.sums, found.column]) * itemsize(found.streamed.dtype)
+        if weights <= l2 // 2:
+            return int(min(self.target.l1_bytes / 2 / row_bytes, rows / cost.ENOUGH_TASKS))
+        return rows if rows * row_bytes <= l2 * 0.6 else int(l2 * 0.4 / row_bytes)
+
+    def row_loops(self, request: Request, tile: Tile) -> tuple[list[Loop], list[Loop]]:
+        """The loops over chunks of rows, and those over the tiles of one chunk."""
+        usual = max(self.chunk(request), 1)
+        chunk = choices.pick("chunk", self.stage, usual, lambda: choices.scaled(usual))
+        loops = [Loop((number,)) for number in self.rows if number not in tile.row_axes]
+        if tile.row_axes:
+            loops.append(Loop(tile.row_axes, tile.rows))
+        for position, loop in enumerate(loops):
+            outer, inner = loops[:position], loops[position + 1 :]
+            extent = request.size(loop.axes)
+            room = chunk // request.size(axis for later in inner for axis in later.axes)
+            step = cost.even_step(extent, room, loop.step)
+            if max(step, room) >= extent:
+                return outer, [loop, *inner]
+            if step > loop.step:
+                return [*outer, Loop(loop.axes, step)], [loop, *inner]
+        return loops, []
+
+    def column_steps(self, tile: Tile) -> list[int]:
+        """The width of a panel; before it, that of a group, which no panel may straddle."""
+        group = self.found.group
+        if group == self.axes[self.found.column].extent:
+            return [min(tile.columns, max(group, self.unit.lanes))]
+        return [group, tile.columns] if group > tile.columns else [group]
+
+    def panels(self, tile: Tile) -> tuple[Copy, ...]:
+        """The streamed operand, in the order in which the loops read it."""
+        found, unit = self.found, self.unit
+        axes = (*self.batch, *self.sums, found.column)
+        *outer, depth, column = range(len(axes))
+        is_grouped = found.group < self.axes[found.column].extent
+        widths = self.column_steps(tile) if is_grouped else [tile.columns]
+        order = [(number, 1) for number in outer]
+        order[len(self.batch) : len(self.batch)] = [(column, width) for width in widths]
+        if unit.depth > unit.run and widths[-1] > unit.lanes:
+            order += [(depth, unit.depth), (column, unit.lanes)]
+        order += [(depth, unit.run), (column, 1)]
+        if unit.run > 1:
+            order.append((depth, 1))
+        return (Panels(self.stage.loads.index(found.streamed), axes, tuple(order)),)
+
+    def transposition(self) -> Copy | None:
+        """A copy of the broadcast operand, if its longest summed axis is far from contiguous."""
+        node, layout = self.found.broadcast, self.found.broadcast.tensor.storage
+        longest = max((self.axes[number] for number in self.sums), key=lambda axis: axis.extent)
+        own = [n for n, index in enumerate(node.indices) if index.stride(longest) == 1]
+        is_far = min(self.offset.stride(longest) or 0, longest.extent) >= _FAR_APART
+        if self.is_packed or layout.is_blocked or len(own) != 1 or not is_far:
+            return None
+        transposed = Layout.of(
+            [*(axis for axis in layout.axes if axis not in own), *own], skewed=True
+        )
+        return Reordered((self.stage.loads.index(node),), transposed, "pack transposed")
