@@ -163,7 +163,8 @@ class Scope:
                 shape = np.broadcast_shapes(values[0].shape, (*extents, *[1] * self.rank))
                 terms = np.broadcast_to(values[0], shape)
                 partial = _reduce(COMBINERS[name], terms, len(axes), dtype)
-            total = COMBINERS[name](total, partial)
+            is_whole = partial.shape == np.broadcast_shapes(total.shape, partial.shape)
+            total = COMBINERS[name](total, partial, out=partial if is_whole else None)
         return [np.asarray(total, term.dtype)]
 
     def _fold(self, reduction: e.Reduction) -> list[Array]:

@@ -54,15 +54,26 @@ def _compute(stage: Stage, bodies: Sequence[Expr], arrays: dict[Tensor, Array]) 
         rewriter = traversal.Rewriter({axis: outer.index * factor + inner.index})
         bodies = [rewriter(body) for body in bodies]
         axes = [new for old in axes for new in ((outer, inner) if old is axis else (old,))]
-    results = [np.empty([axis.extent for axis in axes], body.dtype) for body in bodies]
     limit = REDUCED_POINTS_AT_ONCE if reduces else POINTS_AT_ONCE
     steps = math.prod(axis.extent for axis in stage.all_axes[len(stage.axes) :])
     if reduces and steps <= _SHORT_SUM:  # Each box lays out its operands anew, at more cost.
         limit *= 4
+    shape = tuple(axis.extent for axis in axes)
+    if size <= limit:
+        scope, _ = next(_scopes(stage, axes, arrays, limit))
+        return [_filled(scope.value(body), shape).reshape(stage.shape) for body in bodies]
+    results = [np.empty(shape, body.dtype) for body in bodies]
     for scope, spans in _scopes(stage, axes, arrays, limit):
         for result, body in zip(results, bodies, strict=True):
             result[tuple(span.slice for span in spans)] = scope.value(body)
     return [result.reshape(stage.shape) for result in results]
+
+
+def _filled(value: Array, shape: tuple[int, ...]) -> Array:
+    """The value as a row-major array. Loads are read-only views, so any other needs no copy."""
+    if value.shape == shape and value.flags.writeable and value.flags.c_contiguous:
+        return value
+    return np.array(np.broadcast_to(value, shape), order="C")
 
 
 def _view(

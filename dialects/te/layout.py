@@ -105,11 +105,19 @@ class Layout:
         array = array.transpose([dimensions.index(d) for d in self.order])
         size, *strides = _strides(self, shape)
         if size == array.size:
-            return array.reshape(-1)
+            return _flattened(array)
         packed = np.full(size, fill)
         steps = [stride * array.itemsize for stride in strides]
         np.lib.stride_tricks.as_strided(packed, array.shape, steps)[...] = array
         return packed
+
+
+def _flattened(array: NDArray[Any]) -> NDArray[Any]:
+    """NumPy copies short runs slowly, so one that is contiguous already moves as one element."""
+    if array.flags.c_contiguous or array.strides[-1] != array.itemsize:
+        return array.reshape(-1)
+    runs = array.view(np.dtype((np.void, array.shape[-1] * array.itemsize)))
+    return np.ascontiguousarray(runs).reshape(-1).view(array.dtype)
 
 
 @lru_cache(maxsize=4096)

@@ -44,6 +44,15 @@ def number_of(value: Value) -> Any:
     return array.item() if array is not None and not value.rank else None
 
 
+def with_constant(value: Value, kind: graph.Definition) -> tuple[Value, NDArray[Any] | None]:
+    """`kind(x, constant)` as x and the constant, if nothing else reads it."""
+    if (op := graph.producer(value, kind, sole=True)) is not None:
+        other, last = sorted(graph.operands(op), key=lambda operand: operand.constant is not None)
+        if (array := array_of(last)) is not None:
+            return other, array
+    return value, None
+
+
 @dataclass(frozen=True, eq=False)
 class Codes:
     """An integer operand as `value - zero`, where the value is from `low` to `high`."""
@@ -109,7 +118,8 @@ def whole_rows(rows: NDArray[Any]) -> tuple[NDArray[np.int16], NDArray[np.float3
     counts, factors = np.ones(len(rows), np.float32), np.arange(1, _MOST_STEPS + 1)
     for part in rows[:, :32], rows:
         while True:
-            steps = part / largest[:, None] * counts[:, None]
+            steps = part / largest[:, None]
+            steps *= counts[:, None]
             whole = np.rint(steps)
             errors = np.abs(np.subtract(steps, whole, out=steps), out=steps).max(axis=1)
             if not (off := np.flatnonzero(errors > _ROUNDING)).size:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
+from xdsl.pattern_rewriter import PatternRewriter
 
 from ... import evaluator
 from ...dialects import graph
@@ -15,6 +16,7 @@ from ...dialects.graph import GraphOp, Value
 from ...dialects.te.stage import Tensor, stages_of
 from ...schedules.analysis import access
 from ...targets import Target
+from .codes import array_of
 from .graph_pass import GraphPass
 
 # A result may be this many times its operands (Winograd's weights are 4), or this many elements.
@@ -35,12 +37,13 @@ class FoldConstantOp(graph.Pattern):
     What would take far more memory or time than the model's size accounts for is left to the run.
     """
 
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        # Most passes offer it every op, so it looks at the operands before they become values.
+        if all(isinstance(operand.owner, graph.ConstantOp) for operand in op.operands):
+            super().match_and_rewrite(op, rewriter)
+
     def rewrite(self, op: GraphOp, *inputs: Value) -> Sequence[Value] | None:
-        arrays = [
-            value.constant.array
-            for value in inputs
-            if value.constant is not None and value.constant.is_loaded
-        ]
+        arrays = [array for array in map(array_of, inputs) if array is not None]
         if len(arrays) < len(inputs):
             return None
         size = sum(math.prod(shape_of(type_)) for type_ in op.result_types)

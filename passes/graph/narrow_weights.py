@@ -31,8 +31,8 @@ class _Narrowing(graph.Pattern):
         if array is None or weight.dtype != "float32" or array.nbytes <= self.target.l2_bytes:
             return None
         with np.errstate(over="ignore"):
-            # The first row turns most float32 weights away, before all are converted.
-            if not all(np.array_equal(x.astype(np.float16), x) for x in (array[0], array)):
+            # The first part turns most float32 weights away, before all are converted.
+            if not all(np.array_equal(x.astype(np.float16), x) for x in np.array_split(array, 64)):
                 return None
         return graph.wrap(array.astype(np.float16))
 

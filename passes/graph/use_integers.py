@@ -6,10 +6,8 @@ Nothing here depends on the target, so a quantised model gives the same codes on
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import graph
@@ -19,7 +17,7 @@ from ...dialects.graph import elementwise as ew
 from ...dialects.graph.pooling import max_pool
 from ...dialects.graph.quantisation import centre, code_range, dequantise, quantise, requantise
 from ...targets import Target
-from .codes import LAYERS, Codes, array_of, number_of, output_axes, whole_rows
+from .codes import LAYERS, Codes, array_of, number_of, output_axes, whole_rows, with_constant
 from .fold_constants import FoldConstantOp
 from .graph_pass import GraphPass
 from .simplify import Simplify
@@ -214,8 +212,8 @@ class DropDivision(graph.Pattern):
 
 def _layer_in_steps(value: Value, step: np.float32) -> Value | None:
     """(sums * a + b) / s as sums * (a / s) + b / s."""
-    value, bias = _with_constant(value, ew.add)
-    value, factor = _with_constant(value, ew.multiply)
+    value, bias = with_constant(value, ew.add)
+    value, factor = with_constant(value, ew.multiply)
     cast = graph.producer(value, ew.cast)
     if factor is None or cast is None or not graph.producer(cast.operands[0], *LAYERS):
         return None
@@ -242,15 +240,6 @@ def _sum_in_steps(value: Value, step: np.float32, low: int, high: int) -> Value 
         if np.array_equal(np.rint(xs * p + ys * q).clip(low, high), wanted):
             return x * p + y * q
     return (x * a + y * b) / step
-
-
-def _with_constant(value: Value, kind: graph.Definition) -> tuple[Value, NDArray[Any] | None]:
-    """`kind(x, constant)` as x and the constant, if nothing else reads it."""
-    if (op := graph.producer(value, kind, sole=True)) is not None:
-        other, last = sorted(graph.operands(op), key=lambda operand: operand.constant is not None)
-        if (array := array_of(last)) is not None:
-            return other, array
-    return value, None
 
 
 @dataclass(frozen=True)

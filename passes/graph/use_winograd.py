@@ -28,6 +28,8 @@ _LEAST_GAIN = np.float32(2**-50)
 
 def _is_one_tower(weight: NDArray[np.float32]) -> bool:
     """Whether weights link all the channels in use. The guard weighs those against each other."""
+    if weight.all():
+        return True
     links = np.asarray(weight.any(axis=(2, 3)))
     used = links.any(axis=0)
     reached = used & (used.cumsum() == 1)
