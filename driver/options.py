@@ -12,7 +12,7 @@ from ..errors import Error, require
 from ..locks import IMPORTING
 from ..runtime.model import thread_count
 from ..targets import Target
-from .tuning_log import Log, Machine, Site
+from .tuning_log import Log, Machine
 
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
@@ -50,9 +50,10 @@ class Options:
         return Machine.of(targets.lookup(self.target), thread_count(self.threads))
 
     @property
-    def tuned(self) -> dict[Site, str | None]:
+    def tuned(self) -> dict[tuple[str, str], str | None]:
         """What the tuning log chooses for this machine."""
-        return self.tuning.chosen(self.machine) if isinstance(self.tuning, Log) else {}
+        log = self.tuning if isinstance(self.tuning, Log) else Log()
+        return log.labels(targets.lookup(self.target), thread_count(self.threads))
 
     def _read_log(self) -> Log:
         """It is read once and kept, so that a pickled model does not need the file."""

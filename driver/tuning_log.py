@@ -8,6 +8,7 @@ import fcntl
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from ..errors import Error, require
 from ..runtime.files import is_stream, reporting, staged
 from ..targets import Target
 
-FORMAT, VERSION = "stepwell-tuning", 1
+FORMAT, VERSION = "stepwell-tuning", 2
 _ADVICE = "Restore it, or delete it and run `stepwell tune` again."
 
 
@@ -29,17 +30,21 @@ class Machine(NamedTuple):
 
     @classmethod
     def of(cls, target: Target, threads: int) -> Self:
-        return cls(f"{target.architecture} {target.cpu} {target.vector_bytes * 8}-bit", threads)
+        return cls(f"{target.architecture} {target.cpu}", threads)
 
     def __str__(self) -> str:
         return f"{self.cpu} with {self.threads} thread{'s' * (self.threads > 1)}"
 
 
 class Site(NamedTuple):
-    """A decision, such as "tile", about every kernel that fits a description."""
+    """A decision, such as "tile", about every layer that fits a description.
+
+    An entry from version 1 keeps its own description, and holds only for its `vector_bits`.
+    """
 
     decision: str
-    kernel: str
+    computation: str
+    vector_bits: int | None = None
 
 
 @dataclass
@@ -68,6 +73,12 @@ class Log:
     def chosen(self, machine: Machine) -> dict[Site, str | None]:
         return {site: entry.choice for site, entry in self.entries.get(machine, {}).items()}
 
+    def labels(self, target: Target, threads: int) -> dict[tuple[str, str], str | None]:
+        """What a compile follows, by decision and computation."""
+        chosen = self.chosen(Machine.of(target, threads))
+        former = {s[:2]: chosen[s] for s in chosen if s.vector_bits == 8 * target.vector_bytes}
+        return former | {s[:2]: chosen[s] for s in chosen if s.vector_bits is None}
+
     @classmethod
     def read(cls, path: Path) -> Self:
         log = cls()
@@ -77,12 +88,13 @@ class Log:
                     "cpu": str(cpu),
                     "threads": int(threads),
                     "decision": str(decision),
-                    "kernel": str(kernel),
+                    "computation": str(computation),
+                    "vector_bits": int() | None as vector_bits,
                     "choice": str() | None as choice,
                     "tried": dict(tried),
                 } if all(map(_is_ratio, tried.values())):
                     entries = log.entries.setdefault(Machine(cpu, threads), {})
-                    entries[Site(decision, kernel)] = Entry(choice, tried)
+                    entries[Site(decision, computation, vector_bits)] = Entry(choice, tried)
                 case _:
                     raise Error(f"{path}: entry {number} of the tuning log is damaged. {_ADVICE}")
         return log
@@ -153,9 +165,19 @@ def _rows(path: Path) -> list[Any]:
     require(isinstance(document, dict) and document.get("format") == FORMAT, foreign)
     version, rows = document.get("version"), document.get("entries")
     require(
-        version == VERSION,
-        f"{path} is a tuning log of version {version!r}, and this Stepwell reads version "
+        type(version) is int and 1 <= version <= VERSION,
+        f"{path} is a tuning log of version {version!r}, and this Stepwell reads versions up to "
         f"{VERSION}. Upgrade Stepwell, or tune again.",
     )
     require(isinstance(rows, list), f"{path}: the tuning log has lost its entries. {_ADVICE}")
-    return list(rows)
+    return [*map(_from_version_1, rows)] if version == 1 else list(rows)
+
+
+def _from_version_1(row: object) -> object:
+    """Its CPU ended in the width of the vectors, and its computation was called a kernel."""
+    match row:
+        case {"cpu": str(cpu), "kernel": kernel, **rest}:
+            found = re.fullmatch(r"(.*) (\d{1,4})-bit", cpu)
+            name, bits = (found[1], int(found[2])) if found else (cpu, None)
+            return rest | {"cpu": name, "computation": kernel, "vector_bits": bits}
+    return None

@@ -6,41 +6,46 @@ Every option must give the right result. The tuner finds them by watching a comp
 log names the ones to take.
 """
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from itertools import chain
+from typing import TypeVar
 
 from ..dialects.element import describe
 from ..dialects.te.stage import Stage
 from .analysis import access
 
 _Option = TypeVar("_Option")
-# A kernel's description ends in its count of operations, which moves a little when a formula does.
-_COUNT = re.compile(r"(.*) in (\d{1,20}) ops")
-_MOST_DRIFT = 8
+# A decision, and the computation that it is about.
+Key = tuple[str, str]
+# Version 1 of the log counted operations, and the count moves a little when a formula does.
+_DRIFTS = sorted(range(-8, 9), key=abs)
 
 
 @dataclass(frozen=True)
 class Subject:
-    """What is being decided on. Equal layers have one `kernel`, and so share a decision."""
+    """What is being decided on. Equal layers have one `computation`, and so share a decision."""
 
-    kernel: str
+    computation: str
     sources: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Offer:
-    """A decision that was met, and the labels of the options other than the default, best first."""
+    """A decision that was met, and the labels of the options other than the default, best first.
+
+    `followed` is the log's entry for it, if there is one.
+    """
 
     decision: str
     subject: Subject
     labels: tuple[str, ...]
+    followed: Key | None
 
 
-_chosen: ContextVar[Mapping[Any, str | None] | None] = ContextVar("chosen", default=None)
+_chosen: ContextVar[Mapping[Key, str | None] | None] = ContextVar("chosen", default=None)
 _offers: ContextVar[list[Offer] | None] = ContextVar("offers", default=None)
 
 
@@ -54,8 +59,13 @@ def pick(
     if not is_tuning():
         return default
     chosen, offers = _chosen.get() or {}, _offers.get()
-    subject = _subject(subject) if isinstance(subject, Stage) else subject
-    label = label_for(decision, subject.kernel, chosen)
+    if isinstance(subject, Stage):
+        former, subject = _names_in_version_1(subject), _subject(subject)
+    else:
+        former = iter(())
+    keys = ((decision, name) for name in chain([subject.computation], former))
+    followed = next((key for key in keys if key in chosen), None)
+    label = None if followed is None else chosen[followed]
     if label is None and offers is None:
         return default
     options: dict[str, _Option] = {}
@@ -63,25 +73,13 @@ def pick(
         options.setdefault(name, option)
     if offers is not None:
         others = tuple(name for name, option in options.items() if option != default)
-        offers.append(Offer(decision, subject, others))
+        offers.append(Offer(decision, subject, others, followed))
     return default if label is None else options.get(label, default)
 
 
 def is_tuning() -> bool:
     """Whether `pick` may overrule a default, or note it."""
     return bool(_chosen.get()) or _offers.get() is not None
-
-
-def label_for(decision: str, kernel: str, chosen: Mapping[Any, str | None]) -> str | None:
-    """The kernel's own label; or if it has no entry, that of the same layer with the nearest count.
-
-    A log thus outlives a release that adds an operation to `sigmoid`. None stands for the default.
-    """
-    if (decision, kernel) not in chosen and (found := _COUNT.fullmatch(kernel)):
-        for drift in sorted(range(-_MOST_DRIFT, _MOST_DRIFT + 1), key=abs):
-            if (site := (decision, f"{found[1]} in {int(found[2]) + drift} ops")) in chosen:
-                return chosen[site]
-    return chosen.get((decision, kernel))
 
 
 def scaled(size: int) -> list[tuple[str, int]]:
@@ -94,20 +92,32 @@ def switch() -> list[tuple[str, bool]]:
 
 
 def _subject(stage: Stage) -> Subject:
-    """It omits rare reductions, and is the same before and after the operands are packed."""
-    rank, result = len(stage.axes), stage.results[0]
-    rare = {axis for r in stage.reductions if r.condition is not None for axis in r.axes}
-    sums = "x".join(str(axis.extent) for axis in stage.all_axes[rank:] if axis not in rare)
-    words = [stage.name, describe(result.shape, result.dtype), *["over", sums] * bool(sums)]
-    words += ["of", *sorted({node.dtype for node in access.usual_loads(stage)})]
-    usual_bodies = access.assuming(stage, False)[: len(stage.bodies)]
-    words.append(f"in {access.operation_count(usual_bodies):.0f} ops")
-    return Subject(" ".join(words), stage.sources)
+    """As `dense float32 24x48 over 16`: the type that it sums in, its shape, and its sums' extents.
+
+    It leaves out what passes choose: the operands' types and layouts, and what is fused with it.
+    """
+    sums = [reduction for reduction in stage.reductions if reduction.condition is None]
+    dtype = sums[0].inits[0].dtype if sums else stage.results[0].dtype
+    return Subject(_described(stage, dtype), stage.sources)
+
+
+def _described(stage: Stage, dtype: str) -> str:
+    usual = {axis: None for r in stage.reductions if r.condition is None for axis in r.axes}
+    over = " over " + "x".join(str(axis.extent) for axis in usual) if usual else ""
+    return f"{stage.name} {describe(stage.results[0].shape, dtype)}{over}"
+
+
+def _names_in_version_1(stage: Stage) -> Iterator[str]:
+    """What a log of version 1 may call the stage, the likeliest first."""
+    operands = " ".join(["of", *sorted({node.dtype for node in access.usual_loads(stage)})])
+    count = round(access.operation_count(access.assuming(stage, False)[: len(stage.bodies)]))
+    stem = f"{_described(stage, stage.results[0].dtype)} {operands}"
+    yield from (f"{stem} in {count + drift} ops" for drift in _DRIFTS)
 
 
 @contextmanager
-def following(chosen: Mapping[Any, str | None]) -> Iterator[None]:
-    """Take these labels, by decision and kernel. Those that match no option are ignored."""
+def following(chosen: Mapping[Key, str | None]) -> Iterator[None]:
+    """Take these labels. None stands for the default, as does one that matches no option."""
     token = _chosen.set(chosen)
     try:
         yield

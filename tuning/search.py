@@ -24,7 +24,6 @@ from ..locks import LOCK
 from ..runtime.feeds import dense, require_names
 from ..runtime.random_inputs import completed
 from ..runtime.shapes import FIXED_IN_FILE, narrow
-from ..schedules.choices import label_for
 from . import trials
 from .trials import Job, Menu, Result
 
@@ -130,10 +129,11 @@ class _Search:
         return self.executor.submit(function, *arguments).result()
 
     def meet(self, menus: Mapping[Site, Menu]) -> None:
-        """Each site gets an entry of its own, so that a trial of a similar one leaves it alone."""
-        self.menus, chosen = menus, self.incumbent
-        for site in menus:
-            self.entries.setdefault(site, Entry(label_for(site.decision, site.kernel, chosen)))
+        """Each site gets an entry, which starts as that of version 1 if the site followed one."""
+        self.menus, known = menus, {site[:2]: entry for site, entry in self.entries.items()}
+        for site, menu in menus.items():
+            start = Entry() if menu.followed is None else known[menu.followed]
+            self.entries.setdefault(site, copy.deepcopy(start))
 
     @property
     def incumbent(self) -> dict[Site, str | None]:

@@ -48,6 +48,7 @@ class Menu:
 
     labels: tuple[str, ...]
     sources: frozenset[str]
+    followed: choices.Key | None
 
 
 @dataclass(frozen=True)
@@ -97,9 +98,9 @@ def compare(
         *others, after = _interleaved(rivals, job.inputs, seconds)
     changed = [site for site in new.menus if candidate.get(site) != incumbent.get(site)]
     by_site = {
-        site: _ratio(after[:, later], others[-1][:, earlier])
-        for sites, earlier, later in _groups(changed, old, new)
-        for site in sites
+        site: _ratio(after[:, group.after], others[-1][:, group.before])
+        for group in _groups(changed, old, new)
+        for site in group.sites
     }
     whole, of_default = _whole(new, after, old, others[-1]), _whole(new, after, default, others[0])
     return Result(new.menus, by_site, whole, of_default)
@@ -111,7 +112,9 @@ def forget() -> None:
 
 
 def _variant(job: Job, chosen: Chosen) -> _Variant:
-    key = job.token, frozenset(item for item in chosen.items() if item[1] is not None)
+    # An entry for the default matters only where it overrules one of version 1.
+    has_former = any(site.vector_bits for site in chosen)
+    key = job.token, frozenset(item for item in chosen.items() if item[1] or has_former)
     variant = _variants[key] = _variants.get(key) or _compiled(job, chosen)
     _variants.move_to_end(key)
     while len(_variants) > _KEPT_VARIANTS:
@@ -126,9 +129,10 @@ def _compiled(job: Job, chosen: Chosen) -> _Variant:
         executable = build.build_afresh(module, options)
     menus: dict[Site, Menu] = {}
     for offer in offers:
-        site = Site(offer.decision, offer.subject.kernel)
-        first = menus.get(site, Menu(offer.labels, frozenset()))
-        menus[site] = Menu(first.labels, first.sources | {*offer.subject.sources})
+        site = Site(offer.decision, offer.subject.computation)
+        first = menus.get(site, Menu(offer.labels, frozenset(), None))
+        sources = first.sources.union(offer.subject.sources)
+        menus[site] = Menu(first.labels, sources, first.followed or offer.followed)
     outputs = [np.empty(port.shape, port.dtype) for port in executable.summary.outputs]
     executable.run(job.inputs, outputs)
     return _Variant(executable, menus, outputs)
@@ -184,25 +188,36 @@ def _launches(variant: _Variant) -> list[tuple[str, tuple[str, ...]]]:
     return [(launch.kernel, launch.sources) for launch in variant.executable.summary.launches]
 
 
-def _groups(
-    sites: Iterable[Site], old: _Variant, new: _Variant
-) -> list[tuple[list[Site], list[int], list[int]]]:
-    """Sites, and the launches that they changed before and after, joined by their source ops."""
+@dataclass(eq=False)
+class _Group:
+    """Sites, and the numbers of the launches that they changed, joined by their source ops."""
+
+    sources: set[str]
+    sites: list[Site] = field(default_factory=list)
+    before: list[int] = field(default_factory=list)
+    after: list[int] = field(default_factory=list)
+
+    def absorb(self, other: "_Group") -> None:
+        self.sources |= other.sources
+        self.sites += other.sites
+        self.before += other.before
+        self.after += other.after
+
+
+def _groups(sites: Iterable[Site], old: _Variant, new: _Variant) -> list[_Group]:
     before, after = _launches(old), _launches(new)
     same = {*before} & {*after}
-    members: list[tuple[Iterable[str], int, Any]] = [(new.menus[s].sources, 0, s) for s in sites]
-    for side, launches in (1, before), (2, after):
-        members += [(key[1], side, n) for n, key in enumerate(launches) if key not in same]
-    groups: list[tuple[set[str], list[tuple[int, Any]]]] = []
-    for names, side, item in members:
-        sources, items, apart = {*names} or {""}, [(side, item)], []
-        for group in groups:
-            if sources.isdisjoint(group[0]):
-                apart.append(group)
-            else:
-                sources, items = sources | group[0], items + group[1]
-        groups = [*apart, (sources, items)]
-    parted = [
-        [[item for s, item in items if s == side] for side in range(3)] for _, items in groups
-    ]
-    return [(own, earlier, later) for own, earlier, later in parted if own and earlier and later]
+    parts = [_Group({*new.menus[site].sources} or {""}, sites=[site]) for site in sites]
+    for number, launch in enumerate(before):
+        if launch not in same:
+            parts.append(_Group({*launch[1]} or {""}, before=[number]))
+    for number, launch in enumerate(after):
+        if launch not in same:
+            parts.append(_Group({*launch[1]} or {""}, after=[number]))
+    groups: list[_Group] = []
+    for part in parts:
+        for other in [group for group in groups if group.sources & part.sources]:
+            groups.remove(other)
+            part.absorb(other)
+        groups.append(part)
+    return [group for group in groups if group.sites and group.before and group.after]

@@ -57,12 +57,12 @@ class FoldBatchNormIntoLayer(graph.Pattern):
             scale = gamma / np.sqrt(variance + np.array(epsilon, data.dtype))
             layer, bias = _layer(data) or (None, None)
             if layer is None or output_axes(layer)[1] % data.rank != axis:
-                return (data - mean) * scale + beta
+                return (data - graph.wrap(mean)) * graph.wrap(scale) + graph.wrap(beta)
             shift = (-mean if bias is None else bias - mean) * scale + beta
             x, weight = graph.operands(layer)
             factors, known = _along(scale, output_axes(layer)[0], weight.rank), array_of(weight)
             scaled = weight * factors if known is None else graph.wrap(known * factors)
-        return graph.rebuild(layer, x, scaled) + shift
+        return graph.rebuild(layer, x, scaled) + graph.wrap(shift)
 
 
 @dataclass(frozen=True)

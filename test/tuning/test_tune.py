@@ -1,5 +1,6 @@
 """The search, its log, and the options that passes offer it."""
 
+import dataclasses
 import pickle
 import random as chance
 import re
@@ -17,7 +18,9 @@ from stepwell.schedules import choices
 from stepwell.tools.cli import main
 from stepwell.tuning import search, trials
 
-SAMPLE = Path(__file__).parent.parent / "samples" / "tuning-1.json"
+SAMPLES = Path(__file__).parent.parent / "samples"
+SAMPLE = SAMPLES / "tuning-1.json"
+PI = Machine("aarch64 cortex-a76", 4)
 HERE = Machine.of(targets.host(), 1)
 X, W = random((24, 16)), random((48, 16), seed=1)
 pytestmark = pytest.mark.host_only
@@ -181,7 +184,7 @@ def test_any_choices_give_the_right_result(seed, tmp_path):
     with choices.watched() as offers:
         default = sw.compile(y, threads=1).ir("te")
     assert {offer.decision for offer in offers} == {*search._ORDER}
-    sites = {Site(o.decision, o.subject.kernel): o.labels for o in reversed(offers)}
+    sites = {Site(o.decision, o.subject.computation): o.labels for o in reversed(offers)}
     chosen = {site: generator.choice([*labels, "no such option"]) for site, labels in sites.items()}
     Log.of(HERE, chosen).write(tmp_path / "log")
     model = sw.compile(y, threads=1, tuning=tmp_path / "log")
@@ -191,7 +194,7 @@ def test_any_choices_give_the_right_result(seed, tmp_path):
 
 def test_a_stored_log_of_version_1():
     """Never write the sample again: users have files just like it."""
-    entries = Log.read(SAMPLE).entries[Machine("aarch64 cortex-a76 128-bit", 4)]
+    entries = Log.read(SAMPLE).entries[PI]
     assert Entry("3x8", {"3x8": 0.9, "4x12": 1.02}) in entries.values()
     assert "3x8" in sw.compile(layer(), target="rasp5", threads=4, tuning=SAMPLE).ir("te")
     with pytest.warns(UserWarning, match="is not used: it is for aarch64 cortex-a76"):
@@ -199,11 +202,11 @@ def test_a_stored_log_of_version_1():
 
 
 def test_an_entry_outlives_a_small_change_to_a_formula(tmp_path):
-    """The kernels are as Stepwell 0.1.0 described them."""
-    sigmoid = Site("tile", "dense float32 24x48 over 16 of float32 in 50 ops")
-    winograd = Site("fusion", "winograd_conv.output float32 1x64x28x28 of float32 in 142 ops")
-    path, machine = tmp_path / "log", Machine("aarch64 cortex-a76 128-bit", 4)
-    Log.of(machine, {sigmoid: "2x16", winograd: "apart"}).write(path)
+    """The computations are as Stepwell 0.1.0 described them."""
+    sigmoid = Site("tile", "dense float32 24x48 over 16 of float32 in 50 ops", 128)
+    winograd = Site("fusion", "winograd_conv.output float32 1x64x28x28 of float32 in 142 ops", 128)
+    path = tmp_path / "log"
+    Log.of(PI, {sigmoid: "2x16", winograd: "apart"}).write(path)
 
     def text(y, tuning):
         return sw.compile(y, target="rasp5", threads=4, tuning=tuning).ir("loop")
@@ -214,12 +217,65 @@ def test_an_entry_outlives_a_small_change_to_a_formula(tmp_path):
     assert "2x16)" not in text(layer(), path)
 
 
-def test_a_kernel_that_is_tuned_to_its_default_follows_no_other():
-    chosen = {("tile", "dense in 50 ops"): "2x16", ("tile", "dense in 53 ops"): None}
-    labels = [
-        choices.label_for("tile", f"dense in {count} ops", chosen) for count in (41, 51, 52, 53)
-    ]
-    assert labels == [None, "2x16", None, None]
+def test_a_layer_follows_the_nearest_count_unless_it_has_an_entry_of_version_2():
+    def is_tuned(**labels):
+        """The layer has 32 operations."""
+        stem = "dense float32 24x48 over 16"
+        sites = {f"in_{n}": Site("tile", f"{stem} of float32 in {n} ops", 128) for n in range(50)}
+        sites["own"] = Site("tile", stem)
+        log = Log.of(PI, {sites[name]: label for name, label in labels.items()})
+        return "3x8" in sw.compile(layer(), target="rasp5", threads=4, tuning=log).ir("te")
+
+    assert is_tuned(in_31="3x8", in_34=None) and is_tuned(in_40="3x8")
+    assert not is_tuned(in_30="3x8", in_33=None) and not is_tuned(in_41="3x8")
+    assert is_tuned(own="3x8", in_32=None) and not is_tuned(own=None, in_32="3x8")
+
+
+def test_every_entry_of_a_log_from_release_0_1_0_applies(tmp_path):
+    x = sw.var("x", (1, 32, 14, 14))
+    y = sw.nn.relu(sw.nn.conv2d(x, random((32, 32, 3, 3)), padding=1))
+    y = sw.nn.relu(sw.nn.conv2d(y, random((96, 32, 1, 1))))
+    y = sw.nn.relu(sw.nn.conv2d(y, random((96, 1, 3, 3)), padding=1, groups=96))
+    y = sw.nn.conv2d(y, random((32, 96, 1, 1))) + x
+    log = Log.read(SAMPLES / "tuning-1-block.json")
+    log.write(tmp_path / "log")
+    assert Log.read(tmp_path / "log") == log
+    with choices.watched() as offers:
+        text = sw.compile(y, target="x86-64-v3", threads=4, tuning=tmp_path / "log").ir("te")
+    labels = log.labels(targets.lookup("x86-64-v3"), 4)
+    assert len(labels) == 12
+    assert {offer.followed for offer in offers} - {None} == set(labels)
+    assert re.findall(r"contraction (\w+)", text) == ["4x16", "5x16", "5x16"]
+    assert " at 1" not in text
+
+
+def test_a_search_goes_on_from_a_log_of_version_1(tmp_path, monkeypatch):
+    best, log = tile_labels()[1], tmp_path / "log"
+    cpu = f"{HERE.cpu} {8 * targets.host().vector_bytes}-bit"
+    text = SAMPLE.read_text().replace("aarch64 cortex-a76 128-bit", cpu).replace("3x8", best)
+    log.write_text(text.replace('"threads": 4', '"threads": 1'))
+    before = Log.read(log).entries[HERE]
+    pretend(monkeypatch, lambda strategy: 1 if best in strategy else 2)
+    assert sw.tune(layer(), log, threads=1).choices == 1
+    after = Log.read(log).entries[HERE]
+    assert '"version": 2' in log.read_text()
+    assert all(after[site] == entry for site, entry in before.items())
+    own = after[Site("tile", "dense float32 24x48 over 16")]
+    assert (own.choice, own.tried["4x12"]) == (best, 1.02)
+
+
+def test_a_stored_log_of_version_2():
+    """Its entries hold whatever is fused with the layer, and at any width of vectors."""
+
+    def text(y):
+        return sw.compile(y, target="rasp5", threads=4, tuning=SAMPLES / "tuning-2.json").ir("te")
+
+    assert "3x8" in text(layer()) and "3x8" in text(sw.sigmoid(layer()))
+    narrow = sw.nn.dense(sw.var("x", X.shape), W[:32])
+    assert "4x12" in text(narrow)
+    wide = dataclasses.replace(targets.TARGETS["rasp5"], vector_bytes=32)
+    labels = Log.read(SAMPLES / "tuning-2.json").labels(wide, 4)
+    assert set(labels.values()) == {"3x8", None}
 
 
 def test_a_log_as_an_editor_saves_it(tmp_path):
@@ -232,7 +288,7 @@ def test_bad_logs_are_named(tmp_path):
     good, path = SAMPLE.read_bytes().rstrip(), tmp_path / "bad.log"
     cases = [(good[:cut], "cut short|not a tuning log") for cut in range(0, len(good), 7)]
     cases += [
-        (good.replace(b'"version": 1', b'"version": 2'), "version 2.*Upgrade"),
+        (good.replace(b'"version": 1', b'"version": 3'), "version 3.*Upgrade"),
         (good.replace(b'"threads": 4', b'"threads": "4"'), "entry 1 .* is damaged"),
         (good.replace(b"0.9", b"NaN"), "entry 1 .* is damaged"),
         (good.replace(b"entries", b"entriez"), "lost its entries"),
