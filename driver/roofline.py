@@ -55,12 +55,11 @@ def bounds(launch: Launch, threads: int) -> tuple[float, float] | None:
 def peak_macs(threads: int) -> float:
     """float32 multiply-adds a second, on chains that stay in registers."""
     host = targets.host()
-    is_fused = host.has("fma") or host.architecture != "x86_64"
     data = Tensor((threads, _lanes() * min(host.vector_registers - 4, 16)), "float32")
 
     def chain(task: Index, lane: Index) -> Expr:
         total, half = Accumulator("float32"), te.const(0.5, "float32")
-        step = te.apply("fma", total, half, half) if is_fused else total * half + half
+        step = te.apply("fma", total, half, half) if host.has_multiply_add else total * half + half
         return reduced([Var("step", _STEPS)], [total], [data[task, lane]], [step], ())[0]
 
     return data.size * _STEPS / _best_seconds(data, data.shape, chain)
@@ -80,7 +79,7 @@ def peak_bytes(working_set: int, threads: int) -> float:
 
 
 def _lanes() -> int:
-    return targets.host().vector_bytes // 4
+    return targets.host().lanes(4)
 
 
 def _best_seconds(data: Tensor, shape: Sequence[int], body: Callable[..., Expr]) -> float:

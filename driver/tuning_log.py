@@ -33,7 +33,7 @@ class Machine(NamedTuple):
         return cls(f"{target.architecture} {target.cpu}", threads)
 
     def __str__(self) -> str:
-        return f"{self.cpu} with {self.threads} thread{'s' * (self.threads > 1)}"
+        return f"{self.cpu} with {self.threads} thread{'s' if self.threads > 1 else ''}"
 
 
 class Site(NamedTuple):

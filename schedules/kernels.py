@@ -150,7 +150,7 @@ def placements(stages: Iterable[Stage]) -> dict[Tensor, Placement]:
         for start, part in parts:
             own = part.stage is not None and not is_in_place(part.stage) and part not in found
             require(own, f"each part of {stage.name} needs a stage of its own to be in place")
-            starts = tuple(start * (number == axis) for number in range(part.rank))
+            starts = tuple(start if number == axis else 0 for number in range(part.rank))
             found[part] = Placement(stage.results[0], starts, fills_halo=start == 0)
     return found
 

@@ -1,7 +1,7 @@
 """Finds each stage's strategy. Stages of one structure share it, and so are priced only once."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
+from functools import cache
 
 from ..dialects.te.stage import Stage
 from ..targets.target import Target
@@ -30,38 +30,26 @@ class Scheduler:
     def __init__(self, target: Target) -> None:
         self._target, self._claimed = target, user_schedules.claimed(target)
         self._by_structure: dict[Hashable, Strategy] = {}
-        self._by_stage: dict[Stage, Strategy] = {}
-        self._cycles: dict[tuple[Strategy, tuple[int, ...]], float] = {}
-        self._proposals: dict[tuple[Strategy, tuple[int, ...] | None], Proposal] = {}
+        self._strategy = cache(self._find_strategy)
+        self._cycles = cache(lambda s, region: s.cycles(Request.of(s.stage, region)))
+        self._proposal = cache(lambda s, region: s.propose(Request.of(s.stage, region)))
 
     def cycles(self, stage: Stage, region: tuple[int, ...]) -> float:
-        key = self._strategy(stage), region
-        if key not in self._cycles:
-            self._cycles[key] = key[0].cycles(Request.of(stage, region))
-        return self._cycles[key]
+        cycles: float = self._cycles(self._strategy(stage), region)
+        return cycles
 
     def propose(self, stage: Stage, region: tuple[int, ...] | None = None) -> Proposal:
         """A user's schedule always wins. Even where it passes, its stage is not fused by rows."""
-        if stage.op not in self._claimed:
-            return self._built_in(stage, region)
         own = (schedule.propose(stage, self._target) for schedule in user_schedules.REGISTERED)
-        proposal = next(filter(None, own), None) or self._built_in(stage, region)
-        return replace(proposal, schedule=replace(proposal.schedule, is_fixed=True))
+        proposal = next(filter(None, own), None) or self._proposal(self._strategy(stage), region)
+        return proposal.changed(is_fixed=True) if stage.op in self._claimed else proposal
 
-    def _built_in(self, stage: Stage, region: tuple[int, ...] | None) -> Proposal:
-        key = self._strategy(stage), region
-        if key not in self._proposals:
-            self._proposals[key] = key[0].propose(Request.of(stage, region))
-        return self._proposals[key]
-
-    def _strategy(self, stage: Stage) -> Strategy:
-        if stage not in self._by_stage:
-            # Tuning tells stages apart by their names and sources too.
-            key = stage if choices.is_tuning() else structure_of(stage)
-            if key not in self._by_structure:
-                self._by_structure[key] = _match(stage, self._target)
-            self._by_stage[stage] = self._by_structure[key]
-        return self._by_stage[stage]
+    def _find_strategy(self, stage: Stage) -> Strategy:
+        # Tuning tells stages apart by their names and sources too.
+        key = stage if choices.is_tuning() else structure_of(stage)
+        if key not in self._by_structure:
+            self._by_structure[key] = _match(stage, self._target)
+        return self._by_structure[key]
 
 
 def _match(stage: Stage, target: Target) -> Strategy:

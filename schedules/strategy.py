@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ..dialects.te.schedule import Loop, Mark, Schedule
 from ..dialects.te.stage import Stage
@@ -43,6 +44,10 @@ class Proposal:
 
     schedule: Schedule
     copies: tuple[Copy, ...] = ()
+
+    def changed(self, **fields: Any) -> "Proposal":
+        """With these fields of its schedule replaced."""
+        return replace(self, schedule=replace(self.schedule, **fields))
 
     def apply(self, stage: Stage) -> None:
         for copy in self.copies:

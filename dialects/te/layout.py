@@ -14,7 +14,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ...errors import require
-from ...runtime.rounding import ceil_div
+from ...runtime.rounding import ceil_div, round_up
 from .. import literal
 from ..index import Index, total
 
@@ -96,8 +96,8 @@ class Layout:
         for axis, step in self.order:
             if step > 1:
                 at = dimensions.index((axis, 1))
-                if short := -array.shape[at] % step:
-                    widths = [(0, short * (d == at)) for d in range(array.ndim)]
+                if short := round_up(array.shape[at], step) - array.shape[at]:
+                    widths = [(0, short if d == at else 0) for d in range(array.ndim)]
                     array = np.pad(array, widths, constant_values=fill)
                 blocks = array.shape[at] // step
                 array = array.reshape(*array.shape[:at], blocks, step, *array.shape[at + 1 :])
@@ -174,4 +174,4 @@ class LayoutAttr(Data[Layout]):
             text += f" halo {[margin for pair in layout.halo for margin in pair]}"
         if layout.fill is not None:
             text += f" fill {literal.spell(layout.fill)}"
-        printer.print_string(f"<{text}{' skewed' * layout.skewed}>")
+        printer.print_string(f"<{text} skewed>" if layout.skewed else f"<{text}>")

@@ -64,7 +64,7 @@ class Schedule:
     def __str__(self) -> str:
         text = f"[{', '.join(map(str, self.loops))}]"
         text += "" if self.at is None else f" at {self.at}"
-        return text + " prefetch" * self.prefetch
+        return f"{text} prefetch" if self.prefetch else text
 
 
 def vector_width(loops: Sequence[Loop], extent: int) -> int:

@@ -5,6 +5,7 @@ A sum of whole numbers is exact, and a sum of positive terms is positive. Anothe
 """
 
 import numpy as np
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
@@ -49,9 +50,10 @@ def intolerant(module: ModuleOp) -> set[SSAValue]:
     """The values from which such an error could reach an op that is not known to tolerate it."""
     found: set[SSAValue] = set()
     for op in reversed(list(main_function(module).body.block.ops)):
-        if isinstance(op, GraphOp):
-            hands_on = not found.isdisjoint(op.results) and not _rounds_alike(op)
-            found.update(op.operands[0 if hands_on else _tolerant_operands(op) :])
+        if isinstance(op, GraphOp) and (found.isdisjoint(op.results) or _rounds_alike(op)):
+            found.update(op.operands[_tolerant_operands(op) :])
+        elif not isinstance(op, func.ReturnOp):
+            found.update(op.operands)
     return found
 
 

@@ -27,6 +27,7 @@ from ...dialects.graph.quantisation import (
     whole,
 )
 from ...dialects.graph.window import windows
+from ...runtime.rounding import round_up
 from ...schedules.analysis.integers import Form, forms
 from ...targets import Target
 from .codes import LAYERS, Codes, array_of, holds, number_of, output_axes
@@ -140,13 +141,12 @@ class FitOperands(graph.Pattern):
 
     def in_form(self, op: GraphOp, data: Codes, weight: Codes, form: Form) -> Value | None:
         """With zero points p and q left in: sum((a - p) * (b - q)), multiplied out."""
+        b = _recoded(weight, form.weight, may_shift=False)
         if op.DEFINITION is conv:
             # Padding is the zero point, which a kernel must know when it is compiled.
-            a = _recoded(data, form.data, number_of(data.zero) is not None)
-            b = _recoded(weight, form.weight, False)
+            a = _recoded(data, form.data, may_shift=number_of(data.zero) is not None)
         else:
-            a = _recoded(data, form.data, _is_level(data.zero, -1))
-            b = _recoded(weight, form.weight, False)
+            a = _recoded(data, form.data, may_shift=_is_level(data.zero, -1))
             if b is None and form.data != "int16":
                 b = _shifted_weight(op, weight, form.weight)
         if a is None or b is None:
@@ -192,16 +192,25 @@ def _conv(op: GraphOp, data: _Operand, weight: Value, depth: int) -> Value:
     if attrs["groups"] > 1 or channels >= _FEW_CHANNELS or depth == 1:
         return graph.rebuild(op, value, weight, pad_value=fill, out_dtype="int32")
     geometry = windows(value.shape[2:], kernel, attrs["strides"], attrs["dilations"], attrs["pads"])
-    pads, more = [w.before for w in geometry] + [w.after for w in geometry], [0] * 2 * rank
-    taps, spare = -kernel[-1] % depth, -channels % depth
-    if spare and geometry[-1].dilation == 1 and taps / kernel[-1] <= spare / channels:
-        value = arrange(value, order=range(rank))
-        pads[-1], more[-1] = pads[-1] + taps, taps
+    pads = [w.before for w in geometry] + [w.after for w in geometry]
+    more_taps = round_up(kernel[-1], depth) - kernel[-1]
+    more_channels = round_up(channels, depth) - channels
+    is_cheaper_by_taps = more_taps / kernel[-1] <= more_channels / channels
+    if more_channels and geometry[-1].dilation == 1 and is_cheaper_by_taps:
+        value, weight = arrange(value, order=range(rank)), _extended(weight, rank - 1, more_taps)
+        pads[-1] += more_taps
     else:
-        value, more[rank + 1] = arrange(value, order=[0, *range(2, rank), 1]), spare
-        value = movement.pad(value, pads=more, value=fill) if spare else value
-    weight = movement.pad(weight, pads=more) if any(more) else weight
+        value = arrange(value, order=[0, *range(2, rank), 1])
+        value, weight = (
+            _extended(value, 1, more_channels, fill),
+            _extended(weight, 1, more_channels),
+        )
     return graph.rebuild(op, value, weight, pads=pads, pad_value=fill, out_dtype="int32")
+
+
+def _extended(value: Value, axis: int, count: int, fill: int = 0) -> Value:
+    after = [count if number == axis else 0 for number in range(value.rank)]
+    return movement.pad(value, pads=[0] * value.rank + after, value=fill) if count else value
 
 
 class QuantiseToOperand(graph.Pattern):

@@ -1,5 +1,7 @@
 """simplify: drop dead and repeated ops, and spell some others more cheaply."""
 
+import functools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +14,7 @@ from ...dialects.graph import elementwise as ew
 from ...dialects.graph.movement import broadcast_to, reshape, transpose
 from ...dialects.plan import main_function
 from ...targets import Target
+from .codes import array_of
 from .graph_pass import GraphPass
 
 
@@ -48,11 +51,11 @@ class ExpandSmallPowers(graph.Pattern):
     matches = (ew.power,)
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
-        x, exponent = inputs
-        if exponent.constant is None or exponent.size != 1 or exponent.rank > x.rank:
+        x, exponent = inputs[0], array_of(inputs[1])
+        if exponent is None or exponent.size != 1 or exponent.ndim > x.rank:
             return None
-        power = exponent.constant.array.item()
-        return x if power == 1 else x * x if power == 2 else x * x * x if power == 3 else None
+        power = exponent.item()
+        return functools.reduce(operator.mul, [x] * int(power)) if power in (1, 2, 3) else None
 
 
 @dataclass(frozen=True)

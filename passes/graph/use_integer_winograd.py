@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import graph
@@ -25,6 +27,16 @@ from .fold_constants import FoldConstantOp
 from .graph_pass import GraphPass
 
 
+def _largest_sum(data: Codes, weight: NDArray[Any]) -> int:
+    """How far from 0 any output can be."""
+    low, high = min(data.steps[0], 0), max(data.steps[1], 0)
+    rows = weight.reshape(len(weight), -1)
+    positive = np.maximum(rows, 0).sum(axis=1, dtype=float)
+    negative = np.minimum(rows, 0).sum(axis=1, dtype=float)
+    greatest, least = positive * high + negative * low, positive * low + negative * high
+    return int(np.maximum(greatest, -least).max())
+
+
 @dataclass
 class ConvToIntegerWinograd(graph.Pattern):
     """conv(x, w) -> integer_winograd_conv(x, its weight), where no operand or sum can overflow."""
@@ -42,11 +54,7 @@ class ConvToIntegerWinograd(graph.Pattern):
         if (array := array_of(weight)) is None:
             return None
         codes, shape = Codes.behind(data), shape_of(result)
-        low, high = min(codes.steps[0], 0), max(codes.steps[1], 0)
-        rows = array.reshape(len(array), -1)
-        up, down = (side(rows, 0).sum(axis=1, dtype=float) for side in (np.maximum, np.minimum))
-        reach = int(np.maximum(up * high + down * low, -(up * low + down * high)).max(initial=0))
-        sizes = codes.magnitude, Codes.of(weight).magnitude, reach
+        sizes = codes.magnitude, Codes.of(weight).magnitude, _largest_sum(codes, array)
         tiles = [1, *(tile for tile, scheme in SCHEMES.items() if scheme.is_exact(*sizes))]
         estimate = cost.Conv3x3(shape, data.shape[1], self.target)
         cycles = {tile: estimate.in_integers(tile, self.forms) for tile in tiles}

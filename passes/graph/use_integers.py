@@ -170,13 +170,10 @@ def _weight_steps(op: GraphOp, weight: Value) -> tuple[Value, Value, int] | None
     if (inner := graph.producer(weight, dequantise)) is None:
         return None
     codes, scale, zero = graph.operands(inner)
-    by_output = scale.size == outputs and scale.rank >= weight.rank - own % weight.rank
-    by_output = by_output and scale.shape[own % weight.rank - weight.rank] == outputs
-    if (
-        itemsize(codes.dtype) > 1
-        or codes.shape != weight.shape
-        or not (scale.size == 1 or by_output)
-    ):
+    aligned = (1,) * (weight.rank - scale.rank) + scale.shape
+    by_output = scale.size == outputs == aligned[own]
+    are_bytes = itemsize(codes.dtype) == 1 and codes.shape == weight.shape
+    if not are_bytes or not (scale.size == 1 or by_output):
         return None
     scale = movement.reshape(scale, shape=shape if by_output else [])
     return centre(codes, zero), scale, 255 * (weight.size // outputs)

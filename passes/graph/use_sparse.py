@@ -34,8 +34,6 @@ from .graph_pass import GraphPass
 _PRUNED = 0.4
 # Estimates are rough, and dense layers also gain by fusion: a sparse one is charged this much more.
 _MARGIN = 1.15
-# Cycles to move one element from one layout to the other.
-_TRANSPOSITION = 2.0
 _BLOCK_HEIGHTS = (1, 2, 4, 8, 16)
 # Blocks with fewer weights than this share are mostly chance, and not worth their zeros.
 _LEAST_FILL = 0.6
@@ -52,28 +50,37 @@ class _Layer:
     gain: float = -math.inf
 
 
+@dataclass(frozen=True)
+class _End:
+    """A writer or a reader of `size` elements. A layer wants pixels innermost if it is sparse."""
+
+    size: int
+    layer: _Layer | None = None
+    wants_pixels: bool = False
+
+
 @dataclass(eq=False)
 class _Zone:
-    """Tensors that hand their layout on to each other, and what writes and reads them.
+    """Tensors that hand their layout on to each other, and what writes and reads them."""
 
-    Each end comes with its elements. It is a layer, or says whether it wants pixels innermost.
-    """
-
-    writers: list[tuple[_Layer | bool, int]] = field(default_factory=list)
-    readers: list[tuple[_Layer | bool, int]] = field(default_factory=list)
+    writers: list[_End] = field(default_factory=list)
+    readers: list[_End] = field(default_factory=list)
 
     @property
     def layers(self) -> list[_Layer]:
-        return [end for end, _ in self.writers + self.readers if isinstance(end, _Layer)]
+        return [end.layer for end in self.writers + self.readers if end.layer is not None]
 
     def cycles(self, chosen: set[_Layer]) -> float:
         """The zone takes one writer's layout, and every end that wants the other transposes."""
-        ends = [(end is True or end in chosen, size) for end, size in self.writers + self.readers]
-        moved = (
-            sum(size for wanted, size in ends if wanted != layout)
-            for layout in {wanted for wanted, _ in ends[: len(self.writers)]}
-        )
-        return _TRANSPOSITION * max(moved, default=0)
+
+        def layout(end: _End) -> bool:
+            return end.wants_pixels or end.layer in chosen
+
+        moved = [
+            sum(end.size for end in self.writers + self.readers if layout(end) != taken)
+            for taken in set(map(layout, self.writers))
+        ]
+        return cost.TRANSPOSITION * max(moved, default=0)
 
 
 def _as_layer(op: GraphOp) -> _Layer | None:
@@ -143,9 +150,9 @@ def _zones(module: ModuleOp, layers: dict[GraphOp, _Layer]) -> list[_Zone]:
     def has_layout(value: SSAValue) -> bool:
         return sum(extent > 1 for extent in shape_of(value.type)) > 1
 
-    def is_image(port: SSAValue) -> bool:
+    def port(value: SSAValue) -> _End:
         """The caller's images have their pixels innermost, as a sparse convolution's do."""
-        return len(shape_of(port.type)) == 4
+        return _End(_size(value), wants_pixels=len(shape_of(value.type)) == 4)
 
     def merged(parts: Sequence[_Zone]) -> _Zone:
         first, *others = dict.fromkeys(parts or [_Zone()])
@@ -157,15 +164,18 @@ def _zones(module: ModuleOp, layers: dict[GraphOp, _Layer]) -> list[_Zone]:
 
     block = main_function(module).body.block
     for value in filter(has_layout, block.args):
-        zones[value] = _Zone([(is_image(value), _size(value))])
+        zones[value] = _Zone([port(value)])
     for op in block.ops:
         inputs = [value for value in op.operands if value in zones]
-        kind, layer = (op.DEFINITION, layers.get(op)) if isinstance(op, GraphOp) else (None, None)
-        for value in inputs if kind not in ew.ELEMENTWISE else ():
-            zones[value].readers.append((layer or (not kind and is_image(value)), _size(value)))
-        for result in filter(has_layout, op.results if kind else ()):
-            if kind in LAYERS:
-                zones[result] = _Zone([(layer or False, _size(result))])
+        if not isinstance(op, GraphOp):
+            for value in inputs:
+                zones[value].readers.append(port(value))
+            continue
+        for value in () if op.DEFINITION in ew.ELEMENTWISE else inputs:
+            zones[value].readers.append(_End(_size(value), layers.get(op)))
+        for result in filter(has_layout, op.results):
+            if op.DEFINITION in LAYERS:
+                zones[result] = _Zone([_End(_size(result), layers.get(op))])
             else:
                 zones[result] = merged([zones[value] for value in inputs])
     return list(dict.fromkeys(zones.values()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ...dialects.index import Division, Index, Var, ravel
 from ...dialects.te.expression import Apply, Expr, Load, load, overhang
 from ...dialects.te.layout import Layout
-from ...dialects.te.stage import Program, Stage, Tensor
+from ...dialects.te.stage import Program, Stage, Tensor, readers
 from ...dialects.te.traversal import Rewriter, children, indices_of, walk
 from ...schedules import user_schedules
 from ...schedules.analysis import access
@@ -41,7 +41,7 @@ class FuseStages(TEPass):
             fusion.inline_views(stage)
         for rule in fusion.inline_as_epilogue, fusion.inline_as_prologue:
             stages = program.stages()
-            fusion.count_readers(stages)
+            fusion.readers = {tensor: set(own) for tensor, own in readers(stages).items()}
             for stage in reversed(stages):
                 rule(stage)
 
@@ -91,7 +91,7 @@ def _length(node: Expr) -> int:
     """How many primitives in a row a node may become."""
     if not isinstance(node, Apply):
         return 1
-    expansions = (node.name in _FUNCTIONS) + (node.dtype == "float16")
+    expansions = [node.name in _FUNCTIONS, node.dtype == "float16"].count(True)
     return max(expansions * _SPELLED_OUT, 1)
 
 
@@ -140,14 +140,8 @@ def _stays_cheap(reader: Stage, is_heavy: bool, old: Load, new: Load) -> bool:
 class _Fusion:
     def __init__(self, program: Program, claimed: set[str]) -> None:
         self.ports, self.claimed = program.ports(), claimed
-        self.readers: dict[Tensor, dict[Stage, None]] = {}
+        self.readers: dict[Tensor, set[Stage]] = {}
         self.joins = {stage for stage in program.stages() if access.concatenated(stage)}
-
-    def count_readers(self, stages: Sequence[Stage]) -> None:
-        self.readers = {}
-        for stage in stages:
-            for tensor in stage.inputs:
-                self.readers.setdefault(tensor, {})[stage] = None
 
     def is_movable(self, stage: Stage) -> bool:
         simple = stage.is_pure and len(stage.results) == 1 and stage.schedule is None
@@ -184,10 +178,10 @@ class _Fusion:
     def sole_load(self, stage: Stage) -> tuple[Stage, Load] | None:
         """The only reader of a stage and its only load from it, if the stage may go there."""
         result = stage.results[0]
-        readers = self.readers.get(result, {})
-        if not self.is_movable(stage) or result in self.ports or len(readers) != 1:
+        users = self.readers.get(result, set())
+        if not self.is_movable(stage) or result in self.ports or len(users) != 1:
             return None
-        (reader,) = readers
+        (reader,) = users
         if reader in self.joins or reader.schedule:
             return None
         own = [node for node in reader.loads if node.tensor is result]
@@ -205,8 +199,8 @@ class _Fusion:
 
     def inline(self, stage: Stage, reader: Stage, node: Load) -> None:
         for tensor in stage.inputs:
-            self.readers[tensor].pop(stage)
-            self.readers[tensor][reader] = None
+            self.readers[tensor].remove(stage)
+            self.readers[tensor].add(reader)
         reader.rewrite(known={node: _at(stage, node.indices)})
         reader.sources = tuple(dict.fromkeys([*stage.sources, *reader.sources]))
 

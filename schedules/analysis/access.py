@@ -144,7 +144,8 @@ def operation_count(roots: Sequence[Expr], *, with_reductions: bool = True) -> f
     for node in nodes:
         if isinstance(node, Apply):
             count += _SLOW.get(node.name, 1)
-        count += isinstance(node, Load)
+        elif isinstance(node, Load):
+            count += 1
     if with_reductions:
         for reduction in {node.reduction for node in nodes if isinstance(node, Reduced)}:
             count += steps(reduction) * max(operation_count(reduction.updates) - 2, 1)

@@ -238,6 +238,8 @@ _TRANSFORMS_BY_TILE = {
     2: _Transforms(input=45, output=35),
     4: _Transforms(input=190, output=140),
 }
+# Cycles to move one element between a dense layer's layout and a sparse one's.
+TRANSPOSITION = 2.0
 # A short sum spends about this many steps' time on storing its accumulators.
 _STORING_STEPS = 3
 

@@ -63,7 +63,8 @@ def _check_coverage(extents: Sequence[int], loops: Sequence[Loop]) -> None:
     require(all(len(set(loop.axes)) == len(loop.axes) for loop in loops), "an axis is fused twice")
     for axis, extent in enumerate(extents):
         own = [loop for loop in loops if axis in loop.axes]
-        require(own[-1].step == 1 if own else extent <= 1, f"d{axis} needs a last loop by 1")
+        finest_step = own[-1].step if own else max(extent, 1)
+        require(finest_step == 1, f"d{axis} needs a last loop by 1")
         for a, b in itertools.pairwise(own):
             narrows = a.step > b.step > 0 if a.axes == b.axes else len(a.axes) == 1
             require(narrows, f"`{b}` cannot stand inside `{a}`")
@@ -102,7 +103,8 @@ def _unrolled_steps(extents: Sequence[int], loops: Sequence[Loop]) -> int:
     count = 1
     for loop in loops:
         span = spans.get(loop.axes, math.prod(spans[axis,] for axis in loop.axes))
-        count *= ceil_div(span, loop.step) if loop.mark is Mark.UNROLL else 1
+        if loop.mark is Mark.UNROLL:
+            count *= ceil_div(span, loop.step)
         spans[loop.axes] = min(span, loop.step)
     return count
 
@@ -124,9 +126,9 @@ def _check_reduction(
     if own and own[-1].mark is Mark.VECTOR:
         require(not has_vector, "only one axis can be a vector")
         same = [loop for loop in own if set(loop.axes) & set(own[-1].axes)]
-        simple = all(loop.axes == own[-1].axes for loop in same)
-        simple = simple and all(loop.mark is not Mark.SERIAL for loop in same[1:])
-        require(simple, "a vector reduction's axis takes one serial loop, and it comes first")
+        are_alike = all(loop.axes == own[-1].axes for loop in same)
+        is_simple = are_alike and all(loop.mark is not Mark.SERIAL for loop in same[1:])
+        require(is_simple, "a vector reduction's axis takes one serial loop, and it comes first")
 
 
 def _check_block(

@@ -68,9 +68,9 @@ class Intrinsic:
         in_vectors = [lane] if isinstance(self.implementation, CFunction) else [lane, step]
         powers = all(axis.extent > 1 and axis.extent.bit_count() == 1 for axis in in_vectors)
         require(powers, f"intrinsic {self.name}: its extents must be powers of two, from 2 up")
-        alone = not body.reduction.bounds and all(n.tensor in tensors for n in loads([term]))
-        require(alone, f"intrinsic {self.name}: its description may use only its operands")
         found = loads([term])
+        alone = not body.reduction.bounds and all(node.tensor in tensors for node in found)
+        require(alone, f"intrinsic {self.name}: its description may use only its operands")
         once = sorted(tensors.index(node.tensor) for node in found) == list(range(len(tensors)))
         require(once, f"intrinsic {self.name}: its description must load each operand once")
         return Block(lane, step, term, tuple(sorted(found, key=lambda n: tensors.index(n.tensor))))
@@ -172,7 +172,8 @@ def _unify(described: Expr, actual: Expr, failures: list[str]) -> list[list[tupl
             return [[(own, given)]]
         case Apply() as a, Apply() as b if (a.name, a.dtype) == (b.name, b.dtype):
             found = []
-            for order in [b.operands, b.operands[::-1]][: 1 + (b.name in _COMMUTATIVE)]:
+            orders = [b.operands, b.operands[::-1]] if b.name in _COMMUTATIVE else [b.operands]
+            for order in orders:
                 ways: list[list[tuple[Load, Load]]] = [[]]
                 for left, right in zip(a.operands, order, strict=True):
                     more = _unify(left, right, failures) if ways else []

@@ -94,10 +94,11 @@ def _popcount(
         return count(out, total, differences)
 
     # AVX-512 does any logic of three operands in one instruction.
-    for method, planes, more in ("popcount", 1, 0), ("ternary", 2, words * (name != "vpopcnt")):
+    masking = 0 if count is _vpopcnt else words
+    for method, planes, more in ("popcount", 1, 0), ("ternary", 2, masking):
         operands = (((depth,), "uint8"), *[((lanes, depth), "uint8")] * planes)
-        label = f"{name}{'_masked' * (planes > 1)}_{8 * depth}"
-        spare = planes + _MASKS * (count is _portable)
+        label = f"{name}_masked_{8 * depth}" if method == "ternary" else f"{name}_{8 * depth}"
+        spare = planes + (_MASKS if count is _portable else 0)
         intrinsic = Intrinsic(
             label, operands, description, implementation, available, cost + more, spare
         )

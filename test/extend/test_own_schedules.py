@@ -63,6 +63,24 @@ def test_a_schedule_sees_the_ops_own_axes_whatever_is_around_it(name):
     assert seen == [[1, 10, 5, 7, 6, 3, 3]] * 2
 
 
+@pytest.mark.parametrize("kind", ["pruned", "int8", "binary", "float16"])
+def test_no_pass_puts_its_own_form_in_place_of_a_claimed_layer(kind):
+    x, weight = sw.var("x", (64, 1024)), random((512, 1024))
+    layers = {
+        "pruned": lambda: sw.nn.dense(x, weight * (weight > 2)),
+        "int8": lambda: sw.nn.dense(x.astype("int8"), weight.astype("int8"), out_dtype="int32"),
+        "binary": lambda: sw.nn.dense((x > 0).astype("float32"), np.sign(weight)),
+        "float16": lambda: sw.nn.dense(x, weight.astype("float16").astype("float32")),
+    }
+
+    def text(opt_level):
+        return sw.compile(layers[kind](), target="x86-64-v3", opt_level=opt_level).ir("graph")
+
+    assert text(3) != text(1)
+    extend.schedule("dense")(lambda loops: False)
+    assert text(3) == text(1)
+
+
 def test_the_epilogue_joins_the_scheduled_stage():
     schedule_conv()
     text = sw.compile(sw.nn.relu(conv() + 1.0)).ir("te")

@@ -19,6 +19,7 @@ from stepwell.passes.graph import use_sparse
 from stepwell.passes.te.choose_layouts import ChooseLayouts
 from stepwell.passes.te.fuse_rows.gains import Gains
 from stepwell.passes.te.place_halos import PlaceHalos
+from stepwell.schedules.analysis import cost
 
 _FOREIGN = {
     "c": ["cc"],
@@ -89,7 +90,8 @@ def built(module, setting):
     with ExitStack() as stack:
         if setting.eager:
             stack.enter_context(mock.patch.object(Gains, "of", _any_gain))
-            stack.enter_context(mock.patch.multiple(use_sparse, _MARGIN=0, _TRANSPOSITION=0))
+            stack.enter_context(mock.patch.object(use_sparse, "_MARGIN", 0))
+            stack.enter_context(mock.patch.object(cost, "TRANSPOSITION", 0))
         if setting.schedule_seed is not None:
             _schedule(module, options, random.Random(setting.schedule_seed))
             options = replace(options, opt_level=0)

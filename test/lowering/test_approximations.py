@@ -97,3 +97,8 @@ def test_half_arithmetic_rounds_at_each_step(target):
     np.testing.assert_allclose(tanh, np.tanh(HALVES.astype("float64")), rtol=5e-4)
     counts = np.arange(-70000, 70000, 7, dtype="int32")
     assert_array_equal(run(lambda v: v.astype("float16"), counts, target), counts.astype("float16"))
+
+
+def test_fusion_knows_each_function_that_is_spelled_out():
+    """It bounds the depth of a body by them, and cannot import their table."""
+    assert set(approximations._FUNCTIONS) == fuse_stages._FUNCTIONS

@@ -36,6 +36,7 @@ def test_an_unknown_name_lists_the_nearest():
         ({"architecture": "riscv"}, "unknown architecture"),
         ({"vector_bytes": 24}, "power of two"),
         ({"l2_bytes": 0}, "l2_bytes must be"),
+        ({"pipes": 0}, "pipes must be"),
     ],
 )
 def test_a_bad_target_is_refused(change, message):
@@ -47,7 +48,9 @@ def test_a_feature_brings_those_it_implies():
     assert targets.lookup(replace(V3, features={"avx512vnni"})).has("avx512f", "fma", "ssse3")
 
 
-@pytest.mark.parametrize("target", ["host", *targets.TARGETS, replace(V3, l1_bytes=4096)])
+@pytest.mark.parametrize(
+    "target", ["host", *targets.TARGETS, replace(V3, l1_bytes=4096), replace(V3, latency=9)]
+)
 def test_the_attribute_prints_and_parses(target):
     module = ModuleOp([])
     targets.attach(module, target)
@@ -70,3 +73,17 @@ def test_llvm_knows_every_cpu_and_feature(name, capfd):
             pass
         assert "nothing:" in machine.assembly(ModuleOp(list(builder.symbols.values())), target)
     assert not capfd.readouterr().err
+
+
+def test_a_target_without_costs_takes_those_of_its_architecture():
+    """As a user's code builds it, and as a stored module spells it."""
+    pi = targets.TARGETS["rasp4b"]
+    own = targets.Target("rasp4b", "arm", pi.triple, pi.cpu, pi.features, 16, 16, 2**15, 2**18)
+    entries = (
+        f'name = "rasp4b", architecture = "arm", triple = "{pi.triple}", cpu = "cortex-a72", '
+        'features = "fp-armv8", vector_bytes = 16, vector_registers = 16, l1_bytes = 32768, '
+        "l2_bytes = 262144"
+    )
+    stored = parse(f"builtin.module attributes {{stepwell.target = {{{entries}}}}} {{}}")
+    assert own == targets.of_module(stored) == pi
+    assert pi.address_registers < V3.address_registers

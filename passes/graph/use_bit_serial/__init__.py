@@ -8,7 +8,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ....dialects import graph
-from ....dialects.element import FLOATS, dtype_of, shape_of
+from ....dialects.element import FLOATS, INTEGERS, dtype_of, shape_of
 from ....dialects.graph import GraphOp, Value
 from ....dialects.graph.bit_serial import bitserial_conv2d, bitserial_dense
 from ....dialects.graph.contractions import conv, dense, matmul
@@ -25,6 +25,8 @@ from .ranges import Ranges, constant_array
 
 # With more pairs of an activation's and a weight's bits, 8-bit products win on every target.
 _MOST_PAIRS = 32
+# Sums are scaled in float32, which is not precise enough for a wider float.
+_RESULTS = (*INTEGERS, "float16", "float32")
 
 
 def _window(op: GraphOp) -> dict[str, Any]:
@@ -83,7 +85,7 @@ class LowBitLayerToPlanes(graph.Pattern):
             return None
         if (
             not (data.size and weight.size)
-            or dtype_of(result) == "float64"
+            or dtype_of(result) not in _RESULTS
             or data.constant is not None
         ):
             return None

@@ -19,6 +19,7 @@ from ....dialects.graph import elementwise as ew
 from ....dialects.graph.bit_planes import bit_plane_conv, not_nan, threshold
 from ....dialects.graph.normalisation import batch_norm
 from ....dialects.graph.pooling import max_pool
+from ..codes import array_of
 from .grids import Quantised
 from .ranges import Array, selects
 
@@ -66,7 +67,7 @@ def _may_drop_nan(op: GraphOp, result: Value) -> bool:
 def _ordered_operand(op: GraphOp, result: Value) -> Value | None:
     """The op's one operand that is not constant, if the op is monotonic in it."""
     given, kind = graph.operands(op), op.DEFINITION
-    free = [each for each in given if each.constant is None or not each.constant.is_loaded]
+    free = [each for each in given if array_of(each) is None]
     if len(free) != 1 or free[0].shape != result.shape:
         return None
     if kind is ew.cast:

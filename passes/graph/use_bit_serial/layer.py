@@ -136,7 +136,9 @@ def _numbers(codes: Value, grid: Grid) -> Value | None:
     if grid.low < least or grid.high > least + 255:
         return None
     numbers = codes if grid.step == 1 else codes * grid.step
-    return (numbers + grid.low % 256 if grid.low else numbers).astype("int8" if least else "uint8")
+    if grid.low:
+        numbers += grid.low % 256  # The codes are uint8, and wrap.
+    return numbers.astype("int8" if least else "uint8")
 
 
 def _planes(codes: Value, grid: Grid) -> tuple[Value, list[int]]:

@@ -16,11 +16,12 @@ from xdsl.ir import SSAValue
 
 from .... import evaluator
 from ....dialects import graph
-from ....dialects.element import FLOATS, limits
+from ....dialects.element import FLOATS, INTEGERS, limits
 from ....dialects.graph import GraphOp, Value, movement, numeric, pooling, quantisation
 from ....dialects.graph import elementwise as ew
 from ....dialects.graph.window import windows
 from ....errors import Error
+from ..codes import array_of
 
 Array = NDArray[Any]
 
@@ -57,7 +58,7 @@ class Range:
 def constant_array(value: Value, reach: int = _REACH) -> Array | None:
     """A constant's elements, also where it is an expression that was left unfolded."""
     if value.constant is not None:
-        return value.constant.array if value.constant.is_loaded else None
+        return array_of(value)
     op = graph.producer(value, *VIEWS, *ew.ELEMENTWISE)
     if op is None or not reach:
         return None
@@ -162,7 +163,7 @@ def _bounds(op: GraphOp, given: list[Range], dtype: str) -> Range | None:
         return Range(*quantisation.code_range(dtype, op.attrs["low"], op.attrs["high"]), True)
     if kind is ew.bitwise_and and (masks := [each.high for each in given if each.low >= 0]):
         return Range(0, min(masks), True)
-    if kind is ew.cast and dtype not in (*FLOATS, "bool"):
+    if kind is ew.cast and dtype in INTEGERS:
         least, greatest = limits(dtype)
         if least <= first.low and first.high <= greatest:
             # NaN becomes 0.

@@ -77,16 +77,19 @@ def _ranked(endings: Sequence[_Ending]) -> Iterator[tuple[str, Run | None]]:
 
 def _proposals(run: Run, scheduler: Scheduler, gains: Gains) -> Iterator[tuple[Stage, Proposal]]:
     """The root gets the loops over bands, and the other members are computed inside those."""
-    for member in run.members:
+    root, *producers = run.members
+    for member in producers:
         proposal = scheduler.propose(member.stage, member.computed(run.steps))
-        schedule = replace(proposal.schedule, at=len(run.axes))
-        if member is run.members[0]:
-            is_shared = cost.is_worth_threads(gains.arithmetic(run), gains.cores.target)
-            mark = Mark.PARALLEL if is_shared else Mark.SERIAL
-            thickness = member.held(run.steps)
-            bands = {(axis,): Loop((axis,), thickness[axis], mark) for axis in run.axes}
-            inner = [
-                s for s in schedule.loops if s.axes not in bands or s.step < bands[s.axes].step
-            ]
-            schedule = replace(schedule, loops=(*bands.values(), *inner), at=None)
-        yield member.stage, replace(proposal, schedule=schedule)
+        yield member.stage, proposal.changed(at=len(run.axes))
+    is_shared = cost.is_worth_threads(gains.arithmetic(run), gains.cores.target)
+    mark, thickness = Mark.PARALLEL if is_shared else Mark.SERIAL, root.held(run.steps)
+    bands: dict[tuple[int, ...], Loop] = {
+        (axis,): Loop((axis,), thickness[axis], mark) for axis in run.axes
+    }
+    proposal = scheduler.propose(root.stage, root.computed(run.steps))
+    inner = [
+        loop
+        for loop in proposal.schedule.loops
+        if loop.axes not in bands or loop.step < bands[loop.axes].step
+    ]
+    yield root.stage, proposal.changed(loops=(*bands.values(), *inner))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ....dialects import te
-from ....dialects.element import itemsize
+from ....dialects.element import itemsize, limits
 from ....dialects.index import Index
 from ....dialects.te.expression import Expr, Load, Reduction, load
 from ....dialects.te.layout import Layout
@@ -103,8 +103,7 @@ class SparsePanels:
             request = replace(Request.of(packer), is_threaded=self.is_threaded)
         else:
             request = Request.of(packer, (1,) * len(self.bands) + packer.shape[len(self.bands) :])
-        proposal = _by_lines(packer, request, self.target)
-        replace(proposal, schedule=replace(proposal.schedule, at=self.at)).apply(packer)
+        _by_lines(packer, request, self.target).changed(at=self.at).apply(packer)
 
 
 def _within_panel(inner: Sequence[_Inner], stage: Stage, reduction: Reduction) -> list[Index]:
@@ -115,7 +114,7 @@ def _within_panel(inner: Sequence[_Inner], stage: Stage, reduction: Reduction) -
         return rest
     extents = [axis.extent for axis in moving]
     shift = te.ravel([axis.shift for axis in moving], extents)
-    dtype = "uint16" if shift.high < 2**16 else "int32" if shift.high < 2**31 else "int64"
+    dtype = next(dtype for dtype in ("uint16", "int32", "int64") if shift.high <= limits(dtype)[1])
     followed = [axis for axis in reduction.axes if axis in shift.variables]
     loaded = tabulated(te.index_value(shift, dtype), followed, "pack offsets", stage)
     offset = te.as_index(loaded, shift.high + 1, checked=False)

@@ -5,10 +5,13 @@ import re
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from xdsl.dialects.builtin import UnrealizedConversionCastOp
 
 import stepwell as sw
 from checking import random, skip_unless_runnable
 from stepwell.dialects.graph.winograd import winograd_conv, winograd_weight
+from stepwell.dialects.plan import main_function
+from stepwell.passes.graph.error_tolerance import intolerant
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning")
 WIDE = (1, 64, 28, 28)
@@ -183,3 +186,13 @@ def test_the_direct_formula_takes_no_registers_from_the_products(target):
     assert "loop.if rare" in model.ir("loop")
     assert products
     assert not any("(%rsp)" in body for body in products)
+
+
+def test_an_op_of_an_unknown_dialect_does_not_tolerate_its_error():
+    x = sw.var("x", WIDE)
+    module = sw.graph.to_module([x], [("y", sw.nn.relu(x))])
+    block = main_function(module).body.block
+    assert not intolerant(module)
+    (result,) = block.last_op.operands
+    block.insert_op_before(UnrealizedConversionCastOp.get([result], [result.type]), block.last_op)
+    assert intolerant(module) == {result, *block.args}
