@@ -10,7 +10,9 @@ from stepwell import evaluator
 from stepwell.dialects import te
 from stepwell.dialects.te.expression import Apply
 from stepwell.dialects.te.traversal import Rewriter, walk
+from stepwell.lowering import approximations
 from stepwell.lowering.approximations import legalise
+from stepwell.passes.te import fuse_stages
 from stepwell.targets.table import TARGETS
 
 EDGES = np.array([0, -0.0, np.inf, -np.inf, np.nan, 3e38, -3e38, 1e4, -1e4, 89, -104], "float32")

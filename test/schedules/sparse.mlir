@@ -3,7 +3,7 @@
 // The input is packed into panels, with no halo before that, and the ReLU joins the sum.
 // CHECK-NOT: halo
 // CHECK: "pack panels"
-// CHECK: "sparse 1x
+// CHECK: "sparse 1x{{.*}} fixed>
 // CHECK-NOT: te.compute
 func.func @main(%x: tensor<1x2x14x14xf32>) -> tensor<1x3x14x14xf32> {
   %data = graph.constant [1.0, 2.0, 3.0] : tensor<3xf32>

@@ -17,7 +17,7 @@ func.func @main(%x: tensor<1x16x8x8xf32>, %w: tensor<16x16x3x3xf32>) -> tensor<1
 // CHECK-DAG: te.compute "exp"
 // CHECK-DAG: te.compute "concat.copy"
 // CHECK: te.compute "concat"
-// CHECK-NEXT: schedule <"in place"
+// CHECK-NEXT: schedule <"in place" {{.*}} in_place>
 func.func @main(%x: tensor<2x8xf32>) -> tensor<4x8xf32> {
   %e = graph.exp(%x) : tensor<2x8xf32>
   %y = graph.concat(%e, %x) {axis = 0} : tensor<4x8xf32>
