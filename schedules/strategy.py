@@ -11,6 +11,8 @@ from ..runtime.rounding import ceil_div
 from ..targets.target import Target
 from .copies import Copy
 
+Parts = list[tuple[int, int]]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -75,7 +77,7 @@ def vector_loops(axes: tuple[int, ...], width: int, lanes: int) -> list[Loop]:
     return [Loop(axes, lanes, Mark.UNROLL), vector] if width > lanes else [vector]
 
 
-def parts(extent: int, step: int) -> list[tuple[int, int]]:
+def parts(extent: int, step: int) -> Parts:
     """The size and the count of the whole steps, and of the tail if there is one."""
     count, tail = divmod(extent, step)
     return [(step, count), (tail, 1)] if tail else [(step, count)]

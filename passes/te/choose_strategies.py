@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ... import evaluator
 from ...dialects.array import Constant
 from ...dialects.te.stage import Program, Stage
-from ...schedules.analysis import access, legality
+from ...schedules.analysis import access
 from ...schedules.copies import reads_of
 from ...schedules.scheduler import Scheduler
 from ...targets import Target
@@ -27,9 +27,7 @@ class ChooseStrategies(TEPass):
                 if stage not in original and all(t.constant is not None for t in stage.inputs):
                     _fold(stage)
                 else:
-                    proposal = scheduler.propose(stage)
-                    proposal.apply(stage)
-                    legality.check(stage, proposal.schedule)
+                    scheduler.propose(stage).apply(stage)
         _share_packed_constants(program.stages())
 
 

@@ -16,7 +16,7 @@ from ....targets.intrinsics import INTRINSICS, Intrinsic
 from ....targets.target import Target
 from ... import choices
 from ...analysis import access, cost
-from ...strategy import Request, Strategy, parts
+from ...strategy import Parts, Request, Strategy, parts
 from .recognition import Contraction
 
 _MOST_VECTORS = 8
@@ -122,13 +122,17 @@ class TileChooser(Strategy):
 
     def tiles(self, request: Request) -> Iterator[Tile]:
         """Every tile that fits in the registers."""
-        target = self.target
+        target, columns = self.target, request.extents[self.found.column]
+        group, all_rows = min(self.found.group, columns), request.size([*self.batch, *self.rows])
+        steps = request.size(self.sums) / self.unit.depth
         for width, most in self._widths(request):
             for axes in dict.fromkeys([tuple(self.rows[-1:]), tuple(self.rows)]):
                 is_even = all(self.follows(a, b, request) for a, b in pairwise(axes))
                 addressable = target.even_rows if is_even else target.address_registers
-                for rows in range(min(most, addressable, request.size(axes)), 0, -1):
-                    cycles = self._all_tiles(request, axes, rows, width)
+                height = request.size(axes)
+                for rows in range(min(most, addressable, height), 0, -1):
+                    one_group = self._covering(parts(height, rows), parts(group, width), steps)
+                    cycles = one_group * (all_rows // height) * (columns / group)
                     cycles = cycles if is_even else cost.with_uneven_rows(cycles, target)
                     yield Tile(axes, rows, width, cycles)
 
@@ -138,9 +142,8 @@ class TileChooser(Strategy):
         widest = min(self.found.group, request.extents[self.found.column], _MOST_VECTORS * lanes)
         # With none to spare, LLVM's allocator is apt to spill inside the loop.
         free = self.target.vector_registers - 1 - max(unit.spare_registers, 1)
-        for width in (
-            [self._packed_width()] if self.is_packed else range(lanes, widest + lanes, lanes)
-        ):
+        widths = [self._packed_width()] if self.is_packed else range(lanes, widest + lanes, lanes)
+        for width in widths:
             vectors = ceil_div(width, lanes)
             most = max((free - vectors * unit.streamed_registers) // vectors, 1)
             crowds_out_rows = most == 1 and vectors > 1 and request.size(self.rows) > 1
@@ -154,15 +157,12 @@ class TileChooser(Strategy):
         steps = [step for _, step in takewhile(lambda entry: entry[0] in own, order) if step > 1]
         return min(steps, default=self.found.group)
 
-    def _all_tiles(self, request: Request, axes: tuple[int, ...], rows: int, width: int) -> float:
-        """The cycles of the whole request, in tiles of this size and their tails."""
-        columns, height = request.extents[self.found.column], request.size(axes)
-        group, steps = min(self.found.group, columns), request.size(self.sums) / self.unit.depth
+    def _covering(self, heights: Parts, widths: Parts, steps: float) -> float:
+        """The cycles of some whole tiles, and of their tails."""
         total = 0.0
-        for (high, down), (wide, across) in product(parts(height, rows), parts(group, width)):
+        for (high, down), (wide, across) in product(heights, widths):
             total += down * across * self.tile_cycles(high, ceil_div(wide, self.unit.lanes), steps)
-        others = request.size([*self.batch, *self.rows]) // height
-        return total * others * (columns / group)
+        return total
 
     def tile_cycles(self, rows: int, vectors: int, steps: float) -> float:
         instructions, registers = self.unit.cost, self.unit.streamed_registers
