@@ -1,4 +1,4 @@
-"""Your own ops, passes, schedules, intrinsics and ONNX importers. See docs/extending.md.
+"""Your own ops, passes, lowerings, schedules, intrinsics and ONNX importers. See docs/extending.md.
 
 What is defined here holds for the whole process. Defining a name again replaces your earlier one.
 """
@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
-from . import pipeline, targets
+from . import targets
 from .dialects import graph, te
 from .dialects.element import dtype_name
 from .dialects.foreign import CFunction
@@ -25,6 +25,8 @@ from .dialects.index import IN_FORMULA
 from .dialects.plan import main_function
 from .dialects.te.stage import stages_of
 from .errors import Error, explain, require
+from .lowering import graph_to_te
+from .passes.staged import stage_of
 from .schedules import Loops, user_schedules
 from .schedules.user_schedules import UserSchedule
 from .targets import Target, intrinsics
@@ -36,6 +38,7 @@ __all__ = [
     "Pass",
     "find_op",
     "intrinsic",
+    "lowering",
     "onnx_op",
     "op",
     "operands",
@@ -136,7 +139,7 @@ class Pass(ModulePass):
         raise Error("it must define `rewrite(self, op, *inputs)`")
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        stage = pipeline.stage_of(op)
+        stage = stage_of(op)
         require(stage == "graph", f"it rewrites the graph, but is placed at the {stage} stage")
         listed = [self.matches] if isinstance(self.matches, str | Definition) else self.matches
         kinds = [*map(find_op, listed)]
@@ -146,6 +149,23 @@ class Pass(ModulePass):
                     new = self.rewrite(old, *operands(old))
                 if new is not None:
                     graph.replace(PatternRewriter(old), old, new)
+
+
+def lowering(op: str | Definition, *, target: Targets = None) -> Callable[[_Function], _Function]:
+    """Register a pattern for `graph-to-te`: a te body that stands in for the op's formula.
+
+    It takes what the formula takes, and may return None to leave the op to that. The formula stays
+    the op's meaning: shapes, folding and `evaluate` go by it, and `check=True` compares the two.
+    """
+    definition, applies = find_op(op), _test(target)
+
+    def register(body: _Function) -> _Function:
+        key, patterns = (definition.name, body.__name__), graph_to_te.USERS_PATTERNS
+        patterns.pop(key, None)
+        patterns[key] = graph_to_te.LowerAsUserSays(definition, _formula(body), applies)
+        return body
+
+    return register
 
 
 def schedule(

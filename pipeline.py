@@ -1,32 +1,29 @@
-"""The whole pipeline, as one list of passes."""
+"""The whole pipeline, as one list of passes. All its users cut it at different points."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 
 from xdsl.context import Context
-from xdsl.dialects import affine, builtin, func, llvm, scf
+from xdsl.dialects import affine, builtin, func, llvm, memref, scf, vector
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from . import targets
 from .dialects import graph, loop, plan, scalar
 from .dialects.llvm_extras import LLVMExtras
 from .dialects.te.ops import TE
-from .dialects.te.reading import read_program
-from .dialects.te.writing import write_program
-from .errors import require
+from .errors import Error, explain, require
 from .lowering.affine_to_llvm import AffineToLLVM
 from .lowering.graph_to_te import GraphToTE
 from .lowering.loop_to_affine import LoopToAffine
 from .lowering.plan_to_llvm import PlanToLLVM
 from .lowering.te_to_loop import TEToLoop
-from .passes import user_passes
 from .passes.graph.fit_integers import FitIntegers
 from .passes.graph.fold_batch_norm import FoldBatchNorm
 from .passes.graph.fold_constants import FoldConstants
+from .passes.graph.inline_calls import InlineCalls
 from .passes.graph.narrow_weights import NarrowWeights
 from .passes.graph.simplify import Simplify
 from .passes.graph.use_bit_serial import UseBitSerial
@@ -35,145 +32,162 @@ from .passes.graph.use_integers import UseIntegers
 from .passes.graph.use_sparse import UseSparse
 from .passes.graph.use_winograd import UseWinograd
 from .passes.plan_memory import PlanMemory
+from .passes.staged import STAGES, Stage, StagePass, stage_of
 from .passes.te.apply_schedule import ApplySchedule
 from .passes.te.choose_layouts import ChooseLayouts
 from .passes.te.choose_strategies import ChooseStrategies
 from .passes.te.fuse_rows import FuseRows
 from .passes.te.fuse_stages import FuseStages
+from .passes.te.outline_kernels import OutlineKernels
 from .passes.te.place_halos import PlaceHalos
-from .passes.te.te_pass import TEPass
-
-STAGES = ("graph", "te", "loop", "affine", "llvm")
-
-
-@dataclass(frozen=True)
-class Step:
-    """A pass, the stage that it leaves a module at, and the least `opt_level` that runs it."""
-
-    stage: str
-    opt_level: int
-    pass_: ModulePass
+from .passes.te.te_pass import TEPass, run_together
+from .passes.verification import verify
+from .passes.watching import Watch
+from .runtime.progress import report
 
 
-def steps(threads: int = FuseRows.threads) -> list[Step]:
+def built_in(threads: int = FuseRows.threads) -> list[tuple[StagePass, int]]:
+    """Each pass, with the least `opt_level` that runs it."""
     return [
-        Step("graph", 1, Simplify()),
-        Step("graph", 1, FoldConstants()),
+        (InlineCalls(), 0),
+        (Simplify(), 1),
+        (FoldConstants(), 1),
         # A user's passes run here, unless they require a later one.
-        Step("graph", 1, UseIntegers()),
-        Step("graph", 2, UseBitSerial()),
-        Step("graph", 3, UseIntegerWinograd()),
-        Step("graph", 2, FitIntegers()),
-        Step("graph", 1, FoldBatchNorm()),
-        Step("graph", 3, UseSparse()),
-        Step("graph", 3, UseWinograd()),
-        Step("graph", 2, NarrowWeights()),
-        Step("te", 0, GraphToTE()),
-        Step("te", 1, FuseStages()),
-        Step("te", 2, ChooseLayouts()),
-        Step("te", 2, PlaceHalos()),
-        Step("te", 2, ChooseStrategies()),
-        Step("te", 2, FuseRows(threads)),
-        Step("loop", 0, TEToLoop()),
-        Step("loop", 0, PlanMemory()),
-        Step("affine", 0, LoopToAffine()),
-        Step("llvm", 0, AffineToLLVM()),
-        Step("llvm", 0, PlanToLLVM()),
+        (UseIntegers(), 1),
+        (UseBitSerial(), 2),
+        (UseIntegerWinograd(), 3),
+        (FitIntegers(), 2),
+        (FoldBatchNorm(), 1),
+        (UseSparse(), 3),
+        (UseWinograd(), 3),
+        (NarrowWeights(), 2),
+        (GraphToTE(), 0),
+        (FuseStages(), 1),
+        (ChooseLayouts(), 2),
+        (PlaceHalos(), 2),
+        (ChooseStrategies(), 2),
+        (FuseRows(threads), 2),
+        (OutlineKernels(), 0),
+        (TEToLoop(), 0),
+        (PlanMemory(), 0),
+        (LoopToAffine(), 0),
+        (AffineToLLVM(), 0),
+        (PlanToLLVM(), 0),
     ]
 
 
-PASSES: dict[str, type[ModulePass]] = {step.pass_.name: type(step.pass_) for step in steps()}
+PASSES: dict[str, type[ModulePass]] = {pass_.name: type(pass_) for pass_, _ in built_in()}
 PASSES[ApplySchedule.name] = ApplySchedule
 
 
 def context() -> Context:
     """Our dialects, and the upstream ones that we lower to."""
     ctx = Context()
+    upstream = builtin.Builtin, func.Func, affine.Affine, scf.Scf, memref.MemRef, vector.Vector
     ours = graph.Graph, TE, loop.Loop, scalar.Scalar, plan.Plan, LLVMExtras
-    for dialect in (builtin.Builtin, func.Func, affine.Affine, scf.Scf, llvm.LLVM, *ours):
+    for dialect in (*upstream, llvm.LLVM, *ours):
         ctx.load_dialect(dialect)
     return ctx
 
 
-def stage_of(module: ModuleOp) -> str:
-    """The stage whose ops stand at the top of the module's functions."""
-    names = {op.name for op in module.ops}
-    for function in module.ops:
-        if isinstance(function, func.FuncOp):
-            names |= {op.name for block in function.body.blocks for op in block.ops}
-    dialects = {name.partition(".")[0] for name in names}
-    found = [stage for stage in STAGES if stage in dialects]
-    return found[0] if found else "affine" if "plan" in dialects else "graph"
+@dataclass(frozen=True)
+class Step:
+    """A pass in its place. It leaves a module at `stage`."""
+
+    pass_: ModulePass
+    stage: Stage
+    is_users: bool = False
 
 
-def lower(
-    module: ModuleOp,
-    until: str,
-    *,
-    opt_level: int = 3,
-    passes: Sequence[ModulePass] = (),
-    threads: int = FuseRows.threads,
-    check: bool = False,
-) -> None:
-    """Take a module from the stage that it is at to the end of stage `until`, in place.
+def steps(
+    opt_level: int = 3, users: Sequence[ModulePass] = (), threads: int = FuseRows.threads
+) -> list[Step]:
+    """The passes that run at this level, with a user's among them.
 
-    With `check`, the module is evaluated after each pass on the graph or on te, and a pass that
-    changes the result is an error.
+    A user's pass may say `opt_level`, the least level that runs it, and `requires`, the names of
+    passes that must run before it, whatever the level.
     """
-    require(until in STAGES, f"there is no stage {until!r}. There are: {', '.join(STAGES)}.")
-    start = stage_of(module)
+    ours = built_in(threads)
+    every = [Step(pass_, pass_.leaves or pass_.stages[0]) for pass_, _ in ours]
+    running = {id(pass_) for pass_, level in ours if level <= opt_level}
+    needs: dict[int, set[int]] = {}
+    for user in users:
+        position, needed = _place(user, every)
+        every.insert(position, Step(user, every[position - 1].stage, is_users=True))
+        needs[id(user)] = {id(user), *needed}.union(*(needs.get(other, ()) for other in needed))
+        if getattr(user, "opt_level", 0) <= opt_level:
+            running |= needs[id(user)]
+    return [step for step in every if id(step.pass_) in running]
+
+
+def _place(user: ModulePass, every: Sequence[Step]) -> tuple[int, list[int]]:
+    """Where a user's pass goes, and the identities of the passes that it requires."""
+    names, required = [step.pass_.name for step in every], getattr(user, "requires", ())
+    required = [required] if isinstance(required, str) else list(required)
+    for name in required:
+        known = ", ".join(names)
+        require(name in names, f'pass "{user.name}" requires "{name}", which is none of: {known}')
+    last = max(map(names.index, [FoldConstants.name, *required]))
+    if every[last].stage == "llvm":
+        raise Error(f'pass "{user.name}" cannot follow {names[last]}: affine is the last stage')
+    position = next(n for n in range(last + 1, len(every)) if not every[n].is_users)
+    return position, [id(every[names.index(name)].pass_) for name in required]
+
+
+def cut(whole: Sequence[Step], start: Stage, until: Stage) -> list[Step]:
+    """The steps that take a module at `start` to the end of stage `until`."""
     wanted = STAGES[STAGES.index(start) : STAGES.index(until) + 1]
     require(wanted, f"the module is at the {start} stage, which is past {until}")
-    every = steps(threads)
-    # The first pass of a stage converts to it, which is done if the module starts there.
-    done = next(s for s in every if s.stage == start) if start != "graph" else None
-    levels = [(step.pass_, step.opt_level) for step in every]
-    stage = {step.pass_.name: step.stage for step in every}
-    placed = user_passes.merged(levels, passes, opt_level, FoldConstants.name)
-    for pass_, after in placed:
-        is_late = stage[after] == "llvm" and any(pass_ is user for user in passes)
-        require(not is_late, f'pass "{pass_.name}" cannot follow {after}: affine is the last stage')
-    chosen = [
-        pass_
-        for pass_, after in placed
-        if stage[after] in wanted and not (done and pass_ is done.pass_)
-    ]
-    with without_collection():
-        has_formulas = start in ("graph", "te")
-        _run(module, chosen, passes, user_passes.Watch(module) if check and has_formulas else None)
+    within = [step for step in whole if step.stage in wanted]
+    # The conversion into the first stage is done already.
+    return [step for step in within if getattr(step.pass_, "leaves", None) != start]
 
 
-def lower_kernels(module: ModuleOp) -> None:
-    """Take functions from the loop stage to the affine stage."""
-    LoopToAffine().apply(Context(), module)
-
-
-def _run(
+def run(
     module: ModuleOp,
-    chosen: Sequence[ModulePass],
-    users: Sequence[ModulePass],
-    watch: Callable[[ModulePass], None] | None,
+    chosen: Sequence[Step],
+    ctx: Context | None = None,
+    *,
+    verifies: bool = False,
+    compares: bool = False,
 ) -> None:
-    ctx, own = context(), {id(pass_) for pass_ in users}
+    """Apply the steps in place. What a user's pass leaves is always verified.
 
-    def shares_stages(pass_: ModulePass) -> bool:
-        return isinstance(pass_, TEPass) and id(pass_) not in own and watch is None
+    With `verifies`, so is what ours leave. With `compares`, the module is evaluated after each pass
+    on the graph or on te, and a pass that changes the result is an error.
+    """
+    watch = Watch(module) if compares and stage_of(module) in ("graph", "te") else None
 
-    for shared, group in groupby(chosen, shares_stages):
-        if shared:
-            program, target = read_program(module), targets.of_module(module)
-            for pass_ in group:
-                assert isinstance(pass_, TEPass)
-                pass_.edit(program, target)
-            write_program(module, program)
-            continue
-        for pass_ in group:
-            if id(pass_) in own:
-                user_passes.apply(pass_, ctx, module)
-            else:
-                pass_.apply(ctx, module)
-            if watch is not None and stage_of(module) in ("graph", "te"):
-                watch(pass_)
+    def shares_stages(step: Step) -> bool:
+        return isinstance(step.pass_, TEPass) and not step.is_users and watch is None
+
+    ctx = ctx or (context() if any(step.is_users for step in chosen) else Context())
+    with without_collection():
+        for is_shared, group in groupby(chosen, shares_stages):
+            for together in [list(group)] if is_shared else [[step] for step in group]:
+                _apply(together, ctx, module, verifies)
+                if watch is not None and stage_of(module) in ("graph", "te"):
+                    watch(together[-1].pass_)
+
+
+def _apply(together: Sequence[Step], ctx: Context, module: ModuleOp, verifies: bool) -> None:
+    first = together[0]
+    names = ", ".join(f'"{step.pass_.name}"' for step in together)
+    if len(together) > 1:
+        run_together([step.pass_ for step in together if isinstance(step.pass_, TEPass)], module)
+    else:
+        report(first.pass_.name)
+        try:
+            first.pass_.apply(ctx, module)
+        except Exception as error:
+            if first.is_users:
+                raise Error(f"pass {names} failed: {explain(error)}") from error
+            raise
+    if verifies or first.is_users:
+        try:
+            verify(module)
+        except Error as error:
+            raise Error(f"pass {names} left invalid IR: {error}") from None
 
 
 @contextmanager

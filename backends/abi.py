@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..dialects.element import describe
-from ..dialects.plan import Port, Summary
 from ..runtime.abi import (
     BAD_ARGUMENT,
     FIRST_LAUNCH_STATUS,
@@ -19,6 +18,7 @@ from ..runtime.abi import (
     status_texts,
 )
 from ..runtime.files import Companion, reporting, require_replaceable, scratch, staged
+from ..runtime.summary import Port, Summary
 from ..targets import Target
 
 __all__ = [

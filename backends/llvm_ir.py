@@ -263,6 +263,7 @@ _CONSTANTS: dict[type[Operation], Spelling] = {
     extras.ConstantOp: _Printer.constant,
     llvm.ConstantOp: lambda _, op: _number(op.value.value.data),
     llvm.AddressOfOp: lambda _, op: _symbol(op.global_name.root_reference.data),
+    extras.AddressOfOp: lambda _, op: _symbol(op.global_name.root_reference.data),
     llvm.ZeroOp: lambda _, op: "zeroinitializer",
 }
 _BINARY = "add sub mul sdiv udiv srem urem shl lshr ashr and or xor fadd fsub fmul fdiv"

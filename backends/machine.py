@@ -1,7 +1,5 @@
 """LLVM, through llvmlite: from the LLVM dialect to assembly and object files."""
 
-from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, lru_cache
 
 from llvmlite import binding
@@ -78,16 +76,3 @@ def assembly(module: ModuleOp, target: Target) -> str:
 def object_code(module: ModuleOp, target: Target) -> bytes:
     """A position-independent ELF object. Its weights, if it has any, are still zeros."""
     return bytes(_machine(target).emit_object(optimised(module, target)))
-
-
-def object_codes(modules: Iterable[ModuleOp], target: Target) -> list[bytes]:
-    """LLVM releases the GIL, so a thread emits each object while the next module is being made."""
-    emit, emitted = _machine(target).emit_object, list[Future[bytes] | bytes]()
-    with ThreadPoolExecutor(1, "stepwell-llvm") as worker:
-        for module in modules:
-            tidied = optimised(module, target)
-            try:
-                emitted.append(worker.submit(emit, tidied))
-            except RuntimeError:  # No thread can start, as when the main one has ended.
-                emitted.append(emit(tidied))
-    return [code.result() if isinstance(code, Future) else code for code in emitted]

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from engines import ENGINES, Call, Feeds
 
-from stepwell.driver import codegen
+from stepwell.driver import kernels
 from stepwell.driver.sources import import_model
 from stepwell.runtime.random_inputs import completed
 from stepwell.tools import inputs, timing
@@ -127,7 +127,7 @@ def main() -> int:
         for path in arguments.models:
             for i, threads in enumerate(arguments.threads):
                 if i == 0:
-                    codegen._kernels.clear()  # So that the compile owes nothing to the last model.
+                    kernels._loaded.clear()  # So that the compile owes nothing to the last model.
                 rows.append(measure(path, threads, i == 0, arguments))
                 print(markdown(rows[-1], engines), flush=True)
     if arguments.plot:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,16 @@ class Constant:
         self.dtype = element.dtype_name(array.dtype)
         view = array.astype(self.dtype, copy=False).view()
         view.flags.writeable = False
-        self._array: NDArray[Any] | None = view
+        self._array: NDArray[Any] | Callable[[], NDArray[Any]] | None = view
+
+    @classmethod
+    def deferred(
+        cls, shape: tuple[int, ...], dtype: str, make: Callable[[], NDArray[Any]]
+    ) -> "Constant":
+        """A constant whose values are made when they are first needed."""
+        constant = cls.__new__(cls)
+        constant.shape, constant.dtype, constant._array = shape, dtype, make
+        return constant
 
     @classmethod
     def named(cls, digest: str, shape: tuple[int, ...], dtype: str) -> "Constant":
@@ -50,13 +60,19 @@ class Constant:
             raise Error(f"the stored values of constant {self.digest} are not the ones it names")
         self._array = loaded.array
 
-    @property
-    def array(self) -> NDArray[Any]:
+    def require_loaded(self) -> None:
         if self._array is None:
             raise Error(
                 f"constant {self.digest} ({element.describe(self.shape, self.dtype)}) has no "
                 "values. Keep the weights file beside the .mlir file that it was written with."
             )
+
+    @property
+    def array(self) -> NDArray[Any]:
+        self.require_loaded()
+        if callable(self._array):
+            self._array = Constant(self._array()).array
+        assert self._array is not None
         return self._array
 
     @cached_property

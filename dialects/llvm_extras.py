@@ -192,6 +192,16 @@ class WeightsOp(IRDLOperation):
         return offsets, size
 
 
+@irdl_op_definition
+class AddressOfOp(IRDLOperation):
+    """The address of a table. Upstream's takes only its own globals."""
+
+    name = "llvmx.addressof"
+    global_name = prop_def(builtin.SymbolRefAttr)
+    result = result_def(llvm.LLVMPointerType())
+    assembly_format = "$global_name attr-dict"
+
+
 LLVMExtras = Dialect(
     "llvmx",
     [
@@ -206,5 +216,6 @@ LLVMExtras = Dialect(
         CompareExchangeOp,
         TableOp,
         WeightsOp,
+        AddressOfOp,
     ],
 )

@@ -1,7 +1,7 @@
 """The `plan` dialect: a model's buffers, and the order in which its kernels run.
 
-From the loop stage down, a module is one `func.func` for each distinct kernel, and a `@main` that
-holds only ops of this dialect:
+From the kernels stage down, a module is a `func.func` for each distinct kernel, and *plans*:
+`@main`, and any functions that it calls, which hold only ops of this dialect:
 
     %x = plan.input "image" : memref<1x3x8x8xf32>
     %w = plan.constant "5d41..." : tensor<432xf32>
@@ -13,22 +13,23 @@ tasks from `begin` up to `end`. Tasks are independent: any split of their range 
 gives the same result. Every buffer but inputs and outputs starts on a multiple of `ALIGNMENT`.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
-from xdsl.dialects import builtin, func
+from xdsl.dialects import builtin, func, llvm
 from xdsl.dialects.builtin import (
     ArrayAttr,
     IndexType,
-    IntAttr,
     IntegerAttr,
     MemRefType,
     ModuleOp,
     StringAttr,
     SymbolRefAttr,
 )
-from xdsl.ir import Attribute, Dialect, SSAValue
+from xdsl.ir import Attribute, Dialect, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     attr_def,
@@ -44,13 +45,10 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from .. import limits
 from ..errors import Error, require
 from ..runtime.rounding import round_up
-from ..runtime.summary import FAULTS
-from ..runtime.summary import Argument as Argument
-from ..runtime.summary import Launch as Launch
-from ..runtime.summary import Port as Port
-from ..runtime.summary import Summary as Summary
+from ..runtime.summary import FAULTS, Port
 from . import syntax
 from .array import Constant, ConstantAttr, parse_constant, print_constant
 from .element import dtype_of, itemsize, memref_type, shape_of
@@ -59,6 +57,10 @@ from .operands import parse_operand, parse_operands
 ALIGNMENT = 64
 # A unit attribute of an `scf.if` whose condition seldom holds.
 RARE = "plan.rare"
+
+
+def _integer(value: int) -> IntegerAttr:
+    return IntegerAttr(value, builtin.i64)
 
 
 def byte_size(type_: Attribute) -> int:
@@ -114,26 +116,31 @@ class WorkspaceOp(IRDLOperation):
     """Part of the workspace. `plan-memory` gives it its offset in bytes."""
 
     SPACE: ClassVar[Literal["arena", "scratch"]]
-    offset = opt_prop_def(IntAttr)
+    offset = opt_prop_def(IntegerAttr)
     buffer = result_def(MemRefType)
 
     @classmethod
     def of(cls, size: int, dtype: str) -> Self:
         return cls.create(result_types=[memref_type([size], dtype)])
 
+    def place(self, offset: int) -> None:
+        self.offset = _integer(offset)
+
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         placed = parser.parse_optional_keyword("at")
-        properties = {"offset": IntAttr(parser.parse_integer())} if placed else {}
+        properties = {"offset": _integer(parser.parse_integer())} if placed else {}
         parser.parse_punctuation(":")
         return cls.create(result_types=[parser.parse_type()], properties=properties)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" : " if self.offset is None else f" at {self.offset.data} : ")
+        printer.print_string(" : " if self.offset is None else f" at {self.offset.value.data} : ")
         printer.print_attribute(self.buffer.type)
 
     def verify_(self) -> None:
-        if self.offset is not None and (self.offset.data < 0 or self.offset.data % ALIGNMENT):
+        if self.offset is not None and (
+            self.offset.value.data < 0 or self.offset.value.data % ALIGNMENT
+        ):
             raise VerifyException(f"the offset must be a multiple of {ALIGNMENT}, from 0 up")
 
 
@@ -153,14 +160,60 @@ class ScratchOp(WorkspaceOp):
     SPACE: ClassVar = "scratch"
 
 
+class Invocation(IRDLOperation):
+    """`name @function(%buffers...) {attributes}`."""
+
+    callee = prop_def(SymbolRefAttr)
+    buffers = var_operand_def(MemRefType)
+
+    @property
+    def callee_name(self) -> str:
+        return self.callee.root_reference.data
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        properties = {"callee": SymbolRefAttr(parser.parse_symbol_name())}
+        buffers = parse_operands(parser, parser.Delimiter.PAREN)
+        attributes = parser.parse_optional_attr_dict()
+        return cls.create(operands=buffers, properties=properties, attributes=attributes)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.callee}")
+        printer.print_operands(self.operands)
+        printer.print_op_attributes(self.attributes)
+
+    def parameters(self, inputs: Sequence[Attribute]) -> Sequence[Attribute]:
+        """Those of the callee's inputs that the operands stand for."""
+        return inputs
+
+    def require_fits(self, callee: func.FuncOp | llvm.FuncOp | None) -> None:
+        """Each buffer must hold as many elements, of the same type, as the callee may touch."""
+        name, count = self.callee_name, len(self.operands)
+        parameters = self.parameters(list(callee.function_type.inputs)) if callee else ()
+        if callee is None or len(parameters) != count:
+            raise Error(f"there is no function @{name} that takes {count} buffers")
+        for given, wanted in zip(self.operand_types, parameters, strict=True):
+            if isinstance(wanted, MemRefType) and wanted != given:
+                fits = dtype_of(given) == dtype_of(wanted) and byte_size(given) >= byte_size(wanted)
+                require(fits, f"@{name} takes a {wanted}, and is given a {given}")
+
+
 @irdl_op_definition
-class LaunchOp(IRDLOperation):
-    """Run all the tasks of a kernel, and wait for them. `faults` are what it checks for."""
+class CallOp(Invocation):
+    """Run another plan on these buffers."""
+
+    name = "plan.call"
+
+
+@irdl_op_definition
+class LaunchOp(Invocation):
+    """Run all the tasks of a kernel, and wait for them. `faults` are what it checks for.
+
+    It has `tasks`, `faults` and scratch only once its kernel has loops.
+    """
 
     name = "plan.launch"
-    kernel = prop_def(SymbolRefAttr)
-    buffers = var_operand_def(MemRefType)
-    tasks = attr_def(IntegerAttr)
+    tasks = opt_attr_def(IntegerAttr)
     sources = attr_def(ArrayAttr[StringAttr])
     strategy = attr_def(StringAttr)
     macs = attr_def(IntegerAttr)
@@ -172,39 +225,58 @@ class LaunchOp(IRDLOperation):
         kernel: str,
         buffers: Sequence[SSAValue],
         *,
-        tasks: int,
-        sources: Sequence[str] = (),
-        strategy: str = "",
-        macs: int = 0,
-        faults: Sequence[str] = (),
+        sources: Sequence[str],
+        strategy: str,
+        macs: int,
     ) -> Self:
         attributes: dict[str, Attribute] = {
-            "tasks": IntegerAttr(tasks, builtin.i64),
             "sources": ArrayAttr(map(StringAttr, sources)),
             "strategy": StringAttr(strategy),
-            "macs": IntegerAttr(macs, builtin.i64),
+            "macs": _integer(macs),
         }
-        attributes |= {"faults": ArrayAttr(map(StringAttr, faults))} if faults else {}
-        properties = {"kernel": SymbolRefAttr(kernel)}
+        properties = {"callee": SymbolRefAttr(kernel)}
         return cls.create(operands=buffers, properties=properties, attributes=attributes)
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        properties = {"kernel": SymbolRefAttr(parser.parse_symbol_name())}
-        buffers = parse_operands(parser, parser.Delimiter.PAREN)
-        attributes = parser.parse_optional_attr_dict()
-        return cls.create(operands=buffers, properties=properties, attributes=attributes)
+    def parameters(self, inputs: Sequence[Attribute]) -> Sequence[Attribute]:
+        return inputs if self.tasks is None else inputs[:-2]
 
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.kernel}")
-        printer.print_operands(self.operands)
-        printer.print_op_attributes(self.attributes)
+    def complete(self, needs: "Needs", scratch: Sequence[SSAValue]) -> None:
+        self.operands = [*self.operands, *scratch]
+        self.tasks = _integer(needs.tasks)
+        self.faults = ArrayAttr(map(StringAttr, needs.faults)) if needs.faults else None
 
     def verify_(self) -> None:
-        if self.tasks.value.data < 1:
+        if self.tasks is not None and self.tasks.value.data < 1:
             raise VerifyException("a launch needs at least one task")
         if any(fault.data not in FAULTS for fault in self.faults or ()):
             raise VerifyException(f"a launch's faults can be {', '.join(FAULTS)}")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a kernel's loops ask of its launches. It stands among the kernel's attributes.
+
+    `scratch` is the size and the element type of each buffer that the loops added.
+    """
+
+    tasks: int
+    scratch: tuple[tuple[int, str], ...]
+    faults: tuple[str, ...]
+
+    def attach(self, kernel: Operation) -> None:
+        kernel.attributes |= {
+            "plan.tasks": _integer(self.tasks),
+            "plan.scratch": ArrayAttr(memref_type([size], dtype) for size, dtype in self.scratch),
+            "plan.faults": ArrayAttr(map(StringAttr, self.faults)),
+        }
+
+    @staticmethod
+    def of(kernel: Operation) -> "Needs | None":
+        match [kernel.attributes.get(f"plan.{name}") for name in ("tasks", "scratch", "faults")]:
+            case IntegerAttr() as tasks, ArrayAttr() as scratch, ArrayAttr() as faults:
+                buffers = tuple((shape_of(type_)[0], dtype_of(type_)) for type_ in scratch)
+                return Needs(tasks.value.data, buffers, tuple(fault.data for fault in faults))
+        return None
 
 
 @irdl_op_definition
@@ -238,65 +310,75 @@ class PrefetchOp(IRDLOperation):
 
 
 Plan = Dialect(
-    "plan", [InputOp, OutputOp, ConstantOp, ArenaOp, ScratchOp, LaunchOp, CheckOp, PrefetchOp]
+    "plan",
+    [InputOp, OutputOp, ConstantOp, ArenaOp, ScratchOp, LaunchOp, CallOp, CheckOp, PrefetchOp],
 )
+
+
+def functions(module: ModuleOp) -> dict[str, func.FuncOp]:
+    return {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
+
+
+def callees(module: ModuleOp) -> dict[str, func.FuncOp | llvm.FuncOp]:
+    """Its functions, those in the LLVM dialect too."""
+    return {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp | llvm.FuncOp)}
 
 
 def main_function(module: ModuleOp) -> func.FuncOp:
     """`@main`, or the module's only function."""
-    functions = [op for op in module.ops if isinstance(op, func.FuncOp)]
-    found = [op for op in functions if op.sym_name.data == "main"] or functions
+    every = functions(module)
+    found = [every["main"]] if "main" in every else list(every.values())
     if len(found) != 1 or len(found[0].body.blocks) != 1:
         raise Error("the module needs one `func.func @main` whose body is a single block")
     return found[0]
 
 
-def summarise(module: ModuleOp) -> Summary:
-    """Read a module whose memory is planned."""
-    inputs: list[Port] = []
-    outputs: list[Port] = []
-    constants: list[Constant] = []
-    launches: list[Launch] = []
-    extent = {"arena": 0, "scratch": 0}
-    arguments: dict[SSAValue, Argument] = {}
-    for op in main_function(module).body.block.ops:
-        if isinstance(op, PortOp):
-            type_, is_input = op.buffer.type, isinstance(op, InputOp)
-            ports = inputs if is_input else outputs
-            space: Literal["input", "output"] = "input" if is_input else "output"
-            arguments[op.buffer] = Argument(space, len(ports), byte_size(type_))
-            ports.append(Port(op.label.data, shape_of(type_), dtype_of(type_)))
-        elif isinstance(op, ConstantOp):
-            arguments[op.buffer] = Argument("constant", len(constants), byte_size(op.buffer.type))
-            constants.append(op.value.data)
-        elif isinstance(op, WorkspaceOp):
-            if op.offset is None:
-                raise Error(f"a {op.name} has no offset yet. Run plan-memory first.")
-            size = byte_size(op.buffer.type)
-            arguments[op.buffer] = Argument(op.SPACE, op.offset.data, size)
-            extent[op.SPACE] = max(extent[op.SPACE], aligned(op.offset.data + size))
-        elif isinstance(op, LaunchOp):
-            launches.append(
-                Launch(
-                    op.kernel.root_reference.data,
-                    tuple(arguments[buffer] for buffer in op.operands),
-                    op.tasks.value.data,
-                    tuple(source.data for source in op.sources),
-                    op.strategy.data,
-                    op.macs.value.data,
-                    tuple(fault.data for fault in op.faults or ()),
-                )
-            )
-        elif not isinstance(op, func.ReturnOp):
-            raise Error(f"@main still holds {op.name}. Lower it to the loop stage first.")
-    return Summary(
-        tuple(inputs),
-        tuple(outputs),
-        tuple(constants),
-        tuple(launches),
-        extent["arena"],
-        extent["scratch"],
+def is_plan(function: func.FuncOp) -> bool:
+    """Whether it holds buffers and launches, where a kernel holds arithmetic."""
+    ops = (op for block in function.body.blocks for op in block.ops)
+    return any(isinstance(op, PortOp | ConstantOp | WorkspaceOp | Invocation) for op in ops)
+
+
+def is_planned(module: ModuleOp) -> bool:
+    return any(map(is_plan, functions(module).values()))
+
+
+def kernels(module: ModuleOp) -> dict[str, func.FuncOp]:
+    """The functions of a module below the te stage, other than its plans."""
+    found = functions(module).items()
+    return {name: each for name, each in found if name != "main" and not is_plan(each)}
+
+
+def ports(module: ModuleOp, kind: type[PortOp]) -> tuple[Port, ...]:
+    """The model's inputs, or its outputs."""
+    ops = [op for op in main_function(module).body.block.ops if isinstance(op, kind)]
+    return tuple(
+        Port(op.label.data, shape_of(op.buffer.type), dtype_of(op.buffer.type)) for op in ops
     )
+
+
+def launches(module: ModuleOp) -> Iterator[tuple[LaunchOp, list[SSAValue]]]:
+    """Each launch in the order of a run, with the buffers that calls have bound its operands to."""
+    every, count = functions(module), itertools.count(1)
+
+    def walk(
+        plan: func.FuncOp, bound: dict[SSAValue, SSAValue], depth: int
+    ) -> Iterator[tuple[LaunchOp, list[SSAValue]]]:
+        require(
+            depth < limits.MAX_NESTING, f"@{plan.sym_name.data} calls itself, or nests too deep"
+        )
+        for op in plan.body.block.ops:
+            buffers = [bound.get(buffer, buffer) for buffer in op.operands]
+            if isinstance(op, LaunchOp):
+                yield op, buffers
+            elif isinstance(op, CallOp):
+                limits.check_node_count(next(count))
+                op.require_fits(callee := every.get(op.callee_name))
+                assert callee is not None
+                arguments = zip(callee.body.block.args, buffers, strict=True)
+                yield from walk(callee, dict(arguments), depth + 1)
+
+    return walk(main_function(module), {}, 0)
 
 
 def aligned(size: int) -> int:

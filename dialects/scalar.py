@@ -203,7 +203,7 @@ def _define(primitive: Primitive) -> type[PrimitiveOp]:
     return defined
 
 
-_OPS = {name: _define(primitive) for name, primitive in PRIMITIVES.items()}
+OPS = {name: _define(primitive) for name, primitive in PRIMITIVES.items()}
 
 
 def apply(name: str, operands: Sequence[SSAValue], dtype: str | None = None) -> PrimitiveOp:
@@ -219,7 +219,7 @@ def apply(name: str, operands: Sequence[SSAValue], dtype: str | None = None) -> 
         type_ = value_type(dtype, lanes)
     elif PRIMITIVES[name].result == "bool":
         type_ = value_type("bool", lanes)
-    return _OPS[name].create(operands=operands, result_types=(type_,))
+    return OPS[name].create(operands=operands, result_types=(type_,))
 
 
 @irdl_op_definition
@@ -351,5 +351,5 @@ class CallOp(ScalarOp):
             raise Error("a C function's result must have the type of its first operand")
 
 
-_ALL_OPS: list[type[Operation]] = [*_OPS.values(), ConstantOp, PackOp, ShuffleOp, CallOp]
+_ALL_OPS: list[type[Operation]] = [*OPS.values(), ConstantOp, PackOp, ShuffleOp, CallOp]
 Scalar = Dialect("scalar", _ALL_OPS, [NumbersAttr])

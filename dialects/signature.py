@@ -1,13 +1,13 @@
 """`@main` at the graph and te stages: its named inputs and outputs, and the format's version."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from xdsl.dialects import builtin, func
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..errors import Error, require
-from .plan import main_function
+from .plan import functions, main_function
 
 FORMAT = 1
 FORMAT_ATTRIBUTE = "stepwell.format"
@@ -46,10 +46,12 @@ def set_main(
     input_names: Sequence[str],
     outputs: Sequence[tuple[str, SSAValue]],
 ) -> None:
-    """Make `block`, which has no terminator yet, the whole of the module."""
+    """Make `block`, which has no terminator yet, the module's one function."""
     values = [value for _, value in outputs]
     block.add_op(func.ReturnOp(*values))
-    main = func.FuncOp("main", (block.arg_types, [value.type for value in values]), Region(block))
+    names = [*functions(module)]
+    name = names[0] if len(names) == 1 else "main"
+    main = func.FuncOp(name, (block.arg_types, [value.type for value in values]), Region(block))
     main.attributes["inputs"] = ArrayAttr(map(StringAttr, input_names))
     main.attributes["outputs"] = ArrayAttr(StringAttr(name) for name, _ in outputs)
     module.attributes[FORMAT_ATTRIBUTE] = IntegerAttr(FORMAT, builtin.i64)
@@ -60,3 +62,19 @@ def replace_contents(module: ModuleOp, ops: Sequence[Operation]) -> None:
     for old in list(module.ops):
         module.body.block.detach_op(old)
     module.body.block.add_ops(ops)
+
+
+def each_function(module: ModuleOp) -> Iterator[ModuleOp]:
+    """Each function as a module of its own, to be changed. What those then hold is put back."""
+    defined = [function for function in functions(module).values() if function.body.blocks]
+    if len(defined) == 1:
+        yield module
+        return
+    changed: dict[str, Operation] = {}
+    for function in defined:
+        module.body.block.detach_op(function)
+        yield (single := ModuleOp([function], dict(module.attributes)))
+        module.attributes |= single.attributes
+        changed |= functions(single)
+        replace_contents(single, [])
+    module.body.block.add_ops(changed.values())

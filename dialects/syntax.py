@@ -15,6 +15,9 @@ from xdsl.utils.exceptions import VerifyException
 from ..errors import Error
 from .operands import parse_any_operands, parse_operand
 
+# xDSL's parser and verifiers assert, index and convert without checking what the text gave them.
+MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
 
 @contextmanager
 def diagnostics() -> Iterator[None]:

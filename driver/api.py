@@ -17,9 +17,10 @@ from ..locks import LOCK
 from ..runtime.feeds import Array, dense, in_order
 from ..runtime.files import is_stored
 from ..runtime.model import Model, TensorSpec
+from ..runtime.progress import COMPILE_SECONDS, progress
 from ..runtime.shapes import FIXED_IN_FILE, Shapes, fixed, narrow, still_open
 from ..targets import Target
-from .cache import files
+from . import recalled
 from .options import Options
 
 if TYPE_CHECKING:
@@ -70,9 +71,10 @@ def compile(
     def read(source: Any, shapes: Any, outputs: Any) -> "CompiledModel":
         return uncompiled(source, shapes, params, outputs, options, specialize, is_on_disk)
 
-    with LOCK:  # Over the late imports too, which a fork must not cut in two.
+    # The lock covers the late imports too, which a fork must not cut in two.
+    with LOCK, progress(f"compiling {model if is_on_disk else 'the model'}", COMPILE_SECONDS):
         if is_on_disk and params is None:
-            return files.cached(model, [shapes, outputs], options, read)
+            return recalled.cached(model, [shapes, outputs], options, read)
         compiled = read(model, shapes, outputs)
         compiled.prepare()
     return compiled
@@ -140,11 +142,11 @@ def module_for(
     imported: "Imported", feeds: Mapping[str, ArrayLike]
 ) -> tuple["ModuleOp", list[Array]]:
     """The model's module for these feeds, and the feeds as it takes them."""
-    from .specialise import specialised_module
+    from .build import graph_for
 
     specs = imported.inputs
     given = in_order([spec.name for spec in specs], (), feeds)
     arrays = [dense(s.name, v, np.dtype(s.dtype)) for s, v in zip(specs, given, strict=True)]
     sizes = tuple(array.shape for array in arrays)
     narrow(specs, {spec.name: shape for spec, shape in zip(specs, sizes, strict=True)})
-    return specialised_module(imported, sizes, arrays, {}), arrays
+    return graph_for(imported, sizes, arrays, {}), arrays

@@ -1,76 +1,117 @@
-"""From a module and the user's options to code that runs."""
+"""One compile, from top to bottom: source, graph, passes, kernels, executable."""
 
 import gc
+from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
 from .. import pipeline, targets
-from ..dialects import signature
-from ..errors import Error, require
-from ..frontends import mlir, weights
+from ..dialects import plan
+from ..dialects.array import Constant, ConstantAttr
+from ..frontends.source import NeedsValues
 from ..locks import LOCK
-from ..passes import kernel_names
-from ..runtime import Executable, system
+from ..lowering import launches, plan_to_llvm
+from ..passes.staged import STAGES, Stage, stage_of
+from ..runtime import Executable, abi, system, weights
+from ..runtime.feeds import Array
 from ..runtime.model import thread_count
+from ..runtime.shapes import Shapes
 from ..schedules import choices
-from . import codegen
-from .cache import graphs
-from .options import Options as Options
-from .sources import check_limits
+from . import export, kernels
+from .cache import graphs, keys
+from .jit import Linked, shared_interpreter
+from .options import Options
+from .sources import Imported, check_limits
+from .workers import Workers
 
-STAGES = ("graph", "te", "loop", "affine", "llvm")
-LISTINGS = {"llvm-ir": codegen.llvm_ir, "asm": codegen.assembly}
+# Whether the IR is verified after each pass even without `check=True`. The tests turn it on.
+ALWAYS_VERIFIES = False
 _WORTH_COLLECTING_BYTES = 4 << 20
+# A graph of this many ops starts its workers first, so that they are ready when its kernels are.
+_WORTH_EARLY_WORKERS = 80
 
 
-def build(module: ModuleOp, options: Options, may_cache: bool = False) -> Executable:
-    """Compile a module from `Imported.module`, which this uses up; or find it in the cache."""
-    if not may_cache:
-        return build_afresh(module, options)
+def graph_for(
+    source: Imported, sizes: Shapes, arrays: Sequence[Array], known: dict[str, Array]
+) -> ModuleOp:
+    """The source's module for these inputs. Those whose values decide a shape join `known`."""
+    given = {spec.name: array for spec, array in zip(source.inputs, arrays, strict=True)}
+    while True:
+        try:
+            return source.module(sizes, known)
+        except NeedsValues as needs:
+            new = [name for name in needs.names if name in given and name not in known]
+            if not new:
+                raise
+            known.update({name: given[name].copy() for name in new})
+
+
+def build(module: ModuleOp, options: Options, is_on_disk: bool = False) -> Executable:
+    """Compile a module, which this uses up. One that came from files may be in the disk cache."""
     with LOCK:
-        return graphs.cached(module, options, lambda: build_afresh(module, options))
+        if is_on_disk and keys.is_usable(options) and graphs.is_built_in(module):
+            return graphs.cached(module, options, lambda: build_afresh(module, options, True))
+        return build_afresh(module, options)
 
 
-def build_afresh(module: ModuleOp, options: Options) -> Executable:
-    """Afterwards the weights are held as the model gave them, and as kernels read them, only."""
-    with LOCK, pipeline.without_collection():
-        start = pipeline.stage_of(module)
-        # A user's pass may ask to run on affine loops.
-        late = any("loop-to-affine" in getattr(pass_, "requires", ()) for pass_ in options.passes)
-        lower(module, "affine" if start == "affine" or late else "loop", options)
-        if options.passes or start in ("loop", "affine"):
-            kernel_names.renew(module)
-        threads = thread_count(options.threads)
-        executable = codegen.build(module, threads=threads, lower=pipeline.lower_kernels)
-        if sum(c.array.nbytes for c in weights.constants(module)) > _WORTH_COLLECTING_BYTES:
-            signature.replace_contents(module, [])
-            gc.collect()  # Each stage's IR holds a copy of the weights, in reference cycles.
-            system.trim_heap()
-        return executable
+def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = False) -> Executable:
+    target = targets.lookup(options.target)
+    threads = min(thread_count(options.threads), abi.MAX_THREADS)
+    if not targets.runs_on_host(target):
+        lower(module, "affine", options)
+        return export.runnable(module, threads)
+
+    with LOCK, pipeline.without_collection(), Workers(kernels.compile_record) as workers:
+        if len(plan.main_function(module).body.block.ops) >= _WORTH_EARLY_WORKERS:
+            workers.start()
+
+        # The passes that see the whole model: as far as its kernels, or a user's last pass.
+        steps = _steps(options)
+        wanted = ["kernels", stage_of(module), *(step.stage for step in steps if step.is_users)]
+        whole = STAGES[max(map(STAGES.index, wanted))]
+        lower(module, whole, options)
+
+        # The rest of the pipeline runs on each kernel alone. Meanwhile, weights are packed.
+        batch = kernels.Batch(module, workers, stores_kernels, options.check or ALWAYS_VERIFIES)
+        placed = _place_weights(module)
+        interpreter = shared_interpreter(kernels.interpreter)
+        functions = batch.finish()
+
+        # The plan learns what the kernels' loops need, and gets its memory.
+        if whole == "kernels":
+            pipeline.run(module, pipeline.cut(steps, "kernels", "loop"))
+        summary = launches.summarise(module)
+
+    digests = [constant.digest for constant in summary.constants]
+    program = plan_to_llvm.program(summary, {name: name for name in functions}, 0, digests)
+    texts = abi.status_texts(summary)
+    return Linked(summary, interpreter, program, functions, placed, texts, threads)
 
 
-def lower(module: ModuleOp, stage: str, options: Options) -> None:
-    """Take a module from `Imported.module` down to a stage, in place."""
+def lower(module: ModuleOp, stage: Stage, options: Options) -> None:
+    """Take a whole module down to the end of a stage, in place."""
     target = targets.lookup(options.target)
     check_limits(module, target.index_bits)
     targets.attach(module, target)
+    steps = pipeline.cut(_steps(options), stage_of(module), stage)
     with LOCK, choices.following(options.tuned):
-        pipeline.lower(
-            module,
-            stage,
-            opt_level=options.opt_level,
-            passes=options.passes,
-            check=options.check,
-            threads=thread_count(options.threads),
+        pipeline.run(
+            module, steps, verifies=options.check or ALWAYS_VERIFIES, compares=options.check
         )
 
 
-def text(module: ModuleOp, stage: str, options: Options) -> str:
-    """Lower a module in place, and print it."""
-    known = [*STAGES, *LISTINGS]
-    require(stage in known, f"there is no stage {stage!r}. The stages: {', '.join(known)}.")
-    if targets.lookup(options.target).architecture == "c" and stage not in STAGES[:-1]:
-        raise Error(f'target "c" has no {stage} stage. Export a .c file to read its code.')
-    with LOCK:
-        lower(module, stage if stage in STAGES else "llvm", options)
-        return LISTINGS[stage](module) if stage in LISTINGS else mlir.printed(module)
+def _steps(options: Options) -> list[pipeline.Step]:
+    return pipeline.steps(options.opt_level, options.passes, thread_count(options.threads))
+
+
+def _place_weights(module: ModuleOp) -> dict[str, weights.Placed]:
+    """Afterwards the weights are held as the model gave them, and as kernels read them, only."""
+    placed = weights.place({each.digest: each.array for each in launches.constants(module)})
+    for op in module.walk():
+        if isinstance(op, plan.ConstantOp):
+            old = op.value.data
+            op.value = ConstantAttr(Constant.named(old.digest, old.shape, old.dtype))
+    if sum(array.nbytes for array in placed.values()) > _WORTH_COLLECTING_BYTES:
+        gc.collect()  # Each stage's IR holds a copy of the weights, in reference cycles.
+        system.trim_heap()
+    return placed

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
@@ -15,6 +17,9 @@ from ..dialects.element import dtype_of, shape_of
 from ..errors import require
 from ..frontends import detect, mlir, weights
 from ..frontends.source import Source
+from ..passes.graph.inline_calls import InlineCalls
+from ..passes.staged import stage_of
+from ..passes.verification import verify
 from ..runtime import feeds, shapes
 from ..runtime.feeds import Array
 from ..runtime.model import Model, TensorSpec
@@ -45,8 +50,8 @@ def import_model(model: Any, params: Any = None, outputs: Any = None) -> Importe
 
 
 def output_types(module: ModuleOp) -> list[Type]:
-    if _is_planned(module):
-        return [(port.shape, port.dtype) for port in plan.summarise(module).outputs]
+    if plan.is_planned(module):
+        return [(port.shape, port.dtype) for port in plan.ports(module, plan.OutputOp)]
     return [(shape_of(v.type), dtype_of(v.type)) for _, v in signature.named_outputs(module)]
 
 
@@ -57,7 +62,6 @@ def read(model: Any) -> "Source | Lowered":
     is_compiled = isinstance(model, Model)
     require(not is_compiled, "this Model is compiled already. Pass what it was compiled from.")
     if isinstance(model, ModuleOp):
-        mlir.verify(model, "the module")
         return _from_module(model, "the module")
     if isinstance(model, graph.Value | list | tuple | dict):
         from ..frontends import builder
@@ -77,14 +81,14 @@ def read(model: Any) -> "Source | Lowered":
 
 
 def _from_module(module: ModuleOp, label: str) -> "Source | Lowered":
+    mlir.check_format(module, label)
     with mlir.labelled(label):
-        dialects = {op.dialect_name() for op in plan.main_function(module).body.block.ops}
-        is_lowered = dialects & {"te", "plan"}
-        return Lowered(module, label) if is_lowered else mlir.as_source(module, label)
-
-
-def _is_planned(module: ModuleOp) -> bool:
-    return any(op.dialect_name() == "plan" for op in plan.main_function(module).body.block.ops)
+        limits.check_node_count(len(plan.main_function(module).body.block.ops))
+        verify(module)
+        if any(isinstance(op, func.CallOp) for op in module.walk()):
+            InlineCalls().apply(Context(), module := module.clone())
+        is_graph = stage_of(module) == "graph"
+        return mlir.as_source(module, label) if is_graph else Lowered(module, label)
 
 
 class Graph:
@@ -128,7 +132,7 @@ def _chosen(source: Source, outputs: Any) -> tuple[str, ...]:
 
 def check_limits(module: ModuleOp, index_bits: int = 64) -> None:
     """Refuse a module at the graph or te stage that is too large, before anything is folded."""
-    if _is_planned(module):
+    if plan.is_planned(module):
         return
     ops: Sequence[Operation] = list(plan.main_function(module).body.block.ops)
     limits.check_node_count(sum(bool(op.operands) for op in ops) - 1)
@@ -148,10 +152,10 @@ class Lowered:
         is_scheduled = targets.attribute.ATTRIBUTE in module.attributes
         self.target = targets.of_module(module) if is_scheduled else None
         self._constants = {constant.digest: constant for constant in weights.constants(module)}
-        if _is_planned(module):
-            summary = plan.summarise(module)
-            self.inputs = tuple(TensorSpec.of(p.name, p.shape, p.dtype) for p in summary.inputs)
-            self.output_names = tuple(port.name for port in summary.outputs)
+        if plan.is_planned(module):
+            inputs = plan.ports(module, plan.InputOp)
+            self.inputs = tuple(TensorSpec.of(port.name, port.shape, port.dtype) for port in inputs)
+            self.output_names = tuple(port.name for port in plan.ports(module, plan.OutputOp))
         else:
             check_limits(module)
             self.inputs = tuple(

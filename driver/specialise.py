@@ -16,13 +16,15 @@ from .. import targets
 from ..errors import Error
 from ..frontends.source import NeedsValues
 from ..locks import LOCK, reduced
+from ..passes.staged import STAGES
 from ..runtime import Executable, feeds, shapes
 from ..runtime.feeds import Array
 from ..runtime.model import Code, Model, TensorSpec
 from ..runtime.profile import Profile
+from ..runtime.progress import COMPILE_SECONDS, progress
 from ..runtime.shapes import Shapes, Type
-from . import build, codegen, roofline, saving
-from .build import Options
+from . import build, export, printing, roofline
+from .options import Options
 from .sources import Imported, check_limits, output_types
 
 # Beyond those compiled up front. Each holds an arena, but they share weights and kernels.
@@ -128,7 +130,7 @@ class CompiledModel(Model):
         names = self._input_names
         # A copy, so that the key and the code agree even if another thread writes to the array.
         known = {names[i]: arrays[i].copy() for i in self._deciding}
-        module = specialised_module(self._imported, sizes, arrays, known)
+        module = build.graph_for(self._imported, sizes, arrays, known)
         made = self._built(module, sizes, known)
         self._deciding = tuple(i for i, name in enumerate(names) if name in known)
         copies = [known.get(name, array) for name, array in zip(names, arrays, strict=True)]
@@ -138,9 +140,13 @@ class CompiledModel(Model):
         self._kept[self._key(sizes, copies) if known else sizes] = made
         return made
 
+    def _progress(self) -> contextlib.AbstractContextManager[None]:
+        return progress(f"compiling {self._imported.label}", COMPILE_SECONDS)
+
     def _built(self, module: ModuleOp, sizes: Shapes, known: Mapping[str, Array]) -> Specialisation:
         # The values of `known` are a caller's data, and are constants in the module.
-        executable = build.build(module, self._options, self._is_on_disk and not known)
+        with self._progress():
+            executable = build.build(module, self._options, self._is_on_disk and not known)
         code = executable.run, executable.summary.outputs
         return Specialisation(sizes, known, executable, code, next(_clock))
 
@@ -181,18 +187,18 @@ class CompiledModel(Model):
                 f"export needs one set of shapes, and this model has {len(self._planned)}. "
                 "Compile and export each set on its own."
             )
-        with LOCK:
+        with LOCK, self._progress():
             module = self._imported.module(self._planned[0], {})
             build.lower(module, "affine", self._options)
-            codegen.export(module, path, name)
+            export.export(module, path, name)
 
     def ir(self, stage: str) -> str:
-        return build.text(self._latest_module(), stage, self._options)
+        return printing.text(self._latest_module(), stage, self._options)
 
     def save(self, path: str | os.PathLike[str], stage: str = "graph") -> None:
         module = self._latest_module()
-        text = build.text(module, stage, self._options)
-        saving.write(Path(path), text, [module] if stage in build.STAGES else [])
+        text = printing.text(module, stage, self._options)
+        printing.write(Path(path), text, [module] if stage in STAGES else [])
 
     def _latest_module(self) -> ModuleOp:
         """The model at the shapes that it last ran or was compiled with."""
@@ -210,18 +216,3 @@ def _unpickled(*state: Any) -> CompiledModel:
     if not model._specialize:
         model.prepare()
     return model
-
-
-def specialised_module(
-    imported: Imported, sizes: Shapes, arrays: Sequence[Array], known: dict[str, Array]
-) -> ModuleOp:
-    """The module for these inputs. Those whose values decide a shape are added to `known`."""
-    given = {spec.name: array for spec, array in zip(imported.inputs, arrays, strict=True)}
-    while True:
-        try:
-            return imported.module(sizes, known)
-        except NeedsValues as needs:
-            new = [name for name in needs.names if name in given and name not in known]
-            if not new:
-                raise
-            known.update({name: given[name].copy() for name in new})

@@ -1,5 +1,6 @@
 """Stepwell's own text: parsing any stage, and a module at the graph stage as a `Source`."""
 
+import bisect
 import io
 import re
 from collections import Counter
@@ -11,8 +12,8 @@ from typing import BinaryIO
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl.ir import Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -23,6 +24,7 @@ from ..dialects import graph, signature
 from ..dialects.array import Constant
 from ..dialects.element import dtype_of, shape_of
 from ..dialects.plan import main_function
+from ..dialects.syntax import MALFORMED
 from ..errors import Error, require
 from . import weights
 from .builder.recording import Recording, Step
@@ -32,8 +34,6 @@ _STRING = r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9a-fA-F]{2})*+"'
 _MARKS = re.compile(rf'{_STRING}|//.*|["(\[{{}}\])]')
 _FORMAT = re.compile(rf'[{{,]\s*"?{signature.FORMAT_ATTRIBUTE}"?\s*=\s*(\w{{1,20}})')
 _MESSAGE_WIDTH = 400
-# xDSL's parser and verifiers assert, index and convert without checking what the text gave them.
-_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def contents(file: BinaryIO, label: str) -> bytes:
@@ -74,9 +74,20 @@ def decode(data: bytes, label: str) -> str:
 
 
 class _Parser(Parser):
-    """xDSL prints a name such as "größe" with escapes, and would read that back as bytes."""
+    def __init__(self, context: Context, text: str, label: str) -> None:
+        super().__init__(context, text, label)
+        self._label = StringAttr(label)
+        self._line_ends = [found.start() for found in re.finditer("\n", text)]
+
+    def parse_operation(self) -> Operation:
+        """Each op keeps its line, for the verifier's messages."""
+        line = bisect.bisect_left(self._line_ends, self.pos) + 1
+        op = super().parse_operation()
+        op.location = FileLineColLoc(self._label, IntAttr(line), IntAttr(1))
+        return op
 
     def parse_optional_str_literal(self) -> str | None:
+        """xDSL prints a name such as "größe" with escapes, and would read that back as bytes."""
         token = self._current_token
         if token.kind is MLIRTokenKind.BYTES_LIT:
             with suppress(UnicodeDecodeError):
@@ -90,14 +101,19 @@ def parse(text: str, label: str, context: Context) -> ModuleOp:
     """A module at any stage, not verified yet. Raises `ParseError` or `Error`."""
     if stated := _FORMAT.search(text):  # Before parsing: a newer format may have new syntax.
         _check_format(stated[1], label)
-    parser = _Parser(context, "")
+    parser = _Parser(context, "", label)
     try:
         parser = _Parser(context, text, label)
         return parser.parse_module()
     except RecursionError:
         parser.raise_error("this is nested too deeply")
-    except (Error, *_MALFORMED) as error:
+    except (Error, *MALFORMED) as error:
         parser.raise_error(str(error) or "this is malformed")
+
+
+def check_format(module: ModuleOp, label: str) -> None:
+    if version := module.attributes.get(signature.FORMAT_ATTRIBUTE):
+        _check_format(str(version).split(" : ")[0], label)
 
 
 def _check_format(version: str, label: str) -> None:
@@ -109,7 +125,7 @@ def _check_format(version: str, label: str) -> None:
 
 
 def read(data: bytes, path: Path | None, context: Context) -> ModuleOp:
-    """A verified module, with the weights from beside `path`."""
+    """A module, not verified yet, with the weights from beside `path`."""
     label = str(path or "the model")
     try:
         module = parse(decode(data, label), label, context)
@@ -117,7 +133,6 @@ def read(data: bytes, path: Path | None, context: Context) -> ModuleOp:
         raise Error(explain(error)) from None
     except DiagnosticException as error:
         raise Error(f"{label}: {str(error)[:_MESSAGE_WIDTH]}") from None
-    verify(module, label)
     if missing := [constant for constant in weights.constants(module) if not constant.is_loaded]:
         if path is None:
             raise Error("this text keeps its weights in a file beside it. Pass its path instead.")
@@ -127,9 +142,19 @@ def read(data: bytes, path: Path | None, context: Context) -> ModuleOp:
     return module
 
 
+class _PortablePrinter(Printer):
+    """Our own ops in the generic form, which `mlir-opt` reads without knowing their dialects."""
+
+    def print_op(self, op: Operation) -> None:
+        self.print_generic_format = op.dialect_name() in ("scalar", "plan", "llvmx")
+        super().print_op(op)
+
+
 def printed(module: ModuleOp) -> str:
+    """From the affine stage down, the text is for upstream's tools too."""
     stream = io.StringIO()
-    Printer(stream).print_op(module)
+    is_upstream = any(op.dialect_name() in ("affine", "scf", "llvm") for op in module.walk())
+    (_PortablePrinter if is_upstream else Printer)(stream).print_op(module)
     return f"{stream.getvalue()}\n"
 
 
@@ -138,22 +163,6 @@ def explain(error: ParseError) -> str:
     place = error.span.get_location()
     line = error.span.print_with_context().split("\n")[1].strip()
     return f"{place}: {error.msg[:_MESSAGE_WIDTH]}\n    {line[:_MESSAGE_WIDTH]}".rstrip()
-
-
-def verify(module: ModuleOp, label: str) -> None:
-    if version := module.attributes.get(signature.FORMAT_ATTRIBUTE):
-        _check_format(str(version).split(" : ")[0], label)
-    with labelled(label):
-        ops = main_function(module).body.block.ops
-        limits.check_node_count(len(ops))
-        try:
-            module.verify()
-        except (DiagnosticException, *_MALFORMED) as error:
-            raise Error(str(error)[:_MESSAGE_WIDTH] or "it does not verify") from None
-        defined: set[SSAValue] = set(main_function(module).body.block.args)
-        for op in ops:
-            require(defined.issuperset(op.operands), f"{op.name} reads a value defined after it")
-            defined.update(op.results)
 
 
 @contextmanager

@@ -250,7 +250,9 @@ class Builder:
     # Memory
 
     def address_of(self, symbol: str) -> SSAValue:
-        return self.add(llvm.AddressOfOp(symbol, POINTER)).results[0]
+        is_ours = isinstance(self.module.symbols.get(symbol), llvm_extras.TableOp)
+        name = "addressof" if is_ours else "mlir.addressof"
+        return self.emit(name, (), POINTER, global_name=SymbolRefAttr(symbol))
 
     def null(self) -> SSAValue:
         return self.emit("mlir.zero", (), POINTER)

@@ -1,46 +1,55 @@
 """plan-memory: an offset for each buffer, shared with those that are never live with it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.context import Context
-from xdsl.dialects.builtin import IntAttr, ModuleOp
-from xdsl.passes import ModulePass
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import plan
+from .staged import StagePass
+
+# A placed buffer: its bytes from `start` up to `end`, in launches from `birth` up to `death`.
+_PLACED = np.dtype([(field, np.int64) for field in ("start", "end", "birth", "death")])
 
 
 @dataclass(frozen=True)
-class PlanMemory(ModulePass):
+class PlanMemory(StagePass):
     """The largest buffers go first, each into the lowest gap that it fits."""
 
     name = "plan-memory"
+    stages = ("loop", "affine")
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        launches = [
-            o for o in plan.main_function(op).body.block.ops if isinstance(o, plan.LaunchOp)
-        ]
+    def run(self, module: ModuleOp) -> None:
+        if not plan.is_planned(module):
+            return
+        lives: dict[plan.WorkspaceOp, range] = {}
+        for time, (_, buffers) in enumerate(plan.launches(module)):
+            for owner in (buffer.owner for buffer in buffers):
+                if isinstance(owner, plan.WorkspaceOp):
+                    birth = lives[owner].start if owner in lives else time
+                    lives[owner] = range(birth, time + 1)
         for kind in plan.ArenaOp, plan.ScratchOp:
-            lives: dict[plan.WorkspaceOp, range] = {}
-            for time, launch in enumerate(launches):
-                for owner in (buffer.owner for buffer in launch.buffers):
-                    if isinstance(owner, kind):
-                        lives[owner] = range(
-                            lives[owner].start if owner in lives else time, time + 1
-                        )
-            _place(lives)
+            _place({buffer: life for buffer, life in lives.items() if isinstance(buffer, kind)})
 
 
-def _place(lives: dict[plan.WorkspaceOp, range]) -> None:
-    """In arrays, since a wide graph has thousands of buffers live at once."""
+def _place(lives: Mapping[plan.WorkspaceOp, range]) -> None:
+    """In an array, in order of offset, since a wide graph has thousands of buffers live at once."""
     sizes = {buffer: plan.aligned(plan.byte_size(buffer.buffer.type)) for buffer in lives}
-    # A column for each buffer that is placed, in order of offset: start, end, birth and death.
-    placed = np.empty((4, len(lives)), np.int64)
-    for count, buffer in enumerate(sorted(lives, key=lambda buffer: -sizes[buffer])):
-        (starts, ends, births, deaths), life = placed[:, :count], lives[buffer]
-        meets = (births < life.stop) & (life.start < deaths)
-        floors = np.maximum.accumulate(np.append(0, ends[meets]))
-        offset = int(floors[np.append(floors[:-1] + sizes[buffer] <= starts[meets], True).argmax()])
-        buffer.offset, at = IntAttr(offset), np.searchsorted(starts, offset, "right")
-        placed[:, at + 1 : count + 1] = placed[:, at:count]
-        placed[:, at] = offset, offset + sizes[buffer], life.start, life.stop
+    placed = np.empty(0, _PLACED)
+    for buffer in sorted(lives, key=lambda buffer: -sizes[buffer]):
+        life, size = lives[buffer], sizes[buffer]
+        meets = (placed["birth"] < life.stop) & (life.start < placed["death"])
+        offset = _lowest_gap(placed["start"][meets], placed["end"][meets], size)
+        buffer.place(offset)
+        position = np.searchsorted(placed["start"], offset, "right")
+        placed = np.insert(placed, position, (offset, offset + size, life.start, life.stop))
+
+
+def _lowest_gap(starts: NDArray[np.int64], ends: NDArray[np.int64], size: int) -> int:
+    """The least offset at which `size` bytes meet none of these spans, which are sorted."""
+    # The first free byte before each span, and then the one after them all.
+    floors = np.maximum.accumulate(np.append(0, ends))
+    fitting = np.flatnonzero(floors[:-1] + size <= starts)
+    return int(floors[fitting[0]] if fitting.size else floors[-1])

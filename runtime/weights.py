@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .rounding import round_up
 from .system import ALIGNMENT, allocate
 
+Placed = NDArray[np.uint8]
 _resident: WeakValueDictionary[str, NDArray[np.uint8]] = WeakValueDictionary()
 
 

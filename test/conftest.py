@@ -40,6 +40,7 @@ def pytest_unconfigure():
 
 @pytest.fixture(autouse=True)
 def every_level(request, monkeypatch):
-    """Whatever a test builds for the host is scheduled for the other CPUs too."""
+    """Whatever a test builds is verified after each pass, and scheduled for the other CPUs too."""
     if not request.node.get_closest_marker("host_only"):
+        monkeypatch.setattr("stepwell.driver.build.ALWAYS_VERIFIES", True)
         monkeypatch.setattr("stepwell.driver.build.build_afresh", build_and_schedule_for_all)

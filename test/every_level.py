@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from stepwell import pipeline, targets
+from stepwell import targets
 from stepwell.driver import build
+from stepwell.passes.staged import stage_of
 
 _V3 = targets.TARGETS["x86-64-v3"]
 # The last, which desktop CPUs have, has no row in the table.
@@ -14,14 +15,14 @@ LEVELS = {
 _build = build.build_afresh
 
 
-def build_and_schedule_for_all(module, options):
+def build_and_schedule_for_all(module, options, *more):
     """In place of `build_afresh`: what is built for the host must become loops on every level."""
     is_for_host = targets.lookup(options.target).name == "host"
-    if is_for_host and options.opt_level >= 2 and pipeline.stage_of(module) == "graph":
+    if is_for_host and options.opt_level >= 2 and stage_of(module) == "graph":
         for name, target in LEVELS.items():
             try:
                 build.lower(module.clone(), "loop", replace(options, target=target))
             except Exception as error:
                 error.add_note(f"while compiling for {name}")
                 raise
-    return _build(module, options)
+    return _build(module, options, *more)

@@ -19,12 +19,12 @@ from ..runtime.feeds import Array, dense, spell
 from ..runtime.files import is_stored, note_input, require_replaceable, staged
 from ..runtime.loading import load
 from ..runtime.model import Model, TensorSpec, thread_count
+from ..runtime.progress import progress
 from ..runtime.random_inputs import completed
 from . import inputs, timing
-from .status import progress
 
 if TYPE_CHECKING:
-    from ..driver.build import Options
+    from ..driver.options import Options
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _library_job(arguments: Namespace) -> Job:
 
 def _model_job(arguments: Namespace) -> Job:
     from ..driver import sources
-    from ..driver.build import Options
+    from ..driver.options import Options
     from . import plugins
 
     passes = plugins.instances([*arguments.first_plugins, *arguments.plugins])

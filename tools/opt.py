@@ -4,7 +4,6 @@ import argparse
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 from xdsl.dialects import get_all_dialects
@@ -15,10 +14,11 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseE
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from .. import __version__, pipeline, targets
-from ..driver import saving
+from ..driver import printing
 from ..errors import Error
 from ..frontends import mlir, weights
-from ..passes import user_passes
+from ..passes.staged import stage_of
+from ..passes.verification import verify
 from ..runtime.files import note_input, sparing_inputs
 from . import plugins
 from .status import exit_status
@@ -46,7 +46,10 @@ class Opt(xDSLOptMain):
         super().register_all_arguments(arg_parser)
         self._arg_parser = arg_parser
         ours = arg_parser.add_argument_group("Stepwell", conflict_handler="resolve")
-        ours.add_argument("--target", dest="cpu", metavar="NAME", help="the CPU to compile for")
+        ours.add_argument(
+            "-t", "--target", dest="cpu", metavar="NAME", help="the CPU to compile for"
+        )
+        arg_parser.set_defaults(target="mlir")  # To xDSL, that is the format of the output.
         ours.add_argument("--check", action="store_true", help="name a pass that changes results")
         ours.add_argument(
             "--plugin",
@@ -81,16 +84,16 @@ class Opt(xDSLOptMain):
         pieces, modules, line = [], [], 0
         for chunk in text.split(_SEPARATOR) if self.args.split_input_file else [text]:
             try:
-                modules.append(self._transformed(chunk, label, path))
-                pieces.append(self.output_resulting_program(modules[-1]))
+                modules.append(self._transformed("\n" * line + chunk, label, path))
+                pieces.append(self._printed(modules[-1]))
             except (ParseError, DiagnosticException, Error) as error:
-                pieces.append(self._diagnostic(error, label, line))
+                pieces.append(self._diagnostic(error, label))
             line += chunk.count("\n")
         result = f"{_SEPARATOR}\n".join(pieces)
         if self.args.output_file in (None, "-"):
             sys.stdout.write(result)
         else:
-            saving.write(Path(self.args.output_file), result, modules)
+            printing.write(Path(self.args.output_file), result, modules)
 
     def _transformed(self, text: str, label: str, path: Path | None) -> ModuleOp:
         module = mlir.parse(text, label, self.ctx)
@@ -99,29 +102,31 @@ class Opt(xDSLOptMain):
             weights.load(stored, missing)
         if self.args.cpu:
             targets.attach(module, self.args.cpu)
+        if not self.args.disable_verify:
+            verify(module)
         self.apply_passes(module)
         return module
 
     def apply_passes(self, prog: ModuleOp) -> None:
-        """As xDSL does, but with the checks that `compile` puts around a pass."""
+        """By the pipeline's own runner, so with the checks that `compile` puts around a pass."""
         passes, between = self.pipeline.passes, self.pipeline.callback
         assert between is not None
         between(None, prog, next(iter(passes), None))
-        has_formulas = pipeline.stage_of(prog) in ("graph", "te")
-        watch = user_passes.Watch(prog) if self.args.check and has_formulas else None
         for pass_, following in zip(passes, (*passes[1:], None), strict=False):
-            if pass_.name in self._users:
-                user_passes.apply(pass_, self.ctx, prog)
-            else:
-                pass_.apply(self.ctx, prog)
+            step = pipeline.Step(pass_, stage_of(prog), pass_.name in self._users)
+            verifies = not self.args.disable_verify
+            pipeline.run(prog, [step], self.ctx, verifies=verifies, compares=self.args.check)
             between(pass_, prog, following)
-            if watch is not None and pipeline.stage_of(prog) in ("graph", "te"):
-                watch(pass_)
 
-    def _diagnostic(self, error: Exception, label: str, line: int) -> str:
+    def _printed(self, module: ModuleOp) -> str:
+        args = self.args
+        styles = args.print_op_generic, args.print_no_properties, args.print_debuginfo
+        if any(styles) or args.syntax_highlight:
+            return self.output_resulting_program(module)
+        return mlir.printed(module)
+
+    def _diagnostic(self, error: Exception, label: str) -> str:
         """What to print for an error that the flags expect. Any other is raised as `Error`."""
-        if isinstance(error, ParseError):
-            error.span = replace(error.span, line_offset=line)
         if self.args.verify_diagnostics or self.args.parsing_diagnostics:
             return f"{error}\n"
         with mlir.labelled(label):

@@ -20,7 +20,7 @@ from .. import evaluator
 from ..dialects import graph, signature
 from ..dialects.plan import main_function
 from ..driver import build
-from ..driver.build import Options
+from ..driver.options import Options
 from ..errors import Error
 from ..runtime.feeds import Array, blank
 

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from ..driver import build
 from ..driver.options import Options
 from ..driver.sources import Imported
-from ..driver.specialise import specialised_module
 from ..driver.tuning_log import Log, Machine, Site
 from ..errors import Error, require
 from ..locks import LOCK
@@ -123,7 +122,7 @@ def _variant(job: Job, chosen: Chosen) -> _Variant:
 
 
 def _compiled(job: Job, chosen: Chosen) -> _Variant:
-    module = specialised_module(job.imported, tuple(a.shape for a in job.inputs), job.inputs, {})
+    module = build.graph_for(job.imported, tuple(a.shape for a in job.inputs), job.inputs, {})
     options = replace(job.options, tuning=Log.of(job.options.machine, chosen))
     with choices.watched() as offers:
         executable = build.build_afresh(module, options)

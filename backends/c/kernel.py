@@ -16,15 +16,13 @@ from xdsl.ir.affine import (
     AffineSymExpr,
 )
 
-from ...dialects import plan, scalar
+from ...dialects import accesses, plan, scalar
+from ...dialects.accesses import Access
 from ...dialects.element import dtype_of
 from ...dialects.foreign import Callee
 from ...errors import Error, require
 from .helpers import Helpers
 from .types import Type, number
-
-Load = affine.LoadOp | affine.VectorLoadOp
-Store = affine.StoreOp | affine.VectorStoreOp
 
 
 def print_kernel(kernel: func.FuncOp, name: str, helpers: Helpers) -> str:
@@ -165,9 +163,9 @@ class _Printer:
                 "a CPU's own target."
             )
         for value in op.operands:
-            load, type_ = value.owner, Type.of(value.type)
-            if pointers and isinstance(load, Load) and not _is_written(load.operands[0]):
-                pointers.append(self.address(load, load.operands))
+            type_ = Type.of(value.type)
+            if pointers and (access := accesses.lying_whole(value)):
+                pointers.append(self.address(access))
                 continue
             pointers.append(self.fresh("block"))
             self.line(f"{type_.element.spelling} {pointers[-1]}[{type_.lanes or 1}];")
@@ -204,17 +202,17 @@ class _Printer:
     def apply(self, op: affine.ApplyOp) -> None:
         self.define(op, self.index(op.map, op.operands))
 
-    def address(self, op: Load | Store, operands: Sequence[SSAValue]) -> str:
-        return f"&{self.use(operands[0])}[{self.index(op.map, operands[1:])}]"
+    def address(self, access: Access) -> str:
+        return f"&{self.use(access.buffer)}[{self.index(access.map, access.indices)}]"
 
-    def load(self, op: Load) -> None:
-        helper = self.helpers.load(Type.of(op.result.type))
-        self.define(op, f"{helper}({self.address(op, op.operands)})")
+    def load(self, op: Operation) -> None:
+        helper = self.helpers.load(Type.of(op.results[0].type))
+        self.define(op, f"{helper}({self.address(Access.of(op))})")
 
-    def store(self, op: Store) -> None:
-        value, *operands = op.operands
+    def store(self, op: Operation) -> None:
+        value = op.operands[0]
         helper = self.helpers.store(Type.of(value.type))
-        self.line(f"{helper}({self.address(op, operands)}, {self.use(value)});")
+        self.line(f"{helper}({self.address(Access.of(op))}, {self.use(value)});")
 
     def prefetch(self, op: plan.PrefetchOp) -> None:
         self.line(f"SW_PREFETCH({self.use(op.buffer)}, {self.use(op.offset)});")
@@ -256,12 +254,8 @@ class _Printer:
         self.names.update(zip(op.results, results, strict=True))
 
 
-def _is_written(buffer: SSAValue) -> bool:
-    return any(isinstance(use.operation, Store) for use in buffer.uses)
-
-
 def _parameter(buffer: SSAValue, name: str) -> str:
-    is_written = _is_written(buffer)
+    is_written = accesses.is_written(buffer)
     return f"{'' if is_written else 'const '}{Type.of(buffer.type).spelling} *restrict {name}"
 
 
@@ -271,10 +265,8 @@ _HANDLERS: dict[type[Operation], Callable[[_Printer, Any], None]] = {
     scalar.ShuffleOp: _Printer.shuffle,
     scalar.CallOp: _Printer.call,
     affine.ApplyOp: _Printer.apply,
-    affine.LoadOp: _Printer.load,
-    affine.VectorLoadOp: _Printer.load,
-    affine.StoreOp: _Printer.store,
-    affine.VectorStoreOp: _Printer.store,
+    **dict.fromkeys(accesses.LOADS, _Printer.load),
+    **dict.fromkeys(accesses.STORES, _Printer.store),
     affine.ForOp: _Printer.affine_for,
     scf.ForOp: _Printer.scf_for,
     scf.IfOp: _Printer.branch,

@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from ... import targets
 from ...dialects import plan
 from ...dialects.element import describe
-from ...errors import require
+from ...lowering.launches import summarise
 from ...runtime.abi import UNSUPPORTED_CPU
+from ...runtime.summary import Argument, Summary
 from .. import abi
 from . import data, functions, helpers, threads
 from .kernel import print_kernel
@@ -98,7 +98,7 @@ def source(module: ModuleOp, name: str = "model") -> str:
 def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = None) -> None:
     """Write the C file, and its header beside it. `name` prefixes the symbols."""
     path, name = Path(path), abi.symbol_prefix(path, name)
-    header = abi.header(plan.summarise(module), name, targets.of_module(module))
+    header = abi.header(summarise(module), name, targets.of_module(module))
     with abi.exporting(path, "model.c") as draft:
         abi.header_beside(draft).write_text(header, "ascii")
         with draft.open("w", encoding="utf-8") as file:
@@ -106,7 +106,7 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
 
 
 def _pieces(module: ModuleOp, name: str) -> Iterator[str]:
-    summary, target = plan.summarise(module), targets.of_module(module)
+    summary, target = summarise(module), targets.of_module(module)
     used = helpers.Helpers()
     names, kernels = _kernels(module, summary, used)
     sizes = [argument.bytes for launch in summary.launches for argument in launch.arguments]
@@ -131,24 +131,21 @@ def _comment(text: str) -> str:
 
 
 def _kernels(
-    module: ModuleOp, summary: plan.Summary, used: helpers.Helpers
+    module: ModuleOp, summary: Summary, used: helpers.Helpers
 ) -> tuple[dict[str, str], list[str]]:
     """The C name of each kernel that is launched, and their definitions."""
-    functions = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
+    defined = plan.functions(module)
     names: dict[str, str] = {}
     texts = []
     for launch in summary.launches:
-        kernel, count = functions.get(launch.kernel), len(launch.arguments)
-        fits = kernel is not None and len(kernel.function_type.inputs) == count + 2
-        require(fits, f"there is no kernel @{launch.kernel} that takes {count} buffers")
-        if kernel is not None and launch.kernel not in names:
+        if launch.kernel not in names:
             name = names[launch.kernel] = f"kernel_{len(names)}"
             title = _comment(": ".join(filter(None, [launch.kernel, launch.strategy])))
-            texts.append(f"\n{title}\n{print_kernel(kernel, name, used)}\n")
+            texts.append(f"\n{title}\n{print_kernel(defined[launch.kernel], name, used)}\n")
     return names, texts
 
 
-def _weights(summary: plan.Summary) -> Iterator[str]:
+def _weights(summary: Summary) -> Iterator[str]:
     arguments = [argument for launch in summary.launches for argument in launch.arguments]
     for position in sorted({a.position for a in arguments if a.space == "constant"}):
         constant = summary.constants[position]
@@ -156,7 +153,7 @@ def _weights(summary: plan.Summary) -> Iterator[str]:
         yield from data.definition(f"weights_{position}", constant.array.tobytes())
 
 
-def _argument(argument: plan.Argument) -> str:
+def _argument(argument: Argument) -> str:
     if argument.space in ("input", "output"):  # The caller need not give an empty tensor.
         return f"call->{argument.space}s[{argument.position}]" if argument.bytes else "NULL"
     if argument.space == "constant":
@@ -164,7 +161,7 @@ def _argument(argument: plan.Argument) -> str:
     return f"(void *)(call->{argument.space} + {argument.position})" if argument.bytes else "NULL"
 
 
-def _launches(summary: plan.Summary, names: dict[str, str]) -> Iterator[str]:
+def _launches(summary: Summary, names: dict[str, str]) -> Iterator[str]:
     for i, launch in enumerate(summary.launches):
         arguments = [*map(_argument, launch.arguments), "begin, end"]
         unused = "" if any("call" in argument for argument in arguments) else "  (void)call;\n"
@@ -188,7 +185,7 @@ def _launches(summary: plan.Summary, names: dict[str, str]) -> Iterator[str]:
     yield "  {NULL, 0, 0},\n};\n\n"
 
 
-def _entry(summary: plan.Summary, name: str) -> str:
+def _entry(summary: Summary, name: str) -> str:
     needed = ["workspace"] if summary.arena_bytes or summary.scratch_bytes else []
     for array, ports in ("inputs", summary.inputs), ("outputs", summary.outputs):
         if filled := [f"{array}[{i}]" for i, port in enumerate(ports) if all(port.shape)]:
@@ -203,7 +200,7 @@ def _entry(summary: plan.Summary, name: str) -> str:
     )
 
 
-def _texts(summary: plan.Summary, target: targets.Target, name: str) -> Iterator[str]:
+def _texts(summary: Summary, target: targets.Target, name: str) -> Iterator[str]:
     texts = abi.status_texts(summary)
     texts[UNSUPPORTED_CPU] = _BIG_ENDIAN_TEXT
     cases = []

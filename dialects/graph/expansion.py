@@ -1,5 +1,7 @@
 """A graph as te: every op replaced by its body."""
 
+from collections.abc import Sequence
+
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -10,22 +12,32 @@ from ..element import dtype_of, shape_of
 from ..plan import main_function
 from ..te.stage import Program, Tensor, stages_of
 from .ops import ConstantOp, GraphOp
+from .value import Body
+
+
+def placeholder(value: SSAValue) -> Tensor:
+    """A tensor of this value's type, with its elements if it is a constant."""
+    constant = value.owner.value.data if isinstance(value.owner, ConstantOp) else None
+    return Tensor(shape_of(value.type), dtype_of(value.type), constant=constant)
+
+
+def expand(op: GraphOp, operands: Sequence[Tensor], body: Body | None = None) -> tuple[Tensor, ...]:
+    """The op's results as te, by its formula or by another body."""
+    results = op.DEFINITION.expand(operands, op.attrs, body)
+    for stage in stages_of(results, operands):
+        stage.sources = (op.source.data or op.DEFINITION.name,)
+    return results
 
 
 def to_program(module: ModuleOp) -> Program:
+    """The reference: by the formulas alone, whatever patterns `graph-to-te` has."""
     inputs = signature.named_inputs(module)
-    tensors: dict[SSAValue, Tensor] = {
-        value: Tensor(shape_of(value.type), dtype_of(value.type)) for _, value in inputs
-    }
+    tensors = {value: placeholder(value) for _, value in inputs}
     for op in main_function(module).body.block.ops:
         if isinstance(op, ConstantOp):
-            constant = op.value.data
-            tensors[op.result] = Tensor(constant.shape, constant.dtype, constant=constant)
+            tensors[op.result] = placeholder(op.result)
         elif isinstance(op, GraphOp):
-            operands = [tensors[operand] for operand in op.operands]
-            results = op.DEFINITION.expand(operands, op.attrs)
-            for stage in stages_of(results, operands):
-                stage.sources = (op.source.data or op.DEFINITION.name,)
+            results = expand(op, [tensors[operand] for operand in op.operands])
             tensors.update(zip(op.results, results, strict=True))
         elif not isinstance(op, func.ReturnOp):
             raise Error(f"@main holds {op.name}, which is not a graph op")

@@ -82,10 +82,12 @@ class Definition:
             raise Error(f"{self.name} needs the attribute {missing[0]!r}")
         return {name: _plain(self.name, name, value) for name, value in bound.items()}
 
-    def expand(self, operands: Sequence[Tensor], attributes: Attributes) -> tuple[Tensor, ...]:
-        """Run the te body, and name its stages `op` or `op.stage`."""
+    def expand(
+        self, operands: Sequence[Tensor], attributes: Attributes, body: Body | None = None
+    ) -> tuple[Tensor, ...]:
+        """Run the te body, or one in its place, and name its stages `op` or `op.stage`."""
         try:
-            returned = self.body(*operands, **attributes)
+            returned = (body or self.body)(*operands, **attributes)
         except (Error, TypeError, ValueError, IndexError, ArithmeticError) as error:
             types = ", ".join(describe(tensor.shape, tensor.dtype) for tensor in operands)
             cause = None if isinstance(error, Error) else error

@@ -12,11 +12,12 @@
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.dialects.builtin import ArrayAttr, IndexType, IntAttr, StringAttr, TensorType
+from xdsl.dialects.builtin import ArrayAttr, IndexType, IntAttr, StringAttr, TensorType, UnitAttr
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
+    operand_def,
     opt_prop_def,
     prop_def,
     region_def,
@@ -32,10 +33,13 @@ from .. import indexing, literal, syntax
 from ..array import Constant, ConstantAttr, parse_constant, print_constant
 from ..element import dtype_of, shape_of, tensor_type, value_type
 from ..formula import FormulasAttr, parse_formulas
-from ..operands import parse_operand
+from ..operands import parse_operand, parse_operands
 from ..scalar import NumbersAttr
 from .layout import LayoutAttr
 from .schedule import ScheduleAttr
+
+# A unit attribute on an argument of a kernel: it is weights.
+CONSTANT = "te.constant"
 
 
 def extents_attr(extents: Sequence[int]) -> ArrayAttr[IntAttr]:
@@ -216,6 +220,57 @@ class ScatterOp(StageOp):
 
 
 @irdl_op_definition
+class StoreOp(IRDLOperation):
+    """`te.store %part, %whole at [0, 64] halo`: in a kernel, where a result of its last stage goes.
+
+    With `halo`, this kernel also writes the padding around the whole.
+    """
+
+    name = "te.store"
+    starts = prop_def(ArrayAttr[IntAttr])
+    halo = opt_prop_def(UnitAttr)
+    part = operand_def(TensorType)
+    whole = operand_def(TensorType)
+
+    @classmethod
+    def of(cls, part: SSAValue, whole: SSAValue, position: Sequence[int], halo: bool) -> Self:
+        properties: dict[str, Attribute] = {"starts": extents_attr(position)}
+        properties |= {"halo": UnitAttr()} if halo else {}
+        return cls.create(operands=[part, whole], properties=properties)
+
+    @classmethod
+    def of_result(cls, result: SSAValue) -> Self:
+        stores = [use.operation for use in result.uses if isinstance(use.operation, cls)]
+        require(len(stores) == 1, "each result of a kernel's last stage needs one te.store")
+        return stores[0]
+
+    @property
+    def position(self) -> list[int]:
+        return [start.data for start in self.starts]
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        part, whole = parse_operands(parser, parser.Delimiter.NONE)
+        parser.parse_keyword("at")
+        position = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
+        return cls.of(part, whole, position, parser.parse_optional_keyword("halo") is not None)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_list(self.operands, printer.print_operand)
+        printer.print_string(f" at {self.position}{' halo' if self.halo else ''}")
+
+    def verify_(self) -> None:
+        with syntax.diagnostics():
+            part, whole = map(shape_of, self.operand_types)
+            require(len(part) == len(whole) == len(self.starts), "the ranks must agree")
+            spans = zip(self.position, part, whole, strict=True)
+            fits = all(0 <= start <= extent - length for start, length, extent in spans)
+            require(fits, "the part must lie within the whole")
+            require(len({*map(dtype_of, self.operand_types)}) == 1, "the types must agree")
+
+
+@irdl_op_definition
 class ReduceOp(IRDLOperation):
     """`te.reduce (%r < 9) within [%low, %high] init(%a = %zero) {...}`; the bounds are optional."""
 
@@ -313,6 +368,7 @@ TE = Dialect(
         ComputeOp,
         ScanOp,
         ScatterOp,
+        StoreOp,
         ReduceOp,
         LoadOp,
         ValueOp,

@@ -8,6 +8,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...errors import Error
 from .. import scalar, signature
+from ..array import Constant
 from ..element import dtype_of, shape_of
 from ..index import Index, Var
 from ..plan import main_function
@@ -18,15 +19,15 @@ from .layout import LayoutAttr
 from .stage import Program, Scatter, Stage, Tensor
 
 
-def _tensor(type_: Attribute) -> Tensor:
+def tensor_of(type_: Attribute) -> Tensor:
     encoding = getattr(type_, "encoding", None)
     layout = encoding.data if isinstance(encoding, LayoutAttr) else None
     return Tensor(shape_of(type_), dtype_of(type_), layout)
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self.values: dict[SSAValue, Any] = {}
+    def __init__(self, values: dict[SSAValue, Any]) -> None:
+        self.values = values
 
     def axes(self, block: Block, extents: list[int]) -> tuple[Var, ...]:
         axes = []
@@ -73,7 +74,7 @@ class _Reader:
     def stage(self, op: ops.StageOp) -> Stage:
         block = op.body.block
         axes = self.axes(block, list(op.shape))
-        results = tuple(map(_tensor, op.result_types))
+        results = tuple(map(tensor_of, op.result_types))
         self.values.update(zip(block.args[len(axes) :], results, strict=False))
         self.values.update(zip(op.results, results, strict=True))
         yielded = self.body(block)
@@ -90,19 +91,33 @@ class _Reader:
         return stage
 
 
+def read_stage(op: ops.StageOp, tensors: dict[SSAValue, Tensor]) -> Stage:
+    """One op, whose operands are among `tensors`. Its results join them."""
+    return _Reader(tensors).stage(op)
+
+
+def kernel_arguments(kernel: func.FuncOp) -> list[Tensor]:
+    """A kernel knows which of its tensors are weights, but not their values."""
+    tensors = [tensor_of(type_) for type_ in kernel.body.block.arg_types]
+    for tensor, marks in zip(tensors, kernel.arg_attrs or (), strict=False):
+        if ops.CONSTANT in marks.data:
+            tensor.constant = Constant.named("", tensor.shape, tensor.dtype)
+    return tensors
+
+
 def read_program(module: ModuleOp) -> Program:
     """The module's `@main`, which must hold only te ops."""
-    reader = _Reader()
+    reader = _Reader({})
     inputs = signature.named_inputs(module)
-    reader.values.update((value, _tensor(value.type)) for _, value in inputs)
+    reader.values.update((value, tensor_of(value.type)) for _, value in inputs)
     for op in main_function(module).body.block.ops:
         if isinstance(op, ops.StageOp):
             reader.stage(op)
         elif isinstance(op, ops.ConstantOp):
-            tensor = reader.values[op.result] = _tensor(op.result.type)
+            tensor = reader.values[op.result] = tensor_of(op.result.type)
             tensor.constant = op.value.data
         elif not isinstance(op, func.ReturnOp):
-            raise Error(f"@main holds {op.name}, but this pass works on te. Run graph-to-te first.")
+            raise Error(f"{op.name} cannot stand among te stages")
     return Program(
         [(name, reader.values[value]) for name, value in inputs],
         [(name, reader.values[value]) for name, value in signature.named_outputs(module)],

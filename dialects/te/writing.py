@@ -100,11 +100,11 @@ def _layout(tensor: Tensor) -> Attribute | None:
     return None if tensor.layout is None else LayoutAttr(tensor.layout)
 
 
-def _type(tensor: Tensor) -> Attribute:
+def type_of(tensor: Tensor) -> Attribute:
     return tensor_type(tensor.shape, tensor.dtype, _layout(tensor))
 
 
-class _StageWriter(ExpressionWriter):
+class StageWriter(ExpressionWriter):
     def __init__(self, tensors: dict[Tensor, SSAValue]) -> None:
         super().__init__()
         self.tensors = tensors
@@ -157,7 +157,7 @@ class _StageWriter(ExpressionWriter):
         own: Sequence[Tensor] = ()
         if stage.scan_axis is not None:
             kind, own, properties["axis"] = ops.ScanOp, stage.results, IntAttr(stage.scan_axis)
-        types = [IndexType()] * len(stage.axes) + [*map(_type, own)]
+        types = [IndexType()] * len(stage.axes) + [*map(type_of, own)]
         with self.scope([*stage.axes, *own], types) as block:
             yielded = [*map(self.value, stage.bodies)]
             for index in stage.scatter.position if stage.scatter else ():
@@ -170,7 +170,7 @@ class _StageWriter(ExpressionWriter):
             operands.append(self.tensors[stage.scatter.base])
         return kind.create(
             operands=operands,
-            result_types=[*map(_type, stage.results)],
+            result_types=[*map(type_of, stage.results)],
             properties=properties,
             regions=[Region(block)],
         )
@@ -178,7 +178,7 @@ class _StageWriter(ExpressionWriter):
 
 def write_program(module: ModuleOp, program: Program) -> None:
     """Replace the module's contents with this program."""
-    block = Block(arg_types=[_type(tensor) for _, tensor in program.inputs])
+    block = Block(arg_types=[type_of(tensor) for _, tensor in program.inputs])
     tensors: dict[Tensor, SSAValue] = {}
     for (_, tensor), argument in zip(program.inputs, block.args, strict=True):
         tensors[tensor] = argument
@@ -191,7 +191,7 @@ def write_program(module: ModuleOp, program: Program) -> None:
 
     for stage in program.stages():
         define_constants(stage.inputs)
-        block.add_op(written := _StageWriter(tensors).stage(stage))
+        block.add_op(written := StageWriter(tensors).stage(stage))
         tensors.update(zip(stage.results, written.results, strict=True))
     define_constants([tensor for _, tensor in program.outputs])
     outputs = [(name, tensors[tensor]) for name, tensor in program.outputs]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...backends import jit
 from ...runtime import system, weights
 from ...runtime.summary import Argument, Launch, Port, Summary
-from ..linked import Linked, shared_interpreter
+from ..jit import Linked, shared_interpreter
 from . import store
 
 
@@ -53,8 +53,8 @@ def _executable(record: Mapping[str, Any], file: BinaryIO, threads: int) -> Link
         record["program"],
         {name: _function(*fields) for name, fields in record["kernels"].items()},
         placed,
-        status_texts=record["status_texts"],
-        threads=threads,
+        record["status_texts"],
+        threads,
     )
 
 

@@ -12,25 +12,21 @@ from ...dialects.graph import GraphOp
 from ...frontends import mlir
 from ...runtime import Executable
 from ...runtime.model import thread_count
-from ..linked import Linked
+from ..jit import Linked
 from ..options import Options
-from . import executables, keys
-
-# A model that compiles faster than this is not stored.
-WORTH_STORING_SECONDS = 0.25
+from . import executables, keys, store
 
 
 def cached(module: ModuleOp, options: Options, build: Callable[[], Executable]) -> Executable:
     """What `build` gives for the module, or gave in some earlier process."""
-    is_known = keys.is_usable(options) and _is_built_in(module)
-    key = keys.key(mlir.printed(module), options) if is_known else None
+    key = keys.key(mlir.printed(module), options)
     if key is None:
         return build()
     executable = executables.load(key, thread_count(options.threads))
     if executable is None:
         start = time.perf_counter()
         built = build()
-        is_slow = time.perf_counter() - start >= WORTH_STORING_SECONDS
+        is_slow = time.perf_counter() - start >= store.WORTH_STORING_SECONDS
         if not (is_slow and isinstance(built, Linked) and keys.is_unedited()):
             return built
         executables.save(key, executable := built)
@@ -38,7 +34,7 @@ def cached(module: ModuleOp, options: Options, build: Callable[[], Executable]) 
     return executable
 
 
-def _is_built_in(module: ModuleOp) -> bool:
+def is_built_in(module: ModuleOp) -> bool:
     """Whether it is a graph of our own ops. Below that stage, it may call a user's code."""
     return all(
         str(op.DEFINITION.body.__module__).startswith(f"{keys.PACKAGE}.")

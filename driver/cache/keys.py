@@ -19,7 +19,7 @@ PACKAGE = __name__.partition(".")[0]
 _ROOT = str(Path(__file__).parents[2])
 _LIBRARIES = ("llvmlite", "numpy", "onnx", "xdsl")
 # Each has an `is_extended`. One that was never imported has had nothing added to it.
-_REGISTRIES = ("frontends.onnx", "schedules", "targets.intrinsics")
+_REGISTRIES = ("frontends.onnx", "lowering.graph_to_te", "schedules", "targets.intrinsics")
 
 
 def is_usable(options: Options) -> bool:
@@ -36,16 +36,24 @@ def key(model: object, options: Options) -> str | None:
     version = compiler_version()
     if version is None:
         return None
-    machines = [
-        asdict(target) | {"features": sorted(target.features)}
-        for target in (targets.lookup(options.target), targets.host())
-    ]
+    machines = _spell(targets.lookup(options.target)), _spell(targets.host())
     settings = thread_count(options.threads), int(options.opt_level), sorted(options.tuned.items())
     try:
         text = json.dumps([version, machines, settings, model])
     except (TypeError, ValueError):
         return None
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def kernel_key(digest: str, target: targets.Target) -> str | None:
+    """A kernel's function holds its schedule, so no option but the target bears on its code."""
+    version = compiler_version()
+    return version and hashlib.sha256(f"{version}{_spell(target)}{digest}".encode()).hexdigest()
+
+
+@cache
+def _spell(target: targets.Target) -> str:
+    return json.dumps(asdict(target) | {"features": sorted(target.features)})
 
 
 @cache

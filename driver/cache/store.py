@@ -15,16 +15,18 @@ import stat
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from ...errors import Error, require
 
 DEFAULT_BYTES = 2 << 30
-_ENTRY, _DRAFT = ".stepwell-entry", ".stepwell-draft"
+# What compiles faster than this is not stored.
+WORTH_STORING_SECONDS = 0.25
+MODEL, KERNEL, _DRAFT = ".stepwell-entry", ".stepwell-kernel", ".stepwell-draft"
 # Small entries count as this much, which bounds their number too.
-_LEAST_BYTES = 256 << 10
+_LEAST_BYTES = {MODEL: 256 << 10, KERNEL: 64 << 10}
 # A draft this old was left by a process that was killed.
 _ABANDONED_SECONDS = 3600
 
@@ -72,10 +74,10 @@ def _trusted_folder() -> Path:
     return home
 
 
-def read(key: str, decode: Callable[[Any, BinaryIO], _Result]) -> _Result | None:
+def read(key: str, decode: Callable[[Any, BinaryIO], _Result], kind: str = MODEL) -> _Result | None:
     """What `decode` makes of an entry's record and the rest of its file, which it must check."""
     with contextlib.suppress(OSError, Damaged):
-        path = _trusted_folder() / f"{key}{_ENTRY}"
+        path = _trusted_folder() / f"{key}{kind}"
         with path.open("rb") as file:
             if not _is_trusted(os.fstat(file.fileno())):
                 return None
@@ -91,20 +93,36 @@ def read(key: str, decode: Callable[[Any, BinaryIO], _Result]) -> _Result | None
 
 def write(key: str, record: Any, blocks: Iterable[memoryview] = ()) -> None:
     """Store a record as JSON, and these bytes after it."""
+    _write({f"{key}{MODEL}": [*_head(key, record), *blocks]})
+
+
+def write_kernels(records: Mapping[str, Any]) -> None:
+    """Store many small records, with one look over the folder."""
+    _write({f"{key}{KERNEL}": _head(key, record) for key, record in records.items()})
+
+
+def _head(key: str, record: Any) -> list[memoryview]:
     text = f"{json.dumps(record)}\n".encode()
-    parts = [memoryview(_checksum(key, text)), memoryview(text), *blocks]
-    room = capacity() - sum(part.nbytes for part in parts)
+    return [memoryview(_checksum(key, text)), memoryview(text)]
+
+
+def _write(entries: Mapping[str, list[memoryview]]) -> None:
+    room = capacity() - sum(part.nbytes for parts in entries.values() for part in parts)
     if room < 0:
         return
     with contextlib.suppress(OSError):
         folder().mkdir(0o700, parents=True, exist_ok=True)
         home = _trusted_folder()
-        # Closing the draft deletes it, as it should on any failure. After the move it is not found.
-        with tempfile.NamedTemporaryFile(suffix=_DRAFT, dir=home) as draft:
-            draft.writelines(parts)
-            draft.flush()
-            _shrink(home, room)
-            Path(draft.name).replace(home / f"{key}{_ENTRY}")
+        for number, (name, parts) in enumerate(entries.items()):
+            with tempfile.NamedTemporaryFile(suffix=_DRAFT, dir=home, delete=False) as draft:
+                try:
+                    draft.writelines(parts)
+                    draft.flush()
+                    if number == 0:  # Only once the disk has shown that it takes the entry.
+                        _shrink(home, room)
+                    Path(draft.name).replace(home / name)
+                finally:
+                    Path(draft.name).unlink(missing_ok=True)
 
 
 def _checksum(key: str, text: bytes) -> bytes:
@@ -117,8 +135,9 @@ def _shrink(home: Path, room: int) -> None:
     for path in home.iterdir():
         with contextlib.suppress(OSError):  # Another process may be removing it too.
             status = path.stat()
-            if path.suffix == _ENTRY:
-                entries.append((status.st_mtime_ns, max(status.st_size, _LEAST_BYTES), path))
+            if path.suffix in _LEAST_BYTES:
+                size = max(status.st_size, _LEAST_BYTES[path.suffix])
+                entries.append((status.st_mtime_ns, size, path))
             elif path.suffix == _DRAFT and time.time() - status.st_mtime > _ABANDONED_SECONDS:
                 path.unlink()
     for _, size, path in sorted(entries, reverse=True):

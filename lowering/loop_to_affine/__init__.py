@@ -1,25 +1,31 @@
 """loop-to-affine: tiles become native vectors, and loops upstream `affine` and `scf`."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
-from xdsl.context import Context
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
-from .expansion import Expansion
+from ...dialects import plan
+from ...passes.staged import StagePass
+from .accesses import LowerIntrinsic, LowerLoad, LowerPrefetch, LowerStore
+from .arithmetic import LowerConstant, LowerHolds, LowerIndex, LowerPrimitive, LowerValue
+from .rewriter import TileRewriter
+from .structure import LowerFor, LowerIf, LowerKernel, LowerTile
 
 
 @dataclass(frozen=True)
-class LoopToAffine(ModulePass):
+class LoopToAffine(StagePass):
     name = "loop-to-affine"
+    stages = ("loop",)
+    leaves = "affine"
+    patterns: ClassVar = (
+        *(LowerKernel(), LowerFor(), LowerIf(), LowerTile()),
+        *(LowerLoad(), LowerStore(), LowerPrefetch(), LowerIntrinsic()),
+        *(LowerConstant(), LowerPrimitive(), LowerValue(), LowerHolds(), LowerIndex()),
+    )
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in op.ops:
-            if isinstance(function, func.FuncOp) and is_at_loop_stage(function):
-                old = function.body.detach_block(0)
-                function.body.add_block(Expansion().function(old))
-
-
-def is_at_loop_stage(function: func.FuncOp) -> bool:
-    return any(op.name.startswith("loop.") for block in function.body.blocks for op in block.ops)
+    def run(self, module: ModuleOp) -> None:
+        for function in plan.functions(module).values():
+            ops = (op for block in function.body.blocks for op in block.ops)
+            if any(op.dialect_name() == "loop" for op in ops):
+                TileRewriter(self.patterns, function).convert(function)

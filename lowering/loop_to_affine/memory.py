@@ -1,27 +1,34 @@
-"""Index arithmetic, loads and stores as upstream affine ops, on whole native vectors."""
+"""Index arithmetic, loops, loads and stores as upstream ops, on whole native vectors.
+
+`affine` takes only *dimensions*: a kernel's arguments, the variables of its own loops, and affine
+functions of those. What depends on any other index goes to `scf`, `memref` and `vector`.
+"""
 
 from collections.abc import Sequence
 from functools import cache
 
-from xdsl.dialects import affine
+from xdsl.dialects import affine, memref, scf, vector
 from xdsl.dialects.builtin import AffineMapAttr, IndexType
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from ...dialects.element import dtype_of, lanes_of, shape_of, value_type
 from ...dialects.formula import Formula, Term
 from ...dialects.index import Atom, Division, Index, Var
 from ...dialects.instructions import Instructions
+from ...runtime.rounding import power_of_two
 
 # Strided lanes are loaded whole and shuffled while they span at most this many vectors.
 _SHUFFLED_VECTORS = 4
+_INDEX = IndexType()
+_SYMBOL = AffineMapAttr(AffineMap(0, 1, (AffineExpr.symbol(0),)))
 
 
 def _expression(formula: Formula) -> AffineExpr:
     total: AffineExpr | None = None
     for atom, factor in formula[0]:
         if isinstance(atom, int):
-            term = AffineExpr.symbol(atom)
+            term = AffineExpr.dimension(atom)
         else:
             kind, dividend, divisor = atom
             term = (
@@ -37,8 +44,8 @@ def _expression(formula: Formula) -> AffineExpr:
 
 
 @cache
-def _map(formula: Formula, symbols: int) -> AffineMapAttr:
-    return AffineMapAttr(AffineMap(0, symbols, (_expression(formula),)))
+def _map(formula: Formula, dimensions: int) -> AffineMapAttr:
+    return AffineMapAttr(AffineMap(dimensions, 0, (_expression(formula),)))
 
 
 class Memory(Instructions):
@@ -48,6 +55,7 @@ class Memory(Instructions):
         super().__init__(block, outer)
         self.depth: int = outer.depth + 1 if outer else 0
         self.variables: dict[Atom, tuple[SSAValue, Memory]] = outer.variables if outer else {}
+        self.dimensions: set[SSAValue] = outer.dimensions if outer else set()
 
     def nested(self, block: Block) -> "Memory":
         return Memory(block, self)
@@ -57,6 +65,10 @@ class Memory(Instructions):
         variable = Var("i", extent, low)
         self.variables[variable] = value, self
         return variable.index
+
+    def dimension(self, value: SSAValue, extent: int) -> Index:
+        self.dimensions.add(value)
+        return self.variable(value, extent)
 
     def _home(self, atom: Atom) -> "Memory":
         return max((self.variables[v][1] for v in atom.variables), key=lambda home: home.depth)
@@ -85,9 +97,12 @@ class Memory(Instructions):
                     self.index(atom.dividend if isinstance(atom, Division) else atom.index)
                 )
             properties = {"map": _map((tuple(terms), index.constant), len(operands))}
-            return affine.ApplyOp.create(
-                operands=operands, result_types=[IndexType()], properties=properties
+            op = affine.ApplyOp.create(
+                operands=operands, result_types=[_INDEX], properties=properties
             )
+            if self.dimensions.issuperset(operands):
+                self.dimensions.add(op.result)
+            return op
 
         return home.once(index, make)
 
@@ -99,24 +114,58 @@ class Memory(Instructions):
             first = self.apply("and", first, other)
         return first
 
-    def _address(self, offset: Index) -> tuple[list[SSAValue], dict[str, AffineMapAttr]]:
-        """A base that neighbouring accesses share, and a map that adds the constant."""
-        base = [self.index(Index(offset.terms, 0))] if offset.terms else []
-        return base, {"map": _map((((0, 1),) * len(base), offset.constant), len(base))}
+    def _affine(self, index: Index) -> tuple[list[SSAValue], AffineMapAttr] | None:
+        """A base that neighbours share, and a map that adds the constant; if it is affine."""
+        base = [self.index(Index(index.terms, 0))] if index.terms else []
+        if not self.dimensions.issuperset(base):
+            return None
+        return base, _map((((0, 1),) * len(base), index.constant), len(base))
+
+    def _bound(self, index: Index) -> tuple[list[SSAValue], AffineMapAttr] | None:
+        """A kernel's argument may be a symbol, which prints as plain `%begin`."""
+        if isinstance(index.atom, Var):
+            value, home = self.variables[index.atom]
+            if home.depth == 0 and value.owner is home.block:
+                return [value], _SYMBOL
+        return self._affine(index)
+
+    def loop(self, begin: Index, end: Index, inits: Sequence[SSAValue]) -> affine.ForOp | scf.ForOp:
+        """A loop with an empty body. Fill that, and then `close_loop` adds it to this block."""
+        types = [init.type for init in inits]
+        body = Region(Block(arg_types=[_INDEX, *types]))
+        lower, upper = self._bound(begin), self._bound(end)
+        if lower is None or upper is None:
+            return scf.ForOp(
+                self.index(begin), self.index(end), self.constant(1, "index"), inits, body
+            )
+        return affine.ForOp.from_region(lower[0], upper[0], inits, types, lower[1], upper[1], body)
+
+    def close_loop(self, loop: Operation, carried: Sequence[SSAValue]) -> None:
+        kind = scf.YieldOp if isinstance(loop, scf.ForOp) else affine.YieldOp
+        loop.regions[0].block.add_op(kind.create(operands=carried))
+        self.block.add_op(loop)
 
     def load(self, buffer: SSAValue, offset: Index, lanes: int | None = None) -> SSAValue:
-        def make() -> affine.LoadOp | affine.VectorLoadOp:
-            base, properties = self._address(offset)
-            kind = affine.LoadOp if lanes is None else affine.VectorLoadOp
+        def make() -> Operation:
             types = [value_type(dtype_of(buffer.type), lanes)]
-            return kind.create(operands=[buffer, *base], result_types=types, properties=properties)
+            if (address := self._affine(offset)) is None:
+                other = memref.LoadOp if lanes is None else vector.LoadOp
+                return other.create(operands=[buffer, self.index(offset)], result_types=types)
+            (base, map_), kind = address, affine.LoadOp if lanes is None else affine.VectorLoadOp
+            return kind.create(
+                operands=[buffer, *base], result_types=types, properties={"map": map_}
+            )
 
         return self.once((buffer, offset, lanes), make)
 
     def store(self, buffer: SSAValue, offset: Index, value: SSAValue) -> None:
-        base, properties = self._address(offset)
-        kind = affine.StoreOp if lanes_of(value.type) is None else affine.VectorStoreOp
-        self.block.add_op(kind.create(operands=[value, buffer, *base], properties=properties))
+        is_scalar = lanes_of(value.type) is None
+        if (address := self._affine(offset)) is None:
+            other = memref.StoreOp if is_scalar else vector.StoreOp
+            self.block.add_op(other.create(operands=[value, buffer, self.index(offset)]))
+            return
+        (base, map_), kind = address, affine.StoreOp if is_scalar else affine.VectorStoreOp
+        self.block.add_op(kind.create(operands=[value, buffer, *base], properties={"map": map_}))
 
     def gather(self, buffer: SSAValue, base: Index, steps: Sequence[int | None]) -> SSAValue:
         """A vector of the elements at `base + step`. A lane whose step is None holds anything."""
@@ -128,7 +177,7 @@ class Memory(Instructions):
             lanes = [self.load(buffer, base + (first if s is None else s)) for s in steps]
             return self.pack(lanes)
         base, picks = base + first, [-1 if step is None else step - first for step in steps]
-        width = 1 << (count - 1).bit_length()
+        width = power_of_two(count)
         if all(pick in (lane, -1) for lane, pick in enumerate(picks)):
             width = len(steps)
         if width == count or base.high + width <= shape_of(buffer.type)[0]:

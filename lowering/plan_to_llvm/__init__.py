@@ -1,21 +1,23 @@
-"""`plan-to-llvm`: `@main` becomes a table of launches, its interpreter, and the C ABI."""
+"""plan-to-llvm: the plans become a table of launches, its interpreter, and the C ABI."""
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
-from xdsl.context import Context
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
-from xdsl.passes import ModulePass
 
 from ... import targets
-from ...dialects import plan
+from ...dialects import plan, signature
+from ...dialects.array import ConstantAttr
 from ...dialects.element import itemsize
 from ...dialects.llvm_extras import FEATURES, WeightsOp
-from ...errors import Error, require
+from ...errors import require
+from ...passes.staged import StagePass
 from ...runtime.abi import require_prefix
-from ...runtime.summary import Constant
+from ...runtime.summary import Constant, Port, Summary
 from ...targets.features import BASELINE
+from .. import launches
 from ..llvm_builder import ModuleBuilder
 from .entry import PROGRAM, add_entry_points
 from .interpreter import EXECUTE, add_interpreter, add_task_function
@@ -27,63 +29,49 @@ _WEIGHTS = "stepwell.weights"
 
 
 @dataclass(frozen=True)
-class PlanToLLVM(ModulePass):
-    """Replace `@main`, once `affine-to-llvm` has run. `prefix` begins each C symbol."""
+class PlanToLLVM(StagePass):
+    """It follows `affine-to-llvm`. `prefix` begins each C symbol."""
 
     name = "plan-to-llvm"
+    stages = ("llvm",)
+    patterns: ClassVar = launches.PATTERNS
     prefix: str = "model"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def run(self, module: ModuleOp) -> None:
         require_prefix(self.prefix)
-        summary, module = plan.summarise(op), ModuleBuilder(targets.of_module(op))
-        _require_addressable(summary, module.target)
-        main = plan.main_function(op)
-        op.body.block.detach_op(main)
-        for function in list(op.ops):
-            if not isinstance(function, llvm.FuncOp):
-                raise Error(f"{function.name} is left. Run affine-to-llvm first.")
-            op.body.block.detach_op(function)
-            module.add(function.sym_name.data, function)
-        task_functions = _add_task_functions(module, summary)
-        kernels = set(module.symbols)
+        summary, builder = launches.summarise(module), ModuleBuilder(targets.of_module(module))
+        _require_addressable(summary, builder.target)
+        constants = {constant.digest: constant for constant in launches.constants(module)}
+        for name, function in plan.kernels(module).items():
+            require(not function.body.blocks, f"@{name} is left. Run affine-to-llvm first.")
+        for kernel in module.ops:
+            if isinstance(kernel, llvm.FuncOp):
+                builder.add(kernel.sym_name.data, kernel)
+        signature.replace_contents(module, [])
+        counts = {launch.kernel: len(launch.arguments) for launch in summary.launches}
+        doors = {name: add_task_function(builder, name, count) for name, count in counts.items()}
+        kernels = set(builder.symbols)
 
-        values = (each.value for each in main.walk() if isinstance(each, plan.ConstantOp))
-        distinct = {value.data.digest: value for value in values}
-        arrays = ArrayAttr(distinct.values())
+        arrays = ArrayAttr(map(ConstantAttr, constants.values()))
         weights = WeightsOp.create(properties={"sym_name": StringAttr(_WEIGHTS), "arrays": arrays})
-        module.add(_WEIGHTS, weights)
-        offset_of = dict(zip(distinct, weights.layout()[0], strict=True))
+        builder.add(_WEIGHTS, weights)
+        offset_of = dict(zip(constants, weights.layout()[0], strict=True))
         offsets = [offset_of[constant.digest] for constant in summary.constants]
-        module.table(PROGRAM, program(summary, task_functions, _WEIGHTS, offsets))
-        add_interpreter(module)
-        add_entry_points(module, summary, self.prefix)
+        builder.table(PROGRAM, program(summary, doors, _WEIGHTS, offsets))
+        add_interpreter(builder)
+        add_entry_points(builder, summary, self.prefix)
 
         # All but the kernels must run on any CPU, if only to say that it will not do.
-        baseline = BASELINE[module.target.architecture]
-        features = "-neon" if module.target.architecture == "arm" else f"+{baseline}"
-        for name, symbol in module.symbols.items():
+        baseline = BASELINE[builder.target.architecture]
+        features = "-neon" if builder.target.architecture == "arm" else f"+{baseline}"
+        for name, symbol in builder.symbols.items():
             if name not in kernels and isinstance(symbol, llvm.FuncOp) and symbol.body.blocks:
                 symbol.attributes[FEATURES] = StringAttr(features)
-        op.body.block.add_ops(module.symbols.values())
+        module.body.block.add_ops(builder.symbols.values())
 
 
-def _add_task_functions(module: ModuleBuilder, summary: plan.Summary) -> dict[str, str]:
-    names: dict[str, str] = {}
-    for launch in summary.launches:
-        kernel, count = module.symbols.get(launch.kernel), len(launch.arguments)
-        fits = isinstance(kernel, llvm.FuncOp) and len(kernel.function_type.inputs) == count + 2
-        require(fits, f"there is no kernel @{launch.kernel} that takes {count} buffers")
-        if launch.kernel not in names:
-            names[launch.kernel] = add_task_function(module, launch.kernel, count)
-    return names
-
-
-def _require_addressable(summary: plan.Summary, target: targets.Target) -> None:
-    tensors: tuple[plan.Port | Constant, ...] = (
-        *summary.inputs,
-        *summary.outputs,
-        *summary.constants,
-    )
+def _require_addressable(summary: Summary, target: targets.Target) -> None:
+    tensors: list[Port | Constant] = [*summary.inputs, *summary.outputs, *summary.constants]
     size = sum(math.prod(tensor.shape) * itemsize(tensor.dtype) for tensor in tensors)
     size += summary.arena_bytes + summary.scratch_bytes
     require(

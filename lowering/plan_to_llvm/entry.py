@@ -5,8 +5,9 @@ from itertools import accumulate
 from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
-from ...dialects.plan import ALIGNMENT, Summary
+from ...dialects.plan import ALIGNMENT
 from ...runtime import abi
+from ...runtime.summary import Summary
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from .cpu_check import IS_SUPPORTED, add_cpu_check
 from .interpreter import EXECUTE

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 from xdsl.ir import Attribute, SSAValue
 
-from ...dialects.plan import Summary
+from ...runtime.summary import Summary
 from ..llvm_builder import Builder
 
 

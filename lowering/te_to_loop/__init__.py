@@ -1,84 +1,69 @@
-"""te-to-loop: each kernel becomes a function of loops, and `@main` a list of launches."""
+"""te-to-loop: each kernel becomes a function of loops over flat buffers."""
 
 from dataclasses import dataclass
-from weakref import WeakValueDictionary
+from typing import ClassVar
 
-from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ... import targets
-from ...dialects import loop, plan, scalar, signature
-from ...dialects.array import Constant
-from ...dialects.te.reading import read_program
-from ...dialects.te.stage import Tensor
-from ...runtime.summary import FAULTS
-from ...schedules import kernels
-from .kernel import KernelWriter
+from ...dialects import plan
+from ...dialects.te import ops
+from ...errors import Error
+from ...passes.staged import StagePass, stage_of
+from ...passes.te.outline_kernels import OutlineKernels
+from .kernel import (
+    KernelRewriter,
+    LowerInnerStage,
+    LowerKernel,
+    LowerLastStage,
+    LowerScatter,
+    LowerStore,
+)
 
-# Equal weights are one object while any model uses them, so that specialisations share memory.
-_packed: WeakValueDictionary[str, Constant] = WeakValueDictionary()
+
+@dataclass
+class CompleteLaunch(RewritePattern):
+    """launch @k(%x, %y) -> launch @k(%x, %y, %scratch) {tasks, faults}, as @k's loops need."""
+
+    kernels: dict[str, func.FuncOp]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: plan.LaunchOp, rewriter: PatternRewriter, /) -> None:
+        kernel = self.kernels.get(op.callee_name)
+        needs = plan.Needs.of(kernel) if kernel else None
+        if needs is None:
+            raise Error(f"a launch of @{op.callee_name} needs `tasks`, or a kernel in te")
+        scratch = [plan.ScratchOp.of(size, dtype) for size, dtype in needs.scratch]
+        rewriter.insert(scratch)
+        op.complete(needs, [each.buffer for each in scratch])
 
 
 @dataclass(frozen=True)
-class TEToLoop(ModulePass):
-    """A stage with no schedule gets plain loops. Constants are packed into their layouts."""
+class TEToLoop(StagePass):
+    """A module whose kernels are not outlined yet has that done first."""
 
     name = "te-to-loop"
+    stages = ("te", "kernels")
+    leaves = "loop"
+    patterns: ClassVar = (
+        LowerKernel(),
+        LowerInnerStage(),
+        LowerScatter(),
+        LowerLastStage(),
+        LowerStore(),
+    )
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        program, target = read_program(op), targets.of_module(op)
-        kernels.own_outputs(program)
-        stages = program.stages()
-        homes = kernels.placements(stages)
-        main, functions = Block(), dict[str, func.FuncOp]()
-        buffers: dict[Tensor, SSAValue] = {}
-
-        def add(new: Operation) -> SSAValue:
-            main.add_op(new)
-            return new.results[0]
-
-        for kind, ports in (plan.InputOp, program.inputs), (plan.OutputOp, program.outputs):
-            for name, tensor in ports:
-                buffers[tensor] = add(kind.of(name, tensor.shape, tensor.dtype))
-        for kernel in kernels.kernels_of(stages):
-            outlined = KernelWriter(kernel, homes, target).write()
-            functions.setdefault(name := outlined.function.sym_name.data, outlined.function)
-            for tensor in outlined.tensors:
-                if tensor not in buffers:
-                    buffers[tensor] = add(_buffer(tensor))
-            arguments = [buffers[tensor] for tensor in outlined.tensors]
-            arguments += [add(plan.ScratchOp.of(*scratch)) for scratch in outlined.scratch]
-            main.add_op(
-                plan.LaunchOp.of(
-                    name,
-                    arguments,
-                    tasks=outlined.tasks,
-                    sources=kernel.sources,
-                    strategy=kernel.strategy,
-                    macs=kernel.macs,
-                    faults=_faults(outlined.function),
-                )
-            )
-        main.add_op(func.ReturnOp())
-        entry = func.FuncOp("main", ((), ()), Region(main))
-        signature.replace_contents(op, [*functions.values(), entry])
-
-
-def _faults(function: func.FuncOp) -> list[str]:
-    found: set[str | None] = set()
-    for op in function.walk():
-        if isinstance(op, scalar.PrimitiveOp):
-            found.add(op.fault)
-        elif isinstance(op, loop.IndexOp) and op.checked is not None:
-            found.add("index")
-    return [fault for fault in FAULTS if fault in found]
-
-
-def _buffer(tensor: Tensor) -> Operation:
-    if tensor.constant is None:
-        return plan.ArenaOp.of(tensor.storage.size(tensor.shape), tensor.dtype)
-    packed = Constant(tensor.storage.pack(tensor.constant.array))
-    return plan.ConstantOp.of(_packed.setdefault(packed.digest, packed))
+    def run(self, module: ModuleOp) -> None:
+        if stage_of(module) != "kernels" and not plan.is_planned(module):
+            OutlineKernels().run(module)
+        target, functions = targets.of_module(module), plan.functions(module)
+        launches = []
+        for function in functions.values():
+            body = [op for block in function.body.blocks for op in block.ops]
+            launches += [op for op in body if isinstance(op, plan.LaunchOp) and op.tasks is None]
+            if any(isinstance(op, ops.StageOp) for op in body):
+                KernelRewriter(self.patterns, function, target).convert(function)
+        for launch in launches:
+            CompleteLaunch(functions).match_and_rewrite(launch, PatternRewriter(launch))

@@ -15,6 +15,10 @@ class Cursor:
 
     spans: dict[Axes, Span] = field(default_factory=dict)
 
+    @staticmethod
+    def over(box: Box) -> "Cursor":
+        return Cursor({(axis,): span for axis, span in enumerate(box)})
+
     def span(self, axes: Axes) -> Span:
         if axes in self.spans:
             return self.spans[axes]

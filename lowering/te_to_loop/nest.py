@@ -1,18 +1,20 @@
 """The one emitter: builds a stage's loops from its schedule."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from xdsl.ir import Region
 
-from ...dialects import loop
+from ...dialects import loop, te
 from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.schedule import Loop, Mark, Schedule
-from ...dialects.te.stage import Stage
+from ...dialects.te.stage import Stage, Tensor
 from ...runtime.rounding import ceil_div
 from ...schedules.analysis.regions import Box
+from ...schedules.strategies.vector import streaming
 from .body import BodyWriter
 from .cursor import Cursor
 from .tile import name_of, write_tile
@@ -42,6 +44,12 @@ def bind(writer: BodyWriter, name: str, index: Index, extent: int) -> Var:
     return variable
 
 
+def task_counts(schedule: Schedule, shape: Sequence[int]) -> list[int]:
+    """How many steps each parallel loop takes."""
+    parallel = [step for step in schedule.loops if step.mark is Mark.PARALLEL]
+    return [ceil_div(math.prod(shape[axis] for axis in step.axes), step.step) for step in parallel]
+
+
 class Nest:
     """One stage over one box. `enter` is called with the count of open loops, after each opens."""
 
@@ -62,19 +70,10 @@ class Nest:
         # Which pass over the current columns this is, and of how many. It paces prefetches.
         self.passes = (Index.of(0), 1)
 
-    def counts(self, box: Box) -> list[int]:
-        """How many steps each parallel loop takes."""
-        cursor = self._cursor(box)
-        parallel = [step for step in self.outer if step.mark is Mark.PARALLEL]
-        return [ceil_div(cursor.span(step.axes).extent, step.step) for step in parallel]
-
-    def _cursor(self, box: Box) -> Cursor:
-        return Cursor({(axis,): span for axis, span in enumerate(box)})
-
     def write(self, box: Box) -> None:
         """Parallel loops take their steps from `coordinates`; any without one run serially."""
         if all(span.extent for span in box):
-            self._loops(0, self._cursor(box), None)
+            self._loops(0, Cursor.over(box), None)
 
     def _loops(self, depth: int, cursor: Cursor, turn: Turn | None) -> None:
         self.enter(depth, cursor, turn)
@@ -152,3 +151,21 @@ class Nest:
         writer = self.writer
         writer.schedule, writer.numbers, writer.passes = self.schedule, self.numbers, self.passes
         write_tile(writer, self.stage, self.inner, cursor)
+
+
+def stream(writer: BodyWriter, tensor: Tensor, box: Box, values: Tensor) -> None:
+    """Write a box of a tensor from a simple stage of the same rank."""
+    assert values.stage is not None
+    stage = replace(values.stage, results=())
+    stage.results = (tensor,)
+    schedule = streaming(writer.storages[tensor].layout.axes, tensor.dtype, writer.target)
+    Nest(writer, stage, schedule).write(box)
+
+
+def fill(writer: BodyWriter, tensor: Tensor, *boxes: Box) -> None:
+    """Write the padding value of the tensor's buffer, if it has one."""
+    value = writer.storages[tensor].layout.fill
+    if value is not None:
+        values = te.compute(tensor.shape, lambda *i: e.const(value, tensor.dtype))
+        for box in boxes:
+            stream(writer, tensor, box, values)

@@ -1,7 +1,7 @@
 """Where a kernel finds a tensor's elements."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
 
@@ -28,6 +28,10 @@ class Storage:
     complete: bool = False
     ring: int | None = None
     is_written: bool = False
+
+    def written_from(self, position: Sequence[int]) -> "Storage":
+        """The part of this buffer that a kernel writes, which begins at this position."""
+        return replace(self, origin=tuple(Index.of(-start) for start in position), is_written=True)
 
     def offset(self, indices: Sequence[Index]) -> Index:
         local = [

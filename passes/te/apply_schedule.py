@@ -25,7 +25,7 @@ class ApplySchedule(TEPass):
 
     def edit(self, program: Program, target: Target) -> None:
         stages = [stage for stage in program.stages() if stage.name == self.stage]
-        known = ", ".join({stage.name: None for stage in program.stages()})
+        known = ", ".join({f'"{stage.name}"': None for stage in program.stages()})
         require(stages, f'there is no stage "{self.stage}". There are: {known}.')
         for stage in stages:
             loops = Loops(stage, target=target)

@@ -1,25 +1,48 @@
-"""The frame of a pass on te: read the module as stages, edit them, and write them back."""
+"""The frame of a pass on te: read a function as stages, edit them, and write them back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from ... import targets
+from ...dialects.plan import functions, main_function
+from ...dialects.signature import each_function
 from ...dialects.te.reading import read_program
 from ...dialects.te.stage import Program
 from ...dialects.te.writing import write_program
+from ...runtime.progress import report
+from ..staged import Stage, StagePass
 
 
 @dataclass(frozen=True)
-class TEPass(ModulePass):
-    """A run of these passes shares one reading and one writing of the module."""
+class TEPass(StagePass):
+    """The conversion into te has its own `read`, and the one out of te its own `write`."""
+
+    stages: ClassVar[tuple[Stage, ...]] = ("te",)
+
+    def read(self, module: ModuleOp) -> Program:
+        return read_program(module)
 
     def edit(self, program: Program, target: targets.Target) -> None:
-        raise NotImplementedError
+        pass
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        program = read_program(op)
-        self.edit(program, targets.of_module(op))
-        write_program(op, program)
+    def write(self, module: ModuleOp, program: Program) -> None:
+        write_program(module, program)
+
+    def run(self, module: ModuleOp) -> None:
+        run_together([self], module)
+
+
+def run_together(passes: Sequence[TEPass], module: ModuleOp) -> None:
+    """Passes in a row share one reading and one writing, which cost more than most edits."""
+    target = targets.of_module(module)
+    if len(functions(module)) == 1:
+        main_function(module).sym_name = StringAttr("main")
+    for single in each_function(module):
+        program = passes[0].read(single)
+        for pass_ in passes:
+            report(pass_.name)
+            pass_.edit(program, target)
+        passes[-1].write(single, program)

@@ -1,33 +1,20 @@
 """Small models at the affine stage, written by hand."""
 
-import hashlib
 import itertools
 
 import numpy as np
-from xdsl.context import Context
-from xdsl.dialects import affine, builtin, func, llvm, scf
 from xdsl.parser import Parser
 
 from stepwell import targets
-from stepwell.dialects import llvm_extras, plan, scalar
+from stepwell.dialects import plan
 from stepwell.dialects.array import Constant, ConstantAttr
-from stepwell.driver import codegen
-
-
-def context():
-    ctx = Context()
-    ctx.load_attr_or_type(ConstantAttr)
-    for dialect in (builtin.Builtin, func.Func, affine.Affine, scf.Scf, llvm.LLVM):
-        ctx.load_dialect(dialect)
-    for dialect in (scalar.Scalar, plan.Plan, llvm_extras.LLVMExtras):
-        ctx.load_dialect(dialect)
-    return ctx
+from stepwell.driver.build import build_afresh
+from stepwell.driver.options import Options
+from stepwell.pipeline import context
 
 
 def parse(text, target="host"):
-    """`@K` at the start of a kernel's name becomes a digest, as the cache of kernels needs."""
-    digest = hashlib.sha256(text.encode()).hexdigest()[:12]
-    module = Parser(context(), text.replace("@K", f"@k{digest}")).parse_module()
+    module = Parser(context(), text).parse_module()
     targets.attach(module, target)
     return module
 
@@ -38,7 +25,7 @@ def launch(kernel, buffers, tasks=1, source="node"):
 
 
 def build(module, threads=1):
-    return codegen.build(module, threads=threads, lower=lambda _: None)
+    return build_afresh(module.clone(), Options(targets.of_module(module), threads))
 
 
 def blanks(ports):
@@ -61,7 +48,7 @@ def lookup_chain(size=64, steps=3, target="host", scale=1):
     buffers = ["%a", "%b"] * steps
     buffers = [*buffers[:steps], "%y"]
     launches = "\n".join(
-        launch("Kstep", f"{source}, %s, {result}", size)
+        launch("step", f"{source}, %s, {result}", size)
         for source, result in itertools.pairwise(buffers)
     )
     module = parse(
@@ -73,11 +60,11 @@ def lookup_chain(size=64, steps=3, target="host", scale=1):
           %a = plan.arena at 0 : {floats}
           %b = plan.arena at {plan.aligned(4 * size)} : {floats}
           %s = plan.scratch at 0 : memref<2xf32>
-          {launch("Kgather", f"%i, %t, {buffers[0]}", size, "embedding/gather")}
+          {launch("gather", f"%i, %t, {buffers[0]}", size, "embedding/gather")}
           {launches}
           func.return
         }}
-        func.func @Kgather(%x: {ints}, %t: memref<100xf32>, %y: {floats}, %b: index, %e: index) {{
+        func.func @gather(%x: {ints}, %t: memref<100xf32>, %y: {floats}, %b: index, %e: index) {{
           %one = scalar.constant 1 : index
           %limit = scalar.constant 100 : ui32
           scf.for %i = %b to %e step %one {{
@@ -91,7 +78,7 @@ def lookup_chain(size=64, steps=3, target="host", scale=1):
           }}
           func.return
         }}
-        func.func @Kstep(%x: {floats}, %s: memref<2xf32>, %y: {floats}, %b: index, %e: index) {{
+        func.func @step(%x: {floats}, %s: memref<2xf32>, %y: {floats}, %b: index, %e: index) {{
           %one = scalar.constant 1 : index
           %two = scalar.constant 2 : index
           %step = scalar.constant 1.0 : f32

@@ -16,6 +16,7 @@ from stepwell.backends import c
 from stepwell.dialects import plan
 from stepwell.dialects.array import Constant, ConstantAttr
 from stepwell.evaluator.primitives import primitive
+from stepwell.lowering.launches import summarise
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 UNDEFINED = ["-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
@@ -49,7 +50,7 @@ int main(int argc, char **argv) {
 
 class Program:
     def __init__(self, module, folder, flags=SANITIZE):
-        self.path, self.ports = folder / "driver", plan.summarise(module).outputs
+        self.path, self.ports = folder / "driver", summarise(module).outputs
         c.export(module, folder / "net.c")
         (folder / "driver.c").write_text(DRIVER)
         command = [tool(os.environ.get("CC", "cc")), *STRICT, *flags, "driver.c", "net.c"]

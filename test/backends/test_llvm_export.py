@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from handmade import blanks, context, lookup_chain
+from handmade import blanks, build, context, lookup_chain
 from machines import compiler, emulator, tool
 from xdsl.parser import Parser
 
 from stepwell import Error, runtime, targets
-from stepwell.backends import abi, toolchain
-from stepwell.driver import codegen
+from stepwell.backends import abi, machine, toolchain
+from stepwell.driver.export import export
 from stepwell.lowering.affine_to_llvm import AffineToLLVM
 from stepwell.lowering.plan_to_llvm import PlanToLLVM
 from stepwell.runtime import image
@@ -61,8 +61,8 @@ int main(void) {
 def run_two_models(folder, target, cpu):
     command = [compiler(target), "-std=c99", "-Wall", "-Wextra", "-Werror", "main.c"]
     start = emulator(target, cpu)
-    codegen.export(lookup_chain(target=target)[0], folder / "first.so")
-    codegen.export(lookup_chain(steps=2, target=target, scale=2)[0], folder / "other.o", "second")
+    export(lookup_chain(target=target)[0], folder / "first.so")
+    export(lookup_chain(steps=2, target=target, scale=2)[0], folder / "other.o", "second")
     (folder / "other.h").rename(folder / "second.h")
     (folder / "main.c").write_text(TWO_MODELS)
     subprocess.run([*command, "./first.so", "other.o", "-pthread"], cwd=folder, check=True)
@@ -111,15 +111,16 @@ def test_the_llvm_stage_prints_parses_and_verifies(target):
     parsed = Parser(context(), str(module)).parse_module()
     parsed.verify()
     assert str(parsed) == str(module)
-    assert codegen.llvm_ir(parsed) == codegen.llvm_ir(module)
-    assert "store atomic" in codegen.llvm_ir(parsed)
+    before, after = (str(machine.optimised(m, targets.of_module(m))) for m in (module, parsed))
+    assert after == before
+    assert "store atomic" in after
 
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     tool("cc")
     path = tmp_path_factory.mktemp("déjà vu") / "2 nets.SO"
-    codegen.export(lookup_chain()[0], path)
+    export(lookup_chain()[0], path)
     return path
 
 
@@ -134,7 +135,7 @@ def test_load_takes_a_renamed_file_and_sees_it_overwritten(exported, tmp_path):
     path.write_bytes(exported.read_bytes())
     old = runtime.load(path, 2)
     module, formula = lookup_chain(scale=5)
-    codegen.export(module, tmp_path / "new.so", abi.symbol_prefix(exported))
+    export(module, tmp_path / "new.so", abi.symbol_prefix(exported))
     path.write_bytes((tmp_path / "new.so").read_bytes())
     assert np.array_equal(call(runtime.load(path)), formula(INDICES))
     assert np.array_equal(call(old), lookup_chain()[1](INDICES))
@@ -189,12 +190,12 @@ def test_load_refuses(exported, tmp_path, change, message):
 
 def test_load_refuses_other_cpus_objects_and_missing_files(tmp_path):
     compiler("rasp4b")
-    codegen.export(lookup_chain(target="rasp4b")[0], tmp_path / "pi.so")
-    codegen.export(lookup_chain()[0], tmp_path / "net.o")
+    export(lookup_chain(target="rasp4b")[0], tmp_path / "pi.so")
+    export(lookup_chain()[0], tmp_path / "net.o")
     refusals = {"pi.so": "for target rasp4b", "net.o": "not linked", "none.so": "cannot be read"}
     for name, row in targets.TARGETS.items():
         if targets.is_host_architecture(row) and not targets.runs_on_host(row):
-            codegen.export(lookup_chain(target=name)[0], tmp_path / "newer.so")
+            export(lookup_chain(target=name)[0], tmp_path / "newer.so")
             refusals["newer.so"] = "lacks a feature"
     for name, message in refusals.items():
         with pytest.raises(Error, match=message):
@@ -216,7 +217,7 @@ def test_the_loader_reads_the_format_that_is_written():
 )
 def test_export_refuses(tmp_path, file, name, message):
     with pytest.raises(Error, match=message):
-        codegen.export(lookup_chain()[0], tmp_path / file, name)
+        export(lookup_chain()[0], tmp_path / file, name)
     assert not list(tmp_path.iterdir())
 
 
@@ -226,14 +227,14 @@ def test_with_no_tools_an_object_is_written_and_a_library_is_refused(tmp_path, m
     module = lookup_chain(target="rasp4b")[0]
     (tmp_path / "net.so").write_text("old")
     with pytest.raises(Error, match=r"apt install gcc-arm-linux-gnueabihf.*ziglang"):
-        codegen.export(module, tmp_path / "net.so")
+        export(module, tmp_path / "net.so")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
     with pytest.raises(Error, match="apt install qemu-user"):
-        codegen.build(module, threads=1, lower=lambda _: None)
-    codegen.export(module, tmp_path / "net.o")
+        build(module)
+    export(module, tmp_path / "net.o")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["net.h", "net.o", "net.so"]
 
 
 def test_a_32_bit_target_refuses_two_gibibytes(tmp_path):
     with pytest.raises(Error, match="32-bit target armv7"):
-        codegen.export(lookup_chain(2**28, target="armv7")[0], tmp_path / "net.o")
+        export(lookup_chain(2**28, target="armv7")[0], tmp_path / "net.o")

@@ -14,7 +14,7 @@ from handmade import blanks, build, lookup_chain, run
 from machines import need
 
 from stepwell import Error
-from stepwell.driver import codegen
+from stepwell.driver import kernels
 from stepwell.runtime import weights
 
 
@@ -86,20 +86,21 @@ def test_idle_workers_sleep_and_wake():
     assert np.array_equal(run(executable, x)[0], formula(x))
 
 
-def test_kernels_are_lowered_once_and_the_module_is_kept():
-    module, lowered = lookup_chain(size=13)[0], []
-    text = str(module)
+def test_kernels_are_compiled_once(monkeypatch):
+    module, compiled, real = lookup_chain(size=13)[0], [], kernels.compile_kernel
+    monkeypatch.setattr(
+        kernels, "compile_kernel", lambda *given: compiled.append(1) or real(*given)
+    )
     for _ in range(2):
-        codegen.build(module, threads=1, lower=lambda m: lowered.append(len(list(m.ops))))
-    assert lowered == [1, 1]
-    assert str(module) == text
+        build(module)
+    assert len(compiled) == 2
 
 
 def test_an_evicted_kernel_lives_as_long_as_its_executable(monkeypatch):
-    monkeypatch.setattr(codegen, "CACHED_KERNELS", 2)
+    monkeypatch.setattr(kernels, "CACHED_KERNELS", 2)
     module, formula = lookup_chain(size=11)
     executable = build(module)
-    kernel = weakref.ref(next(iter(codegen._kernels.values())))
+    kernel = weakref.ref(next(iter(kernels._loaded.values()))[0])
     build(lookup_chain(size=12)[0])
     gc.collect()
     assert np.array_equal(run(executable, indices(11))[0], formula(indices(11)))

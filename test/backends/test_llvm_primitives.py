@@ -16,9 +16,9 @@ from xdsl.ir import Block, Region
 from xdsl.ir.affine import AffineMap
 
 from stepwell import Error, targets
+from stepwell.backends import machine
 from stepwell.dialects import plan, scalar
 from stepwell.dialects.element import DTYPES, FLOATS, INTEGERS, limits, value_type
-from stepwell.driver import codegen
 from stepwell.lowering.affine_to_llvm import AffineToLLVM
 from stepwell.lowering.affine_to_llvm.primitives import RULES
 
@@ -231,7 +231,9 @@ def assembly(target, case, lanes):
     for function in module.ops:
         function.properties["linkage"] = type(function.linkage)("external")
     module.verify()
-    return re.findall(r"^\t([a-z]\S*)", codegen.assembly(module), re.MULTILINE)
+    return re.findall(
+        r"^\t([a-z]\S*)", machine.assembly(module, targets.of_module(module)), re.MULTILINE
+    )
 
 
 def test_relu_is_one_instruction():
@@ -259,10 +261,10 @@ def kernel_module(body, result="memref<64xi32>", source="memref<64xi32>", target
         func.func @main() {{
           %x = plan.input "x" : {source}
           %y = plan.output "y" : {result}
-          {launch("K", "%x, %y")}
+          {launch("k", "%x, %y")}
           func.return
         }}
-        func.func @K(%x: {source}, %y: {result}, %begin: index, %end: index) {{
+        func.func @k(%x: {source}, %y: {result}, %begin: index, %end: index) {{
           {body}
           func.return
         }}""",

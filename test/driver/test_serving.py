@@ -17,7 +17,8 @@ import stepwell as sw
 from checking import assert_same, random
 from onnx_models import layer, layer_result
 from stepwell import targets
-from stepwell.driver import build, codegen
+from stepwell.backends import machine
+from stepwell.driver import build
 
 SHAPE = (1, 16, 24, 24)
 IMAGES = [random(SHAPE, seed=seed) for seed in range(4)]
@@ -156,7 +157,7 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path, monkeypatch):
     model, path = sw.compile(layer("n"), shapes=[{"x": (1, 12)}]), tmp_path / "net.o"
     path.write_text("the last export")
     with monkeypatch.context() as patch:
-        patch.setattr(codegen.machine, "optimised", interrupt)
+        patch.setattr(machine, "optimised", interrupt)
         for work in (lambda: model.export(path), lambda: model(random((37, 12)))):
             with pytest.raises(KeyboardInterrupt):
                 work()

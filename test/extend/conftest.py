@@ -5,6 +5,7 @@ import copy
 import pytest
 
 from stepwell.frontends.onnx.registry import CONVERTERS
+from stepwell.lowering.graph_to_te import USERS_PATTERNS
 from stepwell.schedules.user_schedules import REGISTERED
 from stepwell.targets.intrinsics import INTRINSICS
 
@@ -13,6 +14,7 @@ from stepwell.targets.intrinsics import INTRINSICS
 def withdrawn_afterwards():
     schedules, intrinsics, converters = map(copy.copy, (REGISTERED, INTRINSICS, CONVERTERS))
     yield
+    USERS_PATTERNS.clear()
     REGISTERED[:] = schedules
     for table, before in (INTRINSICS, intrinsics), (CONVERTERS, converters):
         for key in set(table) - set(before):

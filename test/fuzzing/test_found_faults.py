@@ -62,7 +62,7 @@ def scheduled(formula, array, *schedules):
     x = graph.var("x", array.shape, array.dtype)
     module = graph.to_module([x], [("y", formula(x))])
     targets.attach(module, targets.host())
-    pipeline.lower(module, "te", opt_level=0)
+    pipeline.run(module, pipeline.cut(pipeline.steps(opt_level=0), "graph", "te"))
     program = read_program(module)
     for stage, schedule in zip(program.stages(), schedules, strict=True):
         stage.schedule = schedule

@@ -14,8 +14,10 @@ from stepwell import pipeline, targets
 from stepwell.dialects.te.reading import read_program
 from stepwell.dialects.te.writing import write_program
 from stepwell.driver import build
+from stepwell.driver.options import Options
 from stepwell.frontends import mlir
 from stepwell.passes.graph import use_sparse
+from stepwell.passes.staged import STAGES, stage_of
 from stepwell.passes.te.choose_layouts import ChooseLayouts
 from stepwell.passes.te.fuse_rows.gains import Gains
 from stepwell.passes.te.place_halos import PlaceHalos
@@ -61,7 +63,7 @@ class Setting:
             draw.random() < 0.6,
             draw.random() < 0.5,
             seed if draw.random() < 0.2 else None,
-            draw.choice(pipeline.STAGES[:-1]) if draw.random() < 0.05 else None,
+            draw.choice(STAGES[:-1]) if draw.random() < 0.05 else None,
         )
 
     def simpler(self):
@@ -86,7 +88,7 @@ def _any_gain(gains, run, gain=Gains.of):
 
 
 def built(module, setting):
-    options = build.Options(setting.machine(), setting.threads, setting.opt_level)
+    options = Options(setting.machine(), setting.threads, setting.opt_level)
     with ExitStack() as stack:
         if setting.eager:
             stack.enter_context(mock.patch.object(Gains, "of", _any_gain))
@@ -99,7 +101,7 @@ def built(module, setting):
             copy = module.clone()
             build.lower(
                 copy,
-                max(setting.reread, pipeline.stage_of(copy), key=pipeline.STAGES.index),
+                max(setting.reread, stage_of(copy), key=STAGES.index),
                 options,
             )
             _reread(copy)

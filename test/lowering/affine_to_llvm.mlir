@@ -16,15 +16,15 @@ builtin.module attributes {stepwell.target = "x86-64-v3"} {
   }
   // CHECK-LABEL: llvm.func internal @relu
   // CHECK-SAME:  !llvm.ptr {llvm.noalias}
-  // CHECK:       %[[ZERO:.*]] = llvmx.constant [0.0] : vector<8xf32>
+  // CHECK:       %[[ZERO:.*]] = "llvmx.constant"() <{numbers = #scalar.numbers<[0.0]>}> : () -> vector<8xf32>
   // CHECK:       llvm.cond_br
   // CHECK:       %[[INDEX:.*]] = llvm.mul
   // CHECK-NEXT:  %[[BASE:.*]] = llvm.getelementptr %{{.*}}[%[[INDEX]]]
   // CHECK-NEXT:  llvm.load %[[BASE]] {alignment = 4 : i64}
   // CHECK-NEXT:  llvm.getelementptr %[[BASE]][8]
   // CHECK:       %[[SUM:.*]] = llvm.call_intrinsic "llvm.fma.v8f32"
-  // CHECK-NEXT:  %[[BELOW:.*]] = llvmx.fcmp ogt %[[ZERO]], %[[SUM]]
-  // CHECK-NEXT:  llvmx.select %[[BELOW]], %[[ZERO]], %[[SUM]]
+  // CHECK-NEXT:  %[[BELOW:.*]] = "llvmx.fcmp"(%[[ZERO]], %[[SUM]]) <{predicate = "ogt"}>
+  // CHECK-NEXT:  "llvmx.select"(%[[BELOW]], %[[ZERO]], %[[SUM]])
   // CHECK-NEXT:  llvm.getelementptr %{{.*}}[%[[INDEX]]]
   // CHECK-NEXT:  llvm.store
 

@@ -44,7 +44,7 @@ func.func @main(%x: tensor<10xf32>, %where: tensor<3xi32>) -> tensor<3xf32> {
 
 // -----
 
-// CHECK: @main holds scalar.constant, which is not a graph op
+// CHECK: scalar.constant is left: no pattern of this conversion lowers it
 func.func @main() {
   %one = scalar.constant 1.0 : f32
   func.return

@@ -3,7 +3,7 @@
 // A tile of 2 by 8, in vectors of 4, is four accumulators.
 // CHECK-LABEL: @tile
 // CHECK: affine.for %r = 0 to 3 iter_args({{.*}}) -> (vector<4xf32>, vector<4xf32>, vector<4xf32>, vector<4xf32>)
-// CHECK-COUNT-4: scalar.fma {{.*}} : vector<4xf32>
+// CHECK-COUNT-4: "scalar.fma"{{.*}} -> vector<4xf32>
 // CHECK-NOT: scalar.fma
 // CHECK-COUNT-4: affine.vector_store
 // CHECK-NOT: loop.
@@ -41,10 +41,11 @@ func.func @tail(%x: memref<7xf32>, %y: memref<7xf32>) {
 // -----
 
 // CHECK-LABEL: @from_data
-// CHECK: scf.for
+// CHECK: affine.for %task = %begin to %end
 // CHECK: scf.if
+// CHECK: affine.load %where[%task]
 // CHECK: plan.check
-// CHECK: affine.store
+// CHECK: memref.store
 // CHECK: {plan.rare}
 func.func @from_data(%where: memref<4xi32>, %y: memref<8xi32>, %begin: index, %end: index) {
   loop.for %task < 4 within [%begin, %end] {
@@ -62,7 +63,7 @@ func.func @from_data(%where: memref<4xi32>, %y: memref<8xi32>, %begin: index, %e
 // -----
 
 // CHECK-LABEL: @instruction
-// CHECK: scalar.call "llvm.aarch64.neon.sdot.v4i32.v16i8" {{.*}} : vector<4xi32>
+// CHECK: "scalar.call"{{.*}}"llvm.aarch64.neon.sdot.v4i32.v16i8"{{.*}} -> vector<4xi32>
 func.func @instruction(%x: memref<4xi8>, %w: memref<16xi8>, %y: memref<4xi32>) {
   loop.tile () vector (%k < 4) by 4 {
     %zero = scalar.constant 0 : i32

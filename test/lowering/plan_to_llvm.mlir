@@ -1,7 +1,7 @@
 // RUN: stepwell-opt %s -p 'affine-to-llvm,plan-to-llvm{prefix=net}' | stepwell-opt | FileCheck %s
 // RUN: not stepwell-opt %s -p plan-to-llvm 2>&1 | FileCheck %s --check-prefix=EARLY
 
-// EARLY: func.func is left. Run affine-to-llvm first.
+// EARLY: plan-to-llvm takes the llvm stage, but the module is at the affine stage
 
 builtin.module attributes {stepwell.target = "rasp4b"} {
   func.func @main() {
@@ -22,9 +22,9 @@ builtin.module attributes {stepwell.target = "rasp4b"} {
 
 // CHECK-NOT:  plan.
 // CHECK:      llvm.func internal @copy.task(%{{.*}}: !llvm.ptr, %{{.*}}: i32, %{{.*}}: i32) -> i32
-// CHECK:      llvmx.weights @stepwell.weights
+// CHECK:      "llvmx.weights"() <{sym_name = "stepwell.weights"
 // CHECK-SAME: [-0.0, -inf]
-// CHECK:      llvmx.table @stepwell.program [2 : i64, 128 : i64, 0 : i64, @stepwell.weights,
+// CHECK:      "llvmx.table"() <{sym_name = "stepwell.program", words = [2 : i64, 128 : i64, 0 : i64, @stepwell.weights,
 // CHECK-SAME: @copy.task, 2 : i64, 2 : i64, 12 : i64, @copy.task, 1 : i64, 2 : i64, 16 : i64,
 // CHECK-SAME: 2 : i64, 64 : i64, 3 : i64, 64 : i64, 3 : i64, 64 : i64, 1 : i64, 0 : i64]
 // CHECK:      llvm.load %{{.*}} atomic acquire

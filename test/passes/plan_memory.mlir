@@ -20,3 +20,6 @@ func.func @main() {
   plan.launch @third(%b, %c, %u) {tasks = 1 : i64, sources = [], strategy = "", macs = 0 : i64}
   func.return
 }
+func.func private @first(memref<100xf32>, memref<100xi8>, memref<10xi8>, index, index)
+func.func private @second(memref<100xf32>, memref<10xf32>, index, index)
+func.func private @third(memref<10xf32>, memref<50xf32>, memref<10xi8>, index, index)

@@ -12,13 +12,14 @@ from checking import check, random
 from stepwell import pipeline, targets
 from stepwell.dialects import graph, plan
 from stepwell.dialects.graph import contractions, elementwise, movement, pooling, reductions
+from stepwell.lowering.launches import summarise
 from stepwell.passes import plan_memory
 
 
 def lowered(x, outputs, stage):
     module = graph.to_module([x], [(f"y{n}", y) for n, y in enumerate(outputs)])
     targets.attach(module, targets.host())
-    pipeline.lower(module, stage)
+    pipeline.run(module, pipeline.cut(pipeline.steps(), "graph", stage))
     return module
 
 
@@ -110,7 +111,9 @@ def test_buffers_that_are_live_together_do_not_overlap(buffers):
     lives = {plan.ArenaOp.of(size, "int8"): range(at, at + span) for size, at, span in buffers}
     plan_memory._place(lives)
     for time in range(15):
-        live = [(b.offset.data, plan.byte_size(b.buffer.type)) for b in lives if time in lives[b]]
+        live = [
+            (b.offset.value.data, plan.byte_size(b.buffer.type)) for b in lives if time in lives[b]
+        ]
         held = [byte for start, size in live for byte in range(start, start + size)]
         assert len(held) == len(set(held))
 
@@ -127,4 +130,4 @@ def test_the_arena_of_a_residual_network_is_near_its_largest_live_set():
     used = [{b for b in op.buffers if isinstance(b.owner, plan.ArenaOp)} for op in launches]
     live = [set().union(*used[: n + 1]) & set().union(*used[n:]) for n in range(len(used))]
     largest = max(sum(plan.byte_size(buffer.type) for buffer in each) for each in live)
-    assert 0 < largest <= plan.summarise(module).arena_bytes <= 1.5 * largest
+    assert 0 < largest <= summarise(module).arena_bytes <= 1.5 * largest

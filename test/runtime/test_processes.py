@@ -15,7 +15,7 @@ import stepwell as sw
 from checking import skip_unless_runnable
 from stepwell import targets
 from stepwell.backends.c import model as c_model
-from stepwell.driver import linked
+from stepwell.driver import jit
 from stepwell.lowering.plan_to_llvm import interpreter
 from stepwell.runtime.executable import Frames
 
@@ -33,7 +33,7 @@ def pausing(request, monkeypatch, tmp_path):
     skip_unless_runnable("c")
     monkeypatch.setattr(interpreter, "PAUSE_NANOSECONDS", -1)
     monkeypatch.setattr(c_model, "_WORK_BETWEEN_PAUSES", 0)
-    monkeypatch.setattr(linked, "_interpreters", [])
+    monkeypatch.setattr(jit, "_interpreters", [])
     steps = [sw.var("x", X.shape)]
     for _ in range(3):
         steps.append(steps[-1] + sw.const(1.0))

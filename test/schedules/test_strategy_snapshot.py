@@ -158,7 +158,7 @@ def section(layer):
     for target in TARGETS:
         module = original.clone()
         targets.attach(module, target)
-        pipeline.lower(module, "te", threads=THREADS)
+        pipeline.run(module, pipeline.cut(pipeline.steps(threads=THREADS), "graph", "te"))
         for stage in read_program(module).stages():
             schedule = stage.schedule
             lines.append(f"  {target:14}  {stage.name} ({schedule.strategy})  {schedule}")

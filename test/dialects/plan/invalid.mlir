@@ -24,7 +24,7 @@ func.func @main() {
 
 // -----
 
-// CHECK: attribute 'tasks' expected
+// CHECK: attribute 'sources' expected
 func.func @main() {
   plan.launch @kernel()
   func.return

@@ -57,7 +57,7 @@ func.func @main(%x: tensor<4xf32>) {
 
 // -----
 
-// CHECK: @main holds graph.relu, but this pass works on te
+// CHECK: fuse-stages takes the te stage, but the module is at the graph stage. Lower it first.
 func.func @main(%x: tensor<4xf32>) {
   %y = graph.relu(%x) : tensor<4xf32>
   func.return

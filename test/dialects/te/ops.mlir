@@ -1,10 +1,10 @@
 // RUN: stepwell-opt %s --print-op-generic | stepwell-opt | filecheck %s
 
 // The checks repeat the input, so what is printed also parses.
-func.func @main(%x: tensor<4x6xf32>, %where: tensor<5xi32>) -> tensor<4xf32> {
+func.func @main(%x: tensor<4x6xf32>, %where: tensor<5xi32>) -> tensor<4xf32> attributes {spare = #te.schedule<"" [d1 by 2, tensorize d1, vector d0] at 1 using "dot">} {
   %w = te.constant [1.0, 2.0, 3.0] : tensor<3xf32> as #te.layout<[d0 by 2, d0]>
   %smooth = te.compute "smooth" (%i < 4, %j < 6) -> tensor<4x6xf32, #te.layout<[d1, d0] halo [1, 1, 0, 2] fill -inf skewed>> from ["\C3\A9"] of "blur"
-      schedule <"by hand" [parallel d0, d1 by 4, d2 by 2, tensorize d2, vector d1] at 1 prefetch using "dot" fixed> {
+      schedule <"by hand" [parallel d0, d1 by 4, d2, vector d1] prefetch fixed> {
     %zero = scalar.constant 0.0 : f32
     %sum = te.reduce (%r < 3) init(%a = %zero) {
       %near = te.load %x[%i, %j + %r - 1] else 0.0
@@ -40,10 +40,10 @@ func.func @main(%x: tensor<4x6xf32>, %where: tensor<5xi32>) -> tensor<4xf32> {
   func.return %placed : tensor<4xf32>
 }
 
-// CHECK: func.func @main(%x: tensor<4x6xf32>, %where: tensor<5xi32>) -> tensor<4xf32> {
+// CHECK: func.func @main(%x: tensor<4x6xf32>, %where: tensor<5xi32>) -> tensor<4xf32> attributes {spare = #te.schedule<"" [d1 by 2, tensorize d1, vector d0] at 1 using "dot">} {
 // CHECK-NEXT:   %w = te.constant [1.0, 2.0, 3.0] : tensor<3xf32> as #te.layout<[d0 by 2, d0]>
 // CHECK-NEXT:   %smooth = te.compute "smooth" (%i < 4, %j < 6) -> tensor<4x6xf32, #te.layout<[d1, d0] halo [1, 1, 0, 2] fill -inf skewed>> from ["\C3\A9"] of "blur"
-// CHECK-NEXT:       schedule <"by hand" [parallel d0, d1 by 4, d2 by 2, tensorize d2, vector d1] at 1 prefetch using "dot" fixed> {
+// CHECK-NEXT:       schedule <"by hand" [parallel d0, d1 by 4, d2, vector d1] prefetch fixed> {
 // CHECK-NEXT:     %zero = scalar.constant 0.0 : f32
 // CHECK-NEXT:     %sum = te.reduce (%r < 3) init(%a = %zero) {
 // CHECK-NEXT:       %near = te.load %x[%i, %j + %r - 1] else 0.0

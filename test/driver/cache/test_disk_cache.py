@@ -20,8 +20,8 @@ import stepwell as sw
 from checking import random
 from onnx_models import parse
 from stepwell import extend, targets
-from stepwell.driver import build
-from stepwell.driver.cache import files, graphs, keys, store
+from stepwell.driver import build, recalled
+from stepwell.driver.cache import keys, store
 from stepwell.driver.tuning_log import Log, Machine, Site
 from stepwell.frontends.onnx.registry import CONVERTERS
 from stepwell.runtime.files import require_replaceable, sparing_inputs
@@ -39,7 +39,7 @@ def folder(tmp_path, monkeypatch):
 
     monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("STEPWELL_CACHE_BYTES")
-    monkeypatch.setattr(graphs, "WORTH_STORING_SECONDS", 0)
+    monkeypatch.setattr(store, "WORTH_STORING_SECONDS", 0)
     monkeypatch.setattr(keys, "IMPORTED_AT", float("inf"))
     monkeypatch.setattr(user_schedules, "REGISTERED", [])
     monkeypatch.setattr(intrinsics, "_BUILT_IN", dict(intrinsics.INTRINSICS))
@@ -82,7 +82,7 @@ def test_a_hit_is_a_whole_model_that_outlives_its_files(is_external, builds, tmp
     options = {"save_as_external_data": is_external, "location": "w.bin", "size_threshold": 0}
     net = save(tmp_path / "net.onnx", **options)
     first, second = sw.compile(net), sw.compile(net)
-    assert isinstance(second, files.Recalled)
+    assert isinstance(second, recalled.Recalled)
     for path in net, tmp_path / "w.bin":
         path.write_bytes(b"gone")
     assert_right(second)
@@ -124,7 +124,7 @@ def test_a_hit_keeps_the_arguments_as_they_were(tmp_path):
         shapes, outputs = {"x": [2, 12]}, ["h"]
         model = sw.compile(path, shapes=shapes, outputs=outputs)
         shapes["x"][0], outputs[0] = 5, "y"
-    assert isinstance(model, files.Recalled)
+    assert isinstance(model, recalled.Recalled)
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model))(X), X @ W, atol=1e-5)
 
 
@@ -333,6 +333,6 @@ def test_a_hit_spares_the_side_file(tmp_path):
     options = {"save_as_external_data": True, "location": "w.bin", "size_threshold": 0}
     sw.compile(path := save(tmp_path / "net.onnx", **options))
     with sparing_inputs():
-        assert isinstance(sw.compile(path), files.Recalled)
+        assert isinstance(sw.compile(path), recalled.Recalled)
         with pytest.raises(sw.Error, match="this command reads"):
             require_replaceable(tmp_path / "w.bin")

@@ -15,20 +15,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
-from ...errors import Error
-from ...frontends import detect
-from ...locks import LOCK, cached_property
-from ...runtime.feeds import Array
-from ...runtime.files import note_input, scratch
-from ...runtime.model import Code, Model, TensorSpec, thread_count
-from ...runtime.profile import Profile
-from ..linked import Linked
-from ..options import Options
-from . import executables, keys, store
+from ..errors import Error
+from ..frontends import detect
+from ..locks import LOCK, cached_property
+from ..runtime.feeds import Array
+from ..runtime.files import note_input, scratch
+from ..runtime.model import Code, Model, TensorSpec, thread_count
+from ..runtime.profile import Profile
+from .cache import executables, keys, store
+from .jit import Linked
+from .options import Options
 
 if TYPE_CHECKING:
-    from ...frontends.source import Source
-    from ..specialise import CompiledModel
+    from ..frontends.source import Source
+    from .specialise import CompiledModel
 
 Reader = Callable[..., "CompiledModel"]
 # How a tensor names its side file: the key "location", then the name's length, and the name.
@@ -65,7 +65,7 @@ class Snapshot:
         return keys.key([[hashlib.sha256(data).hexdigest() for data in files], arguments], options)
 
     def source(self) -> "Source":
-        from ...frontends import onnx
+        from ..frontends import onnx
 
         if not self.side_files:
             return onnx.read(self.content, str(self.path))
@@ -129,7 +129,7 @@ class Recalled(Model):
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
         with LOCK:
-            from .. import roofline
+            from . import roofline
 
         arrays = self._arrays(feeds)
         self._code(arrays)

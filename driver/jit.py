@@ -36,7 +36,6 @@ class Linked(Jitted):
         program: Sequence[int | str],
         kernels: Mapping[str, jit.Function],
         weights: Mapping[str, NDArray[Any]],
-        *,
         status_texts: Sequence[str],
         threads: int,
     ) -> None:

@@ -1,0 +1,88 @@
+"""A module at the affine stage as a library, an object or C; and those, run where it cannot be."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from .. import pipeline, runtime, targets
+from ..backends import abi, c, c_functions, driver, machine, symbols, toolchain
+from ..backends.llvm_ir import WEIGHTS_SECTION
+from ..dialects import foreign
+from ..dialects.llvm_extras import WeightsOp
+from ..errors import require
+from ..lowering.launches import summarise
+from ..lowering.plan_to_llvm import PlanToLLVM
+from ..runtime.elf import Elf
+from ..runtime.emulator import Emulated, emulator_command
+from ..runtime.files import scratch
+from ..runtime.image import seal
+from ..runtime.library import Loaded
+
+
+def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = None) -> None:
+    """Write a module at the affine stage as `.so`, `.o` or `.c`, with a header beside it.
+
+    This uses the module up.
+    """
+    path, target = Path(path), targets.of_module(module)
+    suffix = path.suffix.lower()
+    require(suffix in (".so", ".o", ".c"), f"{path}: the name must end in .so, .o or .c")
+    require(
+        (suffix == ".c") == (target.architecture == "c"),
+        f'{path}: a .c file goes with target "c", and .so and .o with the others, but the model '
+        f'was compiled for "{target.name}". Change the suffix or the target.',
+    )
+    name = abi.symbol_prefix(path, name)
+    if suffix == ".c":
+        c.export(module, path, name)
+        return
+    # Not under the user's name, since a compiler may read meaning into one.
+    with abi.exporting(path, f"model{suffix}") as draft:
+        header = abi.header(summarise(module), name, target)
+        abi.header_beside(draft).write_text(header, encoding="ascii")
+        object_file = draft.with_suffix(".o")
+        object_file.write_bytes(_whole_object(module, name))
+        if suffix == ".so":
+            toolchain.link_library(object_file, draft, target)
+            seal(draft)
+
+
+def _whole_object(whole: ModuleOp, name: str) -> bytearray:
+    """Kernels, interpreter, C ABI and weights, as one object file."""
+    target = targets.of_module(whole)
+    to_llvm, last = pipeline.cut(pipeline.steps(), "affine", "llvm")
+    pipeline.run(whole, [to_llvm, replace(last, pass_=PlanToLLVM(name))])
+    code = bytearray(machine.object_code(whole, target))
+    elf, callees = Elf(code), foreign.declared(whole)
+    symbols.require_known(elf.undefined_symbols() - callees.keys())
+    (blob,) = (op for op in whole.ops if isinstance(op, WeightsOp))
+    section, (offsets, size) = elf.section(WEIGHTS_SECTION), blob.layout()
+    assert section is not None
+    assert section.size >= size
+    for constant, offset in zip(blob.arrays, offsets, strict=True):
+        array = constant.data.array
+        np.ndarray(array.shape, array.dtype, code, section.offset + offset)[...] = array
+    return c_functions.joined(code, callees, target) if callees else code
+
+
+def runnable(module: ModuleOp, threads: int) -> runtime.Executable:
+    """Target `c` goes to a C compiler, and code that this CPU cannot run to an emulator."""
+    target, summary = targets.of_module(module), summarise(module)
+    if target.architecture == "c":
+        with scratch() as folder:
+            source, library = folder / "model.c", folder / "model.so"
+            export(module, source)
+            toolchain.compile_library(source, library, target)
+            return Loaded(summary, runtime.load(library, threads))
+
+    def link(program: Path) -> None:
+        source, object_file = program.with_name("driver.c"), program.with_name("model.o")
+        source.write_text(driver.SOURCE)
+        export(module.clone(), object_file)
+        toolchain.link_program([source, object_file], program, target)
+
+    emulator = emulator_command(target.name, target.architecture, target.features)
+    return Emulated(summary, emulator, link, threads)

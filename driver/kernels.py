@@ -1,0 +1,206 @@
+"""The kernel as the unit of compiling: each is found by its digest, or compiled by itself."""
+
+import base64
+import gc
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
+from functools import cache
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import IndexType, ModuleOp
+from xdsl.ir import Region
+
+from .. import pipeline, targets
+from ..backends import c_functions, jit, machine, symbols
+from ..dialects import foreign, plan
+from ..dialects.element import memref_type
+from ..dialects.records import OpRecord, record_op, restore_op
+from ..lowering import plan_to_llvm
+from ..lowering.llvm_builder import ModuleBuilder
+from ..passes.kernel_digest import digest
+from ..passes.staged import stage_of
+from ..runtime import system
+from ..runtime.elf import Elf
+from ..runtime.progress import report
+from ..targets import Target
+from .cache import keys, store
+from .workers import Workers
+
+# A kernel holds a few pages of memory. One that is evicted lives on while an executable uses it.
+CACHED_KERNELS = 1024
+# Fewer kernels than this are compiled before a worker has started.
+_WORTH_WORKERS = 12
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Object code that defines `symbol`. `needs` are known if the kernel's loops were made here."""
+
+    code: bytes
+    symbol: str
+    needs: plan.Needs | None = None
+    callees: dict[str, foreign.Callee] = field(default_factory=dict)
+
+
+_loaded: OrderedDict[tuple[str, Target], tuple[jit.Function, plan.Needs | None]] = OrderedDict()
+_c_addresses: dict[str, int] = {}
+
+
+def compile_kernel(kernel: func.FuncOp, target: Target, verifies: bool = False) -> Compiled:
+    """Run the rest of the pipeline on a detached function, which this uses up."""
+    name, module = kernel.sym_name.data, ModuleOp([kernel])
+    targets.attach(module, target)
+    start = stage_of(module) if stage_of(module) != "graph" else "affine"  # It may be empty.
+    *to_affine, to_llvm, _ = pipeline.cut(_steps(), start, "llvm")
+    pipeline.run(module, to_affine, verifies=verifies)
+    needs, buffer_count = plan.Needs.of(kernel), len(kernel.function_type.inputs) - 2
+    pipeline.run(module, [to_llvm], verifies=verifies)
+    builder = ModuleBuilder(target)
+    symbol = plan_to_llvm.add_task_function(builder, name, buffer_count, "external")
+    module.body.block.add_op(builder.symbols[symbol])
+    return Compiled(machine.object_code(module, target), symbol, needs, foreign.declared(module))
+
+
+def compile_record(record: OpRecord, target: Target, verifies: bool) -> Compiled:
+    """What a worker runs."""
+    kernel = restore_op(record, _context(), [])
+    assert isinstance(kernel, func.FuncOp)
+    return compile_kernel(kernel, target, verifies)
+
+
+@cache
+def _steps() -> list[pipeline.Step]:
+    return pipeline.steps()
+
+
+@cache
+def _context() -> Context:
+    return pipeline.context()
+
+
+class Batch:
+    """The kernels of one module. Workers begin at once on those that no cache holds."""
+
+    def __init__(self, module: ModuleOp, workers: Workers, uses_disk: bool, verifies: bool) -> None:
+        self._module, self._target = module, targets.of_module(module)
+        self._workers, self._uses_disk, self._verifies = workers, uses_disk, verifies
+        self._start = time.perf_counter()
+        launched = {launch.callee_name for launch, _ in plan.launches(module)}
+        every = plan.kernels(module)
+        self._kernels = {name: kernel for name, kernel in every.items() if name in launched}
+        self._digests = {name: digest(kernel) for name, kernel in self._kernels.items()}
+        self._signatures = {name: kernel.function_type for name, kernel in self._kernels.items()}
+        self._found = {key: found for key in self._digests.values() if (found := self._find(key))}
+        missing = {
+            key: self._kernels[name]
+            for name, key in self._digests.items()
+            if key not in self._found
+        }
+        # The largest first, so that no process is left with a long one at the end.
+        self._missing = sorted(missing.items(), key=lambda item: -_size(item[1]))
+        if len(missing) >= _WORTH_WORKERS:
+            workers.start()
+        workers.offer(
+            (record_op(kernel, {}), self._target, verifies) for _, kernel in self._missing
+        )
+
+    def _find(self, key: str) -> tuple[jit.Function, plan.Needs | None] | None:
+        if found := _loaded.get((key, self._target)):
+            return found
+        stored = _read(key, self._target) if self._uses_disk else None
+        return None if stored is None else (_link(stored, self._target), stored.needs)
+
+    def finish(self) -> dict[str, jit.Function]:
+        """Each kernel's code, by name. In the module, a declaration takes the place of each."""
+        for kernel in self._kernels.values():
+            self._module.body.block.detach_op(kernel)
+        made = dict(zip(dict(self._missing), self._compile_missing(), strict=True))
+        self._found |= {key: (_link(each, self._target), each.needs) for key, each in made.items()}
+        if self._uses_disk and time.perf_counter() - self._start >= store.WORTH_STORING_SECONDS:
+            _write(made, self._target)
+        for key, found in self._found.items():
+            _loaded.pop((key, self._target), None)
+            _loaded[key, self._target] = found
+        while len(_loaded) > CACHED_KERNELS:
+            _loaded.popitem(last=False)
+        for name, key in self._digests.items():
+            self._module.body.block.add_op(self._declaration(name, self._found[key][1]))
+        return {name: self._found[key][0] for name, key in self._digests.items()}
+
+    def _declaration(self, name: str, needs: plan.Needs | None) -> func.FuncOp:
+        """With the signature that the kernel has once it has loops."""
+        inputs = list(self._signatures[name].inputs)
+        if needs is not None and not any(isinstance(type_, IndexType) for type_ in inputs):
+            inputs += [memref_type([size], dtype) for size, dtype in needs.scratch]
+            inputs += [IndexType(), IndexType()]
+        declaration = func.FuncOp(name, (inputs, ()), Region(), "private")
+        if needs is not None:
+            needs.attach(declaration)
+        return declaration
+
+    def _compile_missing(self) -> list[Compiled]:
+        """This process takes its share, and then whatever a worker failed at."""
+        done: dict[int, Compiled] = {}
+
+        def compile_here(number: int) -> None:
+            report(f"kernel {number + 1} of {len(self._missing)}")
+            done[number] = compile_kernel(self._missing[number][1], self._target, self._verifies)
+            gc.collect(0)
+
+        numbers = range(len(self._missing))
+        for number in filter(self._workers.claim, numbers):
+            compile_here(number)
+        if len(done) < len(numbers):
+            done |= self._workers.results()
+        for number in numbers:
+            if number not in done:
+                compile_here(number)
+        return [done[number] for number in numbers]
+
+
+def _size(kernel: func.FuncOp) -> int:
+    return sum(1 for _ in kernel.walk())
+
+
+def interpreter() -> jit.Function:
+    """The code that walks a model's launches, with its thread pool."""
+    plan_to_llvm.add_interpreter(builder := ModuleBuilder(targets.host()), "external")
+    code = machine.object_code(ModuleOp(list(builder.symbols.values())), builder.target)
+    return _link(Compiled(code, plan_to_llvm.EXECUTE), builder.target)
+
+
+def _link(compiled: Compiled, target: Target) -> jit.Function:
+    """A symbol of a user's C function is a digest, so each is built once."""
+    callees = compiled.callees
+    if new := {symbol: callee for symbol, callee in callees.items() if symbol not in _c_addresses}:
+        with c_functions.library(new, target) as library:
+            _c_addresses.update(system.library_addresses(library, new))
+    undefined = Elf(compiled.code).undefined_symbols() - callees.keys()
+    symbols.require_known(undefined)
+    imports = {name: system.function_address(name) for name in undefined}
+    imports |= {symbol: _c_addresses[symbol] for symbol in callees}
+    return jit.Function(compiled.code, compiled.symbol, imports)
+
+
+def _read(key: str, target: Target) -> Compiled | None:
+    def decoded(record: Any, file: object) -> Compiled:
+        code, symbol, (tasks, scratch, faults) = record
+        needs = plan.Needs(tasks, tuple(map(tuple, scratch)), tuple(faults))
+        return Compiled(base64.b64decode(code), symbol, needs)
+
+    name = keys.kernel_key(key, target)
+    return store.read(name, decoded, store.KERNEL) if name else None
+
+
+def _write(made: Mapping[str, Compiled], target: Target) -> None:
+    records = {
+        name: (base64.b64encode(each.code).decode(), each.symbol, astuple(each.needs))
+        for key, each in made.items()
+        if each.needs and not each.callees and (name := keys.kernel_key(key, target))
+    }
+    if records and keys.is_unedited():
+        store.write_kernels(records)

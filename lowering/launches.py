@@ -1,0 +1,124 @@
+"""A model's plans as one list of launches, which the JIT and both back ends run."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects import plan
+from ..dialects.array import Constant
+from ..errors import Error
+from ..runtime.summary import Argument, Launch, Summary
+from .conversion import Pattern, Rewriter
+
+
+class PlanRewriter(Rewriter[Argument]):
+    """A buffer becomes the place where a run finds it."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        super().__init__(PATTERNS, plan.main_function(module))
+        self.functions = plan.callees(module)
+        self.port_counts = {"input": 0, "output": 0}
+        self.workspace_bytes = {"arena": 0, "scratch": 0}
+        self.constants: dict[plan.ConstantOp, int] = {}
+        self.launches: list[Launch] = []
+
+
+class LowerPort(Pattern[PlanRewriter]):
+    """plan.input, plan.output -> a position in the caller's array of pointers."""
+
+    matches = (plan.PortOp,)
+
+    def rewrite(self, op: plan.PortOp, rewriter: PlanRewriter) -> Sequence[Argument] | None:
+        if op.parent_op() is not rewriter.functions.get("main", op.parent_op()):
+            return None
+        space: Literal["input", "output"] = "input" if isinstance(op, plan.InputOp) else "output"
+        position = rewriter.port_counts[space]
+        rewriter.port_counts[space] += 1
+        return [Argument(space, position, plan.byte_size(op.buffer.type))]
+
+
+class LowerWeights(Pattern[PlanRewriter]):
+    """plan.constant -> a position among the model's weights."""
+
+    matches = (plan.ConstantOp,)
+
+    def rewrite(self, op: plan.ConstantOp, rewriter: PlanRewriter) -> Sequence[Argument]:
+        position = rewriter.constants.setdefault(op, len(rewriter.constants))
+        return [Argument("constant", position, plan.byte_size(op.buffer.type))]
+
+
+class LowerWorkspace(Pattern[PlanRewriter]):
+    """plan.arena, plan.scratch -> an offset in the workspace, which grows to hold the buffer."""
+
+    matches = (plan.WorkspaceOp,)
+
+    def rewrite(self, op: plan.WorkspaceOp, rewriter: PlanRewriter) -> Sequence[Argument]:
+        if op.offset is None and op.buffer.first_use is not None:
+            raise Error(f"a {op.name} has no offset yet. Run plan-memory first.")
+        offset, size = op.offset.value.data if op.offset else 0, plan.byte_size(op.buffer.type)
+        sizes = rewriter.workspace_bytes
+        sizes[op.SPACE] = max(sizes[op.SPACE], plan.aligned(offset + size))
+        return [Argument(op.SPACE, offset, size)]
+
+
+class LowerLaunch(Pattern[PlanRewriter]):
+    """plan.launch -> the next entry of the list."""
+
+    matches = (plan.LaunchOp,)
+
+    def rewrite(self, op: plan.LaunchOp, rewriter: PlanRewriter) -> Sequence[Argument] | None:
+        if op.tasks is None:
+            return None
+        op.require_fits(rewriter.functions.get(op.callee_name))
+        launch = Launch(
+            op.callee_name,
+            tuple(rewriter.operands(op)),
+            op.tasks.value.data,
+            tuple(source.data for source in op.sources),
+            op.strategy.data,
+            op.macs.value.data,
+            tuple(fault.data for fault in op.faults or ()),
+        )
+        rewriter.launches.append(launch)
+        return ()
+
+
+class LowerCall(Pattern[PlanRewriter]):
+    """plan.call -> the launches of the plan that it calls, on its buffers."""
+
+    matches = (plan.CallOp,)
+
+    def rewrite(self, op: plan.CallOp, rewriter: PlanRewriter) -> Sequence[Argument]:
+        body = rewriter.functions[op.callee_name].body
+        rewriter.convert_block(body.block, rewriter.operands(op))
+        return ()
+
+
+PATTERNS = LowerPort(), LowerWeights(), LowerWorkspace(), LowerLaunch(), LowerCall()
+
+
+def constants(module: ModuleOp) -> list[Constant]:
+    """The weights of every plan."""
+    bodies = (
+        block for function in plan.functions(module).values() for block in function.body.blocks
+    )
+    return [op.value.data for body in bodies for op in body.ops if isinstance(op, plan.ConstantOp)]
+
+
+def summarise(module: ModuleOp) -> Summary:
+    """Read a module whose memory is planned."""
+    for _ in plan.launches(module):  # This refuses calls that do not fit, or never end.
+        pass
+    rewriter, main = PlanRewriter(module), plan.main_function(module)
+    if main.body.block.args:
+        raise Error("@main takes tensors, and is no plan yet. Lower it to the loop stage first.")
+    rewriter.convert_block(main.body.block, ())
+    return Summary(
+        plan.ports(module, plan.InputOp),
+        plan.ports(module, plan.OutputOp),
+        tuple(op.value.data for op in rewriter.constants),
+        tuple(rewriter.launches),
+        rewriter.workspace_bytes["arena"],
+        rewriter.workspace_bytes["scratch"],
+    )

@@ -1,0 +1,180 @@
+"""The patterns for loads and stores, and for the intrinsics that load their own operands."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Block, SSAValue
+
+from ...dialects import loop, plan, scalar
+from ...dialects.element import dtype_of, shape_of
+from ...dialects.index import Index
+from ...errors import Error
+from ...runtime.rounding import power_of_two
+from ...targets import intrinsics
+from ..conversion import Pattern
+from .memory import Memory
+from .rewriter import Point, Tiled, TileRewriter, coordinates_of, part_of
+
+# A formula of more primitives than this is built for a few points at once, to overlap latencies.
+_LONG_FORMULA = 8
+_INTERLEAVED_POINTS = 4
+
+
+@dataclass(frozen=True)
+class _Read:
+    """What one lane reads. Its `guards` are those that may fail."""
+
+    offset: Index
+    guards: tuple[Index, ...]
+
+    @staticmethod
+    def of(indices: Sequence[Index]) -> "_Read":
+        return _Read(indices[0], tuple([guard for guard in indices[1:] if guard.low < 0]))
+
+
+def _load(
+    out: Memory, op: loop.LoadOp, buffer: SSAValue, lanes: Sequence[_Read | None]
+) -> SSAValue:
+    """One lane gives a scalar, and more give a vector. A lane that is None may hold anything."""
+    used = [lane for lane in lanes if lane is not None]
+    base, guards = used[0].offset, used[0].guards
+    if any(lane.offset.terms != base.terms or lane.guards != guards for lane in used):
+        return out.pack([_load(out, op, buffer, [lane or used[0]]) for lane in lanes])
+    steps = [None if lane is None else lane.offset.constant - base.constant for lane in lanes]
+    width = len(lanes) if len(lanes) > 1 else None
+
+    def read(start: Index) -> SSAValue:
+        return out.gather(buffer, start, steps) if width else out.load(buffer, start)
+
+    if not guards:
+        return read(base)
+    assert op.fill is not None
+    dtype = dtype_of(buffer.type)
+    fill = out.constant(op.fill.values(dtype)[0], dtype, width)
+    if any(guard.high < 0 for guard in guards):
+        return fill
+    # Where a guard fails, read the start of the buffer, and drop what was read.
+    reach = [step for step in steps if step is not None]
+    lowest_start = -min(reach)
+    start_count = shape_of(buffer.type)[0] - (max(reach) - min(reach))
+    holds, safe = out.holds(guards), out.constant(lowest_start, "index")
+    chosen = out.apply("select", holds, out.index(base), safe)
+    value = read(out.variable(chosen, start_count, lowest_start))
+    return out.apply("select", out.splat(holds, width), value, fill)
+
+
+class LowerLoad(Pattern[TileRewriter]):
+    """loop.load -> a scalar load where the lanes agree, and otherwise vector loads and shuffles."""
+
+    matches = (loop.LoadOp,)
+
+    def rewrite(self, op: loop.LoadOp, rewriter: TileRewriter) -> Sequence[Tiled]:
+        out, operands = rewriter.out, rewriter.operands(op)
+        formulas = rewriter.formulas(op.offset, op.indices)
+
+        def build(point: Point) -> SSAValue:
+            lanes: list[_Read | None] = list(map(_Read.of, formulas.by_lane(point)))
+            if (part := part_of(point)) is not None and len(lanes) > 1:
+                lanes += [None] * (part.width - part.count)
+            return _load(out, op, operands[0].at({}), lanes)
+
+        return [Tiled(coordinates_of(operands), build)]
+
+
+class LowerStore(Pattern[TileRewriter]):
+    """loop.store -> a store for each point: of whole vectors, if their lanes lie side by side."""
+
+    matches = (loop.StoreOp,)
+
+    def rewrite(self, op: loop.StoreOp, rewriter: TileRewriter) -> Sequence[Tiled]:
+        out, (stored, buffer, *_) = rewriter.out, rewriter.operands(op)
+        formulas = rewriter.formulas(op.offset, op.indices)
+        formula = _formula(op.operands[0], op.parent_block())
+        interleaved = formula if len(formula) > _LONG_FORMULA else []
+        count = _INTERLEAVED_POINTS if interleaved else 1
+        for start in range(0, len(rewriter.points), count):
+            points = rewriter.points[start : start + count]
+            for value, point in itertools.product(interleaved, points):
+                rewriter.values[value].at(point)
+            for point in points:
+                offsets = [offset for (offset,) in formulas.by_lane(point)]
+                _store(out, buffer.at({}), offsets, stored, point)
+        return ()
+
+
+def _store(
+    out: Memory, buffer: SSAValue, offsets: Sequence[Index], stored: Tiled, point: Point
+) -> None:
+    if len(offsets) > 1 and all(offset == offsets[0] + n for n, offset in enumerate(offsets)):
+        out.store_lanes(buffer, offsets[0], stored.vector(point, out), len(offsets))
+        return
+    value = stored.at(point)
+    for lane, offset in enumerate(offsets):
+        out.store(buffer, offset, out.extract(value, lane))
+
+
+def _formula(value: SSAValue, block: Block | None) -> list[SSAValue]:
+    """The arithmetic in this block behind a value, in order; none if indices pick among it."""
+    needed, found = {value}, list[SSAValue]()
+    for op in reversed(list(block.ops if block else ())):
+        if not needed.isdisjoint(op.results):
+            if isinstance(op, loop.HoldsOp):
+                return []
+            if isinstance(op, scalar.PrimitiveOp):
+                needed.update(op.operands)
+                found.append(op.result)
+    return found[::-1]
+
+
+class LowerPrefetch(Pattern[TileRewriter]):
+    """loop.prefetch -> one plan.prefetch for the whole tile."""
+
+    matches = (loop.PrefetchOp,)
+
+    def rewrite(self, op: loop.PrefetchOp, rewriter: TileRewriter) -> Sequence[Tiled]:
+        (offset,) = rewriter.formulas(op.offset, op.indices).at(rewriter.points[0])
+        operands = [rewriter.values[op.buffer].at({}), rewriter.out.index(offset)]
+        rewriter.out.block.add_op(plan.PrefetchOp.create(operands=operands))
+        return ()
+
+
+class LowerIntrinsic(Pattern[TileRewriter]):
+    """loop.intrinsic "sdot" -> its operands as vectors, then the instructions that it stands for.
+
+    The dot products of int8 layers and the bit counts of bit-serial layers both come this way.
+    """
+
+    matches = (loop.IntrinsicOp,)
+
+    def rewrite(self, op: loop.IntrinsicOp, rewriter: TileRewriter) -> Sequence[Tiled]:
+        out, intrinsic, step = rewriter.out, intrinsics.lookup(op.callee.data), Tiled.coordinate()
+        (total,) = rewriter.operands(op)
+        rewriter.convert_block(op.body.block, [step])
+        assert op.body.block.last_op is not None
+        yielded = (value.owner for value in op.body.block.last_op.operands)
+        loads = [load for load in yielded if isinstance(load, loop.LoadOp)]
+
+        def operand(
+            load: loop.LoadOp, elements: Sequence[tuple[int, int]], point: Point
+        ) -> SSAValue:
+            formulas, part = rewriter.formulas(load.offset, load.indices), part_of(point)
+            assert part is not None
+            steps = {j for _, j in elements}
+            reads = {j: [*map(_Read.of, formulas.by_lane(point | {step: j}))] for j in steps}
+            lanes = [reads[j][i % len(reads[j])] if i < part.count else None for i, j in elements]
+            lanes += [None] * (power_of_two(len(lanes)) - len(lanes))
+            return _load(out, load, rewriter.values[load.buffer].at({}), lanes)
+
+        def build(point: Point) -> SSAValue:
+            part = part_of(point)
+            wanted = intrinsic.lanes, intrinsic.depth, len(intrinsic.operands)
+            if part is None or (part.width, op.depth.data, len(loads)) != wanted:
+                raise Error(
+                    f"{intrinsic.name} needs {intrinsic.lanes} lanes, {intrinsic.depth} deep"
+                )
+            pairs = zip(loads, intrinsic.elements, strict=True)
+            operands = [operand(load, elements, point) for load, elements in pairs]
+            return intrinsic.emit(out, total.vector(point, out), operands)
+
+        return [Tiled(rewriter.points[0], build)]

@@ -1,0 +1,55 @@
+"""`check=True`: which pass changed a model's result."""
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from .. import evaluator
+from ..dialects import signature
+from ..dialects.element import FLOATS, dtype_of, shape_of
+from ..errors import Error, require
+
+# Of a float output's largest value. Folding and Winograd round differently, by far less.
+_TOLERANCE = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-6}
+
+
+class Watch:
+    """Evaluates a module on seeded inputs, and objects when a pass has changed the result."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+        try:
+            self._start(least_integer=0)
+        except Error:  # The model divides by an input.
+            self._start(least_integer=1)
+
+    def _start(self, least_integer: int) -> None:
+        random, self.inputs = np.random.default_rng(0), []
+        for _, value in signature.named_inputs(self.module):
+            shape, dtype = shape_of(value.type), dtype_of(value.type)
+            # Small integers are in range as indices.
+            sample = (
+                random.standard_normal(shape)
+                if dtype in FLOATS
+                else random.integers(least_integer, 2, shape)
+            )
+            self.inputs.append(np.asarray(sample).astype(dtype))
+        self.expected = evaluator.evaluate_module(self.module, self.inputs)
+
+    def __call__(self, pass_: ModulePass) -> None:
+        results = evaluator.evaluate_module(self.module, self.inputs)
+        require(len(results) == len(self.expected), f'pass "{pass_.name}" changed the outputs')
+        names = [name for name, _ in signature.named_outputs(self.module)]
+        for name, new, old in zip(names, results, self.expected, strict=True):
+            changed = f'pass "{pass_.name}" changed output "{name}"'
+            require((new.shape, new.dtype) == (old.shape, old.dtype), f"{changed} in shape or type")
+            same = new == old
+            if old.dtype.name in FLOATS:
+                slack = _TOLERANCE[old.dtype.name] * np.abs(old[np.isfinite(old)]).max(initial=0)
+                same = np.isclose(new, old, rtol=0, atol=slack, equal_nan=True)
+            if not same.all():
+                raise Error(
+                    f"{changed}: {np.sum(~same)} of {old.size} values differ, the first from "
+                    f"{old[~same][0]} to {new[~same][0]}"
+                )
+        self.expected = results

@@ -1,0 +1,222 @@
+"""Kernels that are compiled in other processes, kept on disk, and shown on a terminal."""
+
+import os
+import pty
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import stepwell as sw
+from checking import random
+from stepwell.driver import kernels, workers
+from stepwell.driver.cache import keys, store
+from stepwell.driver.workers import Workers
+from stepwell.runtime import progress
+
+pytestmark = pytest.mark.host_only
+
+NETWORK = """
+import numpy as np, stepwell as sw
+
+def network(seed=0, widths=range(9, 25)):
+    '''A kernel of its own for each width. Gives the model, an input, and the result.'''
+    generator = np.random.default_rng(seed)
+    data = expected = generator.standard_normal((3, 8), np.float32)
+    y = sw.var("x", data.shape)
+    for width in widths:
+        weight = generator.standard_normal((width, y.shape[1]), np.float32) / 3
+        y, expected = sw.nn.relu(sw.nn.dense(y, weight)), np.maximum(expected @ weight.T, 0)
+    return y, data, expected
+"""
+exec(NETWORK, _defined := {})
+network = _defined["network"]
+
+
+@pytest.fixture(autouse=True)
+def two_cores_and_no_kernels(monkeypatch):
+    monkeypatch.setattr(workers, "default_threads", lambda: 2)
+    monkeypatch.setattr(keys, "IMPORTED_AT", float("inf"))
+    monkeypatch.setattr(kernels, "_loaded", type(kernels._loaded)())
+
+
+@pytest.fixture
+def compiled_here(monkeypatch):
+    seen, real = [], kernels.compile_kernel
+    monkeypatch.setattr(kernels, "compile_kernel", lambda *given: seen.append(1) or real(*given))
+    return seen
+
+
+def leave_all_to_the_workers(monkeypatch):
+    monkeypatch.setattr(Workers, "claim", lambda self, number: False)
+
+
+def assert_right(model, data, expected):
+    np.testing.assert_allclose(model(data), expected, rtol=1e-4, atol=1e-5)
+
+
+def test_a_worker_makes_the_same_code(monkeypatch, compiled_here):
+    def code():
+        kernels._loaded.clear()
+        assert_right(sw.compile(y), data, expected)
+        return {key: function.object_code for key, (function, _) in kernels._loaded.items()}
+
+    y, data, expected = network()
+    with monkeypatch.context() as patch:
+        leave_all_to_the_workers(patch)
+        theirs = code()
+    assert not compiled_here
+    monkeypatch.setattr(workers, "default_threads", lambda: 1)
+    assert code() == theirs
+    assert len(compiled_here) == len(theirs) == 16
+
+
+@pytest.mark.parametrize("child", ["raise SystemExit(1)", "import os; print(1); os.abort()"])
+def test_the_jobs_of_a_worker_that_dies_are_run_here(child, monkeypatch, compiled_here):
+    monkeypatch.setattr(workers, "_CHILD", child)
+    leave_all_to_the_workers(monkeypatch)
+    y, data, expected = network()
+    assert_right(sw.compile(y), data, expected)
+    assert len(compiled_here) == 16
+
+
+def test_an_interrupt_ends_the_workers_and_leaves_no_files(monkeypatch):
+    seen = []
+
+    def interrupt(self, number):
+        seen.append((self._children, self._folder))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Workers, "claim", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        sw.compile(network()[0])
+    (((child,), folder),) = seen
+    assert child.returncode is not None
+    assert not folder.exists()
+
+
+def test_a_frozen_program_is_not_started_again(monkeypatch):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    monkeypatch.setattr(subprocess, "Popen", None)
+    y, data, expected = network()
+    assert_right(sw.compile(y), data, expected)
+
+
+SCRIPT = f"""{NETWORK}
+from stepwell.driver import kernels, workers
+workers.default_threads = lambda: 2
+workers.Workers.claim = lambda self, number: False
+kernels.compile_kernel = None  # So that only a worker can.
+
+def main():
+    y, data, expected = network()
+    np.testing.assert_allclose(sw.compile(y)(data), expected, rtol=1e-4, atol=1e-5)
+    print("right", flush=True)
+
+print("started", flush=True)
+"""
+IN_A_DAEMON = """
+import multiprocessing
+child = multiprocessing.get_context("fork").Process(target=main, daemon=True)
+child.start()
+child.join()
+"""
+IN_A_THREAD = "import threading; threading.Thread(target=main).start()"
+
+
+@pytest.mark.parametrize("call", ["main()", IN_A_DAEMON, IN_A_THREAD])
+@pytest.mark.parametrize("has_file", [True, False], ids=["script", "no file, as in a notebook"])
+def test_a_program_with_no_main_guard_runs_once(call, has_file, tmp_path):
+    (path := tmp_path / "script.py").write_text(SCRIPT + call)
+    command = [sys.executable, *([path] if has_file else ["-c", SCRIPT + call])]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
+    assert (done.stdout, done.stderr) == ("started\nright\n", "")
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("STEPWELL_CACHE_BYTES")
+    monkeypatch.setattr(store, "WORTH_STORING_SECONDS", 0)
+    monkeypatch.setattr(keys, "is_usable", lambda options: True)
+    monkeypatch.setattr(workers, "default_threads", lambda: 1)
+    keys.compiler_version.cache_clear()
+    return tmp_path / "cache"
+
+
+def from_a_file(path, seed, widths):
+    y, data, expected = network(seed, widths)
+    sw.compile(y, target="rasp5", opt_level=0).save(path)
+    path.write_text(path.read_text().replace(', stepwell.target = "rasp5"', ""))
+    kernels._loaded.clear()
+    assert_right(sw.compile(path), data, expected)
+
+
+def test_other_weights_and_a_sibling_network_reuse_kernels(cache, tmp_path, compiled_here):
+    counts = []
+    for seed, widths in (0, [9, 10, 11]), (1, [9, 10, 11]), (2, [9, 10, 11, 12]):
+        from_a_file(tmp_path / f"net{seed}.mlir", seed, widths)
+        counts.append(len(compiled_here))
+    assert counts == [3, 3, 4]
+    assert len(list(cache.glob(f"*{store.KERNEL}"))) == 4
+
+
+def test_a_damaged_kernel_is_compiled_again(cache, tmp_path, compiled_here):
+    from_a_file(tmp_path / "first.mlir", 0, [9, 10])
+    damaged = next(cache.glob(f"*{store.KERNEL}"))
+    damaged.write_bytes(damaged.read_bytes().replace(b"AAAA", b"AAAB", 1))
+    from_a_file(tmp_path / "second.mlir", 1, [9, 10])
+    assert len(compiled_here) == 3
+
+
+def test_the_kernels_of_a_model_in_memory_are_not_stored(cache):
+    sw.compile(network(widths=[9])[0])
+    assert not cache.exists()
+
+
+def test_layers_that_differ_in_a_scalar_do_not_share_a_kernel():
+    data, x = random([7]), sw.var("x", [7])
+    for factor in 0.0, -0.0, 2.0:
+        assert sw.compile(x * factor)(data).tobytes() == (data * np.float32(factor)).tobytes()
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    """Call it to make standard error a terminal. That gives a function that reads the screen."""
+    screen, end = pty.openpty()
+    with open(screen, "rb", buffering=0) as reader, open(end, "w") as writer:
+
+        def attach():
+            monkeypatch.setattr(sys, "stderr", writer)
+            return read
+
+        def read():
+            os.write(end, b"$")
+            text = b""
+            while not text.endswith(b"$"):
+                text += reader.read(4096)
+            return text[:-1].decode()
+
+        yield attach
+
+
+def test_a_long_compile_shows_its_progress_and_a_short_one_nothing(terminal, monkeypatch):
+    shown, real = terminal(), kernels.compile_kernel
+    monkeypatch.setattr("stepwell.driver.api.COMPILE_SECONDS", 3600)
+    sw.compile(network(widths=[9])[0])
+    assert shown() == ""
+    monkeypatch.setattr("stepwell.driver.api.COMPILE_SECONDS", 0)
+    monkeypatch.setattr(progress, "_TICK_SECONDS", 0.05)
+    monkeypatch.setattr(kernels, "compile_kernel", lambda *given: time.sleep(0.5) or real(*given))
+    sw.compile(network(widths=[10, 11])[0])
+    *lines, last = shown().split("\r\x1b[K")
+    assert any(line.startswith("compiling the model") and "kernel 2 of 2" in line for line in lines)
+    assert last == ""
+
+
+def test_progress_is_not_written_to_a_file(monkeypatch, capfd):
+    monkeypatch.setattr("stepwell.driver.api.COMPILE_SECONDS", 0)
+    sw.compile(network(widths=[9])[0])
+    assert capfd.readouterr() == ("", "")
