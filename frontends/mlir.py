@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from xdsl.context import Context
-from xdsl.dialects import func
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl.dialects import affine, func
+from xdsl.dialects.builtin import AffineMapAttr, FileLineColLoc, IntAttr, ModuleOp, StringAttr
 from xdsl.ir import Operation
+from xdsl.ir.affine import AffineExpr
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -34,6 +35,7 @@ _STRING = r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9a-fA-F]{2})*+"'
 _MARKS = re.compile(rf'{_STRING}|//.*|["(\[{{}}\])]')
 _FORMAT = re.compile(rf'[{{,]\s*"?{signature.FORMAT_ATTRIBUTE}"?\s*=\s*(\w{{1,20}})')
 _MESSAGE_WIDTH = 400
+_AFFINE_ACCESSES = affine.LoadOp, affine.VectorLoadOp, affine.StoreOp, affine.VectorStoreOp
 
 
 def contents(file: BinaryIO, label: str) -> bytes:
@@ -84,6 +86,13 @@ class _Parser(Parser):
         line = bisect.bisect_left(self._line_ends, self.pos) + 1
         op = super().parse_operation()
         op.location = FileLineColLoc(self._label, IntAttr(line), IntAttr(1))
+        if isinstance(op, _AFFINE_ACCESSES):  # In MLIR, `%x[%i]` has a dimension; in xDSL a symbol.
+            old, count = op.map.data, len(op.indices)
+            indices = [AffineExpr.dimension(position) for position in range(count)]
+            new = old.replace_dims_and_symbols(
+                indices[: old.num_dims], indices[old.num_dims :], count, 0
+            )
+            op.map = AffineMapAttr(new)
         return op
 
     def parse_optional_str_literal(self) -> str | None:

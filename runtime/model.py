@@ -97,7 +97,7 @@ class Model(ABC):
         raise Error(_NO_GRAPH.format("export"))
 
     def ir(self, stage: str) -> str:
-        """The model as text: "graph", "te", "loop", "affine", "llvm", "llvm-ir" or "asm"."""
+        """As text: "graph", "te", "kernels", "loop", "affine", "llvm", "llvm-ir" or "asm"."""
         raise Error(_NO_GRAPH.format("print"))
 
     def save(self, path: str | os.PathLike[str], stage: str = "graph") -> None:

@@ -82,9 +82,9 @@ def test_the_readme_lists_every_page():
 
 def test_every_pass_is_listed():
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    for step in pipeline.steps():
-        level = f" ({step.opt_level})" if step.opt_level else ""
-        assert f"`{step.pass_.name}`{level}" in page
+    for pass_, opt_level in pipeline.built_in():
+        level = f" ({opt_level})" if opt_level else ""
+        assert f"`{pass_.name}`{level}" in page
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from .. import __version__
 from ..runtime.files import sparing_inputs
 from .status import exit_status
 
-STAGES = ("graph", "te", "loop", "affine", "llvm", "llvm-ir", "asm")
+STAGES = ("graph", "te", "kernels", "loop", "affine", "llvm", "llvm-ir", "asm")
 
 
 def _count(text: str) -> int:

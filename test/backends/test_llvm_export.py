@@ -227,7 +227,7 @@ def test_with_no_tools_an_object_is_written_and_a_library_is_refused(tmp_path, m
     module = lookup_chain(target="rasp4b")[0]
     (tmp_path / "net.so").write_text("old")
     with pytest.raises(Error, match=r"apt install gcc-arm-linux-gnueabihf.*ziglang"):
-        export(module, tmp_path / "net.so")
+        export(module.clone(), tmp_path / "net.so")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
     with pytest.raises(Error, match="apt install qemu-user"):
         build(module)

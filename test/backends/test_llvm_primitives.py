@@ -188,7 +188,8 @@ def model(target, all_cases, lanes):
         block.add_op(func.ReturnOp())
         kernel = f"primitive_{name}_{lanes}_{len(kernels)}"
         kernels.append(func.FuncOp(kernel, (block.arg_types, ()), Region(block)))
-        main.add_op(plan.LaunchOp.of(kernel, buffers, tasks=1))
+        main.add_op(op := plan.LaunchOp.of(kernel, buffers, sources=[], strategy="", macs=0))
+        op.complete(plan.Needs(tasks=1, scratch=(), faults=()), [])
     main.add_op(func.ReturnOp())
     module = ModuleOp([func.FuncOp("main", ((), ()), Region(main)), *kernels])
     targets.attach(module, target)

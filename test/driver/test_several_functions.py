@@ -62,7 +62,10 @@ def test_a_plan_that_calls_a_plan(target):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CALLS.replace(b"graph.tanh(%x) :", b"func.call @block(%x) : (tensor<2x5xf32>) ->"), "itself"),
+        (
+            CALLS.replace(b"graph.tanh(%x) :", b"func.call @block(%x) : (tensor<2x5xf32>) ->"),
+            "itself",
+        ),
         (PLANS.replace(b"%own = ", b"plan.call @twice(%to, %from)\n%own = "), "calls itself"),
         (PLANS.replace(b"(%x, %between)", b"(%x)"), ":6: plan.call: .* takes 1 buffers"),
         (PLANS.replace(b"%own = plan.arena : memref<10", b"%own = plan.arena : memref<9"), "given"),

@@ -156,7 +156,7 @@ def from_a_file(path, seed, widths):
 
 def test_other_weights_and_a_sibling_network_reuse_kernels(cache, tmp_path, compiled_here):
     counts = []
-    for seed, widths in (0, [9, 10, 11]), (1, [9, 10, 11]), (2, [9, 10, 11, 12]):
+    for seed, widths in (0, [9, 10, 11]), (1, [9, 10, 11]), (2, [9, 10, 12]):
         from_a_file(tmp_path / f"net{seed}.mlir", seed, widths)
         counts.append(len(compiled_here))
     assert counts == [3, 3, 4]
@@ -186,7 +186,7 @@ def test_layers_that_differ_in_a_scalar_do_not_share_a_kernel():
 def terminal(monkeypatch):
     """Call it to make standard error a terminal. That gives a function that reads the screen."""
     screen, end = pty.openpty()
-    with open(screen, "rb", buffering=0) as reader, open(end, "w") as writer:
+    with os.fdopen(screen, "rb", buffering=0) as reader, os.fdopen(end, "w") as writer:
 
         def attach():
             monkeypatch.setattr(sys, "stderr", writer)

@@ -34,7 +34,11 @@ def test_the_pages_schedule_from_the_command_line(tmp_path, monkeypatch, capsys)
 
 @pytest.mark.parametrize(
     ("name", "printed"),
-    [("csr_convolution.py", "graph.csr_conv("), ("c_micro_kernel.py", "micro-kernel: True"), ("own_lowering.py", "9x9: lowered in two stages")],
+    [
+        ("csr_convolution.py", "graph.csr_conv("),
+        ("c_micro_kernel.py", "micro-kernel: True"),
+        ("own_lowering.py", "9x9: lowered in two stages"),
+    ],
 )
 def test_example(name, printed, capsys):
     skip_unless_runnable("c")

@@ -23,7 +23,10 @@ NHWC = {"data_layout": "NHWC", "kernel_layout": "HWIO"}
 
 # Each layer, and a word of its loop stage which shows that it took the route that it stands for.
 LAYERS = {
-    "convolution": (sw.nn.conv2d(IMAGE, random((32, 32, 3, 3)), strides=2, padding=1), "contraction"),
+    "convolution": (
+        sw.nn.conv2d(IMAGE, random((32, 32, 3, 3)), strides=2, padding=1),
+        '"conv (',
+    ),
     "winograd": (sw.nn.conv2d(IMAGE, random((64, 32, 3, 3)), padding=1), "winograd"),
     "pool": (sw.nn.max_pool2d(IMAGE, 3, strides=2, padding=1), "max_pool"),
     "bit-serial": (sw.nn.bitserial_conv2d(CODES, BITS, padding=1, **NHWC), "bit-serial"),

@@ -13,7 +13,8 @@ import stepwell as sw
 from checking import assert_same, random, skip_unless_runnable
 from onnx_models import WEIGHT, layer, layer_result, pair, parse
 from stepwell.driver.tuning_log import Log
-from stepwell.tools import cli, inputs, opt, status
+from stepwell.runtime.progress import progress
+from stepwell.tools import cli, inputs, opt
 
 X = random((2, 12))
 BREAK_RELU = """
@@ -263,7 +264,7 @@ def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
             return True
 
     monkeypatch.setattr(sys, "stderr", Terminal())
-    with status.progress("compiling"):
+    with progress("compiling"):
         deadline = time.monotonic() + 30
         while not sys.stderr.getvalue() and time.monotonic() < deadline:
             time.sleep(0.05)

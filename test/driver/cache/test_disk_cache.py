@@ -300,8 +300,8 @@ SCRIPT = """
 import sys, numpy, stepwell
 from stepwell.driver.cache import keys
 if sys.argv[2] == "store":
-    from stepwell.driver.cache import graphs
-    graphs.WORTH_STORING_SECONDS = 0
+    from stepwell.driver.cache import store
+    store.WORTH_STORING_SECONDS = 0
 if sys.argv[2] == "edit":
     with open(stepwell.__file__, "a") as file:
         file.write("# Edited.\\n")

@@ -2,7 +2,7 @@
 
 // Layers that differ only in their weights share a function, which holds neither those nor a name.
 // CHECK:      func.func @[[KERNEL:kernel_multiply_\w+]](%{{\w+}}: tensor<3xf32{{.*}}{te.constant}, %[[OUT:\w+]]: tensor<3xf32>) {
-// CHECK-NEXT:   %[[RESULT:\w+]] = te.compute "multiply" (%{{\w+}} < 3) -> tensor<3xf32> {
+// CHECK-NEXT:   %[[RESULT:\w+]] = te.compute "multiply" (%{{\w+}} < 3) -> tensor<3xf32> of "multiply"
 // CHECK:        te.store %[[RESULT]], %[[OUT]] at [0] halo
 // CHECK-NOT:  func.func @kernel
 // CHECK:      plan.constant [1.0, 2.0, 3.0]
