@@ -217,6 +217,7 @@ class LaunchOp(Invocation):
     sources = attr_def(ArrayAttr[StringAttr])
     strategy = attr_def(StringAttr)
     macs = attr_def(IntegerAttr)
+    intrinsics = opt_attr_def(ArrayAttr[StringAttr])
     faults = opt_attr_def(ArrayAttr[StringAttr])
 
     @classmethod
@@ -228,12 +229,15 @@ class LaunchOp(Invocation):
         sources: Sequence[str],
         strategy: str,
         macs: int,
+        intrinsics: Sequence[str] = (),
     ) -> Self:
         attributes: dict[str, Attribute] = {
             "sources": ArrayAttr(map(StringAttr, sources)),
             "strategy": StringAttr(strategy),
             "macs": _integer(macs),
         }
+        if intrinsics:
+            attributes["intrinsics"] = ArrayAttr(map(StringAttr, intrinsics))
         properties = {"callee": SymbolRefAttr(kernel)}
         return cls.create(operands=buffers, properties=properties, attributes=attributes)
 

@@ -3,7 +3,6 @@
 Both peaks are measured by code that we generate, once for each process and number of threads.
 """
 
-import re
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -23,7 +22,7 @@ from ..runtime.feeds import Array
 from ..runtime.profile import Profile, measure
 from ..runtime.summary import Launch
 from ..runtime.system import allocate
-from ..targets.intrinsics import INTRINSICS
+from ..targets.intrinsics import INTRINSICS, popcount
 from . import build
 from .options import Options
 
@@ -41,11 +40,11 @@ def profile(executable: Executable, inputs: Sequence[Array]) -> Profile:
 
 def bounds(launch: Launch, threads: int) -> tuple[float, float] | None:
     """Seconds for its multiply-adds, and to touch each of its tensors once; None if not known."""
-    if "bit-serial" in launch.strategy:
+    used = [INTRINSICS[name] for name in launch.intrinsics if name in INTRINSICS]
+    if any(intrinsic in family for intrinsic in used for family in popcount.METHODS.values()):
         return None
-    named = [INTRINSICS[w] for w in re.findall(r"\((\w+)", launch.strategy) if w in INTRINSICS]
     # An intrinsic's instructions are taken to issue as fast as float multiply-adds do.
-    gain = max((i.lanes * i.depth / i.cost / _lanes() for i in named), default=1)
+    gain = max((1 / intrinsic.cost_of_a_product / _lanes() for intrinsic in used), default=1)
     moved = sum(buffer.bytes for buffer in {*launch.arguments} if buffer.space != "scratch")
     working_set = max(size for size in _WORKING_SETS if size <= max(moved, _WORKING_SETS[0]))
     return launch.macs / gain / peak_macs(threads), moved / peak_bytes(working_set, threads)

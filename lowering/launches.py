@@ -79,6 +79,7 @@ class LowerLaunch(Pattern[PlanRewriter]):
             op.strategy.data,
             op.macs.value.data,
             tuple(fault.data for fault in op.faults or ()),
+            tuple(name.data for name in op.intrinsics or ()),
         )
         rewriter.launches.append(launch)
         return ()

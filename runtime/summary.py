@@ -50,6 +50,7 @@ class Launch:
     strategy: str
     macs: int
     faults: tuple[str, ...] = ()
+    intrinsics: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,10 @@ class Kernel:
         return " + ".join(f"{s.name} ({s.schedule.strategy})" for s in self.stages if s.schedule)
 
     @property
+    def intrinsics(self) -> list[str]:
+        return [s.schedule.intrinsic for s in self.stages if s.schedule and s.schedule.intrinsic]
+
+    @property
     def macs(self) -> int:
         return sum(map(multiply_adds, self.stages))
 

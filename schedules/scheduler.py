@@ -28,7 +28,7 @@ class Scheduler:
     """
 
     def __init__(self, target: Target) -> None:
-        self._target, self._claimed = target, user_schedules.claimed(target)
+        self._target = target
         self._by_structure: dict[Hashable, Strategy] = {}
         self._strategy = cache(self._find_strategy)
         self._cycles = cache(lambda s, region: s.cycles(Request.of(s.stage, region)))
@@ -42,7 +42,7 @@ class Scheduler:
         """A user's schedule always wins. Even where it passes, its stage is not fused by rows."""
         own = (schedule.propose(stage, self._target) for schedule in user_schedules.REGISTERED)
         proposal = next(filter(None, own), None) or self._proposal(self._strategy(stage), region)
-        return proposal.changed(is_fixed=True) if stage.op in self._claimed else proposal
+        return proposal.changed(is_fixed=True) if stage.is_claimed else proposal
 
     def _find_strategy(self, stage: Stage) -> Strategy:
         # Tuning tells stages apart by their names and sources too.

@@ -7,7 +7,7 @@ them.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..dialects.te.stage import Stage
+from ..dialects.te.stage import Program, Stage
 from ..errors import Error, explain, require
 from ..targets import Target, intrinsics
 from .analysis import legality
@@ -65,3 +65,10 @@ def withdraw(op: str) -> None:
 
 def claimed(target: Target) -> set[str]:
     return {schedule.op for schedule in REGISTERED if schedule.applies(target)}
+
+
+def mark_claimed(program: Program, target: Target) -> None:
+    """The one check of claims on te. Passes go by `Stage.is_claimed`."""
+    if ops := claimed(target):
+        for stage in program.stages():
+            stage.is_claimed = stage.op in ops

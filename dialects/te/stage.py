@@ -98,7 +98,7 @@ class Stage:
     With `scan_axis`, bodies may load the results at earlier positions along that axis. With
     `scatter`, the axes run over the updates, in row-major order. `name` says what the stage does,
     and `sources` which nodes of the user's model it came from. `op` is the graph op whose formula
-    it is; a stage that a pass adds has none.
+    it is; a stage that a pass adds has none. It `is_claimed` if a user has a schedule for that op.
     """
 
     name: str
@@ -110,6 +110,7 @@ class Stage:
     scan_axis: int | None = None
     scatter: Scatter | None = None
     op: str | None = None
+    is_claimed: bool = False
     _walk: _Walk | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:

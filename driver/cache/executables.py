@@ -73,8 +73,8 @@ def _summary(inputs: Any, outputs: Any, constants: Any, launches: Any, *sizes: i
 
     def launch(kernel: str, arguments: Any, tasks: int, sources: Any, *rest: Any) -> Launch:
         buffers = tuple(Argument(*fields) for fields in arguments)
-        strategy, macs, faults = rest
-        return Launch(kernel, buffers, tasks, tuple(sources), strategy, macs, tuple(faults))
+        strategy, macs, *lists = rest
+        return Launch(kernel, buffers, tasks, tuple(sources), strategy, macs, *map(tuple, lists))
 
     planned = tuple(launch(*fields) for fields in launches)
     return Summary(ports(inputs), ports(outputs), (), planned, *sizes)

@@ -8,7 +8,7 @@ from ...dialects import te
 from ...dialects.index import Index, Var
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor, readers
-from ...schedules import kernels, user_schedules
+from ...schedules import kernels
 from ...schedules.analysis import access
 from ...schedules.copies import computed_copy
 from ...schedules.strategies import bit_planes, contraction
@@ -29,9 +29,9 @@ class ChooseLayouts(TEPass):
     def edit(self, program: Program, target: Target) -> None:
         kernels.own_outputs(program)
         stages, ports = program.stages(), program.ports()
-        reading, claimed = readers(stages), user_schedules.claimed(target)
+        reading = readers(stages)
         for stage in stages:
-            is_free = stage.schedule is None and stage.op not in claimed
+            is_free = stage.schedule is None and not stage.is_claimed
             joined = access.concatenated(stage) if is_free else None
             for result in stage.results:
                 if result.layout is None and result not in ports:

@@ -9,7 +9,6 @@ from ...dialects.te.expression import Apply, Expr, Load, load, overhang
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor, readers
 from ...dialects.te.traversal import Rewriter, children, indices_of, walk
-from ...schedules import user_schedules
 from ...schedules.analysis import access
 from ...schedules.strategies import contraction
 from ...targets import Target
@@ -31,12 +30,15 @@ _MOST_DIVISIONS = 8
 @dataclass(frozen=True)
 class FuseStages(TEPass):
     """Views go into their readers, then elementwise ops onto the heavy stage before them, as its
-    epilogue. What elementwise stages are left go into the one stage that reads them."""
+    epilogue. What elementwise stages are left go into the one stage that reads them.
+
+    A user's schedule is written for its op's own body, so a claimed stage only gains an epilogue.
+    """
 
     name = "fuse-stages"
 
     def edit(self, program: Program, target: Target) -> None:
-        fusion = _Fusion(program, user_schedules.claimed(target))
+        fusion = _Fusion(program)
         for stage in program.stages():
             fusion.inline_views(stage)
         for rule in fusion.inline_as_epilogue, fusion.inline_as_prologue:
@@ -138,8 +140,8 @@ def _stays_cheap(reader: Stage, is_heavy: bool, old: Load, new: Load) -> bool:
 
 
 class _Fusion:
-    def __init__(self, program: Program, claimed: set[str]) -> None:
-        self.ports, self.claimed = program.ports(), claimed
+    def __init__(self, program: Program) -> None:
+        self.ports = program.ports()
         self.readers: dict[Tensor, set[Stage]] = {}
         self.joins = {stage for stage in program.stages() if access.concatenated(stage)}
 
@@ -147,12 +149,8 @@ class _Fusion:
         simple = stage.is_pure and len(stage.results) == 1 and stage.schedule is None
         return simple and stage not in self.joins and stage.results[0].size > 0
 
-    def is_claimed(self, stage: Stage) -> bool:
-        """A user's schedule is written for the op's own body. All it may gain is an epilogue."""
-        return stage.op in self.claimed
-
     def inline_views(self, reader: Stage) -> None:
-        if reader in self.joins or reader.schedule is not None or self.is_claimed(reader):
+        if reader in self.joins or reader.schedule is not None or reader.is_claimed:
             return
         is_heavy, known = access.is_heavy(reader), {}
         for node in reader.loads:
@@ -160,7 +158,7 @@ class _Fusion:
             if view is None or view is reader or not self.is_movable(view) or node.tensor.layout:
                 continue
             body = view.bodies[0]
-            if not isinstance(body, Load) or self.is_claimed(view) or _drops_check(node, view):
+            if not isinstance(body, Load) or view.is_claimed or _drops_check(node, view):
                 continue
             if access.is_loaded(body.indices):
                 continue
@@ -191,7 +189,7 @@ class _Fusion:
             return None
         (node,) = own
         is_aligned = stage.shape == reader.shape and access.is_aligned(node, reader)
-        if self.is_claimed(reader) or (self.is_claimed(stage) and not is_aligned):
+        if reader.is_claimed or (stage.is_claimed and not is_aligned):
             return None
         if _drops_check(node, stage) or not _stays_small(stage, reader, node):
             return None
@@ -224,11 +222,11 @@ class _Fusion:
             for result in set(reader.results) - self.ports:
                 result.layout = Layout(layout.order, skewed=layout.skewed)
         self.inline(stage, reader, node)
-        if is_heavy or self.is_claimed(stage):
-            reader.name, reader.op = stage.name, stage.op
+        if is_heavy or stage.is_claimed:
+            reader.name, reader.op, reader.is_claimed = stage.name, stage.op, stage.is_claimed
 
     def inline_as_prologue(self, stage: Stage) -> None:
-        if access.is_heavy(stage) or self.is_claimed(stage) or stage.results[0].layout:
+        if access.is_heavy(stage) or stage.is_claimed or stage.results[0].layout:
             return
         if (found := self.sole_load(stage)) is None:
             return

@@ -54,6 +54,7 @@ class OutlineKernels(TEPass):
                 sources=kernel.sources,
                 strategy=kernel.strategy,
                 macs=kernel.macs,
+                intrinsics=kernel.intrinsics,
             )
             body.add_op(launch)
         body.add_op(func.ReturnOp())

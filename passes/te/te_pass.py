@@ -13,6 +13,7 @@ from ...dialects.te.reading import read_program
 from ...dialects.te.stage import Program
 from ...dialects.te.writing import write_program
 from ...runtime.progress import report
+from ...schedules import user_schedules
 from ..staged import Stage, StagePass
 
 
@@ -42,6 +43,7 @@ def run_together(passes: Sequence[TEPass], module: ModuleOp) -> None:
         main_function(module).sym_name = StringAttr("main")
     for single in each_function(module):
         program = passes[0].read(single)
+        user_schedules.mark_claimed(program, target)
         for pass_ in passes:
             report(pass_.name)
             pass_.edit(program, target)

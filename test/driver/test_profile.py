@@ -10,7 +10,8 @@ import pytest
 
 import stepwell as sw
 from checking import random
-from stepwell.driver import roofline
+from stepwell.driver import build, roofline
+from stepwell.driver.options import Options
 from stepwell.runtime.summary import Argument, Launch
 
 
@@ -19,6 +20,27 @@ def test_the_roofline_is_the_greater_of_two_times(monkeypatch):
     monkeypatch.setattr(roofline, "peak_bytes", lambda working_set, threads: 10.0)
     buffers = Argument("input", 0, 30), Argument("arena", 0, 20), Argument("scratch", 0, 999)
     assert roofline.bounds(Launch("k", buffers, 1, (), "dense (vector)", 800), 2) == (4, 5)
+
+
+def test_the_roofline_follows_a_launchs_intrinsics_and_not_its_label(monkeypatch):
+    monkeypatch.setattr(roofline, "peak_macs", lambda threads: 100.0)
+    monkeypatch.setattr(roofline, "peak_bytes", lambda working_set, threads: 10.0)
+    monkeypatch.setattr(roofline, "_lanes", lambda: 8)
+
+    def bounds(label, *intrinsics):
+        return roofline.bounds(Launch("k", (), 1, (), label, 800, intrinsics=intrinsics), 1)
+
+    assert bounds("bit-serial (vpdpbusd256)") == (8, 0)
+    assert bounds("mine", "vpdpbusd256") == (2, 0)
+    assert bounds("mine", "pshufb_32") is None
+
+
+def test_a_launch_lists_its_intrinsics():
+    x = sw.var("x", (8, 64), "int8")
+    y = sw.nn.dense(x, np.ones((32, 64), "int8"), out_dtype="int32")
+    executable = build.build_afresh(sw.graph.to_module([x], [("y", y)]), Options())
+    (launch,) = [launch for launch in executable.summary.launches if launch.macs]
+    assert launch.intrinsics and launch.intrinsics[0] in launch.strategy
 
 
 def test_a_profile_names_each_limit_and_writes_a_trace(tmp_path):
