@@ -10,7 +10,7 @@ from ..dialects import plan
 from ..dialects.array import Constant, ConstantAttr
 from ..frontends.source import NeedsValues
 from ..locks import LOCK
-from ..lowering import launches, plan_to_llvm
+from ..lowering import launch_table, launches
 from ..passes.staged import STAGES, Stage, stage_of
 from ..runtime import Executable, abi, system, weights
 from ..runtime.feeds import Array
@@ -83,7 +83,7 @@ def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = Fals
         summary = launches.summarise(module)
 
     digests = [constant.digest for constant in summary.constants]
-    program = plan_to_llvm.program(summary, {name: name for name in functions}, 0, digests)
+    program = launch_table.program(summary, {name: name for name in functions}, 0, digests)
     texts = abi.status_texts(summary)
     return Linked(summary, interpreter, program, functions, placed, texts, threads)
 

@@ -270,6 +270,16 @@ class Builder:
         properties = {"elem_type": element, "noWrapFlags": _ZERO, "rawConstantIndices": indices}
         return self.emit("getelementptr", operands, POINTER, **properties)
 
+    def field(self, record: SSAValue, index: SSAValue | int) -> SSAValue:
+        """The address of one of a record's words."""
+        return self.offset(record, index if isinstance(index, SSAValue) else int(index), self.word)
+
+    def read(
+        self, record: SSAValue, index: SSAValue | int, type_: Attribute | None = None
+    ) -> SSAValue:
+        """A field's value: a word, unless `type_` says that it is a pointer."""
+        return self.load(self.field(record, index), type_ or self.word)
+
     def _alignment(self, type_: Attribute) -> Attribute:
         """Only that of an element: left to itself, LLVM assumes a whole vector's."""
         return _i64(self.module.word_bytes if type_ is POINTER else itemsize(dtype_of(type_)))

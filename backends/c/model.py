@@ -1,7 +1,9 @@
 """The whole file: helpers, kernels, weights, launches and the five functions of the C ABI."""
 
 import os
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator, Sized
+from itertools import islice
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -9,9 +11,11 @@ from xdsl.dialects.builtin import ModuleOp
 from ... import targets
 from ...dialects import plan
 from ...dialects.element import describe
+from ...lowering import launch_table
+from ...lowering.launch_table import Head, Launch, Run
 from ...lowering.launches import summarise
 from ...runtime.abi import UNSUPPORTED_CPU
-from ...runtime.summary import Argument, Summary
+from ...runtime.summary import Summary
 from .. import abi
 from . import data, functions, helpers, threads
 from .kernel import print_kernel
@@ -34,6 +38,8 @@ typedef struct {{
   void *const *outputs;
   unsigned char *arena, *scratch;
 }} sw_call;
+
+typedef ptrdiff_t sw_word;
 """
 
 _SIZES = """\
@@ -43,6 +49,7 @@ _SIZES = """\
 #define SW_MAX_THREADS 1
 #endif
 
+#define SW_MAX_BUFFERS {buffers}
 static const size_t sw_arena_bytes = {arena}, sw_scratch_bytes = {scratch};
 
 """
@@ -70,10 +77,10 @@ int {name}_resume(
 {null_checks}\
   if (sw_scratch_bytes) call.scratch += sw_arena_bytes;
   threads = sw_acquire(sw_threads(threads));
-  for (int i = first < 0 ? 0 : first; !status && sw_launches[i].function; i++) {{
-    const sw_launch *launch = &sw_launches[i];
-    const int parts = launch->tasks < threads ? (int)launch->tasks : threads;
-    if (first >= 0 && i > first && launch->follows_pause)
+  for (int i = first < 0 ? 0 : first; !status && i < sw_program[SW_LAUNCH_COUNT]; i++) {{
+    const sw_word *launch = sw_program + SW_HEAD_WORDS + i * SW_LAUNCH_WORDS;
+    const int parts = launch[SW_TASKS] < threads ? (int)launch[SW_TASKS] : threads;
+    if (first >= 0 && i > first && sw_follows_pause[i])
       status = -i;
     else if (parts > 1 ? sw_parallel(launch, &call, parts) : sw_part(launch, &call, 0, 1))
       status = {first} + i;
@@ -108,16 +115,19 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
 def _pieces(module: ModuleOp, name: str) -> Iterator[str]:
     summary, target = summarise(module), targets.of_module(module)
     used = helpers.Helpers()
-    names, kernels = _kernels(module, summary, used)
+    numbers, kernels = _kernels(module, summary, used)
     sizes = [argument.bytes for launch in summary.launches for argument in launch.arguments]
     largest = max([summary.arena_bytes + summary.scratch_bytes, *sizes])
     yield "\n".join([abi.header(summary, name, target), threads.PRELUDE, PRELUDE, used.text(), ""])
     yield from kernels
     yield f"\n{data.PRELUDE}\n{_CALL.format(largest=largest)}"
     yield from _weights(summary)
-    yield from _launches(summary, names)
+    yield from _table(summary, numbers)
     yield _SIZES.format(
-        arena=summary.arena_bytes, scratch=summary.scratch_bytes, max_threads=abi.MAX_THREADS
+        arena=summary.arena_bytes,
+        scratch=summary.scratch_bytes,
+        max_threads=abi.MAX_THREADS,
+        buffers=max([1, *(len(launch.arguments) for launch in summary.launches)]),
     )
     yield threads.POOL
     yield _entry(summary, name)
@@ -132,57 +142,70 @@ def _comment(text: str) -> str:
 
 def _kernels(
     module: ModuleOp, summary: Summary, used: helpers.Helpers
-) -> tuple[dict[str, str], list[str]]:
-    """The C name of each kernel that is launched, and their definitions."""
-    defined = plan.functions(module)
-    names: dict[str, str] = {}
-    texts = []
+) -> tuple[dict[str, int], list[str]]:
+    """A number for each kernel that is launched; and its code, with a signature that all share."""
+    defined, numbers, texts = plan.functions(module), dict[str, int](), []
     for launch in summary.launches:
-        if launch.kernel not in names:
-            name = names[launch.kernel] = f"kernel_{len(names)}"
+        if launch.kernel not in numbers:
+            number = numbers[launch.kernel] = len(numbers)
             title = _comment(": ".join(filter(None, [launch.kernel, launch.strategy])))
-            texts.append(f"\n{title}\n{print_kernel(defined[launch.kernel], name, used)}\n")
-    return names, texts
+            buffers = "".join(f"buffers[{i}], " for i in range(len(launch.arguments)))
+            texts.append(
+                f"\n{title}\n{print_kernel(defined[launch.kernel], f'kernel_{number}', used)}\n"
+                f"static int task_{number}"
+                "(void *const *buffers, ptrdiff_t begin, ptrdiff_t end) {\n"
+                f"  (void)buffers;\n  return kernel_{number}({buffers}begin, end);\n}}\n"
+            )
+    return numbers, texts
 
 
 def _weights(summary: Summary) -> Iterator[str]:
-    arguments = [argument for launch in summary.launches for argument in launch.arguments]
-    for position in sorted({a.position for a in arguments if a.space == "constant"}):
-        constant = summary.constants[position]
+    for position, constant in enumerate(summary.constants):
         yield f"\n{_comment(describe(constant.shape, constant.dtype))}\n"
         yield from data.definition(f"weights_{position}", constant.array.tobytes())
 
 
-def _argument(argument: Argument) -> str:
-    if argument.space in ("input", "output"):  # The caller need not give an empty tensor.
-        return f"call->{argument.space}s[{argument.position}]" if argument.bytes else "NULL"
-    if argument.space == "constant":
-        return f"(const void *)&weights_{argument.position}"
-    return f"(void *)(call->{argument.space} + {argument.position})" if argument.bytes else "NULL"
+def _table(summary: Summary, numbers: dict[str, int]) -> Iterator[str]:
+    """The table that the LLVM back end has too, with numbers for kernels and weights."""
+    positions = range(len(summary.constants))
+    words = iter(launch_table.program(summary, numbers, 0, positions))
+
+    def row(count: int, title: str) -> str:
+        return f"  {''.join(f'{word}, ' for word in islice(words, count))}{_comment(title)}\n"
+
+    spaces = Run.INPUT, Run.OUTPUT, Run.CONSTANT, Run.ARENA
+    fields = {f"SW_{field.name}": field.value for field in (Head.LAUNCH_COUNT, *Launch, *spaces)}
+    fields |= {"SW_HEAD_WORDS": len(Head), "SW_LAUNCH_WORDS": len(Launch)}
+    yield f"\nenum {{ {', '.join(f'{name} = {value}' for name, value in fields.items())} }};\n"
+    yield _array("int (*const sw_tasks[])(void *const *, ptrdiff_t, ptrdiff_t)", "task_", numbers)
+    yield _array("const void *const sw_weights[]", "&weights_", positions)
+    yield f"static const sw_word sw_program[] = {{\n{row(len(Head), 'The head')}"
+    for launch in summary.launches:
+        yield row(len(Launch), ", ".join(launch.sources) or launch.kernel)
+    for number, launch in enumerate(summary.launches):
+        yield row(len(launch_table.Argument) * len(launch.arguments), f"Buffers of launch {number}")
+    yield f"}};\nstatic const char sw_follows_pause[] = {{\n{_wrapped(_pauses(summary))}0}};\n\n"
 
 
-def _launches(summary: Summary, names: dict[str, str]) -> Iterator[str]:
-    for i, launch in enumerate(summary.launches):
-        arguments = [*map(_argument, launch.arguments), "begin, end"]
-        unused = "" if any("call" in argument for argument in arguments) else "  (void)call;\n"
-        listed = ",\n      ".join(arguments)
-        yield (
-            f"\n{_comment(', '.join(launch.sources) or launch.kernel)}\n"
-            f"static int launch_{i}(const sw_call *call, ptrdiff_t begin, ptrdiff_t end) {{\n"
-            f"{unused}  return {names[launch.kernel]}(\n      {listed});\n}}\n"
-        )
-    yield (
-        "\ntypedef struct {\n  int (*function)(const sw_call *, ptrdiff_t, ptrdiff_t);\n"
-        "  ptrdiff_t tasks;\n  int follows_pause;\n} sw_launch;\n\n"
-        "static const sw_launch sw_launches[] = {\n"
+def _array(declaration: str, prefix: str, items: Sized) -> str:
+    """It ends in NULL, since C has no empty arrays."""
+    return (
+        f"static {declaration} = {{\n{_wrapped(f'{prefix}{i}' for i in range(len(items)))}NULL}};\n"
     )
+
+
+def _wrapped(items: Iterable[object]) -> str:
+    return textwrap.fill("".join(f"{item}, " for item in items), 100) + "\n"
+
+
+def _pauses(summary: Summary) -> Iterator[int]:
+    """For each launch, 1 if a run may pause before it."""
     work = 0
-    for i, launch in enumerate(summary.launches):
+    for launch in summary.launches:
         follows_pause = work >= _WORK_BETWEEN_PAUSES
-        yield f"  {{launch_{i}, {launch.tasks}, {follows_pause:d}}},\n"
+        yield int(follows_pause)
         own_work = launch.macs + sum(argument.bytes for argument in launch.arguments)
         work = own_work if follows_pause else work + own_work
-    yield "  {NULL, 0, 0},\n};\n\n"
 
 
 def _entry(summary: Summary, name: str) -> str:

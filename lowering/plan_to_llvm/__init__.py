@@ -18,12 +18,12 @@ from ...runtime.abi import require_prefix
 from ...runtime.summary import Constant, Port, Summary
 from ...targets.features import BASELINE
 from .. import launches
+from ..launch_table import program
 from ..llvm_builder import ModuleBuilder
 from .entry import PROGRAM, add_entry_points
 from .interpreter import EXECUTE, add_interpreter, add_task_function
-from .layout import program
 
-__all__ = ["EXECUTE", "PlanToLLVM", "add_interpreter", "add_task_function", "program"]
+__all__ = ["EXECUTE", "PlanToLLVM", "add_interpreter", "add_task_function"]
 
 _WEIGHTS = "stepwell.weights"
 

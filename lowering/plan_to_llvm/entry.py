@@ -11,7 +11,6 @@ from ...runtime.summary import Summary
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from .cpu_check import IS_SUPPORTED, add_cpu_check
 from .interpreter import EXECUTE
-from .layout import read
 
 PROGRAM = "stepwell.program"
 
@@ -60,7 +59,7 @@ def _add_run(module: ModuleBuilder, summary: Summary, name: str) -> None:
             if filled := [i for i, port in enumerate(ports) if all(port.shape)]:
                 refuse_null(array)
             for i in filled:
-                refuse_null(read(b, array, i, POINTER))
+                refuse_null(b.read(array, i, POINTER))
         arguments = inputs, outputs, workspace, _threads(b, threads), first
         b.return_(b.call(EXECUTE, i32, b.address_of(PROGRAM), b.null(), *arguments))
     with module.function(f"{name}_run", types, i32, linkage="external") as b:
@@ -76,5 +75,5 @@ def _add_error(module: ModuleBuilder, summary: Summary, name: str) -> None:
     module.table("stepwell.text_starts", list(starts))
     with module.function(f"{name}_error", [i32], POINTER, linkage="external") as b:
         status = b.cast("zext", b.math("umin", b.arguments[0], len(texts) - 1), b.word)
-        start = read(b, b.address_of("stepwell.text_starts"), status)
+        start = b.read(b.address_of("stepwell.text_starts"), status)
         b.return_(b.offset(b.address_of("stepwell.texts"), start))

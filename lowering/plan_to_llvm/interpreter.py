@@ -4,9 +4,9 @@ from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import SSAValue
 
 from ...runtime.abi import FIRST_LAUNCH_STATUS
+from ..launch_table import Argument, Head, Launch, Run
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from . import float_mode, pool
-from .layout import Argument, Head, Launch, Run, field, read
 
 EXECUTE = "stepwell.execute"
 # Short enough that Ctrl-C feels prompt, and long against the microseconds that a pause costs.
@@ -20,7 +20,7 @@ def add_task_function(
     name, word = f"{kernel}.task", module.word
     with module.function(name, [POINTER, word, word], word, linkage=linkage) as b:
         table, begin, end = b.arguments
-        buffers = [read(b, table, i, POINTER) for i in range(buffer_count)]
+        buffers = [b.read(table, i, POINTER) for i in range(buffer_count)]
         b.return_(b.call(kernel, word, *buffers, begin, end))
     return name
 
@@ -47,15 +47,15 @@ def add_interpreter(module: ModuleBuilder, linkage: str = "internal") -> None:
         fields = {
             Run.INPUT: inputs,
             Run.OUTPUT: outputs,
-            Run.CONSTANT: read(b, program, Head.WEIGHTS, POINTER),
+            Run.CONSTANT: b.read(program, Head.WEIGHTS, POINTER),
             Run.ARENA: workspace,
-            Run.SCRATCH: b.offset(workspace, read(b, program, Head.ARENA_BYTES)),
+            Run.SCRATCH: b.offset(workspace, b.read(program, Head.ARENA_BYTES)),
             Run.PROGRAM: program,
             Run.THREADS: threads,
         }
         for at, value in fields.items():
-            b.store(value, field(b, run, at))
-        float_mode.save(b, field(b, run, Run.FLOAT_MODE))
+            b.store(value, b.field(run, at))
+        float_mode.save(b, b.field(run, Run.FLOAT_MODE))
         status = b.call("stepwell.launches", word, run, clock, first)
         with b.if_(b.icmp("sgt", threads, 1)):
             pool.let_go(b)
@@ -70,16 +70,16 @@ def _add_launches(module: ModuleBuilder) -> None:
             with b.if_(b.icmp("ne", b.cast("ptrtoint", clock, b.word), 0)):
                 b.store(pool.now(b), b.offset(clock, number, i64))
 
-        program, threads = read(b, run, Run.PROGRAM, POINTER), read(b, run, Run.THREADS)
-        count = read(b, program, Head.LAUNCH_COUNT)
+        program, threads = b.read(run, Run.PROGRAM, POINTER), b.read(run, Run.THREADS)
+        count = b.read(program, Head.LAUNCH_COUNT)
         deadline = b.op("add", pool.now(b, pool.COARSE_CLOCK), PAUSE_NANOSECONDS)
         with b.range(b.math("smax", first, 0), count) as number:
             may_pause = b.op("and", b.icmp("sge", first, 0), b.icmp("sgt", number, first))
             with b.if_(may_pause), b.if_(b.icmp("sgt", pool.now(b, pool.COARSE_CLOCK), deadline)):
                 b.return_(b.op("sub", 0, number))
             note_time(number)
-            launch = field(b, program, b.op("add", b.op("mul", number, len(Launch)), len(Head)))
-            parts = b.math("smin", threads, read(b, launch, Launch.TASKS))
+            launch = b.field(program, b.op("add", b.op("mul", number, len(Launch)), len(Head)))
+            parts = b.math("smin", threads, b.read(launch, Launch.TASKS))
             with b.if_(b.icmp("ne", b.call("stepwell.parallel", b.word, run, launch, parts), 0)):
                 b.return_(b.op("add", number, FIRST_LAUNCH_STATUS))
         note_time(count)
@@ -91,28 +91,28 @@ def _add_run_part(module: ModuleBuilder) -> None:
     word = module.word
     with module.function("stepwell.run_part", [POINTER, POINTER, word, word], word) as b:
         run, launch, part, parts = b.arguments
-        tasks = read(b, launch, Launch.TASKS)
+        tasks = b.read(launch, Launch.TASKS)
         share, spare = b.op("udiv", tasks, parts), b.op("urem", tasks, parts)
         begin, end = (
             b.op("add", b.op("mul", edge, share), b.math("smin", edge, spare))
             for edge in (part, b.op("add", part, 1))
         )
-        function = read(b, launch, Launch.TASK_FUNCTION, POINTER)
+        function = b.read(launch, Launch.TASK_FUNCTION, POINTER)
         b.return_(b.call(function, word, _buffers(b, run, launch, part), begin, end))
 
 
 def _buffers(b: Builder, run: SSAValue, launch: SSAValue, part: SSAValue) -> SSAValue:
     """An array of the addresses of a launch's buffers. Each part has scratch of its own."""
-    program, count = read(b, run, Run.PROGRAM, POINTER), read(b, launch, Launch.ARGUMENT_COUNT)
-    arguments = field(b, program, read(b, launch, Launch.FIRST_ARGUMENT))
-    own_scratch = b.op("mul", part, read(b, program, Head.SCRATCH_BYTES))
+    program, count = b.read(run, Run.PROGRAM, POINTER), b.read(launch, Launch.ARGUMENT_COUNT)
+    arguments = b.field(program, b.read(launch, Launch.FIRST_ARGUMENT))
+    own_scratch = b.op("mul", part, b.read(program, Head.SCRATCH_BYTES))
     buffers = b.stack(count)
     with b.range(0, count) as i:
-        argument = field(b, arguments, b.op("mul", i, len(Argument)))
-        space, position = read(b, argument, Argument.SPACE), read(b, argument, Argument.POSITION)
-        base = read(b, run, space, POINTER)
+        argument = b.field(arguments, b.op("mul", i, len(Argument)))
+        space, position = b.read(argument, Argument.SPACE), b.read(argument, Argument.POSITION)
+        base = b.read(run, space, POINTER)
         shift = b.select(b.icmp("eq", space, Run.SCRATCH), own_scratch, 0)
-        b.store(b.offset(base, b.op("add", position, shift)), field(b, buffers, i))
+        b.store(b.offset(base, b.op("add", position, shift)), b.field(buffers, i))
         with b.if_(b.icmp("sle", space, Run.OUTPUT)):
-            b.store(read(b, base, position, POINTER), field(b, buffers, i))
+            b.store(b.read(base, position, POINTER), b.field(buffers, i))
     return buffers

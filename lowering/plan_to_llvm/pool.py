@@ -15,9 +15,9 @@ from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import SSAValue
 
 from ...runtime.abi import MAX_THREADS
+from ..launch_table import Run
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, Operand
 from . import float_mode
-from .layout import Run, field, read
 
 # A thread that waits polls for this long before it lets others have its core between polls.
 EAGER_NANOSECONDS = 50_000
@@ -64,7 +64,7 @@ def add_clock(module: ModuleBuilder) -> None:
     with module.function("stepwell.now", [i32], i64) as b:
         time = b.stack(2)
         b.call("clock_gettime", i32, b.arguments[0], time)
-        seconds, nanoseconds = (b.cast("sext", read(b, time, i), i64) for i in range(2))
+        seconds, nanoseconds = (b.cast("sext", b.read(time, i), i64) for i in range(2))
         b.return_(b.op("add", b.op("mul", seconds, 10**9), nanoseconds))
 
 
@@ -87,20 +87,20 @@ def add_pool(module: ModuleBuilder) -> None:
 
 def let_go(b: Builder) -> None:
     """End the hold that `stepwell.acquire` took."""
-    b.store_release(0, field(b, _worker(b, 0), Pool.HOLDER))
+    b.store_release(0, b.field(_worker(b, 0), Pool.HOLDER))
 
 
 def _worker(b: Builder, number: Operand) -> SSAValue:
-    return field(b, b.address_of("stepwell.pool"), b.op("mul", number, _WORKER_WORDS))
+    return b.field(b.address_of("stepwell.pool"), b.op("mul", number, _WORKER_WORDS))
 
 
 def _peek(b: Builder, record: SSAValue, index: int) -> SSAValue:
     """Read a field that another thread may be writing."""
-    return b.load(field(b, record, index), b.word, "monotonic")
+    return b.load(b.field(record, index), b.word, "monotonic")
 
 
 def _pthread(b: Builder, name: str, worker: SSAValue, *fields: int) -> SSAValue:
-    return b.call(f"pthread_{name}", i32, *(field(b, worker, index) for index in fields))
+    return b.call(f"pthread_{name}", i32, *(b.field(worker, index) for index in fields))
 
 
 def _is_called(b: Builder, state: SSAValue) -> SSAValue:
@@ -109,7 +109,7 @@ def _is_called(b: Builder, state: SSAValue) -> SSAValue:
 
 def _wake(b: Builder, worker: SSAValue) -> None:
     """Wake a worker whose mutex is held, and unlock it."""
-    b.store_release(0, field(b, worker, Worker.ASLEEP))
+    b.store_release(0, b.field(worker, Worker.ASLEEP))
     _pthread(b, "mutex_unlock", worker, Worker.MUTEX)
     _pthread(b, "cond_signal", worker, Worker.CONDITION)
 
@@ -121,7 +121,7 @@ def _add_await(module: ModuleBuilder) -> None:
 
         def poll() -> None:
             with b.range(0, _POLLS_BETWEEN_CLOCKS):
-                state = b.load(field(b, worker, Worker.STATE), b.word, "acquire")
+                state = b.load(b.field(worker, Worker.STATE), b.word, "acquire")
                 with b.if_(b.icmp("ne", b.op("and", b.op("lshr", states, state), 1), 0)):
                     b.return_(1)
                 hint = [] if b.target.architecture == "x86_64" else [b.constant(1, i32)]
@@ -148,13 +148,13 @@ def _add_take(module: ModuleBuilder) -> None:
     with module.function("stepwell.take", [module.word], module.word) as b:
         (part,) = b.arguments
         worker = _worker(b, part)
-        state = field(b, worker, Worker.STATE)
+        state = b.field(worker, Worker.STATE)
         with b.if_(b.compare_exchange(state, OPEN, TAKEN)):
-            run, launch = (read(b, worker, at, POINTER) for at in (Worker.RUN, Worker.LAUNCH))
-            parts = read(b, worker, Worker.PARTS)
-            float_mode.adopt(b, field(b, run, Run.FLOAT_MODE))
+            run, launch = (b.read(worker, at, POINTER) for at in (Worker.RUN, Worker.LAUNCH))
+            parts = b.read(worker, Worker.PARTS)
+            float_mode.adopt(b, b.field(run, Run.FLOAT_MODE))
             failed = b.call("stepwell.run_part", b.word, run, launch, part, parts)
-            b.store(failed, field(b, worker, Worker.FAILED))
+            b.store(failed, b.field(worker, Worker.FAILED))
             b.store_release(DONE, state)
             b.return_(parts)
         b.return_(0)
@@ -167,20 +167,20 @@ def _take_if_open(b: Builder, part: SSAValue) -> None:
 
 def _sleep(b: Builder, worker: SSAValue) -> None:
     _pthread(b, "mutex_lock", worker, Worker.MUTEX)
-    b.store_release(1, field(b, worker, Worker.ASLEEP))
+    b.store_release(1, b.field(worker, Worker.ASLEEP))
     with b.forever() as awake:
         is_woken = b.icmp("eq", _peek(b, worker, Worker.ASLEEP), 0)
         with b.if_(b.op("or", is_woken, _is_called(b, _peek(b, worker, Worker.STATE)))):
             b.jump(awake)
         _pthread(b, "cond_wait", worker, Worker.CONDITION, Worker.MUTEX)
-    b.store_release(0, field(b, worker, Worker.ASLEEP))
+    b.store_release(0, b.field(worker, Worker.ASLEEP))
     _pthread(b, "mutex_unlock", worker, Worker.MUTEX)
 
 
 def _add_worker(module: ModuleBuilder) -> None:
     with module.function("stepwell.worker", [POINTER], POINTER) as b:
         (worker,) = b.arguments
-        number = read(b, worker, Worker.NUMBER)
+        number = b.read(worker, Worker.NUMBER)
         with b.forever():
             with b.if_(b.op("xor", _await(b, worker, OPEN, STOP), True)):
                 _sleep(b, worker)
@@ -200,11 +200,11 @@ def _add_hold(module: ModuleBuilder) -> None:
         pool, process = _worker(b, 0), b.cast("sext", b.call("getpid", i32), b.word)
         holder = _peek(b, pool, Pool.HOLDER)
         with b.if_(b.icmp("ne", holder, process)):
-            has_won = b.compare_exchange(field(b, pool, Pool.HOLDER), holder, process)
+            has_won = b.compare_exchange(b.field(pool, Pool.HOLDER), holder, process)
             with b.if_(has_won):
-                with b.if_(b.icmp("ne", read(b, pool, Pool.PROCESS), process)):
-                    b.store(process, field(b, pool, Pool.PROCESS))
-                    b.store(0, field(b, pool, Pool.WORKERS))
+                with b.if_(b.icmp("ne", b.read(pool, Pool.PROCESS), process)):
+                    b.store(process, b.field(pool, Pool.PROCESS))
+                    b.store(0, b.field(pool, Pool.WORKERS))
                 b.return_(1)
         b.return_(0)
 
@@ -217,7 +217,7 @@ def _start(b: Builder, worker: SSAValue) -> SSAValue:
         b.call("sigdelset", i32, blocked, b.constant(signal, i32))
     set_mask = b.constant(_SIG_SETMASK, i32)
     b.call("pthread_sigmask", i32, set_mask, blocked, own)
-    thread, start = field(b, worker, Worker.THREAD), b.address_of("stepwell.worker")
+    thread, start = b.field(worker, Worker.THREAD), b.address_of("stepwell.worker")
     error = b.call("pthread_create", i32, thread, b.null(), start, worker)
     b.call("pthread_sigmask", i32, set_mask, own, b.null())
     return error
@@ -231,14 +231,14 @@ def _add_acquire(module: ModuleBuilder) -> None:
             b.return_(1)
         with b.if_(b.icmp("eq", b.call("stepwell.hold", b.word), 0)):
             b.return_(1)
-        workers = field(b, _worker(b, 0), Pool.WORKERS)
+        workers = b.field(_worker(b, 0), Pool.WORKERS)
         with b.range(b.op("add", b.load(workers, b.word), 1), threads) as number:
             worker = _worker(b, number)
-            b.store(DONE, field(b, worker, Worker.STATE))
-            b.store(0, field(b, worker, Worker.ASLEEP))
-            b.store(number, field(b, worker, Worker.NUMBER))
-            b.call("pthread_mutex_init", i32, field(b, worker, Worker.MUTEX), b.null())
-            b.call("pthread_cond_init", i32, field(b, worker, Worker.CONDITION), b.null())
+            b.store(DONE, b.field(worker, Worker.STATE))
+            b.store(0, b.field(worker, Worker.ASLEEP))
+            b.store(number, b.field(worker, Worker.NUMBER))
+            b.call("pthread_mutex_init", i32, b.field(worker, Worker.MUTEX), b.null())
+            b.call("pthread_cond_init", i32, b.field(worker, Worker.CONDITION), b.null())
             error = _start(b, worker)
             with b.if_(b.icmp("ne", error, 0)):  # Make do with the threads that there are.
                 with b.if_(b.icmp("eq", number, 1)):
@@ -255,8 +255,8 @@ def _add_parallel(module: ModuleBuilder) -> None:
         with b.range(1, parts) as part:
             worker = _worker(b, part)
             for at, value in ((Worker.RUN, run), (Worker.LAUNCH, launch), (Worker.PARTS, parts)):
-                b.store(value, field(b, worker, at))
-            b.store_release(OPEN, field(b, worker, Worker.STATE))
+                b.store(value, b.field(worker, at))
+            b.store_release(OPEN, b.field(worker, Worker.STATE))
             with b.if_(b.icmp("ne", _peek(b, worker, Worker.ASLEEP), 0)):
                 error = _pthread(b, "mutex_trylock", worker, Worker.MUTEX)
                 with b.if_(b.icmp("eq", error, 0)):
@@ -269,7 +269,7 @@ def _add_parallel(module: ModuleBuilder) -> None:
             worker = _worker(b, part)
             with b.forever() as done, b.if_(_await(b, worker, DONE)):
                 b.jump(done)
-            b.store(b.op("or", b.load(failed, b.word), read(b, worker, Worker.FAILED)), failed)
+            b.store(b.op("or", b.load(failed, b.word), b.read(worker, Worker.FAILED)), failed)
         b.return_(b.load(failed, b.word))
 
 
@@ -280,13 +280,13 @@ def _add_stop(module: ModuleBuilder) -> None:
             with b.if_(b.icmp("ne", b.call("stepwell.hold", b.word), 0)):
                 b.jump(held)
             b.call("sched_yield", i32)
-        workers = field(b, _worker(b, 0), Pool.WORKERS)
+        workers = b.field(_worker(b, 0), Pool.WORKERS)
         with b.range(1, b.op("add", b.load(workers, b.word), 1)) as number:
             worker = _worker(b, number)
             _pthread(b, "mutex_lock", worker, Worker.MUTEX)
-            b.store_release(STOP, field(b, worker, Worker.STATE))
+            b.store_release(STOP, b.field(worker, Worker.STATE))
             _wake(b, worker)
-            b.call("pthread_join", i32, read(b, worker, Worker.THREAD), b.null())
+            b.call("pthread_join", i32, b.read(worker, Worker.THREAD), b.null())
             _pthread(b, "cond_destroy", worker, Worker.CONDITION)
             _pthread(b, "mutex_destroy", worker, Worker.MUTEX)
         b.store(0, workers)

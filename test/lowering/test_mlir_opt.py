@@ -25,7 +25,7 @@ NHWC = {"data_layout": "NHWC", "kernel_layout": "HWIO"}
 LAYERS = {
     "convolution": (
         sw.nn.conv2d(IMAGE, random((32, 32, 3, 3)), strides=2, padding=1),
-        '"conv (',
+        "conv (",
     ),
     "winograd": (sw.nn.conv2d(IMAGE, random((64, 32, 3, 3)), padding=1), "winograd"),
     "pool": (sw.nn.max_pool2d(IMAGE, 3, strides=2, padding=1), "max_pool"),

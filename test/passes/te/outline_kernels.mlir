@@ -20,8 +20,8 @@ func.func @main(%x: tensor<3xf32>) -> (tensor<3xf32>, tensor<3xf32>) {
 // -----
 
 // The parts of a concatenation are stored into the whole.
-// CHECK: te.store %{{\w+}}, %{{\w+}} at [0] halo
 // CHECK: te.store %{{\w+}}, %{{\w+}} at [3]{{$}}
+// CHECK: te.store %{{\w+}}, %{{\w+}} at [0] halo
 func.func @main(%x: tensor<3xf32>) -> tensor<6xf32> {
   %a = graph.relu(%x) : tensor<3xf32>
   %b = graph.abs(%x) : tensor<3xf32>

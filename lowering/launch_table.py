@@ -1,4 +1,4 @@
-"""The records that the emitted runtime reads. Every field is one pointer-wide word.
+"""The records that a model's runner reads, in LLVM or in C. Every field is one pointer-wide word.
 
 A model is a *program*, a flat table: its head, its launches, then all their arguments. So the
 code that runs it is the same for every model, and does not grow with the number of launches.
@@ -7,10 +7,7 @@ code that runs it is the same for every model, and does not grow with the number
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
-from xdsl.ir import Attribute, SSAValue
-
-from ...runtime.summary import Summary
-from ..llvm_builder import Builder
+from ..runtime.summary import Summary
 
 
 class Head(IntEnum):
@@ -63,15 +60,3 @@ def program(
             is_constant = space is Run.CONSTANT
             arguments += space.value, constant_offsets[position] if is_constant else position
     return words + arguments
-
-
-def field(b: Builder, record: SSAValue, index: SSAValue | int) -> SSAValue:
-    """The address of a record's field."""
-    return b.offset(record, index if isinstance(index, SSAValue) else int(index), b.word)
-
-
-def read(
-    b: Builder, record: SSAValue, index: SSAValue | int, type_: Attribute | None = None
-) -> SSAValue:
-    """A field's value: a word, unless `type_` says that it is a pointer."""
-    return b.load(field(b, record, index), type_ or b.word)
