@@ -17,7 +17,7 @@ import graphs
 import numpy as np
 import trials
 
-from stepwell.driver import saving
+from stepwell.driver import printing
 from stepwell.frontends import mlir
 
 _CPU_SECONDS = 30
@@ -70,7 +70,7 @@ def shrink(case, setting, fault, attempt=trials.attempt):
 def record(path, case, setting, fault):
     module, inputs = case.module()
     path.parent.mkdir(parents=True, exist_ok=True)
-    saving.write(path.with_suffix(".mlir"), mlir.printed(module), [module])
+    printing.write(path.with_suffix(".mlir"), mlir.printed(module), [module])
     np.savez(path.with_suffix(".npz"), **{f"x{n}": array for n, array in enumerate(inputs)})
     path.with_suffix(".txt").write_text(f"{setting}\n{fault}")
 
