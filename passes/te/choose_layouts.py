@@ -1,6 +1,7 @@
 """choose-layouts: the axis order of each tensor, and which concatenations are written in place."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -98,18 +99,19 @@ def _place_parts(
     reading: dict[Tensor, list[Stage]],
     ports: set[Tensor],
 ) -> None:
-    """A part that others read, or that no stage of its own computes, is copied into its place."""
+    """A part that is also read elsewhere, or has no stage of its own, is copied into its place."""
     whole = stage.results[0]
     if not whole.size or whole.storage.is_blocked:
         return
-    own: dict[Tensor, None] = {}
+    own, uses = [], Counter(part for _, part in parts)
     for start, part in parts:
-        if not _has_own_stage(part) or part in ports or part in own or reading[part] != [stage]:
+        is_private = part not in ports and uses[part] == 1 and reading[part] == [stage]
+        if not (is_private and _has_own_stage(part)):
             part = computed_copy(part, f"{stage.name}.copy", stage)
         margins = [(0, 0)] * part.rank
         margins[axis] = start, whole.shape[axis] - start - part.shape[axis]
         part.layout = replace(whole.storage, halo=tuple(margins), fill=None)
-        own[part] = None
+        own.append(part)
     starts = [start for start, _ in parts]
     i = [variable.index for variable in stage.axes]
     options = [

@@ -23,3 +23,15 @@ func.func @main(%x: tensor<2x8xf32>) -> tensor<4x8xf32> {
   %y = graph.concat(%e, %x) {axis = 0} : tensor<4x8xf32>
   func.return %y : tensor<4x8xf32>
 }
+
+// -----
+
+// No kernel may read a part that lies in place, so one that stands twice is copied to both.
+// CHECK: te.compute "tanh"
+// CHECK: te.compute "concat.copy"
+// CHECK: te.compute "concat.copy"
+func.func @main(%x: tensor<2x8xf32>) -> tensor<4x8xf32> {
+  %t = graph.tanh(%x) : tensor<2x8xf32>
+  %y = graph.concat(%t, %t) {axis = 0} : tensor<4x8xf32>
+  func.return %y : tensor<4x8xf32>
+}
