@@ -1,8 +1,6 @@
 """The whole pipeline, as one list of passes. All its users cut it at different points."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -44,6 +42,7 @@ from .passes.te.te_pass import TEPass, run_together
 from .passes.verification import verify
 from .passes.watching import Watch
 from .runtime.progress import report
+from .runtime.system import without_collection
 
 
 def built_in(threads: int = FuseRows.threads) -> list[tuple[StagePass, int]]:
@@ -188,15 +187,3 @@ def _apply(together: Sequence[Step], ctx: Context, module: ModuleOp, verifies: b
             verify(module)
         except Error as error:
             raise Error(f"pass {names} left invalid IR: {error}") from None
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """IR is many small objects that all stay alive, and scanning them takes a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -17,7 +17,7 @@ from ..locks import LOCK
 from ..runtime.feeds import Array, dense, in_order
 from ..runtime.files import is_stored
 from ..runtime.model import Model, TensorSpec
-from ..runtime.progress import COMPILE_SECONDS, progress
+from ..runtime.progress import compiling
 from ..runtime.shapes import FIXED_IN_FILE, Shapes, fixed, narrow, still_open
 from ..targets import Target
 from . import recalled
@@ -72,7 +72,7 @@ def compile(
         return uncompiled(source, shapes, params, outputs, options, specialize, is_on_disk)
 
     # The lock covers the late imports too, which a fork must not cut in two.
-    with LOCK, progress(f"compiling {model if is_on_disk else 'the model'}", COMPILE_SECONDS):
+    with LOCK, compiling(str(model) if is_on_disk else "the model"):
         if is_on_disk and params is None:
             return recalled.cached(model, [shapes, outputs], options, read)
         compiled = read(model, shapes, outputs)

@@ -61,7 +61,7 @@ def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = Fals
         lower(module, "affine", options)
         return export.runnable(module, threads)
 
-    with LOCK, pipeline.without_collection(), Workers(kernels.compile_record) as workers:
+    with LOCK, system.without_collection(), Workers(kernels.compile_record) as workers:
         if len(plan.main_function(module).body.block.ops) >= _WORTH_EARLY_WORKERS:
             workers.start()
 
@@ -74,7 +74,7 @@ def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = Fals
         # The rest of the pipeline runs on each kernel alone. Meanwhile, weights are packed.
         batch = kernels.Batch(module, workers, stores_kernels, options.check or ALWAYS_VERIFIES)
         placed = _place_weights(module)
-        interpreter = shared_interpreter(kernels.interpreter)
+        interpreter = shared_interpreter(batch.interpreter)
         functions = batch.finish()
 
         # The plan learns what the kernels' loops need, and gets its memory.
@@ -112,6 +112,7 @@ def _place_weights(module: ModuleOp) -> dict[str, weights.Placed]:
             old = op.value.data
             op.value = ConstantAttr(Constant.named(old.digest, old.shape, old.dtype))
     if sum(array.nbytes for array in placed.values()) > _WORTH_COLLECTING_BYTES:
-        gc.collect()  # Each stage's IR holds a copy of the weights, in reference cycles.
+        # Each stage's IR holds a copy of the weights, in reference cycles. All of it is young.
+        gc.collect(0)
         system.trim_heap()
     return placed

@@ -88,6 +88,7 @@ class Batch:
     def __init__(self, module: ModuleOp, workers: Workers, uses_disk: bool, verifies: bool) -> None:
         self._module, self._target = module, targets.of_module(module)
         self._workers, self._uses_disk, self._verifies = workers, uses_disk, verifies
+        self._unstored: dict[tuple[str, Target], Compiled] = {}
         self._start = time.perf_counter()
         launched = {launch.callee_name for launch, _ in plan.launches(module)}
         every = plan.kernels(module)
@@ -114,14 +115,25 @@ class Batch:
         stored = _read(key, self._target) if self._uses_disk else None
         return None if stored is None else (_link(stored, self._target), stored.needs)
 
+    def interpreter(self) -> jit.Function:
+        """What walks any model's launches, with the thread pool. It is stored as a kernel is."""
+        host, key = targets.host(), plan_to_llvm.EXECUTE
+        compiled = _read(key, host) if self._uses_disk else None
+        if compiled is None:
+            plan_to_llvm.add_interpreter(builder := ModuleBuilder(host), "external")
+            code = machine.object_code(ModuleOp(list(builder.symbols.values())), host)
+            compiled = self._unstored[key, host] = Compiled(code, key)
+        return _link(compiled, host)
+
     def finish(self) -> dict[str, jit.Function]:
         """Each kernel's code, by name. In the module, a declaration takes the place of each."""
         for kernel in self._kernels.values():
             self._module.body.block.detach_op(kernel)
         made = dict(zip(dict(self._missing), self._compile_missing(), strict=True))
         self._found |= {key: (_link(each, self._target), each.needs) for key, each in made.items()}
+        self._unstored |= {(key, self._target): each for key, each in made.items()}
         if self._uses_disk and time.perf_counter() - self._start >= store.WORTH_STORING_SECONDS:
-            _write(made, self._target)
+            _write(self._unstored)
         for key, found in self._found.items():
             _loaded.pop((key, self._target), None)
             _loaded[key, self._target] = found
@@ -166,13 +178,6 @@ def _size(kernel: func.FuncOp) -> int:
     return sum(1 for _ in kernel.walk())
 
 
-def interpreter() -> jit.Function:
-    """The code that walks a model's launches, with its thread pool."""
-    plan_to_llvm.add_interpreter(builder := ModuleBuilder(targets.host()), "external")
-    code = machine.object_code(ModuleOp(list(builder.symbols.values())), builder.target)
-    return _link(Compiled(code, plan_to_llvm.EXECUTE), builder.target)
-
-
 def _link(compiled: Compiled, target: Target) -> jit.Function:
     """A symbol of a user's C function is a digest, so each is built once."""
     callees = compiled.callees
@@ -188,19 +193,25 @@ def _link(compiled: Compiled, target: Target) -> jit.Function:
 
 def _read(key: str, target: Target) -> Compiled | None:
     def decoded(record: Any, file: object) -> Compiled:
-        code, symbol, (tasks, scratch, faults) = record
-        needs = plan.Needs(tasks, tuple(map(tuple, scratch)), tuple(faults))
+        code, symbol, needs = record
+        if needs is not None:
+            tasks, scratch, faults = needs
+            needs = plan.Needs(tasks, tuple(map(tuple, scratch)), tuple(faults))
         return Compiled(base64.b64decode(code), symbol, needs)
 
     name = keys.kernel_key(key, target)
     return store.read(name, decoded, store.KERNEL) if name else None
 
 
-def _write(made: Mapping[str, Compiled], target: Target) -> None:
+def _write(made: Mapping[tuple[str, Target], Compiled]) -> None:
     records = {
-        name: (base64.b64encode(each.code).decode(), each.symbol, astuple(each.needs))
-        for key, each in made.items()
-        if each.needs and not each.callees and (name := keys.kernel_key(key, target))
+        name: (
+            base64.b64encode(each.code).decode(),
+            each.symbol,
+            each.needs and astuple(each.needs),
+        )
+        for (key, target), each in made.items()
+        if not each.callees and (name := keys.kernel_key(key, target))
     }
     if records and keys.is_unedited():
         store.write_kernels(records)

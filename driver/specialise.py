@@ -21,7 +21,7 @@ from ..runtime import Executable, feeds, shapes
 from ..runtime.feeds import Array
 from ..runtime.model import Code, Model, TensorSpec
 from ..runtime.profile import Profile
-from ..runtime.progress import COMPILE_SECONDS, progress
+from ..runtime.progress import compiling
 from ..runtime.shapes import Shapes, Type
 from . import build, export, printing, roofline
 from .options import Options
@@ -71,7 +71,7 @@ class CompiledModel(Model):
         target = targets.lookup(self._options.target)
         is_served = not self._specialize and targets.runs_on_host(target)
         for sizes in self._planned:
-            with LOCK:
+            with LOCK, compiling(self._imported.label):
                 try:
                     module = self._imported.module(sizes, {})
                 except NeedsValues:
@@ -102,7 +102,7 @@ class CompiledModel(Model):
         found = self._kept.get(sizes) or self._kept.get(self._key(sizes, arrays))
         if found is None:
             self._check(sizes)
-            with LOCK:
+            with LOCK, compiling(self._imported.label):
                 found = self._kept.get(sizes) or self._kept.get(self._key(sizes, arrays))
                 found = found or self._specialised(sizes, arrays)
         found.last_used = next(_clock)
@@ -140,13 +140,9 @@ class CompiledModel(Model):
         self._kept[self._key(sizes, copies) if known else sizes] = made
         return made
 
-    def _progress(self) -> contextlib.AbstractContextManager[None]:
-        return progress(f"compiling {self._imported.label}", COMPILE_SECONDS)
-
     def _built(self, module: ModuleOp, sizes: Shapes, known: Mapping[str, Array]) -> Specialisation:
         # The values of `known` are a caller's data, and are constants in the module.
-        with self._progress():
-            executable = build.build(module, self._options, self._is_on_disk and not known)
+        executable = build.build(module, self._options, self._is_on_disk and not known)
         code = executable.run, executable.summary.outputs
         return Specialisation(sizes, known, executable, code, next(_clock))
 
@@ -187,7 +183,7 @@ class CompiledModel(Model):
                 f"export needs one set of shapes, and this model has {len(self._planned)}. "
                 "Compile and export each set on its own."
             )
-        with LOCK, self._progress():
+        with LOCK, compiling(self._imported.label):
             module = self._imported.module(self._planned[0], {})
             build.lower(module, "affine", self._options)
             export.export(module, path, name)

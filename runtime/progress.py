@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from .system import without_collection
+
 _CLEAR_LINE = "\r\x1b[K"
 _TICK_SECONDS = 0.25
 # A program that compiles is silent unless it takes longer than this.
@@ -51,6 +53,13 @@ def progress(doing: str, after_seconds: float = 0.5) -> Iterator[None]:
         done.set()
         if ticker.ident is not None:
             ticker.join()
+
+
+@contextmanager
+def compiling(label: str) -> Iterator[None]:
+    """Around a whole compile, from reading the model on, so that all its IR stays young."""
+    with without_collection(), progress(f"compiling {label}", COMPILE_SECONDS):
+        yield
 
 
 def report(detail: str) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import math
 import mmap
 import os
@@ -134,3 +135,15 @@ def function_address(name: str) -> int:
         with contextlib.suppress(OSError, AttributeError):
             return ctypes.cast(ctypes.CDLL(library)[name], ctypes.c_void_p).value or 0
     raise Error(f"generated code calls {name}, which this system's C library does not have")
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """IR is many small objects that all stay alive, and scanning them takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
