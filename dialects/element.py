@@ -32,6 +32,8 @@ _TYPES: dict[str, Attribute] = {
     **{name: IntegerType(int(name[4:]), Signedness.UNSIGNED) for name in UNSIGNED},
 }
 _NAMES = {type_: name for name, type_ in _TYPES.items()}
+# Hashing an attribute is slow, and most types are these very objects.
+_NAMES_BY_IDENTITY = {id(type_): name for name, type_ in _TYPES.items()}
 
 
 def dtype_name(dtype: Any) -> str:
@@ -81,6 +83,8 @@ def memref_type(shape: Sequence[int], dtype: str) -> Attribute:
 def dtype_of(type_: Attribute) -> str:
     """The element type of a scalar, vector, tensor or memref type."""
     element = getattr(type_, "element_type", type_)
+    if (name := _NAMES_BY_IDENTITY.get(id(element))) is not None:
+        return name
     if element not in _NAMES:
         known = ", ".join(str(_TYPES[name]) for name in DTYPES)
         raise Error(f"{element} is not an element type. Use one of: {known}.")

@@ -20,12 +20,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..runtime.files import scratch
-from ..runtime.system import default_threads
+from ..runtime.system import collect_if_much, default_threads
 from .cache import keys
 
 _MOST_WORKERS = 7
-# About 100 MB of garbage. Collecting less often saves a tenth of a worker's time.
-_OBJECTS_BETWEEN_COLLECTIONS = 700_000
 _CHILD = """
 import gc, importlib, json, sys
 gc.disable()
@@ -122,8 +120,7 @@ def serve() -> None:
         if _claim(folder, number):
             with suppress(Exception):
                 results[number] = function(*pickle.loads(job))
-            if gc.get_count()[0] > _OBJECTS_BETWEEN_COLLECTIONS:
-                gc.collect()
+            collect_if_much()
     sys.stdout.buffer.write(_MARK + pickle.dumps(results))
     sys.stdout.flush()
     os._exit(0)  # Freeing the IR would keep the parent waiting.
