@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,16 +26,7 @@ class Constant:
         self.dtype = element.dtype_name(array.dtype)
         view = array.astype(self.dtype, copy=False).view()
         view.flags.writeable = False
-        self._array: NDArray[Any] | Callable[[], NDArray[Any]] | None = view
-
-    @classmethod
-    def deferred(
-        cls, shape: tuple[int, ...], dtype: str, make: Callable[[], NDArray[Any]]
-    ) -> "Constant":
-        """A constant whose values are made when they are first needed."""
-        constant = cls.__new__(cls)
-        constant.shape, constant.dtype, constant._array = shape, dtype, make
-        return constant
+        self._array: NDArray[Any] | None = view
 
     @classmethod
     def named(cls, digest: str, shape: tuple[int, ...], dtype: str) -> "Constant":
@@ -70,8 +60,6 @@ class Constant:
     @property
     def array(self) -> NDArray[Any]:
         self.require_loaded()
-        if callable(self._array):
-            self._array = Constant(self._array()).array
         assert self._array is not None
         return self._array
 
@@ -80,6 +68,15 @@ class Constant:
         state = hashlib.sha256(element.describe(self.shape, self.dtype).encode())
         state.update(np.ascontiguousarray(self.array).reshape(-1).view(np.uint8).data)
         return state.hexdigest()[:32]
+
+    @property
+    def key(self) -> str:
+        """Equal keys mean equal values. It may cost less than the digest."""
+        return self.digest
+
+    def write(self, room: NDArray[np.uint8]) -> None:
+        """Put the values into these bytes, row-major."""
+        np.ndarray(self.shape, self.dtype, room.data)[...] = self.array
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Constant):

@@ -106,11 +106,13 @@ def _steps(options: Options) -> list[pipeline.Step]:
 
 def _place_weights(module: ModuleOp) -> dict[str, weights.Placed]:
     """Afterwards the weights are held as the model gave them, and as kernels read them, only."""
-    placed = weights.place({each.digest: each.array for each in launches.constants(module)})
-    for op in module.walk():
-        if isinstance(op, plan.ConstantOp):
-            old = op.value.data
-            op.value = ConstantAttr(Constant.named(old.digest, old.shape, old.dtype))
+    constants, sizes = {}, {}
+    for op in launches.constant_ops(module):
+        key, constant = op.value.data.key, op.value.data
+        constants[key], sizes[key] = constant, plan.byte_size(op.buffer.type)
+        op.value = ConstantAttr(Constant.named(key, constant.shape, constant.dtype))
+    placed = weights.filled(sizes, lambda key, room: constants[key].write(room))
+    constants.clear()
     if sum(array.nbytes for array in placed.values()) > _WORTH_COLLECTING_BYTES:
         # Each stage's IR holds a copy of the weights, in reference cycles. All of it is young.
         gc.collect(0)

@@ -91,13 +91,16 @@ def cached(path: str | os.PathLike[str], arguments: Any, options: Options, read:
             if found := executables.load(entry, thread_count(options.threads)):
                 own = copy.deepcopy(arguments)  # The caller may edit them before they are read.
                 return Recalled(found, snapshot, lambda source: read(source, *own))
+    # The importer reads side files again, and they may have changed by then.
+    is_whole = snapshot is not None and not snapshot.side_files
+    source = snapshot.source() if snapshot and is_whole else path
     del snapshot
-    model = read(path, *arguments)
+    model = read(source, *arguments)
     model.prepare()
     executable = model.only_executable()
     if key and isinstance(executable, Linked) and executable.cache_key and keys.is_unedited():
-        again = Snapshot.of(Path(path))  # It may have changed before the importer read it.
-        if again and again.key(arguments, options) == key:
+        again = None if is_whole else Snapshot.of(Path(path))
+        if is_whole or (again and again.key(arguments, options) == key):
             store.write(key, executable.cache_key)
     return model
 

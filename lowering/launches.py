@@ -6,7 +6,6 @@ from typing import Literal
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import plan
-from ..dialects.array import Constant
 from ..errors import Error
 from ..runtime.summary import Argument, Launch, Summary
 from .conversion import Pattern, Rewriter
@@ -99,12 +98,12 @@ class LowerCall(Pattern[PlanRewriter]):
 PATTERNS = LowerPort(), LowerWeights(), LowerWorkspace(), LowerLaunch(), LowerCall()
 
 
-def constants(module: ModuleOp) -> list[Constant]:
+def constant_ops(module: ModuleOp) -> list[plan.ConstantOp]:
     """The weights of every plan."""
     bodies = (
         block for function in plan.functions(module).values() for block in function.body.blocks
     )
-    return [op.value.data for body in bodies for op in body.ops if isinstance(op, plan.ConstantOp)]
+    return [op for body in bodies for op in body.ops if isinstance(op, plan.ConstantOp)]
 
 
 def summarise(module: ModuleOp) -> Summary:

@@ -1,7 +1,6 @@
 """Weights in memory: aligned, and shared by all the executables that use the same values."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,15 +11,6 @@ from .system import ALIGNMENT, allocate
 
 Placed = NDArray[np.uint8]
 _resident: WeakValueDictionary[str, NDArray[np.uint8]] = WeakValueDictionary()
-
-
-def place(arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[np.uint8]]:
-    """The bytes of each array, dense and aligned, by its digest. They last while they are held."""
-
-    def copy(key: str, room: NDArray[np.uint8]) -> None:
-        np.ndarray(arrays[key].shape, arrays[key].dtype, room.data)[...] = arrays[key]
-
-    return filled({key: array.nbytes for key, array in arrays.items()}, copy)
 
 
 def filled(

@@ -1,5 +1,6 @@
 """Where a tensor's elements are in memory. Stages index logically, whatever the layout."""
 
+import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from ...errors import require
+from ...locks import cached_property
 from ...runtime.rounding import ceil_div, round_up
 from .. import literal
+from ..array import Constant
 from ..index import Index, total
 
 # In elements. For float32, a quarter of the 4 KiB after which L1's sets repeat, and one cache line.
@@ -87,8 +90,8 @@ class Layout:
                 rests[axis] %= step
         return total(parts)
 
-    def pack(self, array: NDArray[Any]) -> NDArray[Any]:
-        """The array as it lies in memory. Unused parts of blocks hold the fill, or 0."""
+    def pack(self, array: NDArray[Any], packed: NDArray[Any]) -> None:
+        """Write the array as it lies in memory. Unused parts of blocks hold the fill, or 0."""
         shape, fill = array.shape, np.array(self.fill or 0, array.dtype)
         if self.halo:
             array = np.pad(array, self.halo, constant_values=fill)
@@ -104,20 +107,40 @@ class Layout:
                 dimensions.insert(at, (axis, step))
         array = array.transpose([dimensions.index(d) for d in self.order])
         size, *strides = _strides(self, shape)
-        if size == array.size:
-            return _flattened(array)
-        packed = np.full(size, fill)
+        if size > array.size:
+            packed[...] = fill
         steps = [stride * array.itemsize for stride in strides]
-        np.lib.stride_tricks.as_strided(packed, array.shape, steps)[...] = array
+        room = np.lib.stride_tricks.as_strided(packed, array.shape, steps)
+        if array.ndim and array.size and array.strides[-1] == steps[-1] == array.itemsize:
+            # NumPy copies short runs slowly, so one that is contiguous moves as one element.
+            run = np.dtype((np.void, array.shape[-1] * array.itemsize))
+            room, array = room.view(run), array.view(run)
+        room[...] = array
+
+
+class Packed(Constant):
+    """A constant, flat and in a layout. The JIT writes it straight to where kernels read it."""
+
+    def __init__(self, source: Constant, layout: Layout) -> None:
+        source.require_loaded()
+        self.shape, self.dtype = (layout.size(source.shape),), source.dtype
+        self._source, self._layout = source, layout
+
+    @cached_property
+    def _array(self) -> NDArray[Any]:
+        self._layout.pack(self._source.array, packed := np.empty(self.shape, self.dtype))
         return packed
 
+    @property
+    def is_loaded(self) -> bool:
+        return True
 
-def _flattened(array: NDArray[Any]) -> NDArray[Any]:
-    """NumPy copies short runs slowly, so one that is contiguous already moves as one element."""
-    if array.flags.c_contiguous or array.strides[-1] != array.itemsize:
-        return array.reshape(-1)
-    runs = array.view(np.dtype((np.void, array.shape[-1] * array.itemsize)))
-    return np.ascontiguousarray(runs).reshape(-1).view(array.dtype)
+    @property
+    def key(self) -> str:
+        return hashlib.sha256(f"{self._source.digest}{self._layout}".encode()).hexdigest()[:32]
+
+    def write(self, room: NDArray[np.uint8]) -> None:
+        self._layout.pack(self._source.array, room.view(self.dtype))
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,6 @@ from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 
 from ... import targets
 from ...dialects import plan, signature
-from ...dialects.array import ConstantAttr
 from ...dialects.element import itemsize
 from ...dialects.llvm_extras import FEATURES, WeightsOp
 from ...errors import require
@@ -41,7 +40,7 @@ class PlanToLLVM(StagePass):
         require_prefix(self.prefix)
         summary, builder = launches.summarise(module), ModuleBuilder(targets.of_module(module))
         _require_addressable(summary, builder.target)
-        constants = {constant.digest: constant for constant in launches.constants(module)}
+        constants = {op.value.data.digest: op.value for op in launches.constant_ops(module)}
         for name, function in plan.kernels(module).items():
             require(not function.body.blocks, f"@{name} is left. Run affine-to-llvm first.")
         for kernel in module.ops:
@@ -52,7 +51,7 @@ class PlanToLLVM(StagePass):
         doors = {name: add_task_function(builder, name, count) for name, count in counts.items()}
         kernels = set(builder.symbols)
 
-        arrays = ArrayAttr(map(ConstantAttr, constants.values()))
+        arrays = ArrayAttr(constants.values())
         weights = WeightsOp.create(properties={"sym_name": StringAttr(_WEIGHTS), "arrays": arrays})
         builder.add(_WEIGHTS, weights)
         offset_of = dict(zip(constants, weights.layout()[0], strict=True))

@@ -9,9 +9,9 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAtt
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...dialects import plan, signature
-from ...dialects.array import Constant
 from ...dialects.element import memref_type
 from ...dialects.te import ops
+from ...dialects.te.layout import Packed
 from ...dialects.te.stage import Program, Tensor
 from ...dialects.te.writing import StageWriter, type_of
 from ...errors import require
@@ -77,13 +77,9 @@ def _ports(program: Program, is_called: bool) -> tuple[Block, dict[Tensor, SSAVa
 
 
 def _buffer(tensor: Tensor) -> Operation:
-    layout, constant = tensor.storage, tensor.constant
-    size = layout.size(tensor.shape)
-    if constant is None:
-        return plan.ArenaOp.of(size, tensor.dtype)
-    constant.require_loaded()
-    packed = Constant.deferred((size,), tensor.dtype, lambda: layout.pack(constant.array))
-    return plan.ConstantOp.of(packed)
+    if tensor.constant is None:
+        return plan.ArenaOp.of(tensor.storage.size(tensor.shape), tensor.dtype)
+    return plan.ConstantOp.of(Packed(tensor.constant, tensor.storage))
 
 
 def _outlined(

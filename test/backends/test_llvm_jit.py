@@ -14,6 +14,7 @@ from handmade import blanks, build, lookup_chain, run
 from machines import need
 
 from stepwell import Error
+from stepwell.dialects.array import Constant
 from stepwell.driver import kernels
 from stepwell.runtime import weights
 
@@ -110,7 +111,10 @@ def test_an_evicted_kernel_lives_as_long_as_its_executable(monkeypatch):
 
 def test_weights_are_aligned_shared_and_freed():
     arrays = {"small": np.arange(3, dtype=np.int8), "large": np.ones((600, 700), np.float32).T}
-    first, second = weights.place(arrays), weights.place(arrays)
+    sizes = {key: array.nbytes for key, array in arrays.items()}
+    first, second = (
+        weights.filled(sizes, lambda key, room: Constant(arrays[key]).write(room)) for _ in range(2)
+    )
     for key, array in arrays.items():
         assert first[key] is second[key]
         assert first[key].ctypes.data % 64 == 0
