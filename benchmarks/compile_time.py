@@ -3,7 +3,7 @@
     python benchmarks/compile_time.py MODEL.onnx... [--against FOLDER] [--rounds N]
 
 FOLDER holds another checkout, named `stepwell`, whose cold compile is timed in turn with ours. Each
-figure is the least of the rounds. A `MODEL.npz` beside a model gives the shapes of its inputs.
+figure is the median of the rounds. A `MODEL.npz` beside a model gives the shapes of its inputs.
 """
 
 import argparse
@@ -51,7 +51,7 @@ def timed(model, inputs, cache, checkout=None):
 
 
 def measure(path, rounds, against):
-    """The least seconds by kind of compile, and under "imports" those that each also pays."""
+    """The median seconds by kind of compile, and under "imports" those that each also pays."""
     seconds, inputs = defaultdict(list), path.with_suffix(".npz")
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
@@ -64,14 +64,14 @@ def measure(path, rounds, against):
                 imports, rest = timed(*arguments)
                 seconds["imports"].append(imports)
                 seconds[kind].append(rest)
-    return {kind: min(times) for kind, times in seconds.items()}
+    return {kind: statistics.median(times) for kind, times in seconds.items()}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--against", type=Path, metavar="FOLDER")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     rows = []
     for path in arguments.models:

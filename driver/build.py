@@ -26,7 +26,7 @@ from .workers import Workers
 
 # Whether the IR is verified after each pass even without `check=True`. The tests turn it on.
 ALWAYS_VERIFIES = False
-_WORTH_COLLECTING_BYTES = 4 << 20
+_WORTH_TRIMMING_BYTES = 4 << 20
 # A graph of this many ops starts its workers first, so that they are ready when its kernels are.
 _WORTH_EARLY_WORKERS = 80
 
@@ -113,8 +113,8 @@ def _place_weights(module: ModuleOp) -> dict[str, weights.Placed]:
         op.value = ConstantAttr(Constant.named(key, constant.shape, constant.dtype))
     placed = weights.filled(sizes, lambda key, room: constants[key].write(room))
     constants.clear()
-    if sum(array.nbytes for array in placed.values()) > _WORTH_COLLECTING_BYTES:
-        # Each stage's IR holds a copy of the weights, in reference cycles. All of it is young.
-        gc.collect(0)
+    # Each stage's IR holds a copy of the weights, in reference cycles. None of it is old yet.
+    gc.collect(1)
+    if sum(sizes.values()) > _WORTH_TRIMMING_BYTES:
         system.trim_heap()
     return placed

@@ -1,6 +1,7 @@
 """The kernel as the unit of compiling: each is found by its digest, or compiled by itself."""
 
 import base64
+import gc
 import time
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -160,7 +161,7 @@ class Batch:
         def compile_here(number: int) -> None:
             report(f"kernel {number + 1} of {len(self._missing)}")
             done[number] = compile_kernel(self._missing[number][1], self._target, self._verifies)
-            system.collect_if_much()
+            gc.collect(0)  # So that the next kernel's IR reuses this one's memory.
 
         numbers = range(len(self._missing))
         for number in filter(self._workers.claim, numbers):

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..runtime.files import scratch
-from ..runtime.system import collect_if_much, default_threads
+from ..runtime.system import default_threads
 from .cache import keys
 
 _MOST_WORKERS = 7
@@ -120,7 +120,7 @@ def serve() -> None:
         if _claim(folder, number):
             with suppress(Exception):
                 results[number] = function(*pickle.loads(job))
-            collect_if_much()
+            gc.collect(0)
     sys.stdout.buffer.write(_MARK + pickle.dumps(results))
     sys.stdout.flush()
     os._exit(0)  # Freeing the IR would keep the parent waiting.

@@ -19,7 +19,6 @@ from ..errors import Error
 
 ALIGNMENT = 64
 _CLOSE_ON_EXEC = 1
-_OBJECTS_BETWEEN_COLLECTIONS = 700_000
 _HUGE_PAGE = 2 << 20
 # For versions 1 and 2 of control groups: the line of /proc/PID/cgroup that names the group, the
 # line of /proc/PID/mountinfo that says which group is mounted where, and the files of a quota.
@@ -148,9 +147,3 @@ def without_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def collect_if_much() -> None:
-    """While the collector is paused: free the IR that is done with, once it is about 100 MB."""
-    if gc.get_count()[0] > _OBJECTS_BETWEEN_COLLECTIONS:
-        gc.collect(0)
