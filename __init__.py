@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from .errors import Error as Error
 from .locks import IMPORTING as _IMPORTING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from . import extend as extend
