@@ -57,6 +57,7 @@ def wide_dtype(dtype: str) -> str:
     return "float32" if dtype == "float16" else dtype
 
 
+@cache
 def limits(dtype: str) -> tuple[int | float, int | float]:
     """The least and the greatest value of a type; infinities for floats."""
     if dtype in FLOATS:

@@ -21,6 +21,7 @@ from xdsl.traits import SymbolOpInterface
 from ..errors import require
 from . import literal
 from .array import ConstantAttr
+from .building import make
 from .element import FLOATS, INTEGERS, dtype_of, itemsize, lanes_of
 from .plan import aligned
 from .scalar import NumbersAttr, ScalarOp
@@ -40,7 +41,7 @@ class ConstantOp(ScalarOp):
     def of(cls, values: Sequence[literal.Number], type_: Attribute) -> Self:
         dtype = dtype_of(type_)
         numbers = NumbersAttr.of([literal.coerce(value, dtype) for value in values], dtype)
-        return cls.create(result_types=(type_,), properties={"numbers": numbers})
+        return make(cls, (), type_, numbers=numbers)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

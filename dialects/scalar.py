@@ -8,6 +8,7 @@ and loop, those that have a `fault` stop the run: `loop-to-affine` puts a check 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar, Literal, Self
 
 from xdsl.dialects.builtin import StringAttr
@@ -29,6 +30,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ..errors import Error
 from . import literal
+from .building import make
 from .element import DTYPES, FLOATS, INTEGERS, dtype_of, itemsize, lanes_of, value_type
 from .operands import parse_any_operands
 
@@ -105,6 +107,14 @@ PRIMITIVES = {
 }
 
 
+@lru_cache(maxsize=4096)
+def _read_numbers(text: str, dtype: str) -> tuple[literal.Number, ...]:
+    truths: dict[str, literal.Number] = {"true": True, "false": False}
+    read = float if dtype in FLOATS else int
+    words = text.split(", ") if text else []
+    return tuple(literal.coerce(truths[w] if w in truths else read(w), dtype) for w in words)
+
+
 @irdl_attr_definition
 class NumbersAttr(Data[str]):
     """Numbers, held as text so that 0.0 and -0.0 differ and NaN equals itself."""
@@ -116,10 +126,7 @@ class NumbersAttr(Data[str]):
         return cls(", ".join(literal.spell(value, dtype) for value in values))
 
     def values(self, dtype: str = "int64") -> list[literal.Number]:
-        truths: dict[str, literal.Number] = {"true": True, "false": False}
-        read = float if dtype in FLOATS else int
-        words = self.data.split(", ") if self.data else []
-        return [literal.coerce(truths[w] if w in truths else read(w), dtype) for w in words]
+        return list(_read_numbers(self.data, dtype))
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> str:
@@ -219,7 +226,7 @@ def apply(name: str, operands: Sequence[SSAValue], dtype: str | None = None) -> 
         type_ = value_type(dtype, lanes)
     elif PRIMITIVES[name].result == "bool":
         type_ = value_type("bool", lanes)
-    return OPS[name].create(operands=operands, result_types=(type_,))
+    return make(OPS[name], operands, type_)
 
 
 @irdl_op_definition
@@ -234,7 +241,7 @@ class ConstantOp(ScalarOp):
         dtype = dtype_of(type_)
         values = value if isinstance(value, Sequence) else [value]
         numbers = NumbersAttr.of([literal.coerce(v, dtype) for v in values], dtype)
-        return cls.create(result_types=(type_,), properties={"numbers": numbers})
+        return make(cls, (), type_, numbers=numbers)
 
     @property
     def values(self) -> list[literal.Number]:
@@ -263,7 +270,7 @@ class PackOp(ScalarOp):
     @classmethod
     def of(cls, values: Sequence[SSAValue], lanes: int) -> Self:
         type_ = value_type(dtype_of(values[0].type), lanes)
-        return cls.create(operands=values, result_types=(type_,))
+        return make(cls, values, type_)
 
     def check(self) -> None:
         lanes, type_ = lanes_of(self.result.type), value_type(dtype_of(self.result.type))
@@ -286,11 +293,8 @@ class ShuffleOp(ScalarOp):
     @classmethod
     def of(cls, vectors: Sequence[SSAValue], lanes: int | Sequence[int]) -> Self:
         picks, count = ([lanes], None) if isinstance(lanes, int) else (lanes, len(lanes))
-        return cls.create(
-            operands=vectors,
-            result_types=(value_type(dtype_of(vectors[0].type), count),),
-            properties={"picks": NumbersAttr.of(picks)},
-        )
+        type_ = value_type(dtype_of(vectors[0].type), count)
+        return make(cls, vectors, type_, picks=NumbersAttr.of(picks))
 
     @property
     def lanes(self) -> list[int]:

@@ -25,6 +25,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ..dialects import llvm_extras
+from ..dialects.building import make
 from ..dialects.element import FLOATS, dtype_of, itemsize, lanes_of, value_type
 from ..dialects.literal import Number
 from ..errors import require
@@ -48,9 +49,9 @@ def _integers(*values: int) -> DenseArrayBase:
     return DenseArrayBase.from_list(i32, values)
 
 
-@lru_cache(maxsize=64)
-def _i64(value: int) -> Attribute:
-    return IntegerAttr(value, i64)
+@lru_cache(maxsize=4096)
+def _integer(value: int, type_: IntegerType = i64) -> Attribute:
+    return IntegerAttr(value, type_)
 
 
 def _bytes(count: int) -> Attribute:
@@ -133,7 +134,7 @@ class Builder:
         self.region = Region([self.entry, self.block])
         self.arguments: Sequence[SSAValue] = self.entry.args
         self.known: dict[SSAValue, Sequence[Number]] = {}
-        self._constants: dict[tuple[str, Attribute], SSAValue] = {}
+        self._constants: dict[tuple[object, ...], SSAValue] = {}
 
     def add(self, op: Operation) -> Operation:
         self.block.add_op(op)
@@ -142,8 +143,7 @@ class Builder:
     def emit(
         self, name: str, operands: Sequence[SSAValue], type_: Attribute, **properties: Attribute
     ) -> SSAValue:
-        op = _OPS[name].create(operands=operands, result_types=(type_,), properties=properties)
-        self.block.add_op(op)
+        self.block.add_op(op := make(_OPS[name], operands, type_, **properties))
         return op.results[0]
 
     # Values
@@ -151,7 +151,7 @@ class Builder:
     def constant(self, value: Number | Sequence[Number], type_: Attribute) -> SSAValue:
         """One number for all lanes, or one for each. Integers wrap to the type."""
         values = value if isinstance(value, Sequence) else [value]
-        key = repr(values), type_  # By text, so that 0.0 and -0.0 differ.
+        key = repr(values), dtype_of(type_), lanes_of(type_)  # By text, so 0.0 and -0.0 differ.
         if (result := self._constants.get(key)) is None:
             dtype = dtype_of(type_)
             if dtype == "bool":
@@ -161,7 +161,7 @@ class Builder:
                 values = [(int(value) + half) % (2 * half) - half for value in values]
             op: Operation
             if isinstance(type_, IntegerType):
-                op = llvm.ConstantOp(IntegerAttr(int(values[0]), type_), type_)
+                op = make(llvm.ConstantOp, (), type_, value=_integer(int(values[0]), type_))
             else:
                 op = llvm_extras.ConstantOp.of(values, type_)
             self.entry.add_op(op)
@@ -222,15 +222,9 @@ class Builder:
         self, name: str, operands: Sequence[SSAValue], type_: Attribute | None
     ) -> Operation:
         """Call an intrinsic by its whole name."""
-        properties = {
-            "intrin": StringAttr(name),
-            "operandSegmentSizes": _integers(len(operands), 0),
-        }
-        types = () if type_ is None else (type_,)
+        sizes, intrin = _integers(len(operands), 0), StringAttr(name)
         return self.add(
-            llvm.CallIntrinsicOp.create(
-                operands=operands, result_types=types, properties=properties
-            )
+            make(llvm.CallIntrinsicOp, operands, type_, intrin=intrin, operandSegmentSizes=sizes)
         )
 
     def math(self, name: str, *operands: Operand) -> SSAValue:
@@ -282,16 +276,17 @@ class Builder:
 
     def _alignment(self, type_: Attribute) -> Attribute:
         """Only that of an element: left to itself, LLVM assumes a whole vector's."""
-        return _i64(self.module.word_bytes if type_ is POINTER else itemsize(dtype_of(type_)))
+        return _integer(self.module.word_bytes if type_ is POINTER else itemsize(dtype_of(type_)))
 
     def load(self, address: SSAValue, type_: Attribute, ordering: str = "plain") -> SSAValue:
-        alignment, order = self._alignment(type_), _i64(ORDERINGS[ordering])
+        alignment, order = self._alignment(type_), _integer(ORDERINGS[ordering])
         return self.emit("load", (address,), type_, alignment=alignment, ordering=order)
 
     def store(self, value: Operand, address: SSAValue) -> None:
         stored = self.value(value, self.word)
-        properties = {"alignment": self._alignment(stored.type)}
-        self.add(llvm.StoreOp.create(operands=(stored, address), properties=properties))
+        self.add(
+            make(llvm.StoreOp, (stored, address), None, alignment=self._alignment(stored.type))
+        )
 
     def store_release(self, value: Operand, address: SSAValue) -> None:
         operands = self.value(value, self.word), address
@@ -322,7 +317,21 @@ class Builder:
 
     def jump(self, block: Block, *values: SSAValue) -> None:
         if not self.has_ended:
-            self.add(llvm.BrOp(block, *values))
+            self.add(make(llvm.BrOp, values, None)).successors = (block,)
+
+    def fork(
+        self,
+        condition: SSAValue,
+        then: Block,
+        given: Sequence[SSAValue],
+        otherwise: Block,
+        others: Sequence[SSAValue],
+    ) -> Operation:
+        """Branch to one of two blocks, each with its arguments."""
+        sizes = _integers(1, len(given), len(others))
+        op = make(llvm.CondBrOp, (condition, *given, *others), None, operandSegmentSizes=sizes)
+        op.successors = then, otherwise
+        return self.add(op)
 
     def return_(self, value: Operand) -> None:
         """Return a value; a Python number is a word."""
@@ -331,7 +340,7 @@ class Builder:
     @contextmanager
     def if_(self, condition: SSAValue) -> Iterator[None]:
         then, after = Block(), Block()
-        self.add(llvm.CondBrOp(condition, then, (), after, ()))
+        self.fork(condition, then, (), after, ())
         self.start(then)
         yield
         self.jump(after)
@@ -351,9 +360,9 @@ class Builder:
     def range(self, begin: Operand, end: Operand) -> Iterator[SSAValue]:
         first, limit = self._alike(begin, end)
         body, after = Block(arg_types=[first.type]), Block()
-        self.add(llvm.CondBrOp(self.icmp("slt", first, limit), body, [first], after, ()))
+        self.fork(self.icmp("slt", first, limit), body, [first], after, ())
         (index,) = self.start(body)
         yield index
         following = self.op("add", index, 1)
-        self.add(llvm.CondBrOp(self.icmp("slt", following, limit), body, [following], after, ()))
+        self.fork(self.icmp("slt", following, limit), body, [following], after, ())
         self.start(after)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xdsl.dialects import affine, func, llvm, scf
+from xdsl.dialects import affine, func, scf
 from xdsl.dialects.builtin import (
     ArrayAttr,
     DenseArrayBase,
@@ -83,10 +83,10 @@ def _loop(rewriter: LLVMRewriter, region: Region, *operands: SSAValue) -> Sequen
     if begin in b.known and end in b.known and b.known[begin][0] < b.known[end][0]:
         b.jump(body, begin, *inits)
     else:
-        b.add(llvm.CondBrOp(b.icmp("slt", begin, end), body, [begin, *inits], after, inits))
+        b.fork(b.icmp("slt", begin, end), body, [begin, *inits], after, inits)
     carried = rewriter.convert_region(region, b.start(body))
     index = b.emit("add", (body.args[0], step), begin.type, overflowFlags=_NO_SIGNED_WRAP)
-    b.add(llvm.CondBrOp(b.icmp("slt", index, end), body, [index, *carried], after, carried))
+    b.fork(b.icmp("slt", index, end), body, [index, *carried], after, carried)
     return b.start(after)
 
 
@@ -98,10 +98,9 @@ class LowerIf(Pattern[LLVMRewriter]):
     def rewrite(self, op: scf.IfOp, rewriter: LLVMRewriter) -> Sequence[SSAValue]:
         b, arms = rewriter.builder, (Block(), Block())
         after = Block(arg_types=[rewriter.types.of(result) for result in op.results])
-        fork = llvm.CondBrOp(rewriter.operands(op)[0], arms[0], (), arms[1], ())
+        fork = b.fork(rewriter.operands(op)[0], arms[0], (), arms[1], ())
         if plan.RARE in op.attributes:
             fork.attributes["branch_weights"] = _RARE_WEIGHTS
-        b.add(fork)
         for arm, region in zip(arms, op.regions, strict=True):
             b.jump(after, *rewriter.convert_region(region, b.start(arm)))
         return b.start(after)

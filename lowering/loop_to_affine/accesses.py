@@ -14,7 +14,7 @@ from ...runtime.rounding import power_of_two
 from ...targets import intrinsics
 from ..conversion import Pattern
 from .memory import Memory
-from .rewriter import Point, Tiled, TileRewriter, coordinates_of, part_of
+from .rewriter import Formulas, Point, Tiled, TileRewriter, coordinates_of, part_of
 
 # A formula of more primitives than this is built for a few points at once, to overlap latencies.
 _LONG_FORMULA = 8
@@ -74,10 +74,13 @@ class LowerLoad(Pattern[TileRewriter]):
         formulas = rewriter.formulas(op.offset, op.indices)
 
         def build(point: Point) -> SSAValue:
+            buffer, part = operands[0].at({}), part_of(point)
+            if part and part.count == part.width and (start := formulas.dense_from(point)):
+                return out.load(buffer, start, part.width)
             lanes: list[_Read | None] = list(map(_Read.of, formulas.by_lane(point)))
-            if (part := part_of(point)) is not None and len(lanes) > 1:
+            if part is not None and len(lanes) > 1:
                 lanes += [None] * (part.width - part.count)
-            return _load(out, op, operands[0].at({}), lanes)
+            return _load(out, op, buffer, lanes)
 
         return [Tiled(coordinates_of(operands), build)]
 
@@ -98,14 +101,15 @@ class LowerStore(Pattern[TileRewriter]):
             for value, point in itertools.product(interleaved, points):
                 rewriter.values[value].at(point)
             for point in points:
-                offsets = [offset for (offset,) in formulas.by_lane(point)]
-                _store(out, buffer.at({}), offsets, stored, point)
+                _store(out, buffer.at({}), formulas, stored, point)
         return ()
 
 
-def _store(
-    out: Memory, buffer: SSAValue, offsets: Sequence[Index], stored: Tiled, point: Point
-) -> None:
+def _store(out: Memory, buffer: SSAValue, formulas: Formulas, stored: Tiled, point: Point) -> None:
+    if (part := part_of(point)) and (start := formulas.dense_from(point)):
+        out.store_lanes(buffer, start, stored.vector(point, out), part.count)
+        return
+    offsets = [offset for (offset,) in formulas.by_lane(point)]
     if len(offsets) > 1 and all(offset == offsets[0] + n for n, offset in enumerate(offsets)):
         out.store_lanes(buffer, offsets[0], stored.vector(point, out), len(offsets))
         return

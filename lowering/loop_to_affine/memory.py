@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import AffineMapAttr, IndexType
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
+from ...dialects.building import make
 from ...dialects.element import dtype_of, lanes_of, shape_of, value_type
 from ...dialects.formula import Formula, Term
 from ...dialects.index import Atom, Division, Index, Var
@@ -81,7 +82,7 @@ class Memory(Instructions):
         homes = [self._home(atom) for atom, _ in index.terms]
         home = max(homes, key=lambda home: home.depth)
 
-        def make() -> affine.ApplyOp:
+        def build() -> affine.ApplyOp:
             pairs = list(zip(index.terms, homes, strict=True))
             outer = Index(tuple(term for term, at in pairs if at is not home), 0)
             operands = [self.index(outer)] if outer.terms else []
@@ -96,15 +97,13 @@ class Memory(Instructions):
                 operands.append(
                     self.index(atom.dividend if isinstance(atom, Division) else atom.index)
                 )
-            properties = {"map": _map((tuple(terms), index.constant), len(operands))}
-            op = affine.ApplyOp.create(
-                operands=operands, result_types=[_INDEX], properties=properties
-            )
+            map_ = _map((tuple(terms), index.constant), len(operands))
+            op = make(affine.ApplyOp, operands, _INDEX, map=map_)
             if self.dimensions.issuperset(operands):
                 self.dimensions.add(op.result)
             return op
 
-        return home.once(index, make)
+        return home.once(index, build)
 
     def holds(self, conditions: Sequence[Index]) -> SSAValue:
         """Whether all the indices are at least 0."""
@@ -142,30 +141,28 @@ class Memory(Instructions):
 
     def close_loop(self, loop: Operation, carried: Sequence[SSAValue]) -> None:
         kind = scf.YieldOp if isinstance(loop, scf.ForOp) else affine.YieldOp
-        loop.regions[0].block.add_op(kind.create(operands=carried))
+        loop.regions[0].block.add_op(make(kind, carried, None))
         self.block.add_op(loop)
 
     def load(self, buffer: SSAValue, offset: Index, lanes: int | None = None) -> SSAValue:
-        def make() -> Operation:
-            types = [value_type(dtype_of(buffer.type), lanes)]
+        def build() -> Operation:
+            type_ = value_type(dtype_of(buffer.type), lanes)
             if (address := self._affine(offset)) is None:
                 other = memref.LoadOp if lanes is None else vector.LoadOp
-                return other.create(operands=[buffer, self.index(offset)], result_types=types)
+                return make(other, [buffer, self.index(offset)], type_)
             (base, map_), kind = address, affine.LoadOp if lanes is None else affine.VectorLoadOp
-            return kind.create(
-                operands=[buffer, *base], result_types=types, properties={"map": map_}
-            )
+            return make(kind, [buffer, *base], type_, map=map_)
 
-        return self.once((buffer, offset, lanes), make)
+        return self.once((buffer, offset, lanes), build)
 
     def store(self, buffer: SSAValue, offset: Index, value: SSAValue) -> None:
         is_scalar = lanes_of(value.type) is None
         if (address := self._affine(offset)) is None:
             other = memref.StoreOp if is_scalar else vector.StoreOp
-            self.block.add_op(other.create(operands=[value, buffer, self.index(offset)]))
+            self.block.add_op(make(other, [value, buffer, self.index(offset)], None))
             return
         (base, map_), kind = address, affine.StoreOp if is_scalar else affine.VectorStoreOp
-        self.block.add_op(kind.create(operands=[value, buffer, *base], properties={"map": map_}))
+        self.block.add_op(make(kind, [value, buffer, *base], None, map=map_))
 
     def gather(self, buffer: SSAValue, base: Index, steps: Sequence[int | None]) -> SSAValue:
         """A vector of the elements at `base + step`. A lane whose step is None holds anything."""

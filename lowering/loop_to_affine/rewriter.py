@@ -116,24 +116,38 @@ class Formulas:
         )
         return self.at({})
 
-    def by_lane(self, point: Point) -> list[tuple[Index, ...]]:
-        """The indices in each lane in use, or once if no lane differs."""
+    def stepping(self, point: Point) -> list[tuple[Index, int]] | None:
+        """Each index in the first lane, and its stride from lane to lane; if all have one."""
         varying = [operand for operand in self._operands if operand.varies(point)]
         part = part_of(point)
         if part is None or not varying or part.count == 1:
-            return [self.at(point)]
-        if all(operand in point for operand in varying):
-            lane = Var("lane", part.count)
-            indices = self.at(point, lane.index)
-            strides = [stride for index in indices if (stride := index.stride(lane)) is not None]
-            if len(strides) == len(indices):
-                starts = [i - lane.index * s for i, s in zip(indices, strides, strict=True)]
-                steps = list(zip(starts, strides, strict=True))
-                count = part.count if any(strides) else 1
-                return [
-                    tuple([start + n * stride for start, stride in steps]) for n in range(count)
-                ]
-        return [self.at(point, n) for n in range(part.count)]
+            return [(index, 0) for index in self.at(point)]
+        if not all(operand in point for operand in varying):
+            return None
+        lane, steps = Var("lane", part.count), []
+        for index in self.at(point, lane.index):
+            if (stride := index.stride(lane)) is None:
+                return None
+            others = tuple([term for term in index.terms if term[0] is not lane])
+            steps.append((Index(others, index.constant), stride))
+        return steps
+
+    def by_lane(self, point: Point) -> list[tuple[Index, ...]]:
+        """The indices in each lane in use, or once if no lane differs."""
+        steps, part = self.stepping(point), part_of(point)
+        lanes = range(part.count if part else 1)
+        if steps is None:
+            return [self.at(point, lane) for lane in lanes]
+        if not any(stride for _, stride in steps):
+            lanes = range(1)
+        return [tuple([start + lane * stride for start, stride in steps]) for lane in lanes]
+
+    def dense_from(self, point: Point) -> Index | None:
+        """The only index, in the first lane, if the lanes' are consecutive."""
+        match self.stepping(point):
+            case [(start, 1)]:
+                return start
+        return None
 
 
 class TileRewriter(Rewriter[Tiled]):
