@@ -1,7 +1,7 @@
 """Ops with no regions, built in half the time that `Operation.create` takes.
 
-That is a fifth of all the time spent on lowering. It sets xDSL's own fields, which is safe within
-the one minor version that we pin; a test holds the result against `create`'s.
+Building ops is the largest cost of lowering. This sets xDSL's own fields, which is safe within the
+one minor version that we pin; a test holds the result against `create`'s.
 """
 
 from collections.abc import Mapping, Sequence

@@ -6,6 +6,7 @@ The compiler proper is imported late, since a model that is found in the cache d
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..runtime.model import Model, TensorSpec
 from ..runtime.progress import compiling
 from ..runtime.shapes import FIXED_IN_FILE, Shapes, fixed, narrow, still_open
 from ..targets import Target
-from . import recalled
+from . import recalled, workers
 from .options import Options
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from .sources import Imported
     from .specialise import CompiledModel
 
+_WORTH_WORKERS_BYTES = 2 << 20
 InputShapes = Mapping[str, Sequence[int | str | None]]
 
 
@@ -72,9 +74,17 @@ def compile(
         return uncompiled(source, shapes, params, outputs, options, specialize, is_on_disk)
 
     # The lock covers the late imports too, which a fork must not cut in two.
-    with LOCK, compiling(str(model) if is_on_disk else "the model"):
+    with LOCK, compiling(str(model) if is_on_disk else "the model"), workers.shared() as children:
+
+        def on_miss() -> None:
+            """Workers import the compiler while this process imports it, and reads the model."""
+            is_large = is_on_disk and Path(model).stat().st_size > _WORTH_WORKERS_BYTES
+            if is_large and targets.runs_on_host(targets.lookup(target)):
+                children.start()
+
         if is_on_disk and params is None:
-            return recalled.cached(model, [shapes, outputs], options, read)
+            return recalled.cached(model, [shapes, outputs], options, read, on_miss)
+        on_miss()
         compiled = read(model, shapes, outputs)
         compiled.prepare()
     return compiled

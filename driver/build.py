@@ -17,12 +17,11 @@ from ..runtime.feeds import Array
 from ..runtime.model import thread_count
 from ..runtime.shapes import Shapes
 from ..schedules import choices
-from . import export, kernels
+from . import export, kernels, workers
 from .cache import graphs, keys
 from .jit import Linked, shared_interpreter
 from .options import Options
 from .sources import Imported, check_limits
-from .workers import Workers
 
 # Whether the IR is verified after each pass even without `check=True`. The tests turn it on.
 ALWAYS_VERIFIES = False
@@ -61,9 +60,9 @@ def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = Fals
         lower(module, "affine", options)
         return export.runnable(module, threads)
 
-    with LOCK, system.without_collection(), Workers(kernels.compile_record) as workers:
+    with LOCK, system.without_collection(), workers.shared() as children:
         if len(plan.main_function(module).body.block.ops) >= _WORTH_EARLY_WORKERS:
-            workers.start()
+            children.start()
 
         # The passes that see the whole model: as far as its kernels, or a user's last pass.
         steps = _steps(options)
@@ -72,7 +71,7 @@ def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = Fals
         lower(module, whole, options)
 
         # The rest of the pipeline runs on each kernel alone. Meanwhile, weights are packed.
-        batch = kernels.Batch(module, workers, stores_kernels, options.check or ALWAYS_VERIFIES)
+        batch = kernels.Batch(module, children, stores_kernels, options.check or ALWAYS_VERIFIES)
         placed = _place_weights(module)
         interpreter = shared_interpreter(batch.interpreter)
         functions = batch.finish()

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 from xdsl.context import Context
@@ -105,9 +106,8 @@ class Batch:
         self._missing = sorted(missing.items(), key=lambda item: -_size(item[1]))
         if len(missing) >= _WORTH_WORKERS:
             workers.start()
-        workers.offer(
-            (record_op(kernel, {}), self._target, verifies) for _, kernel in self._missing
-        )
+        jobs = ((record_op(kernel, {}), self._target, verifies) for _, kernel in self._missing)
+        workers.offer(compile_record, jobs)
 
     def _find(self, key: str) -> tuple[jit.Function, plan.Needs | None] | None:
         if found := _loaded.get((key, self._target)):
@@ -155,19 +155,23 @@ class Batch:
         return declaration
 
     def _compile_missing(self) -> list[Compiled]:
-        """This process takes its share, and then whatever a worker failed at."""
+        """This process works until a worker is ready, and later on what the workers failed at."""
         done: dict[int, Compiled] = {}
 
+        def report_taken(count: int) -> None:
+            report(f"kernel {count} of {len(self._missing)}")
+
         def compile_here(number: int) -> None:
-            report(f"kernel {number + 1} of {len(self._missing)}")
+            report_taken(number + 1)
             done[number] = compile_kernel(self._missing[number][1], self._target, self._verifies)
             gc.collect(0)  # So that the next kernel's IR reuses this one's memory.
 
         numbers = range(len(self._missing))
-        for number in filter(self._workers.claim, numbers):
+        for number in takewhile(self._workers.claim, numbers):
             compile_here(number)
         if len(done) < len(numbers):
-            done |= self._workers.results()
+            done |= self._workers.results(report_taken)
+        self._workers.stop()
         for number in numbers:
             if number not in done:
                 compile_here(number)

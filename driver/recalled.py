@@ -82,7 +82,13 @@ def _read(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def cached(path: str | os.PathLike[str], arguments: Any, options: Options, read: Reader) -> Model:
+def cached(
+    path: str | os.PathLike[str],
+    arguments: Any,
+    options: Options,
+    read: Reader,
+    on_miss: Callable[[], None],
+) -> Model:
     """`read(source, *arguments)` gives a model that is yet to be compiled."""
     snapshot = Snapshot.of(Path(path)) if keys.is_usable(options) else None
     key = snapshot.key(arguments, options) if snapshot else None
@@ -91,6 +97,7 @@ def cached(path: str | os.PathLike[str], arguments: Any, options: Options, read:
             if found := executables.load(entry, thread_count(options.threads)):
                 own = copy.deepcopy(arguments)  # The caller may edit them before they are read.
                 return Recalled(found, snapshot, lambda source: read(source, *own))
+    on_miss()
     # The importer reads side files again, and they may have changed by then.
     is_whole = snapshot is not None and not snapshot.side_files
     source = snapshot.source() if snapshot and is_whole else path

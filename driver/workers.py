@@ -1,4 +1,4 @@
-"""Other processes that share a list of jobs with this one.
+"""Child processes that take a list of jobs off this one.
 
 xDSL and LLVM each keep to one core, so only processes compile in parallel. They are plain children
 that run Stepwell alone. `multiprocessing` would run the user's script again, and refuses to start
@@ -14,50 +14,48 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from ..runtime.files import scratch
 from ..runtime.system import default_threads
 from .cache import keys
 
-_MOST_WORKERS = 7
-_CHILD = """
-import gc, importlib, json, sys
+_MOST_WORKERS = 8
+_POLL_SECONDS = 0.25
+# About 100 MB of IR. Freeing it takes an eighth of the time, and most workers end before this.
+_OBJECTS_BETWEEN_COLLECTIONS = 700_000
+_CHILD = f"""
+import gc, json, sys
 gc.disable()
-sys.path[:], home, module = json.loads(sys.argv[1])
-importlib.import_module(module)
-importlib.import_module(home).serve()
+sys.path[:] = json.loads(sys.argv[1])
+import {__name__}, {__package__}.kernels
+{__name__}.serve()
 """
+# What a `sitecustomize` prints comes before this.
+_MARK = b"\0results\0"
 
 
 class Workers:
-    """`function` must be importable. Until `start`, all jobs are left to the caller."""
+    """They serve one list of jobs. Until `start`, all jobs are left to the caller."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._stack = function, ExitStack()
+    def __init__(self) -> None:
+        self._stack = ExitStack()
         self._children: list[subprocess.Popen[bytes]] = []
         self._folder: Path | None = None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for child in self._children:
-            child.kill()
-        self._stack.close()
-
     def start(self) -> None:
-        """One for each other core. They import the compiler while the caller goes on."""
-        if self._children or not _is_plain_python() or not keys.is_unedited():
+        """One for each core. They import the compiler while the caller goes on."""
+        count = min(default_threads(), _MOST_WORKERS)
+        if self._children or count < 2 or not _is_plain_python() or not keys.is_unedited():
             return
-        setup = json.dumps([list(map(str, sys.path)), __name__, self._function.__module__])
-        for _ in range(min(default_threads() - 1, _MOST_WORKERS)):
+        command = [sys.executable, "-P", "-c", _CHILD, json.dumps(list(map(str, sys.path)))]
+        for _ in range(count):
             with suppress(OSError):  # Past a limit on processes, say.
                 child = subprocess.Popen(
-                    [sys.executable, "-P", "-c", _CHILD, setup],
+                    command,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
@@ -66,14 +64,20 @@ class Workers:
                 )
                 self._children.append(self._stack.enter_context(child))
 
-    def offer(self, jobs: Iterable[tuple[Any, ...]]) -> None:
+    def stop(self) -> None:
+        for child in self._children:
+            child.kill()
+        self._children, self._folder = [], None
+        self._stack.close()
+
+    def offer(self, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> None:
         """Each job is the function's arguments."""
         if not self._children:
             return
         with suppress(OSError, pickle.PicklingError):
             folder = self._stack.enter_context(scratch())
             listed = [pickle.dumps(job) for job in jobs]
-            (folder / "jobs").write_bytes(pickle.dumps((__file__, self._function, listed)))
+            (folder / "jobs").write_bytes(pickle.dumps((__file__, function, listed)))
             self._folder = folder
             for child in self._children:
                 assert child.stdin is not None
@@ -83,18 +87,36 @@ class Workers:
         """Whether the caller is to run this job."""
         return self._folder is None or _claim(self._folder, number)
 
-    def results(self) -> dict[int, Any]:
-        """Wait for the workers, and give what they made, by the number of each job."""
+    def results(self, on_progress: Callable[[int], None]) -> dict[int, Any]:
+        """What the workers made, by the job's number. Until then, tell how many jobs are taken."""
         results: dict[int, Any] = {}
         for child in self._children:
-            output, _ = child.communicate()
+            output = None
+            while output is None:
+                with suppress(OSError):
+                    on_progress(len(os.listdir(self._folder)) - 1)  # noqa: PTH208
+                with suppress(subprocess.TimeoutExpired):
+                    output, _ = child.communicate(timeout=_POLL_SECONDS)
             with suppress(EOFError, pickle.UnpicklingError):  # It was killed.
                 results |= pickle.loads(output.partition(_MARK)[2])
         return results if keys.is_unedited() else {}
 
 
-# What a `sitecustomize` prints comes before this.
-_MARK = b"\0stepwell results\0"
+_current: list[Workers] = []
+
+
+@contextmanager
+def shared() -> Iterator[Workers]:
+    """Those of the compile in progress, which holds `LOCK`. They end with the outermost block."""
+    if _current:
+        yield _current[0]
+        return
+    _current.append(workers := Workers())
+    try:
+        yield workers
+    finally:
+        _current.clear()
+        workers.stop()
 
 
 def _is_plain_python() -> bool:
@@ -112,15 +134,16 @@ def _claim(folder: Path, number: int) -> bool:
 
 def serve() -> None:
     """A worker's life. If its parent dies first, it meets the end of its input, or of the jobs."""
+    gc.freeze()
     folder = pickle.load(sys.stdin.buffer)
     home, function, jobs = pickle.loads((folder / "jobs").read_bytes())
-    gc.freeze()
     results = {}
     for number, job in enumerate(jobs if home == __file__ else ()):
         if _claim(folder, number):
             with suppress(Exception):
                 results[number] = function(*pickle.loads(job))
-            gc.collect(0)
+            if gc.get_count()[0] > _OBJECTS_BETWEEN_COLLECTIONS:
+                gc.collect(0)
     sys.stdout.buffer.write(_MARK + pickle.dumps(results))
     sys.stdout.flush()
     os._exit(0)  # Freeing the IR would keep the parent waiting.

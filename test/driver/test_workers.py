@@ -92,8 +92,8 @@ def test_an_interrupt_ends_the_workers_and_leaves_no_files(monkeypatch):
     monkeypatch.setattr(Workers, "claim", interrupt)
     with pytest.raises(KeyboardInterrupt):
         sw.compile(network()[0])
-    (((child,), folder),) = seen
-    assert child.returncode is not None
+    ((children, folder),) = seen
+    assert [child.returncode is not None for child in children] == [True, True]
     assert not folder.exists()
 
 
