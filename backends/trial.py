@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from ..errors import Error
+from ..runtime.system import import_path
 from ..targets import Target
 
 _CHILD = f"""
@@ -22,7 +23,7 @@ def require_selectable(text: str, intrinsics: set[str], target: Target) -> None:
     new = sorted(name for name in intrinsics if (name, target) not in _proven)
     if not new:
         return
-    request = pickle.dumps(sys.path) + pickle.dumps((text, target))
+    request = pickle.dumps(import_path()) + pickle.dumps((text, target))
     command = [sys.executable, "-P", "-c", _CHILD]
     done = subprocess.run(command, input=request, capture_output=True, check=False)
     if done.returncode:

@@ -15,7 +15,7 @@ gives the same result. Every buffer but inputs and outputs starts on a multiple 
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
@@ -163,6 +163,7 @@ class ScratchOp(WorkspaceOp):
 class Invocation(IRDLOperation):
     """`name @function(%buffers...) {attributes}`."""
 
+    CALLEE: ClassVar[str]
     callee = prop_def(SymbolRefAttr)
     buffers = var_operand_def(MemRefType)
 
@@ -182,17 +183,21 @@ class Invocation(IRDLOperation):
         printer.print_operands(self.operands)
         printer.print_op_attributes(self.attributes)
 
-    def parameters(self, inputs: Sequence[Attribute]) -> Sequence[Attribute]:
-        """Those of the callee's inputs that the operands stand for."""
-        return inputs
+    def parameters(self, callee: func.FuncOp | llvm.FuncOp) -> Sequence[Attribute] | None:
+        """Those of the callee's inputs that the operands stand for; None if it cannot be one."""
+        raise NotImplementedError
 
-    def require_fits(self, callee: func.FuncOp | llvm.FuncOp | None) -> None:
+    def require_fits(
+        self,
+        callee: func.FuncOp | llvm.FuncOp | None,
+        as_buffer: Callable[[Attribute], Attribute] = lambda type_: type_,
+    ) -> None:
         """Each buffer must hold as many elements, of the same type, as the callee may touch."""
         name, count = self.callee_name, len(self.operands)
-        parameters = self.parameters(list(callee.function_type.inputs)) if callee else ()
-        if callee is None or len(parameters) != count:
-            raise Error(f"there is no function @{name} that takes {count} buffers")
-        for given, wanted in zip(self.operand_types, parameters, strict=True):
+        parameters = self.parameters(callee) if callee else None
+        if parameters is None or len(parameters) != count:
+            raise Error(f"there is no {self.CALLEE} @{name} that takes {count} buffers")
+        for given, wanted in zip(self.operand_types, map(as_buffer, parameters), strict=True):
             if isinstance(wanted, MemRefType) and wanted != given:
                 fits = dtype_of(given) == dtype_of(wanted) and byte_size(given) >= byte_size(wanted)
                 require(fits, f"@{name} takes a {wanted}, and is given a {given}")
@@ -203,6 +208,11 @@ class CallOp(Invocation):
     """Run another plan on these buffers."""
 
     name = "plan.call"
+    CALLEE: ClassVar = "plan"
+
+    def parameters(self, callee: func.FuncOp | llvm.FuncOp) -> Sequence[Attribute] | None:
+        fits = isinstance(callee, func.FuncOp) and len(callee.body.blocks) == 1 and is_plan(callee)
+        return list(callee.function_type.inputs) if fits else None
 
 
 @irdl_op_definition
@@ -213,6 +223,7 @@ class LaunchOp(Invocation):
     """
 
     name = "plan.launch"
+    CALLEE: ClassVar = "kernel"
     tasks = opt_attr_def(IntegerAttr)
     sources = attr_def(ArrayAttr[StringAttr])
     strategy = attr_def(StringAttr)
@@ -241,7 +252,10 @@ class LaunchOp(Invocation):
         properties = {"callee": SymbolRefAttr(kernel)}
         return cls.create(operands=buffers, properties=properties, attributes=attributes)
 
-    def parameters(self, inputs: Sequence[Attribute]) -> Sequence[Attribute]:
+    def parameters(self, callee: func.FuncOp | llvm.FuncOp) -> Sequence[Attribute] | None:
+        if callee.sym_name.data == "main" or (isinstance(callee, func.FuncOp) and is_plan(callee)):
+            return None
+        inputs = list(callee.function_type.inputs)
         return inputs if self.tasks is None else inputs[:-2]
 
     def complete(self, needs: "Needs", scratch: Sequence[SSAValue]) -> None:

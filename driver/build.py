@@ -56,6 +56,7 @@ def build(module: ModuleOp, options: Options, is_on_disk: bool = False) -> Execu
 def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = False) -> Executable:
     target = targets.lookup(options.target)
     threads = min(thread_count(options.threads), abi.MAX_THREADS)
+    verifies = options.check or ALWAYS_VERIFIES
     if not targets.runs_on_host(target):
         lower(module, "affine", options)
         return export.runnable(module, threads)
@@ -71,14 +72,16 @@ def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = Fals
         lower(module, whole, options)
 
         # The rest of the pipeline runs on each kernel alone. Meanwhile, weights are packed.
-        batch = kernels.Batch(module, children, stores_kernels, options.check or ALWAYS_VERIFIES)
+        batch = kernels.Batch(module, children, stores_kernels, verifies)
+        batch.begin()
         placed = _place_weights(module)
         interpreter = shared_interpreter(batch.interpreter)
         functions = batch.finish()
 
         # The plan learns what the kernels' loops need, and gets its memory.
         if whole == "kernels":
-            pipeline.run(module, pipeline.cut(steps, "kernels", "loop"))
+            ours = pipeline.cut(pipeline.steps(), "kernels", "loop")
+            pipeline.run(module, ours, verifies=verifies)
         summary = launches.summarise(module)
 
     digests = [constant.digest for constant in summary.constants]

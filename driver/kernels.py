@@ -13,13 +13,15 @@ from typing import Any
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import IndexType, ModuleOp
-from xdsl.ir import Region
+from xdsl.ir import Attribute, Region
 
 from .. import pipeline, targets
 from ..backends import c_functions, jit, machine, symbols
 from ..dialects import foreign, plan
 from ..dialects.element import memref_type
 from ..dialects.records import OpRecord, record_op, restore_op
+from ..dialects.te.reading import buffer_type
+from ..errors import require
 from ..lowering import plan_to_llvm
 from ..lowering.llvm_builder import ModuleBuilder
 from ..passes.kernel_digest import digest
@@ -47,7 +49,14 @@ class Compiled:
     callees: dict[str, foreign.Callee] = field(default_factory=dict)
 
 
-_loaded: OrderedDict[tuple[str, Target], tuple[jit.Function, plan.Needs | None]] = OrderedDict()
+@dataclass(frozen=True)
+class Loaded:
+    function: jit.Function
+    needs: plan.Needs | None
+
+
+# By digest and target, the longest unused first.
+_loaded: OrderedDict[tuple[str, Target], Loaded] = OrderedDict()
 _c_addresses: dict[str, int] = {}
 
 
@@ -55,7 +64,8 @@ def compile_kernel(kernel: func.FuncOp, target: Target, verifies: bool = False) 
     """Run the rest of the pipeline on a detached function, which this uses up."""
     name, module = kernel.sym_name.data, ModuleOp([kernel])
     targets.attach(module, target)
-    start = stage_of(module) if stage_of(module) != "graph" else "affine"  # It may be empty.
+    start = stage_of(module)
+    require(start not in ("graph", "te"), f"kernel @{name} must end in te.store")
     *to_affine, to_llvm, _ = pipeline.cut(_steps(), start, "llvm")
     pipeline.run(module, to_affine, verifies=verifies)
     needs, buffer_count = plan.Needs.of(kernel), len(kernel.function_type.inputs) - 2
@@ -83,37 +93,60 @@ def _context() -> Context:
     return pipeline.context()
 
 
+@dataclass
+class _Entry:
+    """A kernel of the module. It keeps `inputs`, since compiling uses the function up."""
+
+    function: func.FuncOp
+    inputs: list[Attribute]
+    digest: str
+    loaded: Loaded | None
+
+    def declaration(self) -> func.FuncOp:
+        """With the signature that the kernel has once it has loops."""
+        assert self.loaded is not None
+        inputs, needs = list(map(buffer_type, self.inputs)), self.loaded.needs
+        if needs is not None and IndexType() not in inputs:
+            inputs += [memref_type([size], dtype) for size, dtype in needs.scratch]
+            inputs += IndexType(), IndexType()
+        declaration = func.FuncOp(self.function.sym_name.data, (inputs, ()), Region(), "private")
+        if needs is not None:
+            needs.attach(declaration)
+        return declaration
+
+
 class Batch:
-    """The kernels of one module. Workers begin at once on those that no cache holds."""
+    """The kernels of one module: `begin`, then any other work, then `finish`."""
 
     def __init__(self, module: ModuleOp, workers: Workers, uses_disk: bool, verifies: bool) -> None:
         self._module, self._target = module, targets.of_module(module)
         self._workers, self._uses_disk, self._verifies = workers, uses_disk, verifies
-        self._unstored: dict[tuple[str, Target], Compiled] = {}
         self._start = time.perf_counter()
-        launched = {launch.callee_name for launch, _ in plan.launches(module)}
-        every = plan.kernels(module)
-        self._kernels = {name: kernel for name, kernel in every.items() if name in launched}
-        self._digests = {name: digest(kernel) for name, kernel in self._kernels.items()}
-        self._signatures = {name: kernel.function_type for name, kernel in self._kernels.items()}
-        self._found = {key: found for key in self._digests.values() if (found := self._find(key))}
-        missing = {
-            key: self._kernels[name]
-            for name, key in self._digests.items()
-            if key not in self._found
-        }
-        # The largest first, so that no process is left with a long one at the end.
-        self._missing = sorted(missing.items(), key=lambda item: -_size(item[1]))
-        if len(missing) >= _WORTH_WORKERS:
-            workers.start()
-        jobs = ((record_op(kernel, {}), self._target, verifies) for _, kernel in self._missing)
-        workers.offer(compile_record, jobs)
+        self._entries: dict[str, _Entry] = {}
+        self._missing: list[_Entry] = []
+        self._unstored: dict[tuple[str, Target], Compiled] = {}
 
-    def _find(self, key: str) -> tuple[jit.Function, plan.Needs | None] | None:
+    def begin(self) -> None:
+        """Look each kernel up, and set the workers going on those that no cache holds."""
+        launched = {launch.callee_name for launch, _ in plan.launches(self._module)}
+        for name, function in plan.kernels(self._module).items():
+            if name in launched:
+                self._module.body.block.detach_op(function)
+                key, inputs = digest(function), list(function.function_type.inputs)
+                self._entries[name] = _Entry(function, inputs, key, self._find(key))
+        self._missing = [entry for entry in self._entries.values() if entry.loaded is None]
+        # The largest first, so that no process is left with a long one at the end.
+        self._missing.sort(key=lambda entry: -len(list(entry.function.walk())))
+        if len(self._missing) >= _WORTH_WORKERS:
+            self._workers.start()
+        records = (record_op(entry.function, {}) for entry in self._missing)
+        self._workers.offer(compile_record, ((r, self._target, self._verifies) for r in records))
+
+    def _find(self, key: str) -> Loaded | None:
         if found := _loaded.get((key, self._target)):
             return found
         stored = _read(key, self._target) if self._uses_disk else None
-        return None if stored is None else (_link(stored, self._target), stored.needs)
+        return None if stored is None else Loaded(_link(stored, self._target), stored.needs)
 
     def interpreter(self) -> jit.Function:
         """What walks any model's launches, with the thread pool. It is stored as a kernel is."""
@@ -127,32 +160,21 @@ class Batch:
 
     def finish(self) -> dict[str, jit.Function]:
         """Each kernel's code, by name. In the module, a declaration takes the place of each."""
-        for kernel in self._kernels.values():
-            self._module.body.block.detach_op(kernel)
-        made = dict(zip(dict(self._missing), self._compile_missing(), strict=True))
-        self._found |= {key: (_link(each, self._target), each.needs) for key, each in made.items()}
-        self._unstored |= {(key, self._target): each for key, each in made.items()}
+        for entry, compiled in zip(self._missing, self._compile_missing(), strict=True):
+            entry.loaded = Loaded(_link(compiled, self._target), compiled.needs)
+            self._unstored[entry.digest, self._target] = compiled
         if self._uses_disk and time.perf_counter() - self._start >= store.WORTH_STORING_SECONDS:
             _write(self._unstored)
-        for key, found in self._found.items():
-            _loaded.pop((key, self._target), None)
-            _loaded[key, self._target] = found
+        functions = {}
+        for name, entry in self._entries.items():
+            assert entry.loaded is not None
+            self._module.body.block.add_op(entry.declaration())
+            functions[name] = entry.loaded.function
+            _loaded[entry.digest, self._target] = entry.loaded
+            _loaded.move_to_end((entry.digest, self._target))
         while len(_loaded) > CACHED_KERNELS:
             _loaded.popitem(last=False)
-        for name, key in self._digests.items():
-            self._module.body.block.add_op(self._declaration(name, self._found[key][1]))
-        return {name: self._found[key][0] for name, key in self._digests.items()}
-
-    def _declaration(self, name: str, needs: plan.Needs | None) -> func.FuncOp:
-        """With the signature that the kernel has once it has loops."""
-        inputs = list(self._signatures[name].inputs)
-        if needs is not None and not any(isinstance(type_, IndexType) for type_ in inputs):
-            inputs += [memref_type([size], dtype) for size, dtype in needs.scratch]
-            inputs += [IndexType(), IndexType()]
-        declaration = func.FuncOp(name, (inputs, ()), Region(), "private")
-        if needs is not None:
-            needs.attach(declaration)
-        return declaration
+        return functions
 
     def _compile_missing(self) -> list[Compiled]:
         """This process works until a worker is ready, and later on what the workers failed at."""
@@ -163,7 +185,9 @@ class Batch:
 
         def compile_here(number: int) -> None:
             report_taken(number + 1)
-            done[number] = compile_kernel(self._missing[number][1], self._target, self._verifies)
+            done[number] = compile_kernel(
+                self._missing[number].function, self._target, self._verifies
+            )
             gc.collect(0)  # So that the next kernel's IR reuses this one's memory.
 
         numbers = range(len(self._missing))
@@ -176,10 +200,6 @@ class Batch:
             if number not in done:
                 compile_here(number)
         return [done[number] for number in numbers]
-
-
-def _size(kernel: func.FuncOp) -> int:
-    return sum(1 for _ in kernel.walk())
 
 
 def _link(compiled: Compiled, target: Target) -> jit.Function:

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from ..runtime.files import scratch
-from ..runtime.system import default_threads
+from ..runtime.system import default_threads, import_path
 from .cache import keys
 
 _MOST_WORKERS = 8
@@ -44,6 +44,7 @@ class Workers:
     def __init__(self) -> None:
         self._stack = ExitStack()
         self._children: list[subprocess.Popen[bytes]] = []
+        self._doors: list[int] = []
         self._folder: Path | None = None
 
     def start(self) -> None:
@@ -51,23 +52,28 @@ class Workers:
         count = min(default_threads(), _MOST_WORKERS)
         if self._children or count < 2 or not _is_plain_python() or not keys.is_unedited():
             return
-        command = [sys.executable, "-P", "-c", _CHILD, json.dumps(list(map(str, sys.path)))]
+        command = [sys.executable, "-P", "-c", _CHILD, json.dumps(import_path())]
         for _ in range(count):
             with suppress(OSError):  # Past a limit on processes, say.
+                # Both ends stay open here, so that writing to a dead child raises no SIGPIPE.
+                reading, writing = os.pipe()
+                self._stack.callback(os.close, reading)
+                self._stack.callback(os.close, writing)
                 child = subprocess.Popen(
                     command,
-                    stdin=subprocess.PIPE,
+                    stdin=reading,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
                     bufsize=0,
                     env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
                 )
                 self._children.append(self._stack.enter_context(child))
+                self._doors.append(writing)
 
     def stop(self) -> None:
         for child in self._children:
             child.kill()
-        self._children, self._folder = [], None
+        self._children, self._doors, self._folder = [], [], None
         self._stack.close()
 
     def offer(self, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> None:
@@ -79,9 +85,8 @@ class Workers:
             listed = [pickle.dumps(job) for job in jobs]
             (folder / "jobs").write_bytes(pickle.dumps((__file__, function, listed)))
             self._folder = folder
-            for child in self._children:
-                assert child.stdin is not None
-                child.stdin.write(pickle.dumps(folder))
+            for door in self._doors:
+                os.write(door, pickle.dumps(folder))
 
     def claim(self, number: int) -> bool:
         """Whether the caller is to run this job."""

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, get_args
 
 from xdsl.context import Context
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
@@ -45,7 +45,11 @@ def possible_stages(module: ModuleOp) -> tuple[Stage, ...]:
     for stage in STAGES:
         if stage in found:
             return (stage,)
-    return STAGES[2:] if "plan" in dialects else STAGES[:2]
+    inputs = (
+        type_ for each in plan.functions(module).values() for type_ in each.function_type.inputs
+    )
+    has_buffers = "plan" in dialects or any(isinstance(type_, MemRefType) for type_ in inputs)
+    return STAGES[2:] if has_buffers else STAGES[:2]
 
 
 def _is_outlined(op: Operation) -> bool:

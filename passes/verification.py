@@ -12,7 +12,7 @@ from xdsl.utils.exceptions import DiagnosticException
 from ..dialects import plan
 from ..dialects.syntax import MALFORMED
 from ..dialects.te import ops as te
-from ..dialects.te.reading import read_stage, tensor_of
+from ..dialects.te.reading import buffer_type, read_stage, tensor_of
 from ..errors import Error, require
 from ..schedules.analysis import legality
 
@@ -29,7 +29,7 @@ def verify(module: ModuleOp) -> None:
         for op in (op for block in function.body.blocks for op in block.ops):
             with _at(op):
                 if isinstance(op, plan.Invocation):
-                    op.require_fits(symbols.get(op.callee_name))
+                    op.require_fits(symbols.get(op.callee_name), buffer_type)
                 elif isinstance(op, te.StageOp):
                     _verify_stage(op)
 

@@ -3,13 +3,13 @@
 from typing import Any
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...errors import Error
 from .. import scalar, signature
 from ..array import Constant
-from ..element import dtype_of, shape_of
+from ..element import dtype_of, memref_type, shape_of
 from ..index import Index, Var
 from ..plan import main_function
 from . import expression as e
@@ -94,6 +94,14 @@ class _Reader:
 def read_stage(op: ops.StageOp, tensors: dict[SSAValue, Tensor]) -> Stage:
     """One op, whose operands are among `tensors`. Its results join them."""
     return _Reader(tensors).stage(op)
+
+
+def buffer_type(type_: Attribute) -> Attribute:
+    """The flat memref that holds a tensor of this type. Any other type is left as it is."""
+    if not isinstance(type_, TensorType):
+        return type_
+    tensor = tensor_of(type_)
+    return memref_type([tensor.storage.size(tensor.shape)], tensor.dtype)
 
 
 def kernel_arguments(kernel: func.FuncOp) -> list[Tensor]:

@@ -10,10 +10,10 @@ from xdsl.dialects.builtin import FunctionType, IndexType
 from xdsl.ir import Region
 
 from ...dialects import loop, plan, scalar, te
-from ...dialects.element import dtype_of, memref_type, shape_of
+from ...dialects.element import dtype_of, shape_of
 from ...dialects.index import Index, Var, unravel
 from ...dialects.te import ops
-from ...dialects.te.reading import kernel_arguments, read_stage
+from ...dialects.te.reading import buffer_type, kernel_arguments, read_stage
 from ...dialects.te.stage import Stage, Tensor
 from ...runtime.summary import FAULTS
 from ...schedules.analysis.regions import Span, whole
@@ -62,7 +62,7 @@ class LowerKernel(Pattern[KernelRewriter]):
         rewriter.begin = begin
         with writer.scope([begin, end], [IndexType()] * 2) as entry:
             for number, tensor in enumerate(tensors):
-                type_ = memref_type([tensor.storage.size(tensor.shape)], tensor.dtype)
+                type_ = buffer_type(op.body.block.args[number].type)
                 buffer, origin = entry.insert_arg(type_, number), (Index.of(0),) * tensor.rank
                 writer.storages[tensor] = Storage(buffer, tensor.shape, tensor.storage, origin)
             bounds = writer.formulas([begin.index, end.index])

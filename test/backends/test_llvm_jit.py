@@ -101,7 +101,7 @@ def test_an_evicted_kernel_lives_as_long_as_its_executable(monkeypatch):
     monkeypatch.setattr(kernels, "CACHED_KERNELS", 2)
     module, formula = lookup_chain(size=11)
     executable = build(module)
-    kernel = weakref.ref(next(iter(kernels._loaded.values()))[0])
+    kernel = weakref.ref(next(iter(kernels._loaded.values())).function)
     build(lookup_chain(size=12)[0])
     gc.collect()
     assert np.array_equal(run(executable, indices(11))[0], formula(indices(11)))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from xdsl.passes import ModulePass
 
 import stepwell as sw
 from checking import check, random, skip_unless_runnable
@@ -81,3 +82,43 @@ def test_a_saved_stage_compiles(stage, tmp_path):
     weight = random((40, 5), seed=1)
     sw.compile(sw.nn.dense(sw.var("x", DATA.shape), weight)).save(tmp_path / "net.mlir", stage)
     np.testing.assert_allclose(sw.compile(tmp_path / "net.mlir")(DATA), DATA @ weight.T, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b"plan.call @twice(%x, %between)", b"plan.call @step(%x, %between)", "no plan @step"),
+        (b"plan.launch @step(%from, %own)", b"plan.launch @main()", "no kernel @main"),
+        (b"func.func @step", b"func.func private @other(memref<10xf32>)\nfunc.func @step", None),
+    ],
+)
+def test_only_plans_are_called_and_only_kernels_launched(old, new, message):
+    text = PLANS.replace(old, new)
+    if message is None:
+        text, message = text.replace(b"@twice(%between, %y)", b"@other(%y)"), "no plan @other"
+    with pytest.raises(sw.Error, match=message):
+        sw.compile(text)
+
+
+@pytest.mark.parametrize("port", ["memref<2x4xf32>", "memref<2x5xi32>"])
+def test_a_buffer_that_does_not_fit_a_kernel_in_te_is_refused(port):
+    text = sw.compile(sw.nn.relu(sw.var("x", DATA.shape))).ir("kernels")
+    edited = text.replace('"output0" : memref<2x5xf32>', f'"output0" : {port}')
+    with pytest.raises(sw.Error, match=f"takes a memref<10xf32>, and is given a {port}"):
+        sw.compile(edited.encode())
+
+
+@pytest.mark.parametrize("after", ["fuse-rows", "outline-kernels", "plan-memory", "loop-to-affine"])
+def test_a_users_pass_runs_once_on_whole_kernels(after):
+    seen = []
+
+    class Looking(ModulePass):
+        name, requires = "looking", (after,)
+
+        def apply(self, ctx, op):
+            seen.append(sum(each.name == "scalar.max" for each in op.walk()))
+
+    model = sw.compile(sw.nn.relu(sw.var("x", DATA.shape)), passes=[Looking()])
+    np.testing.assert_array_equal(model(DATA), np.maximum(DATA, 0))
+    assert len(seen) == 1
+    assert seen[0] > 0

@@ -61,7 +61,7 @@ def test_a_worker_makes_the_same_code(monkeypatch, compiled_here):
     def code():
         kernels._loaded.clear()
         assert_right(sw.compile(y), data, expected)
-        return {key: function.object_code for key, (function, _) in kernels._loaded.items()}
+        return {key: each.function.object_code for key, each in kernels._loaded.items()}
 
     y, data, expected = network()
     with monkeypatch.context() as patch:
@@ -95,6 +95,29 @@ def test_an_interrupt_ends_the_workers_and_leaves_no_files(monkeypatch):
     ((children, folder),) = seen
     assert [child.returncode is not None for child in children] == [True, True]
     assert not folder.exists()
+
+
+def test_a_worker_imports_nothing_from_the_current_folder(monkeypatch, tmp_path, compiled_here):
+    (tmp_path / "random.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", ["", *sys.path])
+    leave_all_to_the_workers(monkeypatch)
+    sw.compile(network()[0])
+    assert not compiled_here
+
+
+def test_a_dead_worker_raises_no_sigpipe():
+    script = """
+import signal
+from stepwell.driver import workers
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+workers.default_threads, workers._CHILD = lambda: 2, "pass"
+with workers.shared() as children:
+    children.start()
+    assert [child.wait() for child in children._children] == [0, 0]
+    children.offer(print, [()])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_frozen_program_is_not_started_again(monkeypatch):

@@ -38,7 +38,7 @@ func.func @kernel(%x: tensor<4xf32>, %y: tensor<6xf32>) {
 
 // -----
 
-// CHECK: plan.launch: there is no function @kernel that takes 1 buffers
+// CHECK: plan.launch: there is no kernel @kernel that takes 1 buffers
 func.func private @kernel(memref<4xf32>, memref<4xf32>, index, index)
 func.func @main() {
   %x = plan.input "x" : memref<4xf32>
