@@ -18,7 +18,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test lint format demo clean
 
 test: $(call needs,test)
-	"$(BIN)/pytest" -q -n $(JOBS) $(PYTEST_FLAGS)
+	"$(BIN)/pytest" -q -n $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 	"$(BIN)/lit" -sv -j $(JOBS) test
 
 # mypy and import-linter want a folder that bears the package's name.

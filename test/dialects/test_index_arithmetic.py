@@ -6,8 +6,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stepwell.dialects.array import Constant
 from stepwell.dialects.index import Division, Index, Var, ravel, unravel
-from stepwell.dialects.te.layout import Layout
+from stepwell.dialects.te.layout import Layout, Packed
 
 DIVISORS = st.sampled_from([1, 2, 3, 4, 6, 8, 12, 24])
 FACTORS = st.sampled_from([-6, -4, -2, -1, 1, 1, 2, 3, 4, 6, 8, 12])
@@ -78,4 +79,4 @@ def test_pack_puts_each_element_at_its_offset(drawn):
     expected = np.full(layout.size(shape), -1)
     for place in itertools.product(*map(range, shape)):
         expected[layout.offset(shape, [*map(Index.of, place)]).constant] = array[place]
-    np.testing.assert_array_equal(layout.pack(array), expected)
+    np.testing.assert_array_equal(Packed(Constant(array), layout).array, expected)

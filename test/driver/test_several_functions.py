@@ -108,6 +108,7 @@ def test_a_buffer_that_does_not_fit_a_kernel_in_te_is_refused(port):
         sw.compile(edited.encode())
 
 
+@pytest.mark.host_only
 @pytest.mark.parametrize("after", ["fuse-rows", "outline-kernels", "plan-memory", "loop-to-affine"])
 def test_a_users_pass_runs_once_on_whole_kernels(after):
     seen = []
