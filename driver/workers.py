@@ -1,8 +1,9 @@
 """Child processes that take a list of jobs off this one.
 
-xDSL and LLVM each keep to one core, so only processes compile in parallel. They are plain children
-that run Stepwell alone. `multiprocessing` would run the user's script again, and refuses to start
-in a daemonic process; a bare `fork` may inherit a lock that one of the user's threads holds.
+xDSL and LLVM each keep to one core, so only processes compile in parallel. One plain child imports
+Stepwell alone, and forks the others once the jobs are there. `multiprocessing` would run the user's
+script again, and refuses to start in a daemonic process; and a fork of the user's own process may
+inherit a lock that one of its threads holds.
 
 A process takes a job by making a file of that number, which only one can do. No worker is relied
 on: a job that one fails at has no result, and the caller then runs it, and meets any error itself.
@@ -12,6 +13,7 @@ import gc
 import json
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -34,8 +36,6 @@ sys.path[:] = json.loads(sys.argv[1])
 import {__name__}, {__package__}.kernels
 {__name__}.serve()
 """
-# What a `sitecustomize` prints comes before this.
-_MARK = b"\0results\0"
 
 
 class Workers:
@@ -43,50 +43,46 @@ class Workers:
 
     def __init__(self) -> None:
         self._stack = ExitStack()
-        self._children: list[subprocess.Popen[bytes]] = []
-        self._doors: list[int] = []
+        self._child: subprocess.Popen[bytes] | None = None
         self._folder: Path | None = None
 
     def start(self) -> None:
-        """One for each core. They import the compiler while the caller goes on."""
-        count = min(default_threads(), _MOST_WORKERS)
-        if self._children or count < 2 or not _is_plain_python() or not keys.is_unedited():
+        """The child imports the compiler while the caller goes on."""
+        if self._child or default_threads() < 2 or not _is_plain_python() or not keys.is_unedited():
             return
-        command = [sys.executable, "-P", "-c", _CHILD, json.dumps(import_path())]
-        for _ in range(count):
-            with suppress(OSError):  # Past a limit on processes, say.
-                # Both ends stay open here, so that writing to a dead child raises no SIGPIPE.
-                reading, writing = os.pipe()
-                self._stack.callback(os.close, reading)
-                self._stack.callback(os.close, writing)
-                child = subprocess.Popen(
-                    command,
-                    stdin=reading,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    bufsize=0,
-                    env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                )
-                self._children.append(self._stack.enter_context(child))
-                self._doors.append(writing)
+        with suppress(OSError):  # Past a limit on processes, say.
+            # Both ends stay open here, so that writing to a dead child raises no SIGPIPE.
+            reading, self._door = os.pipe()
+            self._stack.callback(os.close, reading)
+            self._stack.callback(os.close, self._door)
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-c", _CHILD, json.dumps(import_path())],
+                stdin=reading,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                process_group=0,
+            )
 
     def stop(self) -> None:
-        for child in self._children:
-            child.kill()
-        self._children, self._doors, self._folder = [], [], None
-        self._stack.close()
+        child, self._child, self._folder = self._child, None, None
+        with self._stack:
+            if child is not None and child.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
 
     def offer(self, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> None:
-        """Each job is the function's arguments."""
-        if not self._children:
+        """Each job is the function's arguments. There is a worker for each core."""
+        if self._child is None:
             return
         with suppress(OSError, pickle.PicklingError):
             folder = self._stack.enter_context(scratch())
             listed = [pickle.dumps(job) for job in jobs]
-            (folder / "jobs").write_bytes(pickle.dumps((__file__, function, listed)))
+            count = min(default_threads(), len(listed), _MOST_WORKERS)
+            (folder / "jobs").write_bytes(pickle.dumps((__file__, function, listed, count)))
             self._folder = folder
-            for door in self._doors:
-                os.write(door, pickle.dumps(folder))
+            os.write(self._door, pickle.dumps(folder))
 
     def claim(self, number: int) -> bool:
         """Whether the caller is to run this job."""
@@ -95,15 +91,15 @@ class Workers:
     def results(self, on_progress: Callable[[int], None]) -> dict[int, Any]:
         """What the workers made, by the job's number. Until then, tell how many jobs are taken."""
         results: dict[int, Any] = {}
-        for child in self._children:
-            output = None
-            while output is None:
-                with suppress(OSError):
-                    on_progress(len(os.listdir(self._folder)) - 1)  # noqa: PTH208
-                with suppress(subprocess.TimeoutExpired):
-                    output, _ = child.communicate(timeout=_POLL_SECONDS)
-            with suppress(EOFError, pickle.UnpicklingError):  # It was killed.
-                results |= pickle.loads(output.partition(_MARK)[2])
+        if self._child is None or self._folder is None:
+            return results
+        while self._child.returncode is None:
+            on_progress(len(list(self._folder.glob("*.taken"))))
+            with suppress(subprocess.TimeoutExpired):
+                self._child.wait(_POLL_SECONDS)
+        for path in self._folder.glob("*.results"):
+            with suppress(OSError, EOFError, pickle.UnpicklingError):  # Its writer was cut short.
+                results |= pickle.loads(path.read_bytes())
         return results if keys.is_unedited() else {}
 
 
@@ -131,24 +127,41 @@ def _is_plain_python() -> bool:
 
 def _claim(folder: Path, number: int) -> bool:
     try:
-        (folder / str(number)).touch(exist_ok=False)
+        (folder / f"{number}.taken").touch(exist_ok=False)
     except OSError:
         return False
     return True
 
 
 def serve() -> None:
-    """A worker's life. If its parent dies first, it meets the end of its input, or of the jobs."""
+    """The child's life. If its parent dies first, it meets the end of its input, or of the jobs."""
     gc.freeze()
     folder = pickle.load(sys.stdin.buffer)
-    home, function, jobs = pickle.loads((folder / "jobs").read_bytes())
+    home, function, jobs, count = pickle.loads((folder / "jobs").read_bytes())
+    if home != __file__:  # It has found another installation.
+        return
+    forks = []
+    with suppress(OSError):
+        for _ in range(count - 1):
+            forks.append(os.fork())
+            if forks[-1] == 0:
+                forks.clear()
+                break
+    try:
+        _work(folder, function, jobs)
+    finally:
+        for fork in forks:
+            with suppress(ChildProcessError):  # SIGCHLD may be ignored.
+                os.waitpid(fork, 0)
+        os._exit(0)  # Freeing the IR would keep the parent waiting.
+
+
+def _work(folder: Path, function: Callable[..., Any], jobs: list[bytes]) -> None:
     results = {}
-    for number, job in enumerate(jobs if home == __file__ else ()):
+    for number, job in enumerate(jobs):
         if _claim(folder, number):
             with suppress(Exception):
                 results[number] = function(*pickle.loads(job))
             if gc.get_count()[0] > _OBJECTS_BETWEEN_COLLECTIONS:
                 gc.collect(0)
-    sys.stdout.buffer.write(_MARK + pickle.dumps(results))
-    sys.stdout.flush()
-    os._exit(0)  # Freeing the IR would keep the parent waiting.
+    (folder / f"{os.getpid()}.results").write_bytes(pickle.dumps(results))

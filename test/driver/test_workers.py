@@ -86,14 +86,14 @@ def test_an_interrupt_ends_the_workers_and_leaves_no_files(monkeypatch):
     seen = []
 
     def interrupt(self, number):
-        seen.append((self._children, self._folder))
+        seen.append((self._child, self._folder))
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Workers, "claim", interrupt)
     with pytest.raises(KeyboardInterrupt):
         sw.compile(network()[0])
-    ((children, folder),) = seen
-    assert [child.returncode is not None for child in children] == [True, True]
+    ((child, folder),) = seen
+    assert child.returncode is not None
     assert not folder.exists()
 
 
@@ -114,7 +114,7 @@ signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 workers.default_threads, workers._CHILD = lambda: 2, "pass"
 with workers.shared() as children:
     children.start()
-    assert [child.wait() for child in children._children] == [0, 0]
+    assert children._child.wait() == 0
     children.offer(print, [()])
 """
     subprocess.run([sys.executable, "-c", script], check=True)
