@@ -18,6 +18,9 @@ from .te_pass import TEPass
 
 # More than any stride, so that an axis which gains it goes outside those which do not.
 _OUTERMOST = 1e18
+# The parts of a concatenation, each with its start; and the whole with its parts.
+_Parts = Sequence[tuple[int, Tensor]]
+_Joined = tuple[Tensor, _Parts]
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class ChooseLayouts(TEPass):
         kernels.own_outputs(program)
         stages, ports = program.stages(), program.ports()
         reading = readers(stages)
+        latest: dict[tuple[int, Tensor], _Joined] = {}  # By the axis and the first part.
         for stage in stages:
             is_free = stage.schedule is None and not stage.is_claimed
             joined = access.concatenated(stage) if is_free else None
@@ -38,8 +42,13 @@ class ChooseLayouts(TEPass):
                 if result.layout is None and result not in ports:
                     order = _joined_order(joined[1]) if joined else _order(stage)
                     result.layout = Layout.of(order, skewed=True)
-            if joined:
-                _place_parts(stage, *joined, reading, ports)
+            whole = stage.results[0]
+            if joined and whole.size and not whole.storage.is_blocked:
+                axis, parts = joined
+                _, first = parts[0]
+                pieces = _extending(latest.get((axis, first)), parts)
+                _place_parts(stage, axis, pieces, reading, ports)
+                latest[axis, first] = whole, parts
 
 
 def _order(stage: Stage) -> Sequence[int]:
@@ -82,9 +91,17 @@ def _stride(offset: Index, axis: Var) -> float:
     return min(abs(factor) for atom, factor in offset.terms if axis in atom.variables)
 
 
-def _joined_order(parts: Sequence[tuple[int, Tensor]]) -> Sequence[int]:
+def _joined_order(parts: _Parts) -> Sequence[int]:
     largest = max((part for _, part in parts), key=lambda part: (part.stage is not None, part.size))
     return largest.storage.axes
+
+
+def _extending(earlier: _Joined | None, parts: _Parts) -> _Parts:
+    """Where an earlier concatenation holds the leading parts, it stands for them: one copy."""
+    if earlier is None:
+        return parts
+    whole, held = earlier
+    return [(0, whole), *parts[len(held) :]] if parts[: len(held)] == held else parts
 
 
 def _has_own_stage(part: Tensor) -> bool:
@@ -95,17 +112,15 @@ def _has_own_stage(part: Tensor) -> bool:
 def _place_parts(
     stage: Stage,
     axis: int,
-    parts: Sequence[tuple[int, Tensor]],
+    parts: _Parts,
     reading: dict[Tensor, list[Stage]],
     ports: set[Tensor],
 ) -> None:
     """A part that is also read elsewhere, or has no stage of its own, is copied into its place."""
     whole = stage.results[0]
-    if not whole.size or whole.storage.is_blocked:
-        return
     own, uses = [], Counter(part for _, part in parts)
     for start, part in parts:
-        is_private = part not in ports and uses[part] == 1 and reading[part] == [stage]
+        is_private = part not in ports and uses[part] == 1 and reading.get(part) == [stage]
         if not (is_private and _has_own_stage(part)):
             part = computed_copy(part, f"{stage.name}.copy", stage)
         margins = [(0, 0)] * part.rank

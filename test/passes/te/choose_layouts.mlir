@@ -35,3 +35,17 @@ func.func @main(%x: tensor<2x8xf32>) -> tensor<4x8xf32> {
   %y = graph.concat(%t, %t) {axis = 0} : tensor<4x8xf32>
   func.return %y : tensor<4x8xf32>
 }
+
+// -----
+
+// A concatenation that extends an earlier one copies that as one piece.
+// CHECK-COUNT-2: te.compute "concat.copy"
+// CHECK: %[[TWO:.*]] = te.compute "concat"
+// CHECK-COUNT-2: te.compute "concat.copy"
+// CHECK-NEXT: te.load %[[TWO]]
+// CHECK-NOT: te.compute "concat.copy"
+func.func @main(%a: tensor<2x8xf32>, %b: tensor<3x8xf32>, %c: tensor<1x8xf32>) -> (tensor<5x8xf32>, tensor<6x8xf32>) {
+  %two = graph.concat(%a, %b) {axis = 0} : tensor<5x8xf32>
+  %three = graph.concat(%a, %b, %c) {axis = 0} : tensor<6x8xf32>
+  func.return %two, %three : tensor<5x8xf32>, tensor<6x8xf32>
+}
