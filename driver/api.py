@@ -20,6 +20,7 @@ from ..runtime.files import is_stored
 from ..runtime.model import Model, TensorSpec
 from ..runtime.progress import compiling
 from ..runtime.shapes import FIXED_IN_FILE, Shapes, fixed, narrow, still_open
+from ..runtime.system import spare_imports_collection
 from ..targets import Target
 from . import recalled, workers
 from .options import Options
@@ -106,6 +107,7 @@ def uncompiled(
     from .sources import import_model
     from .specialise import CompiledModel
 
+    spare_imports_collection()
     with LOCK:
         imported = import_model(model, params, outputs)
     if imported.target is not None:

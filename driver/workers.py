@@ -58,11 +58,12 @@ class Workers:
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-c", _CHILD, json.dumps(import_path())],
                 stdin=reading,
-                stdout=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,  # It closes when the last worker ends.
                 stderr=subprocess.DEVNULL,
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
                 process_group=0,
             )
+            self._stack.enter_context(self._child)
 
     def stop(self) -> None:
         child, self._child, self._folder = self._child, None, None
@@ -70,7 +71,6 @@ class Workers:
             if child is not None and child.returncode is None:
                 with suppress(ProcessLookupError):
                     os.killpg(child.pid, signal.SIGKILL)
-                child.wait()
 
     def offer(self, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> None:
         """Each job is the function's arguments. There is a worker for each core."""
@@ -96,7 +96,7 @@ class Workers:
         while self._child.returncode is None:
             on_progress(len(list(self._folder.glob("*.taken"))))
             with suppress(subprocess.TimeoutExpired):
-                self._child.wait(_POLL_SECONDS)
+                self._child.communicate(timeout=_POLL_SECONDS)
         for path in self._folder.glob("*.results"):
             with suppress(OSError, EOFError, pickle.UnpicklingError):  # Its writer was cut short.
                 results |= pickle.loads(path.read_bytes())

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import math
 import mmap
@@ -147,6 +148,14 @@ def without_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@functools.cache
+def spare_imports_collection() -> None:
+    """Once, after a long import: its objects stay for good, so age them without a scan."""
+    if not gc.get_freeze_count():  # A program that froze objects would lose that.
+        gc.freeze()
+        gc.unfreeze()
 
 
 def import_path() -> list[str]:
