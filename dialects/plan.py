@@ -351,10 +351,15 @@ def main_function(module: ModuleOp) -> func.FuncOp:
     return found[0]
 
 
+def top_ops(function: func.FuncOp) -> list[Operation]:
+    """Those of its body, without any that they hold."""
+    return [op for block in function.body.blocks for op in block.ops]
+
+
 def is_plan(function: func.FuncOp) -> bool:
     """Whether it holds buffers and launches, where a kernel holds arithmetic."""
-    ops = (op for block in function.body.blocks for op in block.ops)
-    return any(isinstance(op, PortOp | ConstantOp | WorkspaceOp | Invocation) for op in ops)
+    kinds = PortOp | ConstantOp | WorkspaceOp | Invocation
+    return any(isinstance(op, kinds) for op in top_ops(function))
 
 
 def is_planned(module: ModuleOp) -> bool:

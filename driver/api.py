@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from .sources import Imported
     from .specialise import CompiledModel
 
-_WORTH_WORKERS_BYTES = 2 << 20
 InputShapes = Mapping[str, Sequence[int | str | None]]
 
 
@@ -79,7 +78,7 @@ def compile(
 
         def on_miss() -> None:
             """Workers import the compiler while this process imports it, and reads the model."""
-            is_large = is_on_disk and Path(model).stat().st_size > _WORTH_WORKERS_BYTES
+            is_large = is_on_disk and Path(model).stat().st_size > workers.WORTH_BYTES
             if is_large and targets.runs_on_host(targets.lookup(target)):
                 children.start()
 

@@ -26,8 +26,6 @@ from .sources import Imported, check_limits
 # Whether the IR is verified after each pass even without `check=True`. The tests turn it on.
 ALWAYS_VERIFIES = False
 _WORTH_TRIMMING_BYTES = 4 << 20
-# A graph of this many ops starts its workers first, so that they are ready when its kernels are.
-_WORTH_EARLY_WORKERS = 80
 
 
 def graph_for(
@@ -56,13 +54,13 @@ def build(module: ModuleOp, options: Options, is_on_disk: bool = False) -> Execu
 def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = False) -> Executable:
     target = targets.lookup(options.target)
     threads = min(thread_count(options.threads), abi.MAX_THREADS)
-    verifies = options.check or ALWAYS_VERIFIES
+    verifies = _verifies(options)
     if not targets.runs_on_host(target):
         lower(module, "affine", options)
         return export.runnable(module, threads)
 
     with LOCK, system.without_collection(), workers.shared() as children:
-        if len(plan.main_function(module).body.block.ops) >= _WORTH_EARLY_WORKERS:
+        if len(plan.main_function(module).body.block.ops) >= workers.WORTH_OPS:
             children.start()
 
         # The passes that see the whole model: as far as its kernels, or a user's last pass.
@@ -97,9 +95,11 @@ def lower(module: ModuleOp, stage: Stage, options: Options) -> None:
     targets.attach(module, target)
     steps = pipeline.cut(_steps(options), stage_of(module), stage)
     with LOCK, choices.following(options.tuned):
-        pipeline.run(
-            module, steps, verifies=options.check or ALWAYS_VERIFIES, compares=options.check
-        )
+        pipeline.run(module, steps, verifies=_verifies(options), compares=options.check)
+
+
+def _verifies(options: Options) -> bool:
+    return options.check or ALWAYS_VERIFIES
 
 
 def _steps(options: Options) -> list[pipeline.Step]:

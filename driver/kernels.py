@@ -31,12 +31,10 @@ from ..runtime.elf import Elf
 from ..runtime.progress import report
 from ..targets import Target
 from .cache import keys, store
-from .workers import Workers
+from .workers import WORTH_KERNELS, Workers
 
 # A kernel holds a few pages of memory. One that is evicted lives on while an executable uses it.
 CACHED_KERNELS = 1024
-# Fewer kernels than this are compiled before a worker has started.
-_WORTH_WORKERS = 12
 
 
 @dataclass(frozen=True)
@@ -134,10 +132,12 @@ class Batch:
                 self._module.body.block.detach_op(function)
                 key, inputs = digest(function), list(function.function_type.inputs)
                 self._entries[name] = _Entry(function, inputs, key, self._find(key))
-        self._missing = [entry for entry in self._entries.values() if entry.loaded is None]
+        missing = {entry.digest: entry for entry in self._entries.values() if entry.loaded is None}
         # The largest first, so that no process is left with a long one at the end.
-        self._missing.sort(key=lambda entry: -len(list(entry.function.walk())))
-        if len(self._missing) >= _WORTH_WORKERS:
+        self._missing = sorted(
+            missing.values(), key=lambda entry: -len(list(entry.function.walk()))
+        )
+        if len(self._missing) >= WORTH_KERNELS:
             self._workers.start()
         records = (record_op(entry.function, {}) for entry in self._missing)
         self._workers.offer(compile_record, ((r, self._target, self._verifies) for r in records))
@@ -160,14 +160,15 @@ class Batch:
 
     def finish(self) -> dict[str, jit.Function]:
         """Each kernel's code, by name. In the module, a declaration takes the place of each."""
+        made = {}
         for entry, compiled in zip(self._missing, self._compile_missing(), strict=True):
-            entry.loaded = Loaded(_link(compiled, self._target), compiled.needs)
+            made[entry.digest] = Loaded(_link(compiled, self._target), compiled.needs)
             self._unstored[entry.digest, self._target] = compiled
         if self._uses_disk and time.perf_counter() - self._start >= store.WORTH_STORING_SECONDS:
             _write(self._unstored)
         functions = {}
         for name, entry in self._entries.items():
-            assert entry.loaded is not None
+            entry.loaded = entry.loaded or made[entry.digest]
             self._module.body.block.add_op(entry.declaration())
             functions[name] = entry.loaded.function
             _loaded[entry.digest, self._target] = entry.loaded

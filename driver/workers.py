@@ -25,6 +25,11 @@ from ..runtime.files import scratch
 from ..runtime.system import default_threads, import_path
 from .cache import keys
 
+# Workers start at the first sign that a compile will outlast their imports: the size of the model's
+# file, the ops of its graph, or the kernels that no cache holds.
+WORTH_BYTES = 2 << 20
+WORTH_OPS = 80
+WORTH_KERNELS = 12
 _MOST_WORKERS = 8
 _POLL_SECONDS = 0.25
 # About 100 MB of IR. Freeing it takes an eighth of the time, and most workers end before this.

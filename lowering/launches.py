@@ -100,10 +100,8 @@ PATTERNS = LowerPort(), LowerWeights(), LowerWorkspace(), LowerLaunch(), LowerCa
 
 def constant_ops(module: ModuleOp) -> list[plan.ConstantOp]:
     """The weights of every plan."""
-    bodies = (
-        block for function in plan.functions(module).values() for block in function.body.blocks
-    )
-    return [op for body in bodies for op in body.ops if isinstance(op, plan.ConstantOp)]
+    ops = (op for function in plan.functions(module).values() for op in plan.top_ops(function))
+    return [op for op in ops if isinstance(op, plan.ConstantOp)]
 
 
 def summarise(module: ModuleOp) -> Summary:

@@ -37,7 +37,7 @@ def possible_stages(module: ModuleOp) -> tuple[Stage, ...]:
     ops: list[Operation] = list(module.ops)
     for function in module.ops:
         if isinstance(function, func.FuncOp):
-            ops += (op for block in function.body.blocks for op in block.ops)
+            ops += plan.top_ops(function)
     if any(map(_is_outlined, ops)):
         return ("kernels",)
     dialects = {name.partition(".")[0] for name in {op.name for op in ops}}

@@ -26,7 +26,7 @@ def verify(module: ModuleOp) -> None:
         module.verify(verify_nested_ops=False)
     symbols = plan.callees(module)
     for function in plan.functions(module).values():
-        for op in (op for block in function.body.blocks for op in block.ops):
+        for op in plan.top_ops(function):
             with _at(op):
                 if isinstance(op, plan.Invocation):
                     op.require_fits(symbols.get(op.callee_name), buffer_type)

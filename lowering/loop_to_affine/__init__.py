@@ -26,6 +26,5 @@ class LoopToAffine(StagePass):
 
     def run(self, module: ModuleOp) -> None:
         for function in plan.functions(module).values():
-            ops = (op for block in function.body.blocks for op in block.ops)
-            if any(op.dialect_name() == "loop" for op in ops):
+            if any(op.dialect_name() == "loop" for op in plan.top_ops(function)):
                 TileRewriter(self.patterns, function).convert(function)

@@ -61,7 +61,7 @@ class TEToLoop(StagePass):
         target, functions = targets.of_module(module), plan.functions(module)
         launches = []
         for function in functions.values():
-            body = [op for block in function.body.blocks for op in block.ops]
+            body = plan.top_ops(function)
             launches += [op for op in body if isinstance(op, plan.LaunchOp) and op.tasks is None]
             if any(isinstance(op, ops.StageOp) for op in body):
                 KernelRewriter(self.patterns, function, target).convert(function)

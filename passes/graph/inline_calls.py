@@ -5,7 +5,6 @@ from graphlib import CycleError, TopologicalSorter
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ... import limits
@@ -62,8 +61,7 @@ class InlineCalls(StagePass):
 
 
 def _calls(function: func.FuncOp) -> list[func.CallOp]:
-    ops: list[Operation] = [op for block in function.body.blocks for op in block.ops]
-    return [op for op in ops if isinstance(op, func.CallOp)]
+    return [op for op in plan.top_ops(function) if isinstance(op, func.CallOp)]
 
 
 def _callee(op: func.CallOp) -> str:

@@ -242,3 +242,15 @@ def test_progress_is_not_written_to_a_file(monkeypatch, capfd):
     monkeypatch.setattr(progress, "COMPILE_SECONDS", 0)
     sw.compile(network(widths=[9])[0])
     assert capfd.readouterr() == ("", "")
+
+
+def test_equal_kernels_of_two_names_are_compiled_once(tmp_path, compiled_here):
+    data = random((4, 8))
+    x = sw.var("x", data.shape)
+    text = sw.compile(sw.exp(x) - sw.tanh(x), opt_level=0).ir("kernels")
+    edited = text.replace("scalar.tanh", "scalar.exp").replace('"tanh"', '"exp"')
+    (path := tmp_path / "twice.mlir").write_text(edited)
+    kernels._loaded.clear()
+    compiled_here.clear()
+    assert not sw.compile(path)(data).any()
+    assert len(compiled_here) == 2
