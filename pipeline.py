@@ -89,12 +89,14 @@ def context() -> Context:
     return ctx
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
-    """A pass in its place. It leaves a module at `stage`."""
+    """A pass in its place. It leaves a module at `stage`, and runs from this `opt_level` up."""
 
     pass_: ModulePass
     stage: Stage
+    opt_level: int = 0
+    requires: Sequence["Step"] = ()
     is_users: bool = False
 
 
@@ -106,21 +108,18 @@ def steps(
     A user's pass may say `opt_level`, the least level that runs it, and `requires`, the names of
     passes that must run before it, whatever the level.
     """
-    ours = built_in(threads)
-    every = [Step(pass_, pass_.leaves or pass_.stages[0]) for pass_, _ in ours]
-    running = {id(pass_) for pass_, level in ours if level <= opt_level}
-    needs: dict[int, set[int]] = {}
+    every = [Step(own, own.leaves or own.stages[0], level) for own, level in built_in(threads)]
     for user in users:
-        position, needed = _place(user, every)
-        every.insert(position, Step(user, every[position - 1].stage, is_users=True))
-        needs[id(user)] = {id(user), *needed}.union(*(needs.get(other, ()) for other in needed))
-        if getattr(user, "opt_level", 0) <= opt_level:
-            running |= needs[id(user)]
-    return [step for step in every if id(step.pass_) in running]
+        _insert(user, every)
+    running: set[Step] = set()
+    for step in reversed(every):  # What a step requires stands before it.
+        if step.opt_level <= opt_level or step in running:
+            running |= {step, *step.requires}
+    return [step for step in every if step in running]
 
 
-def _place(user: ModulePass, every: Sequence[Step]) -> tuple[int, list[int]]:
-    """Where a user's pass goes, and the identities of the passes that it requires."""
+def _insert(user: ModulePass, every: list[Step]) -> None:
+    """It goes after all that it requires, and after the user's passes that are there already."""
     names, required = [step.pass_.name for step in every], getattr(user, "requires", ())
     required = [required] if isinstance(required, str) else list(required)
     for name in required:
@@ -130,7 +129,8 @@ def _place(user: ModulePass, every: Sequence[Step]) -> tuple[int, list[int]]:
     if every[last].stage == "llvm":
         raise Error(f'pass "{user.name}" cannot follow {names[last]}: affine is the last stage')
     position = next(n for n in range(last + 1, len(every)) if not every[n].is_users)
-    return position, [id(every[names.index(name)].pass_) for name in required]
+    level, earlier = getattr(user, "opt_level", 0), [every[names.index(name)] for name in required]
+    every.insert(position, Step(user, every[last].stage, level, earlier, is_users=True))
 
 
 def cut(whole: Sequence[Step], start: Stage, until: Stage) -> list[Step]:

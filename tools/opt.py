@@ -113,7 +113,7 @@ class Opt(xDSLOptMain):
         assert between is not None
         between(None, prog, next(iter(passes), None))
         for pass_, following in zip(passes, (*passes[1:], None), strict=False):
-            step = pipeline.Step(pass_, stage_of(prog), pass_.name in self._users)
+            step = pipeline.Step(pass_, stage_of(prog), is_users=pass_.name in self._users)
             verifies = not self.args.disable_verify
             pipeline.run(prog, [step], self.ctx, verifies=verifies, compares=self.args.check)
             between(pass_, prog, following)

@@ -162,11 +162,15 @@ class LowerIntrinsic(Pattern[TileRewriter]):
         def operand(
             load: loop.LoadOp, elements: Sequence[tuple[int, int]], point: Point
         ) -> SSAValue:
+            """`elements` gives, for each of its own lanes, the result's lane and the sum's step."""
             formulas, part = rewriter.formulas(load.offset, load.indices), part_of(point)
             assert part is not None
-            steps = {j for _, j in elements}
-            reads = {j: [*map(_Read.of, formulas.by_lane(point | {step: j}))] for j in steps}
-            lanes = [reads[j][i % len(reads[j])] if i < part.count else None for i, j in elements]
+            steps = {turn for _, turn in elements}
+            reads = {n: [*map(_Read.of, formulas.by_lane(point | {step: n}))] for n in steps}
+            lanes = [
+                reads[turn][lane % len(reads[turn])] if lane < part.count else None
+                for lane, turn in elements
+            ]
             lanes += [None] * (power_of_two(len(lanes)) - len(lanes))
             return _load(out, load, rewriter.values[load.buffer].at({}), lanes)
 

@@ -57,6 +57,7 @@ class _Tile:
 
 class _Vector(AxisChooser):
     def propose(self, request: Request) -> Proposal:
+        """From the outside in: loops that threads may share, a scan's, the sums, then the tile."""
         stage, vector = self.stage, self.vector_axis(request)
         order = [n for n in stage.results[0].storage.axes if request.extents[n] > 1 and n != vector]
         tile = self.tile(request, vector, order)
