@@ -10,9 +10,9 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, ClassVar
-from weakref import WeakValueDictionary
 
 from ..errors import Error
+from .interning import Interned
 
 _serials = itertools.count()
 # In a formula, an index or an expression stands for its value at each element, so `==` makes a
@@ -62,7 +62,7 @@ class Division(Atom):
         return f"(({self.dividend}) {'%' if self.is_remainder else '//'} {self.divisor})"
 
 
-_divisions: WeakValueDictionary[tuple[object, int, bool], Division] = WeakValueDictionary()
+_divisions = Interned[Division]()
 
 
 class Index:

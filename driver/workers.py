@@ -76,6 +76,11 @@ class Workers:
             if child is not None and child.returncode is None:
                 with suppress(ProcessLookupError):
                     os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
+            # A container's first process inherits the forks of a child that was killed.
+            with suppress(ChildProcessError):
+                while child is not None:
+                    os.waitpid(-child.pid, 0)
 
     def offer(self, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> None:
         """Each job is the function's arguments. There is a worker for each core."""

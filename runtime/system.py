@@ -162,4 +162,4 @@ def import_path() -> list[str]:
     """`sys.path` for a child that runs Stepwell. It omits the current folder, which may be any."""
     package = Path(__file__).parents[1]
     own = [str(package.parent)] if package.name == __name__.partition(".")[0] else []
-    return [str(entry) for entry in sys.path if Path(entry).is_absolute()] + own
+    return [each for each in sys.path if isinstance(each, str) and Path(each).is_absolute()] + own

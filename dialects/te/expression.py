@@ -5,7 +5,6 @@ Build nodes with the functions at the end of this file, which check types and fo
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Protocol, TypeVar, cast
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from .. import literal
 from ..array import Constant
 from ..element import DTYPES, FLOATS, INTEGERS, SIGNED, dtype_name, itemsize, limits
 from ..index import IN_FORMULA, Atom, Index, IndexLike, Var
+from ..interning import Interned
 from ..scalar import PRIMITIVES
 
 _NONE: frozenset[Any] = frozenset()
@@ -242,7 +242,7 @@ class Computed(Atom):
 _Node = TypeVar("_Node")
 # A key names other nodes and tensors by `id`, which holds while its own node keeps them alive. By
 # reference, it would keep a model's stages and weights, and the collector would free one at a time.
-_nodes: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_nodes = Interned[Any]()
 
 
 def _intern(kind: type[_Node], key: tuple[Any, ...], **fields: Any) -> _Node:

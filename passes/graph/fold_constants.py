@@ -1,9 +1,9 @@
 """fold-constants: run at compile time whatever depends on constants alone."""
 
 import math
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
@@ -28,7 +28,7 @@ _SPARE = 1 << 23
 _WORK = 2048
 _LITTLE_WORK = 1 << 24
 # The elements that each graph may still gain, over all the passes that fold.
-_room: WeakKeyDictionary[Block, int] = WeakKeyDictionary()
+_room: dict[weakref.ref[Block], int] = {}
 
 
 class FoldConstantOp(graph.Pattern):
@@ -49,19 +49,20 @@ class FoldConstantOp(graph.Pattern):
         size = sum(math.prod(shape_of(type_)) for type_ in op.result_types)
         given, block = sum(value.size for value in inputs), op.parent
         assert block is not None
-        if block not in _room:
+        key = weakref.ref(block, _room.pop)  # No Python runs as it dies: see `Interned`.
+        if key not in _room:
             own = (o.value.data.shape for o in block.ops if isinstance(o, graph.ConstantOp))
-            _room[block] = _GROWTH * sum(map(math.prod, own)) + _SPARE
+            _room[key] = _GROWTH * sum(map(math.prod, own)) + _SPARE
         freed = (o for o in set(op.operands) if all(use.operation is op for use in o.uses))
         gain = size - sum(math.prod(shape_of(operand.type)) for operand in freed)
-        if size > max(_GROWTH * given, _SMALL) or gain > _room[block]:
+        if size > max(_GROWTH * given, _SMALL) or gain > _room[key]:
             return None
         operands = [Tensor(value.shape, value.dtype) for value in inputs]
         results = op.DEFINITION.expand(operands, op.attrs)
         work = sum(math.prod(s.shape) * access.operation_count(s.roots) for s in stages_of(results))
         if work > max(_WORK * (given + size), _LITTLE_WORK):
             return None
-        _room[block] -= gain
+        _room[key] -= gain
         folded = evaluator.evaluate(results, dict(zip(operands, arrays, strict=True)))
         return [graph.wrap(array) for array in folded]
 

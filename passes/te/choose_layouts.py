@@ -101,7 +101,8 @@ def _extending(earlier: _Joined | None, parts: _Parts) -> _Parts:
     if earlier is None:
         return parts
     whole, held = earlier
-    return [(0, whole), *parts[len(held) :]] if parts[: len(held)] == held else parts
+    leading, added = parts[: len(held)], parts[len(held) :]
+    return [(0, whole), *added] if added and leading == held else parts
 
 
 def _has_own_stage(part: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Kernels that are compiled in other processes, kept on disk, and shown on a terminal."""
 
+import gc
 import os
 import pty
 import subprocess
@@ -15,6 +16,7 @@ from stepwell.driver import kernels, workers
 from stepwell.driver.cache import keys, store
 from stepwell.driver.workers import Workers
 from stepwell.runtime import progress
+from stepwell.runtime.system import without_collection
 
 pytestmark = pytest.mark.host_only
 
@@ -104,6 +106,44 @@ def test_a_worker_imports_nothing_from_the_current_folder(monkeypatch, tmp_path,
     leave_all_to_the_workers(monkeypatch)
     sw.compile(network()[0])
     assert not compiled_here
+
+
+def test_what_imports_skip_in_the_path_is_skipped(monkeypatch, compiled_here):
+    monkeypatch.setattr(sys, "path", [*sys.path, None])
+    leave_all_to_the_workers(monkeypatch)
+    sw.compile(network()[0])
+    assert not compiled_here
+
+
+def test_no_python_runs_while_a_compile_is_collected():
+    """A signal's handler would run there, and its KeyboardInterrupt be lost."""
+    y, called = network(widths=[9, 10])[0] + sw.exp(sw.const(np.float32(1))), []
+    gc.collect()
+    with without_collection():
+        sw.compile(y).ir("te")
+        sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+        gc.collect()
+        sys.setprofile(None)
+    assert not [code for code in called if "weakref" in code.co_filename]
+
+
+def test_the_forks_of_a_killed_worker_are_reaped():
+    script = """
+import ctypes, os, time
+from stepwell.driver import workers
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER, as if this were process 1.
+workers.default_threads = lambda: 2
+with workers.shared() as children:
+    children.start()
+    children.offer(time.sleep, [(600,), (600,)])
+    while not (children._folder / "1.taken").exists():
+        time.sleep(0.01)
+try:
+    raise SystemExit(f"a child is left: {os.waitpid(-1, 0)}")
+except ChildProcessError:
+    pass
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
 
 
 def test_a_dead_worker_raises_no_sigpipe():

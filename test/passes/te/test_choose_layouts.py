@@ -24,6 +24,9 @@ def test_concatenations_with_the_same_leading_parts(joins, axis):
     arrays = {"a": data, "b": data * 2, "c": data + 1}
     wholes = [sw.concatenate([parts[name] for name in join], axis=axis) for join in joins]
     expected = [np.concatenate([arrays[name] for name in join], axis) for join in joins]
+    # Its axis is spelled another way, so that it is not merged with the last one.
+    wholes.append(sw.concatenate([parts[name] for name in joins[-1]], axis=axis - 4))
+    expected.append(expected[-1])
     # The first is an output itself, and the others lie in the workspace.
     outputs = [wholes[0], *(-whole for whole in wholes[1:])]
     check(outputs, {"x": data}, [expected[0], *(-array for array in expected[1:])])
