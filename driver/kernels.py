@@ -91,19 +91,17 @@ def _context() -> Context:
     return pipeline.context()
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Entry:
     """A kernel of the module. It keeps `inputs`, since compiling uses the function up."""
 
     function: func.FuncOp
     inputs: list[Attribute]
     digest: str
-    loaded: Loaded | None
 
-    def declaration(self) -> func.FuncOp:
+    def declaration(self, needs: plan.Needs | None) -> func.FuncOp:
         """With the signature that the kernel has once it has loops."""
-        assert self.loaded is not None
-        inputs, needs = list(map(buffer_type, self.inputs)), self.loaded.needs
+        inputs = list(map(buffer_type, self.inputs))
         if needs is not None and IndexType() not in inputs:
             inputs += [memref_type([size], dtype) for size, dtype in needs.scratch]
             inputs += IndexType(), IndexType()
@@ -121,6 +119,7 @@ class Batch:
         self._workers, self._uses_disk, self._verifies = workers, uses_disk, verifies
         self._start = time.perf_counter()
         self._entries: dict[str, _Entry] = {}
+        self._code: dict[str, Loaded] = {}  # By digest.
         self._missing: list[_Entry] = []
         self._unstored: dict[tuple[str, Target], Compiled] = {}
 
@@ -131,12 +130,14 @@ class Batch:
             if name in launched:
                 self._module.body.block.detach_op(function)
                 key, inputs = digest(function), list(function.function_type.inputs)
-                self._entries[name] = _Entry(function, inputs, key, self._find(key))
-        missing = {entry.digest: entry for entry in self._entries.values() if entry.loaded is None}
+                self._entries[name] = _Entry(function, inputs, key)
+        for key, entry in {entry.digest: entry for entry in self._entries.values()}.items():
+            if found := self._find(key):
+                self._code[key] = found
+            else:
+                self._missing.append(entry)
         # The largest first, so that no process is left with a long one at the end.
-        self._missing = sorted(
-            missing.values(), key=lambda entry: -len(list(entry.function.walk()))
-        )
+        self._missing.sort(key=lambda entry: -len(list(entry.function.walk())))
         if len(self._missing) >= WORTH_KERNELS:
             self._workers.start()
         records = (record_op(entry.function, {}) for entry in self._missing)
@@ -160,22 +161,19 @@ class Batch:
 
     def finish(self) -> dict[str, jit.Function]:
         """Each kernel's code, by name. In the module, a declaration takes the place of each."""
-        made = {}
         for entry, compiled in zip(self._missing, self._compile_missing(), strict=True):
-            made[entry.digest] = Loaded(_link(compiled, self._target), compiled.needs)
+            self._code[entry.digest] = Loaded(_link(compiled, self._target), compiled.needs)
             self._unstored[entry.digest, self._target] = compiled
         if self._uses_disk and time.perf_counter() - self._start >= store.WORTH_STORING_SECONDS:
             _write(self._unstored)
-        functions = {}
-        for name, entry in self._entries.items():
-            entry.loaded = entry.loaded or made[entry.digest]
-            self._module.body.block.add_op(entry.declaration())
-            functions[name] = entry.loaded.function
-            _loaded[entry.digest, self._target] = entry.loaded
+        for entry in self._entries.values():
+            loaded = self._code[entry.digest]
+            self._module.body.block.add_op(entry.declaration(loaded.needs))
+            _loaded[entry.digest, self._target] = loaded
             _loaded.move_to_end((entry.digest, self._target))
         while len(_loaded) > CACHED_KERNELS:
             _loaded.popitem(last=False)
-        return functions
+        return {name: self._code[entry.digest].function for name, entry in self._entries.items()}
 
     def _compile_missing(self) -> list[Compiled]:
         """This process works until a worker is ready, and later on what the workers failed at."""

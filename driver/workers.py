@@ -73,14 +73,8 @@ class Workers:
     def stop(self) -> None:
         child, self._child, self._folder = self._child, None, None
         with self._stack:
-            if child is not None and child.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGKILL)
-                child.wait()
-            # A container's first process inherits the forks of a child that was killed.
-            with suppress(ChildProcessError):
-                while child is not None:
-                    os.waitpid(-child.pid, 0)
+            if child is not None:
+                _end_group(child)
 
     def offer(self, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> None:
         """Each job is the function's arguments. There is a worker for each core."""
@@ -128,6 +122,17 @@ def shared() -> Iterator[Workers]:
     finally:
         _current.clear()
         workers.stop()
+
+
+def _end_group(child: subprocess.Popen[bytes]) -> None:
+    if child.returncode is None:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+    # A container's first process inherits the forks of a child that was killed.
+    with suppress(ChildProcessError):
+        while True:
+            os.waitpid(-child.pid, 0)
 
 
 def _is_plain_python() -> bool:

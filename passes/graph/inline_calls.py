@@ -49,7 +49,7 @@ class InlineCalls(StagePass):
             raise Error(f"@{error.args[1][0]} calls itself, which a model cannot") from None
         sizes: dict[str, int] = {}
         for name in callees_first:
-            own = sum(len(block.ops) for block in functions[name].body.blocks)
+            own = len(plan.top_ops(functions[name]))
             sizes[name] = own + sum(sizes[callee] for callee in callees[name])
         if called:
             limits.check_node_count(sum(sizes.values()))
