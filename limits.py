@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +21,12 @@ def check_node_count(count: int) -> None:
         raise Error(f"the graph has {count:,} nodes, and the limit is {MAX_NODES:,}")
 
 
-def check_tensor(what: str, shape: Sequence[int], dtype: str, index_bits: int = 64) -> None:
-    """Refuse a tensor of too many axes or bytes. An empty one is judged by its other extents."""
+def check_tensor(what: str, shape: Sequence[Any], dtype: str, index_bits: int = 64) -> None:
+    """Refuse a tensor of too many axes or bytes. Extents that are 0 or open count as 1."""
     if len(shape) > MAX_RANK:
         raise Error(f"{what} has {len(shape)} axes, and the limit is {MAX_RANK}")
-    size = math.prod(extent or 1 for extent in shape) * np.dtype(dtype).itemsize
+    fixed = [extent or 1 for extent in shape if isinstance(extent, int | np.integer)]
+    size = math.prod(fixed) * np.dtype(dtype).itemsize
     most = MAX_TENSOR_BYTES if index_bits == 64 else MAX_BYTES_ON_32_BITS
     if size > most:
         limit = f"{most >> 30} GiB" if index_bits == 64 else "2 GiB on a 32-bit target"

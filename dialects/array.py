@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xdsl.dialects.builtin import TensorType
 from xdsl.ir import Data
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
@@ -110,9 +111,9 @@ def parse_constant(parser: AttrParser) -> Constant:
     values = literal.parse_numbers(parser) if digest is None else []
     parser.parse_punctuation(":")
     type_ = parser.parse_type()
-    shape, dtype = element.shape_of(type_), element.dtype_of(type_)
-    if min(shape, default=0) < 0:
+    if isinstance(type_, TensorType) and not type_.has_static_shape():
         parser.raise_error("a constant needs a static shape")
+    shape, dtype = tuple(map(int, element.shape_of(type_))), element.dtype_of(type_)
     if digest is not None:
         return Constant.named(digest, shape, dtype)
     array = np.array([literal.coerce(value, dtype) for value in values], dtype)

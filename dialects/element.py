@@ -15,6 +15,8 @@ from xdsl.dialects.builtin import IntegerType, MemRefType, Signedness, TensorTyp
 from xdsl.ir import Attribute
 
 from ..errors import Error
+from ..runtime.extents import Extent, Size, is_open
+from .extent_syntax import ShapeAttr, sizes_attr
 
 FLOATS = ("float16", "float32", "float64")
 SIGNED = ("int8", "int16", "int32", "int64")
@@ -73,12 +75,20 @@ def value_type(dtype: str, lanes: int | None = None) -> Attribute:
     return _TYPES[dtype] if lanes is None else VectorType(_TYPES[dtype], [lanes])
 
 
-def tensor_type(shape: Sequence[int], dtype: str, encoding: Attribute | None = None) -> Attribute:
-    return TensorType(_TYPES[dtype], shape, encoding or builtin.NoneAttr())
+def _dimensions(shape: Sequence[Size]) -> list[int]:
+    return [builtin.DYNAMIC_INDEX if isinstance(extent, Extent) else extent for extent in shape]
 
 
-def memref_type(shape: Sequence[int], dtype: str) -> Attribute:
-    return MemRefType(_TYPES[dtype], shape)
+def tensor_type(shape: Sequence[Size], dtype: str, layout: Attribute | None = None) -> Attribute:
+    encoding = layout or builtin.NoneAttr()
+    if is_open(*shape):
+        encoding = ShapeAttr(sizes_attr(shape), encoding)
+    return TensorType(_TYPES[dtype], _dimensions(shape), encoding)
+
+
+def memref_type(shape: Sequence[Size], dtype: str) -> Attribute:
+    """An open extent is just `?` here. The op that makes the buffer knows which it is."""
+    return MemRefType(_TYPES[dtype], _dimensions(shape))
 
 
 def dtype_of(type_: Attribute) -> str:
@@ -92,10 +102,31 @@ def dtype_of(type_: Attribute) -> str:
     return _NAMES[element]
 
 
-def shape_of(type_: Attribute) -> tuple[int, ...]:
+def shape_of(type_: Attribute) -> tuple[Size, ...]:
     if not isinstance(type_, builtin.ShapedType):
         raise Error(f"{type_} has no shape: a tensor or a memref is needed here.")
-    return type_.get_shape()
+    shape = type_.get_shape()
+    if min(shape, default=0) >= 0:
+        return shape
+    encoding = getattr(type_, "encoding", None)
+    extents = [e.data for e in encoding.extents] if isinstance(encoding, ShapeAttr) else []
+    if tuple(_dimensions(extents)) != shape:
+        raise Error(
+            f"{type_} must say what each `?` stands for, as in #graph.shape<[{{batch}}, 8]>"
+        )
+    return tuple(extents)
+
+
+def layout_of(type_: Attribute) -> Attribute | None:
+    encoding = getattr(type_, "encoding", None)
+    return encoding.layout if isinstance(encoding, ShapeAttr) else encoding
+
+
+def length_of(buffer: Attribute) -> int | None:
+    """How many elements a memref has; None if that is open."""
+    assert isinstance(buffer, MemRefType)
+    shape = buffer.get_shape()
+    return math.prod(shape) if min(shape, default=0) >= 0 else None
 
 
 def lanes_of(type_: Attribute) -> int | None:
@@ -105,7 +136,7 @@ def lanes_of(type_: Attribute) -> int | None:
 
 def describe(shape: Sequence[object], dtype: str) -> str:
     """A tensor's type as error messages spell it: `float32 1x3x224x224`."""
-    return f"{dtype} {'x'.join(map(str, shape)) or 'scalar'}"
+    return f"{dtype} {(' x ' if is_open(*shape) else 'x').join(map(str, shape)) or 'scalar'}"
 
 
 def least_normal_exponent(dtype: str) -> float:

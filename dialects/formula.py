@@ -1,4 +1,7 @@
-"""Indices inside ops: `[%p * 64 + %r, %k floordiv 32]`, as an attribute over the op's operands."""
+"""Indices inside ops: `[%p * 64 + %r, %k floordiv 32]`, as an attribute over the op's operands.
+
+Open extents stand in braces: `[%y * {width} + %x, {length} - %t]`.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Union
@@ -9,11 +12,14 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
-from .index import Atom, Division, Index, total
+from ..runtime.extents import Extent, Size, proves
+from .extent_syntax import parse_size
+from .index import Atom, Division, Index, Open, Scaled, total
 from .operands import parse_optional_operand
 
-# A formula is terms and a constant. A term is an operand's number or a division, and a factor.
-Term = tuple[Union[int, tuple[str, "Formula", int]], int]  # noqa: UP007
+# A formula is terms and a constant. A term is a factor times an operand's number, an open extent,
+# or a formula that is divided or multiplied by a size.
+Term = tuple[Union[int, Extent, tuple[str, "Formula", Size]], int]  # noqa: UP007
 Formula = tuple[tuple[Term, ...], int]
 
 
@@ -51,6 +57,10 @@ def encode(
         if isinstance(atom, Division):
             kind = "mod" if atom.is_remainder else "floordiv"
             return (kind, formula(atom.dividend), atom.divisor), factor
+        if isinstance(atom, Scaled):
+            return ("*", formula(atom.atom.index), atom.stride), factor
+        if isinstance(atom, Open):
+            return atom.size, factor
         return numbers.setdefault(value_of(atom), len(numbers)), factor
 
     def formula(index: Index) -> Formula:
@@ -64,6 +74,10 @@ def _decode(formula: Formula, operands: Sequence[Index]) -> Index:
     for atom, factor in formula[0]:
         if isinstance(atom, int):
             parts.append((operands[atom], factor))
+        elif isinstance(atom, Extent):
+            parts.append((Index.of(atom), factor))
+        elif atom[0] == "*":
+            parts.append((_decode(atom[1], operands).scaled(atom[2]), factor))
         else:
             dividend = _decode(atom[1], operands)
             parts.append((dividend % atom[2] if atom[0] == "mod" else dividend // atom[2], factor))
@@ -90,15 +104,20 @@ def _parse_list(parser: AttrParser, operand: Callable[[], int | None]) -> tuple[
         elif parser.parse_optional_punctuation("("):
             terms, constant = formula()
             parser.parse_punctuation(")")
+        elif isinstance(size := parse_size(parser, allow_negative=True), Extent):
+            terms, constant = ((size, 1),), 0
         else:
-            terms, constant = (), parser.parse_integer(allow_boolean=False)
+            terms, constant = (), size
         while True:
             if parser.parse_optional_punctuation("*"):
-                scale = parser.parse_integer(allow_boolean=False)
-                terms, constant = tuple((a, f * scale) for a, f in terms), constant * scale
+                scale = parse_size(parser, allow_negative=True)
+                if isinstance(scale, Extent):
+                    terms, constant = ((("*", (terms, constant), scale), 1),), 0
+                else:
+                    terms, constant = tuple((a, f * scale) for a, f in terms), constant * scale
             elif kind := parser.parse_optional_keyword_in(("floordiv", "mod")):
-                divisor = parser.parse_integer(allow_boolean=False)
-                if divisor < 1:
+                divisor = parse_size(parser, allow_negative=True)
+                if proves(divisor < 1):
                     parser.raise_error("an index can only be divided by a positive constant")
                 terms, constant = (((kind, (terms, constant), divisor), 1),), 0
             else:
@@ -129,12 +148,14 @@ def _print_list(
             )
             if isinstance(atom, int):
                 operand(atom)
+            elif isinstance(atom, Extent):
+                printer.print_string(repr(atom))
             else:
                 kind, dividend, divisor = atom
                 bare = not dividend[1] and [f for _, f in dividend[0]] == [1]
                 printer.print_string("" if bare else "(")
                 show(dividend)
-                printer.print_string(f"{'' if bare else ')'} {kind} {divisor}")
+                printer.print_string(f"{'' if bare else ')'} {kind} {divisor!r}")
             printer.print_string("" if abs(factor) == 1 else f" * {abs(factor)}")
         if not terms:
             printer.print_string(str(constant))

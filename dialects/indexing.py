@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from typing import Self
 
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import IndexType, IntAttr, UnitAttr
+from xdsl.dialects.builtin import IndexType, UnitAttr
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import IRDLOperation, opt_prop_def, prop_def, result_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from ..errors import require
+from ..runtime.extents import Size
 from . import syntax
 from .element import INTEGERS, dtype_of, value_type
+from .extent_syntax import SizeAttr, parse_size, size_attr
 from .formula import FormulasAttr, parse_formulas
 from .operands import parse_operand
 
@@ -61,14 +63,14 @@ class IndexOp(IRDLOperation):
     If `checked`, a value out of range stops the run. If not, there must be none.
     """
 
-    extent = prop_def(IntAttr)
+    extent = prop_def(SizeAttr)
     checked = opt_prop_def(UnitAttr)
     arguments = var_operand_def()
     result = result_def(IndexType)
 
     @classmethod
-    def of(cls, value: SSAValue, extent: int, checked: bool) -> Self:
-        properties: dict[str, Attribute] = {"extent": IntAttr(extent)}
+    def of(cls, value: SSAValue, extent: Size, checked: bool) -> Self:
+        properties: dict[str, Attribute] = {"extent": size_attr(extent)}
         properties |= {"checked": UnitAttr()} if checked else {}
         return cls.create(operands=[value], result_types=[IndexType()], properties=properties)
 
@@ -76,13 +78,13 @@ class IndexOp(IRDLOperation):
     def parse(cls, parser: Parser) -> Self:
         value = parse_operand(parser)
         parser.parse_punctuation("<")
-        extent = parser.parse_integer(allow_negative=False)
+        extent = parse_size(parser)
         return cls.of(value, extent, parser.parse_optional_keyword("checked") is not None)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_operand(self.operands[0])
-        printer.print_string(f" < {self.extent.data}" + " checked" * (self.checked is not None))
+        printer.print_string(f" < {self.extent.data!r}" + " checked" * (self.checked is not None))
 
     def verify_(self) -> None:
         with syntax.diagnostics():

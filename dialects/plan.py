@@ -47,11 +47,13 @@ from xdsl.utils.exceptions import VerifyException
 
 from .. import limits
 from ..errors import Error, require
+from ..runtime.extents import Extent, Size, is_open, product, proves, symbol
 from ..runtime.rounding import round_up
 from ..runtime.summary import FAULTS, Port
 from . import syntax
 from .array import Constant, ConstantAttr, parse_constant, print_constant
-from .element import dtype_of, itemsize, memref_type, shape_of
+from .element import dtype_of, itemsize, length_of, memref_type, shape_of, tensor_type
+from .extent_syntax import ExtentAttr, SizeAttr, parse_sizes, sizes_attr
 from .operands import parse_operand, parse_operands
 
 ALIGNMENT = 64
@@ -63,21 +65,51 @@ def _integer(value: int) -> IntegerAttr:
     return IntegerAttr(value, builtin.i64)
 
 
-def byte_size(type_: Attribute) -> int:
-    return math.prod(shape_of(type_)) * itemsize(dtype_of(type_))
+def _count(size: Size) -> IntegerAttr | ExtentAttr:
+    return ExtentAttr(size) if isinstance(size, Extent) else _integer(size)
 
 
-class PortOp(IRDLOperation):
+def count_of(attribute: IntegerAttr | ExtentAttr) -> Size:
+    return attribute.data if isinstance(attribute, ExtentAttr) else attribute.value.data
+
+
+class BufferOp(IRDLOperation):
+    """It makes a buffer. If the type has a `?`, then `extents` is the whole shape."""
+
+    extents = opt_attr_def(ArrayAttr[SizeAttr])
+    buffer = result_def(MemRefType)
+
+    @classmethod
+    def shaped(cls, shape: Sequence[Size], dtype: str, **properties: Attribute) -> Self:
+        attributes = {"extents": sizes_attr(shape)} if is_open(*shape) else {}
+        types = [memref_type(shape, dtype)]
+        return cls.create(result_types=types, properties=properties, attributes=attributes)
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        if self.extents is None:
+            return shape_of(self.buffer.type)
+        return tuple(extent.data for extent in self.extents)
+
+    @property
+    def bytes(self) -> Size:
+        return product(self.shape) * itemsize(dtype_of(self.buffer.type))
+
+    def verify_(self) -> None:
+        with syntax.diagnostics():
+            fits = memref_type(self.shape, dtype_of(self.buffer.type)) == self.buffer.type
+            require(fits, "its extents must be those of its type")
+
+
+class PortOp(BufferOp):
     """A dense, row-major tensor of the caller's. Ports are numbered in the order they stand in."""
 
     label = prop_def(StringAttr)
-    buffer = result_def(MemRefType)
     assembly_format = "$label attr-dict `:` type($buffer)"
 
     @classmethod
-    def of(cls, label: str, shape: Sequence[int], dtype: str) -> Self:
-        properties = {"label": StringAttr(label)}
-        return cls.create(result_types=[memref_type(shape, dtype)], properties=properties)
+    def of(cls, label: str, shape: Sequence[Size], dtype: str) -> Self:
+        return cls.shaped(shape, dtype, label=StringAttr(label))
 
 
 @irdl_op_definition
@@ -91,12 +123,11 @@ class OutputOp(PortOp):
 
 
 @irdl_op_definition
-class ConstantOp(IRDLOperation):
+class ConstantOp(BufferOp):
     """Weights, flat, in the layout that their readers want."""
 
     name = "plan.constant"
     value = prop_def(ConstantAttr)
-    buffer = result_def(MemRefType)
 
     @classmethod
     def of(cls, constant: Constant) -> Self:
@@ -112,16 +143,15 @@ class ConstantOp(IRDLOperation):
         print_constant(printer, self.value.data)
 
 
-class WorkspaceOp(IRDLOperation):
+class WorkspaceOp(BufferOp):
     """Part of the workspace. `plan-memory` gives it its offset in bytes."""
 
     SPACE: ClassVar[Literal["arena", "scratch"]]
     offset = opt_prop_def(IntegerAttr)
-    buffer = result_def(MemRefType)
 
     @classmethod
-    def of(cls, size: int, dtype: str) -> Self:
-        return cls.create(result_types=[memref_type([size], dtype)])
+    def of(cls, size: Size, dtype: str) -> Self:
+        return cls.shaped([size], dtype)
 
     def place(self, offset: int) -> None:
         self.offset = _integer(offset)
@@ -130,14 +160,19 @@ class WorkspaceOp(IRDLOperation):
     def parse(cls, parser: Parser) -> Self:
         placed = parser.parse_optional_keyword("at")
         properties = {"offset": _integer(parser.parse_integer())} if placed else {}
+        attributes = parser.parse_optional_attr_dict()
         parser.parse_punctuation(":")
-        return cls.create(result_types=[parser.parse_type()], properties=properties)
+        types = [parser.parse_type()]
+        return cls.create(result_types=types, properties=properties, attributes=attributes)
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(" : " if self.offset is None else f" at {self.offset.value.data} : ")
+        printer.print_string("" if self.offset is None else f" at {self.offset.value.data}")
+        printer.print_op_attributes(self.attributes)
+        printer.print_string(" : ")
         printer.print_attribute(self.buffer.type)
 
     def verify_(self) -> None:
+        BufferOp.verify_(self)
         if self.offset is not None and (
             self.offset.value.data < 0 or self.offset.value.data % ALIGNMENT
         ):
@@ -158,6 +193,27 @@ class ScratchOp(WorkspaceOp):
 
     name = "plan.scratch"
     SPACE: ClassVar = "scratch"
+
+
+@irdl_op_definition
+class SizesOp(IRDLOperation):
+    """`plan.sizes [{batch}, {length}]`: a call's values of these, for a kernel to read."""
+
+    name = "plan.sizes"
+    sizes = prop_def(ArrayAttr[SizeAttr])
+    buffer = result_def(MemRefType)
+
+    @classmethod
+    def of(cls, sizes: Sequence[Size]) -> Self:
+        types = [memref_type([len(sizes)], "index")]
+        return cls.create(result_types=types, properties={"sizes": sizes_attr(sizes)})
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.of(parse_sizes(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {[size.data for size in self.sizes]}")
 
 
 class Invocation(IRDLOperation):
@@ -199,7 +255,11 @@ class Invocation(IRDLOperation):
             raise Error(f"there is no {self.CALLEE} @{name} that takes {count} buffers")
         for given, wanted in zip(self.operand_types, map(as_buffer, parameters), strict=True):
             if isinstance(wanted, MemRefType) and wanted != given:
-                fits = dtype_of(given) == dtype_of(wanted) and byte_size(given) >= byte_size(wanted)
+                held, touched = length_of(given), length_of(wanted)
+                is_enough = held is not None and touched is not None and held >= touched
+                fits = dtype_of(given) == dtype_of(wanted) and (
+                    is_enough or held is touched is None
+                )
                 require(fits, f"@{name} takes a {wanted}, and is given a {given}")
 
 
@@ -224,10 +284,10 @@ class LaunchOp(Invocation):
 
     name = "plan.launch"
     CALLEE: ClassVar = "kernel"
-    tasks = opt_attr_def(IntegerAttr)
+    tasks = opt_attr_def(IntegerAttr | ExtentAttr)
     sources = attr_def(ArrayAttr[StringAttr])
     strategy = attr_def(StringAttr)
-    macs = attr_def(IntegerAttr)
+    macs = attr_def(IntegerAttr | ExtentAttr)
     intrinsics = opt_attr_def(ArrayAttr[StringAttr])
     faults = opt_attr_def(ArrayAttr[StringAttr])
 
@@ -239,13 +299,13 @@ class LaunchOp(Invocation):
         *,
         sources: Sequence[str],
         strategy: str,
-        macs: int,
+        macs: Size,
         intrinsics: Sequence[str] = (),
     ) -> Self:
         attributes: dict[str, Attribute] = {
             "sources": ArrayAttr(map(StringAttr, sources)),
             "strategy": StringAttr(strategy),
-            "macs": _integer(macs),
+            "macs": _count(macs),
         }
         if intrinsics:
             attributes["intrinsics"] = ArrayAttr(map(StringAttr, intrinsics))
@@ -258,13 +318,13 @@ class LaunchOp(Invocation):
         inputs = list(callee.function_type.inputs)
         return inputs if self.tasks is None else inputs[:-2]
 
-    def complete(self, needs: "Needs", scratch: Sequence[SSAValue]) -> None:
-        self.operands = [*self.operands, *scratch]
-        self.tasks = _integer(needs.tasks)
+    def complete(self, needs: "Needs", added: Sequence[SSAValue]) -> None:
+        self.operands = [*self.operands, *added]
+        self.tasks = _count(needs.tasks)
         self.faults = ArrayAttr(map(StringAttr, needs.faults)) if needs.faults else None
 
     def verify_(self) -> None:
-        if self.tasks is not None and self.tasks.value.data < 1:
+        if self.tasks is not None and not proves(count_of(self.tasks) >= 1):
             raise VerifyException("a launch needs at least one task")
         if any(fault.data not in FAULTS for fault in self.faults or ()):
             raise VerifyException(f"a launch's faults can be {', '.join(FAULTS)}")
@@ -274,27 +334,50 @@ class LaunchOp(Invocation):
 class Needs:
     """What a kernel's loops ask of its launches. It stands among the kernel's attributes.
 
-    `scratch` is the size and the element type of each buffer that the loops added.
+    `scratch` is the size and the element type of each buffer that the loops added. After those
+    comes a buffer with the values of `symbols`, if there are any.
     """
 
-    tasks: int
-    scratch: tuple[tuple[int, str], ...]
+    tasks: Size
+    scratch: tuple[tuple[Size, str], ...]
     faults: tuple[str, ...]
+    symbols: tuple[str, ...] = ()
+
+    def buffers(self) -> list[ScratchOp | SizesOp]:
+        """New ops for what the loops added to the kernel's arguments."""
+        sizes = [SizesOp.of([*map(symbol, self.symbols)])] if self.symbols else []
+        return [*(ScratchOp.of(size, dtype) for size, dtype in self.scratch), *sizes]
 
     def attach(self, kernel: Operation) -> None:
         kernel.attributes |= {
-            "plan.tasks": _integer(self.tasks),
-            "plan.scratch": ArrayAttr(memref_type([size], dtype) for size, dtype in self.scratch),
+            "plan.tasks": _count(self.tasks),
+            "plan.scratch": ArrayAttr(
+                (tensor_type if is_open(size) else memref_type)([size], dtype)
+                for size, dtype in self.scratch
+            ),
             "plan.faults": ArrayAttr(map(StringAttr, self.faults)),
         }
+        if self.symbols:
+            kernel.attributes["plan.symbols"] = ArrayAttr(map(StringAttr, self.symbols))
 
     @staticmethod
     def of(kernel: Operation) -> "Needs | None":
         match [kernel.attributes.get(f"plan.{name}") for name in ("tasks", "scratch", "faults")]:
-            case IntegerAttr() as tasks, ArrayAttr() as scratch, ArrayAttr() as faults:
+            case (
+                IntegerAttr() | ExtentAttr() as tasks,
+                ArrayAttr() as scratch,
+                ArrayAttr() as faults,
+            ):
                 buffers = tuple((shape_of(type_)[0], dtype_of(type_)) for type_ in scratch)
-                return Needs(tasks.value.data, buffers, tuple(fault.data for fault in faults))
+                names = tuple(fault.data for fault in faults)
+                return Needs(count_of(tasks), buffers, names, symbols_of_kernel(kernel))
         return None
+
+
+def symbols_of_kernel(kernel: Operation) -> tuple[str, ...]:
+    """Those whose values are in its last buffer."""
+    listed = kernel.attributes.get("plan.symbols")
+    return tuple(name.data for name in listed) if isinstance(listed, ArrayAttr) else ()
 
 
 @irdl_op_definition
@@ -329,7 +412,18 @@ class PrefetchOp(IRDLOperation):
 
 Plan = Dialect(
     "plan",
-    [InputOp, OutputOp, ConstantOp, ArenaOp, ScratchOp, LaunchOp, CallOp, CheckOp, PrefetchOp],
+    [
+        InputOp,
+        OutputOp,
+        ConstantOp,
+        ArenaOp,
+        ScratchOp,
+        SizesOp,
+        LaunchOp,
+        CallOp,
+        CheckOp,
+        PrefetchOp,
+    ],
 )
 
 
@@ -358,7 +452,7 @@ def top_ops(function: func.FuncOp) -> list[Operation]:
 
 def is_plan(function: func.FuncOp) -> bool:
     """Whether it holds buffers and launches, where a kernel holds arithmetic."""
-    kinds = PortOp | ConstantOp | WorkspaceOp | Invocation
+    kinds = BufferOp | Invocation
     return any(isinstance(op, kinds) for op in top_ops(function))
 
 
@@ -375,9 +469,7 @@ def kernels(module: ModuleOp) -> dict[str, func.FuncOp]:
 def ports(module: ModuleOp, kind: type[PortOp]) -> tuple[Port, ...]:
     """The model's inputs, or its outputs."""
     ops = [op for op in main_function(module).body.block.ops if isinstance(op, kind)]
-    return tuple(
-        Port(op.label.data, shape_of(op.buffer.type), dtype_of(op.buffer.type)) for op in ops
-    )
+    return tuple(Port(op.label.data, op.shape, dtype_of(op.buffer.type)) for op in ops)
 
 
 def launches(module: ModuleOp) -> Iterator[tuple[LaunchOp, list[SSAValue]]]:

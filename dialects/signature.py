@@ -1,16 +1,42 @@
 """`@main` at the graph and te stages: its named inputs and outputs, and the format's version."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from xdsl.dialects import builtin, func
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..errors import Error, require
+from ..runtime.extents import Demands, demanding
+from ..runtime.sizes import OpenSizes
+from .extent_syntax import OpenSizesAttr
 from .plan import functions, main_function
 
 FORMAT = 1
 FORMAT_ATTRIBUTE = "stepwell.format"
+SIZES_ATTRIBUTE = "stepwell.sizes"
+
+
+def open_sizes(module: ModuleOp) -> OpenSizes:
+    found = module.attributes.get(SIZES_ATTRIBUTE)
+    return found.data if isinstance(found, OpenSizesAttr) else OpenSizes()
+
+
+def set_open_sizes(module: ModuleOp, sizes: OpenSizes) -> None:
+    if sizes.symbols:
+        module.attributes[SIZES_ATTRIBUTE] = OpenSizesAttr(sizes)
+
+
+@contextmanager
+def noting_demands(module: ModuleOp) -> Iterator[Demands]:
+    """What is demanded inside joins what the module demands already."""
+    sizes = open_sizes(module)
+    with demanding() as demands:
+        for old in sizes.demands:
+            demands.add(old.condition, old.message, old.source)
+        yield demands
+    set_open_sizes(module, OpenSizes(sizes.symbols, tuple(demands)))
 
 
 def named_inputs(module: ModuleOp) -> list[tuple[str, SSAValue]]:

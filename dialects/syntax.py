@@ -13,6 +13,8 @@ from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from ..errors import Error
+from ..runtime.extents import Size
+from .extent_syntax import parse_size
 from .operands import parse_any_operands, parse_operand
 
 # xDSL's parser and verifiers assert, index and convert without checking what the text gave them.
@@ -28,24 +30,24 @@ def diagnostics() -> Iterator[None]:
         raise VerifyException(str(error)) from None
 
 
-def parse_axis(parser: Parser) -> tuple[Parser.Argument, int]:
+def parse_axis(parser: Parser) -> tuple[Parser.Argument, Size]:
     """`%i < 56`."""
     argument = parser.parse_argument(expect_type=False).resolve(IndexType())
     parser.parse_punctuation("<")
-    return argument, parser.parse_integer(allow_boolean=False, allow_negative=False)
+    return argument, parse_size(parser)
 
 
-def print_axis(printer: Printer, argument: SSAValue, extent: int) -> None:
+def print_axis(printer: Printer, argument: SSAValue, extent: Size) -> None:
     printer.print_operand(argument)
-    printer.print_string(f" < {extent}")
+    printer.print_string(f" < {extent!r}")
 
 
-def parse_axes(parser: Parser) -> tuple[list[Parser.Argument], list[int]]:
+def parse_axes(parser: Parser) -> tuple[list[Parser.Argument], list[Size]]:
     axes = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_axis(parser))
     return [argument for argument, _ in axes], [extent for _, extent in axes]
 
 
-def print_axes(printer: Printer, arguments: Sequence[SSAValue], extents: Sequence[int]) -> None:
+def print_axes(printer: Printer, arguments: Sequence[SSAValue], extents: Sequence[Size]) -> None:
     with printer.in_parens():
         pairs = zip(arguments, extents, strict=False)
         printer.print_list(pairs, lambda pair: print_axis(printer, *pair))

@@ -111,7 +111,7 @@ def _place_weights(module: ModuleOp) -> dict[str, weights.Placed]:
     constants, sizes = {}, {}
     for op in launches.constant_ops(module):
         key, constant = op.value.data.key, op.value.data
-        constants[key], sizes[key] = constant, plan.byte_size(op.buffer.type)
+        constants[key], sizes[key] = constant, int(op.bytes)
         op.value = ConstantAttr(Constant.named(key, constant.shape, constant.dtype))
     placed = weights.filled(sizes, lambda key, room: constants[key].write(room))
     constants.clear()

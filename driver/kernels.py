@@ -18,7 +18,6 @@ from xdsl.ir import Attribute, Region
 from .. import pipeline, targets
 from ..backends import c_functions, jit, machine, symbols
 from ..dialects import foreign, plan
-from ..dialects.element import memref_type
 from ..dialects.records import OpRecord, record_op, restore_op
 from ..dialects.te.reading import buffer_type
 from ..errors import require
@@ -103,7 +102,7 @@ class _Entry:
         """With the signature that the kernel has once it has loops."""
         inputs = list(map(buffer_type, self.inputs))
         if needs is not None and IndexType() not in inputs:
-            inputs += [memref_type([size], dtype) for size, dtype in needs.scratch]
+            inputs += [each.buffer.type for each in needs.buffers()]
             inputs += IndexType(), IndexType()
         declaration = func.FuncOp(self.function.sym_name.data, (inputs, ()), Region(), "private")
         if needs is not None:
@@ -218,8 +217,8 @@ def _read(key: str, target: Target) -> Compiled | None:
     def decoded(record: Any, file: object) -> Compiled:
         code, symbol, needs = record
         if needs is not None:
-            tasks, scratch, faults = needs
-            needs = plan.Needs(tasks, tuple(map(tuple, scratch)), tuple(faults))
+            tasks, scratch, faults, symbols = needs
+            needs = plan.Needs(tasks, tuple(map(tuple, scratch)), tuple(faults), tuple(symbols))
         return Compiled(base64.b64decode(code), symbol, needs)
 
     name = keys.kernel_key(key, target)

@@ -34,7 +34,7 @@ class LowerPort(Pattern[PlanRewriter]):
         space: Literal["input", "output"] = "input" if isinstance(op, plan.InputOp) else "output"
         position = rewriter.port_counts[space]
         rewriter.port_counts[space] += 1
-        return [Argument(space, position, plan.byte_size(op.buffer.type))]
+        return [Argument(space, position, op.bytes)]
 
 
 class LowerWeights(Pattern[PlanRewriter]):
@@ -44,7 +44,7 @@ class LowerWeights(Pattern[PlanRewriter]):
 
     def rewrite(self, op: plan.ConstantOp, rewriter: PlanRewriter) -> Sequence[Argument]:
         position = rewriter.constants.setdefault(op, len(rewriter.constants))
-        return [Argument("constant", position, plan.byte_size(op.buffer.type))]
+        return [Argument("constant", position, op.bytes)]
 
 
 class LowerWorkspace(Pattern[PlanRewriter]):
@@ -55,7 +55,7 @@ class LowerWorkspace(Pattern[PlanRewriter]):
     def rewrite(self, op: plan.WorkspaceOp, rewriter: PlanRewriter) -> Sequence[Argument]:
         if op.offset is None and op.buffer.first_use is not None:
             raise Error(f"a {op.name} has no offset yet. Run plan-memory first.")
-        offset, size = op.offset.value.data if op.offset else 0, plan.byte_size(op.buffer.type)
+        offset, size = op.offset.value.data if op.offset else 0, op.bytes
         sizes = rewriter.workspace_bytes
         sizes[op.SPACE] = max(sizes[op.SPACE], plan.aligned(offset + size))
         return [Argument(op.SPACE, offset, size)]
@@ -73,10 +73,10 @@ class LowerLaunch(Pattern[PlanRewriter]):
         launch = Launch(
             op.callee_name,
             tuple(rewriter.operands(op)),
-            op.tasks.value.data,
+            plan.count_of(op.tasks),
             tuple(source.data for source in op.sources),
             op.strategy.data,
-            op.macs.value.data,
+            plan.count_of(op.macs),
             tuple(fault.data for fault in op.faults or ()),
             tuple(name.data for name in op.intrinsics or ()),
         )

@@ -36,7 +36,7 @@ class PlanMemory(StagePass):
 
 def _place(lives: Mapping[plan.WorkspaceOp, range]) -> None:
     """In an array, in order of offset, since a wide graph has thousands of buffers live at once."""
-    sizes = {buffer: plan.aligned(plan.byte_size(buffer.buffer.type)) for buffer in lives}
+    sizes = {buffer: plan.aligned(buffer.bytes) for buffer in lives}
     placed = np.empty(0, _PLACED)
     for buffer in sorted(lives, key=lambda buffer: -sizes[buffer]):
         life, size = lives[buffer], sizes[buffer]

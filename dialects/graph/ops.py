@@ -22,10 +22,12 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 
-from ...errors import Error, require
+from ...errors import Error
+from ...runtime.extents import Extent
 from .. import literal, signature, syntax
 from ..array import Constant, ConstantAttr, parse_constant, print_constant
 from ..element import dtype_of, shape_of, tensor_type
+from ..extent_syntax import ExtentAttr, OpenSizesAttr, ShapeAttr, parse_optional_extent
 from ..operands import parse_operands
 from .value import Attributes, Definition, Node, Value, post_order
 
@@ -35,6 +37,8 @@ def _spell(value: Any) -> str:
         return "[" + ", ".join(map(_spell, value)) + "]"
     if isinstance(value, str):
         return str(StringAttr(value))
+    if isinstance(value, Extent):
+        return repr(value)
     return "none" if value is None else literal.spell(value)
 
 
@@ -49,6 +53,8 @@ def _parse_value(parser: AttrParser) -> Any:
         return tuple(items)
     if (text := parser.parse_optional_str_literal()) is not None:
         return text
+    if (size := parse_optional_extent(parser)) is not None:
+        return size
     return None if parser.parse_optional_keyword("none") else literal.parse_number(parser)
 
 
@@ -156,8 +162,6 @@ class GraphOp(IRDLOperation):
     def verify_(self) -> None:
         with syntax.diagnostics():
             operands = [(shape_of(type_), dtype_of(type_)) for type_ in self.operand_types]
-            static = all(min(shape, default=0) >= 0 for shape, _ in operands)
-            require(static, "graph ops need static shapes")
             types = [tensor_type(*type_) for type_ in self.DEFINITION.infer(operands, self.attrs)]
             if types != list(self.result_types):
                 raise Error(f"the result must be {', '.join(map(str, types))}")
@@ -165,7 +169,7 @@ class GraphOp(IRDLOperation):
 
 # `add_to_dialect` adds to this list, so a context made afterwards knows a user's op too.
 _OPS: list[type[Operation]] = [ConstantOp]
-Graph = Dialect("graph", _OPS, [ConstantAttr, SettingsAttr])
+Graph = Dialect("graph", _OPS, [ConstantAttr, SettingsAttr, ExtentAttr, ShapeAttr, OpenSizesAttr])
 
 
 def add_to_dialect(definition: Definition) -> None:

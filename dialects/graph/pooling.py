@@ -8,7 +8,6 @@ import numpy as np
 
 from ...errors import require
 from ...limits import check_tensor
-from ...runtime.rounding import ceil_div
 from .. import te
 from ..element import FLOATS, limits, wide_dtype
 from ..te import Expr, Index, Tensor
@@ -57,7 +56,7 @@ def _cells(window: Window, count_padding: bool) -> np.ndarray[tuple[int], np.dty
     """How many cells each position averages. The overhang of ceil mode never counts."""
     low, high = (-window.before, window.size + window.after) if count_padding else (0, window.size)
     starts: Any = np.arange(window.count) * window.stride - window.before
-    first = np.maximum(ceil_div(low - starts, window.dilation), 0)
+    first = np.maximum(-((starts - low) // window.dilation), 0)
     last = np.minimum((high - 1 - starts) // window.dilation, window.kernel - 1)
     return np.asarray(np.maximum(last - first + 1, 0), np.int64)
 

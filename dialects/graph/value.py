@@ -16,6 +16,7 @@ import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...errors import Error, require
+from ...runtime.extents import Extent, Size, as_size, may
 from .. import literal
 from ..array import Constant, ConstantAttr
 from ..element import INTEGERS, describe, dtype_name, dtype_of, shape_of
@@ -127,7 +128,7 @@ def _plain(op: str, name: str, value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, list | tuple | range):
         return tuple(_plain(op, name, item) for item in value)
-    if value is None or isinstance(value, bool | int | float | str):
+    if value is None or isinstance(value, bool | int | float | str | Extent):
         return value
     raise Error(f"{op}: {name} must be a number, a string or a list, not {type(value).__name__}")
 
@@ -262,11 +263,13 @@ class Value:
         return f"<{describe(self.shape, self.dtype)}>"
 
 
-def var(name: str, shape: Sequence[int], dtype: Any = "float32") -> Value:
+def var(name: str, shape: Sequence[Size], dtype: Any = "float32") -> Value:
     """An input of the model."""
-    whole = all(isinstance(extent, int | np.integer) and extent >= 0 for extent in shape)
+    whole = all(isinstance(n, int | np.integer | Extent) and may(n >= 0) for n in shape)
     require(whole, f'input "{name}": {tuple(shape)} is not a shape. Give whole numbers from 0 up.')
-    return Value(tuple(map(int, shape)), dtype_name(dtype), name=name, position=next(_inputs_made))
+    return Value(
+        tuple(map(as_size, shape)), dtype_name(dtype), name=name, position=next(_inputs_made)
+    )
 
 
 def const(value: Any, dtype: Any = None) -> Value:

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Protocol, TypeVar, cast
 import numpy as np
 
 from ...errors import Error
+from ...runtime.extents import Extent, Size, demand, maximum, may, proves, same
 from .. import literal
 from ..array import Constant
 from ..element import DTYPES, FLOATS, INTEGERS, SIGNED, dtype_name, itemsize, limits
@@ -116,7 +117,7 @@ class Expr:
         )
 
 
-Operand = Expr | Index | bool | int | float
+Operand = Expr | Index | Extent | bool | int | float
 
 
 class Const(Expr):
@@ -127,7 +128,7 @@ class Const(Expr):
 class Loadable(Protocol):
     """What an expression needs to know of a tensor."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
     dtype: str
     constant: Constant | None
 
@@ -231,8 +232,9 @@ class Computed(Atom):
 
     __slots__ = ("checked", "extent", "value")
 
-    def __init__(self, value: Expr, extent: int, checked: bool) -> None:
-        super().__init__(0, max(extent - 1, 1), value.variables)
+    def __init__(self, value: Expr, extent: Size, checked: bool) -> None:
+        high = extent - 1 if isinstance(extent, Extent) else max(extent - 1, 1)
+        super().__init__(0, high, value.variables)
         self.value, self.extent, self.checked = value, extent, checked
 
     def __repr__(self) -> str:
@@ -264,11 +266,14 @@ def const(value: literal.Number | np.generic, dtype: str) -> Const:
     return _intern(Const, (repr(number), dtype), value=number, dtype=dtype, variables=_NONE)
 
 
+def fits_32_bits(index: Index) -> bool:
+    return proves(index.low > -(2**31)) and proves(index.high < 2**31)
+
+
 def index_value(index: IndexLike, dtype: str = "int64") -> Expr:
     """An index as a number of this type."""
     index = Index.of(index)
-    fits_32_bits = max(-index.low, index.high) < 2**31
-    exact = "int32" if fits_32_bits and dtype != "int64" else "int64"
+    exact = "int32" if fits_32_bits(index) and dtype != "int64" else "int64"
     if not index.terms:
         return const(index.constant, exact).astype(dtype)
     fields = {"index": index, "dtype": exact, "variables": index.variables}
@@ -276,21 +281,21 @@ def index_value(index: IndexLike, dtype: str = "int64") -> Expr:
 
 
 def holds(index: Index) -> Expr:
-    if index.low >= 0 or index.high < 0:
-        return const(index.low >= 0, "bool")
+    if (always := proves(index.low >= 0)) or proves(index.high < 0):
+        return const(always, "bool")
     return _intern(Holds, (index.key,), index=index, dtype="bool", variables=index.variables)
 
 
-def as_index(value: Expr, extent: int, *, checked: bool = True) -> Index:
+def as_index(value: Expr, extent: Size, *, checked: bool = True) -> Index:
     """Use a loaded or computed integer as an index from 0 up to `extent`.
 
     One out of range is an error of the run. Pass `checked=False` only where that cannot happen.
     """
     if value.dtype in FLOATS or value.dtype == "bool":
         raise Error(f"an index must be an integer, not {value.dtype}")
-    if isinstance(value, Const) and 0 <= value.value < extent:
+    if isinstance(value, Const) and value.value >= 0 and proves(int(value.value) < extent):
         return Index.of(int(value.value))
-    if isinstance(value, IndexValue) and value.index.low >= 0 and value.index.high < extent:
+    if isinstance(value, IndexValue) and is_within(value.index, extent):
         return value.index
     key = Computed, id(value), extent, checked
     atom = _nodes.get(key)
@@ -299,23 +304,35 @@ def as_index(value: Expr, extent: int, *, checked: bool = True) -> Index:
     return cast(Computed, atom).index
 
 
-def overhang(index: Index, extent: int) -> tuple[int, int]:
+def overhang(index: Index, extent: Size) -> tuple[Size, Size]:
     """How far an index may reach before and after an axis."""
     if isinstance(atom := index.atom, Computed):
-        return 0, max(atom.extent - extent, 0)
-    return max(-index.low, 0), max(index.high - extent + 1, 0)
+        return 0, maximum(atom.extent - extent, 0)
+    return maximum(-index.low, 0), maximum(index.high - extent + 1, 0)
+
+
+def is_within(index: Index, extent: Size) -> bool:
+    return proves(index.low >= 0) and proves(index.high < extent)
+
+
+def overhangs(index: Index, extent: Size) -> bool:
+    return not same(overhang(index, extent), (0, 0))
+
+
+def _misses(index: Index, extent: Size) -> bool:
+    return proves(index.high < 0) or proves(index.low >= extent) or same(extent, 0)
 
 
 def load(tensor: Loadable, indices: Sequence[Index], fill: Const | None = None) -> Expr:
     indices = tuple(indices)
     pairs = list(zip(indices, tensor.shape, strict=True))
     if fill is not None:
-        if any(index.high < 0 or index.low >= extent or not extent for index, extent in pairs):
+        if any(_misses(index, extent) for index, extent in pairs):
             return fill
-        if not any(any(overhang(index, extent)) for index, extent in pairs):
+        if not any(overhangs(index, extent) for index, extent in pairs):
             fill = None
     known = tensor.constant
-    inside = all(not index.terms and 0 <= index.constant < extent for index, extent in pairs)
+    inside = all(not index.terms and is_within(index, extent) for index, extent in pairs)
     if known is not None and known.is_loaded and inside:
         return const(known.array[tuple(index.constant for index in indices)], tensor.dtype)
     fields = {"tensor": tensor, "indices": indices, "fill": fill, "dtype": tensor.dtype}
@@ -327,7 +344,7 @@ def lift(operand: Operand, dtype: str | None = None) -> Expr:
     """An expression from an expression, an index or a number; the last two take `dtype`."""
     if isinstance(operand, Expr):
         return operand
-    if isinstance(operand, Index):
+    if isinstance(operand, Index | Extent):
         return index_value(operand, dtype or "int64")
     if not isinstance(operand, bool | int | float | np.generic):
         hint = " Index it first." if hasattr(operand, "shape") else ""
@@ -361,14 +378,19 @@ def apply(name: str, *operands: Operand, dtype: str | None = None) -> Expr:
 
 def _fits(operand: Operand, dtype: str | None) -> bool:
     """An index that wraps around would compare as another number."""
-    if not isinstance(operand, Index) or dtype is None or dtype not in INTEGERS:
+    if not isinstance(operand, Index | Extent) or dtype is None or dtype not in INTEGERS:
         return True
-    least, greatest = limits(dtype)
-    return least <= operand.low and operand.high <= greatest
+    index, (least, greatest) = Index.of(operand), limits(dtype)
+    for condition in index.low >= int(least), index.high <= int(greatest):
+        if not may(condition):
+            return False
+        if dtype != "int64":
+            demand(condition, f"a position does not fit in {dtype}")
+    return True
 
 
 def equal(a: Operand, b: Operand) -> Expr:
-    if isinstance(a, Index | int) and isinstance(b, Index | int):
+    if isinstance(a, IndexLike) and isinstance(b, IndexLike):
         return holds(Index.of(a) - b) & holds(Index.of(b) - a)
     return apply("eq", a, b)
 
@@ -426,7 +448,7 @@ def reduced(
     if [update.dtype for update in updates] != [init.dtype for init in inits]:
         given, wanted = (", ".join(e.dtype for e in side) for side in (updates, inits))
         raise Error(f"a reduction that starts from ({wanted}) cannot step to ({given})")
-    if any(axis.extent == 0 for axis in axes):
+    if any(same(axis.extent, 0) for axis in axes):
         return tuple(inits)
     parts = tuple(axes), tuple(accumulators), tuple(inits), tuple(updates), tuple(bounds)
     key = *(tuple(map(id, part)) for part in parts[:-1]), *(bound.key for bound in bounds)

@@ -3,8 +3,6 @@
 te.compute((rows, columns), lambda i, j: te.sum(depth, lambda k: a[i, k] * b[k, j]))
 """
 
-import builtins
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import Error, require
+from ...runtime.extents import Size, as_size, demand, proves, same
+from ...runtime.extents import maximum as largest
 from ..array import Constant
 from ..element import limits
 from ..index import Index, IndexLike, Var
@@ -19,15 +19,17 @@ from .expression import Accumulator, Const, Expr, Load, Operand, apply, const, l
 from .layout import Layout
 from .stage import Scatter, Stage, Tensor
 
-Extents = int | Sequence[int]
+Extents = Size | Sequence[Size]
 Bounds = tuple[IndexLike, IndexLike]
 
 
 def _axes(extents: Extents, body: Callable[..., Any], spare: str, skip: int = 0) -> tuple[Var, ...]:
     """Variables named after the body's own parameters, so that the IR reads like the source."""
     listed = extents if isinstance(extents, Sequence) else [extents]
-    sizes = [operator.index(extent) for extent in listed]
-    require(builtins.min(sizes, default=0) >= 0, f"the shape {tuple(sizes)} has a negative extent")
+    sizes = [as_size(extent) for extent in listed]
+    for size in sizes:
+        if not proves(size >= 0):
+            demand(size >= 0, f"the shape {tuple(sizes)} has a negative extent")
     code = getattr(body, "__code__", None)
     names = list(code.co_varnames[skip : code.co_argcount]) if code else []
     names += [letter for letter in spare if letter not in names]
@@ -39,7 +41,7 @@ def _indices(axes: Sequence[Var]) -> list[Index]:
 
 
 def compute_many(
-    shape: Sequence[int], body: Callable[..., Sequence[Operand]], *, name: str = ""
+    shape: Sequence[Size], body: Callable[..., Sequence[Operand]], *, name: str = ""
 ) -> tuple[Tensor, ...]:
     """Several tensors of one shape, computed together."""
     axes = _axes(shape, body, "ijklmn")
@@ -49,7 +51,7 @@ def compute_many(
 
 
 def compute(
-    shape: Sequence[int],
+    shape: Sequence[Size],
     body: Callable[..., Operand],
     *,
     name: str = "",
@@ -74,7 +76,7 @@ def constant(array: NDArray[Any]) -> Tensor:
 
 
 def scan(
-    shape: Sequence[int],
+    shape: Sequence[Size],
     dtypes: Sequence[str],
     body: Callable[..., Sequence[Operand]],
     *,
@@ -103,13 +105,13 @@ def check_scan(stage: Stage) -> None:
     now = stage.axes[stage.scan_axis].index
     for node in stage.loads:
         if node.tensor.stage is stage:
-            earlier = (node.indices[stage.scan_axis] - now).high < 0
+            earlier = proves((node.indices[stage.scan_axis] - now).high < 0)
             require(earlier, "a scan may load only earlier positions of its own results")
 
 
 def scatter(
     base: Tensor,
-    extents: Sequence[int],
+    extents: Sequence[Size],
     update: Callable[..., tuple[Sequence[IndexLike], Operand]],
     *,
     combine: str = "set",
@@ -155,8 +157,10 @@ def _bounds(axes: Sequence[Var], bounds: Bounds | None) -> list[Index]:
     if bounds is None:
         return []
     low, high = map(Index.of, bounds)
-    if not axes or low.low < 0 or high.high > builtins.max(axes[0].extent, 1):
-        raise Error("a reduction's bounds must lie within the extent of its first axis")
+    message = "a reduction's bounds must lie within the extent of its first axis"
+    require(axes, message)
+    demand(low.low >= 0, message)
+    demand(high.high <= largest(axes[0].extent, 1), message)
     return [low, high]
 
 
@@ -178,7 +182,7 @@ def reduce(
         )
     axes = _axes(extents, term, "rstuvw")
     given = lift(term(*_indices(axes)))
-    if bounds is None and all(axis.extent == 1 for axis in axes):
+    if bounds is None and all(same(axis.extent, 1) for axis in axes):
         return given
     value = widen(given)
     accumulator = Accumulator(value.dtype)
@@ -204,7 +208,7 @@ def select(condition: Operand, then: Operand, otherwise: Operand) -> Expr:
     return apply("select", condition, then, otherwise)
 
 
-def pick(index: Index, options: Sequence[Expr], starts: Sequence[int] | None = None) -> Expr:
+def pick(index: Index, options: Sequence[Expr], starts: Sequence[Size] | None = None) -> Expr:
     """`options[index]`; with `starts`, the last option that starts at or before the index."""
     starts = range(len(options)) if starts is None else starts
     if len(options) == 1:

@@ -16,10 +16,11 @@ from xdsl.printer import Printer
 
 from ...errors import require
 from ...locks import cached_property
+from ...runtime.extents import Size, is_open, may, same
 from ...runtime.rounding import ceil_div, round_up
 from .. import literal
 from ..array import Constant
-from ..index import Index, total
+from ..index import Index, strided
 
 # In elements. For float32, a quarter of the 4 KiB after which L1's sets repeat, and one cache line.
 _ALIASING_STRIDE = 256
@@ -47,7 +48,7 @@ class Layout:
         return Layout(tuple((axis, 1) for axis in axes), skewed=skewed)
 
     @property
-    def axes(self) -> tuple[int, ...]:
+    def axes(self) -> tuple[Size, ...]:
         """The axes, outermost first, each where its unit step stands."""
         return tuple(axis for axis, step in self.order if step == 1)
 
@@ -68,7 +69,7 @@ class Layout:
         require(len(self.halo) in (0, rank), "a halo needs two margins for each axis")
         require(all(min(pair) >= 0 for pair in self.halo), "a halo cannot be negative")
 
-    def extents(self, shape: Sequence[int]) -> tuple[int, ...]:
+    def extents(self, shape: Sequence[Size]) -> tuple[Size, ...]:
         """The extent of each dimension in memory."""
         spans = [extent + sum(self.margins(axis)) for axis, extent in enumerate(shape)]
         extents = []
@@ -77,18 +78,18 @@ class Layout:
             spans[axis] = step
         return tuple(extents)
 
-    def size(self, shape: Sequence[int]) -> int:
+    def size(self, shape: Sequence[Size]) -> Size:
         return _strides(self, tuple(shape))[0]
 
-    def offset(self, shape: Sequence[int], indices: Sequence[Index]) -> Index:
+    def offset(self, shape: Sequence[Size], indices: Sequence[Index]) -> Index:
         """The position in memory of the element at these logical indices."""
         rests = [index + self.margins(axis)[0] for axis, index in enumerate(indices)]
         parts = []
-        for (axis, step), stride in zip(self.order, _strides(self, tuple(shape))[1:], strict=True):
-            parts.append((rests[axis] if step == 1 else rests[axis] // step, stride))
+        for axis, step in self.order:
+            parts.append(rests[axis] if step == 1 else rests[axis] // step)
             if step > 1:
                 rests[axis] %= step
-        return total(parts)
+        return strided(parts, _strides(self, tuple(shape))[1:])
 
     def pack(self, array: NDArray[Any], packed: NDArray[Any]) -> None:
         """Write the array as it lies in memory. Unused parts of blocks hold the fill, or 0."""
@@ -106,7 +107,7 @@ class Layout:
                 array = array.reshape(*array.shape[:at], blocks, step, *array.shape[at + 1 :])
                 dimensions.insert(at, (axis, step))
         array = array.transpose([dimensions.index(d) for d in self.order])
-        size, *strides = _strides(self, shape)
+        size, *strides = map(int, _strides(self, shape))
         if size > array.size:
             packed[...] = fill
         steps = [stride * array.itemsize for stride in strides]
@@ -123,7 +124,7 @@ class Packed(Constant):
 
     def __init__(self, source: Constant, layout: Layout) -> None:
         source.require_loaded()
-        self.shape, self.dtype = (layout.size(source.shape),), source.dtype
+        self.shape, self.dtype = (int(layout.size(source.shape)),), source.dtype
         self._source, self._layout = source, layout
 
     @cached_property
@@ -143,13 +144,22 @@ class Packed(Constant):
         self._layout.pack(self._source.array, room.view(self.dtype))
 
 
+def _skewed(stride: Size, is_walked_as_one: bool) -> Size:
+    """A gap that only a call decides would keep loops from walking two dimensions as one."""
+    if same(stride % _ALIASING_STRIDE, 0):
+        return stride + _GAP
+    if is_open(stride) and not is_walked_as_one:
+        return round_up(stride, 2 * _GAP) + _GAP
+    return stride
+
+
 @lru_cache(maxsize=4096)
-def _strides(layout: Layout, shape: tuple[int, ...]) -> tuple[int, ...]:
+def _strides(layout: Layout, shape: tuple[Size, ...]) -> tuple[Size, ...]:
     """The size, and then the stride of each dimension in memory."""
-    strides = [1]
+    strides: list[Size] = [1]
     for extent in reversed(layout.extents(shape)):
-        if layout.skewed and extent > 1 and strides[0] and strides[0] % _ALIASING_STRIDE == 0:
-            strides[0] += _GAP
+        if layout.skewed and may(extent > 1) and not same(strides[0], 0):
+            strides[0] = _skewed(strides[0], is_walked_as_one=is_open(extent))
         strides.insert(0, strides[0] * extent)
     return tuple(strides)
 

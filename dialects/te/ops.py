@@ -29,9 +29,11 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from ...errors import require
+from ...runtime.extents import Size, proves
 from .. import indexing, literal, syntax
 from ..array import Constant, ConstantAttr, parse_constant, print_constant
-from ..element import dtype_of, shape_of, tensor_type, value_type
+from ..element import dtype_of, layout_of, shape_of, tensor_type, value_type
+from ..extent_syntax import SizeAttr, sizes_attr
 from ..formula import FormulasAttr, parse_formulas
 from ..operands import parse_operand, parse_operands
 from ..scalar import NumbersAttr
@@ -42,13 +44,9 @@ from .schedule import ScheduleAttr
 CONSTANT = "te.constant"
 
 
-def extents_attr(extents: Sequence[int]) -> ArrayAttr[IntAttr]:
-    return ArrayAttr(map(IntAttr, extents))
-
-
 def _check_layout(type_: Attribute) -> None:
-    if isinstance(encoding := getattr(type_, "encoding", None), LayoutAttr):
-        encoding.data.check(len(shape_of(type_)))
+    if isinstance(layout := layout_of(type_), LayoutAttr):
+        layout.data.check(len(shape_of(type_)))
 
 
 @irdl_op_definition
@@ -93,7 +91,7 @@ class StageOp(IRDLOperation):
     """
 
     label = prop_def(StringAttr)
-    extents = prop_def(ArrayAttr[IntAttr])
+    extents = prop_def(ArrayAttr[SizeAttr])
     sources = prop_def(ArrayAttr[StringAttr])
     origin = opt_prop_def(StringAttr)
     schedule = opt_prop_def(ScheduleAttr)
@@ -101,7 +99,7 @@ class StageOp(IRDLOperation):
     body = region_def("single_block")
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Size, ...]:
         return tuple(extent.data for extent in self.extents)
 
     @classmethod
@@ -119,7 +117,7 @@ class StageOp(IRDLOperation):
         axes, extents = syntax.parse_axes(parser)
         parser.parse_punctuation("->")
         types = syntax.parse_types(parser)
-        properties: dict[str, Attribute] = {"label": label, "extents": extents_attr(extents)}
+        properties: dict[str, Attribute] = {"label": label, "extents": sizes_attr(extents)}
         operands, more = cls.parse_details(parser, types, properties)
         named = parser.parse_optional_keyword("from")
         properties["sources"] = parser.parse_attribute() if named else ArrayAttr(())
@@ -234,7 +232,7 @@ class StoreOp(IRDLOperation):
 
     @classmethod
     def of(cls, part: SSAValue, whole: SSAValue, position: Sequence[int], halo: bool) -> Self:
-        properties: dict[str, Attribute] = {"starts": extents_attr(position)}
+        properties: dict[str, Attribute] = {"starts": ArrayAttr(map(IntAttr, position))}
         properties |= {"halo": UnitAttr()} if halo else {}
         return cls.create(operands=[part, whole], properties=properties)
 
@@ -265,7 +263,9 @@ class StoreOp(IRDLOperation):
             part, whole = map(shape_of, self.operand_types)
             require(len(part) == len(whole) == len(self.starts), "the ranks must agree")
             spans = zip(self.position, part, whole, strict=True)
-            fits = all(0 <= start <= extent - length for start, length, extent in spans)
+            fits = all(
+                start >= 0 and proves(start <= extent - length) for start, length, extent in spans
+            )
             require(fits, "the part must lie within the whole")
             require(len({*map(dtype_of, self.operand_types)}) == 1, "the types must agree")
 
@@ -275,7 +275,7 @@ class ReduceOp(IRDLOperation):
     """`te.reduce (%r < 9) within [%low, %high] init(%a = %zero) {...}`; the bounds are optional."""
 
     name = "te.reduce"
-    extents = prop_def(ArrayAttr[IntAttr])
+    extents = prop_def(ArrayAttr[SizeAttr])
     bounds = prop_def(FormulasAttr)
     arguments = var_operand_def()
     values = var_result_def()
@@ -290,7 +290,7 @@ class ReduceOp(IRDLOperation):
         return cls.create(
             operands=[*inits, *indices],
             result_types=[init.type for init in inits],
-            properties={"extents": extents_attr(extents), "bounds": bounds},
+            properties={"extents": sizes_attr(extents), "bounds": bounds},
             regions=[parser.parse_region([*axes, *accumulators])],
         )
 

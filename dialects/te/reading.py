@@ -7,9 +7,10 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...errors import Error
+from ...runtime.extents import Size
 from .. import scalar, signature
 from ..array import Constant
-from ..element import dtype_of, memref_type, shape_of
+from ..element import dtype_of, layout_of, memref_type, shape_of
 from ..index import Index, Var
 from ..plan import main_function
 from . import expression as e
@@ -20,7 +21,7 @@ from .stage import Program, Scatter, Stage, Tensor
 
 
 def tensor_of(type_: Attribute) -> Tensor:
-    encoding = getattr(type_, "encoding", None)
+    encoding = layout_of(type_)
     layout = encoding.data if isinstance(encoding, LayoutAttr) else None
     return Tensor(shape_of(type_), dtype_of(type_), layout)
 
@@ -29,7 +30,7 @@ class _Reader:
     def __init__(self, values: dict[SSAValue, Any]) -> None:
         self.values = values
 
-    def axes(self, block: Block, extents: list[int]) -> tuple[Var, ...]:
+    def axes(self, block: Block, extents: list[Size]) -> tuple[Var, ...]:
         axes = []
         for argument, extent in zip(block.args, extents, strict=False):
             axes.append(Var(argument.name_hint or "i", extent))

@@ -1,12 +1,12 @@
 """Tensors, and the stages that compute them: the form in which passes read and edit te."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import Error
 from ...locks import cached_property
+from ...runtime.extents import Size, demand, is_open, may, minimum, product, same
 from .. import literal
 from ..array import Constant
 from ..element import describe, itemsize
@@ -23,7 +23,7 @@ Indices = IndexLike | Sequence[IndexLike]
 class Tensor:
     """An input, a constant or a stage's result. `tensor[i, j]` is one of its elements."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
     dtype: str
     layout: Layout | None = None
     constant: Constant | None = None
@@ -34,11 +34,11 @@ class Tensor:
         return len(self.shape)
 
     @cached_property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Size:
+        return product(self.shape)
 
     @cached_property
-    def bytes(self) -> int:
+    def bytes(self) -> Size:
         return self.size * itemsize(self.dtype)
 
     @property
@@ -57,14 +57,23 @@ class Tensor:
         indices = [Index.of(i) for i in (given if isinstance(given, Sequence) else [given])]
         if len(indices) != self.rank:
             raise Error(f"a {self} tensor takes {self.rank} indices, not {len(indices)}")
-        if fill is None and self.size:
-            for axis, (index, extent) in enumerate(zip(indices, self.shape, strict=True)):
-                if any(overhang(index, extent)):
-                    raise Error(
-                        f"index {axis} of a {self} tensor, {index}, runs from {index.low} to "
-                        f"{index.high}. Keep it in range, or load with `.padded(indices, fill)`."
-                    )
+        if fill is None and not any(same(extent, 0) for extent in self.shape):
+            for axis, index in enumerate(indices):
+                self._require_within(axis, index)
         return load(self, indices, fill)
+
+    def _require_within(self, axis: int, index: Index) -> None:
+        """What the sizes of a call decide is demanded of them, unless the load never runs."""
+        for excess in overhang(index, self.shape[axis]):
+            if not may(excess <= 0):
+                raise Error(
+                    f"index {axis} of a {self} tensor, {index}, runs from {index.low} to "
+                    f"{index.high}. Keep it in range, or load with `.padded(indices, fill)`."
+                )
+            if is_open(excess):
+                steps = [atom.extent for atom in index.variables if isinstance(atom, Var)]
+                message = f"it would read outside axis {axis} of a {self} tensor"
+                demand(minimum(excess, *sorted(steps, key=str)) <= 0, message)
 
     def __repr__(self) -> str:
         return describe(self.shape, self.dtype)
@@ -118,7 +127,7 @@ class Stage:
             result.stage = self
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Size, ...]:
         return tuple(axis.extent for axis in self.axes)
 
     @property

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ..index import Atom, Division, Index
+from ..index import Atom, Division, Index, Scaled
 from . import expression as e
 from .expression import Apply, Computed, Expr, Holds, IndexValue, Load, Reduced, Reduction
 
@@ -25,6 +25,8 @@ def computed_in(indices: Iterable[Index]) -> list[Computed]:
                 found.append(atom)
             elif type(atom) is Division:
                 found += computed_in([atom.dividend])
+            elif type(atom) is Scaled:
+                found += computed_in([atom.atom.index])
     return found
 
 

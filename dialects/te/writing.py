@@ -9,6 +9,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from .. import scalar, signature
 from ..element import tensor_type, value_type
+from ..extent_syntax import sizes_attr
 from ..formula import FormulasAttr, encode
 from ..index import Atom, Index, Var
 from . import ops
@@ -134,7 +135,7 @@ class StageWriter(ExpressionWriter):
         variables = [*reduction.axes, *reduction.accumulators]
         with self.scope(variables, [IndexType()] * len(reduction.axes) + types) as block:
             block.add_op(ops.YieldOp.create(operands=[*map(self.value, reduction.updates)]))
-        extents = ops.extents_attr([axis.extent for axis in reduction.axes])
+        extents = sizes_attr([axis.extent for axis in reduction.axes])
         op = ops.ReduceOp.create(
             operands=[*inits, *operands],
             result_types=types,
@@ -147,7 +148,7 @@ class StageWriter(ExpressionWriter):
         kind: type[ops.StageOp] = ops.ComputeOp
         properties: dict[str, Attribute] = {
             "label": StringAttr(stage.name),
-            "extents": ops.extents_attr(stage.shape),
+            "extents": sizes_attr(stage.shape),
             "sources": ArrayAttr(map(StringAttr, stage.sources)),
         }
         if stage.op is not None:

@@ -35,9 +35,8 @@ class CompleteLaunch(RewritePattern):
         needs = plan.Needs.of(kernel) if kernel else None
         if needs is None:
             raise Error(f"a launch of @{op.callee_name} needs `tasks`, or a kernel in te")
-        scratch = [plan.ScratchOp.of(size, dtype) for size, dtype in needs.scratch]
-        rewriter.insert(scratch)
-        op.complete(needs, [each.buffer for each in scratch])
+        rewriter.insert(added := needs.buffers())
+        op.complete(needs, [each.buffer for each in added])
 
 
 @dataclass(frozen=True)

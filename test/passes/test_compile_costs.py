@@ -112,7 +112,7 @@ def test_buffers_that_are_live_together_do_not_overlap(buffers):
     plan_memory._place(lives)
     for time in range(15):
         live = [
-            (b.offset.value.data, plan.byte_size(b.buffer.type)) for b in lives if time in lives[b]
+            (b.offset.value.data, b.bytes) for b in lives if time in lives[b]
         ]
         held = [byte for start, size in live for byte in range(start, start + size)]
         assert len(held) == len(set(held))
@@ -129,5 +129,5 @@ def test_the_arena_of_a_residual_network_is_near_its_largest_live_set():
     launches = [op for op in module.walk() if isinstance(op, plan.LaunchOp)]
     used = [{b for b in op.buffers if isinstance(b.owner, plan.ArenaOp)} for op in launches]
     live = [set().union(*used[: n + 1]) & set().union(*used[n:]) for n in range(len(used))]
-    largest = max(sum(plan.byte_size(buffer.type) for buffer in each) for each in live)
+    largest = max(sum(buffer.owner.bytes for buffer in each) for each in live)
     assert 0 < largest <= summarise(module).arena_bytes <= 1.5 * largest

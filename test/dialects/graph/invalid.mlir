@@ -8,7 +8,7 @@ func.func @main(%x: tensor<2x3xf32>) {
 
 // -----
 
-// CHECK: graph ops need static shapes
+// CHECK: must say what each `?` stands for
 func.func @main(%x: tensor<?xf32>) {
   %y = graph.relu(%x) : tensor<?xf32>
   func.return

@@ -1,0 +1,66 @@
+"""A model's open sizes: which input axis gives each symbol, and what its nodes demand of them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from ..errors import Error
+from .extents import Demand, Extent, Size, evaluate
+
+_typical: ContextVar[Mapping[str, int]] = ContextVar("typical", default={})  # noqa: B039
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """The extent of one axis of one input. Schedules are chosen for its `typical` value."""
+
+    name: str
+    input: int
+    axis: int
+    typical: int
+
+
+@dataclass(frozen=True)
+class OpenSizes:
+    """A model of fixed shapes has no symbols."""
+
+    symbols: tuple[Symbol, ...] = ()
+    demands: tuple[Demand, ...] = ()
+
+    @property
+    def typical(self) -> dict[str, int]:
+        return {symbol.name: symbol.typical for symbol in self.symbols}
+
+    def values(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
+        """Each symbol's value, for inputs of these shapes."""
+        return {symbol.name: shapes[symbol.input][symbol.axis] for symbol in self.symbols}
+
+    def check(self, values: Mapping[str, int]) -> None:
+        for demand in self.demands:
+            if not demand.condition.at(values):
+                raise Error(refusal(demand))
+
+
+def refusal(demand: Demand) -> str:
+    """What a call is told whose sizes do not meet a demand."""
+    where = demand.source or "the model"
+    return f"{where}: {demand.message.rstrip('.')}. It needs sizes where {demand.condition}."
+
+
+@contextmanager
+def typically(values: Mapping[str, int]) -> Iterator[None]:
+    """Inside, `hint` goes by these values."""
+    token = _typical.set(values)
+    try:
+        yield
+    finally:
+        _typical.reset(token)
+
+
+def hint(size: Size) -> int:
+    """The typical value, for choices that bear on speed alone. An open size gives at least 1."""
+    if not isinstance(size, Extent):
+        return size
+    typical = _typical.get()
+    return max(evaluate(size, {name: typical.get(name, 1) for name in size.symbols}), 1)
