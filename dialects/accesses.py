@@ -23,6 +23,8 @@ class Access(NamedTuple):
     def of(op: Operation) -> "Access":
         """An access with no map of its own takes that of the `affine.apply` behind its index."""
         buffer, *indices = op.operands if op.results else op.operands[1:]
+        if isinstance(op, vector.MaskedLoadOp | vector.MaskedStoreOp):
+            buffer, indices = op.base, [*op.indices]
         map_ = op.properties.get("map")
         if isinstance(map_, AffineMapAttr):
             return Access(buffer, map_, indices)
@@ -32,7 +34,7 @@ class Access(NamedTuple):
 
 
 def is_written(buffer: SSAValue) -> bool:
-    return any(isinstance(use.operation, STORES) for use in buffer.uses)
+    return any(isinstance(use.operation, (*STORES, vector.MaskedStoreOp)) for use in buffer.uses)
 
 
 def lying_whole(value: SSAValue) -> Access | None:

@@ -3,7 +3,7 @@
 Open extents stand in braces: `[%y * {width} + %x, {length} - %t]`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Union
 
 from xdsl.dialects.builtin import IndexType
@@ -42,6 +42,17 @@ class FormulasAttr(Data[tuple[Formula, ...]]):
     def decode(self, operands: Sequence[Index]) -> tuple[Index, ...]:
         """The indices, given the operands' own."""
         return tuple(_decode(formula, operands) for formula in self.data)
+
+    def sizes(self) -> Iterator[Size]:
+        """The open extents, strides and divisors in them."""
+        pending = list(self.data)
+        while pending:
+            for atom, _ in pending.pop()[0]:
+                if isinstance(atom, tuple):
+                    pending.append(atom[1])
+                    yield atom[2]
+                elif isinstance(atom, Extent):
+                    yield atom
 
     def print_over(self, printer: Printer, operands: Sequence[SSAValue]) -> None:
         _print_list(printer, self.data, lambda number: printer.print_operand(operands[number]))

@@ -37,8 +37,12 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from ..errors import require
+from ..runtime.extents import (
+    Size,
+)
 from . import indexing, literal, syntax
 from .element import dtype_of, value_type
+from .extent_syntax import SizeAttr, size_attr
 from .formula import FormulasAttr, parse_formulas
 from .operands import parse_operand, parse_operands
 from .scalar import NumbersAttr
@@ -72,18 +76,18 @@ class ForOp(IRDLOperation):
     """`loop.for %i < 9 within [%low, %high] init(%a = %zero) {...}`; the last two are optional."""
 
     name = "loop.for"
-    extent = prop_def(IntAttr)
+    extent = prop_def(SizeAttr)
     bounds = prop_def(FormulasAttr)
     arguments = var_operand_def()
     values = var_result_def()
     body = region_def("single_block")
 
     @classmethod
-    def of(cls, extent: int, bounds: Formulas, inits: Sequence[SSAValue], body: Region) -> Self:
+    def of(cls, extent: Size, bounds: Formulas, inits: Sequence[SSAValue], body: Region) -> Self:
         return cls.create(
             operands=[*inits, *bounds[1]],
             result_types=[init.type for init in inits],
-            properties={"extent": IntAttr(extent), "bounds": bounds[0]},
+            properties={"extent": size_attr(extent), "bounds": bounds[0]},
             regions=[body],
         )
 
@@ -187,7 +191,7 @@ class TileOp(IRDLOperation):
             parser.parse_keyword("by")
             width = parser.parse_integer()
         combiner = parser.parse_identifier() if parser.parse_optional_keyword("reduce") else None
-        return cls.of(extents, width, parser.parse_region(axes), combiner)
+        return cls.of([*map(int, extents)], width, parser.parse_region(axes), combiner)
 
     def print(self, printer: Printer) -> None:
         axes, extents = self.body.block.args, [extent.data for extent in self.extents]
@@ -248,7 +252,8 @@ class AccessOp(IRDLOperation):
         with syntax.diagnostics():
             given = len(self.operands) > self.leading and isinstance(self.buffer.type, MemRefType)
             require(given, "a memref is needed here")
-            guarded = "fill" in self.properties and len(self.offset.data) > 1
+            may_guard = "fill" in self.properties or isinstance(self, StoreOp)
+            guarded = may_guard and len(self.offset.data) > 1
             require(guarded or len(self.offset.data) == 1, "a buffer takes one offset")
             element = value_type(dtype_of(self.buffer.type))
             stored = self.operands[: self.leading]
@@ -289,7 +294,7 @@ class LoadOp(AccessOp):
 
 @irdl_op_definition
 class StoreOp(AccessOp):
-    """`loop.store %value, %x[%offset]`."""
+    """`loop.store %value, %x[%offset]`. Guards may follow the offset, as in a load."""
 
     name = "loop.store"
 
@@ -331,7 +336,7 @@ class IntrinsicOp(IRDLOperation):
         callee, accumulator = parser.parse_str_literal(), parse_operand(parser)
         with parser.in_parens():
             variable, depth = syntax.parse_axis(parser)
-        return cls.of(callee, accumulator, depth, parser.parse_region([variable]))
+        return cls.of(callee, accumulator, int(depth), parser.parse_region([variable]))
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.callee} ")

@@ -208,6 +208,11 @@ def is_open(*sizes: object) -> bool:
     return any(isinstance(size, Extent) for size in sizes)
 
 
+def is_wide(extent: Size) -> bool:
+    """Whether an axis may have more than one element."""
+    return isinstance(extent, Extent) or extent > 1
+
+
 def symbols_of(sizes: Iterable[object]) -> frozenset[str]:
     return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Extent)))
 

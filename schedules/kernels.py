@@ -11,6 +11,12 @@ from ..dialects.te.schedule import Mark
 from ..dialects.te.stage import Program, Stage, Tensor, readers
 from ..dialects.te.traversal import walk
 from ..errors import Error, require
+from ..runtime.extents import (
+    Size,
+    is_open,
+    product,
+)
+from ..runtime.sizes import hint
 from .analysis import access, legality
 from .copies import computed_copy
 from .strategies import bit_planes
@@ -42,19 +48,24 @@ class Kernel:
         return [s.schedule.intrinsic for s in self.stages if s.schedule and s.schedule.intrinsic]
 
     @property
-    def macs(self) -> int:
+    def macs(self) -> Size:
         return sum(map(multiply_adds, self.stages))
 
 
-def multiply_adds(stage: Stage) -> int:
+def multiply_adds(stage: Stage) -> Size:
     """The products, or counts of bits, that the stage sums."""
-    count = 0.0
+    total: Size = 0
     for reduction in access.outer_reductions(stage):
         names = {node.name for node in walk(reduction.updates) if isinstance(node, Apply)}
         if names & {"mul", "fma", "popcount"}:
             inner = [access.steps(r) for r in stage.reductions if r.variables & {*reduction.axes}]
-            count += access.steps(reduction) * max(inner, default=1)
-    return int(count * bit_planes.products_in_a_step(stage) * math.prod(stage.shape))
+            count = access.steps(reduction) * max(inner, default=1)
+            count *= bit_planes.products_in_a_step(stage) * math.prod(map(hint, stage.shape))
+            opened = [
+                axis.extent for axis in (*stage.axes, *reduction.axes) if is_open(axis.extent)
+            ]
+            total += int(count / math.prod(map(hint, opened))) * product(opened)
+    return total
 
 
 def is_in_place(stage: Stage) -> bool:

@@ -1,6 +1,5 @@
 """The schedule primitives. They edit a value; `legality.check` says whether the result may run."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -10,6 +9,10 @@ from ..dialects.te.schedule import Loop, Mark, Schedule
 from ..dialects.te.stage import Stage, Tensor
 from ..dialects.te.traversal import loads
 from ..errors import Error, require
+from ..runtime.extents import (
+    Size,
+    product,
+)
 from ..targets import Target, host
 from ..targets.intrinsics import Intrinsic, lookup
 from .copies import Copy, Reordered
@@ -52,9 +55,9 @@ class Loops:
         updates = [update for reduction in self._stage.reductions for update in reduction.updates]
         return list({node.tensor: None for node in loads(updates)})
 
-    def extent(self, loop: Loop) -> int:
-        """How many elements the loop's axes have."""
-        return math.prod(self._stage.all_axes[axis].extent for axis in loop.axes)
+    def extent(self, loop: Loop) -> Size:
+        """How many elements the loop's axes have. That may be an open extent."""
+        return product(self._stage.all_axes[axis].extent for axis in loop.axes)
 
     def pack(self, operand: Tensor, *order: int | tuple[int, int]) -> None:
         """Read an operand from a copy whose axes lie in this order. `(axis, n)` is blocks of n.

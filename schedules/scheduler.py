@@ -4,6 +4,9 @@ from collections.abc import Callable, Hashable
 from functools import cache
 
 from ..dialects.te.stage import Stage
+from ..runtime.extents import (
+    Size,
+)
 from ..targets.target import Target
 from . import choices, user_schedules
 from .analysis.structure import structure_of
@@ -34,11 +37,11 @@ class Scheduler:
         self._cycles = cache(lambda s, region: s.cycles(Request.of(s.stage, region)))
         self._proposal = cache(lambda s, region: s.propose(Request.of(s.stage, region)))
 
-    def cycles(self, stage: Stage, region: tuple[int, ...]) -> float:
+    def cycles(self, stage: Stage, region: tuple[Size, ...]) -> float:
         cycles: float = self._cycles(self._strategy(stage), region)
         return cycles
 
-    def propose(self, stage: Stage, region: tuple[int, ...] | None = None) -> Proposal:
+    def propose(self, stage: Stage, region: tuple[Size, ...] | None = None) -> Proposal:
         """A user's schedule always wins. Even where it passes, its stage is not fused by rows."""
         own = (schedule.propose(stage, self._target) for schedule in user_schedules.REGISTERED)
         proposal = next(filter(None, own), None) or self._proposal(self._strategy(stage), region)

@@ -7,37 +7,72 @@ from typing import Any
 
 from ..dialects.te.schedule import Loop, Mark, Schedule
 from ..dialects.te.stage import Stage
+from ..locks import cached_property
+from ..runtime.extents import (
+    Size,
+    is_open,
+    is_wide,
+)
 from ..runtime.rounding import ceil_div
+from ..runtime.sizes import hint
 from ..targets.target import Target
+from .analysis import cost
 from .copies import Copy
 
-Parts = list[tuple[int, int]]
+Parts = list[tuple[int, float]]
+# A call may give an open loop this many times fewer steps than is typical, and still fill threads.
+_SLACK = 4
 
 
 @dataclass(frozen=True)
 class Request:
     """What to schedule: a whole stage, or a region of it inside another stage's loops.
 
-    `extents` has one for each of `Stage.all_axes`.
+    `sizes` has one for each of `Stage.all_axes`. In `extents`, the open ones are at their typical
+    values, which may decide what is fast but never what is legal.
     """
 
-    extents: tuple[int, ...]
+    sizes: tuple[Size, ...]
     is_threaded: bool
 
     @staticmethod
-    def of(stage: Stage, region: Sequence[int] | None = None) -> "Request":
+    def of(stage: Stage, region: Sequence[Size] | None = None) -> "Request":
         """The whole stage, on many threads; or a region of this shape, on one."""
         extents = [axis.extent for axis in stage.all_axes]
         if region is not None:
             extents[: len(region)] = region
         return Request(tuple(extents), is_threaded=region is None)
 
+    @cached_property
+    def extents(self) -> tuple[int, ...]:
+        return tuple(map(hint, self.sizes))
+
+    def is_open(self, axes: Iterable[int]) -> bool:
+        return is_open(*(self.sizes[axis] for axis in axes))
+
+    def is_wide(self, axis: int) -> bool:
+        """Whether the axis may have more than one element, and so needs a loop."""
+        return is_wide(self.sizes[axis])
+
+    def is_shared(self, cycles: float, target: Target) -> bool:
+        """Whether to share it between threads. If it is open, each call decides how many."""
+        return self.is_threaded and (is_open(*self.sizes) or cost.is_worth_threads(cycles, target))
+
+    def step(self, axes: Sequence[int], most: int, unit: int = 1) -> int:
+        """As `cost.even_step`. No step cuts an open axis evenly, so there it is the longest."""
+        if not self.is_open(axes):
+            return cost.even_step(self.size(axes), most, unit)
+        return max(min(most // unit, ceil_div(self.size(axes), unit)), 1) * unit
+
     def size(self, axes: Iterable[int]) -> int:
         return math.prod([self.extents[axis] for axis in axes])
 
     def counts(self, loops: Iterable[Loop]) -> list[int]:
-        """How many steps each loop takes, if it is the outermost on its axes."""
-        return [ceil_div(self.size(loop.axes), loop.step) for loop in loops]
+        """How many steps each loop can be counted on for, if it is the outermost on its axes."""
+        return [
+            ceil_div(self.size(loop.axes), loop.step * (_SLACK if self.is_open(loop.axes) else 1))
+            for loop in loops
+        ]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from xdsl.dialects import affine, func, scf
+from xdsl.dialects import affine, func, scf, vector
 from xdsl.dialects.builtin import AffineMapAttr, IndexType, MemRefType
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.ir.affine import (
@@ -131,17 +131,17 @@ class _Printer:
     def constant(self, op: scalar.ConstantOp) -> None:
         numbers = [number(value, dtype_of(op.result.type)) for value in op.values]
         if Type.of(op.result.type).lanes:
-            self.vector(op, numbers)
+            self.lanes(op, numbers)
         else:
             self.names[op.result] = numbers[0]
 
-    def vector(self, op: scalar.ScalarOp, scalars: Sequence[str]) -> None:
+    def lanes(self, op: scalar.ScalarOp, scalars: Sequence[str]) -> None:
         type_ = Type.of(op.result.type)
         helper = self.helpers.splat(type_) if len(scalars) == 1 else self.helpers.pack(type_)
         self.define(op, f"{helper}({', '.join(scalars)})")
 
     def pack(self, op: scalar.PackOp) -> None:
-        self.vector(op, [self.use(operand) for operand in op.operands])
+        self.lanes(op, [self.use(operand) for operand in op.operands])
 
     def shuffle(self, op: scalar.ShuffleOp) -> None:
         source = Type.of(op.operands[0].type)
@@ -150,7 +150,7 @@ class _Printer:
         lane = self.helpers.lane(source)
         lanes = [f"{lane}({self.use(op.operands[which])}, {i})" for which, i in picks]
         if Type.of(op.result.type).lanes:
-            self.vector(op, lanes)
+            self.lanes(op, lanes)
         else:
             self.define(op, lanes[0])
 
@@ -214,6 +214,21 @@ class _Printer:
         helper = self.helpers.store(Type.of(value.type))
         self.line(f"{helper}({self.address(Access.of(op))}, {self.use(value)});")
 
+    def masked(self, op: vector.MaskedLoadOp | vector.MaskedStoreOp) -> None:
+        """By way of an array of the lanes. The offset is not added where it may be out of range."""
+        access, value = Access.of(op), op.operands[-1]
+        type_, mask, lanes = Type.of(value.type), Type.of(op.mask.type), self.fresh("lanes")
+        self.line(f"{type_.element.spelling} {lanes}[{type_.lanes}];")
+        self.line(f"{self.helpers.store(type_)}({lanes}, {self.use(value)});")
+        own = f"&{self.use(access.buffer)}[{self.index(access.map, access.indices)} + lane]"
+        source, target = (own, f"&{lanes}[lane]") if op.results else (f"&{lanes}[lane]", own)
+        load, store = self.helpers.load(type_.element), self.helpers.store(type_.element)
+        with self.block(f"for (int lane = 0; lane < {type_.lanes}; lane++)"):
+            is_set = f"{self.helpers.lane(mask)}({self.use(op.mask)}, lane)"
+            self.line(f"if ({is_set}) {store}({target}, {load}({source}));")
+        if op.results:
+            self.define(op, f"{self.helpers.load(type_)}({lanes})")
+
     def prefetch(self, op: plan.PrefetchOp) -> None:
         self.line(f"SW_PREFETCH({self.use(op.buffer)}, {self.use(op.offset)});")
 
@@ -267,6 +282,8 @@ _HANDLERS: dict[type[Operation], Callable[[_Printer, Any], None]] = {
     affine.ApplyOp: _Printer.apply,
     **dict.fromkeys(accesses.LOADS, _Printer.load),
     **dict.fromkeys(accesses.STORES, _Printer.store),
+    vector.MaskedLoadOp: _Printer.masked,
+    vector.MaskedStoreOp: _Printer.masked,
     affine.ForOp: _Printer.affine_for,
     scf.ForOp: _Printer.scf_for,
     scf.IfOp: _Printer.branch,

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -41,6 +41,8 @@ class Layout:
     halo: tuple[tuple[int, int], ...] = ()
     fill: literal.Number | None = None
     skewed: bool = False
+    # In the layout of a region: the axes that are open in its tensor. It is never printed.
+    open_axes: tuple[int, ...] = field(default=(), repr=False)
 
     @staticmethod
     def of(axes: Iterable[int], *, skewed: bool = False) -> "Layout":
@@ -157,9 +159,9 @@ def _skewed(stride: Size, is_walked_as_one: bool) -> Size:
 def _strides(layout: Layout, shape: tuple[Size, ...]) -> tuple[Size, ...]:
     """The size, and then the stride of each dimension in memory."""
     strides: list[Size] = [1]
-    for extent in reversed(layout.extents(shape)):
+    for (axis, _), extent in reversed([*zip(layout.order, layout.extents(shape), strict=True)]):
         if layout.skewed and may(extent > 1) and not same(strides[0], 0):
-            strides[0] = _skewed(strides[0], is_walked_as_one=is_open(extent))
+            strides[0] = _skewed(strides[0], is_open(extent) or axis in layout.open_axes)
         strides.insert(0, strides[0] * extent)
     return tuple(strides)
 

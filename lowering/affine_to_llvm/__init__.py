@@ -18,6 +18,8 @@ from .instructions import (
     LowerConstant,
     LowerIntrinsicCall,
     LowerLoad,
+    LowerMaskedLoad,
+    LowerMaskedStore,
     LowerPack,
     LowerPrefetch,
     LowerPrimitive,
@@ -37,6 +39,7 @@ class AffineToLLVM(StagePass):
     patterns: ClassVar = (
         *(LowerKernel(), LowerAffineFor(), LowerScfFor(), LowerIf(), LowerCheck()),
         *(LowerApply(), LowerLoad(), LowerStore(), LowerPrefetch()),
+        *(LowerMaskedLoad(), LowerMaskedStore()),
         *(LowerConstant(), LowerCast(), LowerPrimitive(), LowerPack(), LowerShuffle()),
         *(LowerCCall(), LowerIntrinsicCall()),
     )

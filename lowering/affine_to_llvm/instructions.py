@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.dialects import affine, llvm
+from xdsl.dialects import affine, llvm, vector
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Operation, SSAValue
 
@@ -16,7 +16,7 @@ from ...runtime.rounding import ceil_div
 from ...targets.features import can_select
 from ...targets.intrinsics import proven_calls
 from ..conversion import Pattern
-from ..llvm_builder import POINTER, like
+from ..llvm_builder import POINTER, like, mangled
 from . import primitives
 from .rewriter import LLVMRewriter
 
@@ -53,6 +53,32 @@ class LowerStore(Pattern[LLVMRewriter]):
     def rewrite(self, op: Operation, rewriter: LLVMRewriter) -> Values:
         value = _as_stored(rewriter, op.operands[0])
         rewriter.builder.store(value, rewriter.address(Access.of(op)))
+        return ()
+
+
+class LowerMaskedLoad(Pattern[LLVMRewriter]):
+    """vector.maskedload -> llvm.masked.load, which goes lane by lane where the CPU has no masks."""
+
+    matches = (vector.MaskedLoadOp,)
+
+    def rewrite(self, op: vector.MaskedLoadOp, rewriter: LLVMRewriter) -> Values:
+        b, fill = rewriter.builder, _as_stored(rewriter, op.pass_thru)
+        operands = [rewriter.address(Access.of(op)), rewriter.values[op.mask], fill]
+        (value,) = b.intrinsic(
+            f"llvm.masked.load.{mangled(fill.type)}.p0", operands, fill.type
+        ).results
+        return [b.icmp("ne", value, 0) if rewriter.types.dtype(op.result) == "bool" else value]
+
+
+class LowerMaskedStore(Pattern[LLVMRewriter]):
+    """vector.maskedstore -> llvm.masked.store"""
+
+    matches = (vector.MaskedStoreOp,)
+
+    def rewrite(self, op: vector.MaskedStoreOp, rewriter: LLVMRewriter) -> Values:
+        value = _as_stored(rewriter, op.value_to_store)
+        operands = [value, rewriter.address(Access.of(op)), rewriter.values[op.mask]]
+        rewriter.builder.intrinsic(f"llvm.masked.store.{mangled(value.type)}.p0", operands, None)
         return ()
 
 

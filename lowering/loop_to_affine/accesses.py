@@ -3,17 +3,23 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import loop, plan, scalar
-from ...dialects.element import dtype_of, shape_of
+from ...dialects.element import dtype_of, length_of
 from ...dialects.index import Index
 from ...errors import Error
+from ...runtime.extents import (
+    may,
+    proves,
+)
 from ...runtime.rounding import power_of_two
 from ...targets import intrinsics
 from ..conversion import Pattern
-from .memory import Memory
+from . import masks
+from .memory import SHUFFLED_VECTORS, Memory
 from .rewriter import Formulas, Point, Tiled, TileRewriter, coordinates_of, part_of
 
 # A formula of more primitives than this is built for a few points at once, to overlap latencies.
@@ -30,7 +36,7 @@ class _Read:
 
     @staticmethod
     def of(indices: Sequence[Index]) -> "_Read":
-        return _Read(indices[0], tuple([guard for guard in indices[1:] if guard.low < 0]))
+        return _Read(indices[0], tuple([guard for guard in indices[1:] if may(guard.low < 0)]))
 
 
 def _load(
@@ -39,12 +45,16 @@ def _load(
     """One lane gives a scalar, and more give a vector. A lane that is None may hold anything."""
     used = [lane for lane in lanes if lane is not None]
     base, guards = used[0].offset, used[0].guards
-    if any(lane.offset.terms != base.terms or lane.guards != guards for lane in used):
+    are_neighbours = all(lane.offset.terms == base.terms for lane in used)
+    if not are_neighbours or any(lane.guards != guards for lane in used):
+        is_open_edge = are_neighbours and any(masks.are_open(lane.guards) for lane in used)
+        if is_open_edge and (value := _masked_load(out, op, buffer, lanes)) is not None:
+            return value
         return out.pack([_load(out, op, buffer, [lane or used[0]]) for lane in lanes])
     steps = [None if lane is None else lane.offset.constant - base.constant for lane in lanes]
     width = len(lanes) if len(lanes) > 1 else None
 
-    def read(start: Index) -> SSAValue:
+    def read(start: Index, out: Memory = out) -> SSAValue:
         return out.gather(buffer, start, steps) if width else out.load(buffer, start)
 
     if not guards:
@@ -52,16 +62,37 @@ def _load(
     assert op.fill is not None
     dtype = dtype_of(buffer.type)
     fill = out.constant(op.fill.values(dtype)[0], dtype, width)
-    if any(guard.high < 0 for guard in guards):
+    if any(proves(guard.high < 0) for guard in guards):
         return fill
+    if (length := length_of(buffer.type)) is None:  # It may be empty.
+        key = "guarded", buffer, base, guards, fill, *steps
+        return out.once(key, lambda: masks.where(out, guards, partial(read, base), [fill])[0])
     # Where a guard fails, read the start of the buffer, and drop what was read.
     reach = [step for step in steps if step is not None]
     lowest_start = -min(reach)
-    start_count = shape_of(buffer.type)[0] - (max(reach) - min(reach))
+    start_count = length - (max(reach) - min(reach))
     holds, safe = out.holds(guards), out.constant(lowest_start, "index")
     chosen = out.apply("select", holds, out.index(base), safe)
     value = read(out.variable(chosen, start_count, lowest_start))
     return out.apply("select", out.splat(holds, width), value, fill)
+
+
+def _masked_load(
+    out: Memory, op: loop.LoadOp, buffer: SSAValue, lanes: Sequence[_Read | None]
+) -> SSAValue | None:
+    """The span that holds the lanes, if it is short and no two of them share an element."""
+    used = [lane for lane in lanes if lane is not None]
+    first = min(used, key=lambda lane: lane.offset.constant).offset
+    guards = {lane.offset.constant - first.constant: lane.guards for lane in used}
+    width = max(power_of_two(max(guards) + 1), len(lanes))
+    if len(guards) < len(used) or width > SHUFFLED_VECTORS * len(lanes):
+        return None
+    assert op.fill is not None
+    dtype = dtype_of(buffer.type)
+    fill = out.constant(op.fill.values(dtype)[0], dtype)
+    span = masks.load(out, buffer, first, [*map(guards.get, range(width))], fill)
+    picks = [-1 if lane is None else lane.offset.constant - first.constant for lane in lanes]
+    return out.shuffle(span, picks)
 
 
 class LowerLoad(Pattern[TileRewriter]):
@@ -109,13 +140,24 @@ def _store(out: Memory, buffer: SSAValue, formulas: Formulas, stored: Tiled, poi
     if (part := part_of(point)) and (start := formulas.dense_from(point)):
         out.store_lanes(buffer, start, stored.vector(point, out), part.count)
         return
-    offsets = [offset for (offset,) in formulas.by_lane(point)]
-    if len(offsets) > 1 and all(offset == offsets[0] + n for n, offset in enumerate(offsets)):
-        out.store_lanes(buffer, offsets[0], stored.vector(point, out), len(offsets))
+    lanes = [*map(_Read.of, formulas.by_lane(point))]
+    first, is_guarded = lanes[0].offset, any(lane.guards for lane in lanes)
+    if part and len(lanes) > 1 and all(lane.offset == first + n for n, lane in enumerate(lanes)):
+        if is_guarded:
+            guards = [*(lane.guards for lane in lanes), *[None] * (part.width - part.count)]
+            masks.store(out, buffer, first, guards, stored.vector(point, out))
+        else:
+            out.store_lanes(buffer, first, stored.vector(point, out), len(lanes))
         return
     value = stored.at(point)
-    for lane, offset in enumerate(offsets):
-        out.store(buffer, offset, out.extract(value, lane))
+    for number, lane in enumerate(lanes):
+        store = partial(
+            Memory.store, buffer=buffer, offset=lane.offset, value=out.extract(value, number)
+        )
+        if lane.guards:
+            masks.where(out, lane.guards, store)
+        else:
+            store(out)
 
 
 def _formula(value: SSAValue, block: Block | None) -> list[SSAValue]:

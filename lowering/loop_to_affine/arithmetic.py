@@ -7,6 +7,12 @@ from xdsl.ir import SSAValue
 from ...dialects import loop, plan, scalar
 from ...dialects.element import dtype_of, lanes_of, limits
 from ...dialects.index import Index
+from ...dialects.te.expression import fits_32_bits
+from ...runtime.extents import (
+    Extent,
+    Size,
+    proves,
+)
 from ..conversion import Pattern
 from .memory import Memory
 from .rewriter import Formulas, Lane, Part, Point, Tiled, TileRewriter, coordinates_of, part_of
@@ -77,7 +83,7 @@ class LowerHolds(Pattern[TileRewriter]):
             indices = _indices(formulas, point)
             if (truth := _decided(indices)) is not None:
                 return out.constant(truth, "bool")
-            is_narrow = all(max(-index.low, index.high) < 2**31 for index in indices)
+            is_narrow = all(map(fits_32_bits, indices))
             dtype = "int32" if is_narrow else "int64"
             number = _number(out, indices, dtype, part_of(point))
             return out.apply("le", out.constant(0, dtype, lanes_of(number.type)), number)
@@ -112,9 +118,9 @@ def _indices(formulas: Formulas, point: Point) -> list[Index]:
 
 def _decided(indices: Sequence[Index]) -> bool | None:
     """Whether all of them are at least 0, or none is; None if only the run can tell."""
-    if all(index.low >= 0 for index in indices):
+    if all(proves(index.low >= 0) for index in indices):
         return True
-    return False if all(index.high < 0 for index in indices) else None
+    return False if all(proves(index.high < 0) for index in indices) else None
 
 
 def _number(out: Memory, indices: list[Index], dtype: str, part: Part | None) -> SSAValue:
@@ -130,8 +136,13 @@ def _number(out: Memory, indices: list[Index], dtype: str, part: Part | None) ->
     return out.apply("add", out.splat(number, part.width), steps)
 
 
-def _check_range(out: Memory, number: SSAValue, extent: int) -> None:
+def _check_range(out: Memory, number: SSAValue, extent: Size) -> None:
     dtype = dtype_of(number.type)
+    if isinstance(extent, Extent):  # As unsigned, a negative number is beyond any extent.
+        wide = (out.apply("cast", each, dtype="int64") for each in (number, out.size(extent)))
+        holds = out.apply("lt", *(out.apply("cast", each, dtype="uint64") for each in wide))
+        out.block.add_op(plan.CheckOp.create(operands=[holds]))
+        return
     holds = out.apply("le", out.constant(0, dtype), number)
     if dtype == "index" or extent <= limits(dtype)[1]:
         holds = out.apply("and", holds, out.apply("lt", number, out.constant(extent, dtype)))

@@ -5,7 +5,7 @@ functions of those. What depends on any other index goes to `scf`, `memref` and 
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial, reduce
 
 from xdsl.dialects import affine, memref, scf, vector
 from xdsl.dialects.builtin import AffineMapAttr, IndexType
@@ -13,14 +13,23 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
 
 from ...dialects.building import make
-from ...dialects.element import dtype_of, lanes_of, shape_of, value_type
+from ...dialects.element import dtype_of, lanes_of, length_of, value_type
 from ...dialects.formula import Formula, Term
-from ...dialects.index import Atom, Division, Index, Var
+from ...dialects.index import Atom, Division, Index, Open, Scaled, Var
 from ...dialects.instructions import Instructions
+from ...errors import require
+from ...runtime.extents import (
+    Factor,
+    Size,
+    is_open,
+    proves,
+)
 from ...runtime.rounding import power_of_two
 
 # Strided lanes are loaded whole and shuffled while they span at most this many vectors.
-_SHUFFLED_VECTORS = 4
+SHUFFLED_VECTORS = 4
+# A quotient by an open size follows from that of the row before, this many times in a row.
+_LONGEST_RUN = 32
 _INDEX = IndexType()
 _SYMBOL = AffineMapAttr(AffineMap(0, 1, (AffineExpr.symbol(0),)))
 
@@ -31,7 +40,8 @@ def _expression(formula: Formula) -> AffineExpr:
         if isinstance(atom, int):
             term = AffineExpr.dimension(atom)
         else:
-            kind, dividend, divisor = atom
+            assert isinstance(atom, tuple)
+            kind, dividend, divisor = atom[0], atom[1], int(atom[2])
             term = (
                 _expression(dividend) % divisor
                 if kind == "mod"
@@ -49,11 +59,18 @@ def _map(formula: Formula, dimensions: int) -> AffineMapAttr:
     return AffineMapAttr(AffineMap(dimensions, 0, (_expression(formula),)))
 
 
+def _is_computed(atom: Atom) -> bool:
+    """Whether it is no affine function, since it holds an open size."""
+    return type(atom) in (Open, Scaled) or (type(atom) is Division and is_open(atom.divisor))
+
+
 class Memory(Instructions):
     """A builder for one block. Index arithmetic goes to the outermost block that can hold it."""
 
     def __init__(self, block: Block, outer: "Memory | None" = None) -> None:
         super().__init__(block, outer)
+        self.root: Memory = outer.root if outer else self
+        self.symbols: dict[str, SSAValue] = outer.symbols if outer else {}
         self.depth: int = outer.depth + 1 if outer else 0
         self.variables: dict[Atom, tuple[SSAValue, Memory]] = outer.variables if outer else {}
         self.dimensions: set[SSAValue] = outer.dimensions if outer else set()
@@ -61,24 +78,77 @@ class Memory(Instructions):
     def nested(self, block: Block) -> "Memory":
         return Memory(block, self)
 
-    def variable(self, value: SSAValue, extent: int, low: int = 0) -> Index:
+    def variable(self, value: SSAValue, extent: Size, low: int = 0) -> Index:
         """An index value of this block, as a variable with this range."""
         variable = Var("i", extent, low)
         self.variables[variable] = value, self
         return variable.index
 
-    def dimension(self, value: SSAValue, extent: int) -> Index:
+    def dimension(self, value: SSAValue, extent: Size) -> Index:
         self.dimensions.add(value)
         return self.variable(value, extent)
 
     def _home(self, atom: Atom) -> "Memory":
-        return max((self.variables[v][1] for v in atom.variables), key=lambda home: home.depth)
+        homes = (self.variables[variable][1] for variable in atom.variables)
+        return max(homes, key=lambda home: home.depth, default=self.root)
+
+    def _computed(self, atom: Atom) -> SSAValue:
+        home = self._home(atom)
+        if isinstance(atom, Open):
+            factors = map(home._factor, atom.size.terms[0][0])
+            return reduce(partial(home.apply, "mul"), factors)
+        if isinstance(atom, Scaled):
+            return home.apply("mul", home.index(atom.atom.index), home.size(atom.stride))
+        assert isinstance(atom, Division)
+        dividend, divisor = atom.dividend, atom.divisor
+        if atom.is_remainder:
+            taken = home.apply("mul", home.index(dividend // divisor), home.size(divisor))
+            return home.apply("sub", home.index(dividend), taken)
+        return home._quotient(dividend, divisor)
+
+    def _quotient(self, dividend: Index, divisor: Size) -> SSAValue:
+        """Dividing is slow, so the rows of a tile divide once."""
+        number, unit = self.index(dividend), self.size(divisor)
+        if not (dividend.terms and 0 < dividend.constant <= _LONGEST_RUN):
+            quotient = self.apply("div", number, unit)
+            if proves(dividend.low >= 0):
+                return quotient
+            is_above = self.apply("lt", number, self.apply("mul", quotient, unit))
+            return self.apply("sub", quotient, self.apply("cast", is_above, dtype="index"))
+        before = self._quotient(dividend - 1, divisor)
+        following = self.apply("add", before, self.size(1))
+        has_passed = self.apply("le", self.apply("mul", following, unit), number)
+        return self.apply("select", has_passed, following, before)
+
+    def size(self, size: Size) -> SSAValue:
+        return self.root.index(Index.of(size))
+
+    def _factor(self, factor: Factor) -> SSAValue:
+        if factor.kind == "symbol":
+            require(factor.name in self.symbols, f"the kernel is not given {factor.text}")
+            return self.symbols[factor.name]
+        value, *others = map(self.size, factor.operands)
+        if factor.kind == "floordiv":
+            dividend, divisor = factor.operands
+            if isinstance(divisor, int):
+                return self.index(self.variable(value, 2**62, -(2**61)) // divisor)
+            is_positive = self.apply("lt", self.size(0), others[0])
+            quotient = self._quotient(Index.of(dividend), divisor)
+            return self.apply("select", is_positive, quotient, self.size(0))
+        for other in others:
+            if factor.kind == "broadcast":
+                value = self.apply("select", self.apply("eq", value, self.size(1)), other, value)
+            else:
+                value = self.apply(factor.kind, value, other)
+        return value
 
     def index(self, index: Index) -> SSAValue:
         if not index.terms:
             return self.constant(index.constant, "index")
         if isinstance(index.atom, Var):
             return self.variables[index.atom][0]
+        if index.atom is not None and _is_computed(index.atom):
+            return self._home(index.atom).once(index, partial(self._computed, index.atom))
         homes = [self._home(atom) for atom, _ in index.terms]
         home = max(homes, key=lambda home: home.depth)
 
@@ -89,14 +159,13 @@ class Memory(Instructions):
             terms: list[Term] = [(0, 1)] * len(operands)
             for atom, factor in (term for term, at in pairs if at is home):
                 operand: Formula = (((len(operands), 1),), 0)
-                if isinstance(atom, Division):
+                if isinstance(atom, Division) and not _is_computed(atom):
                     kind = "mod" if atom.is_remainder else "floordiv"
                     terms.append(((kind, operand, atom.divisor), factor))
+                    operands.append(self.index(atom.dividend))
                 else:
                     terms.append((len(operands), factor))
-                operands.append(
-                    self.index(atom.dividend if isinstance(atom, Division) else atom.index)
-                )
+                    operands.append(self.index(atom.index))
             map_ = _map((tuple(terms), index.constant), len(operands))
             op = make(affine.ApplyOp, operands, _INDEX, map=map_)
             if self.dimensions.issuperset(operands):
@@ -170,14 +239,15 @@ class Memory(Instructions):
         first, count = min(wanted), max(wanted) - min(wanted) + 1
         if count == 1:
             return self.splat(self.load(buffer, base + first), len(steps))
-        if count > _SHUFFLED_VECTORS * len(steps) or len(set(wanted)) * _SHUFFLED_VECTORS < count:
+        if count > SHUFFLED_VECTORS * len(steps) or len(set(wanted)) * SHUFFLED_VECTORS < count:
             lanes = [self.load(buffer, base + (first if s is None else s)) for s in steps]
             return self.pack(lanes)
         base, picks = base + first, [-1 if step is None else step - first for step in steps]
         width = power_of_two(count)
         if all(pick in (lane, -1) for lane, pick in enumerate(picks)):
             width = len(steps)
-        if width == count or base.high + width <= shape_of(buffer.type)[0]:
+        length = length_of(buffer.type)
+        if width == count or (length is not None and proves(base.high + width <= length)):
             return self.shuffle(self.load(buffer, base, width), picks)
         # The buffer may end here, so read just the span, as two loads that overlap.
         half = 1 << (count.bit_length() - 1)

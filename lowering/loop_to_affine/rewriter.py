@@ -11,6 +11,9 @@ from ...dialects import loop
 from ...dialects.formula import FormulasAttr
 from ...dialects.index import Index, Var
 from ...errors import Error, require
+from ...runtime.extents import (
+    Size,
+)
 from ..conversion import Pattern, Rewriter
 from .memory import Memory
 
@@ -116,7 +119,7 @@ class Formulas:
         )
         return self.at({})
 
-    def stepping(self, point: Point) -> list[tuple[Index, int]] | None:
+    def stepping(self, point: Point) -> list[tuple[Index, Size]] | None:
         """Each index in the first lane, and its stride from lane to lane; if all have one."""
         varying = [operand for operand in self._operands if operand.varies(point)]
         part = part_of(point)
@@ -128,7 +131,7 @@ class Formulas:
         for index in self.at(point, lane.index):
             if (stride := index.stride(lane)) is None:
                 return None
-            others = tuple([term for term in index.terms if term[0] is not lane])
+            others = tuple([term for term in index.terms if lane not in term[0].variables])
             steps.append((Index(others, index.constant), stride))
         return steps
 
@@ -140,7 +143,7 @@ class Formulas:
             return [self.at(point, lane) for lane in lanes]
         if not any(stride for _, stride in steps):
             lanes = range(1)
-        return [tuple([start + lane * stride for start, stride in steps]) for lane in lanes]
+        return [tuple([start + stride * lane for start, stride in steps]) for lane in lanes]
 
     def dense_from(self, point: Point) -> Index | None:
         """The only index, in the first lane, if the lanes' are consecutive."""

@@ -38,6 +38,8 @@ class LowerKernel(Pattern[TileRewriter]):
                 Tiled.variable(out.dimension(after, _ANY_INDEX)) if is_index else Tiled()
             )
             arguments[-1].define({}, after)
+        for number, name in enumerate(plan.symbols_of_kernel(op)):
+            out.symbols[name] = out.load(out.block.args[-3], Index.of(number))
         rewriter.convert_block(old, arguments)
         out.block.add_op(func.ReturnOp())
         op.body.detach_block(old)

@@ -1,5 +1,6 @@
 """Writes expressions as loop ops: loads from buffers, and reductions by their schedule."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from typing import Any
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ...dialects import loop, plan, scalar
+from ...dialects import loop, plan, scalar, te
 from ...dialects.element import FLOATS, dtype_of, itemsize, memref_type
 from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
@@ -18,7 +19,16 @@ from ...dialects.te.stage import Tensor
 from ...dialects.te.traversal import Rewriter, loads
 from ...dialects.te.writing import ExpressionWriter
 from ...errors import Error
-from ...runtime.rounding import ceil_div
+from ...runtime.extents import (
+    Extent,
+    Size,
+    is_open,
+    may,
+    most,
+    proves,
+    same,
+)
+from ...runtime.rounding import ceil_div, round_up
 from ...schedules.analysis import cost
 from ...schedules.analysis.regions import Span
 from ...targets import intrinsics
@@ -36,6 +46,14 @@ _LONGEST_CHAIN = 128
 # longer, and start only beyond the depth of a 3x3 convolution of 512 channels.
 _LONGEST_PRODUCT_CHAIN = 3 * 3 * 512
 _PRODUCT_BLOCK = 512
+# An open loop is cut into blocks as if it took this many steps; one around it, as if a chain's.
+_OPEN_STEPS = 16_000
+
+
+def clamped(index: Index | Size, limits: Sequence[Index], most: Size) -> Index:
+    """The least of an index and some limits, but not below 0. It is never above `most`."""
+    number = functools.reduce(te.minimum, map(e.index_value, limits), e.index_value(index))
+    return e.as_index(te.maximum(number, 0), most + 1, checked=False)
 
 
 class BodyWriter(ExpressionWriter):
@@ -45,12 +63,14 @@ class BodyWriter(ExpressionWriter):
         super().__init__()
         self.target = target
         self.storages: dict[Tensor, Storage] = {}
-        self.scratch: list[SSAValue] = []
+        self.scratch: dict[SSAValue, Size] = {}
         self.schedule = Schedule(())
         self.numbers: dict[Var, int] = {}
         self.lane: Var | None = None
         self.passes: tuple[Index, int] = (Index.of(0), 1)
         self._floor: int | None = None
+        # At the edge of an open axis: the tile's lane, and what is at least 0 in lanes in use.
+        self._live: tuple[Var, Sequence[Index]] | None = None
 
     def depth(self, variables: frozenset[Any]) -> int:
         floor = len(self.blocks) - 1 if self._floor is None else self._floor
@@ -59,11 +79,12 @@ class BodyWriter(ExpressionWriter):
     def legalised(self, node: e.Expr) -> e.Expr:
         return Rewriter(rule=lambda part: legalise(part, self.target))(node)
 
-    def allocate(self, size: int, dtype: str) -> SSAValue:
+    def allocate(self, size: Size, dtype: str) -> SSAValue:
         """A buffer of the thread's own: one more argument, before the range of tasks."""
         entry = self.blocks[0]
-        self.scratch.append(entry.insert_arg(memref_type([size], dtype), len(entry.args) - 2))
-        return self.scratch[-1]
+        buffer = entry.insert_arg(memref_type([size], dtype), len(entry.args) - 2)
+        self.scratch[buffer] = size
+        return buffer
 
     def append(self, op: Operation) -> None:
         self.blocks[-1].add_op(op)
@@ -83,11 +104,11 @@ class BodyWriter(ExpressionWriter):
         rare: bool = False,
     ) -> None:
         """Run `then` where all the conditions are at least 0."""
-        undecided = [condition for condition in conditions if condition.low < 0]
+        undecided = [condition for condition in conditions if may(condition.low < 0)]
         if not undecided:
             then()
             return
-        if any(condition.high < 0 for condition in undecided):
+        if any(proves(condition.high < 0) for condition in undecided):
             otherwise()
             return
         formulas, regions = self.formulas(undecided), []
@@ -97,32 +118,72 @@ class BodyWriter(ExpressionWriter):
             regions.append(Region(block))
         self.append(loop.IfOp.of(formulas, regions[0], regions[1], rare))
 
+    def repeat(self, name: str, span: Span, size: int, write: Callable[[Var], None]) -> None:
+        """Loop over the steps of this size that cover a span, as far as its ends."""
+        count = ceil_div(span.extent, size)
+        variable = Var(name, count)
+        if same(count, 1):
+            self.branch([end - 1 - span.start for end in span.ends], lambda: write(variable))
+            return
+        left = [(end - span.start + size - 1) // size for end in span.ends]
+        bounds = self.formulas([Index.of(0), clamped(count, left, count)] if left else ())
+        with self.region(variable) as block:
+            write(variable)
+        self.append(loop.ForOp.of(count, bounds, (), Region(block)))
+
+    @contextmanager
+    def masked(self, lane: Var, guards: Sequence[Index]) -> Iterator[None]:
+        """Inside, a lane in which a guard is negative touches no memory, and fails no check."""
+        outer, self._live = self._live, (lane, guards) if guards else self._live
+        yield
+        self._live = outer
+
+    def if_live(self, value: e.Expr, otherwise: e.Operand) -> e.Expr:
+        guards = self._live[1] if self._live else ()
+        for guard in guards:
+            value = e.apply("select", e.holds(guard), value, otherwise)
+        return value
+
+    def _lane_guards(self, offset: Index) -> Sequence[Index]:
+        return self._live[1] if self._live and self._live[0] in offset.variables else ()
+
+    def value(self, node: e.Expr) -> SSAValue:
+        if self._live is None or node in self.values or not isinstance(node, e.Apply):
+            return super().value(node)
+        *others, last = node.operands
+        if isinstance(last, e.Const) or not scalar.PRIMITIVES[node.name].fault(last.dtype):
+            return super().value(node)
+        return super().value(e.apply(node.name, *others, self.if_live(last, 1)))
+
     @contextmanager
     def tile(self, variables: Sequence[Var], width: int | None) -> Iterator[None]:
         with self.region(*variables) as block:
             self._floor, self.lane = len(self.blocks) - 1, variables[-1] if width else None
             yield
             self._floor = None
-        self.append(loop.TileOp.of([v.extent for v in variables], width, Region(block)))
+        self.append(loop.TileOp.of([int(v.extent) for v in variables], width, Region(block)))
 
     def store(self, tensor: Tensor, indices: Sequence[Index], value: e.Expr) -> None:
         storage, stored = self.storages[tensor], self.value(value)
-        offset = self.formulas([storage.offset(indices)])
-        self.append(loop.StoreOp.of(stored, storage.buffer, offset=offset))
+        offset = storage.offset(indices)
+        formulas = self.formulas([offset, *self._lane_guards(offset)])
+        self.append(loop.StoreOp.of(stored, storage.buffer, offset=formulas))
 
     def leaf(self, node: e.Load | e.Holds | e.IndexValue) -> Operation:
         if not isinstance(node, e.Load):
             kind = loop.HoldsOp if isinstance(node, e.Holds) else loop.ValueOp
             return kind.of(*self.formulas([node.index]), node.dtype)
         storage = self.storages[node.tensor]
-        guards = storage.guards(node)
-        offset = self.formulas([storage.offset(node.indices), *guards])
-        fill = node.fill.value if guards and node.fill is not None else None
-        return loop.LoadOp.of(storage.buffer, offset=offset, fill=fill)
+        offset = storage.offset(node.indices)
+        guards = [*storage.guards(node), *self._lane_guards(offset)]
+        fill = (0 if node.fill is None else node.fill.value) if guards else None
+        return loop.LoadOp.of(storage.buffer, offset=self.formulas([offset, *guards]), fill=fill)
 
     def computed(self, atom: e.Computed) -> SSAValue:
-        op = loop.IndexOp.of(self.value(atom.value), atom.extent, atom.checked)
-        return self.add(op, atom.variables).result
+        is_checked_by_lane = atom.checked and self._lane_guards(atom.index)
+        number = self.if_live(atom.value, 0) if is_checked_by_lane else atom.value
+        op = loop.IndexOp.of(self.value(number), atom.extent, atom.checked)
+        return self.add(op, number.variables).result
 
     def reduction(self, reduction: e.Reduction) -> Values:
         return _Fold(self, reduction).write()
@@ -164,11 +225,7 @@ class _Fold:
         self, loops: Sequence[Loop], cursor: Cursor, carried: Values, depth: int, leaf: Leaf
     ) -> Values:
         """`nest`, but a long sum adds up partial sums. The blocks depend on its extents alone."""
-        counts, inner = [], cursor
-        for step in loops:
-            extent = inner.span(step.axes).extent
-            counts.append(1 if step.mark is Mark.TENSORIZE else ceil_div(extent, step.step))
-            inner = inner.narrowed(step.axes, 0, min(extent, step.step))
+        counts = _step_counts(loops, cursor)
         if (size := self.block_size(math.prod(counts))) is None:
             return self.nest(loops, cursor, carried, depth, leaf)
         cut = next(n for n in range(len(loops)) if math.prod(counts[n + 1 :]) <= size)
@@ -193,11 +250,11 @@ class _Fold:
         extent = cursor.span(first.axes).extent
         if first.mark is Mark.TENSORIZE:
             intrinsic = intrinsics.lookup(writer.schedule.intrinsic or "")
-            if extent == intrinsic.depth and self.fits(intrinsic, first, cursor):
+            if same(extent, intrinsic.depth) and self.fits(intrinsic, first, cursor):
                 return [self.tensorized(intrinsic, first, cursor, carried[0], depth)]
-        count, tail = divmod(extent, first.step)
+        count, tail = extent // first.step, extent % first.step
         is_bounded = self.axes[first.axes[0]] is self.reduction.axes[0] and self.reduction.bounds
-        if is_bounded or (count > 1 and first.mark is not Mark.UNROLL):
+        if is_bounded or isinstance(count, Extent) or (count > 1 and first.mark is not Mark.UNROLL):
             variable = Var(self.axes[first.axes[0]].name, count)
             bounds = writer.formulas(self.reduction.bounds if is_bounded else ())
             accumulators = [e.Accumulator(dtype_of(value.type)) for value in carried]
@@ -223,7 +280,7 @@ class _Fold:
     def rewriter(self, cursor: Cursor, known: dict[Any, e.Expr] | None = None) -> Rewriter:
         return Rewriter({self.axes[n]: index for n, index in cursor.indices().items()}, known=known)
 
-    def step(self, cursor: Cursor, carried: Values, depth: int) -> Values:
+    def step(self, cursor: Cursor, carried: Values, depth: int, is_masked: bool = False) -> Values:
         writer, reduction = self.writer, self.reduction
         current = [e.Accumulator(old.dtype) for old in reduction.accumulators]
         for accumulator, value in zip(current, carried, strict=True):
@@ -233,7 +290,10 @@ class _Fold:
             case "add", e.Apply(name="mul", operands=(a, b)) if a.dtype in FLOATS:
                 updates = (e.apply("fma", a, b, reduction.accumulators[0]),)
         rewrite = self.rewriter(cursor, dict(zip(reduction.accumulators, current, strict=True)))
-        return [writer.value(rewrite(update)) for update in updates]
+        updates = tuple(map(rewrite, updates))
+        if is_masked:
+            updates = (writer.if_live(updates[0], current[0]),)
+        return [*map(writer.value, updates)]
 
     @property
     def term(self) -> e.Expr:
@@ -289,27 +349,39 @@ class _Fold:
         combiner = self.reduction.combined[0]
         extent = cursor.span(axes).extent
         outer = [step for step in self.loops if step.axes != axes or step.mark is Mark.SERIAL]
-        lanes = min([extent, *(step.step for step in outer if step.axes == axes)])
+        steps = [step.step for step in outer if step.axes == axes]
+        lanes = min(steps if isinstance(extent, Extent) else [extent, *steps])
         body = extent // lanes * lanes
-        for start, length, count in (0, body, lanes), (body, extent - body, extent - body):
+        for start, length, is_tail in (0, body, False), (body, extent - body, True):
             if not length:
                 continue
+            loops, ends = outer, list[Index]()
+            count = lanes if not is_tail or isinstance(length, Extent) else length
+            width = vector_width(self.loops, count)
+            if is_tail and isinstance(length, Extent):  # A vector at a time, the last one in part.
+                count, ends = min(count, width), [cursor.span(axes).start + extent]
+                loops = [Loop(axes, count) if step.axes == axes else step for step in outer]
+                length = round_up(length, count)
             lane = Var("lane", count)
-
-            def leaf(at: Cursor, carried: Values, depth: int, lane: Var = lane) -> Values:
-                return self.step(at.narrowed(axes, lane.index, 1), carried, depth)
-
             with writer.scope([lane], [IndexType()]) as block:
                 init = writer.value(identity(combiner, dtype_of(total.type)))
                 part = cursor.narrowed(axes, start, length)
-                results = self.in_blocks(outer, part, [init], len(writer.blocks) - 1, leaf)
+                leaf = functools.partial(self.step_in_lanes, lane, ends)
+                results = self.in_blocks(loops, part, [init], len(writer.blocks) - 1, leaf)
                 block.add_op(loop.YieldOp.create(operands=results))
-            width = vector_width(self.loops, count)
             tile = loop.TileOp.of([count], width, Region(block), combiner)
             combined = scalar.apply(combiner, [total, tile.results[0]])
             writer.blocks[depth].add_ops([tile, combined])
             total = combined.result
         return total
+
+    def step_in_lanes(
+        self, lane: Var, ends: Sequence[Index], cursor: Cursor, carried: Values, depth: int
+    ) -> Values:
+        axes = self.loops[-1].axes
+        cursor = cursor.narrowed(axes, lane.index, 1)
+        with self.writer.masked(lane, [end - 1 - cursor.span(axes).start for end in ends]):
+            return self.step(cursor, carried, depth, is_masked=bool(ends))
 
     def prefetch(self, cursor: Cursor) -> None:
         """Fetch the next panel of packed weights. Each pass over this panel fetches a share."""
@@ -325,11 +397,31 @@ class _Fold:
             start = offset.substitute(dict.fromkeys(inside, Index.of(0)))
             walked = offset - start
             stride = math.gcd(*(factor for _, factor in walked.terms))
-            if not walked.terms or not walked.is_affine:
+            if not walked.terms or not walked.is_affine or is_open(walked.high):
                 continue
-            panel, (turn, turns) = walked.high + stride, writer.passes
+            panel, (turn, turns) = int(walked.high) + stride, writer.passes
             pace = ceil_div(stride, turns)
             ahead = start + panel + (turn * (panel // stride) + walked // stride) * pace
             for line in range(0, pace, plan.ALIGNMENT // itemsize(node.dtype)):
                 offsets = writer.formulas([ahead + line])
                 writer.append(loop.PrefetchOp.of(storage.buffer, offset=offsets))
+
+
+def _step_counts(loops: Sequence[Loop], cursor: Cursor) -> list[int]:
+    """How many steps each loop takes at most, or is taken to if that is open."""
+    bounds = []
+    for step in loops:
+        extent = cursor.span(step.axes).extent
+        bounds.append(1 if step.mark is Mark.TENSORIZE else most(ceil_div(extent, step.step)))
+        longest = most(extent)
+        cursor = cursor.narrowed(
+            step.axes, 0, step.step if longest is None else min(longest, step.step)
+        )
+    return [
+        bound
+        if bound is not None
+        else _LONGEST_CHAIN
+        if None in bounds[number + 1 :]
+        else _OPEN_STEPS
+        for number, bound in enumerate(bounds)
+    ]

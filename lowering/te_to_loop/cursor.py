@@ -1,9 +1,15 @@
 """How far the loops of a schedule have narrowed each axis."""
 
-import math
 from dataclasses import dataclass, field
 
 from ...dialects.index import Index, unravel
+from ...runtime.extents import (
+    Size,
+    Undecided,
+    product,
+    same,
+    symbols_of,
+)
 from ...schedules.analysis.regions import Box, Span
 
 Axes = tuple[int, ...]
@@ -22,10 +28,24 @@ class Cursor:
     def span(self, axes: Axes) -> Span:
         if axes in self.spans:
             return self.spans[axes]
-        return Span(Index.of(0), math.prod(self.spans[axis,].extent for axis in axes))
+        spans = [self.spans[axis,] for axis in axes]
+        first, *others = [span for span in spans if not same(span.extent, 1)] or spans
+        if ends := [end for span in others for end in span.ends]:
+            symbols = symbols_of(bound for end in ends for bound in (end.low, end.high))
+            raise Undecided("a schedule fuses the inner loop of an open axis into another", symbols)
+        inner = product(span.extent for span in others)
+        ends = [(end - first.start).scaled(inner) for end in first.ends]
+        return Span(Index.of(0), first.extent * inner, tuple(ends))
 
-    def narrowed(self, axes: Axes, offset: Index | int, extent: int) -> "Cursor":
-        return Cursor(self.spans | {axes: Span(self.span(axes).start + offset, extent)})
+    def steps(self, axes: Axes) -> int:
+        """The extent of a tile, which is never open."""
+        return int(self.span(axes).extent)
+
+    def at(self, axes: Axes, span: Span) -> "Cursor":
+        return Cursor(self.spans | {axes: span})
+
+    def narrowed(self, axes: Axes, offset: Index | Size, extent: Size) -> "Cursor":
+        return self.at(axes, self.span(axes).part(offset, extent))
 
     def box(self, rank: int) -> Box:
         return tuple(self.spans[axis,] for axis in range(rank))

@@ -6,9 +6,12 @@ from dataclasses import replace
 from xdsl.ir import Region
 
 from ...dialects import loop, te
-from ...dialects.element import shape_of
 from ...dialects.index import Index, Var
 from ...dialects.te.stage import Stage, Tensor
+from ...runtime.extents import (
+    is_open,
+    proves,
+)
 from ...schedules.analysis.regions import Box, Span, regions
 from ...schedules.kernels import shared_fill
 from .body import BodyWriter
@@ -40,8 +43,9 @@ class InnerStages:
         if turn is not None and not turn.has_tail:
             moving = [a for a, span in enumerate(box) if turn.variable in span.start.variables]
             advance = box[moving[0]].start.stride(turn.variable) if len(moving) == 1 else None
-            if advance is not None and 0 < advance < box[moving[0]].extent:
-                ring, extent = moving[0], box[moving[0]].extent
+            extent = box[moving[0]].extent if moving else 0
+            if isinstance(advance, int) and isinstance(extent, int) and 0 < advance < extent:
+                ring = moving[0]
                 continues = (turn.variable.index >= 1) & (turn.follows >= 0)
                 kept = te.select(continues, te.const(extent - advance, "int32"), 0)
                 first = te.as_index(kept, extent, checked=False)
@@ -49,18 +53,30 @@ class InnerStages:
             self.writer.storages[result] = self._allocate(result, box, ring)
 
         def may_overhang(axis: int) -> bool:
-            return bool(box[axis].start.terms) and not box[axis].is_within(stage.shape[axis])
+            return box[axis].start.size is None and not box[axis].is_within(stage.shape[axis])
+
+        def may_stop_short(axis: int) -> bool:
+            """Whether nothing reads what lies past the end of an open axis, so tiles can stay."""
+            is_padded = any(self.allocated[r].layout.fill is not None for r in stage.results)
+            is_band = proves(box[axis].start.low >= 0) and proves(box[axis].extent > 1)
+            return is_open(stage.shape[axis]) and is_band and axis != ring and not is_padded
 
         axes = stage.results[0].storage.axes
         walked = [axis for axis in axes if axis == ring or may_overhang(axis)]
-        self._walk(stage, box, [(axis, first if axis == ring else Index.of(0)) for axis in walked])
+        spans = list(box)
+        for axis in [*filter(may_stop_short, walked)][:1]:
+            spans[axis] = replace(box[axis], ends=(Index.of(stage.shape[axis]),))
+            walked.remove(axis)
+        firsts = [(axis, first if axis == ring else Index.of(0)) for axis in walked]
+        self._walk(stage, tuple(spans), firsts)
 
     def _allocate(self, tensor: Tensor, box: Box, ring: int | None) -> Storage:
         shape = tuple(span.extent for span in box)
         margin = shared_fill(tensor, [*self.stages, self.last])
-        layout = replace(tensor.storage, halo=(), fill=margin)
+        open_axes = tuple(axis for axis, extent in enumerate(tensor.shape) if is_open(extent))
+        layout = replace(tensor.storage, halo=(), fill=margin, open_axes=open_axes)
         old = self.allocated.get(tensor)
-        if old is not None and layout.size(shape) <= shape_of(old.buffer.type)[0]:
+        if old is not None and proves(layout.size(shape) <= self.writer.scratch[old.buffer]):
             buffer = old.buffer
         else:
             buffer = self.writer.allocate(layout.size(shape), tensor.dtype)

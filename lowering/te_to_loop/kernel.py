@@ -1,20 +1,27 @@
 """The patterns for a kernel's function, its stages and its stores."""
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 from xdsl.dialects import func
 from xdsl.dialects.builtin import FunctionType, IndexType
-from xdsl.ir import Region
+from xdsl.ir import Block, Region
 
 from ...dialects import loop, plan, scalar, te
-from ...dialects.element import dtype_of, shape_of
+from ...dialects.element import dtype_of, memref_type
+from ...dialects.extent_syntax import ExtentAttr
+from ...dialects.formula import FormulasAttr
 from ...dialects.index import Index, Var, unravel
 from ...dialects.te import ops
 from ...dialects.te.reading import buffer_type, kernel_arguments, read_stage
 from ...dialects.te.stage import Stage, Tensor
+from ...runtime.extents import (
+    Size,
+    maximum,
+    product,
+    symbols_of,
+)
 from ...runtime.summary import FAULTS
 from ...schedules.analysis.regions import Span, whole
 from ...targets.target import Target
@@ -57,7 +64,7 @@ class LowerKernel(Pattern[KernelRewriter]):
         writer, tensors = rewriter.writer, kernel_arguments(op)
         *_, last = (each for each in op.body.block.ops if isinstance(each, ops.StageOp))
         counts = task_counts(last.schedule.data, last.shape) if last.schedule else []
-        task = rewriter.task = Var("task", max(math.prod(counts), 1))
+        task = rewriter.task = Var("task", maximum(product(counts), 1))
         begin, end = Var("begin", task.extent + 1), Var("end", task.extent + 1)
         rewriter.begin = begin
         with writer.scope([begin, end], [IndexType()] * 2) as entry:
@@ -70,13 +77,27 @@ class LowerKernel(Pattern[KernelRewriter]):
                 rewriter.convert_block(op.body.block, tensors)
             writer.append(loop.ForOp.of(task.extent, bounds, (), Region(block)))
             writer.append(func.ReturnOp())
+        scratch = tuple((size, dtype_of(each.type)) for each, size in writer.scratch.items())
+        if symbols := tuple(sorted(_symbols(entry))):
+            sizes = entry.insert_arg(memref_type([len(symbols)], "index"), len(entry.args) - 2)
+            sizes.name_hint = "sizes"
         op.body.detach_block(0)
         op.body.add_block(entry)
         op.arg_attrs = None
         op.function_type = FunctionType.from_lists(entry.arg_types, ())
-        scratch = tuple((shape_of(each.type)[0], dtype_of(each.type)) for each in writer.scratch)
-        plan.Needs(task.extent, scratch, _faults(op)).attach(op)
+        plan.Needs(task.extent, scratch, _faults(op), symbols).attach(op)
         return ()
+
+
+def _symbols(body: Block) -> frozenset[str]:
+    """Those that the loops need."""
+    sizes: list[Size] = []
+    for attribute in (attribute for op in body.walk() for attribute in op.properties.values()):
+        if isinstance(attribute, FormulasAttr):
+            sizes += attribute.sizes()
+        elif isinstance(attribute, ExtentAttr):
+            sizes.append(attribute.data)
+    return symbols_of(sizes)
 
 
 def _faults(kernel: func.FuncOp) -> tuple[str, ...]:
@@ -119,7 +140,7 @@ class LowerLastStage(Pattern[KernelRewriter]):
         self.prepare(stage, writer)
         assert stage.schedule is not None
         inner = InnerStages(writer, stage, rewriter.inner_stages)
-        nest = Nest(writer, stage, stage.schedule, inner.compute_at)
+        nest = Nest(writer, stage, stage.schedule, inner.compute_at if inner.stages else None)
         nest.coordinates = unravel(rewriter.task.index, task_counts(stage.schedule, stage.shape))
         nest.follows = rewriter.task.index - rewriter.begin.index - 1
         nest.write(whole(stage.shape))

@@ -1,19 +1,22 @@
 """The one emitter: builds a stage's loops from its schedule."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-
-from xdsl.ir import Region
 
 from ...dialects import loop, te
 from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage, Tensor
+from ...runtime.extents import (
+    Extent,
+    Size,
+    is_open,
+    product,
+)
 from ...runtime.rounding import ceil_div
-from ...schedules.analysis.regions import Box
+from ...schedules.analysis.regions import Box, Span
 from ...schedules.strategies.vector import streaming
 from .body import BodyWriter
 from .cursor import Cursor
@@ -30,13 +33,16 @@ class Turn:
     has_tail: bool
 
 
+# Prefetches are spread over this many passes, where only a call tells how many there are.
+_OPEN_PASSES = 4
+
 Hook = Callable[[int, Cursor, Turn | None], None]
 
 
-def bind(writer: BodyWriter, name: str, index: Index, extent: int) -> Var:
+def bind(writer: BodyWriter, name: str, index: Index, extent: Size) -> Var:
     """A variable for an index that is known, here, to lie from 0 up to `extent`."""
     variable = Var(name, extent)
-    if extent > 1:
+    if is_open(extent) or extent > 1:
         writer.append(value := loop.ValueOp.of(*writer.formulas([index]), "index"))
         writer.append(op := loop.IndexOp.of(value.result, extent, False))
         op.result.name_hint = name if op.result.is_valid_name(name) else None
@@ -44,10 +50,10 @@ def bind(writer: BodyWriter, name: str, index: Index, extent: int) -> Var:
     return variable
 
 
-def task_counts(schedule: Schedule, shape: Sequence[int]) -> list[int]:
+def task_counts(schedule: Schedule, shape: Sequence[Size]) -> list[Size]:
     """How many steps each parallel loop takes."""
     parallel = [step for step in schedule.loops if step.mark is Mark.PARALLEL]
-    return [ceil_div(math.prod(shape[axis] for axis in step.axes), step.step) for step in parallel]
+    return [ceil_div(product(shape[axis] for axis in step.axes), step.step) for step in parallel]
 
 
 class Nest:
@@ -58,7 +64,7 @@ class Nest:
         writer: BodyWriter,
         stage: Stage,
         schedule: Schedule,
-        enter: Hook = lambda depth, cursor, turn: None,
+        enter: Hook | None = None,
     ) -> None:
         self.writer, self.stage, self.schedule, self.enter = writer, stage, schedule, enter
         spatial = [step for step in schedule.loops if step.axes[0] < len(stage.axes)]
@@ -72,11 +78,14 @@ class Nest:
 
     def write(self, box: Box) -> None:
         """Parallel loops take their steps from `coordinates`; any without one run serially."""
-        if all(span.extent for span in box):
-            self._loops(0, Cursor.over(box), None)
+        if is_open(*self.stage.shape):
+            self.stage = _without_needless_guards(self.writer, self.stage)
+        filled = [Index.of(span.extent - 1) for span in box]
+        self.writer.branch(filled, lambda: self._loops(0, Cursor.over(box), None))
 
     def _loops(self, depth: int, cursor: Cursor, turn: Turn | None) -> None:
-        self.enter(depth, cursor, turn)
+        if self.enter is not None:
+            self.enter(depth, cursor, turn)
         if depth == len(self.outer):
             self._tile(cursor)
         elif depth < len(self.coordinates):
@@ -85,24 +94,46 @@ class Nest:
             for piece in self._pieces(self.outer[depth], cursor):
                 self._serial(depth, piece)
 
+    def _cut(self, depth: int, cursor: Cursor) -> tuple[Span, int]:
+        """The span that a loop covers in equal steps, and the tail after it, unless it is open."""
+        span = cursor.span(self.outer[depth].axes)
+        tail = 0 if isinstance(span.extent, Extent) else span.extent % self.outer[depth].step
+        return span.part(0, span.extent - tail), tail
+
+    def _step(self, depth: int, span: Span, position: Index) -> Span:
+        """Threads share an open axis in even chunks, of which the loop's step is the longest."""
+        step = self.outer[depth]
+        units = [inner.step for inner in self.outer[depth + 1 :] if inner.axes == step.axes]
+        is_chunked = step.mark is Mark.PARALLEL and units and step.step % units[0] == 0
+        if not (is_chunked and is_open(span.extent)) or self.enter is not None:
+            return span.step(position, step.step)
+        size = (
+            ceil_div(ceil_div(span.extent, units[0]), ceil_div(span.extent, step.step)) * units[0]
+        )
+        start = span.start + position.scaled(size)
+        return Span(start, step.step, (start + size, span.start + span.extent))
+
     def _enter_step(self, depth: int, cursor: Cursor, turn: Turn | None) -> None:
         """A whole step of a loop, or without a turn its tail."""
-        step = self.outer[depth]
-        count, tail = divmod(cursor.span(step.axes).extent, step.step)
+        step, (body, tail) = self.outer[depth], self._cut(depth, cursor)
+        count = ceil_div(body.extent, step.step)
         position = Index.of(count) if turn is None else turn.variable.index
-        inner = cursor.narrowed(step.axes, position * step.step, step.step if turn else tail)
+        span = self._step(depth, body, position) if turn else body.part(body.extent, tail)
         steps = count + bool(tail)
+        if isinstance(steps, Extent) or (body.ends and steps > _OPEN_PASSES):
+            steps, position = _OPEN_PASSES, position % _OPEN_PASSES
         earlier, total = self.passes
         if any(step.axes == tiled.axes for tiled in self.inner if tiled.mark is Mark.VECTOR):
             self.passes = (Index.of(0), 1)
         elif steps > 1:
             self.passes = (earlier * steps + position, total * steps)
-        self._loops(depth + 1, inner, turn)
+        self._loops(depth + 1, cursor.at(step.axes, span), turn)
         self.passes = (earlier, total)
 
     def _parallel(self, depth: int, cursor: Cursor) -> None:
         step, coordinate = self.outer[depth], self.coordinates[depth]
-        count, tail = divmod(cursor.span(step.axes).extent, step.step)
+        body, tail = self._cut(depth, cursor)
+        count = ceil_div(body.extent, step.step)
 
         def whole_step() -> None:
             variable = bind(self.writer, name_of(self.stage, step), coordinate, count)
@@ -110,27 +141,28 @@ class Nest:
             follows = self.follows if is_last else Index.of(-1)
             self._enter_step(depth, cursor, Turn(variable, follows, bool(tail)))
 
-        conditions = [count - 1 - coordinate] if tail else []
+        conditions = [Index.of(count) - 1 - coordinate] if tail else []
         self.writer.branch(conditions, whole_step, lambda: self._enter_step(depth, cursor, None))
 
     def _serial(self, depth: int, cursor: Cursor) -> None:
-        step, writer = self.outer[depth], self.writer
-        count, tail = divmod(cursor.span(step.axes).extent, step.step)
-        turn = Turn(Var(name_of(self.stage, step), count), Index.of(0), bool(tail))
-        if count == 1:
-            self._enter_step(depth, cursor, turn)
-        elif count:
-            with writer.region(turn.variable) as block:
-                self._enter_step(depth, cursor, turn)
-            writer.append(loop.ForOp.of(count, loop.NO_FORMULAS, (), Region(block)))
+        step, (body, tail) = self.outer[depth], self._cut(depth, cursor)
+
+        def whole_step(variable: Var) -> None:
+            self._enter_step(depth, cursor, Turn(variable, Index.of(0), bool(tail)))
+
+        if body.extent:
+            self.writer.repeat(name_of(self.stage, step), body, step.step, whole_step)
         if tail:
-            self._enter_step(depth, cursor, None)
+            reached = [end - 1 - body.start - body.extent for end in body.ends]
+            self.writer.branch(reached, lambda: self._enter_step(depth, cursor, None))
 
     def _pieces(self, step: Loop, cursor: Cursor) -> list[Cursor]:
         """Cut the vector axis where a guard changes, so that no guard differs between lanes."""
         span = cursor.span(step.axes)
         is_vector = bool(self.inner) and self.inner[-1] == Loop(step.axes, 1, Mark.VECTOR)
         if not is_vector or len(step.axes) > 1 or span.start.terms or self.schedule.intrinsic:
+            return [cursor]
+        if isinstance(span.extent, Extent):
             return [cursor]
         axis, cuts = self.stage.axes[step.axes[0]], {0, span.extent}
         for node in self.stage.nodes:
@@ -139,9 +171,9 @@ class Nest:
                 guards = self.writer.storages[node.tensor].guards(node)
             for guard in guards:
                 stride = guard.stride(axis)
-                if stride and guard.is_affine:
+                if stride and isinstance(stride, int) and guard.is_affine:
                     rest = guard - axis.index * stride
-                    for value in rest.low, rest.high:
+                    for value in (end for end in (rest.low, rest.high) if isinstance(end, int)):
                         edge = -(value // stride) if stride > 0 else value // -stride + 1
                         cuts.add(min(max(edge - span.start.constant, 0), span.extent))
         edges = sorted(cuts)
@@ -151,6 +183,16 @@ class Nest:
         writer = self.writer
         writer.schedule, writer.numbers, writer.passes = self.schedule, self.numbers, self.passes
         write_tile(writer, self.stage, self.inner, cursor)
+
+
+def _without_needless_guards(writer: BodyWriter, stage: Stage) -> Stage:
+    """Decided here, since steps along an open axis seem to reach beyond it."""
+    padded = [node for node in stage.loads if node.fill is not None]
+    safe = [node for node in padded if not writer.storages[node.tensor].guards(node)]
+    twin = replace(stage, results=())
+    twin.results = stage.results
+    twin.rewrite(known={node: e.load(node.tensor, node.indices) for node in safe})
+    return twin
 
 
 def stream(writer: BodyWriter, tensor: Tensor, box: Box, values: Tensor) -> None:

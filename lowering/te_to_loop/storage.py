@@ -8,6 +8,10 @@ from xdsl.ir import SSAValue
 from ...dialects.index import Index
 from ...dialects.te.expression import Load, const, overhang
 from ...dialects.te.layout import Layout
+from ...runtime.extents import (
+    Size,
+    may,
+)
 from ...schedules.analysis.regions import Box, Span
 
 
@@ -22,7 +26,7 @@ class Storage:
     """
 
     buffer: SSAValue
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
     layout: Layout
     origin: tuple[Index, ...]
     complete: bool = False
@@ -51,9 +55,9 @@ class Storage:
         for axis, (index, extent) in enumerate(zip(node.indices, node.tensor.shape, strict=True)):
             before, after = self.layout.margins(axis) if filled and not self.is_written else (0, 0)
             below, above = overhang(index, extent)
-            if below > before:
+            if may(below > before):
                 guards.append(index)
-            if above > after:
+            if may(above > after):
                 guards.append(extent - 1 - index)
         return guards
 
@@ -66,11 +70,12 @@ def frame(outer: Box, inner: Box, axes: Sequence[int]) -> Iterator[tuple[bool, B
     rest = list(outer)
     for axis in axes:
         wide, narrow = outer[axis], inner[axis]
-        before = (narrow.start - wide.start).constant
+        before = (narrow.start - wide.start).size
+        assert before is not None
         after = wide.extent - narrow.extent - before
         leading, trailing = Span(wide.start, before), Span(narrow.start + narrow.extent, after)
         for is_after, span in (False, leading), (True, trailing):
             box = (*rest[:axis], span, *rest[axis + 1 :])
-            if all(side.extent > 0 for side in box):
+            if all(may(side.extent > 0) for side in box):
                 yield is_after, box
         rest[axis] = narrow

@@ -17,8 +17,9 @@ from ...dialects.te.stage import Stage, Tensor
 from ...dialects.te.traversal import Rewriter, outside_reductions, walk
 from ...runtime.rounding import ceil_div, round_up
 from ...schedules.analysis import access, cost
+from ...schedules.analysis.regions import Span
 from ...targets import intrinsics
-from .body import BodyWriter
+from .body import BodyWriter, clamped
 from .cursor import Cursor
 from .storage import Storage
 
@@ -28,9 +29,43 @@ def name_of(stage: Stage, step: Loop) -> str:
 
 
 def write_tile(writer: BodyWriter, stage: Stage, loops: Sequence[Loop], cursor: Cursor) -> None:
-    """Compute and store what the outer loops left of the stage."""
-    tile = _Tile(writer, stage, stage.bodies, loops)
-    conditions = [*{r.condition: None for r in stage.reductions if r.condition is not None}]
+    """Compute and store what the outer loops left of the stage.
+
+    A tile that may pass the end of an open axis is written twice: whole, and as a loop over smaller
+    tiles, in which rows past the end repeat the last row and lanes past the end are masked.
+    """
+    tile, whole = _Tile(writer, stage, stage.bodies, loops), cursor
+    room = []
+    for step in tile.axes:
+        span = cursor.span(step.axes)
+        room += [end - span.start - span.extent for end in span.ends]
+        whole = whole.at(step.axes, Span(span.start, span.extent)) if span.ends else whole
+
+    def write_edge(sizes: Sequence[tuple[Loop, int]], at: Cursor) -> None:
+        if not sizes:
+            _write(writer, stage, loops, at)
+            return
+        (step, size), span = sizes[0], at.span(sizes[0][0].axes)
+
+        def write_step(turn: Var) -> None:
+            write_edge(sizes[1:], at.at(step.axes, span.step(turn.index, size)))
+
+        writer.repeat(name_of(stage, step), span, size, write_step)
+
+    writer.branch(
+        room,
+        lambda: _write(writer, stage, loops, whole),
+        lambda: write_edge(tile.edge_sizes(cursor), cursor),
+    )
+
+
+def _conditions(stage: Stage) -> list[e.Expr]:
+    """Those under which its rare reductions run."""
+    return [*{r.condition: None for r in stage.reductions if r.condition is not None}]
+
+
+def _write(writer: BodyWriter, stage: Stage, loops: Sequence[Loop], cursor: Cursor) -> None:
+    tile, conditions = _Tile(writer, stage, stage.bodies, loops), _conditions(stage)
     varying = tile.varying_axes(conditions, cursor)
     are_known_first = stage.is_pure and all(c.variables <= set(stage.axes) for c in conditions)
     if not conditions or not are_known_first:
@@ -57,11 +92,32 @@ class _Tile:
         last = {step.axes: step for step in loops}.values()
         self.axes = sorted(last, key=lambda step: step.mark is Mark.VECTOR)
 
+    def edge_sizes(self, cursor: Cursor) -> list[tuple[Loop, int]]:
+        """For each axis that may stop short: one vector, or else half the rows.
+
+        A row that could repeat another cannot pick its own formula, so those go one by one.
+        """
+        short = [step for step in self.axes if cursor.span(step.axes).ends]
+        varying = self.varying_axes(_conditions(self.stage), cursor)
+        periods, sizes = access.periods(self.stage), []
+        for step in short:
+            extent = cursor.steps(step.axes)
+            if step in varying:
+                size = 1
+            elif step.mark is Mark.VECTOR:
+                size = min(self.width(cursor) or 1, extent)
+            elif not periods.keys().isdisjoint(step.axes):
+                size = 1
+            else:
+                size = ceil_div(extent, 2) if step is short[-1] else extent
+            sizes.append((step, size))
+        return sizes
+
     def varying_axes(self, conditions: Sequence[e.Expr], cursor: Cursor) -> list[Loop]:
         """The tile's axes along which a condition of the stage's rare reductions may change."""
         if not conditions:
             return []
-        steps = {step: Var("step", cursor.span(step.axes).extent) for step in self.axes}
+        steps = {step: Var("step", cursor.steps(step.axes)) for step in self.axes}
         for step, variable in steps.items():
             cursor = cursor.narrowed(step.axes, variable.index, 1)
         placed = [*map(Rewriter(self.place(cursor)), conditions)]
@@ -73,7 +129,7 @@ class _Tile:
         """The distinct values that the conditions take in the tile."""
         points = [cursor]
         for step in self.axes:
-            offsets = range(cursor.span(step.axes).extent if step in varying else 1)
+            offsets = range(cursor.steps(step.axes) if step in varying else 1)
             points = [point.narrowed(step.axes, at, 1) for point in points for at in offsets]
         return [*{Rewriter(self.place(point))(c): None for point in points for c in conditions}]
 
@@ -95,10 +151,10 @@ class _Tile:
 
     def write_compactly(self, cursor: Cursor) -> None:
         """As a loop over rows of the tile: for code that seldom runs, size matters most."""
-        if len(self.axes) < 2:
+        if len(self.axes) < 2 or cursor.span(self.axes[0].axes).ends:
             self.store(cursor, {}, ())
             return
-        rows = cursor.span(self.axes[0].axes).extent
+        rows = cursor.steps(self.axes[0].axes)
         self.loop_over(self.axes[0], 2 - rows % 2, cursor, lambda part, _: self.store(part, {}, ()))
 
     def loop_over(
@@ -106,7 +162,7 @@ class _Tile:
     ) -> None:
         """Loop over one of the tile's axes, some rows at a time. Their count divides its extent."""
         axes = step.axes
-        turn = Var("rows", cursor.span(axes).extent // rows)
+        turn = Var("rows", cursor.steps(axes) // rows)
         with self.writer.region(turn) as block:
             write(cursor.narrowed(axes, turn.index * rows, rows), turn.index * rows)
         self.writer.append(loop.ForOp.of(turn.extent, loop.NO_FORMULAS, (), Region(block)))
@@ -119,23 +175,29 @@ class _Tile:
             return None
         if self.writer.schedule.intrinsic:
             return intrinsics.lookup(self.writer.schedule.intrinsic).lanes
-        extent = cursor.span(self.axes[-1].axes).extent
+        extent = cursor.steps(self.axes[-1].axes)
         return vector_width(self.loops, extent) if extent > 1 else None
 
     @contextmanager
     def open(self, cursor: Cursor) -> Iterator[tuple[dict[Var, Index], list[Index]]]:
         """Inside the tile: the index along each of the stage's axes, and along each of its own."""
         width, variables, own = self.width(cursor), [], []
+        variable, live = Var("none", 1), list[Index]()
         for step in self.axes:
-            variable = Var(name_of(self.stage, step), cursor.span(step.axes).extent)
+            span = cursor.span(step.axes)
+            variable = Var(name_of(self.stage, step), span.extent)
+            lasts = [end - 1 - span.start for end in span.ends]
             if width is not None and step is self.axes[-1]:
                 # An intrinsic's operands are told apart by whether they depend on the lane.
                 variable.high = max(variable.high, 1)
+                live, lasts = [last - variable.index for last in lasts], []
             if variable.high > 0:
                 variables.append(variable)
             own.append(variable.index)
-            cursor = cursor.narrowed(step.axes, variable.index, 1)
-        with self.writer.tile(variables, width):
+            is_clamped = lasts and variable.high > 0
+            position = clamped(variable.index, lasts, variable.high) if is_clamped else own[-1]
+            cursor = cursor.narrowed(step.axes, position, 1)
+        with self.writer.tile(variables, width), self.writer.masked(variable, live):
             yield self.place(cursor), own
 
     def store(self, cursor: Cursor, held: Mapping[e.Expr, Tensor], start: Sequence[Index]) -> None:
@@ -162,7 +224,9 @@ class _Tile:
         width, target = self.width(cursor), self.writer.target
         if not sums or not operations or width is None or len(self.axes) < 2:
             return None
-        rows, *middle, lanes = (cursor.span(step.axes).extent for step in self.axes)
+        if any(cursor.span(step.axes).ends for step in self.axes):
+            return None
+        rows, *middle, lanes = (cursor.steps(step.axes) for step in self.axes)
         size = max(width * sum(itemsize(node.dtype) for node in sums) // target.vector_bytes, 1)
         across = math.prod(middle) * ceil_div(lanes, width) * size
         free = target.vector_registers - (rows + 1) * across - 1
@@ -173,7 +237,7 @@ class _Tile:
 
     def store_staged(self, cursor: Cursor, sums: Sequence[e.Reduced], rows: int) -> None:
         writer, width = self.writer, self.width(cursor) or 1
-        *outer, lanes = (cursor.span(step.axes).extent for step in self.axes)
+        *outer, lanes = (cursor.steps(step.axes) for step in self.axes)
         shape, origin = (*outer, round_up(lanes, width)), (Index.of(0),) * len(self.axes)
         held: dict[e.Expr, Tensor] = {node: Tensor(shape, node.dtype) for node in sums}
         for tensor in held.values():

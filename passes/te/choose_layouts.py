@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ...dialects import te
-from ...dialects.index import Index, Var
+from ...dialects.index import Index, Var, unscaled
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor, readers
+from ...runtime.extents import (
+    is_wide,
+)
+from ...runtime.sizes import hint
 from ...schedules import kernels
 from ...schedules.analysis import access
 from ...schedules.copies import computed_copy
@@ -69,7 +73,7 @@ def _order(stage: Stage) -> Sequence[int]:
         ),
     )
     offset = access.offset(leader)
-    strides = [_stride(offset, axis) if axis.extent > 1 else 0 for axis in stage.axes]
+    strides = [_stride(offset, axis) if is_wide(axis.extent) else 0 for axis in stage.axes]
     if found:
         # Batches of a matrix product go outside its rows.
         for number, axis in enumerate(stage.axes):
@@ -81,18 +85,21 @@ def _order(stage: Stage) -> Sequence[int]:
     order = [next(followed) if strides[n] else n for n in numbers]
     # Axes of one element go first, and the columns last.
     column = found.column if found else None
-    return sorted(order, key=lambda n: (stage.shape[n] > 1, n == column))
+    return sorted(order, key=lambda n: (is_wide(stage.shape[n]), n == column))
 
 
 def _stride(offset: Index, axis: Var) -> float:
     """An axis that looks its position up in a table stands where the axis that it indexes does."""
     if (stride := access.mean_stride(offset, axis)) < math.inf:
         return stride
-    return min(abs(factor) for atom, factor in offset.terms if axis in atom.variables)
+    own = [(atom, factor) for atom, factor in offset.terms if axis in atom.variables]
+    return min(abs(factor) * hint(unscaled(atom)[1]) for atom, factor in own)
 
 
 def _joined_order(parts: _Parts) -> Sequence[int]:
-    largest = max((part for _, part in parts), key=lambda part: (part.stage is not None, part.size))
+    largest = max(
+        (part for _, part in parts), key=lambda part: (part.stage is not None, hint(part.size))
+    )
     return largest.storage.axes
 
 
@@ -125,7 +132,7 @@ def _place_parts(
         if not (is_private and _has_own_stage(part)):
             part = computed_copy(part, f"{stage.name}.copy", stage)
         margins = [(0, 0)] * part.rank
-        margins[axis] = start, whole.shape[axis] - start - part.shape[axis]
+        margins[axis] = start, int(whole.shape[axis] - start - part.shape[axis])
         part.layout = replace(whole.storage, halo=tuple(margins), fill=None)
         own.append(part)
     starts = [start for start, _ in parts]

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from ... import evaluator
 from ...dialects.array import Constant
 from ...dialects.te.stage import Program, Stage
+from ...dialects.te.traversal import indices_of
+from ...runtime.extents import (
+    is_open,
+)
 from ...schedules.analysis import access
 from ...schedules.copies import reads_of
 from ...schedules.scheduler import Scheduler
@@ -24,11 +28,17 @@ class ChooseStrategies(TEPass):
         original, scheduler = set(program.stages()), Scheduler(target)
         while pending := [stage for stage in program.stages() if stage.schedule is None]:
             for stage in pending:
-                if stage not in original and all(t.constant is not None for t in stage.inputs):
+                is_known = all(tensor.constant is not None for tensor in stage.inputs)
+                if stage not in original and is_known and not _has_open_sizes(stage):
                     _fold(stage)
                 else:
                     scheduler.propose(stage).apply(stage)
         _share_packed_constants(program.stages())
+
+
+def _has_open_sizes(stage: Stage) -> bool:
+    indices = (index for node in stage.nodes for index in indices_of(node))
+    return is_open(*stage.shape) or any(atom.is_open for i in indices for atom in i.atoms())
 
 
 def _share_packed_constants(stages: Sequence[Stage]) -> None:

@@ -4,11 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...dialects.index import Division, Index, Var, ravel
+from ...dialects.index import Division, Index, Var, ravel, unscaled
 from ...dialects.te.expression import Apply, Expr, Load, load, overhang
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor, readers
 from ...dialects.te.traversal import Rewriter, children, indices_of, walk
+from ...runtime.extents import (
+    Size,
+    is_open,
+    product,
+    proves,
+)
+from ...runtime.sizes import hint
 from ...schedules.analysis import access
 from ...schedules.strategies import contraction
 from ...targets import Target
@@ -74,19 +81,31 @@ def _spans_source(axis: Var, source: Load) -> bool:
         return False
     shift = source.indices[followers[0]] - axis.index
     extent = source.tensor.shape[followers[0]]
-    return not shift.terms and extent - axis.extent <= shift.constant <= 0
+    return (
+        not shift.terms and shift.constant <= 0 and proves(extent - axis.extent <= shift.constant)
+    )
 
 
 def _is_bijection(node: Load, axes: Sequence[Var]) -> bool:
     position = ravel(node.indices, node.tensor.shape)
     if node.fill is not None or not all(index.is_affine for index in node.indices):
         return False
-    reach = 1
-    for atom, factor in sorted(position.terms, key=lambda term: term[1]):
-        if factor != reach or atom not in axes:
-            return False
+    steps = {unscaled(term)[1] * factor: unscaled(term)[0] for term, factor in position.terms}
+    reach: Size = 1
+    for _ in position.terms:
+        if (atom := steps.pop(reach, None)) not in axes:
+            return _is_renaming(node, axes)
+        assert atom is not None
         reach *= atom.high + 1
-    return reach == int(node.tensor.size) == math.prod(axis.extent for axis in axes)
+    return reach == node.tensor.size == product(a.extent for a in axes) or _is_renaming(node, axes)
+
+
+def _is_renaming(node: Load, axes: Sequence[Var]) -> bool:
+    """Whether it reads in order, where open extents differ: they do that if a node equates them."""
+    if [*node.indices] != [axis.index for axis in axes]:
+        return False
+    pairs = zip(node.tensor.shape, (axis.extent for axis in axes), strict=True)
+    return all(a == b or (is_open(a, b) and hint(a) == hint(b)) for a, b in pairs)
 
 
 def _length(node: Expr) -> int:
@@ -134,7 +153,7 @@ def _stays_cheap(reader: Stage, is_heavy: bool, old: Load, new: Load) -> bool:
         return len(added) <= _MOST_DIVISIONS
     found = contraction.recognise(reader)
     if found is None:
-        is_read_once = access.volume(old, reader.all_axes) <= old.tensor.size
+        is_read_once = access.volume(old, reader.all_axes) <= hint(old.tensor.size)
         return is_read_once and ravel(new.indices, new.tensor.shape).is_affine
     return old is found.streamed or all(isinstance(atom.dividend.atom, Var) for atom in added)
 
@@ -147,7 +166,7 @@ class _Fusion:
 
     def is_movable(self, stage: Stage) -> bool:
         simple = stage.is_pure and len(stage.results) == 1 and stage.schedule is None
-        return simple and stage not in self.joins and stage.results[0].size > 0
+        return simple and stage not in self.joins and bool(stage.results[0].size)
 
     def inline_views(self, reader: Stage) -> None:
         if reader in self.joins or reader.schedule is not None or reader.is_claimed:
@@ -233,7 +252,7 @@ class _Fusion:
         reader, node = found
         around = [reduction for reduction in reader.reductions if node in walk(reduction.updates)]
         axes = [*reader.axes, *(axis for reduction in around for axis in reduction.axes)]
-        if math.prod(axis.extent for axis in axes) > node.tensor.size:
+        if math.prod(hint(axis.extent) for axis in axes) > math.prod(map(hint, node.tensor.shape)):
             return
         # A contraction is recognised only while its operands are plain loads.
         product = contraction.recognise(reader) if around else None

@@ -5,6 +5,10 @@ from dataclasses import dataclass, replace
 from ...dialects.te.expression import Load, const, overhang
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor
+from ...runtime.extents import (
+    most,
+)
+from ...runtime.sizes import hint
 from ...schedules.analysis import access
 from ...schedules.copies import copy_of, reads_of
 from ...schedules.strategies import sparse
@@ -43,15 +47,19 @@ def _pad(stage: Stage, nodes: list[Load], ports: set[Tensor]) -> None:
     agrees = layout.fill is None or const(layout.fill, tensor.dtype) is fill
     is_own = agrees and tensor not in ports and maker is not None and not layout.is_blocked
     if not is_own:
-        if sum(access.volume(node, stage.all_axes) for node in nodes) < 2 * tensor.size:
+        if sum(access.volume(node, stage.all_axes) for node in nodes) < 2 * hint(tensor.size):
             return  # A copy would cost more than the guards.
         layout = _copy_layout(stage, nodes[0])
     halo = []
     for axis, extent in enumerate(tensor.shape):
         reaches = [layout.margins(axis), *(overhang(n.indices[axis], extent) for n in nodes)]
-        halo.append((max(before for before, _ in reaches), max(after for _, after in reaches)))
+        # What has no bound is left to guards.
+        before, after = (
+            max(most(size) or 0 for size in side) for side in zip(*reaches, strict=True)
+        )
+        halo.append((before, after))
     layout = replace(layout, halo=tuple(halo), fill=fill.value)
-    if layout.size(tensor.shape) > _LARGEST_GROWTH * tensor.size + 4096:
+    if hint(layout.size(tensor.shape)) > _LARGEST_GROWTH * hint(tensor.size) + 4096:
         return
     if is_own:
         tensor.layout = layout

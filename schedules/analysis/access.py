@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ...dialects import te
-from ...dialects.index import Atom, Division, Index, Var
+from ...dialects.index import Atom, Division, Index, Var, unscaled
 from ...dialects.te.expression import Apply, Expr, Holds, Load, Reduced, Reduction
 from ...dialects.te.stage import Stage, Tensor
 from ...dialects.te.traversal import (
@@ -16,6 +16,12 @@ from ...dialects.te.traversal import (
     outside_reductions,
     walk,
 )
+from ...runtime.extents import (
+    Extent,
+    Size,
+    is_open,
+)
+from ...runtime.sizes import hint
 
 # An axis that picks between formulas is unrolled, if it repeats within this many steps.
 _LONGEST_PERIOD = 8
@@ -65,26 +71,33 @@ def result_offset(stage: Stage) -> Index:
 def mean_stride(index: Index, axis: Var) -> float:
     """How far a step along the axis moves the index, on average; infinite if data decides."""
     if (stride := index.stride(axis)) is not None:
-        return abs(stride)
+        return abs(_typical(stride))
     if any(axis in atom.variables for atom in computed_in([index])):
         return math.inf
 
-    return abs(_value(index, axis, axis.high) - _value(index, axis, 0)) / axis.high
+    last = max(hint(axis.high), 1)
+    return abs(_value(index, axis, last) - _value(index, axis, 0)) / last
+
+
+def _typical(stride: Size) -> int:
+    return max(hint(stride), hint(-stride)) if is_open(stride) else hint(stride)
 
 
 def _value(index: Index, axis: Var, position: int) -> int:
     """The index where one axis is at this position, and all else is 0."""
     value = index.constant
-    for atom, factor in index.terms:
+    for term, count in index.terms:
+        atom, stride = unscaled(term)
+        factor = count * hint(stride)
         if isinstance(atom, Division):
-            quotient, remainder = divmod(_value(atom.dividend, axis, position), atom.divisor)
+            quotient, remainder = divmod(_value(atom.dividend, axis, position), hint(atom.divisor))
             value += factor * (remainder if atom.is_remainder else quotient)
         elif atom is axis:
             value += factor * position
     return value
 
 
-def runs_on(index: Index, outer: Var, inner: Var, extent: int) -> bool:
+def runs_on(index: Index, outer: Var, inner: Var, extent: Size) -> bool:
     """Whether a step of the outer axis goes on from where `extent` steps of the inner one end."""
     stride = index.stride(inner)
     return stride is not None and index.stride(outer) == stride * extent
@@ -92,7 +105,7 @@ def runs_on(index: Index, outer: Var, inner: Var, extent: int) -> bool:
 
 def volume(node: Expr, axes: Sequence[Var]) -> int:
     """How many points of these axes give the node a value of its own."""
-    return math.prod(axis.extent for axis in axes if axis in node.variables)
+    return math.prod(hint(axis.extent) for axis in axes if axis in node.variables)
 
 
 def periods(stage: Stage) -> dict[int, int]:
@@ -104,7 +117,7 @@ def periods(stage: Stage) -> dict[int, int]:
             period = atom.high + 1
             if isinstance(atom, Division) and atom.is_remainder:
                 atom = (atom.dividend - atom.dividend.constant).atom or atom
-            if atom in stage.axes and period <= _LONGEST_PERIOD:
+            if atom in stage.axes and isinstance(period, int) and period <= _LONGEST_PERIOD:
                 number = stage.axes.index(atom)
                 found[number] = math.lcm(found.get(number, 1), period)
     return found
@@ -128,7 +141,7 @@ def summed_term(reduction: Reduction) -> Expr | None:
 def period_of(atom: Atom, axis: Var) -> int | None:
     """`n`, if the atom is `axis // n`."""
     if isinstance(atom, Division) and not atom.is_remainder and atom.dividend.atom is axis:
-        return atom.divisor
+        return atom.divisor if isinstance(atom.divisor, int) else None
     return 1 if atom is axis else None
 
 
@@ -156,9 +169,9 @@ def steps(reduction: Reduction) -> float:
     """How many steps a reduction takes. Rows with loaded bounds share out the first axis."""
     if reduction.condition is not None:
         return 0
-    count: float = math.prod(axis.extent for axis in reduction.axes)
+    count: float = math.prod(hint(axis.extent) for axis in reduction.axes)
     tables = loads(atom.value for atom in computed_in(reduction.bounds))
-    return count / max([1, *(node.tensor.size - 1 for node in tables)])
+    return count / max([1, *(hint(node.tensor.size) - 1 for node in tables)])
 
 
 def concatenated(stage: Stage) -> tuple[int, list[tuple[int, Tensor]]] | None:
@@ -171,6 +184,8 @@ def concatenated(stage: Stage) -> tuple[int, list[tuple[int, Tensor]]] | None:
     if body.name != "select" or len(atoms) != 1 or (axis := atoms.pop()) not in stage.axes:
         return None
     assert isinstance(axis, Var)
+    if isinstance(axis.extent, Extent):
+        return None
     number, starts = stage.axes.index(axis), sorted({0, *(-i.constant for i in conditions)})
     parts = []
     for start, end in zip(starts, [*starts[1:], axis.extent], strict=True):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from ...dialects.te.schedule import Loop, Mark
 from ...dialects.te.stage import Tensor
 from ...runtime.rounding import ceil_div, round_up
+from ...runtime.sizes import hint
 from ...targets.target import Target
 from .integers import Form
 
@@ -90,6 +91,11 @@ def contraction_tile(
     return steps * step + 2 * rows * vectors + 12
 
 
+def dividing(rows: int) -> float:
+    """To find where the rows of a tile lie, in lines whose length is open."""
+    return 20 + 3 * rows
+
+
 def with_uneven_rows(cycles: float, target: Target) -> float:
     return cycles * ((100 + target.uneven_percent) / 100)
 
@@ -134,7 +140,7 @@ def sparse_row(accumulators: int, planes: int) -> float:
     return (10 if planes <= 4 else 30) + 3 * accumulators
 
 
-def sparse_weights(size: int, footprint: int, tiles: int, target: Target) -> float:
+def sparse_weights(size: int, footprint: int, tiles: float, target: Target) -> float:
     """Weights come from memory once, and then again for each tile from wherever they fit."""
     again = _missing(size + footprint, target.l2_bytes) * (tiles - 1)
     return size * (1 / target.memory_bandwidth + again / target.shared_bandwidth)
@@ -185,7 +191,7 @@ class Cores:
 
     def _far(self, tensor: Tensor) -> float:
         """A tensor's bytes. They count for more if the shared cache cannot hold them."""
-        size = tensor.bytes
+        size = hint(tensor.bytes)
         is_huge = tensor.constant is None and size > _SHARED_CACHE * self.target.l2_bytes
         return size * _UNCACHED if is_huge else size
 
@@ -198,7 +204,7 @@ class Cores:
     def single_stage(self, arithmetic: float, tensors: Sequence[Tensor]) -> float:
         """A kernel of one stage, which reads or writes these tensors."""
         moved = sum(self._far(tensor) for tensor in tensors if tensor.constant is None)
-        weights = sum(tensor.bytes for tensor in tensors if tensor.constant is not None)
+        weights = sum(hint(tensor.bytes) for tensor in tensors if tensor.constant is not None)
         # Between kernels, part of each tensor moves to another core's cache.
         spilled = max(self.missed(moved / self.threads), 0.2) + self.crossing
         memory = moved * spilled / self.target.shared_bandwidth

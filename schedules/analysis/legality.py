@@ -1,7 +1,7 @@
 """What a schedule must be for its loops to compute the stage. What is fast is decided elsewhere."""
 
+import functools
 import itertools
-import math
 from collections.abc import Sequence
 
 from ...dialects.index import Index, Var, unravel
@@ -10,6 +10,14 @@ from ...dialects.te.schedule import Loop, Mark, Schedule, vector_width
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import Rewriter, reductions
 from ...errors import Error, require
+from ...runtime.extents import (
+    Extent,
+    Size,
+    Undecided,
+    maximum,
+    may,
+    product,
+)
 from ...runtime.rounding import ceil_div
 from ...targets import intrinsics
 
@@ -57,13 +65,13 @@ def _check(stage: Stage, schedule: Schedule) -> None:
     require(stage.is_pure or schedule.at is None, "a scan or a scatter is computed whole")
 
 
-def _check_coverage(extents: Sequence[int], loops: Sequence[Loop]) -> None:
+def _check_coverage(extents: Sequence[Size], loops: Sequence[Loop]) -> None:
     known = all(0 <= axis < len(extents) for loop in loops for axis in loop.axes)
     require(known, f"the stage has only {len(extents)} axes")
     require(all(len(set(loop.axes)) == len(loop.axes) for loop in loops), "an axis is fused twice")
     for axis, extent in enumerate(extents):
         own = [loop for loop in loops if axis in loop.axes]
-        finest_step = own[-1].step if own else max(extent, 1)
+        finest_step = own[-1].step if own else maximum(extent, 1)
         require(finest_step == 1, f"d{axis} needs a last loop by 1")
         for a, b in itertools.pairwise(own):
             narrows = a.step > b.step > 0 if a.axes == b.axes else len(a.axes) == 1
@@ -86,26 +94,40 @@ def _outside_tile(spatial: Sequence[Loop]) -> list[Loop]:
     return [loop for loop in spatial if loop.mark in _OUTSIDE_TILE]
 
 
+def _within(extent: Size, step: int) -> int:
+    """What a loop leaves of an extent for the loops inside it."""
+    return step if isinstance(extent, Extent) else min(extent, step)
+
+
+def _fixed(extent: Size) -> int:
+    if isinstance(extent, Extent):
+        what = f"an unrolled or vector loop has the open extent {extent}. Split it first."
+        raise Undecided(what, extent.symbols)
+    return extent
+
+
 def _tile_size(stage: Stage, spatial: Sequence[Loop]) -> int:
     outer = _outside_tile(spatial)
 
-    def left(axes: tuple[int, ...], extent: int) -> int:
-        return min([extent, *(loop.step for loop in outer if loop.axes == axes)])
+    def left(axes: tuple[int, ...], extent: Size) -> Size:
+        return functools.reduce(_within, (loop.step for loop in outer if loop.axes == axes), extent)
 
     size = 1
     for axes in {loop.axes for loop in spatial if loop.mark not in _OUTSIDE_TILE}:
-        size *= left(axes, math.prod(left((axis,), stage.shape[axis]) for axis in axes))
+        size *= _fixed(left(axes, product(left((axis,), stage.shape[axis]) for axis in axes)))
     return size
 
 
-def _unrolled_steps(extents: Sequence[int], loops: Sequence[Loop]) -> int:
-    spans: dict[tuple[int, ...], int] = {(axis,): extent for axis, extent in enumerate(extents)}
+def _unrolled_steps(extents: Sequence[Size], loops: Sequence[Loop]) -> int:
+    spans: dict[tuple[int, ...], Size] = {(axis,): extent for axis, extent in enumerate(extents)}
     count = 1
     for loop in loops:
-        span = spans.get(loop.axes, math.prod(spans[axis,] for axis in loop.axes))
+        span = spans.get(loop.axes, product(spans[axis,] for axis in loop.axes))
         if loop.mark is Mark.UNROLL:
-            count *= ceil_div(span, loop.step)
-        spans[loop.axes] = min(span, loop.step)
+            count *= ceil_div(_fixed(span), loop.step)
+        elif loop.mark is Mark.VECTOR:
+            _fixed(span)
+        spans[loop.axes] = _within(span, loop.step)
     return count
 
 
@@ -144,7 +166,7 @@ def _check_block(
         raise Error("only sums are tensorized")
     lanes = vector_width(spatial, intrinsic.lanes)
     steps = [loop.step for loop in own[:-1] if loop.axes == own[-1].axes]
-    depth = steps[-1] if steps else math.prod(axes[axis].extent for axis in own[-1].axes)
+    depth = steps[-1] if steps else product(axes[axis].extent for axis in own[-1].axes)
     # Lanes may stay idle, as they do in a last step and in a narrow group of a convolution.
     if lanes > intrinsic.lanes or depth != intrinsic.depth:
         raise Error(
@@ -161,10 +183,10 @@ def _block_axis(
 ) -> tuple[Var, dict[Var, Index]]:
     """A variable for one side of a tensorized block, and the axes that it walks in its terms."""
 
-    def narrowed(numbers: tuple[int, ...], extent: int) -> tuple[Index, int]:
+    def narrowed(numbers: tuple[int, ...], extent: Size) -> tuple[Index, Size]:
         start = Index.of(0)
         for loop in outer:
-            if loop.axes == numbers and loop.step <= extent:
+            if loop.axes == numbers and may(loop.step <= extent):
                 start += Var("block", extent // loop.step).index * loop.step
                 extent = loop.step
         return start, extent
@@ -172,10 +194,10 @@ def _block_axis(
     spans = [narrowed((number,), axes[number].extent) for number in inner.axes]
     extents = [extent for _, extent in spans]
     if len(spans) == 1:
-        variable = Var(name, max(extents[0], 2))
+        variable = Var(name, maximum(extents[0], 2))
         offsets: Sequence[Index] = [variable.index]
     else:
-        start, extent = narrowed(inner.axes, math.prod(extents))
+        start, extent = narrowed(inner.axes, product(extents))
         variable = Var(name, extent)
         offsets = unravel(start + variable.index, extents)
     pairs = zip(inner.axes, spans, offsets, strict=True)

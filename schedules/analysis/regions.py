@@ -5,64 +5,87 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from ...dialects.index import Division, Index, Var, total
+from ...dialects.index import Division, Index, Var, strided, unscaled
 from ...dialects.te.expression import Computed
 from ...dialects.te.stage import Stage
+from ...runtime.extents import (
+    Size,
+    is_open,
+    maximum,
+    minimum,
+    proves,
+    same,
+)
 from .access import is_loaded
 
 
 @dataclass(frozen=True)
 class Span:
-    """`extent` positions from `start`, which may depend on outer loops."""
+    """`extent` positions from `start`, which may depend on outer loops.
+
+    It stops short at any of `ends`, as the last of the equal steps along an open axis may.
+    """
 
     start: Index
-    extent: int
+    extent: Size
+    ends: tuple[Index, ...] = ()
 
-    def is_within(self, extent: int) -> bool:
-        return self.start.low >= 0 and self.start.high + self.extent <= extent
+    def part(self, offset: Index | Size, extent: Size) -> "Span":
+        return Span(self.start + offset, extent, self.ends)
 
-    def clipped(self, extent: int) -> "Span":
+    def step(self, position: Index, size: int) -> "Span":
+        """One of the steps that cover it. A loop takes only those that begin before its ends."""
+        own = () if same(self.extent % size, 0) else (self.start + self.extent,)
+        return Span(self.start + position * size, size, (*self.ends, *own) if size > 1 else ())
+
+    def is_within(self, extent: Size) -> bool:
+        return proves(self.start.low >= 0) and proves(self.start.high + self.extent <= extent)
+
+    def clipped(self, extent: Size) -> "Span":
         """Without what is out of range, where the start is constant."""
-        if self.start.terms:
+        if (start := self.start.size) is None:
             return self
-        first = min(max(self.start.constant, 0), self.start.constant + self.extent)
-        last = max(min(self.start.constant + self.extent, extent), first)
-        return Span(Index.of(first), last - first)
+        first = minimum(maximum(start, 0), start + self.extent)
+        last = maximum(minimum(start + self.extent, extent), first)
+        return Span(Index.of(first), last - first, self.ends)
 
 
 Box = tuple[Span, ...]
 
 
-def whole(shape: Sequence[int]) -> Box:
+def whole(shape: Sequence[Size]) -> Box:
     return tuple(Span(Index.of(0), extent) for extent in shape)
 
 
 def _reach(index: Index, inner: set[Any]) -> Span:
     """The positions that an index takes as the inner variables run."""
-    parts, low, high = [], index.constant, index.constant
-    for atom, factor in index.terms:
+    starts, strides = [], []
+    low: Size = index.constant
+    high: Size = index.constant
+    for term, factor in index.terms:
+        atom, stride = unscaled(term)
         span = Span(Index.of(atom.low), atom.high - atom.low + 1)
         if isinstance(atom, Computed):
-            span = Span(Index.of(0), max(atom.extent, 1))
+            span = Span(Index.of(0), atom.extent if is_open(atom.extent) else max(atom.extent, 1))
         elif not atom.variables & inner and not is_loaded([atom.index]):
             span = Span(atom.index, 1)
         elif isinstance(atom, Division) and not atom.is_remainder:
             dividend = _reach(atom.dividend, inner)
             worst = (dividend.start % atom.divisor).high + dividend.extent - 1
             span = Span(dividend.start // atom.divisor, worst // atom.divisor + 1)
-        parts.append((span.start, factor))
-        low += min(0, factor * (span.extent - 1))
-        high += max(0, factor * (span.extent - 1))
-    return Span(total(parts, low), high - low + 1)
+        starts.append(span.start * factor)
+        strides.append(stride)
+        reach = factor * stride * (span.extent - 1)
+        low, high = (low + reach, high) if factor < 0 else (low, high + reach)
+    return Span(strided(starts, strides) + low, high - low + 1)
 
 
 def _union(a: Span, b: Span) -> Span:
-    apart = b.start - a.start
-    if not apart.terms:
-        first = min(0, apart.constant)
-        return Span(a.start + first, max(a.extent, apart.constant + b.extent) - first)
-    first = min(a.start.low, b.start.low)
-    return Span(Index.of(first), max(a.start.high + a.extent, b.start.high + b.extent) - first)
+    if (apart := (b.start - a.start).size) is not None:
+        first = minimum(0, apart)
+        return Span(a.start + first, maximum(a.extent, apart + b.extent) - first)
+    first = minimum(a.start.low, b.start.low)
+    return Span(Index.of(first), maximum(a.start.high + a.extent, b.start.high + b.extent) - first)
 
 
 def regions(root: Stage, box: Box, attached: Sequence[Stage]) -> dict[Stage, Box]:

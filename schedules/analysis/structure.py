@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from ...dialects.index import Atom, Division, Index
+from ...dialects.index import Atom, Division, Index, Open, Scaled
 from ...dialects.te.expression import Apply, Computed, Const, Expr, Load, Reduced
 from ...dialects.te.stage import Stage, Tensor
 from ...dialects.te.traversal import indices_of
@@ -24,6 +24,10 @@ def structure_of(stage: Stage) -> Hashable:
     def of_atom(atom: Atom) -> Hashable:
         if isinstance(atom, Division):
             return of_index(atom.dividend), atom.divisor, atom.is_remainder
+        if isinstance(atom, Scaled):
+            return of_atom(atom.atom), atom.stride
+        if isinstance(atom, Open):
+            return atom.size
         if isinstance(atom, Computed):
             return numbers[atom.value], atom.extent, atom.checked
         return numbers[atom]

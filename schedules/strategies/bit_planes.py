@@ -12,7 +12,11 @@ from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import loads, reductions
 from ...errors import Error
+from ...runtime.extents import (
+    is_wide,
+)
 from ...runtime.rounding import ceil_div
+from ...runtime.sizes import hint
 from ...targets.intrinsics import Intrinsic, popcount
 from ...targets.target import Target
 from ..analysis import access, cost
@@ -36,7 +40,7 @@ def recognise(stage: Stage) -> Contraction | None:
     operands = loads([term])
     if len(operands) < 2 or operands[0].dtype != "uint8":
         return None
-    for number, axis in sorted(enumerate(stage.axes), key=lambda pair: -pair[1].extent):
+    for number, axis in sorted(enumerate(stage.axes), key=lambda pair: -hint(pair[1].extent)):
         streamed = [node for node in operands if axis in node.variables]
         are_plain = all(n.fill is None and not access.is_loaded(n.indices) for n in streamed)
         if streamed and operands[0] not in streamed and are_plain:
@@ -79,7 +83,7 @@ class _BitPlanes(ContractionStrategy):
         self.is_lookup = intrinsic in popcount.METHODS["lookup"]
         self.streams = [n for n in loads([found.term]) if self.axes[found.column] in n.variables]
         self.inner, *enclosing = (
-            [self.axes.index(axis) for axis in reduction.axes if axis.extent > 1]
+            [self.axes.index(axis) for axis in reduction.axes if is_wide(axis.extent)]
             for reduction in stage.reductions
         )
         # A lookup's last axis runs over a row of its table, not over the operands.

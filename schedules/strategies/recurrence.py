@@ -11,6 +11,10 @@ from ...dialects.te.expression import Load, Reduction
 from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import loads
+from ...runtime.extents import (
+    proves,
+)
+from ...runtime.sizes import hint
 from ...targets.target import Target
 from ..analysis import access, cost
 from ..analysis.legality import independent_axes
@@ -29,7 +33,7 @@ def match(stage: Stage, target: Target) -> Strategy | None:
         return None
     if any(_weight(stage, reduction) is None for reduction in stage.reductions):
         return None
-    fills_a_vector = stage.shape[_UNITS] >= target.lanes(itemsize(stage.results[0].dtype))
+    fills_a_vector = proves(stage.shape[_UNITS] >= target.lanes(itemsize(stage.results[0].dtype)))
     is_tiled = fills_a_vector and _BATCH in independent_axes(stage)
     return _Recurrence(stage, target) if is_tiled else None
 
@@ -49,16 +53,16 @@ def _weight(stage: Stage, reduction: Reduction) -> Load | None:
 class _Recurrence(Strategy):
     def propose(self, request: Request) -> Proposal:
         stage, target = self.stage, self.target
-        (_, batch, units), lanes = stage.shape, target.lanes(itemsize(stage.results[0].dtype))
-        rows = cost.even_step(batch, _MOST_ROWS)
+        lanes = target.lanes(itemsize(stage.results[0].dtype))
+        rows = request.step([_BATCH], _MOST_ROWS)
         vectors = min(max((target.vector_registers - 2) // (rows + 1), 1), _MOST_VECTORS)
-        width = cost.even_step(units, vectors * lanes, lanes)
-        share = cost.even_step(batch, rows * _TILES_IN_TASK, rows)
+        width = request.step([_UNITS], vectors * lanes, lanes)
+        share = request.step([_BATCH], rows * _TILES_IN_TASK, rows)
 
         sums = range(len(stage.axes), len(self.axes))
-        products = stage.results[0].size * sum(request.extents[number] for number in sums)
-        is_long = cost.is_worth_threads(cost.issued(products / lanes, target), target)
-        mark = Mark.PARALLEL if request.is_threaded and is_long else Mark.SERIAL
+        products = hint(stage.results[0].size) * sum(request.extents[number] for number in sums)
+        is_shared = request.is_shared(cost.issued(products / lanes, target), target)
+        mark = Mark.PARALLEL if is_shared else Mark.SERIAL
         loops = [Loop((_BATCH,), share, mark), Loop((_TIME,)), Loop((_UNITS,), width)]
         if share > rows:
             loops.append(Loop((_BATCH,), rows))

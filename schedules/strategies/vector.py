@@ -14,7 +14,11 @@ from ...dialects.te.layout import Layout
 from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import loads, reductions
+from ...runtime.extents import (
+    is_wide,
+)
 from ...runtime.rounding import ceil_div
+from ...runtime.sizes import hint
 from ...targets.target import Target
 from ..analysis import access, cost
 from ..analysis.legality import independent_axes
@@ -30,6 +34,8 @@ _SCAN_RUN = 256
 _CHAINS = 4
 # A window this tall reads more for each result than L2 can deliver.
 _TALL_WINDOW = 5
+# The fewest steps along an open axis that make a task.
+_OPEN_CHUNK = 8
 
 
 def match(stage: Stage, target: Target) -> Strategy:
@@ -59,7 +65,7 @@ class _Vector(AxisChooser):
     def propose(self, request: Request) -> Proposal:
         """From the outside in: loops that threads may share, a scan's, the sums, then the tile."""
         stage, vector = self.stage, self.vector_axis(request)
-        order = [n for n in stage.results[0].storage.axes if request.extents[n] > 1 and n != vector]
+        order = [n for n in stage.results[0].storage.axes if request.is_wide(n) and n != vector]
         tile = self.tile(request, vector, order)
         outer = [Loop((n,), tile.steps.get(n, 1)) for n in order if n not in tile.group]
         inner = [Loop(loop.axes, 1, Mark.UNROLL) for loop in outer if loop.step > 1]
@@ -68,9 +74,10 @@ class _Vector(AxisChooser):
             outer = self.with_vectors(request, tile, outer, Loop(tile.group, width))
             inner += vector_loops(tile.group, width, self.lanes)
         # Axes that this region is one element of: other regions may be wider.
-        single = [Loop((n,)) for n in range(self.rank) if request.extents[n] == 1 < stage.shape[n]]
+        wide = [n for n in range(self.rank) if is_wide(stage.shape[n])]
+        single = [Loop((n,)) for n in wide if not request.is_wide(n)]
         free, ordered = self.around_scan(request, tile, [*single, *outer])
-        if request.is_threaded and cost.is_worth_threads(self.cycles(request), self.target):
+        if request.is_shared(self.cycles(request), self.target):
             free = cost.threaded(free, request.counts(free)) if ordered else _chunked(request, free)
         rare = [Loop((self.axes.index(axis),)) for r in self.rare for axis in r.axes]
         schedule = Schedule((*free, *ordered, *tile.sums, *rare, *inner), tile.name)
@@ -97,7 +104,7 @@ class _Vector(AxisChooser):
             inner, outer = self.axes[group[0]], self.axes[number]
             joins = all(access.runs_on(index, outer, inner, inner.extent) for index in among)
             is_free = number not in self.fixed and number not in self.periods
-            if not joins or not is_free or request.extents[group[0]] != inner.extent:
+            if not joins or not is_free or request.sizes[group[0]] != inner.extent:
                 break
             group = (number, *group)
         return group
@@ -109,7 +116,7 @@ class _Vector(AxisChooser):
         if reduction.combined is None or reduction.bounds or not read:
             return numbers
         offset = self.offsets[read[0]]
-        numbers = [number for number in numbers if self.axes[number].extent > 1]
+        numbers = [number for number in numbers if is_wide(self.axes[number].extent)]
         return sorted(numbers, key=lambda number: -access.mean_stride(offset, self.axes[number]))
 
     def tile(self, request: Request, vector: int | None, order: Sequence[int]) -> _Tile:
@@ -121,7 +128,8 @@ class _Vector(AxisChooser):
             return _Tile(steps, self.vector_sums(request, vector, sums), name="vector reduction")
         tile = _Tile(steps, [Loop((number,)) for number in sums], (vector,), name="vector")
         extent = request.extents[vector]
-        if extent % self.lanes and extent < 8 * self.lanes:  # Its tail would be much of the work.
+        # Its tail would be much of the work.
+        if request.is_open([vector]) or (extent % self.lanes and extent < 8 * self.lanes):
             accesses = [*self.offsets.values(), self.result]
             tile.group = self.contiguous(request, [*order, vector], accesses)
         if not steps:
@@ -150,14 +158,18 @@ class _Vector(AxisChooser):
         if window is not None:
             # Neighbouring windows share loads, if a row of taps stays in registers.
             sliding, tap = window
-            if extents[tap] <= _LONGEST_WINDOW and tile.sums[-1:] == [Loop((tap,))]:
+            if (
+                not request.is_open([tap])
+                and extents[tap] <= _LONGEST_WINDOW
+                and tile.sums[-1:] == [Loop((tap,))]
+            ):
                 tile.sums[-1] = Loop((tap,), 1, Mark.UNROLL)
                 budget = min(budget, max(registers - 2 * extents[tap] + 1, 4))
-            tile.steps[sliding] = cost.even_step(extents[sliding], budget)
+            tile.steps[sliding] = request.step([sliding], budget)
             budget //= tile.steps[sliding]
-        tile.vectors = cost.even_step(ceil_div(request.size(tile.group), self.lanes), budget)
+        tile.vectors = request.step(tile.group, budget * self.lanes, self.lanes) // self.lanes
         if window is None and free and budget // tile.vectors > 1:
-            tile.steps[free[-1]] = cost.even_step(extents[free[-1]], budget // tile.vectors)
+            tile.steps[free[-1]] = request.step(free[-1:], budget // tile.vectors)
 
     def window(self, order: Sequence[int], reduction: Reduction) -> tuple[int, int] | None:
         """The innermost axis along which a window slides, and the window's own axis."""
@@ -194,9 +206,9 @@ class _Vector(AxisChooser):
     def blocked(self, request: Request, pixels: list[Loop], channels: Loop) -> list[Loop]:
         """Windows overlap. Take few enough channels at once that their rows stay in L1."""
         height, depth = max(request.extents[self.rank :]), request.size(channels.axes)
-        read = sum(node.tensor.bytes for node in self.offsets if node.tensor.constant is None)
-        rows = math.prod(self.axes[loop.axes[0]].extent for loop in pixels[:-1])
-        rows *= math.prod(e for n, e in enumerate(self.stage.shape) if request.extents[n] == 1)
+        read = sum(hint(node.tensor.bytes) for node in self.offsets if node.tensor.constant is None)
+        rows = math.prod(hint(self.axes[loop.axes[0]].extent) for loop in pixels[:-1])
+        rows *= math.prod(hint(e) for n, e in enumerate(self.stage.shape) if not request.is_wide(n))
         per_channel = (height + 1) * max(read, 1) / rows / depth
         fitting = max(int(self.target.l1_bytes * 0.7 / per_channel), self.lanes * _CHAINS)
         block = cost.even_step(depth, fitting, math.lcm(channels.step, _CACHE_LINE))
@@ -240,6 +252,8 @@ def _chunked(request: Request, loops: list[Loop]) -> list[Loop]:
     if tasks >= cost.ENOUGH_TASKS // 4:
         return [*marked[:-1], last]
     chunk = cost.even_step(counts[-1], counts[-1] * tasks // cost.ENOUGH_TASKS)
+    if request.is_open(last.axes):
+        chunk = max(chunk, _OPEN_CHUNK)
     if chunk == 1:
         return marked
     return [*marked[:-1], Loop(last.axes, last.step * chunk, Mark.PARALLEL), last]

@@ -8,6 +8,10 @@ from ...dialects.index import Index, Var
 from ...dialects.te.expression import Load
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import Rewriter, walk
+from ...runtime.extents import (
+    Extent,
+    is_wide,
+)
 from ...runtime.rounding import ceil_div
 from ...targets.target import Target
 from ..analysis import access, cost
@@ -50,7 +54,7 @@ class AxisChooser(Strategy):
         self._best = min([*self._along, None], key=lambda axis: self._per_element(axis, whole))
 
     def vector_axis(self, request: Request) -> int | None:
-        return None if self._best is None or request.extents[self._best] == 1 else self._best
+        return self._best if self._best is not None and request.is_wide(self._best) else None
 
     def cycles(self, request: Request) -> float:
         each = self._per_element(self.vector_axis(request), request)
@@ -71,7 +75,7 @@ class AxisChooser(Strategy):
         match self.stage.reductions:
             case [reduction] if reduction.combined and not reduction.bounds:
                 axes += range(self.rank, len(self.axes))
-        return [number for number in axes if self.axes[number].extent > 1]
+        return [number for number in axes if is_wide(self.axes[number].extent)]
 
     def _instructions(self, number: int) -> float:
         """For one vector along this axis."""
@@ -89,7 +93,10 @@ class AxisChooser(Strategy):
         if number is None:
             return self._operations
         extent = request.extents[number]
-        used_lanes = extent / ceil_div(extent, self.lanes)
+        is_open_axis = request.is_open([number])  # It ends in a part of a vector, which is slower.
+        used_lanes = extent / (
+            extent / self.lanes + 1 if is_open_axis else ceil_div(extent, self.lanes)
+        )
         return self._along[number] / used_lanes + (_ACROSS_LANES if number >= self.rank else 0)
 
 
@@ -111,7 +118,7 @@ def _access_cost(index: Index, axis: Var, lanes: int) -> float:
         stride = index.substitute({axis: vector.index * lanes + lane.index}).stride(lane)
     if stride is None:
         return 2 if access.mean_stride(index, axis) <= 1 else 2 * lanes
-    return cost.strided_access(stride, lanes)
+    return cost.strided_access(lanes * lanes if isinstance(stride, Extent) else stride, lanes)
 
 
 def _are_steady(indices: Sequence[Index], axis: Var, period: int) -> bool:

@@ -111,9 +111,7 @@ def test_buffers_that_are_live_together_do_not_overlap(buffers):
     lives = {plan.ArenaOp.of(size, "int8"): range(at, at + span) for size, at, span in buffers}
     plan_memory._place(lives)
     for time in range(15):
-        live = [
-            (b.offset.value.data, b.bytes) for b in lives if time in lives[b]
-        ]
+        live = [(b.offset.value.data, b.bytes) for b in lives if time in lives[b]]
         held = [byte for start, size in live for byte in range(start, start + size)]
         assert len(held) == len(set(held))
 

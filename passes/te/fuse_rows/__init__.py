@@ -11,10 +11,27 @@ from functools import partial
 
 from ....dialects.te.schedule import Loop, Mark
 from ....dialects.te.stage import Program, Stage
+from ....runtime.extents import (
+    Extent,
+    Size,
+    Undecided,
+    is_open,
+    is_wide,
+    least,
+    maximum,
+    may,
+    minimum,
+    most,
+    product,
+    proves,
+    same,
+    symbols_of,
+)
+from ....runtime.sizes import hint
 from ....schedules import choices
 from ....schedules.analysis import cost
 from ....schedules.scheduler import Scheduler
-from ....schedules.strategy import Proposal
+from ....schedules.strategy import Proposal, Request
 from ....targets import Target
 from ..te_pass import TEPass
 from .gains import Gains
@@ -81,10 +98,10 @@ def _proposals(run: Run, scheduler: Scheduler, gains: Gains) -> Iterator[tuple[S
     for member in producers:
         proposal = scheduler.propose(member.stage, member.computed(run.steps))
         yield member.stage, proposal.changed(at=len(run.axes))
-    is_shared = cost.is_worth_threads(gains.arithmetic(run), gains.cores.target)
+    is_shared = Request.of(root.stage).is_shared(gains.arithmetic(run), gains.cores.target)
     mark, thickness = Mark.PARALLEL if is_shared else Mark.SERIAL, root.held(run.steps)
     bands: dict[tuple[int, ...], Loop] = {
-        (axis,): Loop((axis,), thickness[axis], mark) for axis in run.axes
+        (axis,): Loop((axis,), int(thickness[axis]), mark) for axis in run.axes
     }
     proposal = scheduler.propose(root.stage, root.computed(run.steps))
     inner = [

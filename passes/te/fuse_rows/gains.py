@@ -6,6 +6,7 @@ from functools import cache
 
 from ....dialects.element import itemsize
 from ....dialects.te.stage import Stage, Tensor
+from ....runtime.sizes import hint
 from ....schedules.analysis import access, cost
 from ....schedules.scheduler import Scheduler
 from .runs import Member, Run
@@ -45,7 +46,7 @@ class Gains:
     def _fused(self, run: Run) -> float:
         cores, stages = self.cores, {member.stage for member in run.members}
         scratch = {
-            result: math.prod(member.held(run.steps)) * itemsize(result.dtype)
+            result: math.prod(map(hint, member.held(run.steps))) * itemsize(result.dtype)
             for member in run.members[1:]
             for result in member.stage.results
         }
@@ -61,14 +62,14 @@ class Gains:
 
         def traffic(tensor: Tensor, nests: float) -> float:
             if tensor in scratch:
-                return tensor.bytes * scratch_missed
-            again = max(nests * reread.get(tensor, 0) / max(tensor.bytes, 1) - 1, 0)
+                return hint(tensor.bytes) * scratch_missed
+            again = max(nests * reread.get(tensor, 0) / max(hint(tensor.bytes), 1) - 1, 0)
             return cores.traffic(tensor, reread_missed * again)
 
         total, restart = 0.0, 0.0
         for member in run.members:
             stage, region = member.stage, member.computed(run.steps)
-            nests = stage.results[0].size / math.prod(region)
+            nests = math.prod(map(hint, stage.shape)) / math.prod(map(hint, region))
             each = self._scheduler.cycles(stage, region)
             moved = sum([traffic(tensor, nests) for tensor in self._alone(stage).tensors])
             total += cores.nests(nests, each, moved)
@@ -84,6 +85,6 @@ def _read_by_every_band(member: Member) -> dict[Tensor, float]:
         followed = {v for node in stage.loads if node.tensor is tensor for v in node.variables}
         if stage.axes[member.axis] not in followed:
             # Outer loops cut it into parts, as attention's heads cut its keys.
-            parts = math.prod(axis.extent for axis in single if axis in followed)
-            found[tensor] = tensor.bytes / parts
+            parts = math.prod(hint(axis.extent) for axis in single if axis in followed)
+            found[tensor] = hint(tensor.bytes) / parts
     return found

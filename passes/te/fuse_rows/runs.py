@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from ....dialects.index import Var
 from ....dialects.te.schedule import Mark
 from ....dialects.te.stage import Stage, Tensor, readers
+from ....runtime.extents import (
+    Extent,
+    Size,
+    is_open,
+    is_wide,
+)
 from ....runtime.rounding import ceil_div
+from ....runtime.sizes import hint
 from ....schedules.analysis import access, cost
 from ....schedules.analysis.regions import Box, Span, add_reads, whole
 
@@ -21,26 +28,32 @@ class Member:
     """A stage's region for the thinnest band. It moves on by `advance` along `axis`."""
 
     stage: Stage
-    extents: tuple[int, ...]
+    extents: tuple[Size, ...]
     axis: int
     advance: int
 
     @property
     def overlap(self) -> int:
-        return self.extents[self.axis] - self.advance
+        return int(self.extents[self.axis]) - self.advance
 
-    def held(self, steps: int) -> tuple[int, ...]:
+    def held(self, steps: int) -> tuple[Size, ...]:
         """The region for a band that many times as thick."""
         extents = list(self.extents)
         extents[self.axis] += (steps - 1) * self.advance
         return tuple(extents)
 
-    def computed(self, steps: int) -> tuple[int, ...]:
+    def computed(self, steps: int) -> tuple[Size, ...]:
         """What one nest computes. Overlapping regions slide, a row at a time."""
-        extents = list(map(min, self.held(steps), self.stage.shape))
+        extents = list(map(_within, self.held(steps), self.stage.shape))
         if self.overlap:
             extents[self.axis] = 1
         return tuple(extents)
+
+
+def _within(held: Size, extent: Size) -> Size:
+    if isinstance(held, Extent):
+        return extent
+    return held if isinstance(extent, Extent) else min(held, extent)
 
 
 @dataclass(frozen=True)
@@ -73,24 +86,26 @@ class Runs:
         periods = access.periods(root)
         units = {axis: periods.get(axis, 1) for axis in root.results[0].storage.axes}
         counts = {axis: ceil_div(root.shape[axis], unit) for axis, unit in units.items()}
-        order = [axis for axis in units if counts[axis] > 1 and axis not in vectors]
+        order = [axis for axis in units if is_wide(counts[axis]) and axis not in vectors]
         for depth, axis in enumerate(order[:_MOST_BANDED_AXES]):
-            axes, count = tuple(order[: depth + 1]), counts[axis]
+            axes, count = tuple(order[: depth + 1]), hint(counts[axis])
             longest = self._grow(root, {each: units[each] for each in axes})
-            thicknesses = {cost.even_step(count, most) for most in _MOST_STEPS if most < count}
-            outer_bands = math.prod(counts[each] for each in axes[:-1])
+            thicknesses = {most for most in _MOST_STEPS if most < count}
+            if is_fixed := not is_open(counts[axis]):
+                thicknesses = {cost.even_step(count, most) for most in thicknesses}
+            outer_bands = math.prod(hint(counts[each]) for each in axes[:-1])
             for size in range(2, len(longest) + 1):
                 members = tuple(longest[:size])
                 slides = any(member.overlap for member in members)
                 start = min(self._position[member.stage] for member in members)
                 for steps in sorted(thicknesses):
-                    has_tail = root.shape[axis] % (steps * units[axis]) > 0
+                    has_tail = is_fixed and root.shape[axis] % (steps * units[axis]) > 0
                     if not (slides and has_tail):
                         yield Run(members, axes, steps, outer_bands * ceil_div(count, steps), start)
 
     def _grow(self, root: Stage, units: Mapping[int, int]) -> list[Member]:
         """The root, then each producer that only members read and that is computed just once."""
-        turns = {a: Var("turn", max(root.shape[a] // unit, 2)) for a, unit in units.items()}
+        turns = {a: Var("turn", _turns(root.shape[a], unit)) for a, unit in units.items()}
         box = list(whole(root.shape))
         for axis, turn in turns.items():
             box[axis] = Span(turn.index * units[axis], units[axis])
@@ -117,6 +132,10 @@ class Runs:
         )
 
 
+def _turns(extent: Size, unit: int) -> Size:
+    return ceil_div(extent, unit) if isinstance(extent, Extent) else max(extent // unit, 2)
+
+
 def _is_free(stage: Stage) -> bool:
     """Whether it is a kernel by itself, whose loops may be chosen again."""
     schedule = stage.schedule
@@ -124,7 +143,7 @@ def _is_free(stage: Stage) -> bool:
         return False
     before = [tensor.stage.schedule for tensor in stage.inputs if tensor.stage is not None]
     is_alone = all(other is None or other.at is None for other in before)
-    return is_alone and stage.is_pure and stage.results[0].size > 0
+    return is_alone and stage.is_pure and bool(stage.results[0].size)
 
 
 def _sliding(stage: Stage, box: Box, turns: Sequence[Var]) -> Member | None:
@@ -135,10 +154,12 @@ def _sliding(stage: Stage, box: Box, turns: Sequence[Var]) -> Member | None:
         return None
     (axis,) = moving
     advance = box[axis].start.stride(turn) or 0
+    if not isinstance(advance, int) or is_open(box[axis].extent):
+        return None
     if box[axis].start.variables != {turn} or not 0 < advance <= box[axis].extent:
         return None
-    outer = [span for other, span in enumerate(box) if other != axis and span.start.terms]
-    if any(span.start.atom is None or span.extent > 1 for span in outer):
+    outer = [span for other, span in enumerate(box) if other != axis and span.start.size is None]
+    if any(span.start.atom is None or is_wide(span.extent) for span in outer):
         return None
     return Member(stage, tuple(span.extent for span in box), axis, advance)
 

@@ -4,6 +4,11 @@ from ....dialects.element import itemsize
 from ....dialects.index import Division
 from ....dialects.te.layout import Layout
 from ....dialects.te.schedule import Loop, Mark, Schedule
+from ....runtime.extents import (
+    Extent,
+    may,
+)
+from ....runtime.sizes import hint
 from ... import choices
 from ...analysis import access, cost
 from ...copies import Copy, Panels, Reordered
@@ -24,7 +29,8 @@ class ContractionStrategy(TileChooser):
 
     def needs_packing(self) -> bool:
         is_constant = self.found.streamed.tensor.constant is not None
-        is_reused = is_constant or self.whole.size(self.rows) >= _ROWS_WORTH_PACKING
+        is_many = self.whole.is_open(self.rows) or self.whole.size(self.rows) >= _ROWS_WORTH_PACKING
+        is_reused = is_constant or is_many
         return is_reused and not self.is_packed
 
     def can_stream(self) -> bool:
@@ -37,12 +43,12 @@ class ContractionStrategy(TileChooser):
         (chunks, within_chunk), steps = self.row_loops(request, tile), self.column_steps(tile)
         outer = [*(Loop((number,)) for number in self.batch), *chunks]
         outer += [*(Loop(column, step) for step in steps), *within_chunk]
-        if request.is_threaded and cost.is_worth_threads(tile.cycles, self.target):
+        if request.is_shared(tile.cycles, self.target):
             outer = cost.threaded(outer, request.counts(outer))
         inner = [Loop(tile.row_axes, 1, Mark.UNROLL)] if tile.rows > 1 else []
         inner += vector_loops(column, steps[-1], self.unit.lanes)
-        is_large = self.found.streamed.tensor.bytes > self.target.l2_bytes // 2
-        prefetch = is_large and request.size(self.rows) > tile.rows
+        is_large = hint(self.found.streamed.tensor.bytes) > self.target.l2_bytes // 2
+        prefetch = is_large and (request.is_open(self.rows) or request.size(self.rows) > tile.rows)
         prefetch = choices.pick("prefetch", self.stage, prefetch, choices.switch)
         name = intrinsic.name if intrinsic else None
         label = f"{name or 'contraction'} {tile.rows}x{tile.columns}"
@@ -64,7 +70,7 @@ class ContractionStrategy(TileChooser):
         # A reshaped operand is divided by a constant: step by that, and the division is gone.
         divisions = [atom for atom in self.offset.atoms() if isinstance(atom, Division)]
         divisors = {atom.divisor for atom in divisions if atom.dividend.atom is last}
-        for divisor in sorted(divisors, reverse=True):
+        for divisor in sorted((each for each in divisors if isinstance(each, int)), reverse=True):
             if divisor % depth == 0 and divisor > depth:
                 loops.append(Loop(group, divisor))
         if self.unit.intrinsic is None:
@@ -78,11 +84,13 @@ class ContractionStrategy(TileChooser):
         L2, and stream the other.
         """
         found, rows, l2 = self.found, request.size(self.rows), self.target.l2_bytes
-        stored = found.broadcast.tensor.bytes / self.whole.size([*self.batch, *self.rows])
+        stored = hint(found.broadcast.tensor.bytes) / self.whole.size([*self.batch, *self.rows])
         row_bytes = max(min(stored, request.size(self.sums) * 4), 1)
         weights = request.size([*self.sums, found.column]) * itemsize(found.streamed.dtype)
         if weights <= l2 // 2:
             return int(min(self.target.l1_bytes / 2 / row_bytes, rows / cost.ENOUGH_TASKS))
+        if request.is_open(self.rows):  # Chunks are made even at run time, and so are shorter.
+            return int(l2 * 0.6 / row_bytes)
         return rows if rows * row_bytes <= l2 * 0.6 else int(l2 * 0.4 / row_bytes)
 
     def row_loops(self, request: Request, tile: Tile) -> tuple[list[Loop], list[Loop]]:
@@ -97,7 +105,9 @@ class ContractionStrategy(TileChooser):
             extent = request.size(loop.axes)
             room = chunk // request.size(axis for later in inner for axis in later.axes)
             step = cost.even_step(extent, room, loop.step)
-            if max(step, room) >= extent:
+            if request.is_open(loop.axes):
+                step = room // loop.step * loop.step
+            elif max(step, room) >= extent:
                 return outer, [loop, *inner]
             if step > loop.step:
                 return [*outer, Loop(loop.axes, step)], [loop, *inner]
@@ -106,6 +116,8 @@ class ContractionStrategy(TileChooser):
     def column_steps(self, tile: Tile) -> list[int]:
         """The width of a panel; before it, that of a group, which no panel may straddle."""
         group = self.found.group
+        if isinstance(group, Extent):
+            return [tile.columns]
         if group == self.axes[self.found.column].extent:
             return [min(tile.columns, max(group, self.unit.lanes))]
         return [group, tile.columns] if group > tile.columns else [group]
@@ -115,7 +127,9 @@ class ContractionStrategy(TileChooser):
         found, unit = self.found, self.unit
         axes = (*self.batch, *self.sums, found.column)
         *outer, depth, column = range(len(axes))
-        is_grouped = found.group < self.axes[found.column].extent
+        is_grouped = isinstance(found.group, int) and may(
+            found.group < self.axes[found.column].extent
+        )
         widths = self.column_steps(tile) if is_grouped else [tile.columns]
         order = [(number, 1) for number in outer]
         order[len(self.batch) : len(self.batch)] = [(column, width) for width in widths]
@@ -129,9 +143,11 @@ class ContractionStrategy(TileChooser):
     def transposition(self) -> Copy | None:
         """A copy of the broadcast operand, if its longest summed axis is far from contiguous."""
         node, layout = self.found.broadcast, self.found.broadcast.tensor.storage
-        longest = max((self.axes[number] for number in self.sums), key=lambda axis: axis.extent)
+        longest = max(
+            (self.axes[number] for number in self.sums), key=lambda axis: hint(axis.extent)
+        )
         own = [n for n, index in enumerate(node.indices) if index.stride(longest) == 1]
-        is_far = min(self.offset.stride(longest) or 0, longest.extent) >= _FAR_APART
+        is_far = min(hint(self.offset.stride(longest) or 0), hint(longest.extent)) >= _FAR_APART
         if self.is_packed or layout.is_blocked or len(own) != 1 or not is_far:
             return None
         transposed = Layout.of(

@@ -7,6 +7,10 @@ from ....dialects.index import Var
 from ....dialects.te.expression import Expr, Load, Reduction
 from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import loads
+from ....runtime.extents import (
+    Size,
+    may,
+)
 from ...analysis import access
 
 # Fewer columns than this leave most of a vector idle; the other schedule does better.
@@ -26,7 +30,7 @@ class Contraction:
     broadcast: Load
     streamed: Load
     column: int
-    group: int
+    group: Size
 
 
 def recognise(stage: Stage) -> Contraction | None:
@@ -42,20 +46,24 @@ def recognise(stage: Stage) -> Contraction | None:
     for broadcast, streamed in operands, operands[::-1]:
         for number, axis in enumerate(stage.axes):
             group = _group(broadcast, axis)
-            if axis in streamed.variables and group >= _FEWEST_COLUMNS and streamed.fill is None:
+            if (
+                axis in streamed.variables
+                and may(group >= _FEWEST_COLUMNS)
+                and streamed.fill is None
+            ):
                 is_packed = streamed.tensor.storage.is_blocked
-                rank = is_packed, streamed.tensor.constant is not None, group >= 8, number
+                rank = is_packed, streamed.tensor.constant is not None, may(group >= 8), number
                 found = Contraction(reduction, term, broadcast, streamed, number, group)
                 options.append((rank, found))
     return max(options, key=lambda option: option[0])[1] if options else None
 
 
-def _group(node: Load, axis: Var) -> int:
+def _group(node: Load, axis: Var) -> Size:
     """For how many steps of the axis a load stays the same."""
     group = axis.extent
     for atom, _ in (term for index in node.indices for term in index.terms):
         if axis in atom.variables:
             if (period := access.period_of(atom, axis)) is None:
                 return 1
-            group = period if group == axis.extent else math.gcd(group, period)
+            group = period if group == axis.extent else math.gcd(int(group), period)
     return group

@@ -11,7 +11,14 @@ from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import Rewriter
 from ....errors import Error
 from ....locks import cached_property
+from ....runtime.extents import (
+    Extent,
+    is_open,
+    product,
+    proves,
+)
 from ....runtime.rounding import ceil_div
+from ....runtime.sizes import hint
 from ....targets.intrinsics import INTRINSICS, Intrinsic
 from ....targets.target import Target
 from ... import choices
@@ -22,6 +29,8 @@ from .recognition import Contraction
 _MOST_VECTORS = 8
 # Tuning is offered the tiles that should take at most this many times as long as the best.
 _NEAR = 1.3
+# Tiles are chosen for at least this many rows or columns of an open axis, whatever is typical.
+_OPEN_ROWS, _OPEN_COLUMNS = 48, 128
 
 
 @dataclass(frozen=True)
@@ -68,18 +77,16 @@ class TileChooser(Strategy):
         self.found, self.whole = found, Request.of(stage)
         self.offset = access.offset(found.broadcast)
         self.is_packed = found.streamed.tensor.storage.is_blocked
-        rank, extents = len(stage.axes), self.whole.extents
-        order = [n for n in stage.results[0].storage.axes if n != found.column and extents[n] > 1]
+        rank, is_wide = len(stage.axes), self.whole.is_wide
+        order = [n for n in stage.results[0].storage.axes if n != found.column and is_wide(n)]
         self.batch = [n for n in order if self.axes[n] in found.streamed.variables]
         self.rows = [number for number in order if number not in self.batch]
-        inner = [n for n in range(rank, len(self.axes)) if extents[n] > 1] or [rank]
+        inner = [n for n in range(rank, len(self.axes)) if is_wide(n)] or [rank]
         self.sums = sorted(inner, key=lambda n: -access.mean_stride(self.offset, self.axes[n]))
 
     def follows(self, outer: int, inner: int, request: Request) -> bool:
         """Whether the broadcast operand runs on from one axis into the other."""
-        return access.runs_on(
-            self.offset, self.axes[outer], self.axes[inner], request.extents[inner]
-        )
+        return access.runs_on(self.offset, self.axes[outer], self.axes[inner], request.sizes[inner])
 
     @cached_property
     def unit(self) -> Unit:
@@ -92,7 +99,9 @@ class TileChooser(Strategy):
 
         def instructions(unit: Unit) -> float:
             """Steps that do not fill the unit are taken one by one. Of equals, the deeper wins."""
-            whole, tail = divmod(depth.extent, unit.depth)
+            whole, tail = divmod(
+                max(hint(depth.extent), _OPEN_COLUMNS * is_open(depth.extent)), unit.depth
+            )
             return (whole * unit.cost + tail * plain.cost) / unit.lanes - 1e-6 * unit.depth
 
         return min([plain, *self._matching_units(depth)], key=instructions)
@@ -101,7 +110,7 @@ class TileChooser(Strategy):
         lane = Var("lane", self.found.group)
         term = Rewriter({self.axes[self.found.column]: lane.index})(self.found.term)
         for intrinsic in INTRINSICS.values():
-            if not intrinsic.available(self.target) or depth.extent < intrinsic.depth:
+            if not intrinsic.available(self.target) or proves(depth.extent < intrinsic.depth):
                 continue
             try:
                 matched = intrinsic.match(term, lane, depth)
@@ -122,31 +131,53 @@ class TileChooser(Strategy):
 
     def tiles(self, request: Request) -> Iterator[Tile]:
         """Every tile that fits in the registers."""
-        target, columns = self.target, request.extents[self.found.column]
-        group, all_rows = min(self.found.group, columns), request.size([*self.batch, *self.rows])
-        steps = request.size(self.sums) / self.unit.depth
+        target, group = self.target, self._group(request)
+        all_rows, steps = request.size([*self.batch, *self.rows]), request.size(self.sums)
+        groups = request.extents[self.found.column] / group
         for width, most in self._widths(request):
+            widths = parts(group, width)
+            if request.is_open([self.found.column]):  # The edge goes a vector at a time.
+                lanes = self.unit.lanes
+                widths = [(width, group / width - 0.5), (lanes, width / lanes / 2 + 0.5)]
             for axes in dict.fromkeys([tuple(self.rows[-1:]), tuple(self.rows)]):
-                is_even = all(self.follows(a, b, request) for a, b in pairwise(axes))
+                is_even = self._are_even(axes, request)
                 addressable = target.even_rows if is_even else target.address_registers
                 height = request.size(axes)
+                lines, split = all_rows // height, parts
+                if request.is_open(axes):
+                    is_all = len(axes) == len(self.rows)
+                    height, split = max(height, _OPEN_ROWS * is_all, 8), _open_parts
+                share = lines if split is parts else all_rows / height
                 for rows in range(min(most, addressable, height), 0, -1):
-                    one_group = self._covering(parts(height, rows), parts(group, width), steps)
-                    cycles = one_group * (all_rows // height) * (columns / group)
+                    one_group = self._covering(split(height, rows), widths, steps / self.unit.depth)
+                    if len(axes) > 1 and request.is_open(axes[1:]):
+                        one_group += height / rows * group / width * cost.dividing(rows)
+                    cycles = one_group * share * groups
                     cycles = cycles if is_even else cost.with_uneven_rows(cycles, target)
                     yield Tile(axes, rows, width, cycles)
+
+    def _group(self, request: Request) -> int:
+        """How many columns share their rows."""
+        column, group = self.found.column, self.found.group
+        columns = max(request.extents[column], _OPEN_COLUMNS * request.is_open([column]))
+        return columns if isinstance(group, Extent) else min(group, columns)
+
+    def _are_even(self, axes: tuple[int, ...], request: Request) -> bool:
+        """Whether rows along these axes lie a constant apart."""
+        strides = [self.offset.stride(self.axes[axis]) for axis in axes[-1:]]
+        return not is_open(*strides) and all(self.follows(a, b, request) for a, b in pairwise(axes))
 
     def _widths(self, request: Request) -> Iterator[tuple[int, int]]:
         """Each width, with the most rows that fit beside it. Packed weights have fixed theirs."""
         unit, lanes = self.unit, self.unit.lanes
-        widest = min(self.found.group, request.extents[self.found.column], _MOST_VECTORS * lanes)
+        widest = min(self._group(request), _MOST_VECTORS * lanes)
         # With none to spare, LLVM's allocator is apt to spill inside the loop.
         free = self.target.vector_registers - 1 - max(unit.spare_registers, 1)
         widths = [self._packed_width()] if self.is_packed else range(lanes, widest + lanes, lanes)
         for width in widths:
             vectors = ceil_div(width, lanes)
             most = max((free - vectors * unit.streamed_registers) // vectors, 1)
-            crowds_out_rows = most == 1 and vectors > 1 and request.size(self.rows) > 1
+            crowds_out_rows = most == 1 and vectors > 1 and any(map(request.is_wide, self.rows))
             if self.is_packed or not crowds_out_rows:
                 yield width, most
 
@@ -155,7 +186,7 @@ class TileChooser(Strategy):
         own = [n for n, index in enumerate(node.indices) if axis in index.variables]
         order = dropwhile(lambda entry: entry[0] not in own, node.tensor.storage.order)
         steps = [step for _, step in takewhile(lambda entry: entry[0] in own, order) if step > 1]
-        return min(steps, default=self.found.group)
+        return min(steps, default=hint(self.found.group))
 
     def _covering(self, heights: Parts, widths: Parts, steps: float) -> float:
         """The cycles of some whole tiles, and of their tails."""
@@ -167,6 +198,13 @@ class TileChooser(Strategy):
     def tile_cycles(self, rows: int, vectors: int, steps: float) -> float:
         instructions, registers = self.unit.cost, self.unit.streamed_registers
         return cost.contraction_tile(rows, vectors, steps, instructions, registers, self.target)
+
+
+def _open_parts(height: int, rows: int) -> Parts:
+    """The whole tiles, and the halves at the edge, on average over the heights near this one."""
+    half = ceil_div(rows, 2)
+    halves = sum(ceil_div(left, half) for left in range(rows)) / rows
+    return [(rows, (height - (rows - 1) / 2) / rows), (half, halves)]
 
 
 def _ranked(tiles: list[Tile]) -> list[tuple[str, Tile]]:

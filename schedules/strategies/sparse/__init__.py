@@ -11,7 +11,24 @@ from ....dialects.te.layout import Layout
 from ....dialects.te.schedule import Loop, Mark, Schedule
 from ....dialects.te.stage import Stage, Tensor
 from ....dialects.te.traversal import loads
+from ....runtime.extents import (
+    Extent,
+    Size,
+    Undecided,
+    is_open,
+    is_wide,
+    least,
+    maximum,
+    may,
+    minimum,
+    most,
+    product,
+    proves,
+    same,
+    symbols_of,
+)
 from ....runtime.rounding import ceil_div
+from ....runtime.sizes import hint
 from ....targets.target import Target
 from ...analysis import cost
 from ...copies import Copy, Reordered
@@ -36,18 +53,18 @@ class _Sparse(Strategy):
         self.found, self.lanes = found, target.lanes(found.itemsize)
 
     def mark(self, request: Request) -> Mark:
-        is_shared = request.is_threaded and cost.is_worth_threads(self.cycles(request), self.target)
+        is_shared = request.is_shared(self.cycles(request), self.target)
         return Mark.PARALLEL if is_shared else Mark.SERIAL
 
     def row_loops(self, rows: int, tasks: int, mark: Mark) -> list[Loop]:
         """Chunks of rows, enough to make this many tasks."""
-        row, extent = (self.found.row,), self.stage.shape[self.found.row]
+        row, extent = (self.found.row,), int(self.stage.shape[self.found.row])
         chunks = Loop(row, cost.even_step(extent, extent // tasks, rows), mark)
         return [chunks, Loop(row, rows)] if chunks.step > rows else [chunks]
 
     def schedule(self, outer: list[Loop], tile: list[Loop], rows: int, pixels: int) -> Schedule:
         entries, *within_block = range(len(self.stage.axes), len(self.axes))
-        is_short = math.prod(self.axes[number].extent for number in within_block) <= 4
+        is_short = proves(product(self.axes[number].extent for number in within_block) <= 4)
         mark = Mark.UNROLL if is_short else Mark.SERIAL
         sums = [Loop((entries,)), *(Loop((number,), 1, mark) for number in within_block)]
         return Schedule((*outer, *sums, *tile), f"sparse {rows}x{pixels}", is_fixed=True)
@@ -57,7 +74,7 @@ class _FewPixels(_Sparse):
     """With no pixels to make vectors of, they run down a block, if it has any height."""
 
     def cycles(self, request: Request) -> float:
-        found, outputs = self.found, self.stage.shape[self.found.row]
+        found, outputs = self.found, int(self.stage.shape[self.found.row])
         vectors = ceil_div(found.block, self.lanes) * request.size(found.pixels)
         with_index = found.block * found.itemsize + 4
         rows = outputs / found.block

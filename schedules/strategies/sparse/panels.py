@@ -10,7 +10,12 @@ from ....dialects.te.expression import Expr, Load, Reduction, load
 from ....dialects.te.layout import Layout
 from ....dialects.te.schedule import Loop, Mark, Schedule
 from ....dialects.te.stage import Stage, Tensor
+from ....runtime.extents import (
+    is_open,
+    is_wide,
+)
 from ....runtime.rounding import ceil_div
+from ....runtime.sizes import hint
 from ....targets.target import Target
 from ...analysis import access, cost
 from ...copies import credit, tabulated
@@ -114,7 +119,9 @@ def _within_panel(inner: Sequence[_Inner], stage: Stage, reduction: Reduction) -
         return rest
     extents = [axis.extent for axis in moving]
     shift = te.ravel([axis.shift for axis in moving], extents)
-    dtype = next(dtype for dtype in ("uint16", "int32", "int64") if shift.high <= limits(dtype)[1])
+    dtype = next(
+        dtype for dtype in ("uint16", "int32", "int64") if int(shift.high) <= limits(dtype)[1]
+    )
     followed = [axis for axis in reduction.axes if axis in shift.variables]
     loaded = tabulated(te.index_value(shift, dtype), followed, "pack offsets", stage)
     offset = te.as_index(loaded, shift.high + 1, checked=False)
@@ -134,11 +141,12 @@ def _by_lines(packer: Stage, request: Request, target: Target) -> Proposal:
     """Copy a line at a time, in all its phases, so that they share their loads and their guard."""
     *others, x = range(len(packer.axes))
     source = access.offset(packer.loads[0]) if packer.loads else Index.of(0)
-    strides = [source.stride(axis) or 0 for axis in packer.axes]
+    strides = [hint(source.stride(axis) or 0) for axis in packer.axes]
     if not 0 < strides[x] <= _LONGEST_STRIDE:
         return vector.match(packer, target).propose(request)
-    others = sorted((n for n in others if packer.shape[n] > 1), key=lambda n: -strides[n])
-    phases = [n for n in others if strides[n] < strides[x] and request.extents[n] <= strides[x]]
+    others = sorted((n for n in others if is_wide(packer.shape[n])), key=lambda n: -strides[n])
+    fixed = [n for n in others if not is_open(packer.shape[n])]
+    phases = [n for n in fixed if strides[n] < strides[x] and request.extents[n] <= strides[x]]
     outer = [Loop((n,)) for n in others if n not in phases]
     if request.is_threaded and outer:
         chunk = ceil_div(request.size(outer[0].axes), cost.ENOUGH_TASKS)

@@ -8,6 +8,13 @@ from ....dialects.index import Index
 from ....dialects.te.expression import Load, Reduction
 from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import computed_in, loads
+from ....runtime.extents import (
+    is_open,
+    is_wide,
+    product,
+    proves,
+)
+from ....runtime.sizes import hint
 from ...analysis import access
 
 # Fewer pixels than this are not worth a vector.
@@ -28,11 +35,11 @@ class Walk:
 
     @property
     def phases(self) -> int:
-        return min(self.stride, self.tap.high - self.tap.low + 1)
+        return min(self.stride, int(self.tap.high - self.tap.low) + 1)
 
     @property
     def reach(self) -> int:
-        return (self.tap.high - self.tap.low) // self.stride
+        return int(self.tap.high - self.tap.low) // self.stride
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,7 @@ class SparseProduct:
     @property
     def steps(self) -> int:
         """Of all the rows together."""
-        return math.prod(axis.extent for axis in self.reduction.axes)
+        return math.prod(hint(axis.extent) for axis in self.reduction.axes)
 
     @property
     def itemsize(self) -> int:
@@ -76,13 +83,13 @@ def recognise(stage: Stage) -> SparseProduct | None:
     (reduction,) = stage.reductions
     bounds = [atom.value for atom in computed_in(reduction.bounds)]
     rows = [n for n, a in enumerate(stage.axes) if any(a in i.variables for i in reduction.bounds)]
-    if len(rows) != 1 or not bounds or not reduction.combined:
+    if len(rows) != 1 or not bounds or not reduction.combined or is_open(stage.shape[rows[0]]):
         return None
     (row,) = rows
     atoms = {a for node in loads(bounds) for index in node.indices for a, _ in index.terms}
     block = access.period_of(atoms.pop(), stage.axes[row]) if len(atoms) == 1 else None
-    pixels = tuple(n for n in stage.results[0].storage.axes if n != row and stage.shape[n] > 1)
-    if math.prod(stage.shape[n] for n in pixels) < _FEWEST_PIXELS:
+    pixels = tuple(n for n in stage.results[0].storage.axes if n != row and is_wide(stage.shape[n]))
+    if proves(product(stage.shape[n] for n in pixels) < _FEWEST_PIXELS):
         return SparseProduct(reduction, row, block or 1, pixels, None, ())
     moving = {stage.axes[n] for n in pixels}
     gathered = [node for node in loads(reduction.updates) if node.variables & moving]
@@ -99,8 +106,10 @@ def recognise(stage: Stage) -> SparseProduct | None:
 
 def _walk(index: Index, stage: Stage, reduction: Reduction) -> Walk | None:
     own = [term for term in index.terms if not term[0].variables.issubset(reduction.axes)]
+    if any(atom.is_open for atom, _ in set(index.terms).difference(own)):
+        return None
     if not own:
-        return Walk(None, 1, index.high - index.low + 1, index)
+        return Walk(None, 1, int(index.high - index.low) + 1, index)
     atom, stride = own[0]
     for number, axis in enumerate(stage.axes):
         if len(own) == 1 and stride > 0 and (period := access.period_of(atom, axis)):

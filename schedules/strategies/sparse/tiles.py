@@ -7,7 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ....dialects.te.stage import Stage
+from ....runtime.extents import (
+    is_open,
+)
 from ....runtime.rounding import ceil_div, round_up
+from ....runtime.sizes import hint
 from ....targets.target import Target
 from ...analysis import access, cost
 from ...strategy import parts
@@ -17,6 +21,8 @@ from .recognition import SparseProduct
 _ENOUGH_PANELS = 12
 # Longer tiles gain nothing, and take longer to compile.
 _MOST_VECTORS = 16
+# An open line is cut as if it were a multiple of this, so that its tiles are whole vectors.
+_OPEN_WIDTH = 16
 
 
 @dataclass(frozen=True)
@@ -40,20 +46,22 @@ class Problem:
 
     @staticmethod
     def of(stage: Stage, found: SparseProduct) -> "Problem":
-        plane, outputs = found.pixels[-2:], stage.shape[found.row]
+        plane, outputs = found.pixels[-2:], int(stage.shape[found.row])
         # A single axis of pixels is a plane of one line.
-        height, width = (1, *(stage.shape[axis] for axis in plane))[-2:]
+        height, width = (1, *(hint(stage.shape[axis]) for axis in plane))[-2:]
+        if is_open_width := is_open(stage.shape[plane[-1]]):
+            width = round_up(width, _OPEN_WIDTH)
         down, across = (0, *(found.walk(axis).reach for axis in plane))[-2:]
         others = [access.offset(node) for node in stage.loads if node is not found.gathered]
         offsets, axes = [access.result_offset(stage), *others], [stage.axes[n] for n in plane]
-        is_pointwise = len(plane) == 2 and not down and not across
+        is_pointwise = len(plane) == 2 and not down and not across and not is_open_width
         return Problem(
             outputs=outputs,
             block=found.block,
             groups=ceil_div(outputs, found.walk(found.row).period) if found.is_grouped else 1,
             steps=found.steps,
             planes=math.prod(walk.phases for walk in found.walks),
-            images=math.prod(stage.shape[axis] for axis in found.pixels[:-2]),
+            images=math.prod(hint(stage.shape[axis]) for axis in found.pixels[:-2]),
             pixels=(height, width),
             reach=(down, across),
             itemsize=found.itemsize,
@@ -126,7 +134,7 @@ class _Cutter:
         is_aligned = not across and math.prod(held) % self.lanes == 0
         is_aligned &= is_flat or held[0] == 1 or held[1] % self.lanes == 0
         steps = problem.steps * (problem.block // rows)
-        arithmetic, tiles = 0.0, 0
+        arithmetic, tiles = 0.0, 0.0
         for (high, m), (wide, n) in itertools.product(*map(parts, problem.pixels, tile)):
             vectors, read = self.vectors(high, wide, is_flat), high * wide * problem.itemsize
             step = cost.sparse_step(rows, vectors, read, footprint, is_aligned, target)
