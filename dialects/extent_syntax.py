@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import ArrayAttr, IntAttr, NoneAttr
 from xdsl.ir import Attribute, Data, ParametrizedAttribute
-from xdsl.irdl import irdl_attr_definition
+from xdsl.irdl import AttrConstraint, base, irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
@@ -85,6 +85,7 @@ class ExtentAttr(Data[Size]):
 
 
 SizeAttr = IntAttr | ExtentAttr
+SIZE: AttrConstraint[SizeAttr] = base(IntAttr) | base(ExtentAttr)
 
 
 def size_attr(size: Size) -> SizeAttr:

@@ -14,7 +14,7 @@ from ..errors import require
 from ..runtime.extents import Size
 from . import syntax
 from .element import INTEGERS, dtype_of, value_type
-from .extent_syntax import SizeAttr, parse_size, size_attr
+from .extent_syntax import SIZE, parse_size, size_attr
 from .formula import FormulasAttr, parse_formulas
 from .operands import parse_operand
 
@@ -63,7 +63,7 @@ class IndexOp(IRDLOperation):
     If `checked`, a value out of range stops the run. If not, there must be none.
     """
 
-    extent = prop_def(SizeAttr)
+    extent = prop_def(SIZE)
     checked = opt_prop_def(UnitAttr)
     arguments = var_operand_def()
     result = result_def(IndexType)

@@ -37,12 +37,10 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from ..errors import require
-from ..runtime.extents import (
-    Size,
-)
+from ..runtime.extents import Size
 from . import indexing, literal, syntax
 from .element import dtype_of, value_type
-from .extent_syntax import SizeAttr, size_attr
+from .extent_syntax import SIZE, size_attr
 from .formula import FormulasAttr, parse_formulas
 from .operands import parse_operand, parse_operands
 from .scalar import NumbersAttr
@@ -76,7 +74,7 @@ class ForOp(IRDLOperation):
     """`loop.for %i < 9 within [%low, %high] init(%a = %zero) {...}`; the last two are optional."""
 
     name = "loop.for"
-    extent = prop_def(SizeAttr)
+    extent = prop_def(SIZE)
     bounds = prop_def(FormulasAttr)
     arguments = var_operand_def()
     values = var_result_def()

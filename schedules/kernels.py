@@ -11,11 +11,7 @@ from ..dialects.te.schedule import Mark
 from ..dialects.te.stage import Program, Stage, Tensor, readers
 from ..dialects.te.traversal import walk
 from ..errors import Error, require
-from ..runtime.extents import (
-    Size,
-    is_open,
-    product,
-)
+from ..runtime.extents import Size, is_open, product
 from ..runtime.sizes import hint
 from .analysis import access, legality
 from .copies import computed_copy

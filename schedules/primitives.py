@@ -9,10 +9,7 @@ from ..dialects.te.schedule import Loop, Mark, Schedule
 from ..dialects.te.stage import Stage, Tensor
 from ..dialects.te.traversal import loads
 from ..errors import Error, require
-from ..runtime.extents import (
-    Size,
-    product,
-)
+from ..runtime.extents import Size, product
 from ..targets import Target, host
 from ..targets.intrinsics import Intrinsic, lookup
 from .copies import Copy, Reordered

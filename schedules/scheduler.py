@@ -4,9 +4,7 @@ from collections.abc import Callable, Hashable
 from functools import cache
 
 from ..dialects.te.stage import Stage
-from ..runtime.extents import (
-    Size,
-)
+from ..runtime.extents import Size
 from ..targets.target import Target
 from . import choices, user_schedules
 from .analysis.structure import structure_of

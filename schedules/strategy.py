@@ -8,11 +8,7 @@ from typing import Any
 from ..dialects.te.schedule import Loop, Mark, Schedule
 from ..dialects.te.stage import Stage
 from ..locks import cached_property
-from ..runtime.extents import (
-    Size,
-    is_open,
-    is_wide,
-)
+from ..runtime.extents import Size, is_open, is_wide
 from ..runtime.rounding import ceil_div
 from ..runtime.sizes import hint
 from ..targets.target import Target

@@ -50,7 +50,7 @@ class Layout:
         return Layout(tuple((axis, 1) for axis in axes), skewed=skewed)
 
     @property
-    def axes(self) -> tuple[Size, ...]:
+    def axes(self) -> tuple[int, ...]:
         """The axes, outermost first, each where its unit step stands."""
         return tuple(axis for axis, step in self.order if step == 1)
 

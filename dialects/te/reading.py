@@ -110,7 +110,7 @@ def kernel_arguments(kernel: func.FuncOp) -> list[Tensor]:
     tensors = [tensor_of(type_) for type_ in kernel.body.block.arg_types]
     for tensor, marks in zip(tensors, kernel.arg_attrs or (), strict=False):
         if ops.CONSTANT in marks.data:
-            tensor.constant = Constant.named("", tensor.shape, tensor.dtype)
+            tensor.constant = Constant.named("", tuple(map(int, tensor.shape)), tensor.dtype)
     return tensors
 
 

@@ -11,10 +11,7 @@ from ...dialects import loop, plan, scalar
 from ...dialects.element import dtype_of, length_of
 from ...dialects.index import Index
 from ...errors import Error
-from ...runtime.extents import (
-    may,
-    proves,
-)
+from ...runtime.extents import may, proves
 from ...runtime.rounding import power_of_two
 from ...targets import intrinsics
 from ..conversion import Pattern

@@ -8,11 +8,7 @@ from ...dialects import loop, plan, scalar
 from ...dialects.element import dtype_of, lanes_of, limits
 from ...dialects.index import Index
 from ...dialects.te.expression import fits_32_bits
-from ...runtime.extents import (
-    Extent,
-    Size,
-    proves,
-)
+from ...runtime.extents import Extent, Size, proves
 from ..conversion import Pattern
 from .memory import Memory
 from .rewriter import Formulas, Lane, Part, Point, Tiled, TileRewriter, coordinates_of, part_of

@@ -18,12 +18,7 @@ from ...dialects.formula import Formula, Term
 from ...dialects.index import Atom, Division, Index, Open, Scaled, Var
 from ...dialects.instructions import Instructions
 from ...errors import require
-from ...runtime.extents import (
-    Factor,
-    Size,
-    is_open,
-    proves,
-)
+from ...runtime.extents import Factor, Size, is_open, proves
 from ...runtime.rounding import power_of_two
 
 # Strided lanes are loaded whole and shuffled while they span at most this many vectors.

@@ -11,9 +11,7 @@ from ...dialects import loop
 from ...dialects.formula import FormulasAttr
 from ...dialects.index import Index, Var
 from ...errors import Error, require
-from ...runtime.extents import (
-    Size,
-)
+from ...runtime.extents import Size
 from ..conversion import Pattern, Rewriter
 from .memory import Memory
 

@@ -19,15 +19,7 @@ from ...dialects.te.stage import Tensor
 from ...dialects.te.traversal import Rewriter, loads
 from ...dialects.te.writing import ExpressionWriter
 from ...errors import Error
-from ...runtime.extents import (
-    Extent,
-    Size,
-    is_open,
-    may,
-    most,
-    proves,
-    same,
-)
+from ...runtime.extents import Extent, Size, is_open, may, most, proves, same
 from ...runtime.rounding import ceil_div, round_up
 from ...schedules.analysis import cost
 from ...schedules.analysis.regions import Span

@@ -3,13 +3,7 @@
 from dataclasses import dataclass, field
 
 from ...dialects.index import Index, unravel
-from ...runtime.extents import (
-    Size,
-    Undecided,
-    product,
-    same,
-    symbols_of,
-)
+from ...runtime.extents import Size, Undecided, product, same, symbols_of
 from ...schedules.analysis.regions import Box, Span
 
 Axes = tuple[int, ...]

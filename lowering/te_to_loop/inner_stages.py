@@ -8,10 +8,7 @@ from xdsl.ir import Region
 from ...dialects import loop, te
 from ...dialects.index import Index, Var
 from ...dialects.te.stage import Stage, Tensor
-from ...runtime.extents import (
-    is_open,
-    proves,
-)
+from ...runtime.extents import is_open, proves
 from ...schedules.analysis.regions import Box, Span, regions
 from ...schedules.kernels import shared_fill
 from .body import BodyWriter

@@ -16,12 +16,7 @@ from ...dialects.index import Index, Var, unravel
 from ...dialects.te import ops
 from ...dialects.te.reading import buffer_type, kernel_arguments, read_stage
 from ...dialects.te.stage import Stage, Tensor
-from ...runtime.extents import (
-    Size,
-    maximum,
-    product,
-    symbols_of,
-)
+from ...runtime.extents import Size, maximum, product, symbols_of
 from ...runtime.summary import FAULTS
 from ...schedules.analysis.regions import Span, whole
 from ...targets.target import Target

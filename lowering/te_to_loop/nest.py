@@ -9,12 +9,7 @@ from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage, Tensor
-from ...runtime.extents import (
-    Extent,
-    Size,
-    is_open,
-    product,
-)
+from ...runtime.extents import Extent, Size, is_open, product
 from ...runtime.rounding import ceil_div
 from ...schedules.analysis.regions import Box, Span
 from ...schedules.strategies.vector import streaming

@@ -8,10 +8,7 @@ from xdsl.ir import SSAValue
 from ...dialects.index import Index
 from ...dialects.te.expression import Load, const, overhang
 from ...dialects.te.layout import Layout
-from ...runtime.extents import (
-    Size,
-    may,
-)
+from ...runtime.extents import Size, may
 from ...schedules.analysis.regions import Box, Span
 
 

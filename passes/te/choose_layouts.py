@@ -9,9 +9,7 @@ from ...dialects import te
 from ...dialects.index import Index, Var, unscaled
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor, readers
-from ...runtime.extents import (
-    is_wide,
-)
+from ...runtime.extents import is_wide
 from ...runtime.sizes import hint
 from ...schedules import kernels
 from ...schedules.analysis import access

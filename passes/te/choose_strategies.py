@@ -7,9 +7,7 @@ from ... import evaluator
 from ...dialects.array import Constant
 from ...dialects.te.stage import Program, Stage
 from ...dialects.te.traversal import indices_of
-from ...runtime.extents import (
-    is_open,
-)
+from ...runtime.extents import is_open
 from ...schedules.analysis import access
 from ...schedules.copies import reads_of
 from ...schedules.scheduler import Scheduler

@@ -9,12 +9,7 @@ from ...dialects.te.expression import Apply, Expr, Load, load, overhang
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor, readers
 from ...dialects.te.traversal import Rewriter, children, indices_of, walk
-from ...runtime.extents import (
-    Size,
-    is_open,
-    product,
-    proves,
-)
+from ...runtime.extents import Size, is_open, product, proves
 from ...runtime.sizes import hint
 from ...schedules.analysis import access
 from ...schedules.strategies import contraction

@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from ...dialects.te.expression import Load, const, overhang
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor
-from ...runtime.extents import (
-    most,
-)
+from ...runtime.extents import most
 from ...runtime.sizes import hint
 from ...schedules.analysis import access
 from ...schedules.copies import copy_of, reads_of

@@ -16,11 +16,7 @@ from ...dialects.te.traversal import (
     outside_reductions,
     walk,
 )
-from ...runtime.extents import (
-    Extent,
-    Size,
-    is_open,
-)
+from ...runtime.extents import Extent, Size, is_open
 from ...runtime.sizes import hint
 
 # An axis that picks between formulas is unrolled, if it repeats within this many steps.

@@ -10,14 +10,7 @@ from ...dialects.te.schedule import Loop, Mark, Schedule, vector_width
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import Rewriter, reductions
 from ...errors import Error, require
-from ...runtime.extents import (
-    Extent,
-    Size,
-    Undecided,
-    maximum,
-    may,
-    product,
-)
+from ...runtime.extents import Extent, Size, Undecided, maximum, may, product
 from ...runtime.rounding import ceil_div
 from ...targets import intrinsics
 

@@ -8,14 +8,7 @@ from typing import Any
 from ...dialects.index import Division, Index, Var, strided, unscaled
 from ...dialects.te.expression import Computed
 from ...dialects.te.stage import Stage
-from ...runtime.extents import (
-    Size,
-    is_open,
-    maximum,
-    minimum,
-    proves,
-    same,
-)
+from ...runtime.extents import Size, is_open, maximum, minimum, proves, same
 from .access import is_loaded
 
 

@@ -12,9 +12,7 @@ from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import loads, reductions
 from ...errors import Error
-from ...runtime.extents import (
-    is_wide,
-)
+from ...runtime.extents import is_wide
 from ...runtime.rounding import ceil_div
 from ...runtime.sizes import hint
 from ...targets.intrinsics import Intrinsic, popcount

@@ -11,9 +11,7 @@ from ...dialects.te.expression import Load, Reduction
 from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import loads
-from ...runtime.extents import (
-    proves,
-)
+from ...runtime.extents import proves
 from ...runtime.sizes import hint
 from ...targets.target import Target
 from ..analysis import access, cost

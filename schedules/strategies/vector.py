@@ -14,9 +14,7 @@ from ...dialects.te.layout import Layout
 from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import loads, reductions
-from ...runtime.extents import (
-    is_wide,
-)
+from ...runtime.extents import is_wide
 from ...runtime.rounding import ceil_div
 from ...runtime.sizes import hint
 from ...targets.target import Target

@@ -8,10 +8,7 @@ from ...dialects.index import Index, Var
 from ...dialects.te.expression import Load
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import Rewriter, walk
-from ...runtime.extents import (
-    Extent,
-    is_wide,
-)
+from ...runtime.extents import Extent, is_wide
 from ...runtime.rounding import ceil_div
 from ...targets.target import Target
 from ..analysis import access, cost

@@ -66,7 +66,7 @@ class Intrinsic:
         lane, (step, *more), term = stage.axes[0], body.reduction.axes, combined[1]
         require(not more, f"intrinsic {self.name}: its sum must run over one axis")
         in_vectors = [lane] if isinstance(self.implementation, CFunction) else [lane, step]
-        powers = all(axis.extent > 1 and axis.extent.bit_count() == 1 for axis in in_vectors)
+        powers = all(axis.extent > 1 and int(axis.extent).bit_count() == 1 for axis in in_vectors)
         require(powers, f"intrinsic {self.name}: its extents must be powers of two, from 2 up")
         found = loads([term])
         alone = not body.reduction.bounds and all(node.tensor in tensors for node in found)
@@ -77,11 +77,11 @@ class Intrinsic:
 
     @property
     def lanes(self) -> int:
-        return self.block.lane.extent
+        return int(self.block.lane.extent)
 
     @property
     def depth(self) -> int:
-        return self.block.step.extent
+        return int(self.block.step.extent)
 
     @property
     def cost_of_a_product(self) -> float:

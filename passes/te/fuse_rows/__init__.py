@@ -11,23 +11,6 @@ from functools import partial
 
 from ....dialects.te.schedule import Loop, Mark
 from ....dialects.te.stage import Program, Stage
-from ....runtime.extents import (
-    Extent,
-    Size,
-    Undecided,
-    is_open,
-    is_wide,
-    least,
-    maximum,
-    may,
-    minimum,
-    most,
-    product,
-    proves,
-    same,
-    symbols_of,
-)
-from ....runtime.sizes import hint
 from ....schedules import choices
 from ....schedules.analysis import cost
 from ....schedules.scheduler import Scheduler

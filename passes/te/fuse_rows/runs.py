@@ -7,12 +7,7 @@ from dataclasses import dataclass
 from ....dialects.index import Var
 from ....dialects.te.schedule import Mark
 from ....dialects.te.stage import Stage, Tensor, readers
-from ....runtime.extents import (
-    Extent,
-    Size,
-    is_open,
-    is_wide,
-)
+from ....runtime.extents import Extent, Size, is_open, is_wide
 from ....runtime.rounding import ceil_div
 from ....runtime.sizes import hint
 from ....schedules.analysis import access, cost

@@ -4,10 +4,7 @@ from ....dialects.element import itemsize
 from ....dialects.index import Division
 from ....dialects.te.layout import Layout
 from ....dialects.te.schedule import Loop, Mark, Schedule
-from ....runtime.extents import (
-    Extent,
-    may,
-)
+from ....runtime.extents import Extent, may
 from ....runtime.sizes import hint
 from ... import choices
 from ...analysis import access, cost

@@ -7,10 +7,7 @@ from ....dialects.index import Var
 from ....dialects.te.expression import Expr, Load, Reduction
 from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import loads
-from ....runtime.extents import (
-    Size,
-    may,
-)
+from ....runtime.extents import Size, may
 from ...analysis import access
 
 # Fewer columns than this leave most of a vector idle; the other schedule does better.

@@ -11,12 +11,7 @@ from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import Rewriter
 from ....errors import Error
 from ....locks import cached_property
-from ....runtime.extents import (
-    Extent,
-    is_open,
-    product,
-    proves,
-)
+from ....runtime.extents import Extent, is_open, proves
 from ....runtime.rounding import ceil_div
 from ....runtime.sizes import hint
 from ....targets.intrinsics import INTRINSICS, Intrinsic
@@ -142,17 +137,15 @@ class TileChooser(Strategy):
             for axes in dict.fromkeys([tuple(self.rows[-1:]), tuple(self.rows)]):
                 is_even = self._are_even(axes, request)
                 addressable = target.even_rows if is_even else target.address_registers
-                height = request.size(axes)
-                lines, split = all_rows // height, parts
-                if request.is_open(axes):
-                    is_all = len(axes) == len(self.rows)
-                    height, split = max(height, _OPEN_ROWS * is_all, 8), _open_parts
-                share = lines if split is parts else all_rows / height
+                height, is_open_height = request.size(axes), request.is_open(axes)
+                if is_open_height:
+                    height = max(height, _OPEN_ROWS if len(axes) == len(self.rows) else 8)
                 for rows in range(min(most, addressable, height), 0, -1):
-                    one_group = self._covering(split(height, rows), widths, steps / self.unit.depth)
-                    if len(axes) > 1 and request.is_open(axes[1:]):
+                    heights = (_open_parts if is_open_height else parts)(height, rows)
+                    one_group = self._covering(heights, widths, steps / self.unit.depth)
+                    if request.is_open(axes[1:]):
                         one_group += height / rows * group / width * cost.dividing(rows)
-                    cycles = one_group * share * groups
+                    cycles = one_group * (all_rows / height) * groups
                     cycles = cycles if is_even else cost.with_uneven_rows(cycles, target)
                     yield Tile(axes, rows, width, cycles)
 

@@ -11,24 +11,8 @@ from ....dialects.te.layout import Layout
 from ....dialects.te.schedule import Loop, Mark, Schedule
 from ....dialects.te.stage import Stage, Tensor
 from ....dialects.te.traversal import loads
-from ....runtime.extents import (
-    Extent,
-    Size,
-    Undecided,
-    is_open,
-    is_wide,
-    least,
-    maximum,
-    may,
-    minimum,
-    most,
-    product,
-    proves,
-    same,
-    symbols_of,
-)
+from ....runtime.extents import product, proves
 from ....runtime.rounding import ceil_div
-from ....runtime.sizes import hint
 from ....targets.target import Target
 from ...analysis import cost
 from ...copies import Copy, Reordered

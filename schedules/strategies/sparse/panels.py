@@ -10,10 +10,7 @@ from ....dialects.te.expression import Expr, Load, Reduction, load
 from ....dialects.te.layout import Layout
 from ....dialects.te.schedule import Loop, Mark, Schedule
 from ....dialects.te.stage import Stage, Tensor
-from ....runtime.extents import (
-    is_open,
-    is_wide,
-)
+from ....runtime.extents import is_open, is_wide
 from ....runtime.rounding import ceil_div
 from ....runtime.sizes import hint
 from ....targets.target import Target

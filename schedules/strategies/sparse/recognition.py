@@ -8,12 +8,7 @@ from ....dialects.index import Index
 from ....dialects.te.expression import Load, Reduction
 from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import computed_in, loads
-from ....runtime.extents import (
-    is_open,
-    is_wide,
-    product,
-    proves,
-)
+from ....runtime.extents import is_open, is_wide, product, proves
 from ....runtime.sizes import hint
 from ...analysis import access
 

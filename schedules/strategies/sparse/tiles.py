@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ....dialects.te.stage import Stage
-from ....runtime.extents import (
-    is_open,
-)
+from ....runtime.extents import is_open
 from ....runtime.rounding import ceil_div, round_up
 from ....runtime.sizes import hint
 from ....targets.target import Target
