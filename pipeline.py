@@ -1,6 +1,7 @@
 """The whole pipeline, as one list of passes. All its users cut it at different points."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -11,6 +12,7 @@ from xdsl.passes import ModulePass
 
 from .dialects import graph, loop, plan, scalar
 from .dialects.llvm_extras import LLVMExtras
+from .dialects.signature import open_sizes
 from .dialects.te.ops import TE
 from .errors import Error, explain, require
 from .lowering.affine_to_llvm import AffineToLLVM
@@ -41,7 +43,9 @@ from .passes.te.place_halos import PlaceHalos
 from .passes.te.te_pass import TEPass, run_together
 from .passes.verification import verify
 from .passes.watching import Watch
+from .runtime.extents import strictly
 from .runtime.progress import report
+from .runtime.sizes import typically
 from .runtime.system import without_collection
 
 
@@ -161,7 +165,7 @@ def run(
         return isinstance(step.pass_, TEPass) and not step.is_users and watch is None
 
     ctx = ctx or (context() if any(step.is_users for step in chosen) else Context())
-    with without_collection():
+    with without_collection(), typically(open_sizes(module).typical):
         for is_shared, group in groupby(chosen, shares_stages):
             for together in [list(group)] if is_shared else [[step] for step in group]:
                 _apply(together, ctx, module, verifies)
@@ -177,7 +181,8 @@ def _apply(together: Sequence[Step], ctx: Context, module: ModuleOp, verifies: b
     else:
         report(first.pass_.name)
         try:
-            first.pass_.apply(ctx, module)
+            with strictly() if first.is_users else nullcontext():
+                first.pass_.apply(ctx, module)
         except Exception as error:
             if first.is_users:
                 raise Error(f"pass {names} failed: {explain(error)}") from error

@@ -7,23 +7,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..dialects.element import describe
+from ..dialects.element import describe, itemsize
+from ..dialects.plan import ALIGNMENT, aligned
+from ..limits import MAX_RANK
 from ..runtime.abi import (
-    BAD_ARGUMENT,
-    FIRST_LAUNCH_STATUS,
     MAX_THREADS,
     UNKNOWN_STATUS_TEXT,
+    first_input_status,
     manifest,
+    no_memory_status,
     require_prefix,
     status_texts,
 )
+from ..runtime.extents import Size, product
 from ..runtime.files import Companion, reporting, require_replaceable, scratch, staged
 from ..runtime.summary import Port, Summary
 from ..targets import Target
 
 __all__ = [
-    "BAD_ARGUMENT",
-    "FIRST_LAUNCH_STATUS",
     "MAX_THREADS",
     "UNKNOWN_STATUS_TEXT",
     "comment_text",
@@ -34,6 +35,15 @@ __all__ = [
     "status_texts",
     "symbol_prefix",
 ]
+
+_RUN = """
+/* The bytes of workspace that a run on this many threads needs. */
+size_t {name}_workspace_size(int threads);
+
+/* Runs the model, and returns 0 or a status. The workspace is 64-byte aligned, may hold anything
+ * on entry, and serves one call at a time. With one thread, nothing is allocated. */
+int {name}_run(const void *const inputs[], void *const outputs[], void *workspace, int threads);
+"""
 
 _HEADER = """\
 /* {name}: a model compiled by Stepwell for the target {target}.
@@ -47,18 +57,32 @@ _HEADER = """\
 #define STEPWELL_{name}_H
 
 #include <stddef.h>
+#include <stdint.h>
+
+/* An extent that is open has no macro, nor have the bytes that depend on one. With one thread, a
+ * run needs WORKSPACE_BYTES. A call asks for at most CALL_BYTES, with each block rounded up to 64.
+ * All statuses from FIRST_SHAPE up are for shapes that the model does not take. */
+{macros}
 
 #ifdef __cplusplus
 extern "C" {{
 #endif
 
-/* The bytes of workspace that a run on this many threads needs. */
-size_t {name}_workspace_size(int threads);
+/* Of `shape`, only as many extents count as the tensor's rank. */
+typedef struct {{
+  void *data;
+  int64_t shape[{rank}];
+}} {name}_tensor;
 
-/* Runs the model, and returns 0 or a status. The workspace is 64-byte aligned, may hold anything
- * on entry, and serves one call at a time. With one thread, nothing is allocated. */
-int {name}_run(const void *const inputs[], void *const outputs[], void *workspace, int threads);
+/* Gives 64-byte aligned memory, or NULL. It is called on the caller's thread, never for 0 bytes. */
+typedef void *(*{name}_allocate)(void *context, size_t bytes);
 
+/* Runs the model on inputs of the shapes given, and returns 0 or a status. It takes its workspace
+ * and its outputs from `allocate`, which it may call any number of times, and frees nothing. If it
+ * returns 0, it has filled in `outputs`. The data of an empty tensor may be NULL. */
+int {name}_call(const {name}_tensor inputs[], {name}_tensor outputs[],
+    {name}_allocate allocate, void *context, int threads);
+{run}
 /* Joins the worker threads; a later run starts them again. Call it before dlclose. */
 void {name}_release(void);
 
@@ -123,8 +147,35 @@ def comment_text(text: str) -> str:
 def header(summary: Summary, name: str, target: Target) -> str:
     def lines(array: str, ports: tuple[Port, ...]) -> Iterator[str]:
         for i, port in enumerate(ports):
-            type_ = describe(port.shape, port.dtype)
+            type_ = comment_text(describe(port.shape, port.dtype).replace("*", "x"))
             yield f' * {array}[{i}]: "{comment_text(port.name)}", {type_}'
 
     ports = "\n".join([*lines("inputs", summary.inputs), *lines("outputs", summary.outputs)])
-    return _HEADER.format(name=name, target=comment_text(target.name), ports=ports)
+    return _HEADER.format(
+        name=name,
+        target=comment_text(target.name),
+        ports=ports,
+        macros="\n".join(f"#define {name}_{key} {value}" for key, value in _macros(summary)),
+        rank=MAX_RANK,
+        run="" if summary.is_open else _RUN.format(name=name),
+    )
+
+
+def _macros(summary: Summary) -> Iterator[tuple[str, int]]:
+    for kind, ports in ("INPUT", summary.inputs), ("OUTPUT", summary.outputs):
+        yield f"{kind}_COUNT", len(ports)
+        for number, port in enumerate(ports):
+            sizes = {f"EXTENT_{axis}": extent for axis, extent in enumerate(port.shape)}
+            for key, size in {"RANK": len(port.shape), **sizes, "BYTES": _bytes(port)}.items():
+                if isinstance(size, int):
+                    yield f"{kind}_{number}_{key}", size
+    if not summary.is_open:
+        workspace = max(summary.arena_bytes, ALIGNMENT) + summary.scratch_bytes
+        yield "WORKSPACE_BYTES", workspace
+        yield "CALL_BYTES", workspace + sum(aligned(int(_bytes(port))) for port in summary.outputs)
+    yield "STATUS_NO_MEMORY", no_memory_status(summary)
+    yield "STATUS_FIRST_SHAPE", first_input_status(summary)
+
+
+def _bytes(port: Port) -> Size:
+    return product(port.shape) * itemsize(port.dtype)

@@ -1,40 +1,82 @@
 """A C program that calls an exported model once, so that an emulator can run it."""
 
 # It is built beside `model.h`. Inputs come on standard input, and outputs go to standard output.
-SOURCE = r"""
+_SOURCE = r"""
 #define _POSIX_C_SOURCE 200112L
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "model.h"
 
-static int fail(const char *why) {
+static void require(int holds, const char *why) {
+  if (holds) return;
   fputs(why, stderr);
-  return 1;
+  exit(1);
 }
+
+static void *allocate(void *context, size_t bytes) {
+  void *memory;
+  require(!posix_memalign(&memory, 64, bytes + !bytes), "out of memory");
+  return memory;
+}
+
+static void *take(size_t bytes) {
+  void *memory = allocate(NULL, bytes);
+  require(fread(memory, 1, bytes, stdin) == bytes, "an input is cut short");
+  return memory;
+}
+
+#if IS_OPEN
+#ifndef PREFIX
+size_t model_table_words(void);
+int model_measure(void *, const model_tensor[], model_tensor[]);
+#endif
+
+/* The inputs' tensors follow their data. With no threads, it only gives those of the outputs. */
+static int run(void *data[], const size_t sizes[], int inputs, int outputs, int threads) {
+  model_tensor *given = take(inputs * sizeof *given);
+  model_tensor *found = calloc(outputs + 1, sizeof *found);
+  if (!threads) {
+    int status = model_measure(allocate(NULL, model_table_words() * sizeof(size_t)), given, found);
+    fwrite(found, sizeof *found, outputs, stdout);
+    return status;
+  }
+  for (int i = 0; i < inputs; i++) given[i].data = data[i];
+  int status = model_call(given, found, allocate, NULL, threads);
+  for (int i = 0; i < outputs; i++) data[inputs + i] = found[i].data;
+  return status;
+}
+#else
+static int run(void *data[], const size_t sizes[], int inputs, int outputs, int threads) {
+  for (int i = inputs; i < inputs + outputs; i++) data[i] = allocate(NULL, sizes[i]);
+  void *workspace = allocate(NULL, model_workspace_size(threads));
+  return model_run((const void *const *)data, data + inputs, workspace, threads);
+}
+#endif
 
 /* usage: driver THREADS INPUT_COUNT BYTES...   (the size of each input, then of each output) */
 int main(int argc, char **argv) {
   int threads = atoi(argv[1]), inputs = atoi(argv[2]), count = argc - 3;
-  void *workspace, *tensors[count + 1];
+  void *data[count + 1];
   size_t sizes[count + 1];
-  if (posix_memalign(&workspace, 64, model_workspace_size(threads))) return fail("out of memory");
   for (int i = 0; i < count; i++) {
     sizes[i] = strtoull(argv[i + 3], NULL, 10);
-    if (!(tensors[i] = malloc(sizes[i] + 1))) return fail("out of memory");
-    if (i < inputs && fread(tensors[i], 1, sizes[i], stdin) != sizes[i])
-      return fail("an input is cut short");
+    if (i < inputs) data[i] = take(sizes[i]);
   }
-  int status = model_run((const void *const *)tensors, tensors + inputs, workspace, threads);
+  int status = run(data, sizes, inputs, count - inputs, threads);
   model_release();
-  if (status) return fail(model_error(status));
-  for (int i = inputs; i < count; i++) fwrite(tensors[i], 1, sizes[i], stdout);
+  require(!status, model_error(status));
+  for (int i = inputs; i < count; i++)
+    if (sizes[i]) fwrite(data[i], 1, sizes[i], stdout);
   return 0;
 }
 """
 
 _LIBRARY_HEADER = r"""
 #include <dlfcn.h>
+#include <stdint.h>
+
+typedef struct { void *data; int64_t shape[16]; } model_tensor;
 
 static void *find(const char *name) {
   void *library = dlopen(getenv("STEPWELL_LIBRARY"), RTLD_NOW);
@@ -46,9 +88,17 @@ static void *find(const char *name) {
 
 #define model_workspace_size ((size_t (*)(int))find(PREFIX "_workspace_size"))
 #define model_run ((int (*)(const void *const *, void *const *, void *, int))find(PREFIX "_run"))
+#define model_table_words ((size_t (*)(void))find(PREFIX "_table_words"))
+#define model_measure ((int (*)(void *, void *, void *))find(PREFIX "_measure"))
+#define model_call \
+  ((int (*)(void *, void *, void *(*)(void *, size_t), void *, int))find(PREFIX "_call"))
 #define model_release ((void (*)(void))find(PREFIX "_release"))
 #define model_error ((const char *(*)(int))find(PREFIX "_error"))
 """
+
+
+def source(is_open: bool) -> str:
+    return f"#define IS_OPEN {int(is_open)}{_SOURCE}"
 
 
 def library_header(prefix: str) -> str:

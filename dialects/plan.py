@@ -10,14 +10,14 @@ From the kernels stage down, a module is a `func.func` for each distinct kernel,
 
 A kernel is `(buffers..., %begin: index, %end: index) -> ()`. It sees each buffer flat, and runs its
 tasks from `begin` up to `end`. Tasks are independent: any split of their range over any threads
-gives the same result. Every buffer but inputs and outputs starts on a multiple of `ALIGNMENT`.
+gives the same result. Weights and workspace start on a multiple of `ALIGNMENT`.
 """
 
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self, TypeAlias
 
 from xdsl.dialects import builtin, func, llvm
 from xdsl.dialects.builtin import (
@@ -59,17 +59,18 @@ from .operands import parse_operand, parse_operands
 ALIGNMENT = 64
 # A unit attribute of an `scf.if` whose condition seldom holds.
 RARE = "plan.rare"
+_Count: TypeAlias = IntegerAttr | ExtentAttr
 
 
 def _integer(value: int) -> IntegerAttr:
     return IntegerAttr(value, builtin.i64)
 
 
-def _count(size: Size) -> IntegerAttr | ExtentAttr:
+def _count(size: Size) -> _Count:
     return ExtentAttr(size) if isinstance(size, Extent) else _integer(size)
 
 
-def count_of(attribute: IntegerAttr | ExtentAttr) -> Size:
+def count_of(attribute: _Count) -> Size:
     return attribute.data if isinstance(attribute, ExtentAttr) else attribute.value.data
 
 
@@ -144,7 +145,11 @@ class ConstantOp(BufferOp):
 
 
 class WorkspaceOp(BufferOp):
-    """Part of the workspace. `plan-memory` gives it its offset in bytes."""
+    """Part of the workspace. `plan-memory` gives it its offset in bytes.
+
+    With open sizes, that is its offset at the typical ones. At any others, the buffers that are
+    live together lie in the same order, each as low as it can.
+    """
 
     SPACE: ClassVar[Literal["arena", "scratch"]]
     offset = opt_prop_def(IntegerAttr)
@@ -284,10 +289,10 @@ class LaunchOp(Invocation):
 
     name = "plan.launch"
     CALLEE: ClassVar = "kernel"
-    tasks = opt_attr_def(IntegerAttr | ExtentAttr)
+    tasks = opt_attr_def(_Count)
     sources = attr_def(ArrayAttr[StringAttr])
     strategy = attr_def(StringAttr)
-    macs = attr_def(IntegerAttr | ExtentAttr)
+    macs = attr_def(_Count)
     intrinsics = opt_attr_def(ArrayAttr[StringAttr])
     faults = opt_attr_def(ArrayAttr[StringAttr])
 
@@ -494,6 +499,17 @@ def launches(module: ModuleOp) -> Iterator[tuple[LaunchOp, list[SSAValue]]]:
                 yield from walk(callee, dict(arguments), depth + 1)
 
     return walk(main_function(module), {}, 0)
+
+
+def lifetimes(module: ModuleOp) -> dict[WorkspaceOp, range]:
+    """For each buffer of the workspace, the launches from the first that takes it to the last."""
+    lives: dict[WorkspaceOp, range] = {}
+    for time, (_, buffers) in enumerate(launches(module)):
+        for owner in (buffer.owner for buffer in buffers):
+            if isinstance(owner, WorkspaceOp):
+                birth = lives[owner].start if owner in lives else time
+                lives[owner] = range(birth, time + 1)
+    return lives
 
 
 def aligned(size: int) -> int:

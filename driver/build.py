@@ -83,9 +83,9 @@ def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = Fals
         summary = launches.summarise(module)
 
     digests = [constant.digest for constant in summary.constants]
-    program = launch_table.program(summary, {name: name for name in functions}, 0, digests)
-    texts = abi.status_texts(summary)
-    return Linked(summary, interpreter, program, functions, placed, texts, threads)
+    program = launch_table.program(summary, target, {name: name for name in functions}, 0, digests)
+    texts = abi.status_texts(summary, program.refusals)
+    return Linked(summary, interpreter, program.words, functions, placed, texts, threads)
 
 
 def lower(module: ModuleOp, stage: Stage, options: Options) -> None:

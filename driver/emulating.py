@@ -1,12 +1,10 @@
 """An exported library as a `Model` that runs here, under an emulator if it is for another CPU."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..backends import driver, toolchain
 from ..runtime.emulator import Driver, emulator_command
-from ..runtime.feeds import Array
 from ..runtime.image import Image, opened
 from ..runtime.library import Library, OtherCPU
 from ..runtime.loading import LoadedModel
@@ -22,25 +20,18 @@ def load_or_emulate(path: Path, *, threads: int | None = None) -> Model:
         except OtherCPU:
             if all(row.architecture != image.architecture for row in TARGETS.values()):
                 raise
-        return LoadedModel(_EmulatedLibrary(image, thread_count(threads)), threads)
+        return LoadedModel(_emulated(image, thread_count(threads)), threads)
 
 
-class _EmulatedLibrary:
-    def __init__(self, image: Image, threads: int) -> None:
-        self.inputs, self.outputs, self._data = image.inputs, image.outputs, image.data
-        row = next(row for row in TARGETS.values() if row.architecture == image.architecture)
-        target = replace(row, name=image.target)
-        emulator = emulator_command(image.target, image.architecture, image.features)
+def _emulated(image: Image, threads: int) -> Driver:
+    row = next(row for row in TARGETS.values() if row.architecture == image.architecture)
+    target = replace(row, name=image.target)
+    emulator = emulator_command(image.target, image.architecture, image.features)
 
-        def link(program: Path) -> None:
-            program.with_name("model.h").write_text(driver.library_header(image.prefix))
-            program.with_name("driver.c").write_text(driver.SOURCE)
-            toolchain.link_loader(program.with_name("driver.c"), program, target)
+    def link(program: Path) -> None:
+        program.with_name("model.h").write_text(driver.library_header(image.prefix))
+        program.with_name("driver.c").write_text(driver.source(image.is_open))
+        toolchain.link_loader(program.with_name("driver.c"), program, target)
 
-        self._driver = Driver([*emulator, "-L", str(toolchain.system_root(target))], link, threads)
-
-    def contents(self) -> bytes:
-        return self._data
-
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        self._driver.run(inputs, outputs, self._data)
+    command = [*emulator, "-L", str(toolchain.system_root(target))]
+    return Driver(image, command, link, threads, image.data)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..backends import jit
 from ..runtime.abi import MAX_THREADS
 from ..runtime.executable import Jitted
+from ..runtime.extents import may
 from ..runtime.summary import Summary
 
 _interpreters: list[jit.Function] = []
@@ -43,10 +44,12 @@ class Linked(Jitted):
         self.kernels, self.weights = kernels, weights
         addresses = {name: kernel.address for name, kernel in kernels.items()}
         addresses |= {digest: array.ctypes.data for digest, array in weights.items()}
-        is_parallel = any(launch.tasks > 1 for launch in summary.launches)
+        is_parallel = any(may(launch.tasks > 1) for launch in summary.launches)
+        (measure,) = interpreter.others.values()
         super().__init__(
             replace(summary, constants=()),
             interpreter.address,
+            measure,
             [addresses[word] if isinstance(word, str) else word for word in program],
             threads=min(threads, MAX_THREADS) if is_parallel else 1,
             status_texts=status_texts,

@@ -5,7 +5,7 @@ import gc
 import time
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import takewhile
 from typing import Any
@@ -29,7 +29,7 @@ from ..runtime import system
 from ..runtime.elf import Elf
 from ..runtime.progress import report
 from ..targets import Target
-from .cache import keys, store
+from .cache import keys, plain, store
 from .workers import WORTH_KERNELS, Workers
 
 # A kernel holds a few pages of memory. One that is evicted lives on while an executable uses it.
@@ -156,7 +156,7 @@ class Batch:
             plan_to_llvm.add_interpreter(builder := ModuleBuilder(host), "external")
             code = machine.object_code(ModuleOp(list(builder.symbols.values())), host)
             compiled = self._unstored[key, host] = Compiled(code, key)
-        return _link(compiled, host)
+        return _link(compiled, host, plan_to_llvm.MEASURE)
 
     def finish(self) -> dict[str, jit.Function]:
         """Each kernel's code, by name. In the module, a declaration takes the place of each."""
@@ -200,7 +200,7 @@ class Batch:
         return [done[number] for number in numbers]
 
 
-def _link(compiled: Compiled, target: Target) -> jit.Function:
+def _link(compiled: Compiled, target: Target, *others: str) -> jit.Function:
     """A symbol of a user's C function is a digest, so each is built once."""
     callees = compiled.callees
     if new := {symbol: callee for symbol, callee in callees.items() if symbol not in _c_addresses}:
@@ -210,15 +210,14 @@ def _link(compiled: Compiled, target: Target) -> jit.Function:
     symbols.require_known(undefined)
     imports = {name: system.function_address(name) for name in undefined}
     imports |= {symbol: _c_addresses[symbol] for symbol in callees}
-    return jit.Function(compiled.code, compiled.symbol, imports)
+    return jit.Function(compiled.code, compiled.symbol, imports, others)
 
 
 def _read(key: str, target: Target) -> Compiled | None:
     def decoded(record: Any, file: object) -> Compiled:
         code, symbol, needs = record
         if needs is not None:
-            tasks, scratch, faults, symbols = needs
-            needs = plan.Needs(tasks, tuple(map(tuple, scratch)), tuple(faults), tuple(symbols))
+            needs = plan.Needs(*plain.decoded(needs))
         return Compiled(base64.b64decode(code), symbol, needs)
 
     name = keys.kernel_key(key, target)
@@ -230,7 +229,7 @@ def _write(made: Mapping[tuple[str, Target], Compiled]) -> None:
         name: (
             base64.b64encode(each.code).decode(),
             each.symbol,
-            each.needs and astuple(each.needs),
+            each.needs and plain.encoded(each.needs),
         )
         for (key, target), each in made.items()
         if not each.callees and (name := keys.kernel_key(key, target))

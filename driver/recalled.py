@@ -18,9 +18,9 @@ from numpy.typing import ArrayLike
 from ..errors import Error
 from ..frontends import detect
 from ..locks import LOCK, cached_property
-from ..runtime.feeds import Array
+from ..runtime.feeds import Array, Code
 from ..runtime.files import note_input, scratch
-from ..runtime.model import Code, Model, TensorSpec, thread_count
+from ..runtime.model import Model, TensorSpec, thread_count
 from ..runtime.profile import Profile
 from .cache import executables, keys, store
 from .jit import Linked

@@ -3,6 +3,7 @@
 Both peaks are measured by code that we generate, once for each process and number of threads.
 """
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -45,23 +46,24 @@ def bounds(launch: Launch, threads: int) -> tuple[float, float] | None:
         return None
     # An intrinsic's instructions are taken to issue as fast as float multiply-adds do.
     gain = max((1 / intrinsic.cost_of_a_product / _lanes() for intrinsic in used), default=1)
-    moved = sum(buffer.bytes for buffer in {*launch.arguments} if buffer.space != "scratch")
+    moved = sum(int(buffer.bytes) for buffer in {*launch.arguments} if buffer.space != "scratch")
     working_set = max(size for size in _WORKING_SETS if size <= max(moved, _WORKING_SETS[0]))
-    return launch.macs / gain / peak_macs(threads), moved / peak_bytes(working_set, threads)
+    return int(launch.macs) / gain / peak_macs(threads), moved / peak_bytes(working_set, threads)
 
 
 @cache
 def peak_macs(threads: int) -> float:
     """float32 multiply-adds a second, on chains that stay in registers."""
     host = targets.host()
-    data = Tensor((threads, _lanes() * min(host.vector_registers - 4, 16)), "float32")
+    shape = threads, _lanes() * min(host.vector_registers - 4, 16)
+    data = Tensor(shape, "float32")
 
     def chain(task: Index, lane: Index) -> Expr:
         total, half = Accumulator("float32"), te.const(0.5, "float32")
         step = te.apply("fma", total, half, half) if host.has_multiply_add else total * half + half
         return reduced([Var("step", _STEPS)], [total], [data[task, lane]], [step], ())[0]
 
-    return data.size * _STEPS / _best_seconds(data, data.shape, chain)
+    return math.prod(shape) * _STEPS / _best_seconds(data, shape, chain)
 
 
 @cache
@@ -69,12 +71,12 @@ def peak_bytes(working_set: int, threads: int) -> float:
     """Bytes a second, for reading so many over and over."""
     width = _lanes() * _STREAMED_VECTORS
     data = Tensor((threads, max(working_set // (4 * threads * width), 2), width), "float32")
-    passes = max(_BYTES_A_RUN // data.bytes, 1)
+    passes = max(_BYTES_A_RUN // int(data.bytes), 1)
 
     def total(task: Index, lane: Index) -> Expr:
         return te.sum([passes, data.shape[1]], lambda _, row: data[task, row, lane])
 
-    return data.bytes * passes / _best_seconds(data, (threads, width), total)
+    return int(data.bytes) * passes / _best_seconds(data, (threads, width), total)
 
 
 def _lanes() -> int:
@@ -90,7 +92,7 @@ def _best_seconds(data: Tensor, shape: Sequence[int], body: Callable[..., Expr])
     result.stage.schedule = Schedule((Loop((0,), 1, Mark.PARALLEL), *sums, *tile))
     write_program(module := ModuleOp([]), Program([("data", data)], [("result", result)]))
     executable = build.build_afresh(module, Options(threads=shape[0], opt_level=0))
-    inputs = [allocate(data.bytes).view(np.float32)]
+    inputs = [allocate(int(data.bytes)).view(np.float32)]
     inputs[0].fill(1)
     outputs, times = [np.empty(shape, np.float32)], list[float]()
     end = time.perf_counter() + _SECONDS

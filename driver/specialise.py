@@ -18,8 +18,8 @@ from ..frontends.source import NeedsValues
 from ..locks import LOCK, reduced
 from ..passes.staged import STAGES
 from ..runtime import Executable, feeds, shapes
-from ..runtime.feeds import Array
-from ..runtime.model import Code, Model, TensorSpec
+from ..runtime.feeds import Array, Code
+from ..runtime.model import Model, TensorSpec
 from ..runtime.profile import Profile
 from ..runtime.progress import compiling
 from ..runtime.shapes import Shapes, Type

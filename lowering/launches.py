@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import plan
+from ..dialects import plan, signature
 from ..errors import Error
-from ..runtime.summary import Argument, Launch, Summary
+from ..runtime.summary import Argument, Block, Launch, Summary
 from .conversion import Pattern, Rewriter
 
 
@@ -21,6 +22,22 @@ class PlanRewriter(Rewriter[Argument]):
         self.workspace_bytes = {"arena": 0, "scratch": 0}
         self.constants: dict[plan.ConstantOp, int] = {}
         self.launches: list[Launch] = []
+        self.sizes = signature.open_sizes(module)
+        self.blocks = _blocks(module) if self.sizes.symbols else {}
+        self.block_numbers = {op: number for number, op in enumerate(self.blocks)}
+
+
+def _blocks(module: ModuleOp) -> dict[plan.WorkspaceOp, Block]:
+    """Buffers that are live together keep, at every size, the order that their offsets give."""
+    lives, blocks = plan.lifetimes(module), dict[plan.WorkspaceOp, Block]()
+    end = max((life.stop for life in lives.values()), default=0)
+    # For each launch, the number of the highest block so far.
+    tops = {"arena": np.full(end, -1), "scratch": np.full(end, -1)}
+    for op in sorted(lives, key=lambda op: op.offset.value.data if op.offset else 0):
+        top = tops[op.SPACE][lives[op].start : lives[op].stop]
+        below = tuple(sorted({*top.tolist()} - {-1}))
+        top[:], blocks[op] = len(blocks), Block(op.SPACE, op.bytes, below)
+    return blocks
 
 
 class LowerPort(Pattern[PlanRewriter]):
@@ -48,17 +65,31 @@ class LowerWeights(Pattern[PlanRewriter]):
 
 
 class LowerWorkspace(Pattern[PlanRewriter]):
-    """plan.arena, plan.scratch -> an offset in the workspace, which grows to hold the buffer."""
+    """plan.arena, plan.scratch -> an offset in the workspace, which grows to hold the buffer.
+
+    With open sizes it becomes a block, whose offset each call computes.
+    """
 
     matches = (plan.WorkspaceOp,)
 
     def rewrite(self, op: plan.WorkspaceOp, rewriter: PlanRewriter) -> Sequence[Argument]:
         if op.offset is None and op.buffer.first_use is not None:
             raise Error(f"a {op.name} has no offset yet. Run plan-memory first.")
-        offset, size = op.offset.value.data if op.offset else 0, op.bytes
+        if rewriter.sizes.symbols:
+            return [Argument(op.SPACE, rewriter.block_numbers.get(op, 0), op.bytes)]
+        offset, size = op.offset.value.data if op.offset else 0, int(op.bytes)
         sizes = rewriter.workspace_bytes
         sizes[op.SPACE] = max(sizes[op.SPACE], plan.aligned(offset + size))
         return [Argument(op.SPACE, offset, size)]
+
+
+class LowerSizes(Pattern[PlanRewriter]):
+    """plan.sizes -> words of the launch table."""
+
+    matches = (plan.SizesOp,)
+
+    def rewrite(self, op: plan.SizesOp, rewriter: PlanRewriter) -> Sequence[Argument]:
+        return [Argument("sizes", 0, 0, tuple(size.data for size in op.sizes))]
 
 
 class LowerLaunch(Pattern[PlanRewriter]):
@@ -95,7 +126,7 @@ class LowerCall(Pattern[PlanRewriter]):
         return ()
 
 
-PATTERNS = LowerPort(), LowerWeights(), LowerWorkspace(), LowerLaunch(), LowerCall()
+PATTERNS = LowerPort(), LowerWeights(), LowerWorkspace(), LowerSizes(), LowerLaunch(), LowerCall()
 
 
 def constant_ops(module: ModuleOp) -> list[plan.ConstantOp]:
@@ -119,4 +150,6 @@ def summarise(module: ModuleOp) -> Summary:
         tuple(rewriter.launches),
         rewriter.workspace_bytes["arena"],
         rewriter.workspace_bytes["scratch"],
+        rewriter.sizes,
+        tuple(rewriter.blocks.values()),
     )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import plan
+from ..runtime.sizes import hint
 from .staged import StagePass
 
 # A placed buffer: its bytes from `start` up to `end`, in launches from `birth` up to `death`.
@@ -16,7 +17,7 @@ _PLACED = np.dtype([(field, np.int64) for field in ("start", "end", "birth", "de
 
 @dataclass(frozen=True)
 class PlanMemory(StagePass):
-    """The largest buffers go first, each into the lowest gap that it fits."""
+    """The largest buffers go first, each into the lowest gap that it fits at the typical sizes."""
 
     name = "plan-memory"
     stages = ("loop", "affine")
@@ -24,19 +25,14 @@ class PlanMemory(StagePass):
     def run(self, module: ModuleOp) -> None:
         if not plan.is_planned(module):
             return
-        lives: dict[plan.WorkspaceOp, range] = {}
-        for time, (_, buffers) in enumerate(plan.launches(module)):
-            for owner in (buffer.owner for buffer in buffers):
-                if isinstance(owner, plan.WorkspaceOp):
-                    birth = lives[owner].start if owner in lives else time
-                    lives[owner] = range(birth, time + 1)
+        lives = plan.lifetimes(module)
         for kind in plan.ArenaOp, plan.ScratchOp:
             _place({buffer: life for buffer, life in lives.items() if isinstance(buffer, kind)})
 
 
 def _place(lives: Mapping[plan.WorkspaceOp, range]) -> None:
     """In an array, in order of offset, since a wide graph has thousands of buffers live at once."""
-    sizes = {buffer: plan.aligned(buffer.bytes) for buffer in lives}
+    sizes = {buffer: plan.aligned(hint(buffer.bytes)) for buffer in lives}
     placed = np.empty(0, _PLACED)
     for buffer in sorted(lives, key=lambda buffer: -sizes[buffer]):
         life, size = lives[buffer], sizes[buffer]

@@ -2,18 +2,30 @@
 
 import json
 import re
-from dataclasses import asdict
+from collections.abc import Sequence
 from typing import Protocol
 
 from ..errors import require
-from .summary import FAULTS, Summary
+from ..limits import MAX_RANK
+from .feeds import spell
+from .sizes import declared
+from .summary import FAULTS, Port, Summary
 
-FORMAT_VERSION = 1
+# A library of fixed shapes keeps the first, so that older loaders go on taking it.
+FIXED_FORMAT, OPEN_FORMAT = 1, 2
 MAX_THREADS = 256
+# A tensor of the C ABI, in 64-bit fields: its pointer, then its extents.
+TENSOR_FIELDS = 1 + MAX_RANK
+# The words of a launch table that a loader reads. The last is how many a measured copy has.
+ARENA_WORD, SCRATCH_WORD, LENGTH_WORD = 1, 2, 8
 
 # Statuses of a run. A failed check in launch `i` gives `FIRST_LAUNCH_STATUS + i`.
 UNSUPPORTED_CPU, BAD_ARGUMENT, FIRST_LAUNCH_STATUS = 1, 2, 3
 UNKNOWN_STATUS_TEXT = "unknown status"
+TOO_LARGE_TEXT = (
+    "at these sizes, it would pass the limit on a tensor: 64 GiB, or 2 GiB on a 32-bit CPU. "
+    "Use smaller inputs."
+)
 
 
 class Target(Protocol):
@@ -27,7 +39,18 @@ class Target(Protocol):
     def features(self) -> frozenset[str]: ...
 
 
-def status_texts(summary: Summary, target: Target | None = None) -> list[str]:
+def no_memory_status(summary: Summary) -> int:
+    """It follows those of the launches. All that follow it are for shapes, first each input's."""
+    return FIRST_LAUNCH_STATUS + len(summary.launches)
+
+
+def first_input_status(summary: Summary) -> int:
+    return no_memory_status(summary) + 1
+
+
+def status_texts(
+    summary: Summary, refusals: Sequence[str], target: Target | None = None
+) -> list[str]:
     """The text of each status, from 0 up. Names in it come from the user's model."""
     needs = f" ({target.name}: {', '.join(sorted(target.features))})" if target else ""
     texts = [
@@ -36,11 +59,14 @@ def status_texts(summary: Summary, target: Target | None = None) -> list[str]:
         "a pointer is null, the workspace is not 64-byte aligned, or threads is less than 1",
     ]
     for launch in summary.launches:
-        nodes = ", ".join(launch.sources) or f"kernel {launch.kernel}"
         faults = " Or ".join(FAULTS[fault] for fault in launch.faults) or "a check has failed."
-        text = f"{nodes}: {faults}"
-        texts.append(text.replace("\0", "\\0").encode(errors="backslashreplace").decode())
-    return texts
+        texts.append(f"{launch.nodes}: {faults}")
+    texts.append("`allocate` gave no memory, or memory that is not 64-byte aligned")
+    for port in summary.inputs:
+        rule = ", and no extent may be negative or too large" if summary.is_open else ""
+        texts.append(f'input "{port.name}" must be {spell(port.shape)}{rule}.')
+    printable = (text.replace("\0", "\\0") for text in (*texts, *refusals))
+    return [text.encode(errors="backslashreplace").decode() for text in printable]
 
 
 def manifest(summary: Summary, target: Target, name: str = "model") -> str:
@@ -51,16 +77,20 @@ def manifest(summary: Summary, target: Target, name: str = "model") -> str:
     """
     fields = {
         "format": "stepwell",
-        "format_version": FORMAT_VERSION,
+        "format_version": OPEN_FORMAT if summary.is_open else FIXED_FORMAT,
         "name": name,
         "target": target.name,
         "architecture": target.architecture,
         "features": sorted(target.features),
-        "inputs": [asdict(port) for port in summary.inputs],
-        "outputs": [asdict(port) for port in summary.outputs],
+        "inputs": list(map(_entry, summary.inputs)),
+        "outputs": list(map(_entry, summary.outputs)),
         "checksum": "unsealed",
     }
     return json.dumps(fields)
+
+
+def _entry(port: Port) -> dict[str, object]:
+    return {"name": port.name, "shape": declared(port.shape), "dtype": port.dtype}
 
 
 def require_prefix(name: object) -> None:

@@ -5,12 +5,16 @@ import shutil
 import subprocess
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..errors import Error, require
-from .executable import Arrays, Executable
+from .executable import Arrays, Executable, shapes_of
+from .feeds import Code, Shapes
 from .files import scratch
+from .image import Image
+from .measuring import measurer, require_shapes, tensors
 from .summary import Summary
 from .system import memory_file
 
@@ -40,33 +44,68 @@ def emulator_command(name: str, architecture: str, features: Collection[str]) ->
 
 
 class Driver:
-    """A program that an emulator starts for each run. `link` writes it to the path it is given."""
+    """A program that an emulator starts for each run. `link` writes it to the path it is given.
 
-    def __init__(self, emulator: list[str], link: Callable[[Path], None], threads: int) -> None:
-        self._emulator, self._threads = emulator, min(threads, 2**31 - 1)
+    The program finds the library, if it has one to load, at `$STEPWELL_LIBRARY`.
+    """
+
+    def __init__(
+        self,
+        model: Summary | Image,
+        emulator: list[str],
+        link: Callable[[Path], None],
+        threads: int,
+        library: bytes = b"",
+    ) -> None:
+        self.inputs, self.outputs, self._is_open = model.inputs, model.outputs, model.is_open
+        self._emulator, self._threads, self._library = emulator, min(threads, 2**31 - 1), library
         with scratch() as folder:
             link(folder / "driver")
             self._program = (folder / "driver").read_bytes()
+        self._measured = measurer(self._measure, 0, self.inputs, self.outputs, str)
 
-    def run(self, inputs: Arrays, outputs: Arrays, library: bytes = b"") -> None:
-        """The program finds the library, if it has one to load, at `$STEPWELL_LIBRARY`."""
-        numbers = self._threads, len(inputs), *(array.nbytes for array in (*inputs, *outputs))
-        with memory_file(self._program) as program, memory_file(library) as library_file:
+    def contents(self) -> bytes:
+        return self._library
+
+    def at(self, shapes: Shapes) -> Code:
+        require_shapes(self.inputs, shapes)
+        return self.run, self._measured(shapes).outputs if self._is_open else self.outputs
+
+    def _measure(self, table: object, inputs: Any, outputs: Any) -> str:
+        """Why the shapes are refused, if they are."""
+        sizes = [0] * (len(self.inputs) + len(self.outputs))
+        printed, refusal = self._start(0, sizes, bytes(inputs))
+        memoryview(outputs).cast("B")[: len(printed)] = printed
+        return refusal
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        given = [array.tobytes() for array in inputs]
+        given += [bytes(tensors(shapes_of(inputs)))] if self._is_open else []
+        sizes = [array.nbytes for array in (*inputs, *outputs)]
+        printed, failure = self._start(self._threads, sizes, b"".join(given))
+        require(not failure, failure)
+        offset = 0
+        for array in outputs:
+            array[...] = np.ndarray(array.shape, array.dtype, printed, offset)
+            offset += array.nbytes
+
+    def _start(self, threads: int, sizes: list[int], given: bytes) -> tuple[bytes, str]:
+        """What the program prints, and what it says if it fails."""
+        numbers = threads, len(self.inputs), *sizes
+        with memory_file(self._program) as program, memory_file(self._library) as library:
             done = subprocess.run(
                 [*self._emulator, f"/proc/self/fd/{program}", *map(str, numbers)],
-                input=b"".join(array.tobytes() for array in inputs),
+                input=given,
                 capture_output=True,
-                pass_fds=[program, library_file],
-                env={**os.environ, "STEPWELL_LIBRARY": f"/proc/self/fd/{library_file}"},
+                pass_fds=[program, library],
+                env={**os.environ, "STEPWELL_LIBRARY": f"/proc/self/fd/{library}"},
                 check=False,
             )
         said = done.stderr.decode(errors="replace").strip()
-        require(done.returncode != 1, said)
+        if done.returncode == 1 and said:
+            return b"", said
         require(done.returncode == 0, f"the emulator ended with status {done.returncode}: {said}")
-        offset = 0
-        for array in outputs:
-            array[...] = np.ndarray(array.shape, array.dtype, done.stdout, offset)
-            offset += array.nbytes
+        return done.stdout, ""
 
 
 class Emulated(Driver, Executable):
@@ -75,5 +114,5 @@ class Emulated(Driver, Executable):
     def __init__(
         self, summary: Summary, emulator: list[str], link: Callable[[Path], None], threads: int
     ) -> None:
-        super().__init__(emulator, link, threads)
+        super().__init__(summary, emulator, link, threads)
         self.summary = summary

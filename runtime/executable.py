@@ -11,11 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Error
+from . import abi
+from .feeds import Code, Shapes
+from .measuring import Measured, measurer, require_shapes
 from .summary import Summary
 from .system import allocate
 
 Arrays = Sequence[NDArray[Any]]
+_POINTER, _INT = ctypes.c_void_p, ctypes.c_int
+_EXECUTE = ctypes.CFUNCTYPE(_INT, *[_POINTER] * 5, _INT, _INT)
+_MEASURE = ctypes.CFUNCTYPE(_INT, *[_POINTER] * 4)
 _NEVER_PAUSE = -1
+# A workspace shrinks once this many calls in a row have each used less than a quarter of it.
+SMALL_CALLS = 200
 
 
 class Executable(ABC):
@@ -28,20 +36,48 @@ class Executable(ABC):
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         """Fill the outputs. The caller vouches that all are dense, aligned and rightly typed."""
 
+    def at(self, shapes: Shapes) -> Code:
+        """The function for inputs of just these shapes, and its outputs. Raises `Refused`."""
+        require_shapes(self.summary.inputs, shapes)
+        return self.run, self.summary.outputs
+
     def time_launches(self, inputs: Arrays, outputs: Arrays) -> list[float]:
         """Run once, and give the seconds that each of the summary's launches took."""
         raise Error('only code that runs on this CPU can be timed. Compile with target="host".')
+
+
+def shapes_of(arrays: Arrays) -> Shapes:
+    return tuple([array.shape for array in arrays])
 
 
 class Frame:
     """The memory of one call: a workspace, and the arrays of pointers to the tensors."""
 
     def __init__(self, workspace_bytes: int, input_count: int, output_count: int) -> None:
-        self.workspace = allocate(workspace_bytes)
         self.pointers = (ctypes.c_void_p * (input_count + output_count))()
         inputs = ctypes.addressof(self.pointers)
         outputs = inputs + input_count * ctypes.sizeof(ctypes.c_void_p)
-        self.arguments = tuple(map(ctypes.c_void_p, (inputs, outputs, self.workspace.ctypes.data)))
+        self._arrays = _POINTER(inputs), _POINTER(outputs)
+        self._resize(workspace_bytes)
+
+    def _resize(self, size: int) -> None:
+        workspace = allocate(size)
+        arguments = *self._arrays, _POINTER(workspace.ctypes.data)
+        # One assignment, so that Ctrl-C cannot part the memory from its address.
+        self.workspace, self.arguments = workspace, arguments
+        self._small_calls = self._most_used = 0
+
+    def fit(self, size: int) -> None:
+        """It grows by at least a quarter, so that ever longer inputs seldom touch new pages."""
+        held = self.workspace.size
+        if size > held:
+            self._resize(max(size, held + held // 4))
+        elif size >= held // 4:
+            self._small_calls = self._most_used = 0
+        else:
+            self._small_calls, self._most_used = self._small_calls + 1, max(self._most_used, size)
+            if self._small_calls >= SMALL_CALLS:
+                self._resize(self._most_used)
 
 
 class Frames:
@@ -52,9 +88,16 @@ class Frames:
         self._idle: list[Frame] = []  # `pop` and `append` are atomic: no lock for `fork` to copy.
 
     def call(
-        self, function: Callable[..., int], inputs: Arrays, outputs: Arrays, threads: int
+        self,
+        function: Callable[..., int],
+        inputs: Arrays,
+        outputs: Arrays,
+        threads: int,
+        measured: Measured | None = None,
     ) -> int:
         """The status of `function(inputs, outputs, workspace, threads, first_launch)`.
+
+        With open sizes, the table that was measured for these inputs goes before those arguments.
 
         Python handles signals only on its main thread, and between calls. So there the function is
         let pause, which it does by giving minus the launch to go on from.
@@ -64,6 +107,9 @@ class Frames:
         except IndexError:
             frame = Frame(*self._sizes)
         try:
+            if measured is not None:
+                frame.fit(measured.workspace_bytes(threads))
+                function = partial(function, measured.table)
             frame.pointers[:] = [array.ctypes.data for array in (*inputs, *outputs)]
             first = 0 if get_ident() == main_thread().ident else _NEVER_PAUSE
             while (status := function(*frame.arguments, threads, first)) < 0:
@@ -73,17 +119,14 @@ class Frames:
             self._idle.append(frame)
 
 
-_POINTER, _INT = ctypes.c_void_p, ctypes.c_int
-_EXECUTE = ctypes.CFUNCTYPE(_INT, *[_POINTER] * 5, _INT, _INT)
-
-
 class Jitted(Executable):
-    """A program for the interpreter at `execute`. `owners` hold the code and data it points to."""
+    """A program for the interpreter's two functions. `owners` hold what it points to."""
 
     def __init__(
         self,
         summary: Summary,
         execute: int,
+        measure: int,
         program: Sequence[Any],
         *,
         threads: int,
@@ -92,18 +135,43 @@ class Jitted(Executable):
     ) -> None:
         self.summary = summary
         self.threads, self._status_texts, self._owners = threads, status_texts, owners
-        self._execute = partial(_EXECUTE(execute), (ctypes.c_size_t * len(program))(*program))
+        self._execute, self._table = _EXECUTE(execute), (ctypes.c_size_t * len(program))(*program)
         self._untimed = partial(self._execute, None)
+        self._fixed = partial(self._untimed, self._table)
+        ports, length = (summary.inputs, summary.outputs), program[abi.LENGTH_WORD]
+        measuring = partial(_MEASURE(measure), self._table)
+        self._measured = measurer(measuring, length, *ports, status_texts.__getitem__)
+        self._is_open = summary.is_open
         workspace_bytes = summary.arena_bytes + threads * summary.scratch_bytes
-        self._frames = Frames(workspace_bytes, len(summary.inputs), len(summary.outputs))
+        self._frames = Frames(workspace_bytes, *map(len, ports))
+
+    def at(self, shapes: Shapes) -> Code:
+        if not self._is_open:
+            return super().at(shapes)
+        measured = self._measured(shapes)
+        return partial(self._run, self._untimed, measured), measured.outputs
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        if status := self._frames.call(self._untimed, inputs, outputs, self.threads):
+        if self._is_open:
+            self._run(self._untimed, self._measured(shapes_of(inputs)), inputs, outputs)
+        elif status := self._frames.call(self._fixed, inputs, outputs, self.threads):
+            raise Error(self._status_texts[status])
+
+    def _run(
+        self,
+        execute: Callable[..., int],
+        measured: Measured | None,
+        inputs: Arrays,
+        outputs: Arrays,
+    ) -> None:
+        if status := self._frames.call(execute, inputs, outputs, self.threads, measured):
             raise Error(self._status_texts[status])
 
     def time_launches(self, inputs: Arrays, outputs: Arrays) -> list[float]:
         clock = np.zeros(len(self.summary.launches) + 1, np.int64)
         timed = partial(self._execute, clock.ctypes.data)
-        if status := self._frames.call(timed, inputs, outputs, self.threads):
-            raise Error(self._status_texts[status])
+        if self._is_open:
+            self._run(timed, self._measured(shapes_of(inputs)), inputs, outputs)
+        else:
+            self._run(partial(timed, self._table), None, inputs, outputs)
         return [float(nanoseconds) / 1e9 for nanoseconds in np.diff(clock)]

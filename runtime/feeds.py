@@ -1,16 +1,18 @@
 """From what a caller passes to arrays that generated code may safely touch. Needs NumPy alone."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import Error
+from .extents import Extent
 
 Array = NDArray[Any]
 Shape = tuple[int | str | None, ...]
+Shapes = tuple[tuple[int, ...], ...]
 
 # NumPy's flags: C_CONTIGUOUS and ALIGNED, and those with WRITEABLE.
 _DENSE, _WRITABLE = 0x101, 0x501
@@ -18,24 +20,32 @@ _KINDS = {"b": "bool", "i": "integer", "u": "integer", "f": "float"}
 
 
 class Port(Protocol):
-    """A tensor that compiled code reads or writes."""
+    """A tensor that compiled code reads or writes. An extent that is no number is open."""
 
     @property
     def name(self) -> str: ...
 
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[Any, ...]: ...
 
     @property
     def dtype(self) -> str: ...
+
+
+# A function of inputs and outputs, and the outputs that it fills.
+Code = tuple[Callable[[Sequence[Array], Sequence[Array]], None], Sequence[Port]]
 
 
 def spell(shape: Sequence[object] | None) -> str:
     if shape is None:
         return "of any rank"
     extents = ["?" if extent is None else str(extent) for extent in shape]
-    has_names = any(isinstance(extent, str) for extent in shape)
+    has_names = any(isinstance(extent, str | Extent) for extent in shape)
     return (" x " if has_names else "x").join(extents) or "scalar"
+
+
+def spell_inputs(names: Sequence[str], shapes: Shapes) -> str:
+    return ", ".join(f'"{name}" {spell(shape)}' for name, shape in zip(names, shapes, strict=True))
 
 
 def quoted(names: Collection[object]) -> str:

@@ -13,9 +13,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import Error, require
+from ..limits import MAX_RANK
+from .abi import OPEN_FORMAT
 from .elf import MAGIC, Elf
+from .feeds import Shape
 
-NEWEST_FORMAT = 1
+NEWEST_FORMAT = OPEN_FORMAT
 _HEAD = rb'\{"format": "stepwell", "format_version": '
 _MANIFEST = re.compile(_HEAD + rb"(?:(?!" + _HEAD + rb")[^\0])*+")
 _CHECKSUM_KEY, _UNSEALED = b'"checksum": "', "unsealed"
@@ -25,7 +28,7 @@ _DAMAGED = "its manifest is damaged. Copy or export it again."
 @dataclass(frozen=True)
 class Port:
     name: str
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: str
 
 
@@ -47,7 +50,9 @@ class Image:
                 "Upgrade Stepwell.",
             )
             self.target, self.features = str(manifest["target"]), frozenset(manifest["features"])
-            self.inputs, self.outputs = _ports(manifest["inputs"]), _ports(manifest["outputs"])
+            self.is_open = version == OPEN_FORMAT
+            self.inputs = _ports(manifest["inputs"], self.is_open)
+            self.outputs = _ports(manifest["outputs"], self.is_open)
             self.prefix: str = manifest["name"]
             require(re.fullmatch(r"\w+", self.prefix, re.ASCII), _DAMAGED)
         except (LookupError, TypeError, ValueError, OverflowError):
@@ -123,8 +128,12 @@ def _manifest(elf: Elf, data: bytes) -> tuple[re.Match[bytes], dict[str, Any]]:
     return found[0]
 
 
-def _ports(entries: list[dict[str, Any]]) -> tuple[Port, ...]:
+def _ports(entries: list[dict[str, Any]], is_open: bool) -> tuple[Port, ...]:
+    def extent(given: Any) -> int | str | None:
+        return given if is_open and isinstance(given, str | None) else int(given)
+
+    require(all(len(entry["shape"]) <= MAX_RANK for entry in entries), _DAMAGED)
     return tuple(
-        Port(entry["name"], tuple(map(int, entry["shape"])), np.dtype(entry["dtype"]).name)
+        Port(entry["name"], tuple(map(extent, entry["shape"])), np.dtype(entry["dtype"]).name)
         for entry in entries
     )

@@ -6,15 +6,19 @@ import os
 import platform
 import sys
 import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..errors import Error, require
-from .executable import Arrays, Executable, Frames
+from .abi import MAX_THREADS, UNSUPPORTED_CPU
+from .executable import Arrays, Executable, Frames, shapes_of
+from .feeds import Code, Shapes
 from .image import Image, opened
+from .measuring import Measured, measurer, require_shapes
 from .summary import Summary
 from .system import architecture, default_threads, memory_file
 
-_UNSUPPORTED_CPU = 1
 _POINTER, _INT, _SIZE = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t
 
 
@@ -43,6 +47,7 @@ class Library:
                 f"{architecture()}. Export the model for this machine."
             )
         self.inputs, self.outputs = image.inputs, image.outputs
+        self._shapes: object = tuple(port.shape for port in self.inputs)
         library, prefix = self._open(image), image.prefix
 
         def function(name: str, *signature: Any) -> Any:
@@ -51,17 +56,28 @@ class Library:
             except AttributeError:
                 raise Error(f"it does not export the function {prefix}_{name}") from None
 
-        self._threads = min(threads, 2**31 - 1)
-        run = function("run", _INT, _POINTER, _POINTER, _POINTER, _INT)
-        self._resume = lambda *arguments: run(*arguments[:-1])  # `resume` is not in the header.
-        if hasattr(library, f"{prefix}_resume"):
-            self._resume = function("resume", _INT, _POINTER, _POINTER, _POINTER, _INT, _INT)
-        self._error = function("error", ctypes.c_char_p, _INT)
-        # The CPU is checked before the arguments, so this call tests it and runs nothing.
-        if run(None, None, None, 0) == _UNSUPPORTED_CPU and image.features:
-            raise OtherCPU(self._text(_UNSUPPORTED_CPU))
-        size = function("workspace_size", _SIZE, _INT)(self._threads)
+        self._threads, self._is_open = min(threads, MAX_THREADS), image.is_open
+        error = function("error", ctypes.c_char_p, _INT)
+        self._text = partial(_status_text, error)
+        # The CPU is checked before the arguments, so a call with none tests it and runs nothing.
+        entry, count = ("call", 4) if image.is_open else ("run", 3)
+        run = function(entry, _INT, *[_POINTER] * count, _INT)
+        if run(*[None] * count, 0) == UNSUPPORTED_CPU and image.features:
+            raise OtherCPU(self._text(UNSUPPORTED_CPU))
+        size = 0 if image.is_open else function("workspace_size", _SIZE, _INT)(self._threads)
         self._frames = Frames(size, len(self.inputs), len(self.outputs))
+        # The functions that follow are not in the header.
+        if image.is_open:
+            measure, length = (
+                function("measure", _INT, *[_POINTER] * 3),
+                function("table_words", _SIZE),
+            )
+            self._measured = measurer(measure, length(), self.inputs, self.outputs, self._text)
+            self._resume = function("execute", _INT, *[_POINTER] * 4, _INT, _INT)
+        elif hasattr(library, f"{prefix}_resume"):
+            self._resume = function("resume", _INT, *[_POINTER] * 3, _INT, _INT)
+        else:
+            self._resume = lambda *arguments: run(*arguments[:-1])
 
     def _open(self, image: Image) -> ctypes.CDLL:
         try:
@@ -78,12 +94,21 @@ class Library:
         """The file that was loaded, whatever has become of it since."""
         return bytes(self._copy)
 
-    def _text(self, status: int) -> str:
-        return str(self._error(status).decode(errors="replace"))
+    def at(self, shapes: Shapes) -> Code:
+        """As `Executable.at`."""
+        if self._is_open:
+            measured = self._measured(shapes)
+            return partial(self._run, measured), measured.outputs
+        if shapes != self._shapes:
+            require_shapes(self.inputs, shapes)
+        return self.run, self.outputs
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         """As `Executable.run`."""
-        if status := self._frames.call(self._resume, inputs, outputs, self._threads):
+        self._run(self._measured(shapes_of(inputs)) if self._is_open else None, inputs, outputs)
+
+    def _run(self, measured: Measured | None, inputs: Arrays, outputs: Arrays) -> None:
+        if status := self._frames.call(self._resume, inputs, outputs, self._threads, measured):
             raise Error(self._text(status))
 
 
@@ -93,8 +118,15 @@ class Loaded(Executable):
     def __init__(self, summary: Summary, library: Library) -> None:
         self.summary, self._library = summary, library
 
+    def at(self, shapes: Shapes) -> Code:
+        return self._library.at(shapes)
+
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         self._library.run(inputs, outputs)
+
+
+def _status_text(error: Callable[[int], bytes], status: int) -> str:
+    return error(status).decode(errors="replace")
 
 
 def _unique_path(descriptor: int) -> str:

@@ -7,9 +7,10 @@ from typing import Any, Protocol
 from .. import runtime
 from ..errors import Error
 from ..locks import reduced
-from .feeds import Array, Port, wrong_shape
+from .executable import shapes_of
+from .feeds import Array, Code, Port, Shapes
 from .image import Image
-from .model import Code, Model, TensorSpec, thread_count
+from .model import Model, TensorSpec, thread_count
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
@@ -28,7 +29,7 @@ class Runnable(Protocol):
     @property
     def outputs(self) -> Sequence[Port]: ...
 
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None: ...
+    def at(self, shapes: Shapes) -> Code: ...
 
     def contents(self) -> bytes: ...
 
@@ -45,10 +46,7 @@ class LoadedModel(Model):
         return tuple(TensorSpec.of(port.name, port.shape, port.dtype) for port in ports)
 
     def _code(self, arrays: Sequence[Array]) -> Code:
-        for port, array in zip(self._library.inputs, arrays, strict=True):
-            if array.shape != port.shape:
-                raise wrong_shape(port.name, array.shape, port.shape)
-        return self._library.run, self._library.outputs
+        return self._library.at(shapes_of(arrays))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced(_from_bytes, (self._library.contents(), self._threads))

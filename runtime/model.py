@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..errors import Error
 from . import default_threads
 from . import feeds as checks
-from .feeds import Array, Port, Shape
+from .extents import Size
+from .feeds import Array, Code, Shape
 from .profile import Profile
+from .sizes import declared
 
 
 @dataclass(frozen=True)
@@ -28,14 +30,13 @@ class TensorSpec:
     dtype: np.dtype[Any] | None
 
     @classmethod
-    def of(cls, name: str, shape: Shape | None, dtype: DTypeLike) -> "TensorSpec":
-        return cls(name, shape, np.dtype(dtype))
+    def of(
+        cls, name: str, shape: Sequence[Size | str | None] | None, dtype: DTypeLike
+    ) -> "TensorSpec":
+        return cls(name, None if shape is None else declared(shape), np.dtype(dtype))
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype or '?'} {checks.spell(self.shape)}"
-
-
-Code = tuple[Callable[[Sequence[Array], Sequence[Array]], None], Sequence[Port]]
 
 
 class Model(ABC):

@@ -91,7 +91,7 @@ def _cells(kernel: KernelTime, total: float) -> tuple[str, ...]:
 
 def measure(executable: Executable, inputs: Sequence[Array], bounds: Bounds) -> Profile:
     """`bounds` gives the least seconds for a launch's arithmetic, and for its memory traffic."""
-    summary = executable.summary
+    summary = executable.summary.at([array.shape for array in inputs])
     outputs = list(map(blank, summary.outputs))
     executable.time_launches(inputs, outputs)  # The first run pays for page faults.
     runs: list[list[float]] = []
@@ -103,7 +103,7 @@ def measure(executable: Executable, inputs: Sequence[Array], bounds: Bounds) -> 
 
 
 def _rated(launch: Launch, seconds: float, least: tuple[float, float] | None) -> KernelTime:
-    facts = launch.kernel, launch.sources, launch.strategy, seconds, launch.macs
+    facts = launch.kernel, launch.sources, launch.strategy, seconds, int(launch.macs)
     # One that far outruns the bandwidth reads only part of a tensor, as a gather does.
     if least is None or not seconds or least[1] > 1.5 * seconds:
         return KernelTime(*facts)

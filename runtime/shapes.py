@@ -9,9 +9,9 @@ import numpy as np
 from .. import limits
 from ..errors import Error
 from .feeds import Shape, quoted, require_names, spell, wrong_shape
+from .feeds import Shapes as Shapes
 from .model import TensorSpec
 
-Shapes = tuple[tuple[int, ...], ...]
 Type = tuple[tuple[int, ...], str]
 FIXED_IN_FILE = " The model fixes that extent. Export it again, with the axis open or resized."
 

@@ -48,6 +48,15 @@ def refusal(demand: Demand) -> str:
     return f"{where}: {demand.message.rstrip('.')}. It needs sizes where {demand.condition}."
 
 
+def declared(shape: Sequence[Size | str | None]) -> tuple[int | str | None, ...]:
+    """A shape as users see it: a symbol is its name, and a formula is None."""
+
+    def name(extent: Extent) -> str | None:
+        return extent.factor.name or None if extent.factor else None
+
+    return tuple(name(extent) if isinstance(extent, Extent) else extent for extent in shape)
+
+
 @contextmanager
 def typically(values: Mapping[str, int]) -> Iterator[None]:
     """Inside, `hint` goes by these values."""

@@ -1,9 +1,16 @@
 """A planned model as plain data."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
+
+from .extents import Size, evaluate
+from .rounding import round_up
+from .sizes import OpenSizes
+from .system import ALIGNMENT
 
 # What stops a run, by the name of its check, and what the user can do about it.
 FAULTS = {
@@ -28,34 +35,55 @@ class Constant(Protocol):
 @dataclass(frozen=True)
 class Port:
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
     dtype: str
 
 
 @dataclass(frozen=True)
 class Argument:
-    """Where a buffer is: a port or a constant by number, or workspace by offset in bytes."""
+    """Where a buffer is: a port or a constant by number, or workspace by offset in bytes.
 
-    space: Literal["input", "output", "constant", "arena", "scratch"]
+    With open sizes, workspace goes by the number of its block. A buffer of sizes has `values`.
+    """
+
+    space: Literal["input", "output", "constant", "arena", "scratch", "sizes"]
     position: int
-    bytes: int
+    bytes: Size
+    values: tuple[Size, ...] = ()
+
+
+@dataclass(frozen=True)
+class Block:
+    """A buffer in a workspace of open size. It starts where the last of those `below` it ends."""
+
+    space: Literal["arena", "scratch"]
+    bytes: Size
+    below: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Launch:
     kernel: str
     arguments: tuple[Argument, ...]
-    tasks: int
+    tasks: Size
     sources: tuple[str, ...]
     strategy: str
-    macs: int
+    macs: Size
     faults: tuple[str, ...] = ()
     intrinsics: tuple[str, ...] = ()
+
+    @property
+    def nodes(self) -> str:
+        """What messages call it."""
+        return ", ".join(self.sources) or f"kernel {self.kernel}"
 
 
 @dataclass(frozen=True)
 class Summary:
-    """All that `@main` says, as plain data for the back ends."""
+    """All that `@main` says, as plain data for the back ends.
+
+    With open sizes, the workspace is in `blocks`, and its bytes are known only `at` some shapes.
+    """
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -63,3 +91,39 @@ class Summary:
     launches: tuple[Launch, ...]
     arena_bytes: int
     scratch_bytes: int
+    sizes: OpenSizes = OpenSizes()  # noqa: RUF009  It is frozen.
+    blocks: tuple[Block, ...] = ()
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.sizes.symbols)
+
+    def at(self, shapes: Sequence[Sequence[int]]) -> "Summary":
+        """The summary of one call, whose inputs have shapes that the model takes."""
+        if not self.is_open:
+            return self
+        values, totals = self.sizes.values(shapes), {"arena": 0, "scratch": 0}
+        number = cache(lambda size: max(evaluate(size, values), 0))
+        starts, ends = list[int](), list[int]()
+        for block in self.blocks:
+            starts.append(max((ends[lower] for lower in block.below), default=0))
+            ends.append(starts[-1] + round_up(number(block.bytes), ALIGNMENT))
+            totals[block.space] = max(totals[block.space], ends[-1])
+
+        def ports(given: Sequence[Port]) -> tuple[Port, ...]:
+            return tuple(replace(port, shape=tuple(map(number, port.shape))) for port in given)
+
+        def argument(given: Argument) -> Argument:
+            position = starts[given.position] if given.space in totals else given.position
+            sizes = tuple(evaluate(size, values) for size in given.values)
+            return Argument(given.space, position, number(given.bytes), sizes)
+
+        def launch(given: Launch) -> Launch:
+            buffers, tasks = tuple(map(argument, given.arguments)), number(given.tasks)
+            return replace(given, arguments=buffers, tasks=tasks, macs=number(given.macs))
+
+        inputs, outputs = ports(self.inputs), ports(self.outputs)
+        launches = tuple(map(launch, self.launches))
+        return Summary(
+            inputs, outputs, self.constants, launches, totals["arena"], totals["scratch"]
+        )

@@ -32,24 +32,26 @@ PRELUDE = """\
 # It defines `sw_acquire`, `sw_parallel`, `sw_let_go` and `sw_stop`.
 POOL = """\
 /* Where a buffer is. The caller need not give tensors that are empty. */
-static void *sw_buffer(const sw_call *call, int part, sw_word space, sw_word position) {
-  if (space == SW_INPUT) return call->inputs ? (void *)(uintptr_t)call->inputs[position] : NULL;
-  if (space == SW_OUTPUT) return call->outputs ? call->outputs[position] : NULL;
-  if (space == SW_CONSTANT) return (void *)(uintptr_t)sw_weights[position];
+static void *sw_buffer(const sw_frame *call, int part, sw_word space, sw_word position) {
+  if (space == SW_RUN_INPUT) return call->inputs ? (void *)(uintptr_t)call->inputs[position] : NULL;
+  if (space == SW_RUN_OUTPUT) return call->outputs ? call->outputs[position] : NULL;
+  if (space == SW_RUN_CONSTANT) return (void *)(uintptr_t)sw_weights[position];
+  if (space == SW_RUN_SIZES) return (void *)(uintptr_t)(call->table + position);
   if (!call->arena) return NULL;
-  return (space == SW_ARENA ? call->arena : call->scratch + part * sw_scratch_bytes) + position;
+  if (space == SW_RUN_ARENA) return call->arena + position;
+  return call->scratch + part * call->table[SW_HEAD_SCRATCH_BYTES] + position;
 }
 
 /* Runs one of a launch's equal parts. Returns non-zero if a check failed. */
-static int sw_part(const sw_word *launch, const sw_call *call, int part, int parts) {
-  const int64_t tasks = launch[SW_TASKS];
+static int sw_part(const sw_word *launch, const sw_frame *call, int part, int parts) {
+  const int64_t tasks = launch[SW_LAUNCH_TASKS];
   const ptrdiff_t begin = (ptrdiff_t)(tasks * part / parts);
   const ptrdiff_t end = (ptrdiff_t)(tasks * (part + 1) / parts);
-  const sw_word *argument = sw_program + launch[SW_FIRST_ARGUMENT];
+  const sw_word *argument = call->table + launch[SW_LAUNCH_FIRST_ARGUMENT];
   void *buffers[SW_MAX_BUFFERS] = {NULL};
-  for (sw_word i = 0; i < launch[SW_ARGUMENT_COUNT]; i++, argument += 2)
+  for (sw_word i = 0; i < launch[SW_LAUNCH_ARGUMENT_COUNT]; i++, argument += 2)
     buffers[i] = sw_buffer(call, part, argument[0], argument[1]);
-  return sw_tasks[launch[SW_TASK_FUNCTION]](buffers, begin, end);
+  return sw_tasks[launch[SW_LAUNCH_TASK_FUNCTION]](buffers, begin, end);
 }
 
 #if SW_PTHREADS
@@ -62,7 +64,7 @@ enum { SW_DONE, SW_OPEN, SW_TAKEN, SW_STOP };
 typedef struct {
   int state, parts, failed, is_asleep;
   const sw_word *launch;
-  const sw_call *call;
+  const sw_frame *call;
   pthread_t thread;
   char apart[128];
 } sw_worker;
@@ -177,7 +179,7 @@ static int sw_acquire(int threads) {
   return threads;
 }
 
-static int sw_parallel(const sw_word *launch, const sw_call *call, int parts) {
+static int sw_parallel(const sw_word *launch, const sw_frame *call, int parts) {
   sw_worker *const first = &sw_pool.workers[1], *const end = sw_pool.workers + parts;
   int failed;
   for (sw_worker *worker = first; worker < end; worker++) {
@@ -211,7 +213,7 @@ static int sw_acquire(int threads) { return threads; }
 static void sw_let_go(void) {}
 static void sw_stop(void) {}
 
-static int sw_parallel(const sw_word *launch, const sw_call *call, int parts) {
+static int sw_parallel(const sw_word *launch, const sw_frame *call, int parts) {
   int failed = 0, part;
 #ifdef _OPENMP
 #pragma omp parallel for num_threads(parts) reduction(| : failed)

@@ -3,8 +3,8 @@
 import base64
 import zlib
 from collections.abc import Mapping
-from dataclasses import astuple
 from functools import partial
+from itertools import starmap
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 
 from ...backends import jit
 from ...runtime import system, weights
-from ...runtime.summary import Argument, Launch, Port, Summary
+from ...runtime.extents import Condition, Demand
+from ...runtime.sizes import OpenSizes, Symbol
+from ...runtime.summary import Argument, Block, Launch, Port, Summary
 from ..jit import Linked, shared_interpreter
-from . import store
+from . import plain, store
 
 
 def save(key: str, executable: Linked) -> None:
     blocks = {digest: array.data for digest, array in executable.weights.items()}
     record = {
-        "summary": astuple(executable.summary),
+        "summary": plain.encoded(executable.summary),
         "program": executable.program,
         "status_texts": executable.status_texts,
         "interpreter": _encoded(executable.interpreter),
@@ -48,7 +50,7 @@ def _executable(record: Mapping[str, Any], file: BinaryIO, threads: int) -> Link
 
     placed = weights.filled({digest: size for digest, size, _ in record["weights"]}, fill)
     return Linked(
-        _summary(*record["summary"]),
+        _summary(*plain.decoded(record["summary"])),
         shared_interpreter(lambda: _function(*record["interpreter"])),
         record["program"],
         {name: _function(*fields) for name, fields in record["kernels"].items()},
@@ -58,23 +60,31 @@ def _executable(record: Mapping[str, Any], file: BinaryIO, threads: int) -> Link
     )
 
 
-def _encoded(function: jit.Function) -> tuple[str, str, list[str]]:
-    return base64.b64encode(function.object_code).decode(), function.name, function.imported
+def _encoded(function: jit.Function) -> tuple[str, str, list[str], list[str]]:
+    code = base64.b64encode(function.object_code).decode()
+    return code, function.name, function.imported, list(function.others)
 
 
-def _function(code: str, name: str, imported: list[str]) -> jit.Function:
+def _function(code: str, name: str, imported: list[str], others: list[str]) -> jit.Function:
     imports = {symbol: system.function_address(symbol) for symbol in imported}
-    return jit.Function(base64.b64decode(code), name, imports)
+    return jit.Function(base64.b64decode(code), name, imports, others)
 
 
-def _summary(inputs: Any, outputs: Any, constants: Any, launches: Any, *sizes: int) -> Summary:
-    def ports(rows: Any) -> tuple[Port, ...]:
-        return tuple(Port(name, tuple(shape), dtype) for name, shape, dtype in rows)
+def _summary(inputs: Any, outputs: Any, constants: Any, launches: Any, *rest: Any) -> Summary:
+    def launch(kernel: str, arguments: Any, *fields: Any) -> Launch:
+        return Launch(kernel, tuple(starmap(Argument, arguments)), *fields)
 
-    def launch(kernel: str, arguments: Any, tasks: int, sources: Any, *rest: Any) -> Launch:
-        buffers = tuple(Argument(*fields) for fields in arguments)
-        strategy, macs, *lists = rest
-        return Launch(kernel, buffers, tasks, tuple(sources), strategy, macs, *map(tuple, lists))
+    def demand(condition: Any, message: str, source: str) -> Demand:
+        return Demand(Condition(*condition), message, source)
 
-    planned = tuple(launch(*fields) for fields in launches)
-    return Summary(ports(inputs), ports(outputs), (), planned, *sizes)
+    arena_bytes, scratch_bytes, (symbols, demands), blocks = rest
+    return Summary(
+        tuple(starmap(Port, inputs)),
+        tuple(starmap(Port, outputs)),
+        (),
+        tuple(starmap(launch, launches)),
+        arena_bytes,
+        scratch_bytes,
+        OpenSizes(tuple(starmap(Symbol, symbols)), tuple(starmap(demand, demands))),
+        tuple(starmap(Block, blocks)),
+    )

@@ -1,6 +1,5 @@
 """plan-to-llvm: the plans become a table of launches, its interpreter, and the C ABI."""
 
-import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,6 +13,7 @@ from ...dialects.llvm_extras import FEATURES, WeightsOp
 from ...errors import require
 from ...passes.staged import StagePass
 from ...runtime.abi import require_prefix
+from ...runtime.extents import product
 from ...runtime.summary import Constant, Port, Summary
 from ...targets.features import BASELINE
 from .. import launches
@@ -21,8 +21,9 @@ from ..launch_table import program
 from ..llvm_builder import ModuleBuilder
 from .entry import PROGRAM, add_entry_points
 from .interpreter import EXECUTE, add_interpreter, add_task_function
+from .measuring import MEASURE
 
-__all__ = ["EXECUTE", "PlanToLLVM", "add_interpreter", "add_task_function"]
+__all__ = ["EXECUTE", "MEASURE", "PlanToLLVM", "add_interpreter", "add_task_function"]
 
 _WEIGHTS = "stepwell.weights"
 
@@ -56,9 +57,10 @@ class PlanToLLVM(StagePass):
         builder.add(_WEIGHTS, weights)
         offset_of = dict(zip(constants, weights.layout()[0], strict=True))
         offsets = [offset_of[constant.digest] for constant in summary.constants]
-        builder.table(PROGRAM, program(summary, doors, _WEIGHTS, offsets))
+        table = program(summary, builder.target, doors, _WEIGHTS, offsets)
+        builder.table(PROGRAM, table.words)
         add_interpreter(builder)
-        add_entry_points(builder, summary, self.prefix)
+        add_entry_points(builder, summary, table.refusals, self.prefix)
 
         # All but the kernels must run on any CPU, if only to say that it will not do.
         baseline = BASELINE[builder.target.architecture]
@@ -71,7 +73,8 @@ class PlanToLLVM(StagePass):
 
 def _require_addressable(summary: Summary, target: targets.Target) -> None:
     tensors: list[Port | Constant] = [*summary.inputs, *summary.outputs, *summary.constants]
-    size = sum(math.prod(tensor.shape) * itemsize(tensor.dtype) for tensor in tensors)
+    sizes = (product(tensor.shape) * itemsize(tensor.dtype) for tensor in tensors)
+    size = sum(each for each in sizes if isinstance(each, int))
     size += summary.arena_bytes + summary.scratch_bytes
     require(
         size < 2 ** (target.index_bits - 1),

@@ -1,33 +1,38 @@
-"""The five functions of the C ABI, and the form of `run` that `load` can interrupt."""
+"""The functions of the C ABI, and those by which `load` runs a model and can interrupt it."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import SSAValue
 
 from ...dialects.plan import ALIGNMENT
 from ...runtime import abi
 from ...runtime.summary import Summary
+from ..launch_table import Head, Port
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from .cpu_check import IS_SUPPORTED, add_cpu_check
 from .interpreter import EXECUTE
+from .measuring import MEASURE, port, tensor
 
 PROGRAM = "stepwell.program"
+_NEVER_PAUSE = -1
 
 
-def add_entry_points(module: ModuleBuilder, summary: Summary, name: str) -> None:
+def add_entry_points(
+    module: ModuleBuilder, summary: Summary, refusals: Sequence[str], name: str
+) -> None:
     add_cpu_check(module)
-    with module.function(f"{name}_workspace_size", [i32], module.word, linkage="external") as b:
-        threads = b.cast("sext", _threads(b, b.arguments[0]), b.word)
-        scratch = b.op("mul", threads, summary.scratch_bytes)
-        # Never 0, for which an allocator may give null.
-        b.return_(b.op("add", scratch, max(summary.arena_bytes, ALIGNMENT)))
-    _add_run(module, summary, name)
+    if summary.is_open:
+        _add_measured_run(module, name)
+    else:
+        _add_run(module, summary, name)
+    _add_call(module, summary, name)
     with module.function(f"{name}_release", [], linkage="external") as b:
         is_supported = b.icmp("ne", b.call(IS_SUPPORTED, b.word), 0)
         with b.if_(is_supported):
             b.call("stepwell.stop", b.word)
-    _add_error(module, summary, name)
+    _add_error(module, abi.status_texts(summary, refusals, module.target), name)
     module.text("stepwell.manifest", abi.manifest(summary, module.target, name))
     with module.function(f"{name}_manifest", [], POINTER, linkage="external") as b:
         b.return_(b.address_of("stepwell.manifest"))
@@ -37,39 +42,113 @@ def _threads(b: Builder, wanted: SSAValue) -> SSAValue:
     return b.math("smin", b.math("smax", wanted, 1), abi.MAX_THREADS)
 
 
+def _refuse(b: Builder, condition: SSAValue, status: int = abi.BAD_ARGUMENT) -> None:
+    with b.if_(condition):
+        b.return_(b.constant(status, i32))
+
+
+def _is_null(b: Builder, pointer: SSAValue) -> SSAValue:
+    return b.icmp("eq", b.cast("ptrtoint", pointer, b.word), 0)
+
+
+def _is_misaligned(b: Builder, pointer: SSAValue) -> SSAValue:
+    return b.icmp("ne", b.op("and", b.cast("ptrtoint", pointer, b.word), ALIGNMENT - 1), 0)
+
+
+def _check_cpu_and_threads(b: Builder, threads: SSAValue) -> None:
+    _refuse(b, b.icmp("eq", b.call(IS_SUPPORTED, b.word), 0), abi.UNSUPPORTED_CPU)
+    _refuse(b, b.icmp("slt", threads, 1))
+
+
 def _add_run(module: ModuleBuilder, summary: Summary, name: str) -> None:
-    """Add `run`, and `resume`, which also takes the `first` of `EXECUTE`."""
+    """Add `workspace_size`, `run`, and `resume`, which also takes the `first` of `EXECUTE`."""
+    with module.function(f"{name}_workspace_size", [i32], module.word, linkage="external") as b:
+        threads = b.cast("sext", _threads(b, b.arguments[0]), b.word)
+        scratch = b.op("mul", threads, summary.scratch_bytes)
+        # Never 0, for which an allocator may give null.
+        b.return_(b.op("add", scratch, max(summary.arena_bytes, ALIGNMENT)))
     types = [*[POINTER] * 3, i32]
     with module.function("stepwell.run", [*types, i32], i32) as b:
         inputs, outputs, workspace, threads, first = b.arguments
-
-        def refuse(condition: SSAValue, status: int = abi.BAD_ARGUMENT) -> None:
-            with b.if_(condition):
-                b.return_(b.constant(status, i32))
-
-        def refuse_null(pointer: SSAValue) -> None:
-            refuse(b.icmp("eq", b.cast("ptrtoint", pointer, b.word), 0))
-
-        refuse(b.icmp("eq", b.call(IS_SUPPORTED, b.word), 0), abi.UNSUPPORTED_CPU)
-        refuse(b.icmp("slt", threads, 1))
-        refuse(b.icmp("ne", b.op("and", b.cast("ptrtoint", workspace, b.word), ALIGNMENT - 1), 0))
+        _check_cpu_and_threads(b, threads)
+        _refuse(b, _is_misaligned(b, workspace))
         if summary.arena_bytes or summary.scratch_bytes:
-            refuse_null(workspace)
+            _refuse(b, _is_null(b, workspace))
         for array, ports in ((inputs, summary.inputs), (outputs, summary.outputs)):
-            if filled := [i for i, port in enumerate(ports) if all(port.shape)]:
-                refuse_null(array)
+            if filled := [i for i, each in enumerate(ports) if all(each.shape)]:
+                _refuse(b, _is_null(b, array))
             for i in filled:
-                refuse_null(b.read(array, i, POINTER))
+                _refuse(b, _is_null(b, b.read(array, i, POINTER)))
         arguments = inputs, outputs, workspace, _threads(b, threads), first
-        b.return_(b.call(EXECUTE, i32, b.address_of(PROGRAM), b.null(), *arguments))
+        b.return_(b.call(EXECUTE, i32, b.null(), b.address_of(PROGRAM), *arguments))
     with module.function(f"{name}_run", types, i32, linkage="external") as b:
-        b.return_(b.call("stepwell.run", i32, *b.arguments, b.constant(-1, i32)))
+        b.return_(b.call("stepwell.run", i32, *b.arguments, b.constant(_NEVER_PAUSE, i32)))
     with module.function(f"{name}_resume", [*types, i32], i32, linkage="external") as b:
         b.return_(b.call("stepwell.run", i32, *b.arguments))
 
 
-def _add_error(module: ModuleBuilder, summary: Summary, name: str) -> None:
-    texts = [*abi.status_texts(summary, module.target), abi.UNKNOWN_STATUS_TEXT]
+def _add_measured_run(module: ModuleBuilder, name: str) -> None:
+    """Add the halves of `call`, for a loader that vouches for their arguments."""
+    with module.function(f"{name}_table_words", [], module.word, linkage="external") as b:
+        b.return_(b.read(b.address_of(PROGRAM), Head.FIRST_STEP))
+    with module.function(f"{name}_measure", [POINTER] * 3, i32, linkage="external") as b:
+        b.return_(b.call(MEASURE, i32, b.address_of(PROGRAM), *b.arguments))
+    with module.function(
+        f"{name}_execute", [*[POINTER] * 4, i32, i32], i32, linkage="external"
+    ) as b:
+        b.return_(b.call(EXECUTE, i32, b.null(), *b.arguments))
+
+
+def _add_call(module: ModuleBuilder, summary: Summary, name: str) -> None:
+    input_count, output_count = len(summary.inputs), len(summary.outputs)
+    with module.function(f"{name}_call", [*[POINTER] * 4, i32], i32, linkage="external") as b:
+        inputs, outputs, allocator, context, wanted = b.arguments
+
+        def allocate(size: SSAValue, pointer: SSAValue) -> None:
+            b.store(b.null(), pointer)
+            with b.if_(b.icmp("ne", size, 0)):
+                b.store(memory := b.call(allocator, POINTER, context, size), pointer)
+                is_unfit = b.op("or", _is_null(b, memory), _is_misaligned(b, memory))
+                _refuse(b, is_unfit, abi.no_memory_status(summary))
+
+        _check_cpu_and_threads(b, wanted)
+        for needed in [allocator, *[inputs] * bool(input_count), *[outputs] * bool(output_count)]:
+            _refuse(b, _is_null(b, needed))
+        table = program = b.address_of(PROGRAM)
+        slot, pointers = b.stack(1), b.stack(input_count + output_count + 1)
+        if summary.is_open:
+            allocate(b.op("mul", b.read(program, Head.FIRST_STEP), module.word_bytes), slot)
+            table = b.load(slot, POINTER)
+        status = b.call(MEASURE, i32, program, table, inputs, outputs)
+        with b.if_(b.icmp("ne", status, 0)):
+            b.return_(status)
+        with b.range(0, input_count) as number:
+            b.store(data := b.load(tensor(b, inputs, number), POINTER), b.field(pointers, number))
+            is_filled = b.icmp("ne", b.read(port(b, table, number), Port.BYTES), 0)
+            _refuse(b, b.op("and", is_filled, _is_null(b, data)))
+        threads = _threads(b, wanted)
+        allocate(_workspace_bytes(b, summary, table, threads), slot)
+        results = b.field(pointers, input_count)
+        with b.range(0, output_count) as number:
+            size = b.read(port(b, table, b.op("add", number, input_count)), Port.BYTES)
+            allocate(size, b.field(results, number))
+            b.store(b.read(results, number, POINTER), tensor(b, outputs, number))
+        arguments = table, pointers, results, b.load(slot, POINTER), threads
+        b.return_(b.call(EXECUTE, i32, b.null(), *arguments, b.constant(_NEVER_PAUSE, i32)))
+
+
+def _workspace_bytes(b: Builder, summary: Summary, table: SSAValue, threads: SSAValue) -> SSAValue:
+    """It refuses more than a word can count."""
+    fields = Head.ARENA_BYTES, Head.SCRATCH_BYTES
+    arena, scratch = (b.cast("sext", b.read(table, field), i64) for field in fields)
+    size = b.op("add", arena, b.op("mul", scratch, b.cast("sext", threads, i64)))
+    most = 2 ** (b.target.index_bits - 1) - 1
+    _refuse(b, b.icmp("sgt", size, most), abi.no_memory_status(summary))
+    return b.cast("trunc", size, b.word)
+
+
+def _add_error(module: ModuleBuilder, statuses: Sequence[str], name: str) -> None:
+    texts = [*statuses, abi.UNKNOWN_STATUS_TEXT]
     module.text("stepwell.texts", "\0".join(texts))
     starts = accumulate((len(text.encode()) + 1 for text in texts[:-1]), initial=0)
     module.table("stepwell.text_starts", list(starts))

@@ -7,6 +7,7 @@ from ...runtime.abi import FIRST_LAUNCH_STATUS
 from ..launch_table import Argument, Head, Launch, Run
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from . import float_mode, pool
+from .measuring import add_measure
 
 EXECUTE = "stepwell.execute"
 # Short enough that Ctrl-C feels prompt, and long against the microseconds that a pause costs.
@@ -26,22 +27,23 @@ def add_task_function(
 
 
 def add_interpreter(module: ModuleBuilder, linkage: str = "internal") -> None:
-    """Add the pool, and `EXECUTE(program, clock, inputs, outputs, workspace, threads, first)`.
+    """Add the pool, `MEASURE` and `EXECUTE`.
 
-    It gives a status. Unless `clock` is null, that gets the time in nanoseconds before each launch
-    and after the last.
+    `EXECUTE(clock, program, inputs, outputs, workspace, threads, first)` gives a status. Unless
+    `clock` is null, that gets the time in nanoseconds before each launch and after the last.
 
     With a negative `first` it runs the whole program. Otherwise it begins at that launch, and once
     it has run for a while it may pause, so that the caller can see to signals. It then gives minus
     the number of the next launch.
     """
+    add_measure(module, linkage)
     pool.add_clock(module)
     _add_run_part(module)
     pool.add_pool(module)
     _add_launches(module)
     word = module.word
     with module.function(EXECUTE, [*[POINTER] * 5, i32, i32], i32, linkage=linkage) as b:
-        program, clock, inputs, outputs, workspace, *numbers = b.arguments
+        clock, program, inputs, outputs, workspace, *numbers = b.arguments
         wanted, first = (b.cast("sext", number, word) for number in numbers)
         run, threads = b.stack(len(Run)), b.call("stepwell.acquire", word, wanted)
         fields = {
@@ -79,7 +81,7 @@ def _add_launches(module: ModuleBuilder) -> None:
                 b.return_(b.op("sub", 0, number))
             note_time(number)
             launch = b.field(program, b.op("add", b.op("mul", number, len(Launch)), len(Head)))
-            parts = b.math("smin", threads, b.read(launch, Launch.TASKS))
+            parts = b.math("smin", threads, b.read(launch, Launch.PARTS))
             with b.if_(b.icmp("ne", b.call("stepwell.parallel", b.word, run, launch, parts), 0)):
                 b.return_(b.op("add", number, FIRST_LAUNCH_STATUS))
         note_time(count)
@@ -113,6 +115,8 @@ def _buffers(b: Builder, run: SSAValue, launch: SSAValue, part: SSAValue) -> SSA
         base = b.read(run, space, POINTER)
         shift = b.select(b.icmp("eq", space, Run.SCRATCH), own_scratch, 0)
         b.store(b.offset(base, b.op("add", position, shift)), b.field(buffers, i))
+        with b.if_(b.icmp("eq", space, Run.SIZES)):
+            b.store(b.field(base, position), b.field(buffers, i))
         with b.if_(b.icmp("sle", space, Run.OUTPUT)):
             b.store(b.read(base, position, POINTER), b.field(buffers, i))
     return buffers

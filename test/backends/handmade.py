@@ -98,3 +98,109 @@ def lookup_chain(size=64, steps=3, target="host", scale=1):
     (placeholder,) = (op for op in module.walk() if isinstance(op, plan.ConstantOp))
     placeholder.properties["value"] = ConstantAttr(Constant(table))
     return module, lambda indices: table[indices][:: (-1) ** steps] + steps
+
+
+def open_sizes(*demands):
+    """The attributes of a module whose first two inputs have the open lengths `m` and `n`."""
+    symbols = ", ".join(
+        f"{{{name}}} is axis 0 of input {number} typically 8" for number, name in enumerate("mn")
+    )
+    return f"attributes {{stepwell.sizes = #graph.sizes<[{symbols}], [{', '.join(demands)}]>}}"
+
+
+def _extents(*sizes):
+    return f"{{extents = [{', '.join(f'#graph.extent<{{{size}}}>' for size in sizes)}]}}"
+
+
+def outer_sums(*demands, target="host"):
+    """y[i, j] = x[i] + z[j] + 3, by way of two buffers of the arena and scratch."""
+    floats, loop = "memref<?xf32>", "%s: memref<2xindex>, %b: index, %e: index"
+    tasks = "#graph.extent<{max(m, 1)}>"
+    rows = """
+          %zero = scalar.constant 0 : index
+          %one = scalar.constant 1 : index
+          %m = affine.load %s[0] : memref<2xindex>
+          %n = affine.load %s[1] : memref<2xindex>
+          %last = scalar.min %e, %m : index
+          scf.for %i = %b to %last step %one {
+            scf.for %j = %zero to %n step %one {
+              %row = scalar.mul %i, %n : index
+              %at = scalar.add %row, %j : index
+    """
+    return parse(
+        f"""
+        builtin.module {open_sizes(*demands)} {{
+        func.func @main() {{
+          %x = plan.input "x" {_extents("m")} : {floats}
+          %z = plan.input "z" {_extents("n")} : {floats}
+          %y = plan.output "y" {_extents("m", "n")} : memref<?x?xf32>
+          %a = plan.arena at 0 {_extents("m * n")} : {floats}
+          %b = plan.arena at 256 {_extents("m * n")} : {floats}
+          %t = plan.scratch at 0 {_extents("n")} : {floats}
+          %s = plan.sizes [{{m}}, {{n}}]
+          {launch("outer", "%x, %z, %a, %s", tasks, "outer")}
+          {launch("step", "%a, %b, %t, %s", tasks)}
+          {launch("step", "%b, %a, %t, %s", tasks)}
+          {launch("step", "%a, %y, %t, %s", tasks)}
+          func.return
+        }}
+        func.func @outer(%x: {floats}, %z: {floats}, %y: {floats}, {loop}) {{
+          {rows}
+              %u = memref.load %x[%i] : {floats}
+              %v = memref.load %z[%j] : {floats}
+              %sum = scalar.add %u, %v : f32
+              memref.store %sum, %y[%at] : {floats}
+          }} }}
+          func.return
+        }}
+        func.func @step(%x: {floats}, %y: {floats}, %t: {floats}, {loop}) {{
+          {rows}
+              %step = scalar.constant 1.0 : f32
+              %u = memref.load %x[%at] : {floats}
+              memref.store %u, %t[%j] : {floats}
+              %v = memref.load %t[%j] : {floats}
+              %sum = scalar.add %v, %step : f32
+              memref.store %sum, %y[%at] : {floats}
+          }} }}
+          func.return
+        }}
+        }}
+        """,
+        target,
+    )
+
+
+def reported_sizes(sizes, *demands, target="host"):
+    """A model whose output is these sizes, of the lengths `m` and `n` of two empty inputs."""
+    count = len(sizes)
+    words, longs = f"memref<{count}xindex>", f"memref<{count}xi64>"
+    return parse(
+        f"""
+        builtin.module {open_sizes(*demands)} {{
+        func.func @main() {{
+          %x = plan.input "x" {_extents("m", 0)} : memref<?x0xf32>
+          %z = plan.input "z" {_extents("n", 0)} : memref<?x0xf32>
+          %y = plan.output "y" : {longs}
+          %s = plan.sizes [{", ".join(f"{{{size}}}" for size in sizes)}]
+          {launch("report", "%y, %s", count, "report")}
+          func.return
+        }}
+        func.func @report(%y: {longs}, %s: {words}, %b: index, %e: index) {{
+          %one = scalar.constant 1 : index
+          scf.for %i = %b to %e step %one {{
+            %size = affine.load %s[%i] : {words}
+            %wide = scalar.cast %size : i64
+            affine.store %wide, %y[%i] : {longs}
+          }}
+          func.return
+        }}
+        }}
+        """,
+        target,
+    )
+
+
+def call(executable, *inputs):
+    function, ports = executable.at(tuple(array.shape for array in inputs))
+    function(inputs, outputs := blanks(ports))
+    return outputs

@@ -25,14 +25,17 @@ builtin.module attributes {stepwell.target = "rasp4b"} {
 // CHECK:      "llvmx.weights"() <{sym_name = "stepwell.weights"
 // CHECK-SAME: [-0.0, -inf]
 // CHECK:      "llvmx.table"() <{sym_name = "stepwell.program", words = [2 : i64, 128 : i64, 0 : i64, @stepwell.weights,
-// CHECK-SAME: @copy.task, 2 : i64, 2 : i64, 12 : i64, @copy.task, 1 : i64, 2 : i64, 16 : i64,
-// CHECK-SAME: 2 : i64, 64 : i64, 3 : i64, 64 : i64, 3 : i64, 64 : i64, 1 : i64, 0 : i64]
+// CHECK-SAME: @copy.task, 2 : i64, 2 : i64, 21 : i64, 2 : i64, 16 : i64,
+// CHECK-SAME: @copy.task, 1 : i64, 2 : i64, 25 : i64, 1 : i64, 16 : i64,
+// CHECK-SAME: 2 : i64, 64 : i64, 3 : i64, 64 : i64, 3 : i64, 64 : i64, 1 : i64, 0 : i64,
+// CHECK-SAME: 8 : i64, 1 : i64, 32 : i64, 2 : i64]
 // CHECK:      llvm.load %{{.*}} atomic acquire
 // CHECK:      llvmx.cmpxchg
 // CHECK:      llvmx.store_release
 // CHECK:      @getauxval
 // CHECK:      llvm.func @net_workspace_size
 // CHECK:      llvm.func @net_run
+// CHECK:      llvm.func @net_call
 // CHECK:      llvm.func @net_release
 // CHECK:      second: an index is out of range
 // CHECK:      llvm.func @net_error

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import stepwell as sw
 from checking import skip_unless_runnable
 from stepwell import targets
-from stepwell.backends.c import model as c_model
+from stepwell.backends.c import entry as c_entry
 from stepwell.driver import jit
 from stepwell.lowering.plan_to_llvm import interpreter
 from stepwell.runtime.executable import Frames
@@ -32,7 +32,7 @@ def pausing(request, monkeypatch, tmp_path):
     """A model that gives X + 1, X + 2 and X + 3 in three launches, and pauses after each."""
     skip_unless_runnable("c")
     monkeypatch.setattr(interpreter, "PAUSE_NANOSECONDS", -1)
-    monkeypatch.setattr(c_model, "_WORK_BETWEEN_PAUSES", 0)
+    monkeypatch.setattr(c_entry, "_WORK_BETWEEN_PAUSES", 0)
     monkeypatch.setattr(jit, "_interpreters", [])
     steps = [sw.var("x", X.shape)]
     for _ in range(3):

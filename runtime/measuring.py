@@ -1,0 +1,85 @@
+"""From the shapes of a call's inputs to those of its outputs, by the model's own size program."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from ..errors import Error
+from . import abi
+from .feeds import Port, Shapes, spell_inputs, wrong_shape
+from .sizes import declared
+
+# Each holds a copy of the launch table, of some tens of kilobytes.
+KEPT_SHAPES = 128
+
+
+class Refused(Error):
+    """The code does not take inputs of these shapes."""
+
+
+@dataclass(slots=True)
+class Output:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(slots=True)
+class Measured:
+    """`table` is the model's program for one set of shapes."""
+
+    table: "ctypes.Array[ctypes.c_size_t]"
+    outputs: list[Output]
+
+    def workspace_bytes(self, threads: int) -> int:
+        return int(self.table[abi.ARENA_WORD] + threads * self.table[abi.SCRATCH_WORD])
+
+
+def require_shapes(ports: Sequence[Port], shapes: Shapes) -> None:
+    """Their ranks, and the extents that are numbers."""
+    for port, shape in zip(ports, shapes, strict=True):
+        pairs = zip(port.shape, shape, strict=False)
+        if len(port.shape) != len(shape) or any(type(a) is int and a != b for a, b in pairs):
+            raise Refused(str(wrong_shape(port.name, shape, declared(port.shape))))
+
+
+def tensors(shapes: Sequence[Sequence[int]]) -> "ctypes.Array[ctypes.c_int64]":
+    """Tensors of the C ABI, with these shapes and no data."""
+    fields = (ctypes.c_int64 * (abi.TENSOR_FIELDS * len(shapes)))()
+    for number, shape in enumerate(shapes):
+        fields[_extents(number, shape)] = list(shape)
+    return fields
+
+
+def measurer(
+    measure: Callable[..., Any],
+    length: int,
+    inputs: Sequence[Port],
+    outputs: Sequence[Port],
+    status_text: Callable[[Any], str],
+) -> Callable[[Shapes], Measured]:
+    """It remembers recent shapes. `measure(table, inputs, outputs)` fills `length` words."""
+    table_type = ctypes.c_size_t * length
+    output_type = ctypes.c_int64 * (abi.TENSOR_FIELDS * len(outputs))
+
+    @lru_cache(KEPT_SHAPES)
+    def measured(shapes: Shapes) -> Measured:
+        require_shapes(inputs, shapes)
+        table, found = table_type(), output_type()
+        if status := measure(table, tensors(shapes), found):
+            given = spell_inputs([port.name for port in inputs], shapes)
+            raise Refused(f"{status_text(status)} This call has {given}.")
+        ports = [
+            Output(port.name, tuple(found[_extents(number, port.shape)]), port.dtype)
+            for number, port in enumerate(outputs)
+        ]
+        return Measured(table, ports)
+
+    return measured
+
+
+def _extents(number: int, shape: Sequence[Any]) -> slice:
+    start = number * abi.TENSOR_FIELDS + 1
+    return slice(start, start + len(shape))

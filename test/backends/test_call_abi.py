@@ -1,0 +1,115 @@
+"""`net_call` and the header's macros, from C, for a library and for the C form."""
+
+import subprocess
+
+import pytest
+from handmade import lookup_chain, outer_sums
+from machines import compiler, emulator, tool
+
+from stepwell.driver.export import export
+
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+SANITIZE = ["-fsanitize=undefined,address", "-fno-sanitize-recover=all"]
+
+BUMP = r"""
+#include <stdio.h>
+#include <string.h>
+#include "net.h"
+
+typedef struct { unsigned char *next; size_t left; } heap;
+
+static void *bump(void *context, size_t bytes) {
+  heap *own = context;
+  bytes = (bytes + 63) / 64 * 64;
+  if (!bytes || bytes > own->left) return NULL;
+  own->left -= bytes;
+  own->next += bytes;
+  return memset(own->next - bytes, 0xFF, bytes);
+}
+
+static unsigned char memory[1 << 20] __attribute__((aligned(64)));
+
+static int call(net_tensor inputs[], net_tensor outputs[], size_t bytes, int threads) {
+  heap own = {memory, bytes};
+  int status = net_call(inputs, outputs, bump, &own, threads);
+  if (status) printf("%d %.60s\n", (status >= net_STATUS_FIRST_SHAPE), net_error(status));
+  return status;
+}
+"""
+
+FIXED = r"""
+int main(void) {
+  int32_t x[net_INPUT_0_EXTENT_0] = {0, 0, 7};
+  net_tensor input = {x, {net_INPUT_0_EXTENT_0}}, output;
+  if (sizeof x != net_INPUT_0_BYTES || net_WORKSPACE_BYTES != net_workspace_size(1)) return 1;
+  if (call(&input, &output, net_CALL_BYTES, 1)) return 1;
+  printf("%d %g\n", (int)output.shape[0], ((float *)output.data)[61]);
+  if (call(&input, &output, net_CALL_BYTES - 1, 1) != net_STATUS_NO_MEMORY) return 1;
+  input.shape[0] = 63;
+  call(&input, &output, net_CALL_BYTES, 1);
+  return 0;
+}
+"""
+
+OPEN = r"""
+#if defined(net_INPUT_0_EXTENT_0) || defined(net_CALL_BYTES) || net_OUTPUT_0_RANK != 2
+#error "The macros are wrong."
+#endif
+
+int main(void) {
+  static float x[200] = {1, 2}, z[200] = {10, 20, 30};
+  const int64_t sizes[][2] = {
+      {2, 3}, {200, 200}, {0, 3}, {3, 1}, {2, -1},
+      {(1ll << 32) + 2, 1ll << 40}, {1 << 20, 1 << 20}};
+  net_tensor inputs[2] = {{x, {0}}, {z, {0}}}, y;
+  for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+    inputs[0].shape[0] = sizes[i][0], inputs[1].shape[0] = sizes[i][1];
+    inputs[0].data = sizes[i][0] ? x : NULL;
+    if (call(inputs, &y, sizeof memory, 2)) continue;
+    const float *row = y.data ? (float *)y.data + y.shape[1] : z;
+    printf("%dx%d %g\n", (int)y.shape[0], (int)y.shape[1], row[2]);
+  }
+  inputs[0].shape[0] = inputs[1].shape[0] = 200;
+  for (size_t bytes = 0; bytes < 500000; bytes += 200000)
+    if (call(inputs, &y, bytes, 1) != net_STATUS_NO_MEMORY) return 1;
+  inputs[1].data = NULL;
+  net_release();
+  return call(inputs, &y, sizeof memory, 1) != 2 || net_call(inputs, &y, NULL, NULL, 1) != 2;
+}
+"""
+NO_MEMORY = "0 `allocate` gave no memory"
+
+
+def printed(folder, module, target, main):
+    library = "net.c" if target == "c" else "net.so"
+    export(module, folder / library)
+    (folder / "main.c").write_text(BUMP + main)
+    command = [tool("cc"), *SANITIZE] if target == "c" else [compiler(target)]
+    subprocess.run([*command, *STRICT, "main.c", f"./{library}", "-lm"], cwd=folder, check=True)
+    start = [] if target == "c" else emulator(target, "max")
+    return subprocess.check_output([*start, "./a.out"], cwd=folder, text=True).splitlines()
+
+
+def assert_begin(lines, starts):
+    assert [line[: len(start)] for line, start in zip(lines, starts, strict=True)] == starts
+
+
+@pytest.mark.parametrize("target", ["x86-64-v2", "rasp4b", "c"])
+def test_a_fixed_model_needs_what_its_macros_say(tmp_path, target):
+    lines = printed(tmp_path, lookup_chain(target=target)[0], target, FIXED)
+    assert_begin(lines, ["64 52", NO_MEMORY, '1 input "indices */ "" must be 64'])
+
+
+@pytest.mark.parametrize("target", ["x86-64-v2", "rasp4b", "rasp5", "c"])
+def test_an_open_model_takes_any_size_or_says_why_not(tmp_path, target):
+    module = outer_sums('{n} reaches 2 else "too few" from "pool"', target=target)
+    too_long = "x" if target == "rasp4b" else "z"
+    assert_begin(
+        printed(tmp_path, module, target, OPEN),
+        [
+            *("2x3 35", "200x200 35", "0x3 30", "1 pool: too few", '1 input "z" must be n'),
+            *(f'1 input "{too_long}" must be', "1 outer: at these sizes"),
+            *[NO_MEMORY] * 3,
+            "0 a pointer is null",
+        ],
+    )
