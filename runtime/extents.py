@@ -37,9 +37,11 @@ _demands: ContextVar[Demands | None] = ContextVar("demands", default=None)
 class Undecided(Error):
     """Something needs the value of these symbols, and so cannot be compiled for all sizes."""
 
-    def __init__(self, what: str, symbols: Iterable[str]) -> None:
+    def __init__(
+        self, what: str, symbols: Iterable[str], condition: Condition | None = None
+    ) -> None:
         super().__init__(what)
-        self.symbols = frozenset(symbols)
+        self.symbols, self.condition = frozenset(symbols), condition
 
 
 @dataclass(frozen=True, order=True)
@@ -507,7 +509,7 @@ class Condition:
         """What is demanded already may decide it."""
         demands = _demands.get()
         if demands is None or (truth := demands.decide(self)) is None:
-            raise Undecided(f"it depends on whether {self}", self.symbols)
+            raise Undecided(f"it depends on whether {self}", self.symbols, self)
         return truth
 
     def __eq__(self, other: object) -> bool:
@@ -582,20 +584,32 @@ class Demands:
 
     def __init__(self, source: Callable[[], str] = str) -> None:
         self._source, self._found = source, dict[Condition, Demand]()
+        self._implied = set[Condition]()
 
     def __iter__(self) -> Iterator[Demand]:
         return iter(self._found.values())
 
     def add(self, condition: Condition, message: str, source: str = "") -> None:
-        if condition not in self._found:
+        """One that follows from an earlier demand is left out."""
+        if not self.decide(condition):
             self._found[condition] = Demand(condition, message, source or self._source())
+        self._implied.add(condition)
+
+    def copy(self) -> Demands:
+        twin = Demands(self._source)
+        twin._found, twin._implied = dict(self._found), set(self._implied)
+        return twin
 
     def decide(self, condition: Condition) -> bool | None:
-        if condition in self._found:
+        if condition in self._implied:
             return True
         if condition.relation == "fills":
             return None
-        related = [each for each in self._found if not each.symbols.isdisjoint(condition.symbols)]
+        symbols, sides = condition.symbols, (condition.left, condition.right)
+        related = [each for each in self._found if not each.symbols.isdisjoint(symbols)]
+        unequal = [{repr(e.left), repr(e.right)} for e in related if e.relation == "!="]
+        if condition.relation != ">=" and {*map(repr, sides)} in unequal:
+            return condition.relation == "!="
         margins = [each.left - each.right for each in related if each.relation in (">=", "==")]
         margins += [each.right - each.left for each in related if each.relation == "=="]
 
@@ -618,6 +632,17 @@ def demand(condition: Any, message: str, source: str = "") -> None:
 def demanding(source: Callable[[], str] = str) -> Iterator[Demands]:
     """Collect what is demanded inside. `source` tells which node is being built."""
     token = _demands.set(demands := Demands(source))
+    try:
+        yield demands
+    finally:
+        _demands.reset(token)
+
+
+@contextmanager
+def supposing() -> Iterator[Demands]:
+    """Inside, what is demanded already still holds, but a new demand is forgotten at the end."""
+    outer = _demands.get()
+    token = _demands.set(demands := Demands() if outer is None else outer.copy())
     try:
         yield demands
     finally:
