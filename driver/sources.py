@@ -16,15 +16,33 @@ from ..dialects import graph, plan, signature
 from ..dialects.element import dtype_of, shape_of
 from ..errors import require
 from ..frontends import detect, mlir, weights
-from ..frontends.source import Source
+from ..frontends.opening import Opening
+from ..frontends.source import NeedsPins, Source
 from ..passes.graph.inline_calls import InlineCalls
 from ..passes.staged import stage_of
 from ..passes.verification import verify
 from ..runtime import feeds, shapes
-from ..runtime.feeds import Array
+from ..runtime.extents import (
+    Size,
+    compare,
+    demand,
+    strictly,
+)
+from ..runtime.feeds import Array, Shape
 from ..runtime.model import Model, TensorSpec
 from ..runtime.shapes import Shapes, Type
 from ..targets import Target
+
+__all__ = [
+    "Graph",
+    "Imported",
+    "Lowered",
+    "NeedsPins",
+    "check_limits",
+    "import_model",
+    "output_types",
+    "read",
+]
 
 
 class Imported(Protocol):
@@ -38,6 +56,14 @@ class Imported(Protocol):
 
     def module(self, sizes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
         """A new module. Inputs with `values` are still its arguments, but it does not read them."""
+
+    def open_module(
+        self, shapes: Sequence[Shape], values: Mapping[str, Array], typical: Shapes
+    ) -> ModuleOp:
+        """As `module`, where each extent that is a name or None stays open.
+
+        Raises `NeedsPins` for those that cannot. Schedules will be chosen for the `typical` shapes.
+        """
 
 
 def import_model(model: Any, params: Any = None, outputs: Any = None) -> Imported:
@@ -109,11 +135,25 @@ class Graph:
         self.inputs = tuple(spec for spec in narrowed if spec.name not in params)
 
     def module(self, sizes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
+        return self._module(sizes, values)
+
+    def open_module(
+        self, shapes: Sequence[Shape], values: Mapping[str, Array], typical: Shapes
+    ) -> ModuleOp:
+        names = [spec.name for spec in self.inputs]
+        return Opening(names, shapes, typical).module(lambda sizes: self._module(sizes, values))
+
+    def _module(self, sizes: Sequence[Sequence[Size]], values: Mapping[str, Array]) -> ModuleOp:
         pairs = zip(self.inputs, sizes, strict=True)
         variables = {spec.name: graph.var(spec.name, shape, spec.dtype) for spec, shape in pairs}
         constants = {name: graph.const(array) for name, array in values.items()}
         with mlir.labelled(self.label):
-            results = self._source.convert(variables | self._params | constants, self.output_names)
+            for name, constant in constants.items():
+                for own, given in zip(variables[name].shape, constant.shape, strict=True):
+                    demand(compare(own, "==", given), f'the value of "{name}" is compiled in')
+            with strictly():
+                given_inputs = variables | self._params | constants
+                results = self._source.convert(given_inputs, self.output_names)
             named = list(zip(self.output_names, results, strict=True))
             module = graph.to_module(list(variables.values()), named)
             check_limits(module)
@@ -171,3 +211,9 @@ class Lowered:
             if not constant.is_loaded:
                 constant.load(self._constants[constant.digest].array)
         return module
+
+    def open_module(
+        self, shapes: Sequence[Shape], values: Mapping[str, Array], typical: Shapes
+    ) -> ModuleOp:
+        """Its symbols, and the sizes that it is scheduled for, are settled already."""
+        return self.module(typical, values)

@@ -28,6 +28,14 @@ class NeedsValues(Error):
         self.names = tuple(names)
 
 
+class NeedsPins(Error):
+    """No one graph serves all sizes of these `(input, axis)`. Each has a reason, naming a node."""
+
+    def __init__(self, axes: Mapping[tuple[int, int], str]) -> None:
+        super().__init__("; ".join(dict.fromkeys(axes.values())))
+        self.axes = dict(axes)
+
+
 @runtime_checkable
 class Source(Protocol):
     """A model, read and checked once. It pickles, weights included, and is never modified."""

@@ -144,5 +144,6 @@ class GraphToTE(TEPass):
         rewriter.target = targets.of_module(module)
         inputs = [(name, placeholder(value)) for name, value in signature.named_inputs(module)]
         names = [name for name, _ in signature.named_outputs(module)]
-        results = rewriter.convert_block(function.body.block, [tensor for _, tensor in inputs])
+        with signature.noting_demands(module):
+            results = rewriter.convert_block(function.body.block, [tensor for _, tensor in inputs])
         return Program(inputs, list(zip(names, results, strict=True)))

@@ -8,13 +8,14 @@ from .. import evaluator
 from ..dialects import signature
 from ..dialects.element import FLOATS, dtype_of, shape_of
 from ..errors import Error, require
+from ..runtime.extents import evaluate
 
 # Of a float output's largest value. Folding and Winograd round differently, by far less.
 _TOLERANCE = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-6}
 
 
 class Watch:
-    """Evaluates a module on seeded inputs, and objects when a pass has changed the result."""
+    """Evaluates a module on seeded inputs of typical sizes, and objects when a pass changes that."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.module = module
@@ -25,8 +26,12 @@ class Watch:
 
     def _start(self, least_integer: int) -> None:
         random, self.inputs = np.random.default_rng(0), []
+        typical = signature.open_sizes(self.module).typical
         for _, value in signature.named_inputs(self.module):
-            shape, dtype = shape_of(value.type), dtype_of(value.type)
+            shape, dtype = (
+                [evaluate(n, typical) for n in shape_of(value.type)],
+                dtype_of(value.type),
+            )
             # Small integers are in range as indices.
             sample = (
                 random.standard_normal(shape)

@@ -93,20 +93,48 @@ def or_pool(
     )
 
 
+def _most_cut(window: Window) -> tuple[int, int]:
+    """How many of a window's taps can lie before the data, and how many after it."""
+    pads = (window.span - 1,) * 2 if window.is_same else (window.before, window.after)
+    before, after = (min(ceil_div(int(pad), window.dilation), window.kernel) for pad in pads)
+    return before, after
+
+
+def possible_borders(window: Window) -> NDArray[np.bool_]:
+    """The sets of taps that fall inside the data, for each count of taps cut off at each end."""
+    taps, (before, after) = np.arange(window.kernel), _most_cut(window)
+    cuts = np.ndindex(before + 1, after + 1)
+    return np.array([(taps >= first) & (taps < window.kernel - last) for first, last in cuts])
+
+
 def borders(window: Window) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
     """The different sets of taps that fall inside the data, and which set each position has."""
-    starts = np.arange(window.count)[:, None] * window.stride - window.before
+    starts = np.arange(int(window.count))[:, None] * window.stride - int(window.before)
     read = starts + np.arange(window.kernel) * window.dilation
-    inside, kinds = np.unique((read >= 0) & (read < window.size), axis=0, return_inverse=True)
+    is_inside = (read >= 0) & (read < int(window.size))
+    inside, kinds = np.unique(is_inside, axis=0, return_inverse=True)
     return inside, kinds.reshape(-1)
 
 
-def _border_at(window: Window, position: Index, count: int) -> Index | int:
-    """Which of the window's `borders` a position has, where `count` of them are told apart."""
+def _border_table(window: Window, count: int, any_size: bool) -> Tensor | None:
+    """Which border each position has, where `count` of them are told apart."""
     if count <= 1:
-        return 0
-    _, kinds = borders(window)
-    return te.as_index(te.constant(kinds.astype(np.int32))[position], count, checked=False)
+        return None
+    if not any_size:
+        return te.constant(borders(window)[1].astype(np.int32))
+    before, after = _most_cut(window)
+    require(count == (before + 1) * (after + 1), "the offsets are not those of its borders")
+
+    def kind(position: Index) -> Expr:
+        under = -window.source(position, 0)
+        over = window.source(position, window.kernel - 1) + 1 - window.size
+        first, last = (
+            te.clip(te.index_value((reach + window.dilation - 1) // window.dilation), 0, limit)
+            for reach, limit in ((under, before), (over, after))
+        )
+        return (first * (after + 1) + last).astype("int32")
+
+    return te.compute([window.count], kind, name="borders", layout=Layout.of([0]))
 
 
 def lookups_in_a_byte(digit: int) -> int:
@@ -117,10 +145,10 @@ def lookups_in_a_byte(digit: int) -> int:
 @functools.cache
 def _differences(digit: int) -> NDArray[np.uint8]:
     """For a byte of four digits and a nibble: the sum of the digits, each inverted by its bit."""
-    most, places = 2**digit - 1, np.arange(4)
-    digits = (np.arange(16**digit)[:, None, None] >> digit * places) & most
+    top, places = 2**digit - 1, np.arange(4)
+    digits = (np.arange(16**digit)[:, None, None] >> digit * places) & top
     bits = (np.arange(16)[:, None] >> places) & 1
-    return np.asarray(np.sum(digits ^ bits * most, axis=-1), np.uint8)
+    return np.asarray(np.sum(digits ^ bits * top, axis=-1), np.uint8)
 
 
 def _weighted(value: Expr, factors: Sequence[int], position: Index) -> Expr:
@@ -145,8 +173,8 @@ class _Counter:
     ) -> None:
         self.data, self.weight, self.geometry = data, weight, geometry
         self.digit, self.planes = digit, planes
-        _, digits, self.length = data.shape[:3]
-        self.kernel = weight.shape[3:]
+        digits, self.length = map(int, data.shape[1:3])
+        self.kernel = [*map(int, weight.shape[3:])]
         self.places = [2 ** (digit * number) for number in range(digits)]
 
     def activation(self, at: Sequence[Index], d: Index, b: Index, taps: Sequence[Index]) -> Expr:
@@ -180,8 +208,8 @@ class _Counter:
         walk, inner = [*self.kernel, self.length // run], [run]
         while walk and walk[-1] * math.prod(inner) <= room:
             inner.insert(0, walk.pop())
-        most = (2 ** (self.digit * len(self.places)) - 1) * sum(self.planes)
-        is_short = most * CHANNELS["lookup"] * self.length * math.prod(self.kernel) < 2**16
+        top = (2 ** (self.digit * len(self.places)) - 1) * sum(self.planes)
+        is_short = top * CHANNELS["lookup"] * self.length * math.prod(self.kernel) < 2**16
 
         def part(d: Index, p: Index, *outer: Index) -> Expr:
             def term(*steps: Index) -> Expr:
@@ -211,13 +239,14 @@ def bit_plane_conv(
     strides: Sequence[int] = (),
     dilations: Sequence[int] = (),
     pads: Sequence[int] | str = (),
+    any_size: bool = False,
 ) -> Tensor:
     """`(factor * count + offsets + addends) >> shift`, over windows of packed codes.
 
     The count is of the bits that differ between `data` and `weight`, by their significance, which
     `planes` gives for the weight. With no spatial axes, this is a dense layer. `offsets` is (...,
-    outputs), and has either one entry or one for each of `borders` along each spatial axis. An
-    addend is (batch, 1, ...).
+    outputs), and has either one entry or one for each of `borders` along each spatial axis: with
+    `any_size`, for each of `possible_borders`. An addend is (batch, 1, ...).
     """
     require(method in CHANNELS, f"the method must be one of {', '.join(CHANNELS)}")
     widths = (1, 2) if method == "lookup" else (1,)
@@ -228,6 +257,9 @@ def bit_plane_conv(
     require(weight.shape[1] == len(planes) + masks, "each plane needs a factor")
     geometry = windows(data.shape[3:], weight.shape[3:], strides, dilations, pads)
     counter = _Counter(data, weight, geometry, digit, planes)
+    tables = [
+        _border_table(w, int(n), any_size) for w, n in zip(geometry, offsets.shape, strict=False)
+    ]
 
     def element(*at: Index) -> Expr:
         n, k, *pixel = at
@@ -235,7 +267,10 @@ def bit_plane_conv(
             count = counter.by_lookup(at, offsets.dtype)
         else:
             count = counter.by_popcount(at, method == "ternary", offsets.dtype)
-        kinds = list(map(_border_at, geometry, pixel, offsets.shape))
+        kinds = [
+            0 if table is None else te.as_index(table[position], extent, checked=False)
+            for table, position, extent in zip(tables, pixel, offsets.shape, strict=False)
+        ]
         total = count * factor + offsets[*kinds, k]
         for addend in addends:
             total += addend[n, 0, *pixel]

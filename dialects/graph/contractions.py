@@ -3,6 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from ...errors import Error, require
+from ...runtime.extents import (
+    Size,
+    same,
+)
 from .. import te
 from ..element import FLOATS, INTEGERS, dtype_name, itemsize
 from ..te import Expr, Index, Tensor
@@ -12,7 +16,7 @@ from .window import counts, sources, windows
 
 
 def dot(
-    extents: Sequence[int],
+    extents: Sequence[Size],
     factors: Callable[..., tuple[Expr, Expr]],
     left: Tensor,
     right: Tensor,
@@ -34,24 +38,26 @@ def dot(
     else:
         exact = result if itemsize(result) >= 4 or result in FLOATS else "int32"
 
-    def product(*taps: Index) -> Expr:
+    def term(*taps: Index) -> Expr:
         a, b = factors(*taps)
         return a.astype(exact) * b.astype(exact)
 
-    return te.sum(extents, product, bounds=bounds).astype(result)
+    return te.sum(extents, term, bounds=bounds).astype(result)
 
 
-def check_conv(data: Sequence[int], weight: Sequence[int], groups: int) -> None:
+def check_conv(data: Sequence[Size], weight: Sequence[Size], groups: int) -> None:
     fits = len(data) == len(weight) >= 3
     require(fits, "the input and the weight need the same rank, of at least 3")
-    splits = type(groups) is int and groups > 0 and weight[0] % groups == 0
-    require(splits, f"{weight[0]} output channels do not split into {groups} groups")
-    if data[1] != weight[1] * groups:
-        meant = data[1] // weight[1] if weight[1] and data[1] % weight[1] == 0 else 0
-        hint = f" Was groups={meant} meant?" if meant and weight[0] % meant == 0 else ""
+    outputs, depth, channels = int(weight[0]), int(weight[1]), data[1]
+    splits = type(groups) is int and groups > 0 and outputs % groups == 0
+    require(splits, f"{outputs} output channels do not split into {groups} groups")
+    if channels != depth * groups:
+        meant = channels // depth if depth and same(channels % depth, 0) else 0
+        is_likely = isinstance(meant, int) and meant and outputs % meant == 0
+        hint = f" Was groups={meant} meant?" if is_likely else ""
         raise Error(
-            f"the input has {data[1]} channels, but the weight ({'x'.join(map(str, weight))}, "
-            f"groups={groups}) expects {weight[1] * groups}.{hint}"
+            f"the input has {channels} channels, but the weight ({'x'.join(map(str, weight))}, "
+            f"groups={groups}) expects {depth * groups}.{hint}"
         )
 
 
@@ -75,7 +81,7 @@ def conv(
 ) -> Tensor:
     """N-d convolution of (batch, channels, ...) by (outputs, channels / groups, ...)."""
     check_conv(data.shape, weight.shape, groups)
-    outputs, depth, *kernel = weight.shape
+    outputs, depth, *kernel = map(int, weight.shape)
     geometry = windows(data.shape[2:], kernel, strides, dilations, pads)
 
     def element(n: Index, k: Index, *pixel: Index) -> Expr:
@@ -109,10 +115,11 @@ def matmul(a: Tensor, b: Tensor, *, out_dtype: str = "") -> Tensor:
     require(a.rank >= 2 and b.rank >= 2, "both operands need at least two axes")
     (rows, depth), (other, columns) = a.shape[-2:], b.shape[-2:]
     require(depth == other, f"the first has {depth} columns, but the second has {other} rows")
+    outer = broadcast_shape(a.shape[:-2], b.shape[:-2])
 
     def element(*indices: Index) -> Expr:
         *batch, i, j = indices
-        left, right = (broadcast_indices(x.shape[:-2], batch) for x in (a, b))
+        left, right = (broadcast_indices(x.shape[:-2], batch, outer) for x in (a, b))
         return dot([depth], lambda k: (a[*left, i, k], b[*right, k, j]), a, b, out_dtype)
 
-    return te.compute([*broadcast_shape(a.shape[:-2], b.shape[:-2]), rows, columns], element)
+    return te.compute([*outer, rows, columns], element)

@@ -3,7 +3,9 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from ...errors import Error, require
+from ...errors import require
+from ...runtime import extents
+from ...runtime.extents import Extent, Size, compare, demand, is_positive, same
 from .. import te
 from ..element import FLOATS, dtype_name, least_normal_exponent
 from ..te import Expr, Index, Tensor
@@ -18,22 +20,50 @@ def require_float(operand: Expr | Tensor) -> None:
     require(operand.dtype in FLOATS, "the input must be a float. Cast it first.")
 
 
-def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
+def broadcast_shape(*shapes: Sequence[Size]) -> tuple[Size, ...]:
     rank = max(map(len, shapes), default=0)
     aligned = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
-    result = []
-    for extents in zip(*aligned, strict=True):
-        wide = set(extents) - {1}
-        if len(wide) > 1:
-            raise Error(f"the shapes do not broadcast: {' and '.join(map(str, sorted(wide)))} meet")
-        result.append(wide.pop() if wide else 1)
-    return tuple(result)
+    return tuple(map(_broadcast_extent, zip(*aligned, strict=True)))
 
 
-def broadcast_indices(shape: Sequence[int], indices: Sequence[Index]) -> list[Index | int]:
-    """Where a tensor of this shape is read, for an element of the broadcast result."""
-    own = indices[len(indices) - len(shape) :]
-    return [0 if extent == 1 else index for index, extent in zip(own, shape, strict=True)]
+def _broadcast_extent(sizes: Sequence[Size]) -> Size:
+    wide = {repr(size): size for size in sizes if not same(size, 1)}
+    if len(wide) < 2:
+        return next(iter(wide.values()), 1)
+    listed = " and ".join(sorted(map(str, wide.values()), key=lambda text: (len(text), text)))
+    result = extents.broadcast(*wide.values())
+    for size in wide.values():
+        demand(compare(size, "fills", result), f"the shapes do not broadcast: {listed} meet")
+    return result
+
+
+def require_fills(shape: Sequence[Size], whole: Sequence[Size], message: str) -> None:
+    """Require that a shape broadcasts to another, and leaves that as it is."""
+    require(len(shape) <= len(whole), message)
+    for own, extent in zip(reversed(shape), reversed(whole), strict=False):
+        demand(compare(own, "fills", extent), message)
+
+
+def broadcast_indices(
+    shape: Sequence[Size], indices: Sequence[Index], whole: Sequence[Size] | None = None
+) -> list[Index | int]:
+    """Where a tensor of this shape is read, for an element of a result of the shape `whole`.
+
+    An open extent that differs from the result's may be 1 in some calls, and then its stride is 0.
+    """
+    first = len(indices) - len(shape)
+    spanned = shape if whole is None else whole[first:]
+
+    def own(index: Index, extent: Size, wide: Size) -> Index | int:
+        if isinstance(extent, Extent) and not same(extent, wide):
+            return index * is_positive(extent - 1)
+        return 0 if same(extent, 1) else index
+
+    return list(map(own, indices[first:], shape, spanned))
+
+
+def broadcast_load(tensor: Tensor, indices: Sequence[Index], whole: Sequence[Size]) -> Expr:
+    return tensor[broadcast_indices(tensor.shape, indices, whole)]
 
 
 def elementwise(formula: Callable[..., Expr], name: str | None = None) -> Definition:
@@ -41,9 +71,10 @@ def elementwise(formula: Callable[..., Expr], name: str | None = None) -> Defini
 
     @functools.wraps(formula)
     def body(*operands: Tensor, **attributes: object) -> Tensor:
+        shape = broadcast_shape(*(operand.shape for operand in operands))
         return te.compute(
-            broadcast_shape(*(operand.shape for operand in operands)),
-            lambda *i: formula(*(x[broadcast_indices(x.shape, i)] for x in operands), **attributes),
+            shape,
+            lambda *i: formula(*(broadcast_load(x, i, shape) for x in operands), **attributes),
         )
 
     definition = define(body, name)

@@ -12,6 +12,7 @@ from ..element import dtype_of, shape_of
 from ..plan import main_function
 from ..te.stage import Program, Tensor, stages_of
 from .ops import ConstantOp, GraphOp
+from .origin import source
 from .value import Body
 
 
@@ -23,9 +24,11 @@ def placeholder(value: SSAValue) -> Tensor:
 
 def expand(op: GraphOp, operands: Sequence[Tensor], body: Body | None = None) -> tuple[Tensor, ...]:
     """The op's results as te, by its formula or by another body."""
-    results = op.DEFINITION.expand(operands, op.attrs, body)
+    name = op.source.data or op.DEFINITION.name
+    with source(name):
+        results = op.DEFINITION.expand(operands, op.attrs, body)
     for stage in stages_of(results, operands):
-        stage.sources = (op.source.data or op.DEFINITION.name,)
+        stage.sources = (name,)
     return results
 
 

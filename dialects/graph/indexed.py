@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+)
 from .. import te
 from ..te import Expr, Index, Tensor
 from .definition import define
@@ -10,7 +13,7 @@ from .movement import wrapped_index
 from .reductions import normal_axis
 
 
-def clamped_index(position: Expr, extent: int) -> Index:
+def clamped_index(position: Expr, extent: Size) -> Index:
     """A computed position, moved into range so that it needs no check."""
     return te.as_index(te.clip(position, 0, extent - 1), extent, checked=False)
 
@@ -24,9 +27,9 @@ def _along(data: Tensor, indices: Tensor, axis: int, i: Sequence[Index]) -> list
     return [*i[:axis], wrapped_index(indices[i], data.shape[axis]), *i[axis + 1 :]]
 
 
-def _coordinates(indices: Tensor, i: Sequence[Index], extents: Sequence[int]) -> list[Index]:
+def _coordinates(indices: Tensor, i: Sequence[Index], extents: Sequence[Size]) -> list[Index]:
     """The position that the last axis of `indices` spells out."""
-    count = indices.shape[-1]
+    count = int(indices.shape[-1])
     require(count <= len(extents), f"{count} coordinates are given for {len(extents)} axes")
     return [wrapped_index(indices[*i, axis], extents[axis]) for axis in range(count)]
 
@@ -44,7 +47,7 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_axes: int = 0) -> Tensor:
     require(fits, f"the data and the indices do not share {batch_axes} batch axes")
     outer, extents = indices.rank - 1, data.shape[batch_axes:]
     return te.compute(
-        [*indices.shape[:-1], *extents[indices.shape[-1] :]],
+        [*indices.shape[:-1], *extents[int(indices.shape[-1]) :]],
         lambda *i: data[*i[:batch_axes], *_coordinates(indices, i[:outer], extents), *i[outer:]],
     )
 
@@ -67,7 +70,7 @@ def scatter_elements(
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, combine: str = "set") -> Tensor:
     """A copy of the data, changed where `gather_nd` would read."""
     require(indices.rank, "the indices need an axis")
-    outer, shape = indices.rank - 1, (*indices.shape[:-1], *data.shape[indices.shape[-1] :])
+    outer, shape = indices.rank - 1, (*indices.shape[:-1], *data.shape[int(indices.shape[-1]) :])
     require(updates.shape == shape, f"the updates must have the shape {shape}")
     return te.scatter(
         data,

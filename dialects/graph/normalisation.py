@@ -1,9 +1,13 @@
 """Softmax and the normalisations, by their stable formulas."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+    is_open,
+    product,
+)
 from .. import te
 from ..element import least_normal_exponent
 from ..te import Expr, Index, Tensor
@@ -39,8 +43,8 @@ def softmax(data: Tensor, *, axis: int = -1) -> Tensor:
     def power(*i: Index) -> Expr:
         """A share that would be subnormal is 0: such numbers slow the products that follow."""
         shifted = te.widen(data[i]) - peak(i)
-        least = least_normal_exponent(shifted.dtype)
-        return te.select(shifted < least, 0, te.exp(te.maximum(shifted, least)))
+        lowest = least_normal_exponent(shifted.dtype)
+        return te.select(shifted < lowest, 0, te.exp(te.maximum(shifted, lowest)))
 
     powers = te.compute(data.shape, power, name="exp")
     scale = _statistic(data, [axis], "add", lambda i: powers[i], "sum", lambda total: 1 / total)
@@ -54,7 +58,7 @@ def log_softmax(data: Tensor, *, axis: int = -1) -> Tensor:
     def shifted(i: Sequence[Index]) -> Expr:
         return te.widen(data[i]) - peak(i)
 
-    def log_sum(extents: list[int], place: Callable[..., list[Index]]) -> Expr:
+    def log_sum(extents: list[Size], place: Callable[..., list[Index]]) -> Expr:
         """The peak's own term, 1, stays out of the sum: it would round away the small ones."""
         ties = te.sum(extents, lambda r: (shifted(place(r)) >= 0).astype("int32"))
         rest = te.sum(
@@ -73,15 +77,16 @@ def log_softmax(data: Tensor, *, axis: int = -1) -> Tensor:
 def standardise(data: Tensor, *, axes: Sequence[int], epsilon: float = 1e-5) -> Tensor:
     """`(x - mean) / sqrt(variance + epsilon)` over the axes, as in layer norm and its kin."""
     require_float(data)
-    count = math.prod(data.shape[normal_axis(axis, data.rank)] for axis in axes)
+    count = product(data.shape[normal_axis(axis, data.rank)] for axis in axes)
 
-    def average(extents: list[int], place: Callable[..., list[Index]]) -> Expr:
+    def average(extents: list[Size], place: Callable[..., list[Index]]) -> Expr:
         """Distances from a typical element add up more exactly than the elements do.
 
         The mean of a constant row is then exact. A median of three passes over one outlier.
         """
+        load = data.padded if is_open(*extents) else data.__getitem__  # An open axis may be empty.
         a, b, c = (
-            te.widen(data[place(*(Index.of((extent - 1) * half // 2) for extent in extents))])
+            te.widen(load(place(*(Index.of((extent - 1) * half // 2) for extent in extents))))
             for half in range(3)
         )
         typical = te.clip(a, te.minimum(b, c), te.maximum(b, c))

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+)
 from .. import te
 from ..element import INTEGERS, SIGNED, dtype_name, itemsize
 from ..te import Expr, Index, Tensor
 from .definition import define
-from .elementwise import broadcast_indices, broadcast_shape, elementwise
+from .elementwise import broadcast_load, broadcast_shape, elementwise
 
 
 @elementwise
@@ -31,24 +34,33 @@ def bitcast(x: Expr, *, dtype: str) -> Expr:
 def integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     """By squaring, so it wraps as products do. With a negative exponent, the result truncates."""
     require(base.dtype in INTEGERS and exponent.dtype in INTEGERS, "the operands must be integers")
+    shape = broadcast_shape(base.shape, exponent.shape)
 
     def element(*i: Index) -> Expr:
-        x, n = (t[broadcast_indices(t.shape, i)] for t in (base, exponent))
+        x, n = (broadcast_load(t, i, shape) for t in (base, exponent))
 
         def step(state: Sequence[Expr], bit: Index) -> list[Expr]:
-            product, square = state
+            total, square = state
             is_set = ((n >> bit) & 1).astype("bool")
-            return [te.select(is_set, product * square, product), square * square]
+            return [te.select(is_set, total * square, total), square * square]
 
         power = te.fold(8 * itemsize(n.dtype), [te.const(1, x.dtype), x], step)[0]
         if n.dtype not in SIGNED:
             return power
         return te.select((n < 0) & ~te.equal(abs(x), 1), 0, power)
 
-    return te.compute(broadcast_shape(base.shape, exponent.shape), element)
+    return te.compute(shape, element)
 
 
 @define
-def arange(*, count: int, dtype: str = "int64") -> Tensor:
+def arange(*, count: Size, dtype: str = "int64") -> Tensor:
     """0, 1, ... up to `count`."""
     return te.compute([count], lambda i: te.index_value(i, dtype_name(dtype)))
+
+
+@define
+def extents(*, sizes: Sequence[Size], dtype: str = "int64") -> Tensor:
+    """A vector of these sizes, some of which only a call decides."""
+    require(sizes, "it needs at least one size")
+    values = [te.index_value(size).astype(dtype) for size in sizes]
+    return te.compute([len(values)], lambda i: te.pick(i, values))

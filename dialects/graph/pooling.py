@@ -1,13 +1,18 @@
 """N-d pooling of (batch, channels, ...)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...errors import require
 from ...limits import check_tensor
+from ...runtime.extents import (
+    is_open,
+    proves,
+    same,
+)
 from .. import te
 from ..element import FLOATS, limits, wide_dtype
 from ..te import Expr, Index, Tensor
@@ -43,22 +48,39 @@ def max_pool(
 ) -> Tensor:
     """Padding never wins."""
     geometry = pool_windows(data, kernel, strides, dilations, pads, ceil_mode)
-    least = limits(data.dtype)[0]
+    lowest = limits(data.dtype)[0]
     return te.compute(
         [*data.shape[:2], *counts(geometry)],
         lambda n, c, *pixel: te.max(
-            kernel, lambda *taps: data.padded([n, c, *sources(geometry, pixel, taps)], least)
+            kernel, lambda *taps: data.padded([n, c, *sources(geometry, pixel, taps)], lowest)
         ),
     )
 
 
-def _cells(window: Window, count_padding: bool) -> np.ndarray[tuple[int], np.dtype[np.int64]]:
+def _cells(window: Window, count_padding: bool, dtype: str) -> int | Tensor:
     """How many cells each position averages. The overhang of ceil mode never counts."""
     low, high = (-window.before, window.size + window.after) if count_padding else (0, window.size)
-    starts: Any = np.arange(window.count) * window.stride - window.before
-    first = np.maximum(-((starts - low) // window.dilation), 0)
-    last = np.minimum((high - 1 - starts) // window.dilation, window.kernel - 1)
-    return np.asarray(np.maximum(last - first + 1, 0), np.int64)
+    fewest = 0 if dtype in FLOATS else 1
+
+    def at(start: Any, larger: Callable[..., Any], smaller: Callable[..., Any]) -> Any:
+        first = larger(-((start - low) // window.dilation), 0)
+        last = smaller((high - 1 - start) // window.dilation, window.kernel - 1)
+        return larger(last - first + 1, fewest).astype(dtype)
+
+    if not is_open(window.count, window.before, high):
+        row = at(
+            np.arange(int(window.count)) * window.stride - window.before, np.maximum, np.minimum
+        )
+        return te.constant(row) if np.ptp(row) else int(row[0])
+    end = (window.count - 1) * window.stride - window.before + window.span
+    if same(low, -window.before) and proves(end <= high):
+        return window.kernel
+    return te.compute(
+        [window.count],
+        lambda p: at(te.index_value(window.source(p, 0)), te.maximum, te.minimum),
+        name="cells",
+        layout=te.Layout.of([0]),
+    )
 
 
 @define
@@ -75,18 +97,16 @@ def avg_pool(
     """Integers are summed in 64 bits. Their mean truncates, and is 0 where no cell counts."""
     geometry = pool_windows(data, kernel, strides, dilations, pads, ceil_mode)
     exact = wide_dtype(data.dtype) if data.dtype in FLOATS else "int64"
-    cells = [_cells(window, count_include_pad).astype(exact) for window in geometry]
-    if data.dtype not in FLOATS:
-        cells = [np.maximum(row, 1) for row in cells]
+    cells = [_cells(window, count_include_pad, exact) for window in geometry]
 
     def element(n: Index, c: Index, *pixel: Index) -> Expr:
         total = te.sum(
             kernel, lambda *taps: data.padded([n, c, *sources(geometry, pixel, taps)]).astype(exact)
         )
-        divisor: Expr = te.const(math.prod(row[0] for row in cells if np.ptp(row) == 0), exact)
+        divisor: Expr = te.const(math.prod(row for row in cells if isinstance(row, int)), exact)
         for row, position in zip(cells, pixel, strict=True):
-            if np.ptp(row):
-                divisor *= te.constant(row)[position]
+            if isinstance(row, Tensor):
+                divisor *= row[position]
         return (total / divisor).astype(data.dtype)
 
     return te.compute([*data.shape[:2], *counts(geometry)], element)

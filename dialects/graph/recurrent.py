@@ -9,6 +9,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+)
 from .. import te
 from ..te import Expr, Index, Tensor
 from .definition import define
@@ -36,9 +39,11 @@ def _activate(activation: Activation, x: Expr, clip: float = math.inf) -> Expr:
     return _FORMULAS[name](x if clip == math.inf else te.clip(x, -clip, clip), alpha, beta)
 
 
-def _sizes(projected: Tensor, weight: Tensor, initial: Tensor, gates: int) -> tuple[int, int, int]:
+def _sizes(
+    projected: Tensor, weight: Tensor, initial: Tensor, gates: int
+) -> tuple[Size, Size, int]:
     require(projected.rank == 3 and weight.rank == 2, "the input needs three axes, the weight two")
-    (steps, batch, width), units = projected.shape, weight.shape[0]
+    (steps, batch, width), units = projected.shape, int(weight.shape[0])
     columns = gates * units
     require(width == weight.shape[1] == columns, f"{units} units need {columns} columns")
     require(initial.shape == (batch, units), f"the initial state must be {batch}x{units}")

@@ -1,9 +1,14 @@
 """Reductions over axes. Their results keep each reduced axis, with extent 1, if `keepdims`."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+    demand,
+    maximum,
+    product,
+)
 from .. import te
 from ..element import FLOATS, wide_dtype
 from ..te import Expr, Index, Tensor
@@ -24,10 +29,10 @@ def normal_axes(axes: Sequence[int], rank: int) -> list[int]:
 
 
 def reduce_axes(
-    shape: Sequence[int],
+    shape: Sequence[Size],
     axes: Sequence[int],
     keepdims: bool,
-    reduction: Callable[[list[int], Callable[..., list[Index]]], Expr],
+    reduction: Callable[[list[Size], Callable[..., list[Index]]], Expr],
     name: str = "",
 ) -> Tensor:
     """Call `reduction(extents, place)` for each result; `place(*taps)` gives the full indices."""
@@ -68,10 +73,10 @@ def mean(data: Tensor, *, axes: Sequence[int], keepdims: bool = False) -> Tensor
     exact = wide_dtype(data.dtype) if data.dtype in FLOATS else "int64"
     exact = "uint64" if data.dtype == "uint64" else exact
 
-    def average(extents: list[int], place: Callable[..., list[Index]]) -> Expr:
+    def average(extents: list[Size], place: Callable[..., list[Index]]) -> Expr:
         total = te.sum(extents, lambda *r: data[place(*r)].astype(exact))
-        count = math.prod(extents)
-        return (total / (count if data.dtype in FLOATS else max(count, 1))).astype(data.dtype)
+        count = product(extents)
+        return (total / (count if data.dtype in FLOATS else maximum(count, 1))).astype(data.dtype)
 
     return reduce_axes(data.shape, axes, keepdims, average)
 
@@ -79,9 +84,9 @@ def mean(data: Tensor, *, axes: Sequence[int], keepdims: bool = False) -> Tensor
 def _arg_reduction(name: str, beats: Callable[[Expr, Expr], Expr]) -> Definition:
     def body(data: Tensor, *, axis: int, keepdims: bool = False, last: bool = False) -> Tensor:
         """The int64 position of the extreme: the first of equals, or the `last`. NaN wins."""
-        require(data.shape[normal_axis(axis, data.rank)], "the axis is empty")
+        demand(data.shape[normal_axis(axis, data.rank)] > 0, "the axis is empty")
 
-        def search(extents: list[int], place: Callable[..., list[Index]]) -> Expr:
+        def search(extents: list[Size], place: Callable[..., list[Index]]) -> Expr:
             def step(best: Sequence[Expr], r: Index) -> list[Expr]:
                 value = data[place(r)]
                 new, old = (best[0], value) if last else (value, best[0])

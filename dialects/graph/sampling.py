@@ -1,11 +1,16 @@
 """Ops that read an image at other places than its own grid: resizing, warping and regions."""
 
 import functools
-import math
 import operator
 from collections.abc import Sequence
 
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+    demand,
+    is_open,
+    product,
+)
 from .. import te
 from ..element import limits
 from ..te import Expr, Index, Tensor
@@ -20,9 +25,9 @@ _MOST_SAMPLES = 1024
 
 
 @define
-def repeat(data: Tensor, *, repeats: Sequence[int]) -> Tensor:
+def repeat(data: Tensor, *, repeats: Sequence[Size]) -> Tensor:
     """Each element several times in a row, along each axis."""
-    fits = len(repeats) == data.rank and min(repeats, default=1) > 0
+    fits = len(repeats) == data.rank and all(count > 0 for count in repeats)
     require(fits, f"repeats must be {data.rank} positive whole numbers, not {tuple(repeats)}")
     return te.compute(
         [extent * count for extent, count in zip(data.shape, repeats, strict=True)],
@@ -44,7 +49,7 @@ def resample(data: Tensor, positions: Tensor, weights: Tensor, *, axis: int) -> 
             return data[*i[:axis], source, *i[axis + 1 :]] * weights[i[axis], tap]
 
         # The few taps of linear and cubic filters fuse better spelled out than as a reduction.
-        if 0 < taps <= 4:
+        if isinstance(taps, int) and 0 < taps <= 4:
             return functools.reduce(operator.add, map(term, range(taps)))
         return te.sum(taps, term)
 
@@ -59,7 +64,9 @@ def sample(data: Tensor, *tables: Tensor) -> Tensor:
     outside the image reads 0.
     """
     batch, channels, *image = data.shape
-    fits = image and len(tables) == 2 * len(image) and len({t.shape for t in tables}) == 1
+    fits = (
+        image and len(tables) == 2 * len(image) and all(t.shape == tables[0].shape for t in tables)
+    )
     require(fits and tables[0].shape[0] == batch, "each spatial axis needs two tables of one shape")
     _, points, taps = tables[0].shape
 
@@ -95,6 +102,8 @@ def roi_align(
     fits = data.rank == 4 and images.rank == 1 and regions.shape == (images.size, 4)
     require(fits, "it needs images of four axes, and four numbers and an index for each region")
     require(mode in ("avg", "max"), f'the mode is {mode!r}, not "avg" or "max"')
+    for extent in filter(is_open, data.shape[2:]):
+        demand(extent > 0, "the images are empty")
     combiner = "add" if mode == "avg" else "max"
 
     def element(r: Index, c: Index, *cell: Index) -> Expr:
@@ -162,7 +171,7 @@ def argmax_pool(
             better = (best[1] < 0) | (value > best[0]) | is_first_nan
             for index, extent in zip(place, image, strict=True):
                 better &= (index >= 0) & (index < extent)
-            plane = (n * data.shape[1] + c) * math.prod(image)
+            plane = (n * data.shape[1] + c) * product(image)
             at = plane + te.ravel(place[::order], image[::order])
             return [te.select(better, value, best[0]), te.select(better, at, best[1])]
 

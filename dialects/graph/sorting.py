@@ -3,6 +3,13 @@
 from collections.abc import Sequence
 
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+    is_positive,
+    most,
+    proves,
+    same,
+)
 from .. import te
 from ..element import FLOATS, itemsize, limits
 from ..te import Expr, Index, Tensor
@@ -11,6 +18,7 @@ from .indexed import clamped_index
 
 # Up to this many elements, comparing every pair on vectors beats merging.
 _MOST_PAIRED = 512
+_MOST_SORTED = 2**30
 
 
 def _key(value: Expr, largest: bool) -> Expr:
@@ -30,7 +38,13 @@ def _count(condition: Expr) -> Expr:
     return condition.astype("int32")
 
 
-def _threshold(keys: Tensor, k: int) -> Tensor:
+def _bits(count: Size) -> int:
+    """Enough for any position below `count`."""
+    bound = most(count)
+    return (min(_MOST_SORTED if bound is None else bound, _MOST_SORTED) - 1).bit_length()
+
+
+def _threshold(keys: Tensor, k: Size) -> Tensor:
     """The `k`th greatest key of each row, found bit by bit from the top."""
     (height, count), bits = keys.shape, 8 * itemsize(keys.dtype)
 
@@ -44,12 +58,12 @@ def _threshold(keys: Tensor, k: int) -> Tensor:
     return te.compute([height], lambda row: steps[row, bits - 1], name="least")
 
 
-def _chosen(keys: Tensor, k: int) -> Tensor:
+def _chosen(keys: Tensor, k: Size) -> Tensor:
     """Where the `k` greatest are: those above the threshold, then the first that equal it."""
-    (height, count), least = keys.shape, _threshold(keys, k)
+    (height, count), limit = keys.shape, _threshold(keys, k)
 
     def tally(totals: Sequence[Tensor], row: Index, i: Index) -> list[Expr]:
-        tests = keys[row, i] > least[row], te.equal(keys[row, i], least[row])
+        tests = keys[row, i] > limit[row], te.equal(keys[row, i], limit[row])
         return [
             t.padded([row, i - 1]) + _count(test) for t, test in zip(totals, tests, strict=True)
         ]
@@ -58,7 +72,7 @@ def _chosen(keys: Tensor, k: int) -> Tensor:
 
     def position(row: Index, j: Index) -> Expr:
         place = te.index_value(j, "int32")
-        spare, bits = place - above[row, count - 1], (count - 1).bit_length()
+        spare, bits = place - above[row, count - 1], _bits(count)
 
         def bisect(passed: Sequence[Expr], step: Index) -> list[Expr]:
             trial = passed[0] + (te.const(1, "int32") << te.index_value(bits - 1 - step, "int32"))
@@ -92,7 +106,7 @@ def _rank_sort(rows: Tensor) -> Tensor:
     )
 
 
-def _merge_sort(rows: Tensor, passes: int) -> tuple[Tensor, ...]:
+def _merge_sort(rows: Tensor, passes: Size) -> tuple[Tensor, ...]:
     """After pass `p`, runs of `2 ** p` are sorted. Each element finds its source by bisection."""
     count = rows.shape[1]
 
@@ -133,9 +147,10 @@ def _merge_sort(rows: Tensor, passes: int) -> tuple[Tensor, ...]:
 
 def _order(keys: Tensor) -> Tensor:
     """The positions of each row's keys from the greatest down, and of equal ones in turn."""
-    if keys.shape[1] <= _MOST_PAIRED:
+    count = keys.shape[1]
+    if proves(count <= _MOST_PAIRED):
         return _rank_sort(keys)
-    passes = (keys.shape[1] - 1).bit_length()
+    passes = sum(is_positive(count - 2**bit) for bit in range(_bits(count)))
     _, sources = _merge_sort(keys, passes)
     return te.compute(keys.shape, lambda row, j: sources[row, passes, j], name="order")
 
@@ -149,17 +164,17 @@ def _taken(rows: Tensor, positions: Tensor, name: str) -> Tensor:
 
 
 @define
-def top_k(rows: Tensor, *, k: int, largest: bool = True) -> tuple[Tensor, ...]:
+def top_k(rows: Tensor, *, k: Size, largest: bool = True) -> tuple[Tensor, ...]:
     """The first `k` of each row of a matrix once stably sorted, and their int64 positions."""
     require(rows.rank == 2, "the input must be a matrix")
     height, count = rows.shape
-    require(0 <= k <= count < 2**30, f"{k} elements cannot be taken from {count}")
-    if not height * k:
+    require(0 <= k <= count < _MOST_SORTED, f"{k} elements cannot be taken from {count}")
+    if same(height * k, 0):
         return te.compute_many(
             [height, k], lambda *i: [te.const(0, rows.dtype), te.const(0, "int64")]
         )
     keys = te.compute(rows.shape, lambda *i: _key(rows[i], largest), name="keys")
-    if 2 * k > count:
+    if proves(2 * k > count) or same(k, count):
         found = _order(keys)
     else:
         chosen = _chosen(keys, k)

@@ -11,6 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import Error, require
+from ...runtime.extents import (
+    Size,
+)
 from .. import te
 from ..element import INTEGERS
 from ..te import Expr, Index, Layout, Tensor
@@ -31,7 +34,7 @@ def check_matrix(
     """The height and width of a block. Index arrays that are constants are checked in full."""
     message = f"the weight's data must be (entries,) or (blocks, rows, columns), not {values.shape}"
     require(values.rank in (1, 3) and 0 not in values.shape[1:], message)
-    count, height, width = values.shape if values.rank == 3 else (values.size, 1, 1)
+    count, height, width = map(int, values.shape if values.rank == 3 else (values.size, 1, 1))
     for name, array in ("indices", indices), ("indptr", indptr):
         fits = array.rank == 1 and array.dtype in INTEGERS
         require(fits, f"{name} must be a vector of integers, not {array!r}")
@@ -54,7 +57,7 @@ def check_matrix(
     return height, width
 
 
-def _checked(array: Tensor, name: str, extent: int, element: Callable[[Index], Expr]) -> Tensor:
+def _checked(array: Tensor, name: str, extent: Size, element: Callable[[Index], Expr]) -> Tensor:
     """An index array that only the run can see goes through a stage that checks all of it."""
     if _array(array) is not None:
         return array
@@ -70,7 +73,7 @@ class _Matrix:
     def __init__(self, values: Tensor, indices: Tensor, indptr: Tensor, columns: int) -> None:
         self.values, self.columns, self.count = values, columns, indices.size
         self.height, self.width = check_matrix(values, indices, indptr, columns)
-        self.rows = (indptr.size - 1) * self.height
+        self.rows = (int(indptr.size) - 1) * self.height
 
         def start(row: Index) -> Expr:
             own, before = (indptr.padded(row - back).astype("int64") for back in (0, 1))
@@ -104,7 +107,7 @@ def sparse_dense(
 ) -> Tensor:
     """(..., depth) by a sparse (units, depth): `data @ weight.T`."""
     require(data.rank >= 1, "the input needs an axis")
-    *batch, depth = data.shape
+    batch, depth = data.shape[:-1], int(data.shape[-1])
     matrix = _Matrix(values, indices, indptr, depth)
     return te.compute(
         [*batch, matrix.rows],
@@ -136,9 +139,10 @@ def sparse_conv2d(
     """
     require(data.rank == 4, "the input needs 4 axes")
     geometry = windows(data.shape[2:], kernel, strides, dilations, pads)
-    splits = type(groups) is int and groups > 0 and data.shape[1] % groups == 0
-    require(splits, f"{data.shape[1]} input channels do not split into {groups} groups")
-    depth = data.shape[1] // groups
+    channels = int(data.shape[1])
+    splits = type(groups) is int and groups > 0 and channels % groups == 0
+    require(splits, f"{channels} input channels do not split into {groups} groups")
+    depth = channels // groups
     matrix = _Matrix(values, indices, indptr, depth * math.prod(kernel))
     message = f"{matrix.rows} output channels do not split into {groups} groups"
     require(matrix.rows % groups == 0, message)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import inspect
 import itertools
-import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,21 +15,37 @@ import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...errors import Error, require
-from ...runtime.extents import Extent, Size, as_size, may
+from ...runtime.extents import (
+    Demand,
+    Extent,
+    Size,
+    Undecided,
+    as_size,
+    demand,
+    demanding,
+    may,
+    product,
+    same,
+    strictly,
+)
 from .. import literal
 from ..array import Constant, ConstantAttr
 from ..element import INTEGERS, describe, dtype_name, dtype_of, shape_of
 from ..te.stage import Tensor, stages_of
+from .agreement import replacement
+from .branching import past_refusals
 from .origin import at_caller, current_source
-from .subscript import read_subscript
+from .subscript import Span, read_subscript
 
 Attributes = dict[str, Any]
 Body = Callable[..., Tensor | Sequence[Tensor]]
-Type = tuple[tuple[int, ...], str]
+Type = tuple[tuple[Size, ...], str]
 
 DEFINITIONS: dict[str, Definition] = {}
 _REMEMBERED_TYPES = 4096
 _SPELLED_ELEMENTS = 8
+# In characters. An extent that doubles at each layer would never finish.
+_LONGEST_EXTENT = 4000
 _inputs_made = itertools.count()
 
 
@@ -47,7 +62,7 @@ class Definition:
         self.body, self.__doc__ = body, body.__doc__
         parameters = inspect.signature(body).parameters.values()
         self.defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-        self._types: dict[str, tuple[Type, ...]] = {}
+        self._types: dict[str, tuple[tuple[Type, ...], tuple[Demand, ...]]] = {}
 
     @property
     def is_built_in(self) -> bool:
@@ -69,8 +84,14 @@ class Definition:
         typed = [o.dtype for o in operands if isinstance(o, Value)]
         like = next((dtype for dtype in typed if dtype != "bool"), None)
         values = tuple(_as_value(operand, like) for operand in operands)
-        node = Node(self, values, self.bind(attributes), current_source())
-        types = self.infer([(value.shape, value.dtype) for value in values], node.attributes)
+        bound = self.bind(attributes)
+        types, demands = self._rule([(value.shape, value.dtype) for value in values], bound)
+        if demands and self.name != "conform":
+            extents = (extent for value in values for extent in value.shape)
+            if (change := replacement(demands, extents)) is not None:
+                return self._apply([_conformed(value, *change) for value in values], attributes)
+        _repeat(demands)
+        node = Node(self, values, bound, current_source())
         return tuple(Value(*type_, node=node, position=i) for i, type_ in enumerate(types))
 
     def bind(self, given: Mapping[str, Any]) -> Attributes:
@@ -87,8 +108,17 @@ class Definition:
         self, operands: Sequence[Tensor], attributes: Attributes, body: Body | None = None
     ) -> tuple[Tensor, ...]:
         """Run the te body, or one in its place, and name its stages `op` or `op.stage`."""
+        results, demands = self._expand(operands, attributes, body or self.body)
+        _repeat(demands)
+        return results
+
+    def _expand(
+        self, operands: Sequence[Tensor], attributes: Attributes, body: Body
+    ) -> tuple[tuple[Tensor, ...], tuple[Demand, ...]]:
+        """The body knows nothing of what other ops demand, so that it means the same anywhere."""
         try:
-            returned = (body or self.body)(*operands, **attributes)
+            with strictly(), demanding() as demands:
+                returned = past_refusals(lambda: body(*operands, **attributes))
         except (Error, TypeError, ValueError, IndexError, ArithmeticError) as error:
             types = ", ".join(describe(tensor.shape, tensor.dtype) for tensor in operands)
             cause = None if isinstance(error, Error) else error
@@ -99,21 +129,42 @@ class Definition:
         for stage in stages_of(results, operands):
             stage.name = f"{self.name}.{stage.name}" if stage.name else self.name
             stage.op = self.name
-        return results
+        for extent in (extent for result in results for extent in result.shape):
+            if isinstance(extent, Extent) and len(extent.text) > _LONGEST_EXTENT:
+                raise Undecided("the formula for its result's shape is too long", extent.symbols)
+        return results, tuple(demands)
 
     def infer(self, operands: Sequence[Type], attributes: Attributes) -> tuple[Type, ...]:
         """The shape rule: the types that the body gives for operands of these types."""
+        types, demands = self._rule(operands, attributes)
+        _repeat(demands)
+        return types
+
+    def _rule(
+        self, operands: Sequence[Type], attributes: Attributes
+    ) -> tuple[tuple[Type, ...], tuple[Demand, ...]]:
         key = repr((operands, attributes))
-        types = self._types.get(key)
-        if types is None:
-            results = self.expand([Tensor(*type_) for type_ in operands], attributes)
+        found = self._types.get(key)
+        if found is None:
+            tensors = [Tensor(*type_) for type_ in operands]
+            results, demands = self._expand(tensors, attributes, self.body)
             if len(self._types) >= _REMEMBERED_TYPES:
                 self._types.clear()
-            types = self._types[key] = tuple((result.shape, result.dtype) for result in results)
-        return types
+            found = self._types[key] = tuple((r.shape, r.dtype) for r in results), demands
+        return found
 
     def __repr__(self) -> str:
         return f"graph.{self.name}"
+
+
+def _repeat(demands: Iterable[Demand]) -> None:
+    for each in demands:
+        demand(each.condition, each.message, current_source())
+
+
+def _conformed(value: Value, old: Size, new: Size) -> Value:
+    shape = [new if same(extent, old) else extent for extent in value.shape]
+    return value if same(shape, value.shape) else DEFINITIONS["conform"](value, shape=shape)
 
 
 def _as_value(operand: Any, like: str | None) -> Value:
@@ -131,6 +182,15 @@ def _plain(op: str, name: str, value: Any) -> Any:
     if value is None or isinstance(value, bool | int | float | str | Extent):
         return value
     raise Error(f"{op}: {name} must be a number, a string or a list, not {type(value).__name__}")
+
+
+def symbols_in(attributes: Attributes) -> frozenset[str]:
+    def within(value: Any) -> frozenset[str]:
+        if isinstance(value, tuple):
+            return frozenset().union(*map(within, value))
+        return value.symbols if isinstance(value, Extent) else frozenset()
+
+    return within(tuple(attributes.values()))
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[..., Value]:
@@ -157,10 +217,10 @@ def matrix_product(a: Any, b: Any, **attributes: Any) -> Value:
     a, b = (x if isinstance(x, Value) else const(x) for x in (a, b))
     left = a[None] if a.rank == 1 else a
     right = b[:, None] if b.rank == 1 else b
-    product = DEFINITIONS["matmul"](left, right, **attributes)
+    result = DEFINITIONS["matmul"](left, right, **attributes)
     if a.rank == 1:
-        product = product[..., 0, :]
-    return product[..., 0] if b.rank == 1 else product
+        result = result[..., 0, :]
+    return result[..., 0] if b.rank == 1 else result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -179,7 +239,7 @@ class Value:
     `position` is which of its node's results this is; for inputs, the order they were made in.
     """
 
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
     dtype: str
     name: str | None = None
     constant: Constant | None = None
@@ -201,8 +261,8 @@ class Value:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def size(self) -> Size:
+        return product(self.shape)
 
     def astype(self, dtype: Any) -> Value:
         with at_caller("cast", 1):
@@ -239,11 +299,11 @@ class Value:
     def __getitem__(self, key: Any) -> Value:
         with at_caller("slice", 1):
             taken, result = read_subscript(self.shape, key), self
-            if taken.ranges != [range(extent) for extent in self.shape]:
-                starts, steps = [r.start for r in taken.ranges], [r.step for r in taken.ranges]
-                counts = [len(r) for r in taken.ranges]
+            if not all(map(Span.covers, taken.spans, self.shape)):
+                starts, steps = [s.start for s in taken.spans], [s.step for s in taken.spans]
+                counts = [s.count for s in taken.spans]
                 result = DEFINITIONS["slice"](result, starts=starts, steps=steps, shape=counts)
-            if result.shape != taken.shape:
+            if not same(result.shape, taken.shape):
                 result = DEFINITIONS["reshape"](result, shape=taken.shape)
             if taken.axis is not None:
                 result = DEFINITIONS["gather"](result, taken.indices, axis=taken.axis)

@@ -14,6 +14,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...errors import require
+from ...runtime.extents import (
+    maximum,
+)
 from ...runtime.rounding import ceil_div
 from .. import te
 from ..te import Expr, Index, Layout, Tensor
@@ -108,13 +111,13 @@ class _Guard:
         self, data: Tensor, weight: Tensor, gains: Tensor | None, geometry: Sequence[Window]
     ) -> None:
         self.data, self.weight, self.gains, self.geometry = data, weight, gains, geometry
-        self.tile = weight.shape[0] - 2
+        self.tile = int(weight.shape[0]) - 2
         self.is_uneven = self._uneven_tiles(self._block_energies())
 
     def _block_energies(self) -> Tensor:
         """Sums of squares over all channels of 2x2 pixels. Each 3x3 window holds one such block."""
         data, geometry = self.data, self.geometry
-        blocks = [max(w.count // 2, (w.before + w.size - 1) // 2) + 1 for w in geometry]
+        blocks = [maximum(w.count // 2, (w.before + w.size - 1) // 2) + 1 for w in geometry]
 
         def energy(n: Index, y: Index, x: Index) -> Expr:
             def square(i: Index, j: Index, c: Index) -> Expr:
@@ -188,7 +191,7 @@ def by_tiles(
 ) -> Tensor:
     """The three stages: transform the input's tiles, multiply, and transform back."""
     require(data.rank == weight.rank == 4, "the input and the weight need 4 axes")
-    size, _, channels, outputs = weight.shape
+    size, _, channels, outputs = map(int, weight.shape)
     fits = size - 2 in _POINTS and weight.shape[1] == size and channels == data.shape[1]
     require(fits, "the weight must come from winograd_weight, for as many channels")
     tile, batch = size - 2, data.shape[0]

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...dialects import graph
 from ...dialects.graph import Value
+from ...dialects.graph.branching import past_refusals
 from ...dialects.graph.value import post_order
 from ...errors import Error, require
 from ...limits import MAX_NESTING, MAX_NODES, check_node_count, check_tensor
@@ -140,7 +141,7 @@ class Scope:
         for name, value in attributes.items():
             if isinstance(value, Weight):
                 attributes[name] = self.conversion.value_of(value)
-        returned = converter.body(node, *inputs, **attributes)
+        returned = past_refusals(lambda: converter.body(node, *inputs, **attributes))
         results = list(returned) if isinstance(returned, Sequence) else [returned]
         for name, result in zip(op.outputs, results, strict=False):
             given = isinstance(result, Value | TensorList)

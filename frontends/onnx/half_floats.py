@@ -17,7 +17,7 @@ from ..common.formulas import widen
 _MOVES = {
     *(movement.reshape, movement.transpose, movement.broadcast_to, movement.slice_, movement.pad),
     *(movement.concat, movement.gather, indexed.gather_elements, indexed.gather_nd),
-    sampling.repeat,
+    *(movement.conform, sampling.repeat),
 }
 
 

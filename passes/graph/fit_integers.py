@@ -28,6 +28,7 @@ from ...dialects.graph.quantisation import (
 )
 from ...dialects.graph.window import windows
 from ...runtime.rounding import round_up
+from ...runtime.sizes import hint
 from ...schedules.analysis.integers import Form, forms
 from ...targets import Target
 from .codes import LAYERS, Codes, array_of, holds, number_of, output_axes
@@ -117,12 +118,12 @@ class FitOperands(graph.Pattern):
 
     def in_floats(self, op: GraphOp, data: Codes, weight: Codes) -> Value | None:
         groups, (outputs, depth, *_) = op.attrs.get("groups", 1), weight.value.shape
-        if groups == 1 or min(depth, outputs // groups) >= _NARROWEST_GROUP:
+        if groups == 1 or min(int(depth), int(outputs) // groups) >= _NARROWEST_GROUP:
             return None
         is_known = number_of(data.zero) is not None
         a = _recoded(data, data.value.dtype if is_known else "int16", is_known)
         largest = max(data.magnitude, -data.low, data.high, *map(abs, data.zeros))
-        reach = largest * weight.magnitude * (weight.value.size // outputs)
+        reach = largest * weight.magnitude * int(weight.value.size // outputs)
         if a is None or reach >= LARGEST_WHOLE or not holds("int16", weight.low, weight.high):
             return None
         fill = 0 if a.zero is None else number_of(a.zero)
@@ -131,7 +132,7 @@ class FitOperands(graph.Pattern):
         return whole(sums - _total(op, steps).astype("float32") * fill if fill else sums)
 
     def ranked(self, op: GraphOp, data: Codes) -> list[Form]:
-        shape = shape_of(op.results[0].type)
+        shape = [*map(hint, shape_of(op.results[0].type))]
         rows = math.prod(shape) // shape[output_axes(op)[1]]
         wanted = "int8" if rows <= _FEW_ROWS else "int16"
         return sorted(
@@ -188,7 +189,7 @@ def _conv(op: GraphOp, data: _Operand, weight: Value, depth: int) -> Value:
     Either they go innermost, or the kernel's last axis does. That axis is padded to whole steps.
     """
     value, fill, attrs = data.value, 0 if data.zero is None else number_of(data.zero), op.attrs
-    (_, channels, *kernel), rank = weight.shape, weight.rank
+    (_, channels, *kernel), rank = map(int, weight.shape), weight.rank
     if attrs["groups"] > 1 or channels >= _FEW_CHANNELS or depth == 1:
         return graph.rebuild(op, value, weight, pad_value=fill, out_dtype="int32")
     geometry = windows(value.shape[2:], kernel, attrs["strides"], attrs["dilations"], attrs["pads"])

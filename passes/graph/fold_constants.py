@@ -13,7 +13,11 @@ from ... import evaluator
 from ...dialects import graph
 from ...dialects.element import shape_of
 from ...dialects.graph import GraphOp, Value
+from ...dialects.graph.value import symbols_in
 from ...dialects.te.stage import Tensor, stages_of
+from ...runtime.extents import (
+    product,
+)
 from ...schedules.analysis import access
 from ...targets import Target
 from .codes import array_of
@@ -44,22 +48,24 @@ class FoldConstantOp(graph.Pattern):
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Sequence[Value] | None:
         arrays = [array for array in map(array_of, inputs) if array is not None]
-        if len(arrays) < len(inputs):
+        if len(arrays) < len(inputs) or symbols_in(op.attrs):
             return None
-        size = sum(math.prod(shape_of(type_)) for type_ in op.result_types)
-        given, block = sum(value.size for value in inputs), op.parent
+        size = int(sum(product(shape_of(type_)) for type_ in op.result_types))
+        given, block = sum(array.size for array in arrays), op.parent
         assert block is not None
         key = weakref.ref(block, _room.pop)  # No Python runs as it dies: see `Interned`.
         if key not in _room:
             own = (o.value.data.shape for o in block.ops if isinstance(o, graph.ConstantOp))
             _room[key] = _GROWTH * sum(map(math.prod, own)) + _SPARE
         freed = (o for o in set(op.operands) if all(use.operation is op for use in o.uses))
-        gain = size - sum(math.prod(shape_of(operand.type)) for operand in freed)
+        gain = size - int(sum(product(shape_of(operand.type)) for operand in freed))
         if size > max(_GROWTH * given, _SMALL) or gain > _room[key]:
             return None
         operands = [Tensor(value.shape, value.dtype) for value in inputs]
         results = op.DEFINITION.expand(operands, op.attrs)
-        work = sum(math.prod(s.shape) * access.operation_count(s.roots) for s in stages_of(results))
+        work = sum(
+            int(product(s.shape)) * access.operation_count(s.roots) for s in stages_of(results)
+        )
         if work > max(_WORK * (given + size), _LITTLE_WORK):
             return None
         _room[key] -= gain

@@ -7,8 +7,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWalker, RewritePattern
 
 from ... import targets
+from ...dialects.graph.agreement import guessing
 from ...dialects.graph.rewriting import hiding
-from ...dialects.signature import each_function
+from ...dialects.signature import each_function, open_sizes
+from ...runtime.sizes import typically
 from ...schedules import user_schedules
 from ..staged import StagePass
 
@@ -30,6 +32,7 @@ class GraphPass(StagePass):
 
     def run(self, module: ModuleOp) -> None:
         # The one check of claims on the graph. It covers `patterns`, and any override of `rewrite`.
-        with hiding(user_schedules.claimed(targets.of_module(module))):
+        claimed = user_schedules.claimed(targets.of_module(module))
+        with hiding(claimed), typically(open_sizes(module).typical), guessing(None):
             for single in each_function(module):
                 self.rewrite(single)

@@ -11,7 +11,7 @@ from xdsl.ir import Operation
 from ...dialects import graph
 from ...dialects.graph import ConstantOp, GraphOp, Value
 from ...dialects.graph import elementwise as ew
-from ...dialects.graph.movement import broadcast_to, reshape, transpose
+from ...dialects.graph.movement import broadcast_to, conform, reshape, transpose
 from ...dialects.plan import main_function
 from ...targets import Target
 from .codes import array_of
@@ -19,9 +19,9 @@ from .graph_pass import GraphPass
 
 
 class DropIdentityViews(graph.Pattern):
-    """reshape(x), transpose(x) or broadcast_to(x) that changes nothing -> x."""
+    """reshape(x), transpose(x), broadcast_to(x) or conform(x) that changes nothing -> x."""
 
-    matches = (reshape, transpose, broadcast_to)
+    matches = (reshape, transpose, broadcast_to, conform)
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         (data,) = inputs
@@ -41,7 +41,12 @@ class MergeViews(graph.Pattern):
             return None
         (data,) = graph.operands(inner)
         if op.DEFINITION is reshape:
-            return graph.rebuild(op, data)
+            # Open shapes may agree only by way of the one between them.
+            return (
+                graph.rebuild(op, data)
+                if data.size == inputs[0].size == Value.of(op.results[0]).size
+                else None
+            )
         return transpose(data, axes=[inner.attrs["axes"][a] % data.rank for a in op.attrs["axes"]])
 
 

@@ -19,6 +19,7 @@ from ...dialects.graph.integer_winograd import (
     integer_winograd_weight,
 )
 from ...dialects.graph.quantisation import centre
+from ...runtime.sizes import hint
 from ...schedules.analysis import cost
 from ...schedules.analysis.integers import Form, forms
 from ...targets import Target
@@ -53,10 +54,10 @@ class ConvToIntegerWinograd(graph.Pattern):
             return None
         if (array := array_of(weight)) is None:
             return None
-        codes, shape = Codes.behind(data), shape_of(result)
+        codes, shape = Codes.behind(data), tuple(map(hint, shape_of(result)))
         sizes = codes.magnitude, Codes.of(weight).magnitude, _largest_sum(codes, array)
         tiles = [1, *(tile for tile, scheme in SCHEMES.items() if scheme.is_exact(*sizes))]
-        estimate = cost.Conv3x3(shape, data.shape[1], self.target)
+        estimate = cost.Conv3x3(shape, hint(data.shape[1]), self.target)
         cycles = {tile: estimate.in_integers(tile, self.forms) for tile in tiles}
         tile = min(cycles, key=cycles.__getitem__)
         if cycles[tile] >= 0.7 * cycles[1]:

@@ -14,15 +14,21 @@ from ...dialects import graph
 from ...dialects.element import dtype_of, itemsize, shape_of
 from ...dialects.graph import GraphOp, Value, movement
 from ...dialects.graph import elementwise as ew
+from ...dialects.graph.contractions import matmul
 from ...dialects.graph.pooling import max_pool
 from ...dialects.graph.quantisation import centre, code_range, dequantise, quantise, requantise
+from ...runtime.extents import (
+    Extent,
+    is_open,
+    proves,
+)
 from ...targets import Target
 from .codes import LAYERS, Codes, array_of, number_of, output_axes, whole_rows, with_constant
 from .fold_constants import FoldConstantOp
 from .graph_pass import GraphPass
 from .simplify import Simplify
 
-_VIEWS = (movement.reshape, movement.transpose, movement.slice_, movement.gather)
+_VIEWS = (movement.reshape, movement.transpose, movement.slice_, movement.gather, movement.conform)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +76,9 @@ class MoveCodes(graph.Pattern):
             return real.with_codes(padded) if attrs["value"] == 0 else None
         # A window that holds only padding gives minus infinity, which has no code.
         pads = () if isinstance(attrs["pads"], str) else attrs["pads"]
-        is_filled = max(pads, default=0) < min(attrs["kernel"]) and {*attrs["dilations"]} <= {1}
+        is_filled = all(proves(pad < min(attrs["kernel"])) for pad in pads) and {
+            *attrs["dilations"]
+        } <= {1}
         return real.with_codes(graph.rebuild(op, real.codes)) if is_filled else None
 
 
@@ -161,12 +169,12 @@ def _weight_steps(op: GraphOp, weight: Value) -> tuple[Value, Value, int] | None
     shape = [outputs if a == axis % rank else 1 for a in range(rank)]
     if (array := array_of(weight)) is not None:
         moved = np.moveaxis(array, own, 0)
-        if (found := whole_rows(moved.reshape(outputs, -1))) is None:
+        if (found := whole_rows(moved.reshape(len(moved), -1))) is None:
             return None
         rows, scales = found
         steps = np.moveaxis(rows.reshape(moved.shape), 0, own)
         reach = int(np.abs(rows).sum(axis=1, dtype=np.int64).max())
-        return graph.wrap(steps), graph.wrap(scales.reshape(shape)), reach
+        return graph.wrap(steps), graph.wrap(scales.reshape([*map(int, shape)])), reach
     if (inner := graph.producer(weight, dequantise)) is None:
         return None
     codes, scale, zero = graph.operands(inner)
@@ -176,7 +184,12 @@ def _weight_steps(op: GraphOp, weight: Value) -> tuple[Value, Value, int] | None
     if not are_bytes or not (scale.size == 1 or by_output):
         return None
     scale = movement.reshape(scale, shape=shape if by_output else [])
-    return centre(codes, zero), scale, 255 * (weight.size // outputs)
+    depth = (
+        weight.shape[-2]
+        if op.DEFINITION is matmul and is_open(*weight.shape)
+        else weight.size // outputs
+    )
+    return None if isinstance(depth, Extent) else (centre(codes, zero), scale, 255 * depth)
 
 
 class DropDivision(graph.Pattern):

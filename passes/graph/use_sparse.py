@@ -23,6 +23,7 @@ from ...dialects.graph.contractions import conv, matmul
 from ...dialects.graph.rewriting import is_hidden
 from ...dialects.graph.sparse import sparse_conv2d, sparse_dense
 from ...dialects.plan import main_function
+from ...runtime.sizes import hint
 from ...schedules.analysis import cost
 from ...schedules.strategies import sparse
 from ...schedules.strategy import Request
@@ -97,7 +98,11 @@ def _as_layer(op: GraphOp) -> _Layer | None:
 
 
 def _size(value: SSAValue) -> int:
-    return math.prod(shape_of(value.type))
+    return math.prod(_typical_shape(value))
+
+
+def _typical_shape(value: SSAValue) -> tuple[int, ...]:
+    return tuple(map(hint, shape_of(value.type)))
 
 
 def _sparse_form(op: GraphOp) -> tuple[Definition, dict[str, Any]]:
@@ -114,7 +119,7 @@ def _dense_cycles(layer: _Layer, target: Target) -> float:
     is_depthwise = op.DEFINITION is conv and shape_of(op.operands[1].type)[1] == 1
     options = [cost.dense_layer(_size(result) // outputs, outputs, depth, is_depthwise, target)]
     if is_plain_3x3(op):
-        estimate = cost.Conv3x3(shape_of(result.type), depth // 9, target)
+        estimate = cost.Conv3x3(_typical_shape(result), depth // 9, target)
         options += [estimate.in_floats(tile) for tile in (2, 4)]
     return min(options)
 
@@ -148,7 +153,7 @@ def _zones(module: ModuleOp, layers: dict[GraphOp, _Layer]) -> list[_Zone]:
     zones: dict[SSAValue, _Zone] = {}
 
     def has_layout(value: SSAValue) -> bool:
-        return sum(extent > 1 for extent in shape_of(value.type)) > 1
+        return sum(extent > 1 for extent in _typical_shape(value)) > 1
 
     def port(value: SSAValue) -> _End:
         """The caller's images have their pixels innermost, as a sparse convolution's do."""

@@ -13,6 +13,7 @@ from ...dialects.element import describe, dtype_of, shape_of
 from ...dialects.graph import GraphOp, Value
 from ...dialects.graph.contractions import conv
 from ...dialects.graph.winograd import winograd_conv, winograd_weight
+from ...runtime.sizes import hint
 from ...schedules import choices
 from ...schedules.analysis import cost
 from ...schedules.choices import Subject
@@ -56,8 +57,8 @@ class ConvToWinograd(graph.Pattern):
         array = array_of(weight)
         if array is not None and not (np.isfinite(array).all() and _is_one_tower(array)):
             return None
-        shape = shape_of(result.type)
-        estimate = cost.Conv3x3(shape, data.shape[1], self.target)
+        shape = tuple(map(hint, shape_of(result.type)))
+        estimate = cost.Conv3x3(shape, hint(data.shape[1]), self.target)
         cycles = {tile: estimate.in_floats(tile) for tile in (1, 2, 4)}
         tile = min(cycles, key=cycles.__getitem__)
         tile = tile if cycles[tile] < 0.9 * cycles[1] else 1

@@ -13,6 +13,8 @@ from ....dialects.graph import GraphOp, Value
 from ....dialects.graph.bit_serial import bitserial_conv2d, bitserial_dense
 from ....dialects.graph.contractions import conv, dense, matmul
 from ....dialects.graph.movement import reshape
+from ....dialects.graph.value import symbols_in
+from ....runtime.extents import Size, is_open, product
 from ....schedules.analysis.integers import Form, forms
 from ....targets import Target
 from ..fold_constants import FoldConstantOp
@@ -33,12 +35,12 @@ def _window(op: GraphOp) -> dict[str, Any]:
     return {name: op.attrs[name] for name in ("strides", "dilations", "pads") if name in op.attrs}
 
 
-def _shaped(value: Value, shape: Sequence[int]) -> Value:
+def _shaped(value: Value, shape: Sequence[Size]) -> Value:
     return value if value.shape == tuple(shape) else reshape(value, shape=shape)
 
 
 def _as_rows(value: Value) -> Value:
-    return _shaped(value, [value.size // value.shape[-1], value.shape[-1]])
+    return _shaped(value, [product(value.shape[:-1]), value.shape[-1]])
 
 
 @dataclass
@@ -50,16 +52,16 @@ class BitSerialOpToPlanes(graph.Pattern):
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         (data, weight), attrs, result = inputs, op.attrs, op.results[0].type
-        if not (data.size and weight.size):
+        if not (data.size and weight.size) or is_open(*weight.shape):
             return None
         is_dense = op.DEFINITION is bitserial_dense
         top = 2 ** attrs["data_bits" if is_dense else "activation_bits"] - 1
-        most = 2 ** attrs["weight_bits"] - 1
+        top_weight = 2 ** attrs["weight_bits"] - 1
         layer = Layer(
             (_as_rows(data) if is_dense else data).astype("uint8") & top,
             Grid(0, 1, top),
-            weight.astype("uint8") & most,
-            Grid(-most, 2, most) if attrs["unipolar"] else Grid(0, 1, most),
+            weight.astype("uint8") & top_weight,
+            Grid(-top_weight, 2, top_weight) if attrs["unipolar"] else Grid(0, 1, top_weight),
             _window(op),
         )
         sums = layer.on_bit_planes(estimates.best_packing(layer, self.target)[1])
@@ -82,6 +84,8 @@ class LowBitLayerToPlanes(graph.Pattern):
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         (data, weight), kind, result = inputs, op.DEFINITION, op.results[0].type
         if op.attrs.get("groups", 1) != 1 or op.attrs.get("pad_value", 0) != 0:
+            return None
+        if symbols_in(op.attrs):
             return None
         if (
             not (data.size and weight.size)

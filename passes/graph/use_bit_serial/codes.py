@@ -5,7 +5,6 @@ The thresholds come from evaluating the very ops that they replace, so they give
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -19,6 +18,10 @@ from ....dialects.graph import elementwise as ew
 from ....dialects.graph.bit_planes import bit_plane_conv, not_nan, threshold
 from ....dialects.graph.normalisation import batch_norm
 from ....dialects.graph.pooling import max_pool
+from ....runtime.extents import (
+    is_open,
+    may,
+)
 from ..codes import array_of
 from .grids import Quantised
 from .ranges import Array, selects
@@ -60,7 +63,7 @@ def codes_of(value: Value, levels: Array, quantised: Quantised) -> Value:
 
 
 def _may_drop_nan(op: GraphOp, result: Value) -> bool:
-    is_smaller = math.prod(result.shape) < math.prod(graph.operands(op)[0].shape)
+    is_smaller = may(result.size < graph.operands(op)[0].size)
     return is_smaller and result.dtype in FLOATS and op.DEFINITION is not max_pool
 
 
@@ -87,7 +90,7 @@ def _varying_axes(op: GraphOp, rank: int) -> set[int]:
     if op.DEFINITION is batch_norm:
         return {op.attrs["axis"] % rank}
     shapes = [each.shape for each in graph.operands(op) if each.constant is not None]
-    return {rank - len(s) + axis for s in shapes for axis, size in enumerate(s) if size > 1}
+    return {rank - len(s) + axis for s in shapes for axis, size in enumerate(s) if size != 1}
 
 
 def _chain(value: Value) -> tuple[Value, list[GraphOp], set[int]] | None:
@@ -131,7 +134,9 @@ def _by_thresholds(value: Value, encode: Callable[[Array], Array], top: int) -> 
         return None
     source, ops, axes = found
     axis, is_float = min(axes, default=1), source.dtype == "float32"
-    shape = [source.shape[a] if a in axes else 1 for a in range(source.rank)]
+    if is_open(*(source.shape[a] for a in axes)):
+        return None
+    shape = [int(source.shape[a]) if a in axes else 1 for a in range(source.rank)]
     channels, spare = shape[axis], int(axis == 0)
     if is_float:
         # NaN reaches no threshold. That is right only if the ops too give it the least code.

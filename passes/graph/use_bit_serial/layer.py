@@ -15,12 +15,24 @@ import numpy as np
 
 from ....dialects import graph
 from ....dialects.graph import Value, reductions
-from ....dialects.graph.bit_planes import CHANNELS, bit_plane_conv, borders, or_pool, pack_codes
+from ....dialects.graph.bit_planes import (
+    CHANNELS,
+    bit_plane_conv,
+    borders,
+    or_pool,
+    pack_codes,
+    possible_borders,
+)
 from ....dialects.graph.contractions import conv, dense, matmul
 from ....dialects.graph.movement import reshape, transpose
 from ....dialects.graph.pooling import max_pool
 from ....dialects.graph.window import Window, counts, windows
+from ....runtime.extents import (
+    is_open,
+    product,
+)
 from ....runtime.rounding import round_up
+from ....runtime.sizes import hint
 from .grids import Grid
 
 # With fewer channels, packing each pixel by itself would leave its bytes mostly empty.
@@ -47,16 +59,20 @@ class Layer:
     window: dict[str, Any]
 
     @property
+    def filters(self) -> tuple[int, ...]:
+        return tuple(map(int, self.weight.shape))
+
+    @property
     def geometry(self) -> tuple[Window, ...]:
         return windows(self.data.shape[2:], self.weight.shape[2:], **self.window)
 
     @property
     def rows(self) -> int:
-        return self.data.shape[0] * math.prod(counts(self.geometry))
+        return hint(self.data.shape[0] * product(counts(self.geometry)))
 
     @property
     def taps(self) -> int:
-        return math.prod(self.weight.shape[2:])
+        return math.prod(self.filters[2:])
 
     @property
     def is_ternary(self) -> bool:
@@ -70,6 +86,8 @@ class Layer:
         (data,) = node.operands
         if data.rank < 3 or data.shape[0] != self.data.shape[0] or data.shape[1] % _FEWEST_TO_PACK:
             return self
+        if is_open(*data.shape[1:]):
+            return self
         weight = reshape(self.weight, shape=[self.weight.shape[0], *data.shape[1:]])
         return replace(self, data=data, weight=weight)
 
@@ -77,7 +95,7 @@ class Layer:
         """The sums by 8-bit products, if the numbers fit in bytes and the sums in int32."""
         data, weight = _numbers(self.data, self.activations), _numbers(self.weight, self.weights)
         reach = math.prod(max(-grid.low, grid.high) for grid in (self.activations, self.weights))
-        if data is None or weight is None or reach * weight.shape[1] * self.taps >= 2**31:
+        if data is None or weight is None or reach * self.filters[1] * self.taps >= 2**31:
             return None
         return (conv if data.rank > 2 else dense)(data, weight, out_dtype="int32", **self.window)
 
@@ -86,7 +104,7 @@ class Layer:
         a, w = self.activations, self.weights
         ones = 2 ** (round_up(a.bits, packing.digit)) - 1
         reach = 4 * (a.step * ones + abs(a.low)) * (w.step * w.top + abs(w.low))
-        dtype = "int32" if reach * self.weight.shape[1] * self.taps < 2**31 - 2 else "int64"
+        dtype = "int32" if reach * self.filters[1] * self.taps < 2**31 - 2 else "int64"
         # Until `shift` is known, each of these is twice its part of the result.
         if packing.method == "ternary":
             negative = (self.weight == 0).astype("uint8")
@@ -98,14 +116,14 @@ class Layer:
             factor, by_activations = -a.step * w.step, a.step * (w.step * w.top + 2 * w.low)
             offsets = _tap_sums(self.weight, dtype) * (-factor * ones)
         offsets = reductions.sum_(offsets, axes=[0], keepdims=True)
-        kinds = [1] * len(self.geometry)
+        kinds, any_size = [1] * len(self.geometry), is_open(*self.data.shape[2:])
         if a.low:
-            inside = [borders(window)[0] for window in self.geometry]
+            inside = [possible_borders(w) if any_size else borders(w)[0] for w in self.geometry]
             kinds = [len(each) for each in inside]
             taps = np.ones((1, 1), dtype)
             for each in inside:
                 taps = np.kron(taps, each)
-            whole = _tap_sums(self.weight, dtype) * w.step + w.low * self.weight.shape[1]
+            whole = _tap_sums(self.weight, dtype) * w.step + w.low * self.filters[1]
             offsets += matmul(taps, whole) * (2 * a.low)
         shift = (factor | by_activations) & 1
         if not shift:
@@ -121,6 +139,7 @@ class Layer:
             digit=packing.digit,
             factor=factor,
             shift=shift,
+            any_size=any_size,
             **self.window,
         )
 
@@ -128,7 +147,7 @@ class Layer:
         pixels = reductions.sum_(self.data.astype(dtype), axes=[1], keepdims=True)
         if self.data.rank == 2:
             return pixels
-        return conv(pixels, np.ones((1, 1, *self.weight.shape[2:]), dtype), **self.window)
+        return conv(pixels, np.ones((1, 1, *self.filters[2:]), dtype), **self.window)
 
 
 def _numbers(codes: Value, grid: Grid) -> Value | None:
@@ -153,7 +172,7 @@ def _planes(codes: Value, grid: Grid) -> tuple[Value, list[int]]:
 def _tap_sums(codes: Value, dtype: str) -> Value:
     """(taps, outputs): the sums of weights over their input channels."""
     sums = reductions.sum_(codes.astype(dtype), axes=[1], keepdims=False)
-    return transpose(reshape(sums, shape=[codes.shape[0], math.prod(codes.shape[2:])]), axes=[1, 0])
+    return transpose(reshape(sums, shape=[codes.shape[0], product(codes.shape[2:])]), axes=[1, 0])
 
 
 def _packed(codes: Value, **attributes: int) -> Value:

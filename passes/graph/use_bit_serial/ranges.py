@@ -19,8 +19,14 @@ from ....dialects import graph
 from ....dialects.element import FLOATS, INTEGERS, limits
 from ....dialects.graph import GraphOp, Value, movement, numeric, pooling, quantisation
 from ....dialects.graph import elementwise as ew
+from ....dialects.graph.value import symbols_in
 from ....dialects.graph.window import windows
 from ....errors import Error
+from ....runtime.extents import (
+    is_open,
+    maximum,
+    proves,
+)
 from ..codes import array_of
 
 Array = NDArray[Any]
@@ -33,7 +39,13 @@ _REACH = 24
 _EXACT = 2**11
 _STEPS = {ew.round_: np.rint, ew.floor: np.floor, ew.ceil: np.ceil, numeric.sign: np.sign}
 _ARITHMETIC = {ew.add: operator.add, ew.subtract: operator.sub, ew.multiply: operator.mul}
-VIEWS = (movement.reshape, movement.transpose, movement.slice_, movement.broadcast_to)
+VIEWS = (
+    movement.reshape,
+    movement.transpose,
+    movement.slice_,
+    movement.broadcast_to,
+    movement.conform,
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +72,7 @@ def constant_array(value: Value, reach: int = _REACH) -> Array | None:
     if value.constant is not None:
         return array_of(value)
     op = graph.producer(value, *VIEWS, *ew.ELEMENTWISE)
-    if op is None or not reach:
+    if op is None or not reach or is_open(*value.shape) or symbols_in(op.attrs):
         return None
     arrays = []
     for operand in graph.operands(op):
@@ -75,7 +87,7 @@ def selects(op: GraphOp) -> bool:
     if op.DEFINITION is not pooling.max_pool:
         return op.DEFINITION in VIEWS
     geometry = windows(graph.operands(op)[0].shape[2:], **op.attrs)
-    return all(w.dilation == 1 and max(w.before, w.after) < w.kernel for w in geometry)
+    return all(w.dilation == 1 and proves(maximum(w.before, w.after) < w.kernel) for w in geometry)
 
 
 class Ranges:
@@ -164,8 +176,8 @@ def _bounds(op: GraphOp, given: list[Range], dtype: str) -> Range | None:
     if kind is ew.bitwise_and and (masks := [each.high for each in given if each.low >= 0]):
         return Range(0, min(masks), True)
     if kind is ew.cast and dtype in INTEGERS:
-        least, greatest = limits(dtype)
-        if least <= first.low and first.high <= greatest:
+        lowest, greatest = limits(dtype)
+        if lowest <= first.low and first.high <= greatest:
             # NaN becomes 0.
             return Range(min(math.trunc(first.low), 0), max(math.trunc(first.high), 0), True)
     return _float_bounds(op, given) if dtype in FLOATS else None

@@ -1,0 +1,136 @@
+"""One graph for all sizes: a symbol for each open axis, less those that the graph determines."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..dialects.graph.agreement import Clues, guessing
+from ..dialects.graph.branching import undecided_in
+from ..dialects.graph.origin import current_source
+from ..dialects.signature import set_open_sizes
+from ..errors import Error
+from ..runtime.extents import (
+    Condition,
+    Demand,
+    Extent,
+    Size,
+    demanding,
+    exact_quotient,
+    proves,
+    same,
+    substitute,
+    symbol,
+    symbols_of,
+)
+from ..runtime.feeds import Shape
+from ..runtime.sizes import OpenSizes, Symbol, typically
+from .source import NeedsPins, NeedsValues
+
+Convert = Callable[[Sequence[Sequence[Size]]], ModuleOp]
+
+
+def axis_name(input_name: str, axis: int) -> str:
+    """The symbol of an axis that has no name of its own."""
+    return f"{input_name}.shape[{axis}]"
+
+
+class Opening:
+    """The inputs of these names and shapes, where an extent that is no number is open."""
+
+    def __init__(
+        self, names: Sequence[str], shapes: Sequence[Shape], typical: Sequence[Sequence[int]]
+    ) -> None:
+        self._typical_shapes = typical
+        # A name that one input has twice, as "dynamic" or "?", only says that an extent is open.
+        vague = {e for shape in shapes for e, count in Counter(shape).items() if count > 1}
+        self._symbols: dict[str, Symbol] = {}
+        self._shapes: list[list[Size]] = []
+        namesakes: dict[str, Size] = {}
+        for position, shape in enumerate(shapes):
+            self._shapes.append([])
+            for axis, extent in enumerate(shape):
+                if isinstance(extent, int):
+                    self._shapes[-1].append(extent)
+                    continue
+                declared = extent if extent and extent not in vague else None
+                name = declared or axis_name(names[position], axis)
+                if name in self._symbols:
+                    name = axis_name(names[position], axis)
+                while name in self._symbols:
+                    name += "'"
+                self._symbols[name] = Symbol(name, position, axis, typical[position][axis])
+                self._shapes[-1].append(symbol(name))
+                namesakes[name] = symbol(declared or name)
+        self._clues = Clues(namesakes, {name: s.typical for name, s in self._symbols.items()})
+        self._solved: dict[str, Size] = {}
+        self._agreements: list[Demand] = []
+
+    def module(self, convert: Convert) -> ModuleOp:
+        """Convert again for as long as that shows a symbol to be determined by the others."""
+        while True:
+            shapes = [[substitute(size, self._solved) for size in shape] for shape in self._shapes]
+            with (
+                guessing(self._clues),
+                typically(self._clues.typical),
+                demanding(current_source) as demands,
+            ):
+                try:
+                    module = convert(shapes)
+                except NeedsValues:
+                    raise
+                except Error as error:
+                    if self._solve(demands):
+                        continue
+                    self._pin(error, convert)
+                    raise
+            if not self._solve(demands):
+                symbols = tuple(self._symbols.values())
+                set_open_sizes(module, OpenSizes(symbols, (*self._agreements, *demands)))
+                return module
+
+    def _solve(self, demands: Iterable[Demand]) -> bool:
+        """Whether any more symbols are determined."""
+        before = len(self._solved)
+        for each in demands:
+            condition = each.condition.at(self._solved)
+            if isinstance(condition, Condition) and (found := self._solution(condition)):
+                solved = {name: substitute(size, found) for name, size in self._solved.items()}
+                self._solved = solved | found
+                self._agreements.append(Demand(condition, each.message, each.source))
+        return len(self._solved) > before
+
+    def _solution(self, condition: Condition) -> dict[str, Size]:
+        """The last symbol that an equation gives in terms of the others, if there is one."""
+        gap = condition.left - condition.right
+        if condition.relation != "==" or not isinstance(gap, Extent):
+            return {}
+        counts = {factors[0].text: count for factors, count in gap.terms if len(factors) == 1}
+        for name in reversed([name for name in self._symbols if name in gap.symbols]):
+            own = symbol(name)
+            count = counts.get(own.text, 0)
+            value = exact_quotient(own * count - gap, count)
+            if value is None or name in symbols_of([value]):
+                continue
+            if proves(value >= 0) or same(own, condition.left) or same(own, condition.right):
+                return {name: value}
+        return {}
+
+    def _pin(self, error: Error, convert: Convert) -> None:
+        """Raise `NeedsPins`, unless fixed sizes would not mend the error."""
+        remaining = self._symbols.keys() - self._solved.keys()
+        if (undecided := undecided_in(error)) is not None:
+            wanted = remaining & undecided.symbols or remaining
+        else:  # Code of a user's own may take an extent for something else than a number.
+            wanted = remaining
+            try:
+                convert(self._typical_shapes)
+            except Error:
+                return
+        axes = {}
+        for name, each in self._symbols.items():
+            used = symbols_of([self._solved.get(name, symbol(name))])
+            if used and used <= wanted:
+                axes[each.input, each.axis] = str(error)
+        if axes:
+            raise NeedsPins(axes) from None
