@@ -148,7 +148,8 @@ class Extent:
     def __eq__(self, other: Any) -> Any:
         if not _is_size(other):
             return NotImplemented
-        return compare(self, "==", other) if _is_strict.get() else same(self, other)
+        # The caches of the arithmetic compare their keys, so alike ones must need no arithmetic.
+        return same(self, other) or (_is_strict.get() and compare(self, "==", other))
 
     def __ne__(self, other: Any) -> Any:
         if not _is_size(other):
@@ -541,6 +542,19 @@ def _is_natural(size: Size) -> bool:
     return low is not None and low >= 0
 
 
+@lru_cache(_REMEMBERED)
+def _undivided(size: Size) -> Size:
+    """A size that is negative just where this one is: `h - 3` for `(h + 1) // 2 - 2`."""
+    if not isinstance(size, Extent):
+        return size
+    for sign in 1, -1:
+        quotient = (size - size.constant) * sign
+        factor = quotient.factor if isinstance(quotient, Extent) else None
+        if factor and factor.kind == "floordiv" and isinstance(step := factor.operands[1], int):
+            return factor.operands[0] * sign + size.constant * step + (step - 1) * (sign < 0)
+    return size
+
+
 def compare(left: Size, relation: Relation, right: Size) -> bool | Condition:
     left, right = as_size(left), as_size(right)
     if relation == "fills":
@@ -614,7 +628,10 @@ class Demands:
         margins += [each.right - each.left for each in related if each.relation == "=="]
 
         def is_natural(size: Size) -> bool:
-            return any(_is_natural(size - margin) for margin in [0, *margins])
+            pairs = ((size, margin) for margin in [0, *margins])
+            return any(
+                _is_natural(a - b) or _is_natural(_undivided(a) - _undivided(b)) for a, b in pairs
+            )
 
         return _decided(condition.left - condition.right, condition.relation, is_natural)
 
