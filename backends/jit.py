@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 
 from llvmlite import binding
@@ -26,25 +26,17 @@ def _engine(generation: int) -> binding.LLJIT:
 
 
 class Function:
-    """A function in memory, where it stays for as long as this object lives.
+    """A function in memory, where it stays for as long as this object lives."""
 
-    `others` are more functions of the same object code.
-    """
-
-    def __init__(
-        self, object_code: bytes, name: str, imports: Mapping[str, int], others: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, object_code: bytes, name: str, imports: Mapping[str, int]) -> None:
         self.object_code, self.name, self.imported = object_code, name, list(imports)
-        library = binding.JITLibraryBuilder().add_object_img(object_code)
-        for symbol in name, *others:
-            library.export_symbol(symbol)
+        library = binding.JITLibraryBuilder().add_object_img(object_code).export_symbol(name)
         for symbol, address in imports.items():
             library.import_symbol(symbol, address)
         number = next(_numbers)
         engine = _engine(number // _LINKS_PER_ENGINE)
         tracker = library.link(engine, f"stepwell{number}")
         self.address: int = tracker[name]
-        self.others: dict[str, int] = {symbol: tracker[symbol] for symbol in others}
         # Not at exit, when workers may still be running the code.
         weakref.finalize(self, _unload, tracker, engine).atexit = False
 

@@ -70,7 +70,8 @@ def _count(size: Size) -> _Count:
     return ExtentAttr(size) if isinstance(size, Extent) else _integer(size)
 
 
-def count_of(attribute: _Count) -> Size:
+def count_of(attribute: Attribute) -> Size:
+    assert isinstance(attribute, IntegerAttr | ExtentAttr)
     return attribute.data if isinstance(attribute, ExtentAttr) else attribute.value.data
 
 

@@ -21,6 +21,7 @@ from ..runtime.model import Model, TensorSpec
 from ..runtime.progress import compiling
 from ..runtime.shapes import FIXED_IN_FILE, Shapes, fixed, narrow, still_open
 from ..runtime.system import spare_imports_collection
+from ..runtime.typical import checked_typical
 from ..targets import Target
 from . import recalled, workers
 from .options import Options
@@ -46,6 +47,7 @@ def compile(
     opt_level: int = 3,
     passes: Sequence["ModulePass"] = (),
     tuning: str | os.PathLike[str] | None = None,
+    typical: InputShapes | None = None,
     specialize: bool = True,
     check: bool = False,
 ) -> Model:
@@ -55,7 +57,7 @@ def compile(
         model: The path or bytes of an ONNX, frozen GraphDef or `.mlir` file; a `ModelProto`,
             `ONNXProgram`, `GraphDef` or `ModuleOp`; or a builder expression, or a list of them.
         shapes: `{input name: shape}`, which closes those dimensions; or a list of such, all
-            compiled now. What stays open is compiled at the first call with each new shape.
+            compiled now. For what stays open, one compile serves every size.
         params: `{input name: array}`, for inputs to bind as constants.
         outputs: The names of the tensors to return, intermediate ones too.
         target: A name that `stepwell targets` lists, or a `Target`.
@@ -64,14 +66,18 @@ def compile(
             3 adds rewrites that change float rounding.
         passes: Your own graph passes.
         tuning: The path of a log that `stepwell tune` wrote.
-        specialize: If false, a call that would need a new compile is an error.
+        typical: `{input name: shape}`, the sizes that the schedules of open code are chosen for.
+            By default they are near those of the first call.
+        specialize: If false, all compiling is done now, and no call compiles.
         check: Evaluate the model after each pass, and name the one that changes its result.
     """
     options = Options(target, threads, opt_level, passes, tuning, check=check)
     is_on_disk = is_stored(model)
 
-    def read(source: Any, shapes: Any, outputs: Any) -> "CompiledModel":
-        return uncompiled(source, shapes, params, outputs, options, specialize, is_on_disk)
+    def read(
+        source: Any, shapes: Any, outputs: Any, typical: Any, specialize: bool
+    ) -> "CompiledModel":
+        return uncompiled(source, shapes, params, outputs, options, typical, specialize, is_on_disk)
 
     # The lock covers the late imports too, which a fork must not cut in two.
     with LOCK, compiling(str(model) if is_on_disk else "the model"), workers.shared() as children:
@@ -83,9 +89,11 @@ def compile(
                 children.start()
 
         if is_on_disk and params is None:
-            return recalled.cached(model, [shapes, outputs], options, read, on_miss)
+            return recalled.cached(
+                model, [shapes, outputs, typical, specialize], options, read, on_miss
+            )
         on_miss()
-        compiled = read(model, shapes, outputs)
+        compiled = read(model, shapes, outputs, typical, specialize)
         compiled.prepare()
     return compiled
 
@@ -96,6 +104,7 @@ def uncompiled(
     params: Any,
     outputs: Any,
     options: Options,
+    typical: Any = None,
     specialize: bool = True,
     is_on_disk: bool = False,
 ) -> "CompiledModel":
@@ -115,9 +124,8 @@ def uncompiled(
             raise Error(f"{imported.label} is already scheduled for target {imported.target.name}")
         options = replace(options, target=imported.target)
     inputs, planned = _planned(imported, shapes)
-    if not specialize and not planned:
-        raise still_open("specialize=False", inputs)
-    return CompiledModel(imported, inputs, planned, options, specialize, is_on_disk and not params)
+    hints, is_on_disk = checked_typical(inputs, typical), is_on_disk and not params
+    return CompiledModel(imported, inputs, planned, options, specialize, hints, is_on_disk)
 
 
 def _planned(imported: "Imported", shapes: Any) -> tuple[Sequence[TensorSpec], list[Shapes]]:
@@ -153,11 +161,12 @@ def module_for(
     imported: "Imported", feeds: Mapping[str, ArrayLike]
 ) -> tuple["ModuleOp", list[Array]]:
     """The model's module for these feeds, and the feeds as it takes them."""
-    from .build import graph_for
+    from .variants import Variants
 
     specs = imported.inputs
     given = in_order([spec.name for spec in specs], (), feeds)
     arrays = [dense(s.name, v, np.dtype(s.dtype)) for s, v in zip(specs, given, strict=True)]
     sizes = tuple(array.shape for array in arrays)
     narrow(specs, {spec.name: shape for spec, shape in zip(specs, sizes, strict=True)})
-    return graph_for(imported, sizes, arrays, {}), arrays
+    variants = Variants(imported, specs, {})
+    return variants.for_call(sizes, arrays, lambda _, module: module, is_fixed=True), arrays

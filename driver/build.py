@@ -1,46 +1,28 @@
 """One compile, from top to bottom: source, graph, passes, kernels, executable."""
 
 import gc
-from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
 from .. import pipeline, targets
 from ..dialects import plan
 from ..dialects.array import Constant, ConstantAttr
-from ..frontends.source import NeedsValues
+from ..dialects.signature import open_sizes
 from ..locks import LOCK
 from ..lowering import launch_table, launches
 from ..passes.staged import STAGES, Stage, stage_of
 from ..runtime import Executable, abi, system, weights
-from ..runtime.feeds import Array
 from ..runtime.model import thread_count
-from ..runtime.shapes import Shapes
 from ..schedules import choices
 from . import export, kernels, workers
 from .cache import graphs, keys
 from .jit import Linked, shared_interpreter
 from .options import Options
-from .sources import Imported, check_limits
+from .sources import check_limits
 
 # Whether the IR is verified after each pass even without `check=True`. The tests turn it on.
 ALWAYS_VERIFIES = False
 _WORTH_TRIMMING_BYTES = 4 << 20
-
-
-def graph_for(
-    source: Imported, sizes: Shapes, arrays: Sequence[Array], known: dict[str, Array]
-) -> ModuleOp:
-    """The source's module for these inputs. Those whose values decide a shape join `known`."""
-    given = {spec.name: array for spec, array in zip(source.inputs, arrays, strict=True)}
-    while True:
-        try:
-            return source.module(sizes, known)
-        except NeedsValues as needs:
-            new = [name for name in needs.names if name in given and name not in known]
-            if not new:
-                raise
-            known.update({name: given[name].copy() for name in new})
 
 
 def build(module: ModuleOp, options: Options, is_on_disk: bool = False) -> Executable:
@@ -74,7 +56,8 @@ def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = Fals
         batch.begin()
         placed = _place_weights(module)
         interpreter = shared_interpreter(batch.interpreter)
-        functions = batch.finish()
+        measure = {abi.MEASURE: batch.measure()} if open_sizes(module).symbols else {}
+        functions = batch.finish() | measure
 
         # The plan learns what the kernels' loops need, and gets its memory.
         if whole == "kernels":

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..backends import jit
-from ..runtime.abi import MAX_THREADS
+from ..runtime.abi import MAX_THREADS, MEASURE
 from ..runtime.executable import Jitted
 from ..runtime.extents import may
 from ..runtime.summary import Summary
@@ -24,6 +24,8 @@ def shared_interpreter(make: Callable[[], jit.Function]) -> jit.Function:
 
 class Linked(Jitted):
     """In `program`, a word that is text stands for the address of one of `kernels` or `weights`.
+
+    With open sizes, `MEASURE` is among the kernels.
 
     The summary loses its constants, so that the only copy of a weight is the one that kernels read.
     """
@@ -45,11 +47,10 @@ class Linked(Jitted):
         addresses = {name: kernel.address for name, kernel in kernels.items()}
         addresses |= {digest: array.ctypes.data for digest, array in weights.items()}
         is_parallel = any(may(launch.tasks > 1) for launch in summary.launches)
-        (measure,) = interpreter.others.values()
         super().__init__(
             replace(summary, constants=()),
             interpreter.address,
-            measure,
+            addresses.get(MEASURE, 0),
             [addresses[word] if isinstance(word, str) else word for word in program],
             threads=min(threads, MAX_THREADS) if is_parallel else 1,
             status_texts=status_texts,

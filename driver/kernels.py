@@ -4,7 +4,7 @@ import base64
 import gc
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import takewhile
@@ -26,6 +26,7 @@ from ..lowering.llvm_builder import ModuleBuilder
 from ..passes.kernel_digest import digest
 from ..passes.staged import stage_of
 from ..runtime import system
+from ..runtime.abi import MEASURE
 from ..runtime.elf import Elf
 from ..runtime.progress import report
 from ..targets import Target
@@ -149,14 +150,25 @@ class Batch:
         return None if stored is None else Loaded(_link(stored, self._target), stored.needs)
 
     def interpreter(self) -> jit.Function:
-        """What walks any model's launches, with the thread pool. It is stored as a kernel is."""
-        host, key = targets.host(), plan_to_llvm.EXECUTE
-        compiled = _read(key, host) if self._uses_disk else None
+        """What walks any model's launches, with the thread pool."""
+        return self._support(plan_to_llvm.EXECUTE, plan_to_llvm.add_interpreter)
+
+    def measure(self) -> jit.Function:
+        """What runs any model's size program."""
+        key = MEASURE, targets.host()
+        if key not in _loaded:
+            _loaded[key] = Loaded(self._support(MEASURE, plan_to_llvm.add_measure), None)
+        return _loaded[key].function
+
+    def _support(self, symbol: str, add: Callable[[ModuleBuilder, str], None]) -> jit.Function:
+        """Code that is the same for every model. It is stored as a kernel is."""
+        host = targets.host()
+        compiled = _read(symbol, host) if self._uses_disk else None
         if compiled is None:
-            plan_to_llvm.add_interpreter(builder := ModuleBuilder(host), "external")
+            add(builder := ModuleBuilder(host), "external")
             code = machine.object_code(ModuleOp(list(builder.symbols.values())), host)
-            compiled = self._unstored[key, host] = Compiled(code, key)
-        return _link(compiled, host, plan_to_llvm.MEASURE)
+            compiled = self._unstored[symbol, host] = Compiled(code, symbol)
+        return _link(compiled, host)
 
     def finish(self) -> dict[str, jit.Function]:
         """Each kernel's code, by name. In the module, a declaration takes the place of each."""
@@ -200,7 +212,7 @@ class Batch:
         return [done[number] for number in numbers]
 
 
-def _link(compiled: Compiled, target: Target, *others: str) -> jit.Function:
+def _link(compiled: Compiled, target: Target) -> jit.Function:
     """A symbol of a user's C function is a digest, so each is built once."""
     callees = compiled.callees
     if new := {symbol: callee for symbol, callee in callees.items() if symbol not in _c_addresses}:
@@ -210,7 +222,7 @@ def _link(compiled: Compiled, target: Target, *others: str) -> jit.Function:
     symbols.require_known(undefined)
     imports = {name: system.function_address(name) for name in undefined}
     imports |= {symbol: _c_addresses[symbol] for symbol in callees}
-    return jit.Function(compiled.code, compiled.symbol, imports, others)
+    return jit.Function(compiled.code, compiled.symbol, imports)
 
 
 def _read(key: str, target: Target) -> Compiled | None:

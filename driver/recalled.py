@@ -1,7 +1,10 @@
 """The cache by file: from an ONNX file's bytes straight to the entry of its graph.
 
-It spares the time to import the compiler and the model. It serves a model that is compiled for
-one set of shapes, and without `params`.
+It spares the time to import the compiler and the model. It serves a model that is compiled
+without `params`, and whose calls all run one code.
+
+A model's record has its inputs and outputs, and names the entry. If the code waited for a call to
+give the typical sizes, a second record for those sizes names it.
 """
 
 import copy
@@ -10,6 +13,8 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,10 +23,14 @@ from numpy.typing import ArrayLike
 from ..errors import Error
 from ..frontends import detect
 from ..locks import LOCK, cached_property
-from ..runtime.feeds import Array, Code
+from ..runtime.executable import Executable, shapes_of
+from ..runtime.feeds import Array, Code, Shapes
 from ..runtime.files import note_input, scratch
+from ..runtime.measuring import Refused
 from ..runtime.model import Model, TensorSpec, thread_count
 from ..runtime.profile import Profile
+from ..runtime.shapes import narrow
+from ..runtime.typical import typical_shapes
 from .cache import executables, keys, store
 from .jit import Linked
 from .options import Options
@@ -30,6 +39,7 @@ if TYPE_CHECKING:
     from ..frontends.source import Source
     from .specialise import CompiledModel
 
+Specs = tuple[TensorSpec, ...]
 Reader = Callable[..., "CompiledModel"]
 # How a tensor names its side file: the key "location", then the name's length, and the name.
 _SIDE_FILE = re.compile(rb"\x08location(?:\x12([\x01-\x7f]))?")
@@ -92,58 +102,127 @@ def cached(
     """`read(source, *arguments)` gives a model that is yet to be compiled."""
     snapshot = Snapshot.of(Path(path)) if keys.is_usable(options) else None
     key = snapshot.key(arguments, options) if snapshot else None
-    if snapshot and key and (entry := store.read(key, lambda record, file: str(record))):
+    if snapshot and key and (record := store.read(key, _record)):
+        inputs, outputs, entry = record
         with LOCK:
-            if found := executables.load(entry, thread_count(options.threads)):
-                own = copy.deepcopy(arguments)  # The caller may edit them before they are read.
-                return Recalled(found, snapshot, lambda source: read(source, *own))
+            found = executables.load(entry, thread_count(options.threads)) if entry else None
+        if found or not entry:
+            own = copy.deepcopy(arguments)  # The caller may edit them before they are read.
+            origin = Origin(snapshot, key, options.threads, lambda source: read(source, *own))
+            return Recalled(inputs, outputs, found, origin)
     on_miss()
     # The importer reads side files again, and they may have changed by then.
     is_whole = snapshot is not None and not snapshot.side_files
     source = snapshot.source() if snapshot and is_whole else path
     del snapshot
-    model = read(source, *arguments)
+    model, own = read(source, *arguments), copy.deepcopy(arguments) if key else None
+    where = Path(path).absolute()
+
+    def is_unchanged() -> bool:
+        again = None if is_whole else Snapshot.of(where)
+        return is_whole or (again is not None and again.key(own, options) == key)
+
+    if key:
+        model.on_compiled = partial(_remember, key, is_unchanged, waited=False)
     model.prepare()
-    executable = model.only_executable()
-    if key and isinstance(executable, Linked) and executable.cache_key and keys.is_unedited():
-        again = None if is_whole else Snapshot.of(Path(path))
-        if is_whole or (again and again.key(arguments, options) == key):
-            store.write(key, executable.cache_key)
+    if key:
+        model.on_compiled = partial(_remember, key, is_unchanged, waited=True)
     return model
+
+
+def _remember(
+    key: str,
+    is_unchanged: Callable[[], bool],
+    model: Model,
+    executable: Executable,
+    typical: Shapes,
+    *,
+    waited: bool,
+) -> None:
+    entry = executable.cache_key if isinstance(executable, Linked) else None
+    if entry and keys.is_unedited() and is_unchanged():
+        if waited := waited and executable.summary.is_open:
+            store.write(_key_at(key, typical), entry)
+        sides = model.inputs, model.outputs
+        specs = [[(spec.name, spec.shape, str(spec.dtype)) for spec in side] for side in sides]
+        store.write(key, [*specs, None if waited else entry])
+
+
+def _record(stored: Any, file: object) -> tuple[Specs, Specs, str | None]:
+    *sides, entry = stored
+    inputs, outputs = (tuple(starmap(TensorSpec.of, side)) for side in sides)
+    return inputs, outputs, entry
+
+
+def _key_at(key: str, typical: Shapes) -> str:
+    return hashlib.sha256(f"{key}{typical}".encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Origin:
+    snapshot: Snapshot
+    key: str
+    threads: int | None
+    read: Reader
 
 
 class Recalled(Model):
     """It keeps the files' bytes, and imports them only if it is asked for more than to run."""
 
-    def __init__(self, executable: Linked, snapshot: Snapshot, read: Reader) -> None:
-        inputs, outputs = executable.summary.inputs, executable.summary.outputs
-        specs = [TensorSpec.of(port.name, port.shape, port.dtype) for port in inputs]
-        super().__init__(specs, [port.name for port in outputs])
-        self._executable, self._sizes = executable, [port.shape for port in inputs]
-        self._snapshot, self._read = snapshot, read
+    def __init__(
+        self, inputs: Specs, outputs: Specs, executable: Linked | None, origin: Origin
+    ) -> None:
+        super().__init__(inputs, [spec.name for spec in outputs])
+        self._outputs, self._executable, self._origin = outputs, executable, origin
+        self._awaits_call, self._typical = executable is None, dict[str, Any]()
 
     @cached_property
     def _whole(self) -> "CompiledModel":
         with LOCK:
-            return self._read(self._snapshot.source())
+            model = self._origin.read(self._origin.snapshot.source())
+        if self._typical:
+            model.variants.typical = self._typical
+        return model
 
     @property
-    def outputs(self) -> tuple[TensorSpec, ...]:
-        ports = self._executable.summary.outputs
-        return tuple(TensorSpec.of(port.name, port.shape, port.dtype) for port in ports)
+    def outputs(self) -> Specs:
+        return self._outputs
+
+    def _look_up(self, sizes: Shapes) -> None:
+        """The code for the first call's sizes. If there is none, the whole model serves."""
+        narrow(self._inputs, dict(zip(self._input_names, sizes, strict=True)))
+        key, typical = self._origin.key, typical_shapes(self._inputs, {}, sizes)
+        with LOCK:
+            if not self._awaits_call:
+                return
+            if entry := store.read(_key_at(key, typical), lambda record, file: str(record)):
+                self._executable = executables.load(entry, thread_count(self._origin.threads))
+            if self._executable is None:
+                self._whole.on_compiled = partial(_remember, key, lambda: True, waited=True)
+            else:
+                self._typical = dict(zip(self._input_names, typical, strict=True))
+            self._awaits_call = False
+
+    def _own_code(self, arrays: Sequence[Array]) -> Code | None:
+        """None if the call is left to the whole model, which says what is wrong if anything is."""
+        sizes = shapes_of(arrays)
+        if self._awaits_call:
+            self._look_up(sizes)
+        try:
+            return self._executable.at(sizes) if self._executable else None
+        except Refused:
+            return None
 
     def _code(self, arrays: Sequence[Array]) -> Code:
-        if [array.shape for array in arrays] != self._sizes:
-            return self._whole._code(arrays)  # It says what is wrong.
-        return self._executable.run, self._executable.summary.outputs
+        return self._own_code(arrays) or self._whole._code(arrays)
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
         with LOCK:
             from . import roofline
 
-        arrays = self._arrays(feeds)
-        self._code(arrays)
-        return roofline.profile(self._executable, arrays)
+        if self._own_code(arrays := self._arrays(feeds)) and self._executable:
+            return roofline.profile(self._executable, arrays)
+        return self._whole.profile(feeds)
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         self._whole.export(path, name)

@@ -1,7 +1,7 @@
 """Embed text of any length, with no compiling inside a request.
 
-The encoder is compiled up front for a few lengths. A request is padded to the shortest that holds
-it, and a longer text is cut into pieces. Needs `pip install 'stepwell[demo]'`.
+The encoder is compiled once, up front, for every length. A text that is longer than the encoder has
+positions for is cut into pieces. Needs `pip install 'stepwell[demo]'`.
 
 usage: serve_text.py TEXT TEXT...
 """
@@ -13,32 +13,26 @@ import numpy as np
 
 import stepwell as sw
 
-INPUTS = ("input_ids", "attention_mask", "token_type_ids")
-
 
 class Embedder:
     """A BERT-like encoder's mean token vector. `embed` may be called from many threads."""
 
-    def __init__(self, model: object, lengths: Sequence[int] = (16, 64, 256)) -> None:
-        self.lengths = sorted(lengths)
-        shapes = [dict.fromkeys(INPUTS, (1, length)) for length in self.lengths]
-        self.model = sw.compile(model, shapes=shapes, specialize=False)
+    def __init__(self, model: object, longest: int = 256) -> None:
+        self.longest = longest
+        self.model = sw.compile(model, specialize=False)
 
     def embed(self, tokens: Sequence[int]) -> np.ndarray:
         """A unit vector, for tokens that begin and end with the tokenizer's special ones."""
         first, *text, last = tokens
-        room = self.lengths[-1] - 2
+        room = self.longest - 2
         pieces = [[first, *text[i : i + room], last] for i in range(0, len(text) or 1, room)]
         total = sum(self._token_vectors(piece).sum(axis=0) for piece in pieces)
         return total / np.linalg.norm(total)
 
     def _token_vectors(self, tokens: Sequence[int]) -> np.ndarray:
-        count = len(tokens)
-        length = next(length for length in self.lengths if length >= count)
-        feeds = {name: np.zeros((1, length), np.int64) for name in INPUTS}
-        feeds["input_ids"][0, :count] = tokens
-        feeds["attention_mask"][0, :count] = 1
-        return self.model(**feeds)[0, :count]
+        ids = np.array([tokens])
+        mask, types = np.ones_like(ids), np.zeros_like(ids)
+        return self.model(input_ids=ids, attention_mask=mask, token_type_ids=types)[0]
 
 
 def main(texts: Sequence[str]) -> None:

@@ -14,6 +14,8 @@ from .summary import FAULTS, Port, Summary
 # A library of fixed shapes keeps the first, so that older loaders go on taking it.
 FIXED_FORMAT, OPEN_FORMAT = 1, 2
 MAX_THREADS = 256
+# The function that runs a size program.
+MEASURE = "stepwell.measure"
 # A tensor of the C ABI, in 64-bit fields: its pointer, then its extents.
 TENSOR_FIELDS = 1 + MAX_RANK
 # The words of a launch table that a loader reads. The last is how many a measured copy has.

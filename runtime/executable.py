@@ -120,7 +120,10 @@ class Frames:
 
 
 class Jitted(Executable):
-    """A program for the interpreter's two functions. `owners` hold what it points to."""
+    """A program for the interpreter at `execute`, and with open sizes for the code at `measure`.
+
+    `owners` hold the code and data that it points to.
+    """
 
     def __init__(
         self,
@@ -141,13 +144,15 @@ class Jitted(Executable):
         ports, length = (summary.inputs, summary.outputs), program[abi.LENGTH_WORD]
         measuring = partial(_MEASURE(measure), self._table)
         self._measured = measurer(measuring, length, *ports, status_texts.__getitem__)
-        self._is_open = summary.is_open
+        self._is_open, self._shapes = summary.is_open, tuple(port.shape for port in ports[0])
         workspace_bytes = summary.arena_bytes + threads * summary.scratch_bytes
         self._frames = Frames(workspace_bytes, *map(len, ports))
 
     def at(self, shapes: Shapes) -> Code:
         if not self._is_open:
-            return super().at(shapes)
+            return (
+                (self.run, self.summary.outputs) if shapes == self._shapes else super().at(shapes)
+            )
         measured = self._measured(shapes)
         return partial(self._run, self._untimed, measured), measured.outputs
 

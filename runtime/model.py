@@ -57,6 +57,11 @@ class Model(ABC):
     def outputs(self) -> tuple[TensorSpec, ...]:
         """What a call returns. The shapes are inferred, and never taken from the file."""
 
+    @property
+    def pinned(self) -> dict[str, str]:
+        """Each extent or value that costs a compile whenever it is new, with the reason."""
+        return {}
+
     @abstractmethod
     def _code(self, arrays: Sequence[Array]) -> Code:
         """The function for inputs of just these shapes, and the outputs that it fills."""

@@ -4,17 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import shapes
-from .feeds import Array
+from .feeds import Array, Shapes
 from .model import TensorSpec
 
 
-def completed(specs: Sequence[TensorSpec], given: dict[str, Array]) -> dict[str, Array]:
-    """The given inputs, and seeded random values for the rest."""
-    specs = shapes.narrow(specs, {name: array.shape for name, array in given.items()})
-    sizes = shapes.fixed(specs)
-    if sizes is None:
-        raise shapes.still_open("making up inputs", specs)
+def completed(
+    specs: Sequence[TensorSpec], given: dict[str, Array], sizes: Shapes
+) -> dict[str, Array]:
+    """The given inputs, and seeded random values of these sizes for the rest."""
     generator = np.random.default_rng(0)
     return {
         spec.name: given[spec.name] if spec.name in given else _random(generator, shape, spec)

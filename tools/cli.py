@@ -35,7 +35,8 @@ def _model_options() -> argparse.ArgumentParser:
     parser.add_argument("model", type=Path, metavar="MODEL", help="ONNX, GraphDef or .mlir file")
     parser.add_argument("--target", default="host", help="as `stepwell targets` lists them")
     for flag, metavar, meaning in (
-        ("--shape", "NAME=1x3x224x224", "the shape of an input that the model leaves open"),
+        ("--shape", "NAME=1x3x224x224", "compile for just this shape of an open input"),
+        ("--typical", "NAME=1x128", "the shape that open code is scheduled for, and tried at"),
         ("--param", "NAME=FILE", "bind an input as a constant"),
         ("--tensor", "NAME", "return this tensor, in place of the model's outputs"),
     ):

@@ -3,8 +3,8 @@
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,16 +15,18 @@ from ..driver.emulating import load_or_emulate
 from ..errors import Error, require
 from ..frontends import arrays
 from ..runtime import elf, shapes
-from ..runtime.feeds import Array, dense, spell
+from ..runtime.feeds import Array, Shape, dense, spell
 from ..runtime.files import is_stored, note_input, require_replaceable, staged
 from ..runtime.loading import load
 from ..runtime.model import Model, TensorSpec, thread_count
 from ..runtime.progress import progress
 from ..runtime.random_inputs import completed
+from ..runtime.typical import checked_typical, typical_shapes
 from . import inputs, timing
 
 if TYPE_CHECKING:
     from ..driver.options import Options
+    from ..driver.specialise import CompiledModel
 
 
 @dataclass(frozen=True)
@@ -38,16 +40,29 @@ class Job:
     outputs: list[str] | None
     options: "Options | None"
     is_on_disk: bool = False
+    typical: Mapping[str, Shape] = field(default_factory=dict)
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return {spec.name: spec.shape for spec in self.inputs if spec.shape is not None}
 
     def model(self) -> Model:
         """It compiles at its first call, if it is not a library."""
-        if self.options is None:
-            return cast(Model, self.source)
+        return cast(Model, self.source) if self.options is None else self.uncompiled()
+
+    def uncompiled(self) -> "CompiledModel":
         from ..driver.api import uncompiled
 
-        known = {spec.name: spec.shape for spec in self.inputs if spec.shape is not None}
-        arguments = self.source, known, self.params, self.outputs, self.options
+        assert self.options is not None
+        arguments = self.source, self.shapes, self.params, self.outputs, self.options, self.typical
         return uncompiled(*arguments, is_on_disk=self.is_on_disk)
+
+    def feeds(self) -> dict[str, Array]:
+        """The inputs that are given, and the others made up."""
+        if self.options is not None:
+            return self.uncompiled().variants.completed(self.given)
+        known = {**self.typical, **{name: array.shape for name, array in self.given.items()}}
+        return completed(self.inputs, self.given, typical_shapes(self.inputs, known))
 
 
 def _job(arguments: Namespace) -> Job:
@@ -55,15 +70,19 @@ def _job(arguments: Namespace) -> Job:
     job = _library_job(arguments) if is_library else _model_job(arguments)
     dtypes = {spec.name: np.dtype(spec.dtype) for spec in job.inputs}
     chosen = inputs.read_shapes(arguments.shape, dtypes)
-    specs = shapes.narrow(job.inputs, chosen, shapes.FIXED_IN_FILE)
     given = inputs.read_arrays(arguments.inputs, dtypes)
-    specs = shapes.narrow(specs, {name: array.shape for name, array in given.items()})
+    # An input that is given is not closed along with its namesakes.
+    own = {name: shape for name, shape in job.shapes.items() if name in given}
+    specs = shapes.narrow(job.inputs, own | chosen, shapes.FIXED_IN_FILE)
+    shapes.narrow(specs, {name: array.shape for name, array in given.items()})
+    typical = checked_typical(specs, inputs.read_shapes(arguments.typical, dtypes))
     named = arguments.model, arguments.tuning, *arguments.first_plugins, *arguments.plugins
     for path in filter(None, named):
         note_input(path)
     for path in filter(None, (arguments.output, arguments.trace)):
         require_replaceable(path)
-    return replace(job, inputs=specs, given={n: dense(n, a, dtypes[n]) for n, a in given.items()})
+    given = {name: dense(name, array, dtypes[name]) for name, array in given.items()}
+    return replace(job, inputs=specs, given=given, typical=typical)
 
 
 def _is_library(path: Path) -> bool:
@@ -122,8 +141,6 @@ def run(arguments: Namespace) -> None:
 
 def compile_(arguments: Namespace) -> None:
     job, path = _job(arguments), arguments.output
-    if shapes.fixed(job.inputs) is None:
-        raise shapes.still_open("compile", job.inputs)
     stage = arguments.emit or ("graph" if path.suffix.lower() == ".mlir" else None)
     model = job.model()
     with progress(f"compiling {arguments.model}"):
@@ -140,7 +157,7 @@ def bench(arguments: Namespace) -> None:
     if target and target.architecture != "c" and not targets.runs_on_host(target):
         raise Error(f"this CPU can only emulate {target.name}. Export the model and time it there.")
     job = _job(arguments)
-    feeds, threads = completed(job.inputs, job.given), thread_count(arguments.threads)
+    feeds, threads = job.feeds(), thread_count(arguments.threads)
     peers = []
     if arguments.against:
         bound = feeds | job.params
@@ -165,16 +182,16 @@ def bench(arguments: Namespace) -> None:
 
 
 def verify(arguments: Namespace) -> None:
-    from ..driver.api import module_for
-    from ..driver.sources import import_model
     from . import verification
 
     job = _job(arguments)
     assert job.options is not None
-    imported = import_model(job.source, job.params, job.outputs)
+    options, variants = job.options, job.uncompiled().variants
     with progress(f"verifying {arguments.model}"):
-        module, feeds = module_for(imported, completed(job.inputs, job.given))
-        report = verification.verify(module, feeds, job.options)
+        feeds = list(variants.completed(job.given).values())
+        report = variants.for_arrays(
+            feeds, lambda _, module: verification.verify(module, feeds, options)
+        )
     for name, error in report.errors:
         print(f"{error:8.1e}  {name}")
     print(f"All {len(report.errors)} layers match the reference on {arguments.target}.")
@@ -192,7 +209,9 @@ def tune(arguments: Namespace) -> None:
         arguments.output,
         budget=arguments.budget,
         progress=lambda line: print(line, file=sys.stderr) if sys.stderr.isatty() else None,
-        feeds=completed(job.inputs, job.given),
+        feeds=job.given,
+        shapes=job.shapes,
+        typical=job.typical,
         params=job.params,
         outputs=job.outputs,
         target=job.options.target,

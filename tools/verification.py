@@ -22,6 +22,7 @@ from ..dialects.plan import main_function
 from ..driver import build
 from ..driver.options import Options
 from ..errors import Error
+from ..runtime.executable import shapes_of
 from ..runtime.feeds import Array, blank
 
 # The error allowed, as a share of a tensor's largest value. Winograd's is under 1e-4 a layer.
@@ -98,9 +99,8 @@ class _Checker:
         block.erase_op(list(block.ops)[-1])
         named = [(str(i), copies[value]) for i, value in enumerate(outputs)]
         signature.set_main(module, block, names, named)
-        executable = build.build(module, self._options)
-        results = list(map(blank, executable.summary.outputs))
-        executable.run(self._inputs, results)
+        function, ports = build.build(module, self._options).at(shapes_of(self._inputs))
+        function(self._inputs, results := list(map(blank, ports)))
         return dict(zip(outputs, results, strict=True))
 
     def layer_by_layer(self) -> Iterator[tuple[str, float]]:

@@ -19,11 +19,12 @@ from ..driver.api import InputShapes
 from ..driver.options import Options
 from ..driver.sources import import_model
 from ..driver.tuning_log import Entry, Log, Site
+from ..driver.variants import Variants
 from ..errors import require
 from ..locks import LOCK
 from ..runtime.feeds import dense, require_names
-from ..runtime.random_inputs import completed
 from ..runtime.shapes import FIXED_IN_FILE, narrow
+from ..runtime.typical import checked_typical
 from . import trials
 from .trials import Job, Menu, Result
 
@@ -63,6 +64,7 @@ def tune(
     progress: Callable[[str], object] | None = None,
     feeds: Mapping[str, ArrayLike] | None = None,
     shapes: InputShapes | None = None,
+    typical: InputShapes | None = None,
     params: Mapping[str, ArrayLike] | None = None,
     outputs: Sequence[str] | None = None,
     target: str | targets.Target = "host",
@@ -79,7 +81,8 @@ def tune(
         budget: Seconds. No trial starts that is expected to end later.
         executor: Runs the trials, on workers of one kind. By default they run in this thread.
         progress: Is given a line of text after each trial.
-        feeds: Inputs to check and time with. Those that are left out are random.
+        feeds: Inputs to check and time with. Those that are left out are random, and of
+            their typical shapes.
 
     The other arguments are those of `compile`.
     """
@@ -97,7 +100,9 @@ def tune(
     dtypes: dict[str, Any] = {spec.name: spec.dtype for spec in specs}
     require_names("feeds", feeds or {}, "input", dtypes)
     given = {name: dense(name, value, dtypes[name]) for name, value in (feeds or {}).items()}
-    job = Job(uuid.uuid4().hex, imported, [*completed(specs, given).values()], options)
+    variants = Variants(imported, specs, checked_typical(specs, typical))
+    with LOCK:
+        job = Job(uuid.uuid4().hex, variants, [*variants.completed(given).values()], options)
     stored.merge_into(path, stored)  # A log that cannot be written is refused before the search.
     try:
         return _Search(job, stored, path, deadline, executor, progress).run()
@@ -149,7 +154,7 @@ class _Search:
         return time.monotonic() + trial_count * self.trial_seconds < self.deadline
 
     def run(self) -> Outcome:
-        self.progress(f"tuning {self.job.imported.label} for {self.machine}")
+        self.progress(f"tuning {self.job.variants.imported.label} for {self.machine}")
         self.review()
         while True:
             before = self.trials

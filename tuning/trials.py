@@ -13,15 +13,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xdsl.dialects.builtin import ModuleOp
 
 from ..driver import build
 from ..driver.options import Options
-from ..driver.sources import Imported
 from ..driver.tuning_log import Log, Machine, Site
+from ..driver.variants import Variants
 from ..errors import Error, require
 from ..locks import LOCK
 from ..runtime import Executable
-from ..runtime.feeds import Array
+from ..runtime.executable import shapes_of
+from ..runtime.feeds import Array, blank
 from ..schedules import choices
 
 Chosen = Mapping[Site, str | None]
@@ -36,7 +38,7 @@ _KEPT_VARIANTS = 3
 @dataclass(frozen=True)
 class Job:
     token: str
-    imported: Imported
+    variants: Variants
     inputs: Sequence[Array]
     options: Options
 
@@ -122,18 +124,21 @@ def _variant(job: Job, chosen: Chosen) -> _Variant:
 
 
 def _compiled(job: Job, chosen: Chosen) -> _Variant:
-    module = build.graph_for(job.imported, tuple(a.shape for a in job.inputs), job.inputs, {})
     options = replace(job.options, tuning=Log.of(job.options.machine, chosen))
-    with choices.watched() as offers:
-        executable = build.build_afresh(module, options)
+
+    def built(_: object, module: ModuleOp) -> tuple[Executable, list[choices.Offer]]:
+        with choices.watched() as offers:
+            return build.build_afresh(module, options), offers
+
+    executable, offers = job.variants.for_arrays(job.inputs, built)
     menus: dict[Site, Menu] = {}
     for offer in offers:
         site = Site(offer.decision, offer.subject.computation)
         first = menus.get(site, Menu(offer.labels, frozenset(), None))
         sources = first.sources.union(offer.subject.sources)
         menus[site] = Menu(first.labels, sources, first.followed or offer.followed)
-    outputs = [np.empty(port.shape, port.dtype) for port in executable.summary.outputs]
-    executable.run(job.inputs, outputs)
+    function, ports = executable.at(shapes_of(job.inputs))
+    function(job.inputs, outputs := list(map(blank, ports)))
     return _Variant(executable, menus, outputs)
 
 

@@ -73,7 +73,7 @@ class Function:
                 f"the body reads {', '.join(missing)}, which the Function's parameters lack. "
                 "`relay.analysis.free_vars(body)` lists them all."
             )
-        types = Tuple(TensorType(result.shape, result.dtype) for result in self.results)
+        types = Tuple(TensorType(tuple(map(int, each.shape)), each.dtype) for each in self.results)
         self.ret_type = types if self.has_tuple else types[0]
         require(ret_type in (None, self.ret_type), f"the body is {self.ret_type}, not {ret_type}")
 

@@ -44,7 +44,7 @@ def _transposed(layer: Layer, given: Arguments, rank: int) -> Value:
 
 def _extents(given: Arguments, rank: int) -> tuple[int, ...]:
     logical = "NC" + spatial_letters(rank)
-    return reordered(expression(given["data"]), given["layout"], logical).shape[2:]
+    return tuple(map(int, reordered(expression(given["data"]), given["layout"], logical).shape[2:]))
 
 
 def _upsampling(layer: Layer, given: Arguments, rank: int) -> Value:
@@ -59,7 +59,7 @@ def _holds_data(window: Window) -> np.ndarray[Any, Any]:
     """For each position, whether it reads any data. Ceil mode keeps one that starts past it."""
     room = window.padded - window.span
     last = room + window.stride - 1 if window.ceil_mode else room
-    starts: Any = np.arange(0, max(last, 0) + 1, window.stride) - window.before
+    starts: Any = np.arange(0, max(int(last), 0) + 1, window.stride) - window.before
     skipped = np.maximum(ceil_div(-starts, window.dilation), 0)  # The taps before the data.
     first = starts + skipped * window.dilation
     return np.asarray((skipped < window.kernel) & (first < window.size))
@@ -81,7 +81,7 @@ def _pool(layer: Layer, given: Arguments, rank: int) -> Value:
     for letter, window in zip(spatial_letters(rank), geometry, strict=True):
         if not (has_data := _holds_data(window)).all():
             axis = (given["out_layout"] or given["layout"]).index(letter)
-            ends = [len(has_data) - window.count if a == axis else 0 for a in range(y.rank)]
+            ends = [len(has_data) - int(window.count) if a == axis else 0 for a in range(y.rank)]
             y = nn.pad(y, [(0, end) for end in ends])
             y = where(has_data.reshape(-1, *[1] * (y.rank - 1 - axis)), y, fill)
     return y

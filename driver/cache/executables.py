@@ -60,14 +60,13 @@ def _executable(record: Mapping[str, Any], file: BinaryIO, threads: int) -> Link
     )
 
 
-def _encoded(function: jit.Function) -> tuple[str, str, list[str], list[str]]:
-    code = base64.b64encode(function.object_code).decode()
-    return code, function.name, function.imported, list(function.others)
+def _encoded(function: jit.Function) -> tuple[str, str, list[str]]:
+    return base64.b64encode(function.object_code).decode(), function.name, function.imported
 
 
-def _function(code: str, name: str, imported: list[str], others: list[str]) -> jit.Function:
+def _function(code: str, name: str, imported: list[str]) -> jit.Function:
     imports = {symbol: system.function_address(symbol) for symbol in imported}
-    return jit.Function(base64.b64decode(code), name, imports, others)
+    return jit.Function(base64.b64decode(code), name, imports)
 
 
 def _summary(inputs: Any, outputs: Any, constants: Any, launches: Any, *rest: Any) -> Summary:

@@ -21,9 +21,9 @@ from ..launch_table import program
 from ..llvm_builder import ModuleBuilder
 from .entry import PROGRAM, add_entry_points
 from .interpreter import EXECUTE, add_interpreter, add_task_function
-from .measuring import MEASURE
+from .measuring import add_measure
 
-__all__ = ["EXECUTE", "MEASURE", "PlanToLLVM", "add_interpreter", "add_task_function"]
+__all__ = ["EXECUTE", "PlanToLLVM", "add_interpreter", "add_measure", "add_task_function"]
 
 _WEIGHTS = "stepwell.weights"
 
@@ -60,6 +60,7 @@ class PlanToLLVM(StagePass):
         table = program(summary, builder.target, doors, _WEIGHTS, offsets)
         builder.table(PROGRAM, table.words)
         add_interpreter(builder)
+        add_measure(builder, has_steps=summary.is_open)
         add_entry_points(builder, summary, table.refusals, self.prefix)
 
         # All but the kernels must run on any CPU, if only to say that it will not do.

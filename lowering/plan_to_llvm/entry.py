@@ -8,12 +8,13 @@ from xdsl.ir import SSAValue
 
 from ...dialects.plan import ALIGNMENT
 from ...runtime import abi
+from ...runtime.abi import MEASURE
 from ...runtime.summary import Summary
 from ..launch_table import Head, Port
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from .cpu_check import IS_SUPPORTED, add_cpu_check
 from .interpreter import EXECUTE
-from .measuring import MEASURE, port, tensor
+from .measuring import port, tensor
 
 PROGRAM = "stepwell.program"
 _NEVER_PAUSE = -1

@@ -7,7 +7,6 @@ from ...runtime.abi import FIRST_LAUNCH_STATUS
 from ..launch_table import Argument, Head, Launch, Run
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from . import float_mode, pool
-from .measuring import add_measure
 
 EXECUTE = "stepwell.execute"
 # Short enough that Ctrl-C feels prompt, and long against the microseconds that a pause costs.
@@ -27,7 +26,7 @@ def add_task_function(
 
 
 def add_interpreter(module: ModuleBuilder, linkage: str = "internal") -> None:
-    """Add the pool, `MEASURE` and `EXECUTE`.
+    """Add the pool, and `EXECUTE`.
 
     `EXECUTE(clock, program, inputs, outputs, workspace, threads, first)` gives a status. Unless
     `clock` is null, that gets the time in nanoseconds before each launch and after the last.
@@ -36,7 +35,6 @@ def add_interpreter(module: ModuleBuilder, linkage: str = "internal") -> None:
     it has run for a while it may pause, so that the caller can see to signals. It then gives minus
     the number of the next launch.
     """
-    add_measure(module, linkage)
     pool.add_clock(module)
     _add_run_part(module)
     pool.add_pool(module)

@@ -8,23 +8,24 @@ from ..launch_table import Head, Port, Step, size_limit
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, Operand
 from ..size_program import Operation
 
-MEASURE = "stepwell.measure"
 
-
-def add_measure(module: ModuleBuilder, linkage: str = "internal") -> None:
+def add_measure(
+    module: ModuleBuilder, linkage: str = "internal", *, has_steps: bool = True
+) -> None:
     """Add `MEASURE(program, copy, inputs, outputs)`, which gives a status.
 
     The tensors are those of the C ABI, and it writes the outputs' shapes. A program that has no
-    steps may be its own copy.
+    steps is its own copy.
     """
-    with module.function(MEASURE, [POINTER] * 4, i32, linkage=linkage) as b:
+    with module.function(abi.MEASURE, [POINTER] * 4, i32, linkage=linkage) as b:
         program, copy, inputs, outputs = b.arguments
-        count, length = b.read(program, Head.STEP_COUNT), b.read(program, Head.FIRST_STEP)
-        with b.range(0, b.select(b.icmp("eq", count, 0), 0, length)) as position:
-            b.store(b.read(program, position), b.field(copy, position))
-        with b.range(0, count) as number:
-            step = b.field(program, b.op("add", length, b.op("mul", number, len(Step))))
-            _run_step(b, step, copy, inputs)
+        if has_steps:
+            length = b.read(program, Head.FIRST_STEP)
+            with b.range(0, length) as position:
+                b.store(b.read(program, position), b.field(copy, position))
+            with b.range(0, b.read(program, Head.STEP_COUNT)) as number:
+                step = b.field(program, b.op("add", length, b.op("mul", number, len(Step))))
+                _run_step(b, step, copy, inputs)
         input_count = b.read(copy, Head.INPUT_COUNT)
         with b.range(0, input_count) as number:
             record = port(b, copy, number)

@@ -1,4 +1,4 @@
-"""The arguments of `compile`, and what `Model` does with open shapes."""
+"""The arguments of `compile`, and what `Model` does with shapes."""
 
 import pickle
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 import stepwell as sw
 from checking import assert_same, check, random
 from onnx_models import WEIGHT, layer, layer_result, pair, parse
-from stepwell.driver import build, specialise
+from stepwell.driver import build
 
 X = random((2, 12))
 RESHAPE = "g (float[2, 6] x, int64[2] to) => (float[a, b] y) { y = Reshape(x, to) }"
@@ -82,7 +82,9 @@ def test_other_files_are_named_for_what_they_are(tmp_path, content, says):
         ({"shapes": (1, 12)}, "must be a dict"),
         ({"shapes": {"x": (2**40, 12)}}, "limit is 64 GiB"),
         ({"shapes": [{"x": (None, 12)}]}, "needs fixed shapes"),
-        ({"specialize": False}, '"x" is n x 12'),
+        ({"typical": {"z": (1, 12)}}, 'no input "z"'),
+        ({"typical": {"x": (1, 13)}}, '"x" must be n x 12'),
+        ({"typical": [(1, 12)]}, "typical must be a dict"),
     ],
 )
 def test_wrong_arguments(options, says):
@@ -119,33 +121,12 @@ def test_params_are_copied_and_close_named_dimensions():
     assert_same(sw.compile(pair(), params={"a": a, "b": b}).run({}), [a + b, a - b])
 
 
-def test_open_dimensions_compile_once_for_each_shape(builds):
-    model = sw.compile(layer("batch"))
-    assert described(model.outputs) == [("y", ("batch", 8), "float32")]
-    assert not builds
-    for rows in (1, 5, 1, 0, 5):
-        assert_same(model.run({"x": random((rows, 12))}), layer_result(random((rows, 12))))
-    assert len(builds) == 3
-
-
 def test_extents_that_follow_no_one_dimension_are_none():
     graph = """g (float[n, m] x) => (float[1] twice, float[1] head) {
         twice = Concat<axis = 1>(x, x)
         head = Slice(x, zero, ten, zero) }"""
     model = sw.compile(parse(graph, zero=np.array([0]), ten=np.array([10])))
     assert [spec.shape for spec in model.outputs] == [("n", None), (None, "m")]
-
-
-def test_named_dimensions_must_agree():
-    with pytest.raises(sw.Error, match='"n" is 2 in input "a", but 1 in input "b"'):
-        sw.compile(pair())(random((2, 3)), random((1, 3)))
-
-
-def test_the_least_recently_used_shape_is_dropped(builds, monkeypatch):
-    monkeypatch.setattr(specialise, "KEPT_SPECIALISATIONS", 2)
-    model = sw.compile(layer("n"), shapes=[{"x": (9, 12)}], opt_level=0)
-    counts = [(model(random((rows, 12))), len(builds))[1] for rows in (1, 2, 1, 3, 1, 9, 2)]
-    assert counts == [2, 3, 3, 4, 4, 4, 5]
 
 
 def test_a_dict_of_shapes_closes_dimensions():
@@ -180,8 +161,6 @@ def test_values_that_decide_a_shape(builds):
 
 
 def test_export_needs_one_set_of_shapes(tmp_path):
-    with pytest.raises(sw.Error, match='"x" is batch x 12'):
-        sw.compile(layer("batch")).export(tmp_path / "net.o")
     two = sw.compile(layer("n"), shapes=[{"x": (1, 12)}, {"x": (2, 12)}], target="rasp5")
     with pytest.raises(sw.Error, match="one set"):
         two.export(tmp_path / "net.o")

@@ -18,7 +18,7 @@ from checking import assert_same, random
 from onnx_models import layer, layer_result
 from stepwell import targets
 from stepwell.backends import machine
-from stepwell.driver import build
+from stepwell.driver import build, kernels
 
 SHAPE = (1, 16, 24, 24)
 IMAGES = [random(SHAPE, seed=seed) for seed in range(4)]
@@ -67,7 +67,7 @@ def test_ten_thousand_calls_from_eight_threads(model, expected):
         assert resident_bytes() - before < 16 * MEBIBYTE
 
 
-def test_threads_that_meet_a_new_shape_together_compile_it_once(monkeypatch):
+def test_threads_that_make_the_first_calls_together_compile_once(monkeypatch):
     model, builds, real = sw.compile(layer("n")), [], build.build
     monkeypatch.setattr(build, "build", lambda *given: builds.append(0) or real(*given))
     batches = [random((1 + i % 2, 12), seed=i) for i in range(8)]
@@ -76,7 +76,7 @@ def test_threads_that_meet_a_new_shape_together_compile_it_once(monkeypatch):
             batches, pool.map(lambda x: model.run({"x": x}), batches), strict=True
         ):
             assert_same(results, layer_result(batch))
-    assert len(builds) == 2
+    assert len(builds) == 1
 
 
 def test_more_threads_than_cores(expected):
@@ -158,6 +158,7 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path, monkeypatch):
     path.write_text("the last export")
     with monkeypatch.context() as patch:
         patch.setattr(machine, "optimised", interrupt)
+        patch.setattr(kernels, "_loaded", {})
         for work in (lambda: model.export(path), lambda: model(random((37, 12)))):
             with pytest.raises(KeyboardInterrupt):
                 work()

@@ -34,9 +34,9 @@ def test_the_demos_network_is_resnet_18():
     assert_same(sw.compile(network).run(feeds), onnxruntime_results(network, feeds), 1e-3, 1e-7)
 
 
-def test_text_of_any_length_is_served_from_a_few():
+def test_text_of_any_length_is_served_by_one_compile():
     encoder = parse(ENCODER, table=random((50, 8)), never=np.float32(-1e9))
-    embedder = run_path(EXAMPLES / "serve_text.py")["Embedder"](encoder, lengths=(4, 8))
+    embedder = run_path(EXAMPLES / "serve_text.py")["Embedder"](encoder, longest=8)
 
     def unpadded(tokens):
         ids = np.array([tokens])

@@ -117,12 +117,11 @@ def test_shapes_as_people_type_them(text):
         ("run net.onnx -i x.npy -i x=x.npy", "twice"),
         ("run net.onnx -i x.npy -o no/out.npz", "no/out.npz"),
         ("run net.onnx -i x.npy --plugin missing.py", "missing.py"),
-        ("compile net.onnx -o net.o", "--shape"),
+        ("compile net.onnx -o net.o --typical 2x13", '"x" must be n x 12'),
         ("compile net.onnx -o net.o --shape x=2xx12", "not a shape"),
         ("compile net.onnx -o net.txt --shape 2x12", ".so, .o or .c"),
         ("compile net.onnx -o net.onnx --emit te --shape 2x12", "this command reads net.onnx"),
         ("compile net.onnx -o net.o --target rasp", "rasp5"),
-        ("bench net.onnx", "--shape"),
         ("bench net.onnx --target armv7", "emulate"),
     ],
 )
@@ -232,6 +231,18 @@ def test_bench(stepwell, monkeypatch):
     monkeypatch.setattr("stepwell.tools.timing.latencies.__defaults__", (1, 0.01))
     printed = stepwell("bench net.onnx --shape 4x12 --threads 1 --against onnxruntime --profile")
     assert all(word in printed for word in ("1 thread\n", "as fast", "GMAC/s", "make_h"))
+
+
+def test_every_command_takes_an_open_model(stepwell, monkeypatch):
+    monkeypatch.setattr("stepwell.tools.timing.latencies.__defaults__", (1, 0.01))
+    assert "typically 24" in stepwell("compile net.onnx --typical 24x12 --emit te")
+    assert "All 2 layers match" in stepwell("verify net.onnx --typical 5x12")
+    assert "make_h" in stepwell("bench net.onnx --threads 1 --profile")
+    assert "trials" in stepwell("tune net.onnx --typical 16x12 --budget 0.1 -o log.json")
+    stepwell("compile net.onnx -o net.so")
+    assert "ms" in stepwell("bench net.so --typical 3x12")
+    stepwell("run net.so -i x.npy -o out.npz")
+    assert_same(results(), layer_result(X))
 
 
 @pytest.mark.parametrize("target", ["host", "rasp4b", "c"])

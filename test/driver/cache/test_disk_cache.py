@@ -108,7 +108,31 @@ def test_files_of_any_format_and_later_shapes_are_cached(tmp_path, builds):
         model = sw.compile(path)
         assert_right(model)
         assert_right(model, x=X[:1])
-    assert len(builds) == 3
+    assert len(builds) == 2
+
+
+@pytest.mark.parametrize("options", [{}, {"specialize": False}, {"typical": {"x": (8, 12)}}])
+def test_open_code_is_recalled_without_its_model(tmp_path, builds, monkeypatch, options):
+    path = save(tmp_path / "open.onnx", rows="n")
+    assert_right(first := sw.compile(path, **options))
+    with monkeypatch.context() as patch:
+        patch.delattr(recalled.Snapshot, "source")
+        second = sw.compile(path, **options)
+        for rows in 2, 0, 37:
+            assert_right(second, x=random((rows, 12)))
+        assert (second.inputs, second.outputs, second.pinned) == (first.inputs, first.outputs, {})
+        assert len(builds) == 1
+        assert sum(kernel.macs for kernel in second.profile({"x": X}).kernels) == 2 * W.size
+    assert second.ir("te") == first.ir("te")
+    with pytest.raises(sw.Error, match='input "x"'):
+        second(X.T)
+
+
+def test_a_first_call_of_another_size_has_an_entry_of_its_own(tmp_path, builds):
+    path = save(tmp_path / "open.onnx", rows="n")
+    for rows in 1, 60, 1, 70:
+        assert_right(sw.compile(path), x=random((rows, 12)))
+    assert len(builds) == 2
 
 
 def test_a_command_uses_it(net, builds, tmp_path):
