@@ -177,7 +177,7 @@ class CompiledModel(Model):
     def _note_outputs(self, variant: Variant, module: ModuleOp) -> None:
         """An extent is a number only if it is that in every call."""
         is_general = self._is_general(variant)
-        if not is_general and not self.variants.pinned:
+        if not is_general and (self._outputs is not None or not self.variants.pinned):
             return
         names: dict[Size, int | str | None] = {
             symbol(each.name): own[each.axis]

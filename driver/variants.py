@@ -46,6 +46,13 @@ class Variant:
         return self.shapes != self.typical
 
     @property
+    def open_axes(self) -> list[tuple[int, int]]:
+        shapes = enumerate(self.shapes)
+        return [
+            (n, a) for n, shape in shapes for a, e in enumerate(shape) if not isinstance(e, int)
+        ]
+
+    @property
     def key(self) -> object:
         return key_of(self.shapes, self.values)
 
@@ -109,7 +116,7 @@ class Variants:
         if not self.pinned:
             typical = typical_shapes(self.inputs, self.typical)
             variant = Variant(self.imported, self.closed(typical), {}, typical)
-            if made := self._attempt(variant, use):
+            if made := self._attempt(variant, use, has_sizes=False):
                 return made[0]
         reasons: dict[str, list[str]] = {}
         for name, reason in self.pinned.items():
@@ -131,23 +138,32 @@ class Variants:
 
         With no `arrays`, this raises `NeedsValues` if any of them decides a shape.
         """
-        while True:
-            if arrays is None and self._values:
-                raise NeedsValues(list(self._values))
-            # Copies, so that the key and the code agree even if another thread writes to an array.
-            values = {n: a.copy() for n, a in self.values(arrays).items()} if arrays else {}
-            shapes, typical = sizes if is_fixed else self.closed(sizes), sizes
-            if shapes != sizes:
-                near = typical_shapes(self.inputs, self.typical, sizes)
-                typical = tuple(map(filled, shapes, near))
-            if made := self._attempt(Variant(self.imported, shapes, values, typical), use):
-                return made[0]
+        before = self._axes
+        try:
+            while True:
+                variant = self._variant(sizes, arrays, is_fixed)
+                if made := self._attempt(variant, use, has_sizes=True):
+                    return made[0]
+        except Error as error:
+            if not isinstance(error, NeedsValues):
+                self._axes = before  # Pins did not mend it, so the fault may be the call's own.
+            raise
+
+    def _variant(self, sizes: Shapes, arrays: Sequence[Array] | None, is_fixed: bool) -> Variant:
+        if arrays is None and self._values:
+            raise NeedsValues(list(self._values))
+        # Copies, so that the key and the code agree even if another thread writes to an array.
+        values = {name: a.copy() for name, a in self.values(arrays).items()} if arrays else {}
+        shapes, typical = sizes if is_fixed else self.closed(sizes), sizes
+        if shapes != sizes:
+            typical = tuple(map(filled, shapes, typical_shapes(self.inputs, self.typical, sizes)))
+        return Variant(self.imported, shapes, values, typical)
 
     def _attempt(
-        self, variant: Variant, use: Callable[[Variant, ModuleOp], _Made]
+        self, variant: Variant, use: Callable[[Variant, ModuleOp], _Made], *, has_sizes: bool
     ) -> tuple[_Made] | None:
-        """None if it has found more to pin."""
-        before, sizes = (len(self._axes), len(self._values)), OpenSizes()
+        """None if it has found more to pin. With sizes to pin them to, it suspects all extents."""
+        before, sizes = (len(self._axes), len(self._values)), None
         try:
             sizes = signature.open_sizes(module := variant.module())
             return (use(variant, module),)
@@ -155,9 +171,12 @@ class Variants:
             if isinstance(error, NeedsValues):
                 named = [spec.name for spec in self.inputs if spec.name in error.names]
                 self._values = dict.fromkeys(named, _DECIDES_A_SHAPE) | self._values
-            else:
-                axes = error.axes if isinstance(error, NeedsPins) else _blamed(error, sizes)
-                self._axes = axes | self._axes
+            elif isinstance(error, NeedsPins):
+                self._axes = error.axes | self._axes
+            elif sizes is not None:
+                self._axes = dict.fromkeys(_blamed(error, sizes), str(error)) | self._axes
+            elif has_sizes:  # The importer may have judged the error at sizes that do not fit.
+                self._axes = dict.fromkeys(variant.open_axes, str(error)) | self._axes
             if before == (len(self._axes), len(self._values)):
                 raise
         return None
@@ -201,11 +220,11 @@ def _input_shapes(module: ModuleOp) -> list[tuple[Size, ...]]:
     return [shape_of(value.type) for _, value in signature.named_inputs(module)]
 
 
-def _blamed(error: Error, sizes: OpenSizes) -> dict[tuple[int, int], str]:
+def _blamed(error: Error, sizes: OpenSizes) -> list[tuple[int, int]]:
     """The axes whose being open may have made a pass fail."""
     symbols = list(sizes.symbols)
     if (undecided := undecided_in(error)) is not None:
         symbols = [each for each in symbols if each.name in undecided.symbols] or symbols
-    elif not isinstance(error.__cause__, TypeError | ValueError | AttributeError | AssertionError):
-        return {}  # These are what a user's code raises if it takes an extent for a number.
-    return {(each.input, each.axis): str(error) for each in symbols}
+    elif error.__cause__ is None:  # One from a user's pass, lowering or schedule has a cause.
+        return []
+    return [(each.input, each.axis) for each in symbols]

@@ -11,6 +11,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -18,11 +19,13 @@ from xdsl.ir import SSAValue
 
 from .. import evaluator
 from ..dialects import graph, signature
+from ..dialects.graph.value import symbols_in
 from ..dialects.plan import main_function
 from ..driver import build
 from ..driver.options import Options
 from ..errors import Error
 from ..runtime.executable import shapes_of
+from ..runtime.extents import Extent, evaluate
 from ..runtime.feeds import Array, blank
 
 # The error allowed, as a share of a tensor's largest value. Winograd's is under 1e-4 a layer.
@@ -37,6 +40,7 @@ Arrays = Mapping[SSAValue, Array]
 class Layer:
     name: str
     ops: list[graph.GraphOp]
+    sizes: Mapping[str, int]
     results: list[SSAValue] = field(default_factory=list)
 
     @property
@@ -47,9 +51,21 @@ class Layer:
     def evaluate(self, known: Arrays) -> dict[SSAValue, Array]:
         values = {operand: known[operand] for operand in self.operands}
         for op in self.ops:
-            results = evaluator.apply(op.DEFINITION, [values[v] for v in op.operands], op.attrs)
+            results = _applied(op, values, self.sizes)
             values.update(zip(op.results, results, strict=True))
         return {result: values[result] for result in self.results}
+
+
+def _applied(op: graph.GraphOp, known: Arrays, sizes: Mapping[str, int]) -> list[Array]:
+    """The op's results, where its symbols have these sizes."""
+
+    def bound(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(bound, value))
+        return evaluate(value, sizes) if isinstance(value, Extent) else value
+
+    attributes = {name: bound(value) for name, value in op.attrs.items()}
+    return evaluator.apply(op.DEFINITION, [known[operand] for operand in op.operands], attributes)
 
 
 @dataclass(frozen=True)
@@ -72,18 +88,21 @@ class _Checker:
         block = main_function(module).body.block
         self._given: dict[SSAValue, Array] = dict(zip(block.args, inputs, strict=True))
         self._constants: set[SSAValue] = set()
+        sizes = signature.open_sizes(module).values(shapes_of(inputs))
         varying: list[graph.GraphOp] = []
         for op in block.ops:
             if isinstance(op, graph.ConstantOp):
                 self._add_constants(op.results, [op.value.data.array])
-            elif isinstance(op, graph.GraphOp) and self._constants.issuperset(op.operands):
-                operands = [self._given[operand] for operand in op.operands]
-                self._add_constants(op.results, evaluator.apply(op.DEFINITION, operands, op.attrs))
+            elif isinstance(op, graph.GraphOp) and self._is_constant(op):
+                self._add_constants(op.results, _applied(op, self._given, sizes))
             elif isinstance(op, graph.GraphOp):
                 varying.append(op)
             elif op is not block.last_op:
                 raise Error("only a model at the graph stage can be verified")
-        self._layers = list(_layers(varying))
+        self._layers = list(_layers(varying, sizes))
+
+    def _is_constant(self, op: graph.GraphOp) -> bool:
+        return self._constants.issuperset(op.operands) and not symbols_in(op.attrs)
 
     def _add_constants(self, values: Sequence[SSAValue], arrays: Sequence[Array]) -> None:
         self._given.update(zip(values, arrays, strict=True))
@@ -163,11 +182,11 @@ class _Checker:
                 raise Error(f"the first layer that differs{when} is {layer.name}: {how}")
 
 
-def _layers(ops: Sequence[graph.GraphOp]) -> Iterator[Layer]:
+def _layers(ops: Sequence[graph.GraphOp], sizes: Mapping[str, int]) -> Iterator[Layer]:
     numbered = itertools.groupby(enumerate(ops), lambda pair: pair[1].source.data or pair[0])
     for key, members in numbered:
         own = [op for _, op in members]
-        layer = Layer(key if isinstance(key, str) else f"{own[0].name} (op {key + 1})", own)
+        layer = Layer(key if isinstance(key, str) else f"{own[0].name} (op {key + 1})", own, sizes)
         for result in (result for op in own for result in op.results):
             if any(use.operation not in own for use in result.uses):
                 layer.results.append(result)
