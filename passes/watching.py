@@ -15,7 +15,7 @@ _TOLERANCE = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-6}
 
 
 class Watch:
-    """Evaluates a module on seeded inputs of typical sizes, and objects when a pass changes that."""
+    """Evaluates a module on seeded inputs of typical sizes, and objects if a pass changes that."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.module = module

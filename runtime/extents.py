@@ -98,6 +98,8 @@ class Extent:
     def __add__(self, other: Size) -> Size:
         if isinstance(other, Extent):
             return _sum(self, other)
+        if isinstance(other, float):
+            self._needs_number()
         if not _is_whole(other):
             return NotImplemented
         return Extent(self.terms, self.constant + int(other)) if other else self
@@ -105,6 +107,8 @@ class Extent:
     def __mul__(self, other: Size) -> Size:
         if isinstance(other, Extent):
             return _product(self, other)
+        if isinstance(other, float):
+            self._needs_number()
         return _product(self, int(other)) if _is_whole(other) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
@@ -113,7 +117,7 @@ class Extent:
         return self * -1
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other if _is_size(other) else NotImplemented
+        return self + -other if _is_size(other) or isinstance(other, float) else NotImplemented
 
     def __rsub__(self, other: int) -> Size:
         return -self + other if _is_size(other) else NotImplemented

@@ -1,5 +1,6 @@
 """Elementwise ops that take more than one primitive."""
 
+import math
 from collections.abc import Sequence
 
 from ...errors import require
@@ -59,8 +60,8 @@ def arange(*, count: Size, dtype: str = "int64") -> Tensor:
 
 
 @define
-def extents(*, sizes: Sequence[Size], dtype: str = "int64") -> Tensor:
-    """A vector of these sizes, some of which only a call decides."""
-    require(sizes, "it needs at least one size")
+def extents(*, sizes: Sequence[Size], shape: Sequence[int], dtype: str = "int64") -> Tensor:
+    """A small tensor of these sizes, in row-major order. Only a call decides some of them."""
+    require(sizes and len(sizes) == math.prod(shape), "it needs a size for each element")
     values = [te.index_value(size).astype(dtype) for size in sizes]
-    return te.compute([len(values)], lambda i: te.pick(i, values))
+    return te.compute(shape, lambda *i: te.pick(te.ravel(i, shape), values))

@@ -23,6 +23,7 @@ from ...runtime.extents import (
     as_size,
     demand,
     demanding,
+    is_open,
     may,
     product,
     same,
@@ -170,6 +171,8 @@ def _conformed(value: Value, old: Size, new: Size) -> Value:
 def _as_value(operand: Any, like: str | None) -> Value:
     if isinstance(operand, Value):
         return operand
+    if isinstance(operand, Extent):
+        return from_sizes(operand, like or "int64")
     return const(operand, like if type(operand) in (int, float) else None)
 
 
@@ -204,7 +207,7 @@ def _operator(op: str, reflected: bool = False) -> Callable[..., Value]:
 
 def _equality(op: str) -> Any:
     def method(self: Value, other: Any) -> Any:
-        if not isinstance(other, Value | int | float | list | tuple | np.ndarray | np.generic):
+        if not isinstance(other, Value | Size | float | list | tuple | np.ndarray | np.generic):
             return NotImplemented
         with at_caller(op, 1):
             return DEFINITIONS[op](self, other)
@@ -340,6 +343,17 @@ def const(value: Any, dtype: Any = None) -> Value:
     if dtype is None and array.dtype == np.float64 and not hasattr(value, "dtype"):
         array = array.astype(np.float32)
     return wrap(array)
+
+
+def from_sizes(
+    sizes: Size | Sequence[Size], dtype: Any = "int64", shape: Sequence[int] | None = None
+) -> Value:
+    """A scalar or a vector, unless it is given a `shape`. It is a constant if no size is open."""
+    listed, own = (sizes, [len(sizes)]) if isinstance(sizes, Sequence) else ([sizes], [])
+    shape = own if shape is None else shape
+    if is_open(*listed):
+        return DEFINITIONS["extents"](sizes=listed, shape=shape, dtype=dtype_name(dtype))
+    return wrap(np.array(listed, dtype_name(dtype)).reshape(shape))
 
 
 def wrap(array: np.ndarray[Any, Any]) -> Value:

@@ -1,7 +1,6 @@
 """What every builder function shares: the user's line, and the reading of its arguments."""
 
 import functools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -13,6 +12,10 @@ from ...dialects import graph
 from ...dialects.graph import Value
 from ...dialects.graph.origin import at_caller
 from ...errors import Error, require
+from ...runtime.extents import (
+    Size,
+    as_size,
+)
 
 Operand = Any
 Numbers = int | Sequence[int]
@@ -111,23 +114,32 @@ def known(argument: Any, name: str) -> Any:
     return argument.tolist() if isinstance(argument, np.ndarray | np.generic) else argument
 
 
-def whole_numbers(given: Any, name: str, count: int | None = None) -> tuple[int, ...]:
-    """A number or several as a tuple. With `count`, a single number serves for each."""
+def sizes_of(given: Any, name: str, count: int | None = None) -> tuple[Size, ...]:
+    """A size or several as a tuple. With `count`, a single one serves for each."""
     given = known(given, name)
     try:
-        numbers = tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))
+        sizes = tuple(map(as_size, given if isinstance(given, Iterable) else [given]))
     except TypeError:
         raise Error(f"{name} must be whole numbers, not {given!r}") from None
     if count is None:
-        return numbers
-    require(len(numbers) in (1, count), f"{name} must be 1 or {count} numbers, not {numbers}")
-    return numbers * count if len(numbers) == 1 else numbers
+        return sizes
+    require(len(sizes) in (1, count), f"{name} must be 1 or {count} numbers, not {sizes}")
+    return sizes * count if len(sizes) == 1 else sizes
+
+
+def size_of(given: Any, name: str) -> Size:
+    sizes = sizes_of(given, name)
+    require(len(sizes) == 1, f"{name} must be one whole number, not {sizes}")
+    return sizes[0]
+
+
+def whole_numbers(given: Any, name: str, count: int | None = None) -> tuple[int, ...]:
+    """As `sizes_of`, where none may be open."""
+    return tuple(map(int, sizes_of(given, name, count)))
 
 
 def whole_number(given: Any, name: str) -> int:
-    numbers = whole_numbers(given, name)
-    require(len(numbers) == 1, f"{name} must be one whole number, not {numbers}")
-    return numbers[0]
+    return int(size_of(given, name))
 
 
 def one_axis(given: Any, rank: int) -> int:

@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...dialects.graph import Value, const, sampling
+from ...dialects.graph import Value
 from ...errors import require
 from ...limits import check_tensor
+from ...runtime.extents import (
+    demand,
+    is_open,
+)
 from ..common import resizing
-from .calls import Numbers, Operand, expression, op, whole_numbers
+from .calls import Numbers, Operand, expression, op, sizes_of
 from .shaping import reordered
 
 __all__ = ["resize1d", "resize2d", "resize3d"]
@@ -43,19 +47,23 @@ def _resize(rank: int) -> Callable[..., Value]:
         require(mode in _TRANSFORMATIONS, f"the transformation is one of {known}; not {mode!r}")
         rounding = rounding_method or ("round" if mode == "align_corners" else "floor")
         require(rounding in _ROUNDINGS, f"rounding_method is one of {', '.join(_ROUNDINGS)}")
-        sizes, dtype = whole_numbers(size, "size", rank), out_dtype or x.dtype
-        require(min(*sizes, *x.shape[2:]) > 0, f"{x!r} cannot be resized to {sizes}")
+        sizes, dtype = sizes_of(size, "size", rank), out_dtype or x.dtype
+        for extent in (*sizes, *x.shape[2:]):
+            demand(extent > 0, f"{x!r} cannot be resized to {sizes}")
         check_tensor("the result", [*x.shape[:2], *sizes], x.dtype)
         if method != "nearest_neighbor":
             x = x.astype("float64" if x.dtype == "float64" else "float32")
         for axis, (old, new) in enumerate(zip(x.shape[2:], sizes, strict=True), 2):
-            at = resizing.Stretch(old, new, None, (0, 1)).sources(mode)
+            stretch, rounded = resizing.Stretch(old, new), _ROUNDINGS[rounding]
+            at, is_sized = stretch.sources(mode), is_open(old, new)
             if method == "nearest_neighbor":
-                x = resizing.nearest(x, axis, _ROUNDINGS[rounding](at))
-            elif at.tolist() != list(range(old)):
+                if is_sized and stretch.only_repeats(mode, rounded):
+                    x = resizing.repeat(x, axis, new // old)
+                else:
+                    x = resizing.nearest(x, axis, rounded(at))
+            elif is_sized or at.tolist() != list(range(int(old))):
                 alpha = cubic_alpha if method == "cubic" else None
-                places, weights = resizing.filter_taps(at, old, 1, alpha, bool(cubic_exclude))
-                x = sampling.resample(x, places, const(weights, x.dtype), axis=axis)
+                x = resizing.interpolate(x, axis, stretch, at, alpha, bool(cubic_exclude))
         return reordered(x.astype(dtype), logical, layout)
 
     return op(resize, f"resize{rank}d")

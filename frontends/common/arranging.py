@@ -1,33 +1,75 @@
 """Moving axes about, in NumPy's terms. None of these makes an op where nothing would move."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ...dialects.graph import Value, movement, numeric
+import numpy as np
+
+from ...dialects.graph import Value, elementwise, movement, numeric
+from ...dialects.graph.agreement import agreed
+from ...dialects.graph.elementwise import broadcast_shape
 from ...dialects.graph.reductions import normal_axes, normal_axis
+from ...dialects.graph.subscript import Span, greater
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+    demand,
+    exact_quotient,
+    is_open,
+    maximum,
+    may,
+    product,
+    same,
+)
+from ...runtime.rounding import ceil_div
 
 
-def reshape(data: Value, shape: Sequence[int]) -> Value:
-    return data if tuple(shape) == data.shape else movement.reshape(data, shape=shape)
+def reshape(data: Value, shape: Sequence[Size]) -> Value:
+    return data if same(shape, data.shape) else movement.reshape(data, shape=shape)
 
 
-def inferred(shape: Sequence[int], size: int, misfit: str) -> list[int]:
+def inferred(shape: Sequence[Size], size: Size, misfit: str) -> list[Size]:
     """A shape of `size` elements, one of whose extents may be given as -1."""
     extents = list(shape)
-    if extents.count(-1) == 1 and (others := -math.prod(extents)) > 0:
-        extents[extents.index(-1)] = size // others
-    require(min(extents, default=0) >= 0 and math.prod(extents) == size, misfit)
+    unknown = [axis for axis, extent in enumerate(extents) if same(extent, -1)]
+    if len(unknown) == 1:
+        others = [extent for extent in extents if not same(extent, -1)]
+        for extent in others:
+            demand(extent > 0, misfit)
+        extents[unknown[0]] = _cancelled_quotient(size, others)
+    for extent in extents:
+        demand(extent >= 0, misfit)
+    # For open shapes the op demands more, of just the axes that change.
+    require(may(product(extents) == size), misfit)
     return extents
 
 
+def _cancelled_quotient(size: Size, divisors: Sequence[Size]) -> Size:
+    rest: Size = 1
+    for divisor in divisors:
+        quotient = exact_quotient(size, divisor)
+        size, rest = (size, rest * divisor) if quotient is None else (quotient, rest)
+    return size // rest
+
+
+def common_shape(a: Sequence[Size], b: Sequence[Size]) -> tuple[Size, ...]:
+    """What two shapes broadcast to, as it would be for the operands of an op."""
+    first, second = list(a), list(b)
+    for axis in range(-min(len(a), len(b)), 0):
+        if (kept := agreed(a[axis], b[axis])) is not None:
+            first[axis] = second[axis] = kept
+    return broadcast_shape(first, second)
+
+
 def transpose(data: Value, axes: Sequence[int]) -> Value:
-    same = list(axes) == list(range(data.rank))
-    return data if same else movement.transpose(data, axes=axes)
+    is_idle = list(axes) == list(range(data.rank))
+    return data if is_idle else movement.transpose(data, axes=axes)
 
 
-def broadcast_to(data: Value, shape: Sequence[int]) -> Value:
-    return data if tuple(shape) == data.shape else movement.broadcast_to(data, shape=shape)
+def broadcast_to(data: Value, shape: Sequence[Size]) -> Value:
+    return data if same(shape, data.shape) else movement.broadcast_to(data, shape=shape)
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
@@ -50,61 +92,92 @@ def unsqueeze(data: Value, axes: Sequence[int]) -> Value:
 def squeeze(data: Value, axes: Sequence[int]) -> Value:
     dropped = normal_axes(axes, data.rank)
     for axis in dropped:
-        require(data.shape[axis] == 1, f"axis {axis} of the shape {data.shape} is not 1")
+        demand(data.shape[axis] == 1, f"axis {axis} of the shape {data.shape} is not 1")
     return reshape(data, [n for axis, n in enumerate(data.shape) if axis not in dropped])
 
 
 def flatten(data: Value, axis: int) -> Value:
     """A matrix whose rows are the axes before `axis`."""
     require(-data.rank <= axis <= data.rank, f"axis {axis} is out of range for rank {data.rank}")
-    return reshape(data, [math.prod(data.shape[:axis]), math.prod(data.shape[axis:])])
+    return reshape(data, [product(data.shape[:axis]), product(data.shape[axis:])])
 
 
 def along(vector: Value, axis: int, like: Value) -> Value:
     """A vector shaped to broadcast along one axis of `like`."""
     axis = normal_axis(axis, like.rank)
     message = f"axis {axis} has {like.shape[axis]} elements, but {vector.size} values are given"
-    require(vector.size == like.shape[axis], message)
+    demand(vector.size == like.shape[axis], message)
     return reshape(vector, [vector.size] + [1] * (like.rank - axis - 1))
 
 
-def positions(count: int, trailing: int = 0) -> Value:
+def positions(count: Size, trailing: int = 0) -> Value:
     """0, 1, ... along an axis that has `trailing` axes after it."""
     return reshape(numeric.arange(count=count), [count] + [1] * trailing)
 
 
-def select(data: Value, ranges: dict[int, range]) -> Value:
+def step_count(first: Any, last: Any, step: float) -> Size:
+    """How many steps from `first` stay short of `last`. Either may be open, or a float."""
+    if is_open(first, last):
+        first, last, step = (
+            int(x) if isinstance(x, float) and x.is_integer() else x for x in (first, last, step)
+        )
+    distance = last - first
+    if isinstance(distance, float) or isinstance(step, float):
+        return max(math.ceil(distance / step), 0)
+    return ceil_div(greater(distance if step > 0 else -distance, 0), abs(step))
+
+
+def select(data: Value, ranges: Mapping[int, range | Span]) -> Value:
     """The positions in a range of each of these axes, and all of the others."""
-    whole = [range(extent) for extent in data.shape]
-    chosen = whole.copy()
+    chosen = [Span(0, extent) for extent in data.shape]
     for axis, positions in ranges.items():
-        chosen[normal_axis(axis, data.rank)] = positions
-    if chosen == whole:
+        chosen[normal_axis(axis, data.rank)] = Span.of(positions)
+    if all(map(Span.covers, chosen, data.shape)):
         return data
     return movement.slice_(
         data,
-        starts=[r.start if r else 0 for r in chosen],
-        steps=[r.step if len(r) > 1 else 1 for r in chosen],
-        shape=[len(r) for r in chosen],
+        starts=[0 if same(span.count, 0) else span.start for span in chosen],
+        steps=[span.step if may(span.count > 1) else 1 for span in chosen],
+        shape=[span.count for span in chosen],
     )
 
 
-def split(data: Value, sizes: Sequence[int], axis: int) -> list[Value]:
+def split(data: Value, sizes: Sequence[Size], axis: int) -> list[Value]:
     extent = data.shape[normal_axis(axis, data.rank)]
-    fits = sum(sizes) == extent and min(sizes, default=0) >= 0
-    require(fits, f"{extent} elements do not split into parts of {tuple(sizes)}")
-    parts, start = [], 0
-    for size in sizes:
-        parts.append(select(data, {axis: range(start, start + size)}))
-        start += size
-    return parts
+    for condition in sum(sizes) == extent, *(size >= 0 for size in sizes):
+        demand(condition, f"{extent} elements do not split into parts of {tuple(sizes)}")
+    starts = itertools.accumulate(sizes, initial=0)
+    return [select(data, {axis: span}) for span in map(Span, starts, sizes)]
 
 
-def pad(data: Value, amounts: dict[int, tuple[int, int]], value: float = 0) -> Value:
+def pad(data: Value, amounts: Mapping[int, tuple[Size, Size]], value: float = 0) -> Value:
     """Pad these axes before and after. A negative amount crops."""
     pairs = [amounts.get(axis, (0, 0)) for axis in range(data.rank)]
     pads = [before for before, _ in pairs] + [after for _, after in pairs]
-    return movement.pad(data, pads=pads, value=value) if any(pads) else data
+    is_idle = all(same(amount, 0) for amount in pads)
+    return data if is_idle else movement.pad(data, pads=pads, value=value)
+
+
+def pad_from_data(
+    data: Value, axis: int, before: Size, after: Size, mode: str, dtype: str
+) -> Value:
+    """Lengthen an axis by NumPy's edge, reflect, symmetric or wrap. `dtype` is the table's."""
+    if same([before, after], [0, 0]):
+        return data
+    extent = data.shape[axis]
+    demand(extent > 0, f"axis {axis} is empty, so there is nothing to pad it with")
+    count, last = before + extent + after, extent - 1
+    on: Any = elementwise if is_open(before, extent, after) else np
+    places = (np.arange(int(count)) if on is np else positions(count)) - before
+    if mode == "edge":
+        places = on.clip(places, 0, last)
+    elif mode == "reflect":
+        places = last - abs(places % maximum(2 * last, 1) - last)
+    elif mode == "symmetric":
+        places = on.minimum(places % (2 * extent), (-1 - places) % (2 * extent))
+    else:
+        places %= extent
+    return movement.gather(data, places.astype(dtype), axis=axis)
 
 
 def depth_to_space(data: Value, block: int, block_first: bool) -> Value:

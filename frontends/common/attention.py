@@ -11,6 +11,9 @@ from ...dialects.graph import Value, const, normalisation, recurrent, reductions
 from ...dialects.graph import elementwise as ops
 from ...dialects.graph.contractions import matmul
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+)
 from .arranging import broadcast_to, pad, positions, reshape, transpose
 from .formulas import widen
 
@@ -28,7 +31,7 @@ def join_heads(data: Value) -> Value:
     return reshape(transpose(data, [0, 2, 1, 3]), [batch, time, heads * size])
 
 
-def share_heads(data: Value, heads: int) -> Value:
+def share_heads(data: Value, heads: Size) -> Value:
     """Each head as often as there are heads that share it."""
     own = data.shape[1]
     require(own and heads % own == 0, f"{heads} heads cannot share {own} heads evenly")
@@ -46,13 +49,13 @@ class Sight:
     """Which keys each query sees. None is no limit."""
 
     mask: Value | None = None  # Bools that allow a key, or numbers that are added to its score.
-    past: int | None = None  # How many keys come before the first query's own.
+    past: Size | None = None  # How many keys come before the first query's own.
     lengths: Value | None = None  # How many keys each sequence has. The queries are its last.
     behind: int | None = None  # How far a query sees back.
     ahead: int | None = None  # How far it sees forward, unless it is causal.
     is_causal: bool = False
 
-    def bias(self, queries: int, keys: int, dtype: str) -> Value | None:
+    def bias(self, queries: Size, keys: Size, dtype: str) -> Value | None:
         """What is added to the scores: the mask, and minus infinity wherever a rule forbids."""
         allowed, bias = self._rules(queries, keys), const(0, dtype)
         if (mask := self.mask) is not None:
@@ -65,7 +68,7 @@ class Sight:
             return None if mask is None else bias
         return ops.where(functools.reduce(ops.bitwise_and, allowed), bias, -math.inf)
 
-    def _rules(self, queries: int, keys: int) -> list[Value]:
+    def _rules(self, queries: Size, keys: Size) -> list[Value]:
         query_time, key_time, allowed = positions(queries, 1), positions(keys), []
         if self.past is not None:
             query_time += self.past
@@ -97,8 +100,9 @@ def attend(
     raw = scores_of(widen(query), share_heads(widen(key), heads), scale)
     capped = ops.tanh(raw / softcap) * softcap if softcap > 0 else raw
     bias = sight.bias(queries, key.shape[2], raw.dtype)
+    if bias is not None:
+        ops.require_fills(bias.shape, raw.shape, f"the mask does not broadcast to {raw.shape}")
     biased = capped if bias is None else capped + bias
-    require(biased.shape == raw.shape, f"the mask does not broadcast to {raw.shape}")
     shares = normalisation.softmax(biased.astype(softmax_dtype or raw.dtype), axis=3)
     shares = shares.astype(raw.dtype)
     result = matmul(shares, share_heads(value.astype(raw.dtype), heads))

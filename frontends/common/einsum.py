@@ -1,6 +1,5 @@
 """Einsum, as transposes, reshapes and matrix products."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Sequence, Set
@@ -8,6 +7,12 @@ from dataclasses import dataclass
 
 from ...dialects.graph import Value, contractions, reductions
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+    demand,
+    product,
+    same,
+)
 from .arranging import reshape, select, squeeze, transpose
 
 
@@ -22,7 +27,7 @@ class Term:
         """One axis for each group of labels."""
         axes = [[self.labels.index(label) for label in group] for group in groups]
         moved = transpose(self.value, [axis for group in axes for axis in group])
-        return reshape(moved, [math.prod(self.value.shape[a] for a in group) for group in axes])
+        return reshape(moved, [product(self.value.shape[a] for a in group) for group in axes])
 
     def summed(self, kept: Set[str]) -> "Term":
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
@@ -34,11 +39,11 @@ class Term:
         term = self
         for label, count in Counter(self.labels).items():
             if count > 1:
-                same = [axis for axis, other in enumerate(term.labels) if other == label]
-                rest = [axis for axis in range(term.value.rank) if axis not in same]
-                extent, *others = {term.value.shape[axis] for axis in same}
+                own = [axis for axis, other in enumerate(term.labels) if other == label]
+                rest = [axis for axis in range(term.value.rank) if axis not in own]
+                extent, *others = {int(term.value.shape[axis]) for axis in own}
                 require(not others, f'the axes labelled "{label}" differ in length')
-                moved = transpose(term.value, rest + same)
+                moved = transpose(term.value, rest + own)
                 flat = reshape(moved, [*moved.shape[: len(rest)], extent**count])
                 step = sum(extent**power for power in range(count))
                 labels = [*(term.labels[axis] for axis in rest), label]
@@ -70,7 +75,7 @@ def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[Term], list[s
     return terms, result
 
 
-def _contract(a: Term, b: Term, kept: Set[str], extents: dict[str, int]) -> Term:
+def _contract(a: Term, b: Term, kept: Set[str], extents: dict[str, Size]) -> Term:
     a, b = a.summed(kept | set(b.labels)), b.summed(kept | set(a.labels))
     batch = [label for label in a.labels if label in b.labels and label in kept]
     depth = [label for label in a.labels if label not in kept]
@@ -78,22 +83,22 @@ def _contract(a: Term, b: Term, kept: Set[str], extents: dict[str, int]) -> Term
     columns = [label for label in b.labels if label not in a.labels]
     each = [[label] for label in batch]
     left, right = a.arranged(*each, rows, depth), b.arranged(*each, depth, columns)
-    product = contractions.matmul(left, right) if depth else left * right
+    result = contractions.matmul(left, right) if depth else left * right
     labels = batch + rows + columns
-    return Term(reshape(product, [extents[label] for label in labels]), labels)
+    return Term(reshape(result, [extents[label] for label in labels]), labels)
 
 
 def einsum(equation: str, operands: Sequence[Value]) -> Value:
     terms, result = _parse(equation, operands)
-    extents: dict[str, int] = {}
+    extents: dict[str, Size] = {}
     for i, term in enumerate(map(Term.diagonal, terms)):
         # An axis of one element is dropped, which is how it broadcasts.
-        ones = [axis for axis, extent in enumerate(term.value.shape) if extent == 1]
+        ones = [axis for axis, extent in enumerate(term.value.shape) if same(extent, 1)]
         labels = [label for axis, label in enumerate(term.labels) if axis not in ones]
         terms[i] = Term(squeeze(term.value, ones), labels)
         for label, extent in zip(labels, terms[i].value.shape, strict=True):
-            same = extents.setdefault(label, extent) == extent
-            require(same, f'"{label}" labels axes of {extents[label]} and of {extent} elements')
+            agrees = extents.setdefault(label, extent) == extent
+            demand(agrees, f'"{label}" labels axes of {extents[label]} and of {extent} elements')
     total = terms[0]
     for i, term in enumerate(terms[1:], 2):
         kept = set(result).union(*(later.labels for later in terms[i:]))

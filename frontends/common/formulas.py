@@ -5,6 +5,10 @@ from collections.abc import Sequence
 
 from ...dialects.graph import Value, reductions, sorting
 from ...dialects.graph import elementwise as ops
+from ...runtime.extents import (
+    Size,
+    product,
+)
 from .arranging import move_axis, reshape
 
 
@@ -43,10 +47,10 @@ def log_sum_exp(x: Value, *, axes: Sequence[int], keepdims: bool) -> Value:
     return ops.log(total) + reshape(shift, total.shape)
 
 
-def top_k(data: Value, count: int, axis: int, largest: bool) -> list[Value]:
+def top_k(data: Value, count: Size, axis: int, largest: bool) -> list[Value]:
     """The first `count` along an axis once it is stably sorted, and their int64 positions."""
     moved = move_axis(data, axis, -1)
     *outer, extent = moved.shape
-    rows = reshape(moved, [math.prod(outer), extent])
+    rows = reshape(moved, [product(outer), extent])
     found = sorting.top_k.results(rows, k=count, largest=largest)
     return [move_axis(reshape(result, [*outer, count]), -1, axis) for result in found]

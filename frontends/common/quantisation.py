@@ -7,8 +7,12 @@ from ...dialects.graph import Value, const, reductions
 from ...dialects.graph import elementwise as ops
 from ...dialects.graph.quantisation import centre, dequantise, quantise, requantise
 from ...dialects.graph.reductions import normal_axis
+from ...dialects.graph.subscript import Span
 from ...dialects.graph.value import matrix_product
 from ...errors import require
+from ...runtime.extents import (
+    is_open,
+)
 from ...runtime.rounding import ceil_div
 from .arranging import along, pad, reshape, select, unsqueeze
 from .formulas import widen
@@ -41,11 +45,11 @@ def with_parameters(
     wanted = (*before, blocks, *after)
     fits = scale.shape == wanted and (zero.shape == wanted or zero.size == 1)
     require(fits, f"blocks of {block_size} need scales and zero points of shape {wanted}")
-    size = min(block_size, extent)
+    size = block_size if is_open(extent) else min(block_size, extent)
     split = reshape(pad(data, {axis: (0, -extent % size)}), [*before, blocks, size, *after])
     parameters = (scalar(p) if p.size == 1 else unsqueeze(p, [axis + 1]) for p in (scale, zero))
     whole = reshape(op(split, *parameters), [*before, blocks * size, *after])
-    return select(whole, {axis: range(extent)})
+    return select(whole, {axis: Span(0, extent)})
 
 
 def _unpacked(packed: Value, rows: int, count: int, bits: int) -> Value:
@@ -97,8 +101,8 @@ def centred(codes: Value, zero_point: Value | None, axis: int) -> Value:
 def _spread(value: Value, axis: int, like: Value) -> Value:
     if value.rank < 2 or value.size == 1:
         return per_axis(value, axis, like)
-    fits = ops.broadcast_shape(value.shape, like.shape) == like.shape
-    require(fits, f"parameters of shape {value.shape} do not broadcast to {like.shape}")
+    misfit = f"parameters of shape {value.shape} do not broadcast to {like.shape}"
+    ops.require_fills(value.shape, like.shape, misfit)
     return value
 
 

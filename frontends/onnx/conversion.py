@@ -11,6 +11,9 @@ from ...dialects.graph.branching import past_refusals
 from ...dialects.graph.value import post_order
 from ...errors import Error, require
 from ...limits import MAX_NESTING, MAX_NODES, check_node_count, check_tensor
+from ...runtime.extents import (
+    Size,
+)
 from ...runtime.feeds import Array
 from ..common.known import DependsOnData, Known
 from ..source import NeedsValues
@@ -48,6 +51,7 @@ class Conversion:
 
     functions: Functions
     inspect: Callable[[Graph, Mapping[str, int]], list[tuple[Op, str]]]
+    is_open: bool = False
     known: Known = field(default_factory=Known)
     narrow: dict[Value, str] = field(default_factory=dict)
     half_floats: HalfFloats = field(default_factory=HalfFloats)
@@ -64,6 +68,15 @@ class Conversion:
         self._counted.update(new)
         self.ops += sum(value.node is not None for value in new)
         check_node_count(self.ops)
+
+    def simplified(self, result: Operand) -> Operand:
+        """Shape arithmetic on open sizes, as its outcome. Much of that is constant after all."""
+        if not (self.is_open and isinstance(result, Value) and result.dtype != "float16"):
+            return result
+        if result in self.narrow or not self.known.is_small_and_open(result):
+            return result
+        simple = self.known.simplified(self.half_floats.widened(result))
+        return result if simple is None else simple
 
     def value_of(self, weight: Weight) -> Value:
         if weight.value is None:
@@ -143,6 +156,7 @@ class Scope:
                 attributes[name] = self.conversion.value_of(value)
         returned = past_refusals(lambda: converter.body(node, *inputs, **attributes))
         results = list(returned) if isinstance(returned, Sequence) else [returned]
+        results = [self.conversion.simplified(result) for result in results]
         for name, result in zip(op.outputs, results, strict=False):
             given = isinstance(result, Value | TensorList)
             require(given or not name, f'its output "{name}" is not supported')
@@ -189,20 +203,31 @@ class Node:
 
     def ints(self, value: Value | Sequence[int] | None, default: Sequence[int] = ()) -> list[int]:
         """`array` as a list of integers, or `default` for None. A list passes through."""
+        return [int(size) for size in self.sizes(value, default)]
+
+    def sizes(
+        self, value: Value | Sequence[Size] | None, default: Sequence[Size] = ()
+    ) -> list[Size]:
+        """As `ints`, but what an open extent decides stays open, and so pins nothing."""
         if not isinstance(value, Value):
             return list(default if value is None else value)
         require("int" in value.dtype, f"a shape or an axis must be integers, not {value.dtype}")
-        many = f"{value.size:,} numbers are given as a shape, axes or sizes"
+        many = f"{int(value.size):,} numbers are given as a shape, axes or sizes"
         require(value.size <= MAX_NODES, f"{many}, and the limit is {MAX_NODES:,}")
-        return [int(item) for item in self.array(value).ravel()]
+        return self._conversion.known.numbers(self.half_floats.widened(value))
 
     def item(self, value: Value) -> Any:
         """`array` as one Python number."""
         require(value.size == 1, f"one number is needed, not a tensor of shape {value.shape}")
         return self.array(value).item()
 
+    def size(self, value: Value) -> Any:
+        """As `item`, but a whole number that an open extent decides stays open."""
+        require(value.size == 1, f"one number is needed, not a tensor of shape {value.shape}")
+        return self._conversion.known.numbers(self.half_floats.widened(value))[0]
+
     def is_constant(self, value: Value) -> bool:
-        """Whether `array` can tell without any input's values."""
+        """Whether `array` can tell without any input's values or open extents."""
         return self._conversion.known.is_constant(value)
 
     def is_folded(self, value: Value) -> bool:

@@ -14,6 +14,9 @@ from google.protobuf.message import DecodeError
 
 from ...dialects.graph import Value
 from ...errors import Error, require
+from ...runtime.extents import (
+    is_open,
+)
 from ..common.known import DependsOnData
 from ..source import Declared, NeedsValues, Source
 from . import structure, weights
@@ -71,7 +74,8 @@ class OnnxModel:
 
     def convert(self, feeds: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
         self.check(outputs)
-        conversion = Conversion(self.functions, Inspection(self.functions).branch)
+        has_open_input = any(is_open(*feed.shape) for feed in feeds.values())
+        conversion = Conversion(self.functions, Inspection(self.functions).branch, has_open_input)
         scope = Scope(conversion, ChainMap({**self.graph.weights, **feeds}), self.opsets)
         with _named(self.label):
             self._convert_all(scope, outputs)

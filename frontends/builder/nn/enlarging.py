@@ -7,10 +7,15 @@ import numpy as np
 
 from ....dialects.element import dtype_name
 from ....dialects.graph import Value
+from ....dialects.graph.subscript import Span
 from ....errors import require
+from ....runtime.extents import (
+    demand,
+)
+from ...common.resizing import scaled
 from ...common.transposed_conv import phased_conv
 from .. import image
-from ..calls import Numbers, Operand, expression, op, whole_number, whole_numbers
+from ..calls import Numbers, Operand, expression, op, sizes_of, whole_number, whole_numbers
 from ..shaping import reordered
 from .contractions import filters
 from .windows import both_ends, spatial_letters
@@ -45,14 +50,14 @@ def _transposed(rank: int) -> Callable[..., Value]:
         made = w.shape[1] * groups
         require(channels in (None, made), f"channels is {channels}, but the weight makes {made}")
         crops = both_ends(padding, rank)
-        extra = whole_numbers(output_padding, "output_padding", rank)
-        require(min(*crops, *extra) >= 0, "padding cannot be negative")
+        extra = sizes_of(output_padding, "output_padding", rank)
+        require(all(amount >= 0 for amount in (*crops, *extra)), "padding cannot be negative")
         kept = []
         for i in range(rank):
             span = (w.shape[2 + i] - 1) * gaps[i] + 1
             whole = (x.shape[2 + i] - 1) * steps[i] + span + extra[i]
-            kept.append(range(crops[i], whole - crops[rank + i]))
-        require(all(kept), "the padding leaves nothing of the result")
+            kept.append(Span(crops[i], whole - crops[i] - crops[rank + i]))
+            demand(kept[-1].count > 0, "the padding leaves nothing of the result")
         if out_dtype and np.can_cast(x.dtype, dtype_name(out_dtype)):
             x, w = x.astype(out_dtype), w.astype(out_dtype)
         y = phased_conv(x, w, steps, gaps, groups, kept).astype(out_dtype or x.dtype)
@@ -69,7 +74,7 @@ def _upsampled(
 ) -> Value:
     x, rank = expression(data), len(scales)
     extents = reordered(x, layout, "NC" + spatial_letters(rank)).shape[2:]
-    size = [int(extent * scale + 0.5) for extent, scale in zip(extents, scales, strict=True)]
+    size = [scaled(extent, scale, 0.5) for extent, scale in zip(extents, scales, strict=True)]
     resize = image.resize2d if rank == 2 else image.resize3d
     return resize(x, size, None, layout, method.removeprefix("bi").removeprefix("tri"), mode)
 

@@ -10,6 +10,9 @@ from ....dialects.element import FLOATS, itemsize
 from ....dialects.graph import Value, const, numeric
 from ....dialects.graph import elementwise as ops
 from ....errors import require
+from ....runtime.extents import (
+    same,
+)
 from ...common.arranging import broadcast_to
 from .. import weights
 from ..conversion import Node
@@ -69,9 +72,9 @@ def mod(node: Node, a: Value, b: Value, *, fmod: int = 0) -> Value:
 
 @converter("Pow")
 def power(node: Node, base: Value, exponent: Value) -> Value:
-    if exponent.size == 1 and node.is_constant(exponent) and node.item(exponent) in (1, 2, 3):
-        product = functools.reduce(ops.multiply, [base] * int(node.item(exponent)))
-        return broadcast_to(product, ops.broadcast_shape(base.shape, exponent.shape))
+    if same(exponent.size, 1) and node.is_constant(exponent) and node.item(exponent) in (1, 2, 3):
+        repeated = functools.reduce(ops.multiply, [base] * int(node.item(exponent)))
+        return broadcast_to(repeated, ops.broadcast_shape(base.shape, exponent.shape))
     if base.dtype not in FLOATS and exponent.dtype not in FLOATS:
         return numeric.integer_power(base, exponent)
     if exponent.dtype not in FLOATS and not _fits_float32(node, exponent):
@@ -84,7 +87,7 @@ def power(node: Node, base: Value, exponent: Value) -> Value:
 def _fits_float32(node: Node, integers: Value) -> bool:
     if itemsize(integers.dtype) <= 2:
         return True
-    if integers.size != 1 or not node.is_constant(integers):
+    if not same(integers.size, 1) or not node.is_constant(integers):
         return False
     return bool(abs(node.item(integers)) <= 2**24)
 

@@ -1,16 +1,15 @@
 """Ops that make a tensor from shapes and attributes, or pass one on."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ....dialects.element import FLOATS
 from ....dialects.graph import Value, const, numeric
 from ....dialects.graph import elementwise as ops
+from ....dialects.graph.value import from_sizes
 from ....errors import require
-from ....runtime.rounding import ceil_div
+from ...common import arranging
 from ...common.arranging import broadcast_to, positions, reshape
 from ...common.formulas import widen
 from .. import weights
@@ -35,27 +34,26 @@ def constant(node: Node, **attributes: Any) -> Value:
 @converter("ConstantOfShape")
 def constant_of_shape(node: Node, shape: Value, *, value: Value | None = None) -> Value:
     fill = const(0.0) if value is None else value
-    return node.declare(broadcast_to(reshape(fill, ()), node.ints(shape)), node.type_name(fill))
+    return node.declare(broadcast_to(reshape(fill, ()), node.sizes(shape)), node.type_name(fill))
 
 
 @converter("Shape")
 def shape(node: Node, data: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return const(data.shape[start:end], "int64")
+    return from_sizes(data.shape[start:end])
 
 
 @converter("Size")
 def size(node: Node, data: Value) -> Value:
-    return const(data.size, "int64")
+    return from_sizes(data.size)
 
 
 @converter("Range")
 def range_(node: Node, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    first, last, step = (node.item(value) for value in (start, limit, delta))
+    first, last, step = node.size(start), node.size(limit), node.item(delta)
     require(step, "the step is 0")
-    distance = last - first
-    count = math.ceil(distance / step) if start.dtype in FLOATS else ceil_div(distance, step)
+    count = arranging.step_count(first, last, step)
     dtype = widen(start).dtype
-    steps: Value = numeric.arange(count=max(count, 0), dtype=dtype) * step + first
+    steps: Value = numeric.arange(count=count, dtype=dtype) * step + first
     return steps.astype(start.dtype)
 
 
@@ -99,4 +97,4 @@ def dropout(
 
 @converter("If")
 def if_(node: Node, condition: Value, *, then_branch: Graph, else_branch: Graph) -> list[Operand]:
-    return node.inline(then_branch if node.item(condition) else else_branch)
+    return node.inline(then_branch if node.size(condition) else else_branch)

@@ -5,8 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....dialects.graph import Value, const, contractions, indexed
+from ....dialects.graph.subscript import Span, greater
 from ....dialects.graph.window import counts, windows
 from ....errors import require
+from ....runtime.extents import (
+    Size,
+    demand,
+    product,
+)
 from ...common.arranging import along, broadcast_to, positions, reshape, select
 from ...common.transposed_conv import phased_conv
 from ..conversion import Node
@@ -61,9 +67,9 @@ def conv(node: Node, data: Value, weight: Value, bias: Value | None = None, **wi
     return add_bias(convolve(data, weight, **window), bias)
 
 
-def _transposed_margins(natural: int, wanted: int, auto_pad: str) -> tuple[int, int]:
+def _transposed_margins(natural: Size, wanted: Size, auto_pad: str) -> tuple[Size, Size]:
     """What to crop from the two ends of an axis. One that is too short grows at its end."""
-    excess = max(natural - wanted, 0)
+    excess = greater(natural - wanted, 0)
     before = excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2
     return before, natural - wanted - before
 
@@ -80,7 +86,7 @@ def conv_transpose(
     group: int = 1,
     kernel_shape: Sequence[int] = (),
     output_padding: Sequence[int] = (),
-    output_shape: Sequence[int] = (),
+    output_shape: Sequence[Size] = (),
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
@@ -98,11 +104,12 @@ def conv_transpose(
     for axis, extent in enumerate(image):
         span = (weight.shape[2 + axis] - 1) * dilations[axis] + 1
         natural = (extent - 1) * strides[axis] + span + extra[axis]
-        before, after = (pads[axis], pads[rank + axis]) if pads else (0, 0)
+        margins: tuple[Size, Size] = (pads[axis], pads[rank + axis]) if pads else (0, 0)
         if output_shape:
-            before, after = _transposed_margins(natural, output_shape[axis - rank], auto_pad)
-        require(natural > before + after, f"its pads leave nothing of spatial axis {axis}")
-        kept.append(range(before, natural - after))
+            margins = _transposed_margins(natural, output_shape[axis - rank], auto_pad)
+        before, after = margins
+        demand(natural > before + after, f"its pads leave nothing of spatial axis {axis}")
+        kept.append(Span(before, natural - before - after))
     return add_bias(phased_conv(data, weight, strides, dilations, group, kept), bias)
 
 
@@ -118,10 +125,10 @@ def col2im(
     strides: Sequence[int] = (),
 ) -> Value:
     """Add each block into a padded image, and crop that."""
-    image, kernel = node.ints(image_shape), node.ints(block_shape)
+    image, kernel = node.sizes(image_shape), node.ints(block_shape)
     geometry, taps = windows(image, kernel, strides, dilations, pads), math.prod(kernel)
     (batch, rows, blocks), rank = columns.shape, len(image)
-    fits = rows % taps == 0 and blocks == math.prod(counts(geometry))
+    fits = rows % taps == 0 and blocks == product(counts(geometry))
     require(fits, f"columns of shape {columns.shape} are not the blocks of such an image")
     padded = [window.padded for window in geometry]
     places = const(0, "int64")
@@ -132,7 +139,7 @@ def col2im(
     planes = [batch, rows // taps]
     updates = reshape(columns, [*planes, taps * blocks])
     places = broadcast_to(reshape(places, [taps * blocks]), updates.shape)
-    blank = broadcast_to(const(0, columns.dtype), [*planes, math.prod(padded)])
+    blank = broadcast_to(const(0, columns.dtype), [*planes, product(padded)])
     total = indexed.scatter_elements(blank, places, updates, axis=2, combine="add")
-    inside = {axis: range(w.before, w.before + w.size) for axis, w in enumerate(geometry, 2)}
+    inside = {axis: Span(w.before, w.size) for axis, w in enumerate(geometry, 2)}
     return select(reshape(total, planes + padded), inside)

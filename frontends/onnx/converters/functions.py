@@ -9,6 +9,9 @@ from onnx import helper
 from ....dialects.graph import Value
 from ....dialects.graph.origin import current_source
 from ....errors import Error
+from ....runtime.extents import (
+    is_open,
+)
 from .. import structure, weights
 from ..conversion import Node, Operand
 from ..registry import converter, schema_of
@@ -63,7 +66,9 @@ def _body_in_context(
     types = [
         onnx.TypeProto()
         if value is None
-        else helper.make_tensor_type_proto(weights.code_of(value.dtype), value.shape)
+        else helper.make_tensor_type_proto(
+            weights.code_of(value.dtype), [None if is_open(n) else int(n) for n in value.shape]
+        )
         for value in inputs
     ]
     try:

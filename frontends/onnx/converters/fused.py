@@ -7,6 +7,9 @@ from typing import Any
 from ....dialects.graph import Value, contractions, movement, normalisation, reductions
 from ....dialects.graph import elementwise as ops
 from ....errors import Error, require
+from ....runtime.extents import (
+    Size,
+)
 from ...common.arranging import move_axis, positions, split
 from ...common.attention import join_heads, scores_of, split_heads
 from ..conversion import Node
@@ -179,7 +182,7 @@ def self_attention(
     unidirectional: int = 0,
 ) -> Value:
     """An encoder's: `mask` is the length of each sequence, or marks the keys that may be seen."""
-    widths = qkv_hidden_sizes or [weight.shape[1] // 3] * 3
+    widths: Sequence[Size] = qkv_hidden_sizes or [weight.shape[1] // 3] * 3
     offsets = [None] * 3 if bias is None else split(bias, widths, 0)
     query, key, value = (
         split_heads(_plus(data @ part, offset), num_heads)
@@ -188,7 +191,7 @@ def self_attention(
     batch, steps, _ = data.shape
     scores = scores_of(query, key, scale or None)
     if mask is not None:
-        known = mask.shape in [(batch,), (batch, steps), (batch, steps, steps)]
+        known = 1 <= mask.rank <= 3 and mask.shape == (batch, steps, steps)[: mask.rank]
         require(known, f"a mask of shape {mask.shape} is not supported")
         seen = positions(steps) < mask.astype("int64")[:, None] if mask.rank == 1 else mask > 0
         seen = seen[:, None] if seen.rank == 3 else seen[:, None, None]

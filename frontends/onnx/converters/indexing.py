@@ -9,6 +9,10 @@ from ....dialects.graph import Definition, Value, const, indexed, movement, wrap
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
+from ....runtime.extents import (
+    demand,
+    is_open,
+)
 from ...common import formulas
 from ...common.arranging import along, broadcast_to, positions, reshape, unsqueeze
 from ..conversion import Node
@@ -20,7 +24,8 @@ def gather(node: Node, data: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = normal_axis(axis, data.rank)
     if indices.rank == 0 and node.is_constant(indices):
         extent, index = data.shape[axis], node.ints(indices)[0]
-        require(-extent <= index < extent, f"index {index} is outside an axis of {extent} elements")
+        outside = f"index {index} is outside an axis of {extent} elements"
+        demand(extent >= max(index + 1, -index), outside)
         return data[(slice(None),) * axis + (index,)]
     return movement.gather(data, indices, axis=axis)
 
@@ -90,7 +95,9 @@ def tensor_scatter(
 
 @converter("OneHot")
 def one_hot(node: Node, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
-    count, axis = int(node.item(depth)), normal_axis(axis, indices.rank + 1)
+    given = node.size(depth)
+    count = given if is_open(given) else int(given)
+    axis = normal_axis(axis, indices.rank + 1)
     require(values.shape == (2,), f"it needs an off and an on value, not {values.size} values")
     chosen = unsqueeze(indices.astype("int64"), [axis])
     chosen = chosen if node.version < 11 else ops.where(chosen < 0, chosen + count, chosen)
@@ -122,7 +129,7 @@ def top_k_1(node: Node, data: Value, *, k: int, axis: int = -1) -> list[Value]:
 def top_k(
     node: Node, data: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
-    return formulas.top_k(data, node.item(k), axis, bool(largest))
+    return formulas.top_k(data, node.size(k), axis, bool(largest))
 
 
 # These two are shape arithmetic where their operand is constant, as in PyTorch's old `arange`.

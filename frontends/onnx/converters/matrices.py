@@ -1,11 +1,10 @@
 """Matrix products."""
 
-import math
-
 from ....dialects.element import FLOATS
 from ....dialects.graph import Value, contractions, scans
 from ....dialects.graph import elementwise as ops
 from ....errors import require
+from ....runtime.extents import product
 from ...common.arranging import move_axis, reshape, transpose
 from ...common.einsum import einsum
 from ...common.formulas import widen
@@ -49,8 +48,8 @@ def gemm(
     weight = b if transB else transpose(b, [1, 0])
     result = scaled(contractions.dense(left, weight), alpha)
     if c is not None and beta:
-        fits = ops.broadcast_shape(result.shape, c.shape) == result.shape
-        require(fits, f"a bias of shape {c.shape} does not broadcast to {result.shape}")
+        misfit = f"a bias of shape {c.shape} does not broadcast to {result.shape}"
+        ops.require_fills(c.shape, result.shape, misfit)
         result += scaled(c.astype(result.dtype), beta)
     return result
 
@@ -59,4 +58,4 @@ def gemm(
 def determinant(node: Node, data: Value) -> Value:
     require(data.rank >= 2, f"a tensor of shape {data.shape} holds no matrices")
     batch = data.shape[:-2]
-    return reshape(scans.determinant(reshape(data, [math.prod(batch), *data.shape[-2:]])), batch)
+    return reshape(scans.determinant(reshape(data, [product(batch), *data.shape[-2:]])), batch)

@@ -1,6 +1,5 @@
 """Softmax, and the normalisations."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +7,10 @@ from ....dialects.graph import Value, normalisation, pooling, reductions
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
+from ....runtime.extents import (
+    product,
+    same,
+)
 from ...common.arranging import along, flatten, move_axis, positions, reshape
 from ...common.formulas import widen
 from .. import weights
@@ -17,7 +20,7 @@ from .precision import in_float32
 
 
 def _hardmax(data: Value, *, axis: int) -> Value:
-    if not data.size:
+    if same(data.size, 0):
         return data
     winner = reductions.argmax(data, axis=axis, keepdims=True)
     return ops.equal(positions(data.shape[axis], data.rank - axis - 1), winner).astype(data.dtype)
@@ -77,10 +80,11 @@ def _stashed(data: Value, stash_type: int) -> Value:
 
 
 def _scale_and_shift(data: Value, scale: Value, bias: Value | None) -> Value:
+    misfit = f"the scale or bias does not broadcast to {data.shape}"
+    for parameter in (scale,) if bias is None else (scale, bias):
+        ops.require_fills(parameter.shape, data.shape, misfit)
     result = data * scale.astype(data.dtype)
-    result = result if bias is None else result + bias.astype(data.dtype)
-    require(result.shape == data.shape, f"the scale or bias does not broadcast to {data.shape}")
-    return result
+    return result if bias is None else result + bias.astype(data.dtype)
 
 
 @converter("LayerNormalization")
@@ -177,7 +181,7 @@ def local_response_normalization(
     bias: float = 1.0,
 ) -> Value:
     batch, channels, *image = data.shape
-    pixels = math.prod(image)
+    pixels = product(image)
     squares = reshape(move_axis(data * data, 1, -1), [batch, pixels, channels])
     pads = [(size - 1) // 2, size // 2]
     mean = pooling.avg_pool(squares, kernel=[size], pads=pads, count_include_pad=True)

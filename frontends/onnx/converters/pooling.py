@@ -6,8 +6,13 @@ from typing import Any
 
 from ....dialects.graph import Value, const, indexed, pooling, reductions, sampling
 from ....dialects.graph import elementwise as ops
+from ....dialects.graph.subscript import Span, greater
 from ....dialects.graph.window import Window, windows
 from ....errors import Error, require
+from ....runtime.extents import (
+    Size,
+    product,
+)
 from ...common.arranging import broadcast_to, reshape, select
 from ..conversion import Node
 from ..registry import converter
@@ -43,10 +48,10 @@ def max_pool(node: Node, data: Value, *, storage_order: int = 0, **window: Any) 
     return results
 
 
-def _overhang(window: Window) -> int:
+def _overhang(window: Window) -> Size:
     """How far the last window of ceil mode reaches beyond the padding."""
     end = (window.count - 1) * window.stride + window.span
-    return max(end - window.padded, 0)
+    return greater(end - window.padded, 0)
 
 
 def mean_of_whole_windows(data: Value, **window: Any) -> Value:
@@ -56,7 +61,7 @@ def mean_of_whole_windows(data: Value, **window: Any) -> Value:
     ends = [w.after + _overhang(w) for w in geometry]
     settings |= {"pads": [w.before for w in geometry] + ends, "ceil_mode": False}
     mean = pooling.avg_pool(data, count_include_pad=True, **settings)
-    return select(mean, {axis: range(w.count) for axis, w in enumerate(geometry, 2)})
+    return select(mean, {axis: Span(0, w.count) for axis, w in enumerate(geometry, 2)})
 
 
 @converter("AveragePool")
@@ -127,7 +132,7 @@ def max_unpool(
     strides, pads = strides or [1] * rank, pads or [0] * 2 * rank
     axes = zip(data.shape[2:], strides, kernel_shape, pads[:rank], pads[rank:], strict=True)
     image = [(n - 1) * stride + taps - before - after for n, stride, taps, before, after in axes]
-    shape = node.ints(output_shape, [*data.shape[:2], *image])
-    blank = broadcast_to(const(0, data.dtype), [math.prod(shape)])
+    shape = node.sizes(output_shape, [*data.shape[:2], *image])
+    blank = broadcast_to(const(0, data.dtype), [product(shape)])
     places, values = reshape(indices, [data.size]), reshape(data, [data.size])
     return reshape(indexed.scatter_elements(blank, places, values), shape)

@@ -6,6 +6,7 @@ from ....dialects.element import FLOATS
 from ....dialects.graph import Definition, Value, reductions, scans
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
+from ....dialects.graph.subscript import sliced
 from ...common.arranging import pad, select
 from ...common.formulas import log_sum_exp, widen
 from ..conversion import Node
@@ -89,8 +90,7 @@ def _accumulate(
     combine: str, node: Node, data: Value, given: Value, *, exclusive: int = 0, reverse: int = 0
 ) -> Value:
     axis = normal_axis(node.item(given), data.rank)
-    forward = range(data.shape[axis])
-    order = {axis: forward[::-1] if reverse else forward}
+    order = {axis: sliced(data.shape[axis], None, None, -1 if reverse else 1)}
     terms = select(data, order)
     if exclusive:
         terms = pad(terms, {axis: (1, -1)}, int(combine == "mul"))

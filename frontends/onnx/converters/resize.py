@@ -1,25 +1,36 @@
 """Resize and Upsample, axis by axis."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ....dialects.element import FLOATS
-from ....dialects.graph import Value, const, sampling
+from ....dialects.graph import Value, const
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axes
+from ....dialects.graph.value import from_sizes
 from ....errors import require
 from ....limits import check_tensor
-from ...common.arranging import along
+from ....runtime.extents import (
+    Size,
+    demand,
+    is_open,
+    product,
+    same,
+)
+from ...common.arranging import along, broadcast_to
 from ...common.formulas import widen
-from ...common.resizing import ROUNDINGS, Stretch, filter_taps, nearest
+from ...common.resizing import ROUNDINGS, Stretch, interpolate, nearest, repeat, scaled
 from ..conversion import Node
 from ..registry import converter
 
 
 def _stretches(
-    extents: Sequence[int], scales: list[float], sizes: list[int], region: list[float], policy: str
+    extents: Sequence[Size],
+    scales: list[float],
+    sizes: list[Size],
+    region: list[float],
+    policy: str,
 ) -> list[Stretch]:
     count = len(extents)
     fits = sorted([len(scales), len(sizes)]) == [0, count]
@@ -28,11 +39,11 @@ def _stretches(
     require(len(region) == 2 * count, f"its region needs {2 * count} numbers, not {len(region)}")
     require(policy in ("stretch", "not_larger", "not_smaller"), f'"{policy}" is not a policy')
     if scales:
-        sizes = [int(np.float32(n) * np.float32(s)) for n, s in zip(extents, scales, strict=True)]
+        sizes = [scaled(n, s) for n, s in zip(extents, scales, strict=True)]
     elif policy != "stretch":
-        ratios = [new / old for old, new in zip(extents, sizes, strict=True)]
+        ratios = [int(new) / int(old) for old, new in zip(extents, sizes, strict=True)]
         scales = [min(ratios) if policy == "not_larger" else max(ratios)] * count
-        sizes = [int(old * scales[0] + 0.5) for old in extents]
+        sizes = [int(int(old) * scales[0] + 0.5) for old in extents]
     return [
         Stretch(old, sizes[i], scales[i] if scales else None, (region[i], region[count + i]))
         for i, old in enumerate(extents)
@@ -65,17 +76,18 @@ def resize(
     stretches = _stretches(
         [data.shape[axis] for axis in which],
         [] if scales is None else node.array(scales).ravel().tolist(),
-        node.ints(sizes),
+        node.sizes(sizes),
         (node.array(roi).ravel().tolist() if crops and roi is not None else []) or whole,
         keep_aspect_ratio_policy,
     )
     by_axis = dict(zip(which, stretches, strict=True))
     shape = [by_axis[axis].new if axis in by_axis else n for axis, n in enumerate(data.shape)]
-    require(min(shape, default=0) >= 0, f"{tuple(shape)} is not a shape")
+    for extent in shape:
+        demand(extent >= 0, f"{tuple(shape)} is not a shape")
     check_tensor("the result", shape, data.dtype)
-    if not math.prod(shape):
-        return const(np.empty(shape, data.dtype))
-    require(data.size, "an empty tensor cannot be enlarged")
+    if same(product(shape), 0):
+        return broadcast_to(const(np.zeros((), data.dtype)), shape)
+    require(not same(data.size, 0), "an empty tensor cannot be enlarged")
 
     result = data
     if mode != "nearest":
@@ -83,18 +95,28 @@ def resize(
     outside = []
     shrinking_first = sorted(by_axis.items(), key=lambda item: item[1].factor)
     for axis, stretch in shrinking_first:
-        if stretch.factor == 1 and stretch.region == (0, 1):
+        if stretch.is_idle:
             continue
-        at = stretch.sources(coordinate_transformation_mode)
+        transformation, rounding = coordinate_transformation_mode, ROUNDINGS[nearest_mode]
+        is_sized = is_open(stretch.old, stretch.new)
+        if is_sized and mode == "nearest" and stretch.only_repeats(transformation, rounding):
+            result = repeat(result, axis, stretch.new // stretch.old)
+            continue
+        at = stretch.sources(transformation)
+        if is_sized and stretch.scale is None and transformation == "tf_half_pixel_for_nn":
+            # The others leave an axis as it is by themselves, in a call that keeps its size.
+            at = ops.where(from_sizes(stretch.new - stretch.old) == 0, stretch.steps, at)
         if mode == "nearest":
-            result = nearest(result, axis, ROUNDINGS[nearest_mode](at))
+            result = nearest(result, axis, rounding(at))
         else:
-            width = max(1 / stretch.factor, 1) if antialias else 1
             a = cubic_coeff_a if mode == "cubic" else None
-            places, weights = filter_taps(at, stretch.old, width, a, bool(exclude_outside))
-            result = sampling.resample(result, places, const(weights, result.dtype), axis=axis)
-        if crops and (beyond := (at < 0) | (at > stretch.old - 1)).any():
-            outside.append(along(const(beyond), axis, result))
+            result = interpolate(
+                result, axis, stretch, at, a, bool(exclude_outside), bool(antialias)
+            )
+        if crops:
+            beyond = (at < 0) | (at > stretch.old - 1)
+            if is_sized or beyond.any():
+                outside.append(along(beyond if is_sized else const(beyond), axis, result))
     for mask in outside:
         result = ops.where(mask, const(extrapolation_value).astype(result.dtype), result)
     rounds = mode != "nearest" and data.dtype not in FLOATS

@@ -28,11 +28,11 @@ def sequence_construct(node: Node, first: Value, *others: Value) -> TensorList:
 def split_to_sequence(
     node: Node, data: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> TensorList:
-    extent, lengths = data.shape[normal_axis(axis, data.rank)], node.ints(sizes, [1])
+    extent, lengths = data.shape[normal_axis(axis, data.rank)], node.sizes(sizes, [1])
     keeps = keepdims or sizes is not None
     if sizes is None or sizes.rank == 0:
         require(lengths[0] > 0, f"a tensor does not split into parts of {lengths[0]}")
-        starts = range(0, extent, lengths[0])
+        starts = range(0, int(extent), int(lengths[0]))
         node.expect_ops(len(starts) * (1 if keeps else 2))
         lengths = [min(starts.step, extent - start) for start in starts]
     else:

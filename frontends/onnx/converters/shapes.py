@@ -1,14 +1,22 @@
 """Ops that rearrange a tensor by its shape alone."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from ....dialects.graph import Value, const, movement
+from ....dialects.graph import Value, const
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axes, normal_axis
+from ....dialects.graph.subscript import Span, greater, lesser, sliced
 from ....errors import require
 from ....limits import check_tensor
+from ....runtime.extents import (
+    Size,
+    demand,
+    follows,
+    is_open,
+    is_positive,
+    same,
+)
 from ....runtime.rounding import ceil_div
 from ...common import arranging
 from ...common.arranging import broadcast_to, reshape, select, transpose
@@ -21,10 +29,17 @@ Ints = Value | Sequence[int]
 
 @converter("Reshape", since=5)
 def reshape_(node: Node, data: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    given = node.ints(shape)
+    given = node.sizes(shape)
     misfit = f"a tensor of shape {data.shape} cannot take the shape {tuple(given)}"
-    require(allowzero or 0 not in given[data.rank :], misfit)
-    extents = [n if n or allowzero else data.shape[axis] for axis, n in enumerate(given)]
+    extents = list(given)
+    for axis, extent in enumerate(() if allowzero else given):
+        own = data.shape[axis] if axis < data.rank else None
+        if same(extent, 0):
+            require(own is not None, misfit)
+            extents[axis] = data.shape[axis]
+        elif is_open(extent) and not (follows(extent > 0) or same([extent], data.shape[axis:][:1])):
+            # A 0 would copy the input's extent, which changes nothing only if that is 0 too.
+            demand(extent >= (1 if own is None else is_positive(own)), misfit)
     return reshape(data, arranging.inferred(extents, data.size, misfit))
 
 
@@ -37,8 +52,8 @@ def flatten(node: Node, data: Value, *, axis: int = 1) -> Value:
 def squeeze(
     node: Node, data: Value, given: Value | None = None, *, axes: Sequence[int] = ()
 ) -> Value:
-    ones = [axis for axis, extent in enumerate(data.shape) if extent == 1]
-    return arranging.squeeze(data, node.ints(given, axes) or ones)
+    ones = (axis for axis, extent in enumerate(data.shape) if extent == 1)
+    return arranging.squeeze(data, node.ints(given, axes) or list(ones))
 
 
 @converter("Unsqueeze")
@@ -58,15 +73,15 @@ def transpose_(node: Node, data: Value, *, perm: Sequence[int] = ()) -> Value:
 
 @converter("Expand")
 def expand(node: Node, data: Value, shape: Value) -> Value:
-    return broadcast_to(data, ops.broadcast_shape(data.shape, node.ints(shape)))
+    return broadcast_to(data, arranging.common_shape(data.shape, node.sizes(shape)))
 
 
 @converter("Tile", since=6)
 def tile(node: Node, data: Value, repeats: Value) -> Value:
-    counts = node.ints(repeats)
+    counts = node.sizes(repeats)
     require(len(counts) == data.rank, f"{len(counts)} repeats are given for {data.rank} axes")
     for axis, count in enumerate(counts):
-        if count != 1:
+        if not same(count, 1):
             before, extent, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
             spaced = arranging.unsqueeze(data, [axis])
             copies = broadcast_to(spaced, [*before, count, extent, *after])
@@ -77,7 +92,7 @@ def tile(node: Node, data: Value, repeats: Value) -> Value:
 @converter("Concat", since=4)
 def concat(node: Node, first: Value, *others: Value, axis: int) -> Value:
     # PyTorch lets an empty tensor of any shape join, and its exporter keeps those.
-    filled = [part for part in (first, *others) if part.size] or [first, *others]
+    filled = [part for part in (first, *others) if not same(part.size, 0)] or [first, *others]
     return arranging.concat(filled, normal_axis(axis, filled[0].rank))
 
 
@@ -93,12 +108,18 @@ def split_(
 ) -> list[Value]:
     extent, count = data.shape[normal_axis(axis, data.rank)], len(node.op.outputs)
     require(num_outputs in (None, count), f"num_outputs is {num_outputs}, but it has {count}")
-    parts = node.ints(sizes, split)
+    parts = node.sizes(sizes, split)
     if not parts:
         even = node.version >= 18 or extent % count == 0
-        require(even, f"{extent} elements do not split into {count} equal parts")
+        demand(even, f"{extent} elements do not split into {count} equal parts")
+        if node.version < 18:
+            return [
+                select(data, {axis: Span(extent // count * i, extent // count)})
+                for i in range(count)
+            ]
         most = ceil_div(extent, count)
-        parts = [max(min(most, extent - i * most), 0) for i in range(count)]
+        ends = [lesser(most * i, extent) for i in range(count)] + [extent]
+        parts = [end - start for start, end in itertools.pairwise(ends)]
     require(len(parts) == count, f"{len(parts)} sizes are given for {count} outputs")
     return arranging.split(data, parts, axis)
 
@@ -119,17 +140,20 @@ def slice_(
     axes: Ints | None = None,
     steps: Ints | None = None,
 ) -> Value:
-    first, last = node.ints(starts), node.ints(ends)
+    first, last = node.sizes(starts), node.sizes(ends)
     which = normal_axes(node.ints(axes, range(len(first))), data.rank)
     strides = node.ints(steps, [1] * len(first))
-    same = len(first) == len(last) == len(which) == len(strides)
-    require(same, "its starts, ends, axes and steps differ in length")
+    fits = len(first) == len(last) == len(which) == len(strides)
+    require(fits, "its starts, ends, axes and steps differ in length")
     ranges = {}
     for axis, start, end, step in zip(which, first, last, strides, strict=True):
         require(step, "a step is 0")
         extent = data.shape[axis]
         # Unlike Python's, a backward slice that starts before the first element includes it.
-        ranges[axis] = range(extent)[max(start, -extent) : end : step]
+        span = sliced(extent, start, end, step)
+        if step < 0 and not follows(start >= -extent):
+            span = sliced(extent, greater(start, -extent), end, step)
+        ranges[axis] = span
     return select(data, ranges)
 
 
@@ -151,12 +175,12 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Value:
-    which, numbers = normal_axes(node.ints(axes, range(data.rank)), data.rank), node.ints(pads)
+    which, numbers = normal_axes(node.ints(axes, range(data.rank)), data.rank), node.sizes(pads)
     require(len(numbers) == 2 * len(which), f"{len(numbers)} pads are given for {len(which)} axes")
     amounts = {axis: (numbers[i], numbers[i + len(which)]) for i, axis in enumerate(which)}
     if mode != "constant":
         return _pad_from_data(data, amounts, mode)
-    if value is None or not value.size:
+    if value is None or same(value.size, 0):
         return arranging.pad(data, amounts)
     if node.is_constant(value):
         return arranging.pad(data, amounts, node.item(value))
@@ -164,22 +188,20 @@ def pad(
     return ops.where(inside, arranging.pad(data, amounts), reshape(value, ()))
 
 
-def _pad_from_data(data: Value, amounts: dict[int, tuple[int, int]], mode: str) -> Value:
+def _pad_from_data(data: Value, amounts: dict[int, tuple[Size, Size]], mode: str) -> Value:
     require(mode in ("reflect", "edge", "wrap"), f'"{mode}" is not a mode of padding')
-    data = arranging.pad(data, {axis: (min(a, 0), min(b, 0)) for axis, (a, b) in amounts.items()})
-    added = {axis: max(before, 0) + max(after, 0) for axis, (before, after) in amounts.items()}
+    data = arranging.pad(
+        data, {axis: (lesser(a, 0), lesser(b, 0)) for axis, (a, b) in amounts.items()}
+    )
+    added = {
+        axis: greater(before, 0) + greater(after, 0) for axis, (before, after) in amounts.items()
+    }
     shape = [extent + added.get(axis, 0) for axis, extent in enumerate(data.shape)]
     check_tensor("the result", shape, data.dtype)
     for axis, (before, after) in amounts.items():
-        if before > 0 or after > 0:
-            extent = data.shape[axis]
-            require(extent, f"axis {axis} is empty, so there is nothing to pad it with")
-            places = np.arange(-max(before, 0), extent + max(after, 0))
-            if mode == "reflect":
-                last = extent - 1
-                places = last - abs(places % max(2 * last, 1) - last)
-            places = places.clip(0, extent - 1) if mode == "edge" else places % extent
-            data = movement.gather(data, const(places, "int64"), axis=axis)
+        data = arranging.pad_from_data(
+            data, axis, greater(before, 0), greater(after, 0), mode, "int64"
+        )
     return data
 
 

@@ -8,6 +8,9 @@ from ....dialects.graph import Value, const, contractions, movement
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
 from ....limits import check_tensor
+from ....runtime.extents import (
+    product,
+)
 from ....runtime.feeds import Array
 from ...common.arranging import move_axis, pad, positions, reshape
 from .. import weights
@@ -29,7 +32,7 @@ def _turns(rows: int, columns: int, period: int, sign: int) -> tuple[Array, Arra
 
 def _transform(signal: Value, sign: int, bins: int) -> Value:
     """The first `bins` frequencies of (..., length, 1 or 2), as (..., bins, 2)."""
-    *outer, length, parts = signal.shape
+    outer, (length, parts) = signal.shape[:-2], map(int, signal.shape[-2:])
     check_tensor("the transform", [*outer, bins, 2], signal.dtype)
     rows = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
     if length <= _DIRECT or rows == 1:
@@ -39,11 +42,11 @@ def _transform(signal: Value, sign: int, bins: int) -> Value:
         of_real, of_imaginary = np.stack([cos, sin], -1), np.stack([-sin, cos], -1)
         table = np.stack([of_real, of_imaginary][:parts], 1)
         matrix = const(table.reshape(length * parts, 2 * bins), signal.dtype)
-        flat = reshape(signal, [math.prod(outer), length * parts])
+        flat = reshape(signal, [product(outer), length * parts])
         return reshape(contractions.matmul(flat, matrix), [*outer, bins, 2])
     # Cooley and Tukey: transform the columns, turn each element, and transform the rows.
     columns = length // rows
-    grid = reshape(signal, [math.prod(outer), rows, columns, parts])
+    grid = reshape(signal, [product(outer), rows, columns, parts])
     half = move_axis(_transform(move_axis(grid, 1, 2), sign, rows), 2, 1)
     cos, sin = _turns(rows, columns, length, sign)
     straight, crossed = const(cos[..., None], half.dtype), np.stack([-sin, sin], -1)
@@ -79,7 +82,7 @@ def dft(
     require(axis < data.rank - 1, "the last axis holds the parts of a number, and is no signal")
     signal = move_axis(data, axis, -2)
     usual = 2 * (data.shape[axis] - 1) if inverse and onesided else data.shape[axis]
-    length = node.ints(dft_length, [usual])[0]
+    length = int(node.sizes(dft_length, [usual])[0])
     require(length > 0, f"the length of the transform is {length}")
     check_tensor("the transform", [*signal.shape[:-2], length, signal.shape[-1]], data.dtype)
     half = length // 2 + 1
@@ -109,7 +112,7 @@ def stft(
     signal = signal[..., None] if signal.rank == 2 else signal  # As PyTorch exports it.
     _check_signal(signal)
     samples, step = signal.shape[1], node.item(frame_step)
-    length = node.ints(frame_length, [samples if window is None else window.size])[0]
+    length = int(node.sizes(frame_length, [samples if window is None else window.size])[0])
     fits = step > 0 and 0 < length <= samples
     require(fits, f"frames of {length}, {step} apart, do not fit in {samples} samples")
     places = positions((samples - length) // step + 1, 1) * step + positions(length)

@@ -7,8 +7,12 @@ import numpy as np
 
 from ....dialects.graph import Value, const, contractions, sampling
 from ....dialects.graph import elementwise as ops
+from ....dialects.graph.value import from_sizes
 from ....dialects.graph.window import counts, windows
 from ....errors import require
+from ....runtime.extents import (
+    product,
+)
 from ...common.arranging import broadcast_to, concat, reshape
 from ...common.resizing import cubic
 from ..conversion import Node
@@ -29,10 +33,11 @@ def _taps(at: Value, mode: str) -> tuple[Value, Value]:
     return places, ops.where(distance <= 1, *cubic(distance, -0.75))
 
 
-def _reflected(at: Value, low: float, high: float) -> Value:
-    if high == low:
+def _reflected(at: Value, low: float, high: float | Value) -> Value:
+    if not isinstance(high, Value) and high == low:
         return at * 0
-    return high - abs((at - low) % (2 * (high - low)) - (high - low))
+    reflected = high - abs((at - low) % (2 * (high - low)) - (high - low))
+    return ops.where(high == low, 0, reflected) if isinstance(high, Value) else reflected
 
 
 @converter("GridSample")
@@ -52,10 +57,11 @@ def grid_sample(
     fits = grid.rank == data.rank and (grid.shape[0], grid.shape[-1]) == (batch, len(image))
     require(fits, f"a grid of shape {grid.shape} does not fit an input of shape {data.shape}")
     exact = "float64" if "float64" in (data.dtype, grid.dtype) else "float32"
-    points = reshape(grid.astype(exact), [batch, math.prod(grid.shape[1:-1]), len(image)])
+    points = reshape(grid.astype(exact), [batch, product(grid.shape[1:-1]), len(image)])
     tables = []
     for axis, extent in enumerate(image):
-        low, high = (0.0, extent - 1.0) if align_corners else (-0.5, extent - 0.5)
+        size = extent if isinstance(extent, int) else from_sizes(extent, exact)
+        low, high = (0.0, size - 1.0) if align_corners else (-0.5, size - 0.5)
         at = (points[:, :, -1 - axis, None] + 1) * ((high - low) / 2) + low
         places, weights = _taps(at, mode)
         if padding_mode == "reflection":
@@ -116,9 +122,9 @@ def deform_conv(
     """Sample every tap of every window, and then take a 1x1 convolution of the samples."""
     check_kernel(weight, kernel_shape)
     contractions.check_conv(data.shape, weight.shape, group)
-    (batch, channels, *image), (outputs, depth, *kernel) = data.shape, weight.shape
+    (batch, channels, *image), (outputs, depth, *kernel) = data.shape, map(int, weight.shape)
     geometry = windows(image, kernel, strides, dilations, pads)
-    taps, pixels, sets = math.prod(kernel), counts(geometry), batch * offset_group
+    taps, pixels, sets = math.prod(kernel), [*map(int, counts(geometry))], batch * offset_group
     wanted = (batch, offset_group * taps * len(image), *pixels)
     require(offset.shape == wanted, f"the offsets must be of shape {wanted}, not {offset.shape}")
     offsets = reshape(offset, [sets, taps, len(image), math.prod(pixels)])
