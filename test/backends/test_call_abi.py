@@ -80,13 +80,14 @@ int main(void) {
 NO_MEMORY = "0 `allocate` gave no memory"
 
 
-def printed(folder, module, target, main):
+def printed(folder, module, target, main, cpu=None):
     library = "net.c" if target == "c" else "net.so"
     export(module, folder / library)
     (folder / "main.c").write_text(BUMP + main)
-    command = [tool("cc"), *SANITIZE] if target == "c" else [compiler(target)]
+    cpu = cpu or target
+    command = [tool("cc"), *SANITIZE] if cpu == "c" else [compiler(cpu)]
     subprocess.run([*command, *STRICT, "main.c", f"./{library}", "-lm"], cwd=folder, check=True)
-    start = [] if target == "c" else emulator(target, "max")
+    start = [] if cpu == "c" else emulator(cpu, "max")
     return subprocess.check_output([*start, "./a.out"], cwd=folder, text=True).splitlines()
 
 
@@ -100,12 +101,15 @@ def test_a_fixed_model_needs_what_its_macros_say(tmp_path, target):
     assert_begin(lines, ["64 52", NO_MEMORY, '1 input "indices */ "" must be 64'])
 
 
-@pytest.mark.parametrize("target", ["x86-64-v2", "rasp4b", "rasp5", "c"])
-def test_an_open_model_takes_any_size_or_says_why_not(tmp_path, target):
+@pytest.mark.parametrize(
+    ("target", "cpu"),
+    [("x86-64-v2", None), ("rasp4b", None), ("rasp5", None), ("c", None), ("c", "rasp4b")],
+)
+def test_an_open_model_takes_any_size_or_says_why_not(tmp_path, target, cpu):
     module = outer_sums('{n} reaches 2 else "too few" from "pool"', target=target)
-    too_long = "x" if target == "rasp4b" else "z"
+    too_long = "x" if "rasp4b" in (target, cpu) else "z"
     assert_begin(
-        printed(tmp_path, module, target, OPEN),
+        printed(tmp_path, module, target, OPEN, cpu),
         [
             *("2x3 35", "200x200 35", "0x3 30", "1 pool: too few", '1 input "z" must be n'),
             *(f'1 input "{too_long}" must be', "1 outer: at these sizes"),

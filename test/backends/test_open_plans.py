@@ -1,21 +1,31 @@
 """Plans with open sizes, in the JIT, in libraries, in the C form and under the emulator."""
 
+import ctypes
 import itertools
 import json
 import pickle
 import re
+from collections import defaultdict
 
 import numpy as np
 import pytest
 from handmade import build, call, outer_sums, reported_sizes
 from machines import need
 from numpy.testing import assert_array_equal
+from xdsl.dialects import func
+from xdsl.dialects.builtin import IndexType
 
 import stepwell as sw
+from stepwell import pipeline, targets
+from stepwell.dialects import plan
 from stepwell.driver.emulating import load_or_emulate
 from stepwell.driver.export import export
+from stepwell.lowering.launch_table import Head, Launch, program
+from stepwell.lowering.launches import summarise
+from stepwell.passes.plan_memory import PlanMemory
+from stepwell.runtime import abi, measuring
 from stepwell.runtime import executable as executables
-from stepwell.runtime import measuring
+from stepwell.runtime.extents import symbol
 
 TARGETS = ["host", "c", "rasp4b", "rasp5"]
 FORMULAS = {
@@ -92,13 +102,56 @@ def test_a_wrong_rank_or_extent_names_the_input():
             executable.at(((2, 0), shape))
 
 
-def test_the_table_agrees_with_the_summary():
+def random_plan(generator, count=12):
+    """Launches on buffers of random open sizes, with their memory planned."""
+    m, n = symbol("m"), symbol("n")
+    sizes = [m * 9, n * 40, m * n, (m - 3) * 16, n // 2 + 5, 100]
+    buffers = [plan.ArenaOp.of(sizes[i], "float32") for i in generator.integers(6, size=count)]
+    module = reported_sizes(["m"])
+    block, *_ = plan.main_function(module).body.blocks
+    block.insert_ops_before(buffers, block.last_op)
+    for time in range(count):
+        taken = [buffers[i].buffer for i in {time, *generator.integers(time + 1, size=2)}]
+        launch = plan.LaunchOp.of(f"k{time}", taken, sources=[], strategy="", macs=0)
+        launch.complete(plan.Needs(1, (), ()), [])
+        block.insert_op_before(launch, block.last_op)
+        types = [*launch.operand_types, IndexType(), IndexType()]
+        module.body.block.add_op(func.FuncOp.external(f"k{time}", types, []))
+    pipeline.run(module, [pipeline.Step(PlanMemory(), "affine")])
+    return module
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_buffers_that_are_live_together_overlap_at_no_size(seed):
+    module = random_plan(np.random.default_rng(seed))
+    summary, lives = summarise(module), plan.lifetimes(module)
+    table = program(summary, targets.host(), defaultdict(int), 0, []).words
+    words = (ctypes.c_size_t * len(table))(*table)
+    measure = build(reported_sizes(["m"])).kernels[abi.MEASURE]
+    function = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(measure.address)
+    for m, n in (8, 8), (0, 0), (1, 300), (300, 1), (2, 17):
+        copy, shapes, places = type(words)(), [(m, 0), (n, 0)], {}
+        assert function(words, copy, measuring.tensors(shapes), measuring.tensors([()])) == 0
+        fixed = summary.at(shapes)
+        assert copy[Head.ARENA_BYTES] == fixed.arena_bytes
+        for number, (op, _) in list(enumerate(plan.launches(module)))[1:]:
+            first = copy[len(Head) + number * len(Launch) + Launch.FIRST_ARGUMENT]
+            for i, argument in enumerate(fixed.launches[number].arguments):
+                assert copy[first + 2 * i + 1] == argument.position
+                end = argument.position + argument.bytes
+                assert end <= fixed.arena_bytes
+                places[op.operands[i].owner] = range(argument.position, end)
+        for a, b in itertools.combinations(places, 2):
+            assert not ({*lives[a]} & {*lives[b]} and {*places[a]} & {*places[b]})
+
+
+def test_little_work_gets_few_threads():
     executable = build(outer_sums())
-    for shapes in ((3,), (5,)), ((0,), (70,)), ((41,), (33,)):
-        summary, ((m,), (n,)) = executable.summary.at(shapes), shapes
-        assert summary.arena_bytes == 2 * -(-m * n * 4 // 64) * 64
-        wanted = summary.arena_bytes + 3 * summary.scratch_bytes
-        assert executable._measured(shapes).workspace_bytes(3) == wanted
+    parts = [
+        executable._measured(((length,), (length,))).table[len(Head) + Launch.PARTS]
+        for length in (20, 250, 20000)
+    ]
+    assert parts[0] == 1 < parts[1] < 250 < parts[2]
 
 
 def test_the_workspace_grows_is_reused_and_shrinks(monkeypatch):

@@ -137,7 +137,7 @@ def test_a_pinned_extent_costs_a_compile_and_the_others_stay_open(builds, monkey
     assert counts == [1, 2, 2, 3, 3, 4]
     assert list(model.pinned) == ["n"]
     assert "counts-rows" in model.pinned["n"]
-    assert model.outputs[0].shape == (None, "m")
+    assert model.outputs[0].shape == ("n", "m")
 
 
 def test_a_pin_is_an_error_where_no_call_may_compile(tmp_path):

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 import stepwell as sw
 from checking import skip_unless_runnable
+from onnx_models import parse
 from stepwell import targets
 from stepwell.backends.c import entry as c_entry
 from stepwell.driver import jit
@@ -27,19 +28,19 @@ def run_python(program):
     assert (done.returncode, done.stderr.decode()) == (0, "")
 
 
-@pytest.fixture(params=["jit", "library", "c"])
+@pytest.fixture(params=["jit", "library", "c", "open jit", "open library", "open c"])
 def pausing(request, monkeypatch, tmp_path):
     """A model that gives X + 1, X + 2 and X + 3 in three launches, and pauses after each."""
     skip_unless_runnable("c")
     monkeypatch.setattr(interpreter, "PAUSE_NANOSECONDS", -1)
     monkeypatch.setattr(c_entry, "_WORK_BETWEEN_PAUSES", 0)
     monkeypatch.setattr(jit, "_interpreters", [])
-    steps = [sw.var("x", X.shape)]
-    for _ in range(3):
-        steps.append(steps[-1] + sw.const(1.0))
-    target = "c" if request.param == "c" else "host"
-    model = sw.compile(steps[1:], target=target, opt_level=0, threads=1)
-    if request.param == "library":
+    graph = """g (float[n] x) => (float[n] a, float[n] b, float[n] c) {
+        a = Add(x, one)\n b = Add(a, one)\n c = Add(b, one) }"""
+    form, shapes = request.param.split()[-1], None if "open" in request.param else {"x": X.shape}
+    source, target = parse(graph, one=np.float32(1)), "c" if form == "c" else "host"
+    model = sw.compile(source, shapes=shapes, target=target, opt_level=0, threads=1)
+    if form == "library":
         model.export(tmp_path / "net.so")
         return sw.load(tmp_path / "net.so", threads=1)
     return model
