@@ -4,13 +4,14 @@ te.compute((rows, columns), lambda i, j: te.sum(depth, lambda k: a[i, k] * b[k, 
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import Error, require
-from ...runtime.extents import Size, as_size, demand, proves, same
+from ...runtime.extents import Size, as_size, demand, demanding, proves, same
 from ...runtime.extents import maximum as largest
 from ..array import Constant
 from ..element import limits
@@ -62,7 +63,9 @@ def compute(
     `name` tells an op's stages apart. `layout` fixes what the compiler would otherwise choose.
     """
     axes = _axes(shape, body, "ijklmn")
-    value = lift(body(*_indices(axes)))
+    is_empty = any(same(axis.extent, 0) for axis in axes)
+    with demanding() if is_empty else nullcontext():  # What never runs demands nothing.
+        value = lift(body(*_indices(axes)))
     result = Tensor(tuple(axis.extent for axis in axes), value.dtype, layout)
     if layout is not None:
         layout.check(result.rank)

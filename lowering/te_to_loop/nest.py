@@ -73,8 +73,6 @@ class Nest:
 
     def write(self, box: Box) -> None:
         """Parallel loops take their steps from `coordinates`; any without one run serially."""
-        if is_open(*self.stage.shape):
-            self.stage = _without_needless_guards(self.writer, self.stage)
         filled = [Index.of(span.extent - 1) for span in box]
         self.writer.branch(filled, lambda: self._loops(0, Cursor.over(box), None))
 
@@ -177,7 +175,9 @@ class Nest:
     def _tile(self, cursor: Cursor) -> None:
         writer = self.writer
         writer.schedule, writer.numbers, writer.passes = self.schedule, self.numbers, self.passes
-        write_tile(writer, self.stage, self.inner, cursor)
+        stage = self.stage
+        stage = _without_needless_guards(writer, stage) if is_open(*stage.shape) else stage
+        write_tile(writer, stage, self.inner, cursor)
 
 
 def _without_needless_guards(writer: BodyWriter, stage: Stage) -> Stage:

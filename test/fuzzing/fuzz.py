@@ -81,6 +81,7 @@ def main(arguments=None):
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100, help="how many graphs to try")
     parser.add_argument("--steps", type=int, default=5, help="the most steps in one graph")
+    parser.add_argument("--open", type=float, default=0.3, help="the share with open shapes")
     parser.add_argument("--out", type=Path, default=Path("failures"), help="where failures go")
     parser.add_argument("--no-shrink", action="store_true", help="write failures as they are")
     parser.add_argument("--verbose", action="store_true", help="list the seeds that pass, too")
@@ -88,7 +89,7 @@ def main(arguments=None):
     seeds, failures = given.seeds or range(given.first, given.first + given.count), 0
 
     def trial(seed):
-        return graphs.generate(seed, given.steps), trials.Setting.of(seed)
+        return graphs.generate(seed, given.steps), trials.Setting.of(seed, given.open)
 
     faults = outcomes(seeds, lambda seed: trials.attempt(*trial(seed)))
     for seed, fault in zip(seeds, faults, strict=True):

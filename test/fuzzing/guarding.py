@@ -30,9 +30,10 @@ def run(executable, inputs, *, at_end, poison, threads):
     copies = [guarded(array.shape, array.dtype, at_end, poison) for array in inputs]
     for copy, array in zip(copies, inputs, strict=True):
         copy[...] = array
-    outputs = [guarded(p.shape, p.dtype, at_end, poison) for p in executable.summary.outputs]
+    summary = executable.summary.at([array.shape for array in inputs])
+    outputs = [guarded(port.shape, port.dtype, at_end, poison) for port in summary.outputs]
     if isinstance(executable, executables.Jitted):
-        summary, threads = executable.summary, min(threads, executable.threads)
+        threads = min(threads, executable.threads)
         size = summary.arena_bytes + threads * summary.scratch_bytes
         frames = executables.Frames(size, len(inputs), len(outputs))
         workspace = guarded([size], "uint8", at_end, poison)
@@ -53,7 +54,7 @@ def replay(executable, inputs, *, at_end, poison, parts):
 
     A launch's tasks run in `parts`, the last first. Threads may do that, but rarely do.
     """
-    summary = executable.summary
+    summary = executable.summary.at([array.shape for array in inputs])
     outputs = [guarded(port.shape, port.dtype, at_end, poison) for port in summary.outputs]
     arena = np.full(summary.arena_bytes, poison, np.uint8)
     weights = (executable.weights[w] for w in executable.program if w in executable.weights)
@@ -61,6 +62,8 @@ def replay(executable, inputs, *, at_end, poison, parts):
     def home(argument):
         if argument.space == "arena":
             return arena[argument.position :][: argument.bytes]
+        if argument.space == "sizes":
+            return np.array(argument.values, np.intp).view(np.uint8)
         if argument.space == "scratch":
             return np.full(argument.bytes, poison, np.uint8)
         ports = inputs if argument.space == "input" else outputs

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import stepwell as sw
 from stepwell.dialects.te.schedule import Mark
+from stepwell.runtime.extents import is_open
 from stepwell.schedules import Loops, kernels
 from stepwell.schedules.analysis import legality
 
@@ -49,6 +50,7 @@ def _edited(stage, random, threaded):
         extent = 1
         for axis in loop.axes:
             extent *= stage.all_axes[axis].extent
+        extent = 10**6 if is_open(extent) else extent
         steps = [s.step for s in current() if s.axes == loop.axes and s.step > loop.step]
         return -(-min([extent, *steps]) // loop.step)
 

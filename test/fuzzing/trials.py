@@ -3,11 +3,12 @@
 import math
 import random
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from unittest import mock
 
 import guarding
+import opened
 from scheduling import schedule_at_random
 
 from stepwell import pipeline, targets
@@ -21,6 +22,7 @@ from stepwell.passes.staged import STAGES, stage_of
 from stepwell.passes.te.choose_layouts import ChooseLayouts
 from stepwell.passes.te.fuse_rows.gains import Gains
 from stepwell.passes.te.place_halos import PlaceHalos
+from stepwell.runtime.extents import Undecided
 from stepwell.schedules.analysis import cost
 
 _FOREIGN = {
@@ -36,7 +38,8 @@ class Setting:
     """Small caches and cheap threads make small graphs take the paths that large ones do.
 
     `vectors` are the bytes and the count of registers that the schedules are told of. `eager`
-    fuses by rows and makes layers sparse where that is possible, and not only where it gains.
+    fuses by rows and makes layers sparse where that is possible, and not only where it gains. With
+    an `open_seed`, some axes are open, and the schedules are for other sizes than those that run.
     """
 
     target: str = "host"
@@ -48,9 +51,10 @@ class Setting:
     eager: bool = False
     schedule_seed: int | None = None
     reread: str | None = None
+    open_seed: int | None = None
 
     @staticmethod
-    def of(seed):
+    def of(seed, share_open=0.3):
         draw = random.Random(f"setting {seed}")
         target = draw.choice([*_FOREIGN]) if draw.random() < 0.02 else "host"
         is_host = target == "host" or not all(map(shutil.which, _FOREIGN[target]))
@@ -64,6 +68,7 @@ class Setting:
             draw.random() < 0.5,
             seed if draw.random() < 0.2 else None,
             draw.choice(STAGES[:-1]) if draw.random() < 0.05 else None,
+            seed if draw.random() < share_open else None,
         )
 
     def simpler(self):
@@ -137,4 +142,9 @@ def results(module, inputs, setting):
 
 def attempt(case, setting):
     """Raises, or kills the process, if the compiler is at fault."""
-    case.compare(results(*case.module(), setting))
+    module, inputs = case.module()
+    if setting.open_seed is not None:
+        module = opened.module(module, inputs, len(case.outputs), setting.open_seed)
+    # A schedule that cannot serve all sizes has them pinned, which is the driver's work.
+    with nullcontext() if setting.schedule_seed is None else suppress(Undecided):
+        case.compare(results(module, inputs, setting))
