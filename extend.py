@@ -20,13 +20,16 @@ from .dialects import graph, te
 from .dialects.element import dtype_name
 from .dialects.foreign import CFunction
 from .dialects.graph import Definition, GraphOp, Value, operands, producer, rebuild
+from .dialects.graph.agreement import guessing
 from .dialects.graph.value import DEFINITIONS, Body
 from .dialects.index import IN_FORMULA
 from .dialects.plan import main_function
+from .dialects.signature import noting_demands
 from .dialects.te.stage import stages_of
 from .errors import Error, explain, require
 from .lowering import graph_to_te
 from .passes.staged import stage_of
+from .runtime.extents import strictly
 from .schedules import Loops, user_schedules
 from .schedules.user_schedules import UserSchedule
 from .targets import Target, intrinsics
@@ -145,7 +148,7 @@ class Pass(ModulePass):
         kinds = [*map(find_op, listed)]
         for old in list(main_function(op).body.block.ops):
             if isinstance(old, GraphOp) and (not kinds or old.DEFINITION in kinds):
-                with graph.source(old.source.data):
+                with graph.source(old.source.data), strictly(), guessing(None), noting_demands(op):
                     new = self.rewrite(old, *operands(old))
                 if new is not None:
                     graph.replace(PatternRewriter(old), old, new)

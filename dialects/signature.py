@@ -13,7 +13,8 @@ from ..runtime.sizes import OpenSizes
 from .extent_syntax import OpenSizesAttr
 from .plan import functions, main_function
 
-FORMAT = 1
+# The newest. Only a module with open sizes needs it, so the others stay at the first.
+FORMAT = 2
 FORMAT_ATTRIBUTE = "stepwell.format"
 SIZES_ATTRIBUTE = "stepwell.sizes"
 
@@ -26,6 +27,12 @@ def open_sizes(module: ModuleOp) -> OpenSizes:
 def set_open_sizes(module: ModuleOp, sizes: OpenSizes) -> None:
     if sizes.symbols:
         module.attributes[SIZES_ATTRIBUTE] = OpenSizesAttr(sizes)
+        _set_format(module)
+
+
+def _set_format(module: ModuleOp) -> None:
+    version = FORMAT if SIZES_ATTRIBUTE in module.attributes else 1
+    module.attributes[FORMAT_ATTRIBUTE] = IntegerAttr(version, builtin.i64)
 
 
 @contextmanager
@@ -80,7 +87,7 @@ def set_main(
     main = func.FuncOp(name, (block.arg_types, [value.type for value in values]), Region(block))
     main.attributes["inputs"] = ArrayAttr(map(StringAttr, input_names))
     main.attributes["outputs"] = ArrayAttr(StringAttr(name) for name, _ in outputs)
-    module.attributes[FORMAT_ATTRIBUTE] = IntegerAttr(FORMAT, builtin.i64)
+    _set_format(module)
     replace_contents(module, [main])
 
 

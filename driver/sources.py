@@ -14,13 +14,14 @@ from xdsl.ir import Operation
 from .. import limits, pipeline, targets
 from ..dialects import graph, plan, signature
 from ..dialects.element import dtype_of, shape_of
+from ..dialects.te.reading import read_program
 from ..errors import require
 from ..frontends import detect, mlir, weights
 from ..frontends.opening import Opening
 from ..frontends.source import NeedsPins, Source
 from ..passes.graph.inline_calls import InlineCalls
 from ..passes.staged import stage_of
-from ..passes.verification import verify
+from ..passes.verification import require_bound, verify
 from ..runtime import feeds, shapes
 from ..runtime.extents import (
     Size,
@@ -114,7 +115,10 @@ def _from_module(module: ModuleOp, label: str) -> "Source | Lowered":
         if any(isinstance(op, func.CallOp) for op in module.walk()):
             InlineCalls().apply(Context(), module := module.clone())
         is_graph = stage_of(module) == "graph"
-        return mlir.as_source(module, label) if is_graph else Lowered(module, label)
+        if is_graph:
+            return mlir.as_source(module, label)
+        require_bound(module)
+        return Lowered(module, label)
 
 
 class Graph:
@@ -198,6 +202,10 @@ class Lowered:
             self.output_names = tuple(port.name for port in plan.ports(module, plan.OutputOp))
         else:
             check_limits(module)
+            if signature.open_sizes(module).symbols:
+                # Its loads stay within their tensors only at the sizes that they demand.
+                with signature.noting_demands(module := module.clone()):
+                    read_program(module)
             self.inputs = tuple(
                 TensorSpec.of(name, shape_of(value.type), dtype_of(value.type))
                 for name, value in signature.named_inputs(module)

@@ -41,10 +41,11 @@ def boxes(axes: Sequence[Var], limit: int, first_place: int = 0) -> Iterator[dic
     """Cover the axes in row-major order with boxes of at most `limit` points."""
     choices = []
     for place, axis in enumerate(reversed(axes), first_place):
-        step = max(min(limit, axis.extent), 1)
-        limit //= max(axis.extent, 1)
-        starts = range(0, axis.extent, step)
-        choices.append([Span(start, min(step, axis.extent - start), place) for start in starts])
+        extent = int(axis.extent)
+        step = max(min(limit, extent), 1)
+        limit //= max(extent, 1)
+        starts = range(0, extent, step)
+        choices.append([Span(start, min(step, extent - start), place) for start in starts])
     for spans in itertools.product(*reversed(choices)):
         yield dict(zip(axes, spans, strict=True))
 

@@ -58,7 +58,7 @@ def _compute(stage: Stage, bodies: Sequence[Expr], arrays: dict[Tensor, Array]) 
     steps = math.prod(axis.extent for axis in stage.all_axes[len(stage.axes) :])
     if reduces and steps <= _SHORT_SUM:  # Each box lays out its operands anew, at more cost.
         limit *= 4
-    shape = tuple(axis.extent for axis in axes)
+    shape = tuple(int(axis.extent) for axis in axes)
     if size <= limit:
         scope, _ = next(_scopes(stage, axes, arrays, limit))
         return [_filled(scope.value(body), shape).reshape(stage.shape) for body in bodies]
@@ -82,7 +82,7 @@ def _view(
     """The result of a stage that only moves elements, where that needs no copy."""
     if len(bodies) != 1 or not isinstance(load := bodies[0], Load):
         return None
-    scope, spans = next(_scopes(stage, axes, arrays, math.prod(stage.shape)))
+    scope, spans = next(_scopes(stage, axes, arrays, math.prod(map(int, stage.shape))))
     view = scope.view(load)
     if view is None:
         return None
@@ -95,7 +95,7 @@ def _find_split(axes: Sequence[Var], bodies: Sequence[Expr]) -> tuple[Var, int] 
     for atom in (atom for index in indices for atom in index.atoms()):
         if isinstance(atom, Division):
             for axis, stride in atom.dividend.terms:
-                factor = atom.divisor // math.gcd(stride, atom.divisor)
+                factor = int(atom.divisor) // math.gcd(stride, atom.divisor)
                 divides = isinstance(axis, Var) and axis in axes and axis.extent % factor == 0
                 if divides and isinstance(axis, Var) and 1 < factor < axis.extent:
                     return axis, factor

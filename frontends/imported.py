@@ -6,12 +6,21 @@ from typing import Any
 from ..dialects import graph
 from ..dialects.element import describe
 from ..dialects.graph import Value
+from ..dialects.graph.branching import undecided_in
+from ..dialects.graph.value import with_demands
 from ..errors import Error, require
 from ..locks import LOCK
-from .builder.calls import Operand, expression, whole_numbers
+from ..runtime.extents import (
+    Condition,
+    Demand,
+    compare,
+    may,
+)
+from .builder.calls import Operand, expression
+from .builder.variables import open_shape
 from .source import Declared, NeedsValues, Source
 
-Shapes = Mapping[str, Sequence[int]] | None
+Shapes = Mapping[str, Sequence[int | str | None]] | None
 Inputs = Mapping[str, Operand] | None
 
 
@@ -25,7 +34,7 @@ def from_onnx(
     """The model's output as an expression, or a tuple where there are several.
 
     `inputs` maps an input's name to the expression or array that feeds it. Any other input becomes
-    a `var` of its own name, and needs `shapes` if the file leaves its shape open.
+    a `var` of its own name. What the file leaves open stays so, unless `shapes` closes it.
     """
     with LOCK:
         from . import onnx
@@ -61,16 +70,23 @@ def _expressions(
         for declared in source.inputs
     }
     try:
-        values = source.convert(feeds, wanted)
+        values = with_demands(lambda: source.convert(feeds, wanted))
     except NeedsValues as error:
         listed = ", ".join(f'"{name}"' for name in error.names)
         advice = "Give them as arrays in `inputs`."
         raise Error(f"{source.label}: the values of {listed} decide a shape. {advice}") from None
+    except Error as error:
+        if undecided_in(error) is None:
+            raise
+        raise Error(f"{error}. Give that extent as a number in `shapes`.") from None
     return values[0] if len(values) == 1 else tuple(values)
 
 
 def _feed(
-    label: str, declared: Declared, shape: Sequence[int] | None, inputs: Mapping[str, Operand]
+    label: str,
+    declared: Declared,
+    shape: Sequence[int | str | None] | None,
+    inputs: Mapping[str, Operand],
 ) -> Value:
     name, expected = declared.name, declared.shape
     shown = ["?" if extent is None else extent for extent in expected or ()]
@@ -79,15 +95,25 @@ def _feed(
     if name in inputs:
         value = expression(inputs[name], dtype)
     elif shape is not None:
-        value = graph.var(name, whole_numbers(shape, f'the shape of "{name}"'), dtype)
-    elif expected is not None and all(isinstance(extent, int) for extent in expected):
-        value = graph.var(name, whole_numbers(expected, "shape"), dtype)
+        value = graph.var(name, open_shape(name, shape), dtype)
+    elif expected is not None:
+        clear = [None if isinstance(e, str) and expected.count(e) > 1 else e for e in expected]
+        value = graph.var(name, open_shape(name, clear), dtype)
     else:
         raise Error(f'{label}: input "{name}" is {type_}. Give its whole shape in `shapes`.')
     fits = expected is None or (
         len(expected) == value.rank
-        and all(a == b for a, b in zip(expected, value.shape, strict=True) if isinstance(a, int))
+        and all(
+            may(compare(a, "==", b))
+            for a, b in zip(expected, value.shape, strict=True)
+            if isinstance(a, int)
+        )
     )
     given = describe(value.shape, value.dtype)
     require(fits and value.dtype == dtype, f'{label}: input "{name}" is {type_}, not {given}')
+    for wanted, own in zip(expected or (), value.shape, strict=False):
+        if isinstance(wanted, int) and isinstance(
+            condition := compare(own, "==", wanted), Condition
+        ):
+            value.demands.append(Demand(condition, f'input "{name}" is {type_}', label))
     return value

@@ -28,8 +28,8 @@ from ..dialects.plan import main_function
 from ..dialects.syntax import MALFORMED
 from ..errors import Error, require
 from . import weights
-from .builder.recording import Recording, Step
-from .source import Declared, Source
+from .builder.recording import Input, Recording, Step, bound_sizes
+from .source import Source
 
 _STRING = r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9a-fA-F]{2})*+"'
 _MARKS = re.compile(rf'{_STRING}|//.*|["(\[{{}}\])]')
@@ -201,9 +201,7 @@ def as_source(module: ModuleOp, label: str) -> Source:
     inputs, outputs = signature.named_inputs(module), signature.named_outputs(module)
     require(len(dict(inputs)) == len(inputs), "two inputs have the same name")
     require(len(dict(outputs)) == len(set(outputs)), "two outputs have the same name")
-    declared = tuple(Declared(name, shape_of(v.type), dtype_of(v.type)) for name, v in inputs)
-    static = all(min(shape_of(value.type), default=0) >= 0 for _, value in inputs)
-    require(static, "the inputs of @main need static shapes")
+    variables = tuple(Input(name, shape_of(v.type), dtype_of(v.type)) for name, v in inputs)
     steps: list[Step | Constant | str] = [name for name, _ in inputs]
     places = {value: (step, 0) for step, (_, value) in enumerate(inputs)}
     for op in main_function(module).body.block.ops:
@@ -219,4 +217,7 @@ def as_source(module: ModuleOp, label: str) -> Source:
     hints = Counter(value.name_hint for value in places)
     hinted = [(v.name_hint, v) for v in places if v.name_hint and hints[v.name_hint] == 1]
     named = {name: places[value] for name, value in (*hinted, *inputs, *outputs)}
-    return _NamedRecording(declared, tuple(steps), named, label, tuple(n for n, _ in outputs))
+    sizes = bound_sizes(variables, steps, signature.open_sizes(module))
+    return _NamedRecording(
+        variables, tuple(steps), named, sizes, label, tuple(n for n, _ in outputs)
+    )

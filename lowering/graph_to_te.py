@@ -15,6 +15,7 @@ from ..dialects.graph.expansion import expand, placeholder
 from ..dialects.te.stage import Program, Tensor
 from ..errors import Error
 from ..passes.te.te_pass import TEPass
+from ..runtime.extents import strictly
 from ..targets import Target
 from .conversion import Pattern, Rewriter
 
@@ -101,7 +102,8 @@ class LowerAsUserSays(Pattern[StageRewriter]):
             return None
         operands, where = rewriter.operands(op), f'lowering "{self.body.__name__}" of {op.name}'
         try:
-            returned = self.body(*operands, **op.attrs)
+            with strictly():
+                returned = self.body(*operands, **op.attrs)
             if returned is None:
                 return None
             results = expand(op, operands, lambda *_, **__: returned)

@@ -9,12 +9,15 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator, NoTerminator
 from xdsl.utils.exceptions import DiagnosticException
 
-from ..dialects import plan
+from ..dialects import plan, signature
+from ..dialects.element import shape_of
 from ..dialects.syntax import MALFORMED
 from ..dialects.te import ops as te
 from ..dialects.te.reading import buffer_type, read_stage, tensor_of
 from ..errors import Error, require
+from ..runtime.extents import Size, symbols_of
 from ..schedules.analysis import legality
+from .staged import stage_of
 
 _MESSAGE_WIDTH = 400
 
@@ -25,6 +28,7 @@ def verify(module: ModuleOp) -> None:
     with _at(module):
         module.verify(verify_nested_ops=False)
     symbols = plan.callees(module)
+    _verify_symbols(module)
     for function in plan.functions(module).values():
         for op in plan.top_ops(function):
             with _at(op):
@@ -32,6 +36,41 @@ def verify(module: ModuleOp) -> None:
                     op.require_fits(symbols.get(op.callee_name), buffer_type)
                 elif isinstance(op, te.StageOp):
                     _verify_stage(op)
+
+
+def _input_shapes(module: ModuleOp) -> list[tuple[Size, ...]]:
+    if plan.is_planned(module):
+        return [port.shape for port in plan.ports(module, plan.InputOp)]
+    return [shape_of(value.type) for _, value in signature.named_inputs(module)]
+
+
+def _verify_symbols(module: ModuleOp) -> None:
+    sizes = signature.open_sizes(module)
+    names = [each.name for each in sizes.symbols]
+    require(len(set(names)) == len(names), f"{signature.SIZES_ATTRIBUTE} has a symbol twice")
+    for each in sizes.demands:
+        for name in sorted(each.condition.symbols.difference(names)):
+            raise Error(f'{signature.SIZES_ATTRIBUTE} demands something of an unknown "{name}"')
+    if not names or stage_of(module) == "llvm":
+        return
+    shapes = _input_shapes(module)
+    for symbol in sizes.symbols:
+        exists = symbol.input < len(shapes) and symbol.axis < len(shapes[symbol.input])
+        place = f"axis {symbol.axis} of input {symbol.input}"
+        require(exists, f'the symbol "{symbol.name}" is {place}, which the model does not have')
+
+
+def require_bound(module: ModuleOp) -> None:
+    """Require that a call's shapes decide each open extent of a module below the graph stage."""
+    if plan.is_planned(module):
+        shapes = _input_shapes(module)
+    else:
+        block = plan.main_function(module).body.block
+        values = [*block.args, *(result for op in block.ops for result in op.results)]
+        shapes = [shape_of(value.type) for value in values]
+    known = signature.open_sizes(module).typical
+    for name in sorted(symbols_of(extent for shape in shapes for extent in shape) - known.keys()):
+        raise Error(f'{signature.SIZES_ATTRIBUTE} must say which axis of which input "{name}" is')
 
 
 def _verify_block(block: Block, defined: set[SSAValue]) -> None:

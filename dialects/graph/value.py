@@ -8,8 +8,8 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
@@ -28,6 +28,7 @@ from ...runtime.extents import (
     product,
     same,
     strictly,
+    supposing,
 )
 from .. import literal
 from ..array import Constant, ConstantAttr
@@ -41,6 +42,8 @@ from .subscript import Span, read_subscript
 Attributes = dict[str, Any]
 Body = Callable[..., Tensor | Sequence[Tensor]]
 Type = tuple[tuple[Size, ...], str]
+
+_Built = TypeVar("_Built")
 
 DEFINITIONS: dict[str, Definition] = {}
 _REMEMBERED_TYPES = 4096
@@ -249,6 +252,7 @@ class Value:
     node: Node | None = None
     position: int = 0
     ssa: SSAValue | None = None
+    demands: list[Demand] = field(default_factory=list)  # See `with_demands`.
 
     __array_ufunc__ = None
 
@@ -301,16 +305,19 @@ class Value:
 
     def __getitem__(self, key: Any) -> Value:
         with at_caller("slice", 1):
-            taken, result = read_subscript(self.shape, key), self
-            if not all(map(Span.covers, taken.spans, self.shape)):
-                starts, steps = [s.start for s in taken.spans], [s.step for s in taken.spans]
-                counts = [s.count for s in taken.spans]
-                result = DEFINITIONS["slice"](result, starts=starts, steps=steps, shape=counts)
-            if not same(result.shape, taken.shape):
-                result = DEFINITIONS["reshape"](result, shape=taken.shape)
-            if taken.axis is not None:
-                result = DEFINITIONS["gather"](result, taken.indices, axis=taken.axis)
-            return result
+            return with_demands(lambda: self._subscripted(key))
+
+    def _subscripted(self, key: Any) -> Value:
+        taken, result = read_subscript(self.shape, key), self
+        if not all(map(Span.covers, taken.spans, self.shape)):
+            starts, steps = [s.start for s in taken.spans], [s.step for s in taken.spans]
+            counts = [s.count for s in taken.spans]
+            result = DEFINITIONS["slice"](result, starts=starts, steps=steps, shape=counts)
+        if not same(result.shape, taken.shape):
+            result = DEFINITIONS["reshape"](result, shape=taken.shape)
+        if taken.axis is not None:
+            result = DEFINITIONS["gather"](result, taken.indices, axis=taken.axis)
+        return result
 
     def __bool__(self) -> bool:
         with at_caller("if", 1):
@@ -324,6 +331,24 @@ class Value:
 
     def __repr__(self) -> str:
         return f"<{describe(self.shape, self.dtype)}>"
+
+
+def with_demands(build: Callable[[], _Built]) -> _Built:
+    """The value or values that `build` makes. They keep what it demands of open sizes.
+
+    An expression is built long before it is compiled, and only its ops are converted then.
+    """
+    with strictly(), supposing() as demands:
+        known = len([*demands])
+        built = past_refusals(build)
+    if new := [*demands][known:]:
+        new = [Demand(d.condition, d.message, d.source or current_source()) for d in new]
+        for each in new:
+            demand(each.condition, each.message, each.source)
+        for value in built if isinstance(built, list | tuple) else [built]:
+            if isinstance(value, Value):
+                value.demands.extend(new)
+    return built
 
 
 def var(name: str, shape: Sequence[Size], dtype: Any = "float32") -> Value:

@@ -11,14 +11,16 @@ import numpy as np
 from ...dialects import graph
 from ...dialects.graph import Value
 from ...dialects.graph.origin import at_caller
+from ...dialects.graph.value import from_sizes, with_demands
 from ...errors import Error, require
 from ...runtime.extents import (
+    Extent,
     Size,
     as_size,
 )
 
 Operand = Any
-Numbers = int | Sequence[int]
+Numbers = Size | Sequence[Size]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -33,7 +35,7 @@ def op(
     def call(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
         with at_caller(label, 1):
             try:
-                return function(*arguments, **named)
+                return with_demands(lambda: function(*arguments, **named))
             except (TypeError, ValueError, IndexError, ArithmeticError) as error:
                 raise Error(f"the arguments do not fit: {error}") from error
 
@@ -72,11 +74,13 @@ class OpenVar:
 
 
 def expression(
-    operand: Operand, dtype: str | None = None, shape: Sequence[int] | None = None
+    operand: Operand, dtype: str | None = None, shape: Sequence[Size] | None = None
 ) -> Value:
     """An operand as a value. Python numbers take `dtype`; an input with no shape takes both."""
     if isinstance(operand, Value):
         return operand
+    if isinstance(operand, Extent):
+        return from_sizes(operand, dtype or "int64")
     if isinstance(operand, OpenVar):
         if operand.value is None:
             if shape is None:
@@ -95,7 +99,10 @@ def expression(
 
 def expressions(*operands: Operand) -> list[Value]:
     """Operands that share a type: Python numbers take it from the others."""
-    typed = [None if type(operand) in (int, float) else expression(operand) for operand in operands]
+    typed = [
+        None if type(operand) in (int, float, Extent) else expression(operand)
+        for operand in operands
+    ]
     known = [value.dtype for value in typed if value is not None]
     of_numbers = "float32" if float in map(type, operands) else None
     dtype = known[0] if known else of_numbers

@@ -6,9 +6,15 @@ from typing import Any
 from ...dialects.element import INTEGERS, dtype_name
 from ...dialects.graph import Value, elementwise, indexed, movement, scans
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+    demand,
+    is_open,
+    may,
+)
 from ..common import arranging, formulas
 from ..common.arranging import move_axis, reshape
-from .calls import Operand, Results, expression, expressions, one_axis, op, whole_number
+from .calls import Operand, Results, expression, expressions, one_axis, op, size_of, whole_number
 from .shaping import expand_dims, sliced
 
 
@@ -99,12 +105,12 @@ def one_hot(
     indices: Operand,
     on_value: Operand,
     off_value: Operand,
-    depth: int,
+    depth: Size,
     axis: int = -1,
     dtype: Any = "float32",
 ) -> Value:
     positions, dtype = _positions(indices), dtype_name(dtype)
-    axis, depth = one_axis(axis, positions.rank + 1), whole_number(depth, "depth")
+    axis, depth = one_axis(axis, positions.rank + 1), size_of(depth, "depth")
     classes = arranging.positions(depth, positions.rank - axis)
     on, off = (expression(fill, dtype).astype(dtype) for fill in (on_value, off_value))
     return elementwise.where(expand_dims(positions.astype("int64"), axis) == classes, on, off)
@@ -129,7 +135,7 @@ cumsum, cumprod = _running("cumsum", "add", 0), _running("cumprod", "mul", 1)
 @op
 def topk(
     data: Operand,
-    k: int = 1,
+    k: Size = 1,
     axis: int = -1,
     ret_type: str = "both",
     is_ascend: bool = False,
@@ -139,8 +145,10 @@ def topk(
     kinds = "values", "indices", "both"
     require(ret_type in kinds, f"ret_type is one of {', '.join(kinds)}; not {ret_type!r}")
     value, axis = _with_axis(data, axis)
-    count = whole_number(k, "k")
-    count = count if count > 0 else value.shape[axis]
+    count = size_of(k, "k")
+    count = count if may(count > 0) else value.shape[axis]
+    if is_open(k):
+        demand(count > 0, "an open k must be positive")
     values, places = formulas.top_k(value, count, axis, largest=not is_ascend)
     both = Results([values, places.astype(dtype)])
     return both if ret_type == "both" else both[kinds.index(ret_type)]

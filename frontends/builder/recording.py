@@ -3,15 +3,32 @@
 import contextlib
 import importlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...dialects import graph
 from ...dialects.array import Constant
 from ...dialects.graph import Definition, Value
-from ...dialects.graph.value import DEFINITIONS, Node, post_order
+from ...dialects.graph.movement import conform
+from ...dialects.graph.value import (
+    DEFINITIONS,
+    Node,
+    post_order,
+    symbols_in,
+)
 from ...errors import Error, require
+from ...runtime.extents import (
+    Demand,
+    Size,
+    compare,
+    demand,
+    same,
+    substitute,
+    symbols_of,
+)
+from ...runtime.sizes import OpenSizes, Symbol, declared, refusal
+from ..opening import axis_name
 from ..source import Declared, Source
 from .calls import OpenVar
 
@@ -38,12 +55,52 @@ class Step:
         return DEFINITIONS[self.op]
 
 
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: tuple[Size, ...]
+    dtype: str
+
+
+def bound_sizes(inputs: Sequence[Input], steps: Iterable[object], given: OpenSizes) -> OpenSizes:
+    """A symbol that `given` lacks is the first axis that is nothing but it."""
+    symbols = {each.name: each for each in given.symbols}
+    for position, each in enumerate(inputs):
+        for axis, name in enumerate(declared(each.shape)):
+            if isinstance(name, str):
+                symbols.setdefault(name, Symbol(name, position, axis, 1))
+    used = symbols_of(extent for each in inputs for extent in each.shape).union(
+        *(symbols_in(step.attributes) for step in steps if isinstance(step, Step)),
+        *(each.condition.symbols for each in given.demands),
+    )
+    for name in sorted(used - symbols.keys()):
+        raise Error(f'it uses the open size "{name}", but no input that it reads has that axis')
+    return OpenSizes(tuple(symbols.values()), given.demands)
+
+
+def _at(attribute: Any, values: Mapping[str, Size]) -> Any:
+    if isinstance(attribute, tuple):
+        return tuple(_at(item, values) for item in attribute)
+    return substitute(attribute, values)
+
+
 @dataclass(frozen=True, eq=False)
 class Recording:
-    inputs: tuple[Declared, ...]
+    """Its open extents are written over the symbols of `sizes`, which feeds then give values."""
+
+    variables: tuple[Input, ...]
     steps: tuple[Step | Constant | str, ...]
     results: dict[str, Reference]
+    sizes: OpenSizes
     label: str = "the expression"
+
+    @property
+    def inputs(self) -> tuple[Declared, ...]:
+        def shape(each: Input) -> Iterator[int | str | None]:
+            for axis, extent in enumerate(declared(each.shape)):
+                yield None if extent == axis_name(each.name, axis) else extent
+
+        return tuple(Declared(each.name, (*shape(each),), each.dtype) for each in self.variables)
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -56,6 +113,7 @@ class Recording:
 
     def convert(self, feeds: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
         self.check(outputs)
+        values = self._bind(feeds)
         made: list[Sequence[Value]] = []
         for step in self.steps:
             if isinstance(step, str):
@@ -64,9 +122,27 @@ class Recording:
                 made.append([Value(step.shape, step.dtype, constant=step)])
             else:
                 operands = [made[i][position] for i, position in step.operands]
+                attributes = {name: _at(given, values) for name, given in step.attributes.items()}
+                if step.op == conform.name and same(attributes["shape"], operands[0].shape):
+                    made.append(operands)
+                    continue
                 with graph.source(step.source):
-                    made.append(step.definition().results(*operands, **step.attributes))
+                    made.append(step.definition().results(*operands, **attributes))
         return [made[i][position] for i, position in (self.results[name] for name in outputs)]
+
+    def _bind(self, feeds: Mapping[str, Value]) -> dict[str, Size]:
+        """What each symbol stands for. The feeds' shapes must meet the demands."""
+        shapes = [feeds[each.name].shape for each in self.variables]
+        values = {each.name: shapes[each.input][each.axis] for each in self.sizes.symbols}
+        for each in self.sizes.demands:
+            if (condition := each.condition.at(values)) is False:
+                raise Error(refusal(each))
+            demand(condition, each.message, each.source)
+        for variable, shape in zip(self.variables, shapes, strict=True) if values else ():
+            for axis, (own, given) in enumerate(zip(variable.shape, shape, strict=True)):
+                message = f'axis {axis} of input "{variable.name}" must be {own}'
+                demand(compare(given, "==", substitute(own, values)), message)
+        return values
 
 
 def as_source(outputs: Value | Sequence[Value] | Mapping[str, Value]) -> Source:
@@ -85,13 +161,14 @@ def as_source(outputs: Value | Sequence[Value] | Mapping[str, Value]) -> Source:
 
     steps: list[Step | Constant | str] = []
     numbers: dict[Node | Value, int] = {}
-    inputs = []
+    inputs, demands = [], list[Demand]()
 
     def reference(value: Value) -> Reference:
         return (numbers[value], 0) if value.node is None else (numbers[value.node], value.position)
 
     for value in post_order(outputs.values()):
         node = value.node
+        demands += value.demands
         if node in numbers:
             continue
         numbers[value if node is None else node] = len(steps)
@@ -111,5 +188,6 @@ def as_source(outputs: Value | Sequence[Value] | Mapping[str, Value]) -> Source:
         advice = "Make it once with `var` and use it again, or give each its own name."
         require(count == 1, f'{count} different inputs are named "{name}". {advice}')
     inputs.sort(key=lambda value: value.position)
-    declared = tuple(Declared(str(value.name), value.shape, value.dtype) for value in inputs)
-    return Recording(declared, tuple(steps), {n: reference(v) for n, v in outputs.items()})
+    variables = tuple(Input(str(value.name), value.shape, value.dtype) for value in inputs)
+    sizes = bound_sizes(variables, steps, OpenSizes((), tuple(demands)))
+    return Recording(variables, tuple(steps), {n: reference(v) for n, v in outputs.items()}, sizes)

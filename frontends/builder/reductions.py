@@ -1,10 +1,10 @@
 """Reductions. `axis` is None for all axes, a number, or several; `exclude` takes the others."""
 
-import math
 from collections.abc import Callable
 
 from ...dialects.graph import Definition, Value, elementwise
 from ...dialects.graph import reductions as ops
+from ...runtime.extents import product
 from ..common.arranging import reshape, transpose
 from ..common.formulas import log_sum_exp
 from .calls import Numbers, Operand, expression, op, several_axes
@@ -40,7 +40,7 @@ def _search(definition: Definition) -> Callable[..., Value]:
         inner = _axes(value, axis, exclude)
         outer = [i for i in range(value.rank) if i not in inner]
         kept = [value.shape[i] for i in outer]
-        count = math.prod(value.shape[i] for i in inner)
+        count = product(value.shape[i] for i in inner)
         rows = reshape(transpose(value, outer + inner), [*kept, count])
         found = definition(rows, axis=-1, last=bool(select_last_index)).astype("int32")
         ones = [1 if i in inner else extent for i, extent in enumerate(value.shape)]
@@ -71,7 +71,7 @@ def variance(
     value = expression(data)
     axes = _axes(value, axis, exclude)
     centred = value - mean(value, axes, keepdims=True)
-    count = math.prod(value.shape[i] for i in axes)
+    count = product(value.shape[i] for i in axes)
     return sum(centred * centred, axes, keepdims) / (count - bool(unbiased))
 
 

@@ -1,12 +1,17 @@
 """Ops that move elements about. A transpose or a reshape costs nothing once compiled."""
 
 import itertools
-import math
 import re
 from collections.abc import Sequence
 
-from ...dialects.graph import Value, movement
+from ...dialects.graph import Value, movement, subscript
 from ...errors import Error, require
+from ...runtime.extents import (
+    Extent,
+    Size,
+    demand,
+    product,
+)
 from ..common import arranging
 from .calls import (
     Numbers,
@@ -17,6 +22,8 @@ from .calls import (
     one_axis,
     op,
     several_axes,
+    size_of,
+    sizes_of,
     whole_number,
     whole_numbers,
 )
@@ -40,11 +47,15 @@ def sliced(value: Value, axis: int, key: slice) -> Value:
 def reshape(data: Operand, newshape: Numbers, allowzero: bool = False) -> Value:
     """In `newshape`, -1 is inferred, 0 copies an extent, -2 copies the rest, -3 merges two
     extents, and -4 splits one into the next two numbers."""
-    value, codes = expression(data), list(whole_numbers(newshape, "newshape"))
+    value, codes = expression(data), list(sizes_of(newshape, "newshape"))
     misfit = f"{value!r} cannot take the shape {tuple(codes)}"
-    old, shape = list(value.shape), list[int]()
+    old, shape = list(value.shape), list[Size]()
     while codes:
         code = codes.pop(0)
+        if isinstance(code, Extent):  # It stands for itself, even where it is 0.
+            shape.append(code)
+            del old[:1]
+            continue
         copies = code == 0 and not allowzero
         # How many of the old extents this code reads.
         needed = {_COPY_REST: len(old), _MERGE: 2, _SPLIT: 1}.get(code, int(copies))
@@ -55,7 +66,7 @@ def reshape(data: Operand, newshape: Numbers, allowzero: bool = False) -> Value:
             require(len(codes) >= 2, misfit)
             shape += arranging.inferred([codes.pop(0), codes.pop(0)], old[0], misfit)
         else:
-            shape.append(math.prod(old[:needed]) if needed else code)
+            shape.append(product(old[:needed]) if needed else code)
         del old[: max(needed, 1)]
     return arranging.reshape(value, arranging.inferred(shape, value.size, misfit))
 
@@ -75,9 +86,10 @@ def transpose(data: Operand, axes: Sequence[int] | None = None) -> Value:
 @op
 def squeeze(data: Operand, axis: Numbers | None = None) -> Value:
     value = expression(data)
-    ones = [i for i, extent in enumerate(value.shape) if extent == 1]
-    dropped = ones if axis is None else several_axes(axis, value.rank)
-    require(set(dropped) <= set(ones), f"only axes of extent 1 can go, not {axis} of {value!r}")
+    ones = (i for i, extent in enumerate(value.shape) if extent == 1)
+    dropped = list(ones) if axis is None else several_axes(axis, value.rank)
+    for i in dropped:
+        demand(value.shape[i] == 1, f"only axes of extent 1 can go, not {axis} of {value!r}")
     return arranging.squeeze(value, dropped)
 
 
@@ -91,7 +103,7 @@ def expand_dims(data: Operand, axis: int, num_newaxis: int = 1) -> Value:
 
 @op
 def broadcast_to(data: Operand, shape: Numbers) -> Value:
-    return movement.broadcast_to(expression(data), shape=whole_numbers(shape, "shape"))
+    return movement.broadcast_to(expression(data), shape=sizes_of(shape, "shape"))
 
 
 @op
@@ -114,21 +126,22 @@ def split(data: Operand, indices_or_sections: Numbers, axis: int = 0) -> Results
     """That many equal parts, or the parts between these positions."""
     value = expression(data)
     axis = one_axis(axis, value.rank)
-    extent, cuts = value.shape[axis], whole_numbers(indices_or_sections, "indices_or_sections")
+    extent, cuts = value.shape[axis], sizes_of(indices_or_sections, "indices_or_sections")
     if not hasattr(indices_or_sections, "__len__"):
-        count = cuts[0]
+        count = int(cuts[0])
         require(count > 0 and extent % count == 0, f"{extent} does not split into {count} parts")
         cuts = tuple(extent // count * i for i in range(1, count))
     bounds = [0, *cuts, extent]
-    require(bounds == sorted(bounds), f"the positions {cuts} must rise from 0 to {extent}")
+    for start, end in itertools.pairwise(bounds):
+        demand(start <= end, f"the positions {cuts} must rise from 0 to {extent}")
     return Results(sliced(value, axis, slice(*pair)) for pair in itertools.pairwise(bounds))
 
 
 @op
 def strided_slice(
     data: Operand,
-    begin: Sequence[int],
-    end: Sequence[int],
+    begin: Sequence[Size],
+    end: Sequence[Size],
     strides: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
     slice_mode: str = "end",
@@ -136,7 +149,7 @@ def strided_slice(
     """With `slice_mode="size"`, `end` holds sizes, -1 is all the rest, and there are no strides."""
     value = expression(data)
     require(slice_mode in ("end", "size"), f'slice_mode is "end" or "size", not {slice_mode!r}')
-    starts, stops = whole_numbers(begin, "begin"), whole_numbers(end, "end")
+    starts, stops = sizes_of(begin, "begin"), sizes_of(end, "end")
     steps = () if strides is None or slice_mode == "size" else whole_numbers(strides, "strides")
     rows = list(itertools.zip_longest(starts, stops, steps))
     chosen = range(value.rank) if axes is None else several_axes(axes, value.rank)
@@ -144,7 +157,7 @@ def strided_slice(
     key = [slice(None)] * value.rank
     for axis, (start, stop, step) in zip(chosen, rows, strict=False):
         if slice_mode == "size":
-            start = range(value.shape[axis])[start:].start
+            start = subscript.sliced(value.shape[axis], start, None).start
             stop = None if stop is None or stop < 0 else start + stop
         key[axis] = slice(start, stop, step)
     return value[tuple(key)]
@@ -168,7 +181,7 @@ def reverse(data: Operand, axis: int) -> Value:
 
 @op
 def tile(data: Operand, reps: Numbers) -> Value:
-    value, counts = expression(data), whole_numbers(reps, "reps")
+    value, counts = expression(data), sizes_of(reps, "reps")
     rank = max(value.rank, len(counts))
     shape, counts = ((1,) * (rank - len(row)) + row for row in (value.shape, counts))
     pairs = list(zip(counts, shape, strict=True))
@@ -178,11 +191,11 @@ def tile(data: Operand, reps: Numbers) -> Value:
 
 
 @op
-def repeat(data: Operand, repeats: int, axis: int | None = None) -> Value:
+def repeat(data: Operand, repeats: Size, axis: int | None = None) -> Value:
     value = expression(data)
     if axis is None:
         value, axis = arranging.reshape(value, [value.size]), 0
-    axis, count = one_axis(axis, value.rank), whole_number(repeats, "repeats")
+    axis, count = one_axis(axis, value.rank), size_of(repeats, "repeats")
     before, extent, after = value.shape[:axis], value.shape[axis], value.shape[axis + 1 :]
     spread = broadcast_to(expand_dims(value, axis + 1), [*before, extent, count, *after])
     return arranging.reshape(spread, [*before, extent * count, *after])
@@ -194,8 +207,8 @@ def layout_transform(data: Operand, src_layout: str, dst_layout: str) -> Value:
     value = expression(data)
     (source, blocks), (target, wanted) = _layout(src_layout), _layout(dst_layout)
     whole = [letter for letter in source if letter.isupper()]
-    same = sorted(whole) == sorted(letter for letter in target if letter.isupper())
-    require(same, f"{src_layout} and {dst_layout} do not have the same axes")
+    is_alike = sorted(whole) == sorted(letter for letter in target if letter.isupper())
+    require(is_alike, f"{src_layout} and {dst_layout} do not have the same axes")
     require(value.rank == len(source), f"{src_layout} needs {len(source)} axes, not {value!r}")
     extents = dict(zip(source, value.shape, strict=True))
     fits = all(extents[letter] == block for letter, block in blocks.items())

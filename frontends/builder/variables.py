@@ -1,5 +1,6 @@
 """Where expressions start: inputs and constants."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,20 +8,42 @@ import numpy as np
 
 from ...dialects import graph
 from ...dialects.element import dtype_name
-from ...dialects.graph import Value
-from ...dialects.graph.value import listing, post_order
+from ...dialects.graph import Value, numeric
+from ...dialects.graph.value import from_sizes, listing, post_order
 from ...errors import require
-from .calls import Numbers, OpenVar, Operand, expression, known, op, whole_numbers
+from ...runtime.extents import (
+    Size,
+    is_open,
+    symbol,
+)
+from ..common.arranging import step_count
+from ..opening import axis_name
+from .calls import Numbers, OpenVar, Operand, expression, known, op, sizes_of
+
+
+def open_shape(name: str, shape: Any) -> tuple[Size, ...]:
+    """An input's shape, with a symbol for each name and for each None."""
+
+    def extent(axis: int, given: Any) -> Any:
+        if given is None:
+            return symbol(axis_name(name, axis))
+        return symbol(given) if isinstance(given, str) and given and not given.isdigit() else given
+
+    if isinstance(shape, list | tuple):
+        shape = tuple(itertools.starmap(extent, enumerate(shape)))
+    return sizes_of(shape, f'the shape of "{name}"')
 
 
 @op
-def var(name: str, shape: Sequence[int] | None = None, dtype: Any = None) -> Any:
-    """An input, float32 by default. A layer's parameter may leave its shape to the layer."""
+def var(name: str, shape: Sequence[Size | str | None] | None = None, dtype: Any = None) -> Any:
+    """An input, float32 by default. A layer's parameter may leave its shape to the layer.
+
+    An extent that is a name or None is open. Those of one name must be equal.
+    """
     require(isinstance(name, str) and name, f"an input needs a name, not {name!r}")
     if shape is None:
         return OpenVar(name, None if dtype is None else dtype_name(dtype))
-    extents = whole_numbers(shape, f'the shape of "{name}"')
-    return graph.var(name, extents, "float32" if dtype is None else dtype)
+    return graph.var(name, open_shape(name, shape), "float32" if dtype is None else dtype)
 
 
 @op
@@ -34,7 +57,7 @@ def const(value: Any, dtype: Any = None) -> Value:
 def full(fill_value: Operand, shape: Numbers = (), dtype: Any = "") -> Value:
     value = expression(fill_value, dtype_name(dtype) if dtype else None)
     value = value.astype(dtype or value.dtype)
-    return graph.movement.broadcast_to(value, shape=whole_numbers(shape, "shape"))
+    return graph.movement.broadcast_to(value, shape=sizes_of(shape, "shape"))
 
 
 @op
@@ -66,12 +89,17 @@ def ones_like(data: Operand) -> Value:
 @op
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = "float32") -> Value:
     bounds = [known(bound, "each bound") for bound in (start, stop, 1 if step is None else step)]
+    if is_open(*bounds):
+        first, last, stride = (0, bounds[0], bounds[2]) if stop is None else bounds
+        steps = numeric.arange(count=step_count(first, last, stride))
+        exact = "float64" if float in map(type, bounds) else "int64"
+        return expression(steps.astype(exact) * stride + first).astype(dtype)
     return graph.wrap(np.arange(*bounds).astype(dtype_name(dtype)))
 
 
 @op
 def shape_of(data: Operand, dtype: Any = "int32") -> Value:
-    return graph.const(expression(data).shape, dtype)
+    return from_sizes(expression(data).shape, dtype)
 
 
 def _listed(outputs: Operand) -> list[Value]:

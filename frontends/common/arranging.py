@@ -168,7 +168,7 @@ def pad_from_data(
     demand(extent > 0, f"axis {axis} is empty, so there is nothing to pad it with")
     count, last = before + extent + after, extent - 1
     on: Any = elementwise if is_open(before, extent, after) else np
-    places = (np.arange(int(count)) if on is np else positions(count)) - before
+    places: Any = (np.arange(int(count)) if on is np else positions(count)) - before
     if mode == "edge":
         places = on.clip(places, 0, last)
     elif mode == "reflect":

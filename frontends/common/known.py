@@ -82,15 +82,17 @@ class Known:
         is_small = not is_open(*value.shape) and 0 < value.size <= _MOST_SIZES
         return is_small and self._origin(value) == _Origin(is_open=True)
 
-    def simplified(self, value: Value) -> Value | None:
-        """A value that `is_small_and_open` as a constant or as its sizes, if those can be told."""
+    def simplified(self, value: Value) -> Value:
+        """A small tensor that open sizes decide as a constant or as its sizes, where it can be."""
+        if not self.is_small_and_open(value):
+            return value
         try:
             with supposing() as demands:
                 elements = self._elements(value)
         except (Error, RecursionError):
-            return None
+            return value
         if any(isinstance(element, Ratio) for element in elements):
-            return None
+            return value
         for each in demands:
             demand(each.condition, each.message, each.source)
         shape = [*map(int, value.shape)]

@@ -174,7 +174,11 @@ def interpolate(
     """The data `at` these places along an axis, by a linear filter, or with `a` a cubic one."""
     on, extent = _functions(at), stretch.old
     width, reach = _filter_width(stretch, 1 if a is None else 2, antialias)
-    taps = np.arange(2.0 * reach) if on is np else numeric.arange(count=2 * reach, dtype="float64")
+    taps: Table = (
+        np.arange(2.0 * int(reach))
+        if on is np
+        else numeric.arange(count=2 * reach, dtype="float64")
+    )
     places = on.floor(at)[:, None] + (taps + (1 - reach))
     distance = abs(places - at[:, None]) / width if antialias else abs(places - at[:, None])
     if a is None:

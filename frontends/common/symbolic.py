@@ -274,9 +274,10 @@ class Elements:
         return state
 
     def _index(self, index: Index, bound: Mapping[Any, Element]) -> Size:
-        return (
-            sum(self._atom(atom, bound) * factor for atom, factor in index.terms) + index.constant
-        )
+        total: Size = index.constant
+        for atom, factor in index.terms:
+            total += self._atom(atom, bound) * factor
+        return total
 
     def _atom(self, atom: Atom, bound: Mapping[Any, Element]) -> Size:
         found: Size

@@ -75,8 +75,8 @@ class Conversion:
             return result
         if result in self.narrow or not self.known.is_small_and_open(result):
             return result
-        simple = self.known.simplified(self.half_floats.widened(result))
-        return result if simple is None else simple
+        simple = self.known.simplified(widened := self.half_floats.widened(result))
+        return result if simple is widened else simple
 
     def value_of(self, weight: Weight) -> Value:
         if weight.value is None:

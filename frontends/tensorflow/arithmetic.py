@@ -8,6 +8,7 @@ import numpy as np
 
 from ...dialects.element import FLOATS, SIGNED
 from ...dialects.graph import Value, special
+from ...dialects.graph.subscript import greater
 from ...errors import require
 from .. import builder as b
 from ..common import formulas
@@ -176,5 +177,5 @@ def _top_k(attribute: Attributes, x: Value, k: Value) -> list[Value]:
     attribute.ignore("sorted")
     count = numbers(k)
     require(count >= 0, f"k is {count}")
-    found = b.topk(x, max(count, 1), dtype=attribute("index_type", "int32"))
+    found = b.topk(x, greater(count, 1), dtype=attribute("index_type", "int32"))
     return [part[..., :count] for part in found]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...dialects.graph import Value
-from ...dialects.graph.value import post_order
+from ...dialects.graph.value import post_order, symbols_in
 from ...errors import Error
 from ..common.known import Known
 from ..source import NeedsValues
@@ -63,7 +63,12 @@ def plainly(function: Callable[..., Value]) -> Converter:
 
 
 def numbers(value: Value) -> Any:
-    """An operand that must be known now, such as a shape, as Python numbers."""
+    """An operand that must be known now, such as a shape, as Python numbers or open extents."""
     if inputs := [leaf.name for leaf in post_order([value]) if leaf.name is not None]:
         raise NeedsValues(inputs)
-    return Known().array(value).tolist()
+    if not any(leaf.node and symbols_in(leaf.node.attributes) for leaf in post_order([value])):
+        return Known().array(value).tolist()
+    items = Known().numbers(value)
+    for extent in map(int, reversed(value.shape[1:])):
+        items = [items[start : start + extent] for start in range(0, len(items), extent)]
+    return items if value.rank else items[0]

@@ -8,7 +8,12 @@ from graphlib import CycleError, TopologicalSorter
 from ...dialects import graph
 from ...dialects.element import DTYPES
 from ...dialects.graph import Value
+from ...dialects.graph.branching import past_refusals
 from ...errors import Error, require
+from ...runtime.extents import (
+    is_open,
+)
+from ..common.known import Known
 from ..source import Declared, NeedsValues
 from . import arithmetic, layers, shaping  # noqa: F401  (They fill the table.)
 from .converter import CONVERTERS, Attributes
@@ -78,6 +83,7 @@ class FrozenGraph:
             cycle = f'node "{error.args[1][0]}" depends on itself.'
             raise Error(f"{self.label}: {cycle} {DAMAGED}") from None
         results: dict[str, Sequence[Value]] = {}
+        known = Known() if any(is_open(*feed.shape) for feed in feeds.values()) else None
 
         def value(port: Port) -> Value:
             if port.position >= len(results[port.node]):
@@ -89,14 +95,19 @@ class FrozenGraph:
             if node.op == "Placeholder":
                 results[node.name] = [feeds[node.name]]
             else:
-                results[node.name] = self._convert(node, [value(port) for port in node.inputs])
+                results[node.name] = self._convert(node, [*map(value, node.inputs)], known)
         return [value(Port.named(name)) for name in outputs]
 
-    def _convert(self, node: Node, operands: Sequence[Value]) -> Sequence[Value]:
+    def _convert(
+        self, node: Node, operands: Sequence[Value], known: Known | None
+    ) -> Sequence[Value]:
+        """`known` is for the shape arithmetic of a graph with open sizes."""
         attributes, place = Attributes(node), f'{self.label}: node "{node.name}" ({node.op})'
         try:
             with graph.source(f"{node.name} ({node.op})"):
-                made = CONVERTERS[node.op](attributes, *operands)
+                made = past_refusals(lambda: CONVERTERS[node.op](attributes, *operands))
+                results = [made] if isinstance(made, Value) else made
+                results = results if known is None else [*map(known.simplified, results)]
             unread = ", ".join(f'"{name}"' for name in sorted(attributes.unread))
             require(not unread, f"the attribute {unread} is not supported")
         except NeedsValues:
@@ -105,7 +116,7 @@ class FrozenGraph:
             raise Error(f"{place}: {error}") from None
         except (TypeError, ValueError, LookupError, ArithmeticError) as error:
             raise Error(f"{place}: its inputs or attributes do not fit the op: {error}") from error
-        return [made] if isinstance(made, Value) else made
+        return results
 
     def _needed(self, outputs: Sequence[str]) -> list[Node]:
         require(outputs, f"{self.label}: the graph has no outputs. {DAMAGED}")

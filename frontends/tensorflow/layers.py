@@ -6,11 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.graph import Value
+from ...dialects.graph import Value, numeric
+from ...dialects.graph.value import from_sizes
 from ...dialects.graph.window import windows
 from ...errors import require
+from ...runtime.extents import (
+    Size,
+    demand,
+    exact_quotient,
+    is_open,
+    is_positive,
+)
 from .. import builder as b
 from ..builder.nn.windows import pads
+from ..common import resizing
 from .converter import CONVERTERS, Attributes, converts, numbers
 from .simplify import DILATED
 
@@ -56,7 +65,7 @@ def _convolve(op: str, attribute: Attributes, x: Value, weight: Value, **changes
         "strides": window.spatial("strides"),
         "dilation": window.spatial("dilations"),
         "padding": window.padding(),
-        "groups": max(channels // weight.shape[-2], 1),
+        "groups": 1 if is_open(channels) else max(int(channels // weight.shape[-2]), 1),
         "data_layout": window.layout,
         "kernel_layout": f"{window.letters}IO",
     }
@@ -77,7 +86,11 @@ def _dilated(attribute: Attributes, x: Value, weight: Value, *settings: Value) -
     block, paddings, last_block, crops = map(numbers, settings)
     pairs = zip(paddings, crops, strict=False)
     net = [pad[side] - crop[side] for pad, crop in pairs for side in (0, 1)]
-    if block == last_block and len(net) == 2 * len(block) == 2 * (x.rank - 2) and min(net) >= 0:
+    if (
+        block == last_block
+        and len(net) == 2 * len(block) == 2 * (x.rank - 2)
+        and all(n >= 0 for n in net)
+    ):
         return _convolve(op, attribute, x, weight, dilation=block, padding=net[::2] + net[1::2])
     convolved = _convolve(op, attribute, b.nn.space_to_batch_nd(x, block, paddings), weight)
     return b.nn.batch_to_space_nd(convolved, last_block, crops)
@@ -196,15 +209,31 @@ def _resize_nearest(attribute: Attributes, x: Value, size: Value) -> Value:
     require(x.rank == 4, f"the input needs 4 axes, not {x!r}")
     for axis, count in zip((1, 2), numbers(size), strict=True):
         require(0 < count < 2**24, f"the size {count} is out of range")
-        extent = x.shape[axis]
+        extent, centre = x.shape[axis], 0.5 if mode == "half_pixel" else 0.0
+        if is_open(extent, count):
+            x = _nearest_at_any_size(x, axis, count, mode == "align_corners", centre)
+            continue
         corners = 1 if mode == "align_corners" and count > 1 else 0
-        scale = np.float32(extent - corners) / np.float32(count - corners)
-        centre = 0.5 if mode == "half_pixel" else 0.0
+        scale = np.float32(int(extent) - corners) / np.float32(count - corners)
         places = (np.arange(count, dtype=np.float32) + centre) * scale
-        sources = np.minimum(np.floor(places.astype(np.float64) + corners / 2), extent - 1)
+        sources = np.minimum(np.floor(places.astype(np.float64) + corners / 2), int(extent) - 1)
         repeats = count // extent
-        if np.array_equal(sources, np.arange(extent).repeat(repeats)):
+        if np.array_equal(sources, np.arange(int(extent)).repeat(repeats)):
             x = b.repeat(x, repeats, axis)
         else:
             x = b.take(x, sources.astype(np.int32), axis, mode="fast")
     return x
+
+
+def _nearest_at_any_size(x: Value, axis: int, count: Size, aligns: bool, centre: float) -> Value:
+    """The same by graph ops. float32 divides by a power of two exactly, so that only repeats."""
+    extent = x.shape[axis]
+    repeats = exact_quotient(count, extent)
+    if not aligns and isinstance(repeats, int) and repeats.bit_count() == 1:
+        demand(count < 2**23, f"the size {count} is out of range")
+        return resizing.repeat(x, axis, repeats)
+    corners = is_positive(count - 1) if aligns else 0
+    scale = from_sizes(extent - corners, "float32") / from_sizes(count - corners, "float32")
+    places = (numeric.arange(count=count, dtype="float32") + centre) * scale
+    shift = from_sizes(corners, "float64") / 2
+    return resizing.nearest(x, axis, b.floor(places.astype("float64") + shift))

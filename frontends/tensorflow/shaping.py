@@ -1,17 +1,26 @@
 """Converters of ops that make, measure and rearrange tensors."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from ...dialects.array import Constant
 from ...dialects.element import FLOATS, SIGNED
 from ...dialects.graph import Value, indexed, numeric
+from ...dialects.graph.subscript import greater
+from ...dialects.graph.value import from_sizes
 from ...errors import require
 from ...limits import check_tensor
+from ...runtime.extents import (
+    Size,
+    is_open,
+    maximum,
+    may,
+    same,
+)
 from .. import builder as b
 from ..builder.calls import several_axes
+from ..common.arranging import step_count
 from .converter import CONVERTERS, Attributes, converts, numbers, plainly
 
 CONVERTERS.update(
@@ -62,7 +71,7 @@ def _shape(attribute: Attributes, *operands: Value) -> list[Value]:
 
 @converts("Size")
 def _size(attribute: Attributes, x: Value) -> Value:
-    return b.const(x.size, attribute("out_type", "int32"))
+    return from_sizes(x.size, attribute("out_type", "int32"))
 
 
 @converts("Range")
@@ -71,10 +80,12 @@ def _range(attribute: Attributes, start: Value, limit: Value, delta: Value) -> V
     first, last, step = map(numbers, (start, limit, delta))
     leads_there = (step > 0 and first <= last) or (step < 0 and first >= last)
     require(leads_there, f"steps of {step} do not lead from {first} to {last}")
+    count: Size
     if start.dtype in FLOATS:
-        count = math.ceil(numbers((limit - start) / delta))
+        count = numbers(b.ceil((limit - start) / delta))
+        count = count if is_open(count) else int(count)
     else:
-        count = len(range(first, last, step))
+        count = step_count(first, last, step)
     check_tensor("the result", [count], start.dtype)
     return numeric.arange(count=count, dtype=start.dtype) * delta + start
 
@@ -116,8 +127,8 @@ def _split(attribute: Attributes, axis: Value, x: Value) -> Sequence[Value]:
 @converts("SplitV")
 def _split_by_sizes(attribute: Attributes, x: Value, parts: Value, along: Value) -> Sequence[Value]:
     sizes, axis = numbers(parts), numbers(along)
-    rest = x.shape[axis] - sum(size for size in sizes if size >= 0)
-    sizes = [rest if size == -1 else size for size in sizes]
+    rest = x.shape[axis] - sum(size for size in sizes if may(size >= 0))
+    sizes = [rest if same(size, -1) else size for size in sizes]
     fits = len(sizes) == attribute("num_split") and sum(sizes) == x.shape[axis]
     require(fits, f"the sizes {sizes} do not split {x.shape[axis]}")
     return b.split(x, list(itertools.accumulate(sizes[:-1])), axis)
@@ -127,7 +138,7 @@ def _split_by_sizes(attribute: Attributes, x: Value, parts: Value, along: Value)
 def _slice(attribute: Attributes, x: Value, begin: Value, size: Value) -> Value:
     starts, sizes = numbers(begin), numbers(size)
     rows = zip(starts, sizes, x.shape, strict=True)
-    fits = all(start >= 0 and start + max(count, 0) <= extent for start, count, extent in rows)
+    fits = all(start >= 0 and start + greater(count, 0) <= extent for start, count, extent in rows)
     require(fits, f"a slice of {sizes} from {starts} does not fit in {x!r}")
     return b.strided_slice(x, starts, sizes, slice_mode="size")
 
@@ -153,8 +164,10 @@ def _strided_slice(attribute: Attributes, x: Value, *bounds: Value) -> Value:
 def _mirror_pad(attribute: Attributes, x: Value, paddings: Value) -> Value:
     pairs, mode = numbers(paddings), attribute("mode")
     for pair, extent in zip(pairs, x.shape, strict=True):
-        most = max(extent - 1, 0) if mode == "REFLECT" else extent
-        require(max(pair) <= most, f"an extent of {extent} is mirrored by {most} at most: {pair}")
+        most = greater(extent - 1, 0) if mode == "REFLECT" else extent
+        require(
+            maximum(*pair) <= most, f"an extent of {extent} is mirrored by {most} at most: {pair}"
+        )
     return b.nn.mirror_pad(x, pairs, mode)
 
 

@@ -6,6 +6,9 @@ from typing import Any
 from ....dialects.element import dtype_name
 from ....dialects.graph import Value, contractions
 from ....errors import require
+from ....runtime.extents import (
+    Size,
+)
 from ...common.arranging import reshape, transpose
 from ..calls import (
     Numbers,
@@ -29,7 +32,7 @@ def filters(
     dtype: str,
     kernel_layout: str,
     order: str,
-    channels: tuple[int, int] | None,
+    channels: tuple[Size, Size] | None,
     kernel_size: Numbers | None,
 ) -> Value:
     """The weight with its axes in `order`. `channels` are its first two extents, if known."""

@@ -6,6 +6,9 @@ import numpy as np
 
 from ....dialects.graph import Value, elementwise, normalisation, pooling
 from ....errors import require
+from ....runtime.extents import (
+    product,
+)
 from ...common.arranging import move_axis, reshape
 from .. import reductions
 from ..calls import Numbers, Operand, Results, expression, one_axis, op
@@ -28,8 +31,8 @@ def batch_norm(
     x = expression(data)
     axis = one_axis(axis, x.rank)
     shape = [x.shape[axis]]
-    gamma = gamma if scale else np.ones(shape, x.dtype)
-    beta = beta if center else np.zeros(shape, x.dtype)
+    gamma = gamma if scale else np.ones([int(shape[0])], x.dtype)
+    beta = beta if center else np.zeros([int(shape[0])], x.dtype)
     parameters = gamma, beta, moving_mean, moving_var
     factor, shift, mean, variance = (expression(given, x.dtype, shape) for given in parameters)
     y = normalisation.batch_norm(x, factor, shift, mean, variance, axis=axis, epsilon=epsilon)
@@ -121,7 +124,7 @@ def lrn(
     axis = one_axis(axis, x.rank)
     require(size > 0 and size % 2, f"size must be odd, not {size}")
     squares = move_axis(x * x, axis, -1)
-    rows = reshape(squares, [1, squares.size // max(x.shape[axis], 1), x.shape[axis]])
+    rows = reshape(squares, [1, product(squares.shape[:-1]), x.shape[axis]])
     means = pooling.avg_pool(rows, kernel=[size], pads=[size // 2] * 2, count_include_pad=True)
     means = move_axis(reshape(means, squares.shape), -1, axis)
     return x / (float(bias) + float(alpha) * means) ** float(beta)

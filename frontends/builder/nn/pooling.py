@@ -8,6 +8,10 @@ import numpy as np
 from ....dialects.element import INTEGERS
 from ....dialects.graph import Definition, Value, movement, pooling, reductions
 from ....errors import require
+from ....runtime.extents import (
+    Size,
+    is_open,
+)
 from ....runtime.rounding import ceil_div
 from ...common.arranging import reshape
 from ..calls import Numbers, Operand, expression, op, whole_numbers
@@ -55,8 +59,13 @@ def _global(kind: str, reduce: Definition, rank: int) -> Callable[..., Value]:
     return op(pool, f"global_{kind}_pool{rank}d")
 
 
-def _cells(size: int, count: int) -> list[slice]:
+def _cells(size: Size, count: int) -> list[slice]:
     return [slice(i * size // count, ceil_div((i + 1) * size, count)) for i in range(count)]
+
+
+def _is_even(size: Size, count: int) -> bool:
+    """Whether all cells have one size, which is known now."""
+    return isinstance(size, int) and size % count == 0
 
 
 def _by_cells(reduce: Definition, x: Value, axis: int, count: int) -> Value:
@@ -69,7 +78,7 @@ def _integer_means(x: Value, counts: Sequence[int]) -> Value:
     """One division for each cell, since a mean of means would truncate twice."""
     sums, areas = x.astype("int64"), np.ones((), np.int64)
     for axis, count in enumerate(counts, 2):
-        size = x.shape[axis]
+        size = int(x.shape[axis])
         areas = np.multiply.outer(areas, [cell.stop - cell.start for cell in _cells(size, count)])
         if size % count:
             sums = _by_cells(reductions.sum_, sums, axis, count)
@@ -92,16 +101,18 @@ def _adaptive(windowed: Definition, reduce: Definition, rank: int) -> Callable[.
         ceil((i + 1) * size / n)."""
         x = reordered(expression(data), layout, logical)
         sizes = x.shape[2:]
-        counts = sizes if output_size is None else whole_numbers(output_size, "output_size", rank)
+        if output_size is None and is_open(*sizes):
+            return reordered(x, logical, out_layout or layout, "out_layout")
+        counts = whole_numbers(sizes if output_size is None else output_size, "output_size", rank)
         require(min(counts) > 0, f"output_size must be positive, not {counts}")
         if reduce is reductions.mean and x.dtype in INTEGERS:
             return reordered(_integer_means(x, counts), logical, out_layout or layout, "out_layout")
         pairs = list(zip(sizes, counts, strict=True))
-        kernel = [1 if size % n else size // n for size, n in pairs]
+        kernel = [int(size // n) if _is_even(size, n) else 1 for size, n in pairs]
         if max(kernel) > 1:
             x = windowed(x, kernel=kernel, strides=kernel)
         for axis, (size, n) in enumerate(pairs, 2):
-            if size % n:
+            if not _is_even(size, n):
                 x = _by_cells(reduce, x, axis, n)
         return reordered(x, logical, out_layout or layout, "out_layout")
 

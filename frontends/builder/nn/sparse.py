@@ -42,7 +42,9 @@ def sparse_dense(
     """`dense_mat @ sparse_mat.T`, or with `sparse_lhs`, `sparse_mat @ dense_mat.T`."""
     x = expression(dense_mat)
     require(x.rank == 2 if sparse_lhs else x.rank > 0, f"dense_mat must be a matrix, not {x!r}")
-    y = sparse.sparse_dense(x, *_matrix(sparse_mat, x.shape[-1]), out_dtype=result_type(out_dtype))
+    y = sparse.sparse_dense(
+        x, *_matrix(sparse_mat, int(x.shape[-1])), out_dtype=result_type(out_dtype)
+    )
     return transpose(y, [1, 0]) if sparse_lhs else y
 
 
@@ -70,7 +72,7 @@ def sparse_conv2d(
     require(splits, f"{x.shape[1]} input channels do not split into {groups} groups")
     y = sparse.sparse_conv2d(
         x,
-        *_matrix(weight, x.shape[1] // groups * math.prod(kernel)),
+        *_matrix(weight, int(x.shape[1]) // groups * math.prod(kernel)),
         kernel=kernel,
         strides=steps(strides, "strides", 2),
         dilations=steps(dilation, "dilation", 2),

@@ -4,20 +4,23 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ....dialects.graph import Value, elementwise, movement
 from ....errors import require
+from ....runtime.extents import (
+    Size,
+    minimum,
+    product,
+)
 from ...common import arranging
 from ...common.arranging import reshape, transpose
-from ..calls import Operand, expression, known, op, whole_numbers
+from ..calls import Operand, expression, known, op, sizes_of, whole_numbers
 from ..shaping import reordered
 
-Pairs = Sequence[Sequence[int]]
+Pairs = Sequence[Sequence[Size]]
 
 
-def _pairs(given: Any, name: str, count: int) -> list[tuple[int, ...]]:
-    pairs = [whole_numbers(pair, name) for pair in known(given, name)]
+def _pairs(given: Any, name: str, count: int) -> list[tuple[Size, ...]]:
+    pairs = [sizes_of(pair, name) for pair in known(given, name)]
     fits = [len(pair) for pair in pairs] == [2] * count
     require(fits, f"{name} must be {count} pairs of (before, after), not {pairs}")
     return pairs
@@ -26,7 +29,7 @@ def _pairs(given: Any, name: str, count: int) -> list[tuple[int, ...]]:
 @op
 def batch_flatten(data: Operand) -> Value:
     x = expression(data)
-    return reshape(x, [x.shape[0], math.prod(x.shape[1:])])
+    return reshape(x, [x.shape[0], product(x.shape[1:])])
 
 
 @op
@@ -41,14 +44,14 @@ def pad(
         if isinstance(pad_value, Value) and pad_value.constant is None:
             inside = movement.pad(movement.broadcast_to(True, shape=x.shape), pads=pads)
             return elementwise.where(inside, movement.pad(x, pads=pads), pad_value)
-        return movement.pad(x, pads=pads, value=known(pad_value, "pad_value")) if any(pads) else x
+        return arranging.pad(
+            x, {a: (b, c) for a, (b, c) in enumerate(pairs)}, known(pad_value, "pad_value")
+        )
     modes = "edge", "reflect", "symmetric", "wrap"
     require(pad_mode in modes, f"pad_mode is constant, {', '.join(modes)}; not {pad_mode!r}")
-    mode: Any = pad_mode
     for axis, (before, after) in enumerate(pairs):
-        if before or after:
-            positions = np.pad(np.arange(x.shape[axis], dtype=np.int32), (before, after), mode)
-            x = movement.gather(x, positions, axis=axis)
+        require(before >= 0 and after >= 0, f"{pad_mode} padding cannot be negative")
+        x = arranging.pad_from_data(x, axis, before, after, pad_mode, "int32")
     return x
 
 
@@ -73,7 +76,7 @@ def depth_to_space(
 def space_to_depth(data: Operand, block_size: int, layout: str = "NCHW") -> Value:
     x, b = reordered(expression(data), layout, "NCHW"), block_size
     h, w = x.shape[2:]
-    require(b > 0 and h % b == w % b == 0, f"{h}x{w} does not split into blocks of {b}x{b}")
+    require(b > 0 and h % b == 0 and w % b == 0, f"{h}x{w} does not split into blocks of {b}x{b}")
     return reordered(arranging.space_to_depth(x, b, block_first=True), "NCHW", layout)
 
 
@@ -106,13 +109,13 @@ def batch_to_space_nd(data: Operand, block_shape: Sequence[int], crops: Pairs) -
     x = expression(data)
     blocks = _blocks(x, block_shape)
     m, rest = len(blocks), x.shape[len(blocks) + 1 :]
-    batch, spare = divmod(x.shape[0], math.prod(blocks))
+    batch, spare = x.shape[0] // math.prod(blocks), x.shape[0] % math.prod(blocks)
     require(not spare, f"a batch of {x.shape[0]} does not fill blocks of {blocks}")
     sizes = [size * b for size, b in zip(x.shape[1 : m + 1], blocks, strict=True)]
     x = reshape(x, [*blocks, batch, *x.shape[1:]])
     order = [m, *[axis for i in range(m) for axis in (m + 1 + i, i)], *range(2 * m + 1, x.rank)]
     x = reshape(transpose(x, order), [batch, *sizes, *rest])
     cuts = list(zip(sizes, _pairs(crops, "crops", m), strict=True))
-    fits = all(min(pair) >= 0 and sum(pair) <= size for size, pair in cuts)
+    fits = all(minimum(*pair) >= 0 and sum(pair) <= size for size, pair in cuts)
     require(fits, f"the crops do not fit in {x!r}")
     return x[:, *[slice(before, size - after) for size, (before, after) in cuts]]

@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 
 from ....errors import require
-from ..calls import Numbers, whole_numbers
+from ....runtime.extents import (
+    Size,
+    same,
+)
+from ..calls import Numbers, sizes_of, whole_numbers
 
 Padding = Numbers | str
 
@@ -12,21 +16,21 @@ def spatial_letters(rank: int) -> str:
     return "DHW"[-rank:]
 
 
-def both_ends(padding: Numbers, rank: int) -> tuple[int, ...]:
+def both_ends(padding: Numbers, rank: int) -> tuple[Size, ...]:
     """All the starts and then all the ends, from one number, one for each axis, or just that."""
-    numbers = whole_numbers(padding, "padding")
+    numbers = sizes_of(padding, "padding")
     fits = len(numbers) in (1, rank, 2 * rank)
     require(fits, f"padding is one number, one for each axis, or two for each; not {numbers}")
     return numbers * (2 * rank // len(numbers))
 
 
-def pads(padding: Padding, rank: int) -> Sequence[int] | str:
+def pads(padding: Padding, rank: int) -> Sequence[Size] | str:
     """As graph ops take them. All zeros are their default, and so are left unsaid."""
     if isinstance(padding, str):
         require(padding.upper() in ("SAME", "VALID"), f"{padding!r} is not a kind of padding")
         return "same_upper" if padding.upper() == "SAME" else ()
     numbers = both_ends(padding, rank)
-    return numbers if any(numbers) else ()
+    return () if same(numbers, [0] * len(numbers)) else numbers
 
 
 def steps(given: Numbers, name: str, rank: int) -> Sequence[int]:

@@ -42,7 +42,7 @@ def builder_test_twice(data):
         (lambda: sw.nn.relu(sw.split(IMAGE, 2, 1)), "one expression is needed"),
         (lambda: sw.reshape(IMAGE, (3, -1)), "cannot take the shape"),
         (lambda: sw.sum(IMAGE, axis=4), "out of range"),
-        (lambda: sw.var("y", (1, None)), "whole numbers"),
+        (lambda: sw.var("y", (1, 2.5)), "whole numbers"),
         (lambda: builder_test_twice(IMAGE, factor=3), "no attribute"),
     ],
 )
@@ -124,7 +124,6 @@ def test_an_expression_feeds_an_imported_model():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "Give its whole shape"),
         ({"inputs": {"z": IMAGE}}, 'no input "z"'),
         ({"inputs": {"x": IMAGE}}, "not float32 1x4x8x8"),
         ({"inputs": {"x": sw.var("x", (1, 3), "uint8")}}, "not uint8 1x3"),
