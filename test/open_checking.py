@@ -4,7 +4,7 @@ import numpy as np
 
 import stepwell as sw
 from checking import assert_same, random
-from stepwell import evaluator, pipeline
+from stepwell import evaluator, pipeline, targets
 from stepwell.driver import sources
 from stepwell.passes.verification import verify
 
@@ -21,7 +21,7 @@ def open_module(model, typical=None, **options):
 
 def lowered(module, stage, target="x86-64-v3"):
     module = module.clone()
-    sw.targets.attribute.attach(module, sw.targets.lookup(target))
+    targets.attach(module, target)
     pipeline.run(module, pipeline.cut(pipeline.steps(), "graph", stage), verifies=True)
     return module
 

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from ...runtime.extents import (
+    Condition,
     Demand,
     Extent,
     Size,
@@ -63,29 +64,43 @@ def _simplest_first(a: Size, b: Size) -> list[Size]:
     return sorted((a, b), key=lambda size: (_complexity(size), len(repr(size)), repr(size)))
 
 
+def _equality(a: Size, b: Size) -> Demand:
+    return Demand(Condition(a, "==", b), f"the shapes must agree, but {b} and {a} meet")
+
+
 def agreed(a: Size, b: Size) -> Size | None:
     """The simpler of two extents that broadcast, if they are taken to be equal and so must be."""
     if not _meant_alike(a, b):
         return None
     simple, derived = _simplest_first(a, b)
-    demand(compare(derived, "==", simple), f"the shapes must agree, but {a} and {b} meet")
+    equality = _equality(derived, simple)
+    demand(equality.condition, equality.message)
     return simple
 
 
-def replacement(demands: Iterable[Demand], extents: Iterable[Size]) -> tuple[Size, Size] | None:
-    """One of its operands' extents that an op with these demands is better given as another."""
+@dataclass(frozen=True)
+class Replacement:
+    """An op is given `new` for its operands' extent `old`, which the `reason` makes equal to it."""
+
+    old: Size
+    new: Size
+    reason: Demand
+
+
+def replacement(demands: Iterable[Demand], extents: Iterable[Size]) -> Replacement | None:
+    """For an op with these demands, whose operands have these extents."""
     given = {repr(extent) for extent in extents if isinstance(extent, Extent)}
     for each in demands:
         left, right = each.condition.left, each.condition.right
         if each.condition.relation == "==":
             simple, derived = _simplest_first(left, right)
             if repr(derived) in given:
-                demand(each.condition, each.message)
-                return derived, simple
+                return Replacement(derived, simple, each)
         elif each.condition.relation == "fills" and repr(left) in given:
             factor = right.factor if isinstance(right, Extent) else None
             for other in factor.operands if factor and factor.kind == "broadcast" else [right]:
-                if (kept := agreed(left, other)) is not None:
-                    is_other_changed = same(kept, left) and repr(other) in given
-                    return (other, left) if is_other_changed else (left, other)
+                if _meant_alike(left, other):
+                    new, old = _simplest_first(left, other)
+                    new, old = (new, old) if repr(old) in given else (old, new)
+                    return Replacement(old, new, _equality(old, new))
     return None

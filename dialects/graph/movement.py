@@ -48,7 +48,8 @@ def _groups(old: Sequence[Size], new: Sequence[Size]) -> Iterator[tuple[slice, s
 @define
 def reshape(data: Tensor, *, shape: Sequence[Size]) -> Tensor:
     misfit = f"{data.size} elements do not fill the shape {tuple(shape)}"
-    if is_open(*data.shape, *shape) and same([data.size, product(shape)], [0, 0]):
+    if is_open(*data.shape, *shape) and same(data.size * product(shape), 0):
+        demand(product(shape) == data.size, misfit)
         return te.compute(shape, lambda *i: te.const(0, data.dtype))
     groups = list(_groups(data.shape, shape))
     for old, new in groups:

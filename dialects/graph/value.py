@@ -34,7 +34,7 @@ from .. import literal
 from ..array import Constant, ConstantAttr
 from ..element import INTEGERS, describe, dtype_name, dtype_of, shape_of
 from ..te.stage import Tensor, stages_of
-from .agreement import replacement
+from .agreement import Replacement, replacement
 from .branching import past_refusals
 from .origin import at_caller, current_source
 from .subscript import Span, read_subscript
@@ -93,7 +93,7 @@ class Definition:
         if demands and self.name != "conform":
             extents = (extent for value in values for extent in value.shape)
             if (change := replacement(demands, extents)) is not None:
-                return self._apply([_conformed(value, *change) for value in values], attributes)
+                return self._apply([_conformed(value, change) for value in values], attributes)
         _repeat(demands)
         node = Node(self, values, bound, current_source())
         return tuple(Value(*type_, node=node, position=i) for i, type_ in enumerate(types))
@@ -166,9 +166,16 @@ def _repeat(demands: Iterable[Demand]) -> None:
         demand(each.condition, each.message, current_source())
 
 
-def _conformed(value: Value, old: Size, new: Size) -> Value:
-    shape = [new if same(extent, old) else extent for extent in value.shape]
-    return value if same(shape, value.shape) else DEFINITIONS["conform"](value, shape=shape)
+def _conformed(value: Value, change: Replacement) -> Value:
+    shape = [change.new if same(extent, change.old) else extent for extent in value.shape]
+    if same(shape, value.shape):
+        return value
+
+    def conform() -> Value:
+        _repeat([change.reason])  # It says more than the view's own demand.
+        return DEFINITIONS["conform"](value, shape=shape)
+
+    return with_demands(conform)
 
 
 def _as_value(operand: Any, like: str | None) -> Value:

@@ -97,7 +97,7 @@ def test_a_lowered_file_keeps_its_target_and_its_signature():
         (TEXT.replace("graph.relu(%s)", "graph.relu(%s) {axis = 1}"), "no attribute"),
         (TEXT.replace("graph.relu(%s)", "graph.relu(%s, %s)"), "relu"),
         (TEXT.replace("relu(%s)", "relu(%y)"), ""),
-        (TEXT.replace("%x: tensor<3xf32>", "%x: tensor<?xf32>"), "static"),
+        (TEXT.replace("%x: tensor<3xf32>", "%x: tensor<?xf32>"), "what each `.` stands for"),
         (TEXT.replace("%x: tensor<3xf32>", "%x: tensor<3xbf16>"), "bf16"),
         (f"builtin.module attributes {{stepwell.format = 3}} {{{TEXT}}}", "format 3.*Upgrade"),
         ("builtin.module attributes {stepwell.format = 3 : i64} { new.syntax }", "format 3"),

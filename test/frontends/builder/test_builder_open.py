@@ -8,7 +8,7 @@ from open_checking import agrees_with_fixed, inputs_for, lowered, open_module, o
 
 import stepwell as sw
 from checking import assert_same, random
-from onnx_models import WEIGHT, layer
+from onnx_models import WEIGHT, layer, parse
 from stepwell import evaluator, extend, te
 from stepwell.driver.sources import NeedsPins
 
@@ -112,17 +112,15 @@ def test_a_formula_that_chooses_by_an_extent_pins_it():
     def doubled_if_long(x):
         return te.compute(x.shape, lambda i, j: x[i, j] * (2 if x.shape[0] > 4 else 1))
 
-    @extend.onnx_op("Relu", since=17)
+    @extend.onnx_op("DoubledIfLong", domain="test.open")
     def convert(node, x):
         return doubled_if_long(x)
 
-    try:
-        with pytest.raises(NeedsPins, match="whether rows >= 5"):
-            open_module(layer("rows"))
-    finally:
-        from stepwell.frontends.onnx.registry import CONVERTERS
-
-        del CONVERTERS["", "Relu"][17]
+    model = parse("g (float[rows, other] x) => (float[1] y) { y = test.open.DoubledIfLong(x) }")
+    model.opset_import.add(domain="test.open", version=1)
+    with pytest.raises(NeedsPins, match="whether rows >= 5") as caught:
+        open_module(model)
+    assert list(caught.value.axes) == [(0, 0)]
 
 
 def _signs(x):
