@@ -17,6 +17,7 @@ from . import (  # noqa: F401
     quantisation,
     recurrent,
     reductions,
+    resizing,
     sampling,
     scans,
     sorting,

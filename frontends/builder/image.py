@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ...dialects.graph import Value
+from ...dialects.graph.resizing import ROUNDINGS, Filter, Stretch
 from ...errors import require
 from ...limits import check_tensor
 from ...runtime.extents import (
     demand,
-    is_open,
 )
 from ..common import resizing
 from .calls import Numbers, Operand, expression, op, sizes_of
@@ -17,7 +17,7 @@ from .shaping import reordered
 __all__ = ["resize1d", "resize2d", "resize3d"]
 
 _METHODS = "nearest_neighbor", "linear", "cubic"
-_ROUNDINGS = {"round": resizing.ROUNDINGS["round_prefer_ceil"], **resizing.ROUNDINGS}
+_ROUNDINGS = {"round": "round_prefer_ceil", **{name: name for name in ROUNDINGS}}
 _TRANSFORMATIONS = (
     "half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn",
 )  # fmt: skip
@@ -54,16 +54,12 @@ def _resize(rank: int) -> Callable[..., Value]:
         if method != "nearest_neighbor":
             x = x.astype("float64" if x.dtype == "float64" else "float32")
         for axis, (old, new) in enumerate(zip(x.shape[2:], sizes, strict=True), 2):
-            stretch, rounded = resizing.Stretch(old, new), _ROUNDINGS[rounding]
-            at, is_sized = stretch.sources(mode), is_open(old, new)
+            stretch = Stretch(old, new, mode)
             if method == "nearest_neighbor":
-                if is_sized and stretch.only_repeats(mode, rounded):
-                    x = resizing.repeat(x, axis, new // old)
-                else:
-                    x = resizing.nearest(x, axis, rounded(at))
-            elif is_sized or at.tolist() != list(range(int(old))):
-                alpha = cubic_alpha if method == "cubic" else None
-                x = resizing.interpolate(x, axis, stretch, at, alpha, bool(cubic_exclude))
+                x = resizing.nearest(x, axis, stretch, _ROUNDINGS[rounding])
+            elif not resizing.is_identity(stretch):
+                kind = Filter(cubic_alpha if method == "cubic" else None, bool(cubic_exclude))
+                x = resizing.interpolate(x, axis, stretch, kind)
         return reordered(x.astype(dtype), logical, layout)
 
     return op(resize, f"resize{rank}d")

@@ -228,6 +228,7 @@ def _resize_nearest(attribute: Attributes, x: Value, size: Value) -> Value:
 def _nearest_at_any_size(x: Value, axis: int, count: Size, aligns: bool, centre: float) -> Value:
     """The same by graph ops. float32 divides by a power of two exactly, so that only repeats."""
     extent = x.shape[axis]
+    demand(extent > 0, "an empty image cannot be resized")
     repeats = exact_quotient(count, extent)
     if not aligns and isinstance(repeats, int) and repeats.bit_count() == 1:
         demand(count < 2**23, f"the size {count} is out of range")
@@ -236,4 +237,4 @@ def _nearest_at_any_size(x: Value, axis: int, count: Size, aligns: bool, centre:
     scale = from_sizes(extent - corners, "float32") / from_sizes(count - corners, "float32")
     places = (numeric.arange(count=count, dtype="float32") + centre) * scale
     shift = from_sizes(corners, "float64") / 2
-    return resizing.nearest(x, axis, b.floor(places.astype("float64") + shift))
+    return b.take(x, (places.astype("float64") + shift).astype("int64"), axis, mode="clip")

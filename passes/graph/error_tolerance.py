@@ -38,7 +38,7 @@ _TOLERANT = {
     *(recurrent.rnn, recurrent.lstm, recurrent.gru, recurrent.linear_recurrence),
     *(movement.reshape, movement.transpose, movement.concat, movement.pad, movement.slice_),
     *(movement.broadcast_to, movement.gather, indexed.gather_elements, indexed.gather_nd),
-    *(indexed.scatter_elements, indexed.scatter_nd),
+    *(indexed.scatter_elements, indexed.scatter_nd, movement.conform),
     *(sampling.repeat, sampling.resample, sampling.sample),
 }
 _TOLERANT_IN_FIRST = {ew.divide, normalisation.batch_norm, sampling.roi_align}

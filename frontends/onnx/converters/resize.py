@@ -8,19 +8,19 @@ from ....dialects.element import FLOATS
 from ....dialects.graph import Value, const
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axes
-from ....dialects.graph.value import from_sizes
+from ....dialects.graph.resizing import ROUNDINGS, Filter, Stretch
 from ....errors import require
 from ....limits import check_tensor
 from ....runtime.extents import (
     Size,
     demand,
-    is_open,
     product,
     same,
 )
+from ....runtime.sizes import hint
 from ...common.arranging import along, broadcast_to
 from ...common.formulas import widen
-from ...common.resizing import ROUNDINGS, Stretch, interpolate, nearest, repeat, scaled
+from ...common.resizing import interpolate, nearest, outside, scaled
 from ..conversion import Node
 from ..registry import converter
 
@@ -31,6 +31,7 @@ def _stretches(
     sizes: list[Size],
     region: list[float],
     policy: str,
+    transformation: str,
 ) -> list[Stretch]:
     count = len(extents)
     fits = sorted([len(scales), len(sizes)]) == [0, count]
@@ -45,9 +46,20 @@ def _stretches(
         scales = [min(ratios) if policy == "not_larger" else max(ratios)] * count
         sizes = [int(int(old) * scales[0] + 0.5) for old in extents]
     return [
-        Stretch(old, sizes[i], scales[i] if scales else None, (region[i], region[count + i]))
+        Stretch(
+            old,
+            sizes[i],
+            transformation,
+            scales[i] if scales else None,
+            (region[i], region[count + i]),
+            keeps_equal=True,
+        )
         for i, old in enumerate(extents)
     ]
+
+
+def _typical_factor(stretch: Stretch) -> float:
+    return hint(stretch.new) / hint(stretch.old) if stretch.scale is None else stretch.scale
 
 
 @converter("Resize", since=11)
@@ -79,6 +91,7 @@ def resize(
         node.sizes(sizes),
         (node.array(roi).ravel().tolist() if crops and roi is not None else []) or whole,
         keep_aspect_ratio_policy,
+        coordinate_transformation_mode,
     )
     by_axis = dict(zip(which, stretches, strict=True))
     shape = [by_axis[axis].new if axis in by_axis else n for axis, n in enumerate(data.shape)]
@@ -92,32 +105,24 @@ def resize(
     result = data
     if mode != "nearest":
         result = widen(data) if data.dtype in FLOATS else data.astype("float32")
-    outside = []
-    shrinking_first = sorted(by_axis.items(), key=lambda item: item[1].factor)
+    kind = Filter(
+        cubic_coeff_a if mode == "cubic" else None, bool(exclude_outside), bool(antialias)
+    )
+    masks = []
+    shrinking_first = sorted(by_axis.items(), key=lambda item: _typical_factor(item[1]))
     for axis, stretch in shrinking_first:
-        if stretch.is_idle:
+        is_unscaled = (
+            same(stretch.old, stretch.new) if stretch.scale is None else stretch.scale == 1
+        )
+        if is_unscaled and stretch.region == (0, 1):
             continue
-        transformation, rounding = coordinate_transformation_mode, ROUNDINGS[nearest_mode]
-        is_sized = is_open(stretch.old, stretch.new)
-        if is_sized and mode == "nearest" and stretch.only_repeats(transformation, rounding):
-            result = repeat(result, axis, stretch.new // stretch.old)
-            continue
-        at = stretch.sources(transformation)
-        if is_sized and stretch.scale is None and transformation == "tf_half_pixel_for_nn":
-            # The others leave an axis as it is by themselves, in a call that keeps its size.
-            at = ops.where(from_sizes(stretch.new - stretch.old) == 0, stretch.steps, at)
         if mode == "nearest":
-            result = nearest(result, axis, rounding(at))
+            result = nearest(result, axis, stretch, nearest_mode)
         else:
-            a = cubic_coeff_a if mode == "cubic" else None
-            result = interpolate(
-                result, axis, stretch, at, a, bool(exclude_outside), bool(antialias)
-            )
-        if crops:
-            beyond = (at < 0) | (at > stretch.old - 1)
-            if is_sized or beyond.any():
-                outside.append(along(beyond if is_sized else const(beyond), axis, result))
-    for mask in outside:
+            result = interpolate(result, axis, stretch, kind)
+        if crops and (beyond := outside(stretch)) is not None:
+            masks.append(along(beyond, axis, result))
+    for mask in masks:
         result = ops.where(mask, const(extrapolation_value).astype(result.dtype), result)
     rounds = mode != "nearest" and data.dtype not in FLOATS
     return (ops.round_(result) if rounds else result).astype(data.dtype)

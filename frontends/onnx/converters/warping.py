@@ -7,6 +7,7 @@ import numpy as np
 
 from ....dialects.graph import Value, const, contractions, sampling
 from ....dialects.graph import elementwise as ops
+from ....dialects.graph.resizing import cubic
 from ....dialects.graph.value import from_sizes
 from ....dialects.graph.window import counts, windows
 from ....errors import require
@@ -14,7 +15,6 @@ from ....runtime.extents import (
     product,
 )
 from ...common.arranging import broadcast_to, concat, reshape
-from ...common.resizing import cubic
 from ..conversion import Node
 from ..registry import converter
 from .convolution import add_bias, check_kernel
