@@ -1,7 +1,9 @@
 """One graph for all sizes: a symbol for each open axis, less those that the graph determines."""
 
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -15,6 +17,7 @@ from ..runtime.extents import (
     Demand,
     Extent,
     Size,
+    demand,
     demanding,
     exact_quotient,
     proves,
@@ -28,11 +31,29 @@ from ..runtime.sizes import OpenSizes, Symbol, typically
 from .source import NeedsPins, NeedsValues
 
 Convert = Callable[[Sequence[Sequence[Size]]], ModuleOp]
+# Past this many conversions, only a symbol that is newly determined leads to another.
+_MOST_ATTEMPTS = 4
 
 
 def axis_name(input_name: str, axis: int) -> str:
     """The symbol of an axis that has no name of its own."""
     return f"{input_name}.shape[{axis}]"
+
+
+def _chooses(condition: Condition) -> bool:
+    """Whether it holds a minimum, a maximum or a broadcast."""
+
+    def within(size: Size) -> bool:
+        return isinstance(size, Extent) and any(
+            factor.kind not in ("symbol", "floordiv") or any(map(within, factor.operands))
+            for factor in size.factors
+        )
+
+    return within(condition.left) or within(condition.right)
+
+
+def _is_plain_bound(condition: Condition) -> bool:
+    return condition.relation == ">=" and not _chooses(condition)
 
 
 class Opening:
@@ -67,14 +88,19 @@ class Opening:
         self._agreements: list[Demand] = []
 
     def module(self, convert: Convert) -> ModuleOp:
-        """Convert again for as long as that shows a symbol to be determined by the others."""
-        while True:
+        """Convert again for as long as what the nodes demand makes the extents simpler."""
+        bounds: list[Demand] = []
+        for attempt in itertools.count():
             shapes = [[substitute(size, self._solved) for size in shape] for shape in self._shapes]
             with (
                 guessing(self._clues),
                 typically(self._clues.typical),
                 demanding(current_source) as demands,
             ):
+                for each in bounds:
+                    if isinstance(condition := each.condition.at(self._solved), Condition):
+                        demand(condition, each.message, each.source)
+                known = len([*demands])
                 try:
                     module = convert(shapes)
                 except NeedsValues:
@@ -84,21 +110,49 @@ class Opening:
                         continue
                     self._pin(error, convert)
                     raise
-            if not self._solve(demands):
-                symbols = tuple(self._symbols.values())
-                set_open_sizes(module, OpenSizes(symbols, (*self._agreements, *demands)))
-                return module
+            # An exporter's arithmetic may come before the node that shows its operands positive.
+            bounds = [each for each in demands if _is_plain_bound(each.condition)]
+            could_gain = any(map(_is_plain_bound, [d.condition for d in demands][known:])) and any(
+                each.condition.relation == "==" and _chooses(each.condition) for each in demands
+            )
+            if not self._solve(demands) and not (could_gain and attempt < _MOST_ATTEMPTS):
+                break
+        symbols = tuple(self._symbols.values())
+        set_open_sizes(module, OpenSizes(symbols, (*self._agreements, *demands)))
+        return module
 
     def _solve(self, demands: Iterable[Demand]) -> bool:
         """Whether any more symbols are determined."""
         before = len(self._solved)
         for each in demands:
-            condition = each.condition.at(self._solved)
-            if isinstance(condition, Condition) and (found := self._solution(condition)):
-                solved = {name: substitute(size, found) for name, size in self._solved.items()}
-                self._solved = solved | found
-                self._agreements.append(Demand(condition, each.message, each.source))
+            for tie in self._ties(each.condition.at(self._solved)):
+                message = f"the shapes must agree, but {tie.left} and {tie.right} meet"
+                self._settle(Demand(tie, message, each.source))
+            self._settle(each)
         return len(self._solved) > before
+
+    def _settle(self, agreement: Demand) -> None:
+        condition = agreement.condition.at(self._solved)
+        if isinstance(condition, Condition) and (found := self._solution(condition)):
+            solved = {name: substitute(size, found) for name, size in self._solved.items()}
+            self._solved = solved | found
+            self._agreements.append(replace(agreement, condition=condition))
+
+    def _ties(self, equation: bool | Condition) -> Iterator[Condition]:
+        """Symbols of one declared name are equal if a node's equation between formulas says so."""
+        if not isinstance(equation, Condition) or equation.relation != "==":
+            return
+        namesakes = self._clues.namesakes
+        if self._solution(equation) and equation.at(namesakes) is True:
+            return
+        left, right = symbols_of([equation.left]), symbols_of([equation.right])
+        names = [name for name in self._symbols if name in left | right]
+        for a, b in itertools.combinations(names, 2):
+            are_opposite = {a, b} & left - right and {a, b} & right - left
+            if same(namesakes[a], namesakes[b]) and (
+                are_opposite or equation.at(namesakes) is True
+            ):
+                yield Condition(symbol(a), "==", symbol(b))
 
     def _solution(self, condition: Condition) -> dict[str, Size]:
         """The last symbol that an equation gives in terms of the others, if there is one."""

@@ -551,6 +551,8 @@ def _undivided(size: Size) -> Size:
     """A size that is negative just where this one is: `h - 3` for `(h + 1) // 2 - 2`."""
     if not isinstance(size, Extent):
         return size
+    if (common := math.gcd(*(count for _, count in size.terms))) > 1:
+        return _undivided(size // common)
     for sign in 1, -1:
         quotient = (size - size.constant) * sign
         factor = quotient.factor if isinstance(quotient, Extent) else None
@@ -632,6 +634,12 @@ class Demands:
         margins += [each.right - each.left for each in related if each.relation == "=="]
 
         def is_natural(size: Size) -> bool:
+            opposite = -size
+            factor = opposite.factor if isinstance(opposite, Extent) else None
+            if factor and factor.kind in ("min", "max"):
+                cases = (is_natural(-operand) for operand in factor.operands)
+                if any(cases) if factor.kind == "min" else all(cases):
+                    return True
             pairs = ((size, margin) for margin in [0, *margins])
             return any(
                 _is_natural(a - b) or _is_natural(_undivided(a) - _undivided(b)) for a, b in pairs

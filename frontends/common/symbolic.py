@@ -26,6 +26,7 @@ from ...runtime.extents import (
     Extent,
     Size,
     Undecided,
+    as_size,
     demand,
     follows,
     is_positive,
@@ -74,9 +75,11 @@ def _truncated(dividend: Size, divisor: Size) -> Size:
             _give_up("a quotient", divisor)
         dividend, divisor = -dividend, -divisor
     demand(divisor >= 1, "it divides by zero")
-    if follows(dividend >= 0):
-        return dividend // divisor
-    return greater(dividend, 0) // divisor - greater(-dividend, 0) // divisor
+
+    def upward(size: Size) -> Size:
+        return 0 if follows(size < divisor) else greater(size, 0) // divisor
+
+    return upward(dividend) - (0 if follows(dividend >= 0) else upward(-dividend))
 
 
 _COMPARISONS: dict[str, Callable[..., Size]] = {
@@ -295,7 +298,7 @@ class Elements:
                     demand(condition, f"an index is outside an axis of {atom.extent} elements")
             case _:
                 found = bound[atom]
-        return found
+        return as_size(found)
 
 
 def _item(array: np.ndarray[Any, Any], place: Place) -> Element:

@@ -242,3 +242,21 @@ def test_an_error_that_no_size_mends_is_no_pin():
     with pytest.raises(sw.Error, match="the input has 5 channels") as caught:
         open_module(model_of("y = Conv (x, w)", "float[n, 5, h, v] x"))
     assert not isinstance(caught.value, NeedsPins)
+
+
+def test_a_later_window_shows_that_earlier_arithmetic_is_positive():
+    """PyTorch computes a convolution's size by a division that would truncate a negative one."""
+    body = (
+        f"{HEIGHT} a = Sub (s, @3) b = Div (a, @2) e = Add (b, @1)"
+        " k = Concat <axis = 0> (@0,0, e, @0) c = Conv <strides = [2, 2]> (x, w) y = Reshape (c, k)"
+    )
+    model = model_of(body)
+    assert "max(" not in str(open_module(model))
+    agrees_with_fixed(model, random_sizes("nhv"))
+
+
+def test_formulas_that_must_agree_tie_the_extents_of_one_name():
+    body = "t = Slice (b, @0, @512, @0) y = Concat <axis = 1> (a, t)"
+    module = open_module(model_of(body, "float[length, 2] a, float[length, 3] b"))
+    assert output_types(module) == [((symbol("length"), 5), "float32")]
+    assert "b.shape" not in str(next(iter(module.ops)).function_type)
