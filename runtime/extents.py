@@ -627,9 +627,10 @@ class Demands:
             return None
         symbols, sides = condition.symbols, (condition.left, condition.right)
         related = [each for each in self._found if not each.symbols.isdisjoint(symbols)]
-        unequal = [{repr(e.left), repr(e.right)} for e in related if e.relation == "!="]
-        if condition.relation != ">=" and {*map(repr, sides)} in unequal:
-            return condition.relation == "!="
+        for each in related if condition.relation != ">=" else ():
+            is_alike = {repr(each.left), repr(each.right)} == {*map(repr, sides)}
+            if is_alike and each.relation in ("==", "!="):
+                return each.relation == condition.relation
         margins = [each.left - each.right for each in related if each.relation in (">=", "==")]
         margins += [each.right - each.left for each in related if each.relation == "=="]
 

@@ -15,5 +15,6 @@ config.excludes = ["samples", "Inputs"]
 config.test_source_root = str(HERE)
 config.test_exec_root = str(HERE.parent / "build" / "lit")
 config.environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+config.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
 config.substitutions.append(("FileCheck", "filecheck"))
 config.substitutions.append(("%python", sys.executable))

@@ -42,11 +42,13 @@ def outcome(compute, *arguments):
         return error
 
 
-def agrees_with_fixed(model, many_sizes, *, may_refuse=None, reference=None, tolerance=2e-5):
+def agrees_with_fixed(
+    model, many_sizes, *, may_refuse=None, reference=None, least=1, tolerance=2e-5
+):
     """The open graph gives what a fixed import gives, and refuses what that refuses.
 
     It refuses nothing else, unless `may_refuse(sizes)`. Where no size is 0, the results are also
-    those of `reference(feeds)`. Gives the number of sizes that were taken.
+    those of `reference(feeds)`. It must take at `least` that many of the sizes.
     """
     module, imported, taken = open_module(model), sources.import_model(model), 0
 
@@ -68,8 +70,7 @@ def agrees_with_fixed(model, many_sizes, *, may_refuse=None, reference=None, tol
         if reference is not None and all(np.size(array) for array in (*arrays, *got)):
             assert_same(results, reference(feeds), tolerance, tolerance, f"at {sizes}")
         taken += 1
-    assert taken
-    return taken
+    assert taken >= least
 
 
 def random_sizes(names, count=12, largest=13, seed=0):

@@ -8,6 +8,7 @@ from typing import Any
 from ... import astext, copy
 from ... import free_vars as inputs_of
 from ...errors import Error, require
+from ...runtime.extents import is_open
 from .names import lacking
 
 __getattr__ = lacking(__name__)
@@ -40,10 +41,16 @@ class Tuple(tuple[Any, ...]):
         return self
 
 
+def _require_fixed(variable: Any) -> None:
+    advice = "Give its whole shape, or use `stepwell.compile`, which takes open ones."
+    require(not is_open(*variable.shape), f'input "{variable.name}" has an open extent. {advice}')
+
+
 def annotated(variable: Any) -> Any:
     """An input of the builder's, given the members that a Relay `Var` has."""
     members = {"name_hint": variable.name}
     if hasattr(variable, "shape"):
+        _require_fixed(variable)
         type_ = TensorType(variable.shape, variable.dtype)
         members |= {"type_annotation": type_, "checked_type": type_}
     vars(variable).update(members)

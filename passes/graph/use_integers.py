@@ -17,11 +17,14 @@ from ...dialects.graph import elementwise as ew
 from ...dialects.graph.contractions import matmul
 from ...dialects.graph.pooling import max_pool
 from ...dialects.graph.quantisation import centre, code_range, dequantise, quantise, requantise
+from ...dialects.signature import noting_demands
 from ...runtime.extents import (
-    Extent,
+    demand,
     is_open,
+    product,
     proves,
 )
+from ...runtime.sizes import hint
 from ...targets import Target
 from .codes import LAYERS, Codes, array_of, number_of, output_axes, whole_rows, with_constant
 from .fold_constants import FoldConstantOp
@@ -29,6 +32,8 @@ from .graph_pass import GraphPass
 from .simplify import Simplify
 
 _VIEWS = (movement.reshape, movement.transpose, movement.slice_, movement.gather, movement.conform)
+# Products of two 8-bit steps that int32 can add up.
+_LONGEST_OPEN_SUM = 2**31 // 255**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,12 +189,18 @@ def _weight_steps(op: GraphOp, weight: Value) -> tuple[Value, Value, int] | None
     if not are_bytes or not (scale.size == 1 or by_output):
         return None
     scale = movement.reshape(scale, shape=shape if by_output else [])
-    depth = (
-        weight.shape[-2]
-        if op.DEFINITION is matmul and is_open(*weight.shape)
-        else weight.size // outputs
+    if not is_open(*weight.shape):
+        return centre(codes, zero), scale, 255 * int(weight.size // outputs)
+    depth = product(weight.shape[-2:-1] if op.DEFINITION is matmul else weight.shape[1:])
+    if is_open(depth):  # As attention's second product has.
+        if hint(depth) > _LONGEST_OPEN_SUM:
+            return None
+        demand(depth <= _LONGEST_OPEN_SUM, "its sums would overflow int32", op.source.data)
+    return (
+        centre(codes, zero),
+        scale,
+        255 * (depth if isinstance(depth, int) else _LONGEST_OPEN_SUM),
     )
-    return None if isinstance(depth, Extent) else (centre(codes, zero), scale, 255 * depth)
 
 
 class DropDivision(graph.Pattern):
@@ -264,5 +275,6 @@ class UseIntegers(GraphPass):
 
     def rewrite(self, module: ModuleOp) -> None:
         if any(isinstance(each, (quantise.op, dequantise.op)) for each in module.walk()):
-            super().rewrite(module)
+            with noting_demands(module):
+                super().rewrite(module)
             Simplify().rewrite(module)

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper
 
+import onnx_models
 import stepwell as sw
 from checking import random, skip_unless_runnable
 from stepwell.compat import tvm
@@ -221,3 +222,8 @@ def test_running_a_library_imports_no_compiler():
         "sys.exit('xdsl' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_open_extent_needs_its_size():
+    with pytest.raises(sw.Error, match="Give its whole shape"):
+        relay.frontend.from_onnx(onnx_models.layer("rows"))

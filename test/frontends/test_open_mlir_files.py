@@ -1,6 +1,7 @@
 """A model with open sizes, as text at each stage."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,3 +66,13 @@ def test_a_symbol_must_be_an_axis_of_an_input():
 def test_every_pass_is_checked_at_the_typical_sizes():
     model = sw.compile(halves(), check=True, typical={"a": (6, 4), "b": (6, 4)})
     assert model(random((2, 4)), random((2, 4))).shape == (1, 8)
+
+
+def test_the_sample_of_format_2():
+    """It takes from a signal its means of pairs, linearly enlarged, and divides by its length."""
+    model = sw.compile(Path(__file__).parents[1] / "samples" / "graph-2.mlir")
+    x = random((1, 1, 10))
+    smooth = np.interp(np.arange(10) / 2 - 0.25, np.arange(5), x.reshape(5, 2).mean(axis=1))
+    np.testing.assert_allclose(model(x), (x - smooth) / 10, atol=1e-6)
+    with pytest.raises(sw.Error):
+        model(random((1, 1, 9)))

@@ -14,7 +14,7 @@ from ....errors import require
 from ....runtime.extents import (
     product,
 )
-from ...common.arranging import broadcast_to, concat, reshape
+from ...common.arranging import broadcast_to, concat, positions, reshape
 from ..conversion import Node
 from ..registry import converter
 from .convolution import add_bias, check_kernel
@@ -124,16 +124,17 @@ def deform_conv(
     contractions.check_conv(data.shape, weight.shape, group)
     (batch, channels, *image), (outputs, depth, *kernel) = data.shape, map(int, weight.shape)
     geometry = windows(image, kernel, strides, dilations, pads)
-    taps, pixels, sets = math.prod(kernel), [*map(int, counts(geometry))], batch * offset_group
+    taps, pixels, sets = math.prod(kernel), counts(geometry), batch * offset_group
     wanted = (batch, offset_group * taps * len(image), *pixels)
     require(offset.shape == wanted, f"the offsets must be of shape {wanted}, not {offset.shape}")
-    offsets = reshape(offset, [sets, taps, len(image), math.prod(pixels)])
-    points = [sets, taps * math.prod(pixels), 1]
+    offsets = reshape(offset, [sets, taps, len(image), product(pixels)])
+    points = [sets, taps * product(pixels), 1]
     tables = []
     for axis, window in enumerate(geometry):
-        tap, pixel = np.indices(kernel)[axis].reshape(-1, 1), np.indices(pixels)[axis].ravel()
-        regular = pixel * window.stride + tap * window.dilation - window.before
-        at = reshape(offsets[:, :, axis] + const(regular, offset.dtype), points)
+        tap = np.indices(kernel)[axis].reshape(-1, 1) * window.dilation
+        pixel = broadcast_to(positions(window.count, len(image) - 1 - axis), pixels)
+        regular = reshape(pixel, [product(pixels)]) * window.stride - window.before + tap
+        at = reshape(offsets[:, :, axis] + regular.astype(offset.dtype), points)
         places, weights = _taps(at, "linear")
         if mask is not None and axis == 0:
             weights *= reshape(mask, points)

@@ -149,3 +149,13 @@ def test_rewrites_of_layers_hold_at_every_size(mark, stage):
     for shape in (1, 64, 1, 1), (2, 64, 2, 7), (0, 64, 3, 3), (1, 64, 9, 6):
         x = random(shape)
         assert_same(sw.evaluate(y, {"x": x}), evaluator.evaluate_module(module, [x]), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("mark", REWRITES)
+def test_a_rewritten_open_graph_takes_fixed_sizes_too(mark):
+    y = REWRITES[mark](sw.var("x", ("n", 64, "h", "w")))
+    module, feeds = (
+        lowered(open_module(y, [(1, 64, 28, 28)]), "graph"),
+        {"x": random((1, 64, 3, 4))},
+    )
+    assert_same(sw.evaluate(module, feeds), sw.evaluate(y, feeds), 1e-4, 1e-4)

@@ -2,12 +2,13 @@
 
 import functools
 import itertools
+import re
 
 import numpy as np
 import pytest
 from onnx import numpy_helper
 from onnx_graphs import parse
-from open_checking import agrees_with_fixed, open_module, random_sizes
+from open_checking import agrees_with_fixed, inputs_for, lowered, open_module, outcome, random_sizes
 
 import stepwell as sw
 from checking import onnxruntime_results, random
@@ -19,6 +20,7 @@ from stepwell.runtime.extents import symbol
 LAST = 2**63 - 1
 WEIGHTS = {
     "w": (4, 2, 3, 3),
+    "square": (2, 2, 3, 3),
     "up": (2, 3, 3, 4),
     "gain": (2,),
     "lw": (2, 12, 2),
@@ -126,6 +128,68 @@ def test_a_graph_means_the_same_at_every_size(body):
     )
 
 
+# Each takes `T` to `U`, and keeps two channels.
+LINKS = [
+    "U = Conv <strides = [2, 1], pads = [1, 1, 1, 1]> (T, square)",
+    'U = Conv <strides = [1, 3], auto_pad = "SAME_LOWER"> (T, square)',
+    "U = ConvTranspose <strides = [2, 2], pads = [1, 1, 0, 1]> (T, square)",
+    "U = MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (T)",
+    "U = AveragePool <kernel_shape = [3, 1], strides = [2, 1], pads = [1, 0, 1, 0]> (T)",
+    "U = GlobalAveragePool (T)",
+    "U = Transpose <perm = [0, 1, 3, 2]> (T)",
+    "U = Slice (T, @1,-5, @-1,6, @2,3)",
+    f"U = Slice (T, @-1, @-{LAST}, @3, @-2)",
+    "U = Pad (T, @0,0,1,-1,0,0,2,0)",
+    "U = Resize (T, , @1.,1.,2.,0.5)",
+    "U = Reshape (T, @0,0,-1,2)",
+    "U = Add (T, x)",
+    "U = Concat <axis = 2> (T, x)",
+    "U = MatMul (T, x)",
+    'Us = Shape (x) U = Resize <mode = "linear"> (T, , , Us)',
+    "Us = Shape (x) U = Expand (T, Us)",
+    "Us = Shape (x) U = Reshape (T, Us)",
+    "Us = Shape (x) Ut = Shape (T) Ud = Sub (Us, Ut) Ua = Div (Ud, @2) Ub = Sub (Ud, Ua)"
+    " Up = Concat <axis = 0> (Ua, Ub) U = Pad (T, Up)",
+    "Us = Shape <start = 2> (x) U = Slice (T, @0,0, Us, @2,3)",
+]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_graph_is_never_silently_wrong(seed):
+    """It may refuse more than a fixed import, as where a 1 meets an extent that it must equal."""
+    chosen = np.random.default_rng(seed).choice(LINKS, 4)
+    names = ["x", "a", "b", "c", "y"]
+    body = " ".join(
+        re.sub(r"\bU", new, re.sub(r"\bT\b", old, link))
+        for link, old, new in zip(chosen, names, names[1:], strict=False)
+    )
+    squares = [{"n": 1, "h": size, "v": size} for size in (2, 4, 7)]
+    sizes = [*random_sizes("nhv", 6, 9, seed), *squares]
+    model = model_of(body)
+    if isinstance(error := outcome(open_module, model), sw.Error):
+        assert not isinstance(error, NeedsPins), error
+    else:
+        agrees_with_fixed(model, sizes, may_refuse=lambda sizes: True, least=0)
+
+
+def test_attention_between_codes_stays_in_integers():
+    def coded(name):
+        return (
+            f"{name}q = QuantizeLinear ({name}, @@0.05)"
+            f" {name}d = DequantizeLinear ({name}q, @@0.05)"
+        )
+
+    body = f"{coded('a')} {coded('b')} y = MatMul (ad, bd)"
+    model = model_of(body, "float[n, 3, length] a, float[n, length, 8] b")
+    module = lowered(open_module(model), "graph")
+    assert 'out_dtype = "int32"' in str(module)
+    feeds = inputs_for(model, {"n": 2, "length": 21})
+    expected = onnxruntime_results(model, feeds)["y"]
+    np.testing.assert_allclose(sw.compile(model).run(feeds)["y"], expected, atol=1e-4)
+    with pytest.raises(sw.Error, match="overflow"):
+        evaluator.evaluate_module(module, [*inputs_for(model, {"n": 1, "length": 40000}).values()])
+
+
 @pytest.mark.parametrize("mode", ["reflect", "wrap"])
 def test_padding_from_the_data_may_be_longer_than_it(mode):
     model = model_of(f'y = Pad <mode = "{mode}"> (x, @0,0,4,1,0,0,0,3)', opset=19)
@@ -147,7 +211,7 @@ FILTERS = (
 )
 
 
-@pytest.mark.parametrize(("transformation", "how"), itertools.product(TRANSFORMATIONS, FILTERS))
+@pytest.mark.parametrize(("transformation", "how"), [*itertools.product(TRANSFORMATIONS, FILTERS)])
 def test_resizing_has_the_same_ties(transformation, how):
     head = f'y = Resize <coordinate_transformation_mode = "{transformation}", axes = [0, 1], {how}>'
     region = "@0.25,-0.5,1.25,1." if "crop" in transformation else ""
