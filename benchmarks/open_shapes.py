@@ -66,11 +66,9 @@ def call_ratios(path, sizes, threads):
         fixed = sw.compile(path, shapes=shapes, threads=threads)
         calls = [partial(each.run, feeds) for each in (model, fixed)]
         open_time, fixed_time = latencies(calls, rounds=3, block_seconds=0.2)
-        print(
-            f"{path.stem:20} {threads} thr {'x'.join(map(str, size)):>12}  open "
-            f"{open_time * 1e3:8.2f} ms  fixed {fixed_time * 1e3:8.2f} ms  {open_time / fixed_time:.2f}",
-            flush=True,
-        )
+        label = f"{path.stem:20} {threads} thr {'x'.join(map(str, size)):>12}"
+        times = f"open {open_time * 1e3:8.2f} ms  fixed {fixed_time * 1e3:8.2f} ms"
+        print(f"{label}  {times}  {open_time / fixed_time:.2f}", flush=True)
         yield open_time / fixed_time
 
 

@@ -30,7 +30,8 @@ def spell(value: Number, dtype: str = "float64") -> str:
         return str(value).lower()
     if isinstance(value, int) or not math.isfinite(value):
         return str(value)
-    mantissa, e, exponent = str(np.dtype(dtype).type(value)).partition("e")
+    # As a Python float too, since the generic form is parsed without knowing the type.
+    mantissa, e, exponent = str(float(str(np.dtype(dtype).type(value)))).partition("e")
     return mantissa + ("" if "." in mantissa else ".0") + e + exponent
 
 

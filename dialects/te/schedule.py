@@ -9,7 +9,10 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from ...runtime.rounding import ceil_div
 from .layout import parse_axis_number, parse_step, spell_step
+
+_BUSY_ACCUMULATORS = 8
 
 
 class Mark(StrEnum):
@@ -65,6 +68,14 @@ class Schedule:
         text = f"[{', '.join(map(str, self.loops))}]"
         text += "" if self.at is None else f" at {self.at}"
         return f"{text} prefetch" if self.prefetch else text
+
+
+def edge_rows(rows: int, vectors: int) -> int:
+    """How many rows of a tile go together at the end of an open axis.
+
+    Few, since the last group repeats rows to fill itself; but enough to hide a sum's latency.
+    """
+    return min(max(ceil_div(rows, 3), ceil_div(_BUSY_ACCUMULATORS, vectors)), ceil_div(rows, 2))
 
 
 def vector_width(loops: Sequence[Loop], extent: int) -> int:

@@ -29,7 +29,7 @@ class Turn:
 
 
 # Prefetches are spread over this many passes, where only a call tells how many there are.
-_OPEN_PASSES = 4
+_OPEN_PASSES = 2
 
 Hook = Callable[[int, Cursor, Turn | None], None]
 

@@ -12,7 +12,7 @@ from ...dialects import loop
 from ...dialects.element import itemsize
 from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
-from ...dialects.te.schedule import Loop, Mark, vector_width
+from ...dialects.te.schedule import Loop, Mark, edge_rows, vector_width
 from ...dialects.te.stage import Stage, Tensor
 from ...dialects.te.traversal import Rewriter, outside_reductions, walk
 from ...runtime.rounding import ceil_div, round_up
@@ -93,13 +93,16 @@ class _Tile:
         self.axes = sorted(last, key=lambda step: step.mark is Mark.VECTOR)
 
     def edge_sizes(self, cursor: Cursor) -> list[tuple[Loop, int]]:
-        """For each axis that may stop short: one vector, or else half the rows.
+        """For each axis that may stop short: one vector, or else a few rows.
 
         A row that could repeat another cannot pick its own formula, so those go one by one.
         """
         short = [step for step in self.axes if cursor.span(step.axes).ends]
         varying = self.varying_axes(_conditions(self.stage), cursor)
         periods, sizes = access.periods(self.stage), []
+        vectors = ceil_div(
+            math.prod(cursor.steps(s.axes) for s in self.axes[-1:]), self.width(cursor) or 1
+        )
         for step in short:
             extent = cursor.steps(step.axes)
             if step in varying:
@@ -109,7 +112,7 @@ class _Tile:
             elif not periods.keys().isdisjoint(step.axes):
                 size = 1
             else:
-                size = ceil_div(extent, 2) if step is short[-1] else extent
+                size = edge_rows(extent, vectors) if step is short[-1] else extent
             sizes.append((step, size))
         return sizes
 

@@ -1,5 +1,6 @@
 """One trial: compile a graph in one setting, run it under guard, and compare the results."""
 
+import difflib
 import math
 import random
 import shutil
@@ -126,7 +127,9 @@ def _reread(module):
     text = mlir.printed(module)
     parsed = mlir.parse(text, "the text", pipeline.context())
     parsed.verify()
-    assert mlir.printed(parsed) == text, "the text does not print the same once parsed"
+    assert mlir.printed(parsed) == text, "".join(
+        difflib.unified_diff(text.splitlines(True), mlir.printed(parsed).splitlines(True), n=0)
+    )
 
 
 def results(module, inputs, setting):

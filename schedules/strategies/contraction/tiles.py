@@ -7,6 +7,7 @@ from itertools import dropwhile, pairwise, product, takewhile
 
 from ....dialects.element import FLOATS, itemsize
 from ....dialects.index import Var
+from ....dialects.te.schedule import edge_rows
 from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import Rewriter
 from ....errors import Error
@@ -141,7 +142,9 @@ class TileChooser(Strategy):
                 if is_open_height:
                     height = max(height, _OPEN_ROWS if len(axes) == len(self.rows) else 8)
                 for rows in range(min(most, addressable, height), 0, -1):
-                    heights = (_open_parts if is_open_height else parts)(height, rows)
+                    heights = parts(height, rows)
+                    if is_open_height:
+                        heights = _open_parts(height, rows, ceil_div(width, self.unit.lanes))
                     one_group = self._covering(heights, widths, steps / self.unit.depth)
                     if request.is_open(axes[1:]):
                         one_group += height / rows * group / width * cost.dividing(rows)
@@ -193,11 +196,11 @@ class TileChooser(Strategy):
         return cost.contraction_tile(rows, vectors, steps, instructions, registers, self.target)
 
 
-def _open_parts(height: int, rows: int) -> Parts:
-    """The whole tiles, and the halves at the edge, on average over the heights near this one."""
-    half = ceil_div(rows, 2)
-    halves = sum(ceil_div(left, half) for left in range(rows)) / rows
-    return [(rows, (height - (rows - 1) / 2) / rows), (half, halves)]
+def _open_parts(height: int, rows: int, vectors: int) -> Parts:
+    """The whole tiles, and the small ones at the edge, on average over heights near this one."""
+    few = edge_rows(rows, vectors)
+    at_edge = sum(ceil_div(left, few) for left in range(rows)) / rows
+    return [(rows, (height - (rows - 1) / 2) / rows), (few, at_edge)]
 
 
 def _ranked(tiles: list[Tile]) -> list[tuple[str, Tile]]:
