@@ -53,7 +53,7 @@ class Factor:
     operands: tuple[Size, ...] = field(compare=False, default=())
     name: str = field(compare=False, default="")
 
-    @property
+    @cached_property
     def extent(self) -> Extent:
         return Extent((((self,), 1),), 0)
 
@@ -102,7 +102,7 @@ class Extent:
             self._needs_number()
         if not _is_whole(other):
             return NotImplemented
-        return Extent(self.terms, self.constant + int(other)) if other else self
+        return _sum(self, int(other)) if other else self
 
     def __mul__(self, other: Size) -> Size:
         if isinstance(other, Extent):
@@ -273,7 +273,9 @@ def _collected(terms: Iterable[tuple[Monomial, int]]) -> Size:
 
 
 @lru_cache(_REMEMBERED)
-def _sum(a: Extent, b: Extent) -> Size:
+def _sum(a: Extent, b: Size) -> Size:
+    if not isinstance(b, Extent):
+        return Extent(a.terms, a.constant + b)
     return _collected([*_terms(a), *_terms(b)])
 
 
@@ -348,7 +350,8 @@ def _flattened(kind: Kind, sizes: Iterable[Size]) -> list[Size]:
     return list(found)
 
 
-def _extreme(kind: Literal["min", "max"], sizes: Sequence[Size]) -> Size:
+@lru_cache(_REMEMBERED)
+def _extreme(kind: Literal["min", "max"], sizes: tuple[Size, ...]) -> Size:
     sign = 1 if kind == "max" else -1
     kept: list[Size] = []
     for size in _flattened(kind, sizes):
@@ -561,6 +564,7 @@ def _undivided(size: Size) -> Size:
     return size
 
 
+@lru_cache(_REMEMBERED)
 def compare(left: Size, relation: Relation, right: Size) -> bool | Condition:
     left, right = as_size(left), as_size(right)
     if relation == "fills":

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from ..errors import Error
 from .extents import Demand, Extent, Size, evaluate
 
-_typical: ContextVar[Mapping[str, int]] = ContextVar("typical", default={})  # noqa: B039
-
 
 @dataclass(frozen=True)
 class Symbol:
@@ -57,10 +55,30 @@ def declared(shape: Sequence[Size | str | None]) -> tuple[int | str | None, ...]
     return tuple(name(extent) if isinstance(extent, Extent) else extent for extent in shape)
 
 
+class Typical:
+    """A value for each symbol, and the sizes that follow from those."""
+
+    def __init__(self, values: Mapping[str, int]) -> None:
+        self.values, self._sizes = values, dict[str, int]()
+
+    def of(self, size: Extent) -> int:
+        if (found := self._sizes.get(size.text)) is None:
+            values = {name: self.values.get(name, 1) for name in size.symbols}
+            found = self._sizes[size.text] = max(evaluate(size, values), 1)
+        return found
+
+
+_typical: ContextVar[Typical | None] = ContextVar("typical", default=None)
+
+
+def typical_sizes() -> Typical:
+    return _typical.get() or Typical({})
+
+
 @contextmanager
-def typically(values: Mapping[str, int]) -> Iterator[None]:
+def typically(values: Mapping[str, int] | Typical) -> Iterator[None]:
     """Inside, `hint` goes by these values."""
-    token = _typical.set(values)
+    token = _typical.set(values if isinstance(values, Typical) else Typical(values))
     try:
         yield
     finally:
@@ -69,7 +87,4 @@ def typically(values: Mapping[str, int]) -> Iterator[None]:
 
 def hint(size: Size) -> int:
     """The typical value, for choices that bear on speed alone. An open size gives at least 1."""
-    if not isinstance(size, Extent):
-        return size
-    typical = _typical.get()
-    return max(evaluate(size, {name: typical.get(name, 1) for name in size.symbols}), 1)
+    return typical_sizes().of(size) if isinstance(size, Extent) else size

@@ -17,7 +17,7 @@ from ....schedules.scheduler import Scheduler
 from ....schedules.strategy import Proposal, Request
 from ....targets import Target
 from ..te_pass import TEPass
-from .gains import Gains
+from .gains import Gains, RangeOfGains
 from .runs import Run, Runs
 
 
@@ -34,7 +34,8 @@ class FuseRows(TEPass):
     def edit(self, program: Program, target: Target) -> None:
         stages, scheduler = program.stages(), Scheduler(target)
         gains = Gains(scheduler, cost.Cores(target, self.threads))
-        chosen = list(_best_runs(stages, Runs(stages, program.ports()), gains))
+        over_sizes = RangeOfGains(gains, stages)
+        chosen = list(_best_runs(stages, Runs(stages, program.ports()), over_sizes))
         proposals = [pair for run in chosen for pair in _proposals(run, scheduler, gains)]
         for stage, proposal in proposals:
             proposal.apply(stage)
@@ -51,7 +52,7 @@ class _Ending:
     run: Run | None = None
 
 
-def _best_runs(stages: Sequence[Stage], runs: Runs, gains: Gains) -> Iterator[Run]:
+def _best_runs(stages: Sequence[Stage], runs: Runs, gains: RangeOfGains) -> Iterator[Run]:
     """By dynamic programming over the prefixes of the stages. The last run comes first."""
     best, endings = [_Ending(0)], []
     for stage in stages:

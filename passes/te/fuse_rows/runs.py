@@ -53,16 +53,30 @@ def _within(held: Size, extent: Size) -> Size:
 
 @dataclass(frozen=True)
 class Run:
-    """A root and then its producers, in `bands` bands along `axes` of the root.
+    """A root and then its producers, in bands along `axes` of the root.
 
-    A band is `steps` times as thick as the thinnest. `start` is the earliest member's position.
+    A band is `steps` times as thick as the thinnest, of which those axes have `counts`. `start` is
+    the earliest member's position.
     """
 
     members: tuple[Member, ...]
     axes: tuple[int, ...]
     steps: int
-    bands: int
+    counts: tuple[Size, ...]
     start: int
+
+    @property
+    def is_open(self) -> bool:
+        return is_open(self.counts[-1])
+
+    @property
+    def along(self) -> float:
+        """How many bands the last of the axes has."""
+        return hint(self.counts[-1]) / self.steps
+
+    @property
+    def bands(self) -> int:
+        return math.prod(map(hint, self.counts[:-1])) * math.ceil(self.along)
 
 
 class Runs:
@@ -88,7 +102,6 @@ class Runs:
             thicknesses = {most for most in _MOST_STEPS if most < count}
             if is_fixed := not is_open(counts[axis]):
                 thicknesses = {cost.even_step(count, most) for most in thicknesses}
-            outer_bands = math.prod(hint(counts[each]) for each in axes[:-1])
             for size in range(2, len(longest) + 1):
                 members = tuple(longest[:size])
                 slides = any(member.overlap for member in members)
@@ -96,7 +109,7 @@ class Runs:
                 for steps in sorted(thicknesses):
                     has_tail = is_fixed and root.shape[axis] % (steps * units[axis]) > 0
                     if not (slides and has_tail):
-                        yield Run(members, axes, steps, outer_bands * ceil_div(count, steps), start)
+                        yield Run(members, axes, steps, tuple(counts[a] for a in axes), start)
 
     def _grow(self, root: Stage, units: Mapping[int, int]) -> list[Member]:
         """The root, then each producer that only members read and that is computed just once."""

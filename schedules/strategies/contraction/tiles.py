@@ -1,7 +1,7 @@
 """The tiles that fit in a target's registers, and which is the best."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import dropwhile, pairwise, product, takewhile
 
@@ -25,7 +25,7 @@ from .recognition import Contraction
 _MOST_VECTORS = 8
 # Tuning is offered the tiles that should take at most this many times as long as the best.
 _NEAR = 1.3
-# Tiles are chosen for at least this many rows or columns of an open axis, whatever is typical.
+# Tiles are chosen for at least this many open rows in all, and open columns.
 _OPEN_ROWS, _OPEN_COLUMNS = 48, 128
 
 
@@ -119,44 +119,64 @@ class TileChooser(Strategy):
             yield Unit.of(intrinsic, intrinsic.depth, registers, run)
 
     def cycles(self, request: Request) -> float:
-        return self.best_tile(request).cycles
+        tile = self.best_tile(request)
+        if not request.is_open(tile.row_axes):
+            return tile.cycles
+        price = self._pricing(request, tile.row_axes, request.size(tile.row_axes), tile.columns)
+        return price(tile.rows)
 
     def best_tile(self, request: Request) -> Tile:
         tiles = sorted(self.tiles(request), key=lambda tile: tile.cycles)
         return choices.pick("tile", self.stage, tiles[0], lambda: _ranked(tiles))
 
     def tiles(self, request: Request) -> Iterator[Tile]:
-        """Every tile that fits in the registers."""
-        target, group = self.target, self._group(request)
-        all_rows, steps = request.size([*self.batch, *self.rows]), request.size(self.sums)
-        groups = request.extents[self.found.column] / group
+        """Every tile that fits in the registers. Open rows are priced as if there were plenty."""
         for width, most in self._widths(request):
-            widths = parts(group, width)
-            if request.is_open([self.found.column]):  # The edge goes a vector at a time.
-                lanes = self.unit.lanes
-                widths = [(width, group / width - 0.5), (lanes, width / lanes / 2 + 0.5)]
             for axes in dict.fromkeys([tuple(self.rows[-1:]), tuple(self.rows)]):
                 is_even = self._are_even(axes, request)
-                addressable = target.even_rows if is_even else target.address_registers
-                height, is_open_height = request.size(axes), request.is_open(axes)
-                if is_open_height:
-                    height = max(height, _OPEN_ROWS if len(axes) == len(self.rows) else 8)
+                addressable = self.target.even_rows if is_even else self.target.address_registers
+                height = request.size(axes)
+                if request.is_open(axes):
+                    is_all = math.prod(request.sizes[n] for n in self.rows if n not in axes) == 1
+                    height = max(height, _OPEN_ROWS) if is_all else max(height // 2, 8)
+                price = self._pricing(request, axes, height, width)
                 for rows in range(min(most, addressable, height), 0, -1):
-                    heights = parts(height, rows)
-                    if is_open_height:
-                        heights = _open_parts(height, rows, ceil_div(width, self.unit.lanes))
-                    one_group = self._covering(heights, widths, steps / self.unit.depth)
-                    if request.is_open(axes[1:]):
-                        one_group += height / rows * group / width * cost.dividing(rows)
-                    cycles = one_group * (all_rows / height) * groups
-                    cycles = cycles if is_even else cost.with_uneven_rows(cycles, target)
-                    yield Tile(axes, rows, width, cycles)
+                    yield Tile(axes, rows, width, price(rows))
+
+    def _pricing(
+        self, request: Request, axes: tuple[int, ...], height: int, width: int
+    ) -> Callable[[int], float]:
+        """The cycles for all the stage, by the rows of a tile, if these axes have this height."""
+        group, lanes = self._group(request), self.unit.lanes
+        widths, steps = parts(group, width), request.size(self.sums) / self.unit.depth
+        if request.is_open([self.found.column]):  # The edge goes a vector at a time.
+            widths = [(width, group / width - 0.5), (lanes, width / lanes / 2 + 0.5)]
+        is_even, is_open_height = self._are_even(axes, request), request.is_open(axes)
+        divides = request.is_open(axes[1:]) and not (is_even and self._is_stored_evenly(axes))
+        lines = request.size([*self.batch, *self.rows]) / height
+        groups = request.extents[self.found.column] / group
+
+        def price(rows: int) -> float:
+            heights = parts(height, rows)
+            if is_open_height:
+                heights = _open_parts(height, rows, ceil_div(width, lanes))
+            one_group = self._covering(heights, widths, steps)
+            if divides:
+                one_group += height / rows * group / width * cost.dividing(rows)
+            cycles = one_group * lines * groups
+            return cycles if is_even else cost.with_uneven_rows(cycles, self.target)
+
+        return price
 
     def _group(self, request: Request) -> int:
         """How many columns share their rows."""
         column, group = self.found.column, self.found.group
         columns = max(request.extents[column], _OPEN_COLUMNS * request.is_open([column]))
         return columns if isinstance(group, Extent) else min(group, columns)
+
+    def _is_stored_evenly(self, axes: tuple[int, ...]) -> bool:
+        offset, pairs = access.result_offset(self.stage), pairwise(self.axes[n] for n in axes)
+        return all(access.runs_on(offset, outer, inner, inner.extent) for outer, inner in pairs)
 
     def _are_even(self, axes: tuple[int, ...], request: Request) -> bool:
         """Whether rows along these axes lie a constant apart."""
@@ -199,6 +219,8 @@ class TileChooser(Strategy):
 def _open_parts(height: int, rows: int, vectors: int) -> Parts:
     """The whole tiles, and the small ones at the edge, on average over heights near this one."""
     few = edge_rows(rows, vectors)
+    if height < rows:
+        return [(few, ceil_div(height, few))]
     at_edge = sum(ceil_div(left, few) for left in range(rows)) / rows
     return [(rows, (height - (rows - 1) / 2) / rows), (few, at_edge)]
 
