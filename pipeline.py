@@ -40,6 +40,7 @@ from .passes.te.fuse_rows import FuseRows
 from .passes.te.fuse_stages import FuseStages
 from .passes.te.outline_kernels import OutlineKernels
 from .passes.te.place_halos import PlaceHalos
+from .passes.te.skip_padding import SkipPadding
 from .passes.te.te_pass import TEPass, run_together
 from .passes.verification import verify
 from .passes.watching import Watch
@@ -70,6 +71,7 @@ def built_in(threads: int = FuseRows.threads) -> list[tuple[StagePass, int]]:
         (PlaceHalos(), 2),
         (ChooseStrategies(), 2),
         (FuseRows(threads), 2),
+        (SkipPadding(), 2),
         (OutlineKernels(), 0),
         (TEToLoop(), 0),
         (PlanMemory(), 0),

@@ -50,7 +50,8 @@ class Schedule:
     `at` makes the stage part of its readers' kernel: inside that many loops of the kernel's last
     stage, it computes just the region that is read there, into the thread's own scratch.
     `intrinsic` names what computes the vector loop and the tensorized loop together.
-    `prefetch` fetches the next panel of a blocked operand while this one is in use.
+    `prefetch` fetches the next panel of a blocked operand while this one is in use. With
+    `skips_padding`, a sum leaves out the steps at which a load is out of range in the whole tile.
 
     `strategy` is what profiles call it. One that `is_fixed` is not chosen again for a region. One
     that `is_in_place` runs no loops: its stage is a concatenation whose parts are written into it.
@@ -63,6 +64,7 @@ class Schedule:
     prefetch: bool = False
     is_fixed: bool = False
     is_in_place: bool = False
+    skips_padding: bool = False
 
     def __str__(self) -> str:
         text = f"[{', '.join(map(str, self.loops))}]"
@@ -108,7 +110,9 @@ class ScheduleAttr(Data[Schedule]):
             intrinsic = parser.parse_str_literal() if using else None
             is_fixed = parser.parse_optional_keyword("fixed") is not None
             is_in_place = parser.parse_optional_keyword("in_place") is not None
-        return Schedule(tuple(loops), strategy, intrinsic, at, prefetch, is_fixed, is_in_place)
+            skips = parser.parse_optional_keyword("skips_padding") is not None
+        flags = prefetch, is_fixed, is_in_place, skips
+        return Schedule(tuple(loops), strategy, intrinsic, at, *flags)
 
     def print_parameter(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
@@ -121,3 +125,5 @@ class ScheduleAttr(Data[Schedule]):
                 printer.print_string(" fixed")
             if self.data.is_in_place:
                 printer.print_string(" in_place")
+            if self.data.skips_padding:
+                printer.print_string(" skips_padding")

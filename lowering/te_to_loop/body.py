@@ -22,7 +22,7 @@ from ...errors import Error
 from ...runtime.extents import Extent, Size, is_open, may, most, proves, same
 from ...runtime.rounding import ceil_div, round_up
 from ...schedules.analysis import cost
-from ...schedules.analysis.regions import Span
+from ...schedules.analysis.regions import Span, reach_of
 from ...targets import intrinsics
 from ...targets.target import Target
 from ..approximations import legalise
@@ -67,6 +67,10 @@ class BodyWriter(ExpressionWriter):
     def depth(self, variables: frozenset[Any]) -> int:
         floor = len(self.blocks) - 1 if self._floor is None else self._floor
         return max(floor, super().depth(variables))
+
+    def in_tile(self, variables: frozenset[Any]) -> set[Any]:
+        """Those that differ within the open tile."""
+        return {v for v in variables if self._floor is not None and self.depths[v] >= self._floor}
 
     def legalised(self, node: e.Expr) -> e.Expr:
         return Rewriter(rule=lambda part: legalise(part, self.target))(node)
@@ -248,7 +252,9 @@ class _Fold:
         is_bounded = self.axes[first.axes[0]] is self.reduction.axes[0] and self.reduction.bounds
         if is_bounded or isinstance(count, Extent) or (count > 1 and first.mark is not Mark.UNROLL):
             variable = Var(self.axes[first.axes[0]].name, count)
-            bounds = writer.formulas(self.reduction.bounds if is_bounded else ())
+            bounds = writer.formulas(
+                self.reduction.bounds if is_bounded else self.taps(first, cursor)
+            )
             accumulators = [e.Accumulator(dtype_of(value.type)) for value in carried]
             types = [IndexType(), *(value.type for value in carried)]
             with writer.scope([variable, *accumulators], types) as block:
@@ -268,6 +274,24 @@ class _Fold:
             inner = cursor.narrowed(first.axes, count * first.step, tail)
             carried = self.nest(rest, inner, carried, depth, leaf)
         return carried
+
+    def taps(self, step: Loop, cursor: Cursor) -> Sequence[Index]:
+        """The bounds of the steps at which the tile reads more than padding, if it may skip any."""
+        axis = self.axes[step.axes[0]]
+        is_plain = step == Loop(step.axes[:1]) and cursor.span(step.axes).extent == axis.extent
+        if not (self.writer.schedule.skips_padding and is_plain):
+            return ()
+        for node in loads([self.term]):
+            for index, extent in zip(node.indices, node.tensor.shape, strict=True):
+                stride = index.stride(axis)
+                is_own = index.variables.intersection(self.reduction.axes) == {axis}
+                if is_own and isinstance(stride, int) and stride > 1:
+                    first = index - axis.index * stride
+                    span = reach_of(first, self.writer.in_tile(first.variables))
+                    low = (stride - span.start - span.extent) // stride
+                    high = (extent - 1 + stride - span.start) // stride
+                    return [clamped(axis.extent, [end], axis.extent) for end in (low, high)]
+        return ()
 
     def rewriter(self, cursor: Cursor, known: dict[Any, e.Expr] | None = None) -> Rewriter:
         return Rewriter({self.axes[n]: index for n, index in cursor.indices().items()}, known=known)

@@ -48,6 +48,8 @@ def write_tile(writer: BodyWriter, stage: Stage, loops: Sequence[Loop], cursor: 
         (step, size), span = sizes[0], at.span(sizes[0][0].axes)
 
         def write_step(turn: Var) -> None:
+            earlier, turns = writer.passes  # Each small tile prefetches a share of its own.
+            writer.passes = (earlier + turn.index) % turns, turns
             write_edge(sizes[1:], at.at(step.axes, span.step(turn.index, size)))
 
         writer.repeat(name_of(stage, step), span, size, write_step)

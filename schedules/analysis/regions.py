@@ -50,7 +50,7 @@ def whole(shape: Sequence[Size]) -> Box:
     return tuple(Span(Index.of(0), extent) for extent in shape)
 
 
-def _reach(index: Index, inner: set[Any]) -> Span:
+def reach_of(index: Index, inner: set[Any]) -> Span:
     """The positions that an index takes as the inner variables run."""
     starts, strides = [], []
     low: Size = index.constant
@@ -63,7 +63,7 @@ def _reach(index: Index, inner: set[Any]) -> Span:
         elif not atom.variables & inner and not is_loaded([atom.index]):
             span = Span(atom.index, 1)
         elif isinstance(atom, Division) and not atom.is_remainder:
-            dividend = _reach(atom.dividend, inner)
+            dividend = reach_of(atom.dividend, inner)
             worst = (dividend.start % atom.divisor).high + dividend.extent - 1
             span = Span(dividend.start // atom.divisor, worst // atom.divisor + 1)
         starts.append(span.start * factor)
@@ -110,6 +110,6 @@ def add_reads(stage: Stage, needed: dict[Stage, Box]) -> None:
         spans = []
         for axis, indices in enumerate(zip(*accesses, strict=True)):
             known = [needed[producer][axis]] if producer in needed else []
-            reached = [_reach(index.substitute(place), inner) for index in dict.fromkeys(indices)]
+            reached = [reach_of(index.substitute(place), inner) for index in dict.fromkeys(indices)]
             spans.append(reduce(_union, known + reached))
         needed[producer] = tuple(spans)

@@ -4,14 +4,19 @@ import math
 from dataclasses import dataclass
 
 from ....dialects.index import Var
-from ....dialects.te.expression import Expr, Load, Reduction
+from ....dialects.te.expression import Expr, Load, Reduction, overhang
 from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import loads
-from ....runtime.extents import Size, may
+from ....runtime.extents import (
+    Size,
+    may,
+    most,
+)
 from ...analysis import access
 
 # Fewer columns than this leave most of a vector idle; the other schedule does better.
 _FEWEST_COLUMNS = 4
+_WIDE_PADDING = 6
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,13 @@ class Contraction:
     streamed: Load
     column: int
     group: Size
+
+    @property
+    def is_widely_padded(self) -> bool:
+        """Whether the broadcast operand is read far enough outside itself to skip whole tiles."""
+        pairs = zip(self.broadcast.indices, self.broadcast.tensor.shape, strict=True)
+        reaches = (most(size) or 0 for pair in pairs for size in overhang(*pair))
+        return self.broadcast.fill is not None and max(reaches, default=0) >= _WIDE_PADDING
 
 
 def recognise(stage: Stage) -> Contraction | None:

@@ -26,7 +26,7 @@ _MOST_VECTORS = 8
 # Tuning is offered the tiles that should take at most this many times as long as the best.
 _NEAR = 1.3
 # Tiles are chosen for at least this many open rows in all, and open columns.
-_OPEN_ROWS, _OPEN_COLUMNS = 48, 128
+_OPEN_ROWS, _OPEN_COLUMNS = 24, 128
 
 
 @dataclass(frozen=True)
@@ -130,15 +130,17 @@ class TileChooser(Strategy):
         return choices.pick("tile", self.stage, tiles[0], lambda: _ranked(tiles))
 
     def tiles(self, request: Request) -> Iterator[Tile]:
-        """Every tile that fits in the registers. Open rows are priced as if there were plenty."""
+        """Every tile that fits in the registers. Open rows are priced at a modest count."""
+        # A tile within one line can tell which taps it may skip.
+        flat = [] if self.found.is_widely_padded else [tuple(self.rows)]
         for width, most in self._widths(request):
-            for axes in dict.fromkeys([tuple(self.rows[-1:]), tuple(self.rows)]):
+            for axes in dict.fromkeys([tuple(self.rows[-1:]), *flat]):
                 is_even = self._are_even(axes, request)
                 addressable = self.target.even_rows if is_even else self.target.address_registers
                 height = request.size(axes)
                 if request.is_open(axes):
                     is_all = math.prod(request.sizes[n] for n in self.rows if n not in axes) == 1
-                    height = max(height, _OPEN_ROWS) if is_all else max(height // 2, 8)
+                    height = max(height // 8, _OPEN_ROWS) if is_all else max(height // 2, 8)
                 price = self._pricing(request, axes, height, width)
                 for rows in range(min(most, addressable, height), 0, -1):
                     yield Tile(axes, rows, width, price(rows))
