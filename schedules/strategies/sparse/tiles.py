@@ -21,8 +21,6 @@ _ENOUGH_PANELS = 12
 _MOST_VECTORS = 16
 # An open line is cut as if it were a multiple of this, so that its tiles are whole vectors.
 _OPEN_WIDTH = 16
-# And open planes as if they had at most this many lines, since a tile repeats those that they lack.
-_OPEN_HEIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -49,8 +47,6 @@ class Problem:
         plane, outputs = found.pixels[-2:], int(stage.shape[found.row])
         # A single axis of pixels is a plane of one line.
         height, width = (1, *(hint(stage.shape[axis]) for axis in plane))[-2:]
-        if len(plane) == 2 and is_open(stage.shape[plane[0]]):
-            height = min(height, _OPEN_HEIGHT)
         if is_open_width := is_open(stage.shape[plane[-1]]):
             width = round_up(width, _OPEN_WIDTH)
         down, across = (0, *(found.walk(axis).reach for axis in plane))[-2:]
@@ -63,9 +59,7 @@ class Problem:
             groups=ceil_div(outputs, found.walk(found.row).period) if found.is_grouped else 1,
             steps=found.steps,
             planes=math.prod(walk.phases for walk in found.walks),
-            images=ceil_div(
-                math.prod(hint(stage.shape[axis]) for axis in found.pixels[:-1]), height
-            ),
+            images=math.prod(hint(stage.shape[axis]) for axis in found.pixels[:-2]),
             pixels=(height, width),
             reach=(down, across),
             itemsize=found.itemsize,
