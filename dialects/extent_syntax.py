@@ -8,7 +8,8 @@ from xdsl.irdl import AttrConstraint, base, irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from ..runtime.extents import FUNCTIONS, Condition, Demand, Extent, Relation, Size, compare, symbol
+from ..runtime.demands import Demand
+from ..runtime.extents import FUNCTIONS, Condition, Extent, Relation, Size, compare, symbol
 from ..runtime.sizes import OpenSizes, Symbol
 
 

@@ -16,11 +16,11 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..errors import Error
+from ..runtime.demands import demand
 from ..runtime.extents import (
     Extent,
     Size,
     as_size,
-    demand,
     exact_quotient,
     is_open,
     least,

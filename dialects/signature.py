@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..errors import Error, require
-from ..runtime.extents import Demands, demanding
+from ..runtime.demands import Demands, demanding
 from ..runtime.sizes import OpenSizes
 from .extent_syntax import OpenSizesAttr
 from .plan import functions, main_function

@@ -23,12 +23,8 @@ from ..passes.graph.inline_calls import InlineCalls
 from ..passes.staged import stage_of
 from ..passes.verification import require_bound, verify
 from ..runtime import feeds, shapes
-from ..runtime.extents import (
-    Size,
-    compare,
-    demand,
-    strictly,
-)
+from ..runtime.demands import demand
+from ..runtime.extents import Size, compare, strictly
 from ..runtime.feeds import Array, Shape
 from ..runtime.model import Model, TensorSpec
 from ..runtime.shapes import Shapes, Type

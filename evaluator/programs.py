@@ -15,7 +15,7 @@ from ..dialects.signature import open_sizes
 from ..dialects.te.reading import read_program
 from ..dialects.te.stage import Tensor, stages_of
 from ..errors import Error, require
-from ..runtime.extents import demanding
+from ..runtime.demands import demanding
 from ..runtime.sizes import OpenSizes
 from .binding import at_sizes
 from .primitives import Array

@@ -10,12 +10,8 @@ from ..dialects.graph.branching import undecided_in
 from ..dialects.graph.value import with_demands
 from ..errors import Error, require
 from ..locks import LOCK
-from ..runtime.extents import (
-    Condition,
-    Demand,
-    compare,
-    may,
-)
+from ..runtime.demands import Demand
+from ..runtime.extents import Condition, compare, may
 from .builder.calls import Operand, expression
 from .builder.variables import open_shape
 from .source import Declared, NeedsValues, Source

@@ -12,13 +12,11 @@ from ..dialects.graph.branching import undecided_in
 from ..dialects.graph.origin import current_source
 from ..dialects.signature import set_open_sizes
 from ..errors import Error
+from ..runtime.demands import Demand, demand, demanding
 from ..runtime.extents import (
     Condition,
-    Demand,
     Extent,
     Size,
-    demand,
-    demanding,
     exact_quotient,
     proves,
     same,

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
-from typing import Any, Literal, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, Protocol, TypeAlias
 
 from ..errors import Error
 from ..locks import cached_property
@@ -31,7 +31,7 @@ _MOST_ELIMINATED = 6
 _RESERVED = ("floordiv", "min", "max", "broadcast", "fills", "true", "false")
 
 _is_strict = ContextVar("is_strict", default=False)
-_demands: ContextVar[Demands | None] = ContextVar("demands", default=None)
+FACTS: ContextVar[Facts | None] = ContextVar("facts", default=None)
 
 
 class Undecided(Error):
@@ -56,6 +56,10 @@ class Factor:
     @cached_property
     def extent(self) -> Extent:
         return Extent((((self,), 1),), 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without `extent`, which refers back to it."""
+        return Factor, (self.text, self.kind, self.operands, self.name)
 
 
 Monomial = tuple[Factor, ...]
@@ -515,8 +519,8 @@ class Condition:
 
     def __bool__(self) -> bool:
         """What is demanded already may decide it."""
-        demands = _demands.get()
-        if demands is None or (truth := demands.decide(self)) is None:
+        facts = FACTS.get()
+        if facts is None or (truth := facts.decide(self)) is None:
             raise Undecided(f"it depends on whether {self}", self.symbols, self)
         return truth
 
@@ -535,7 +539,13 @@ class Condition:
         )
 
 
-def _decided(gap: Size, relation: Relation, is_natural: Callable[[Size], bool]) -> bool | None:
+class Facts(Protocol):
+    """What is known of the sizes, beyond their not being negative."""
+
+    def decide(self, condition: Condition) -> bool | None: ...
+
+
+def decided(gap: Size, relation: Relation, is_natural: Callable[[Size], bool]) -> bool | None:
     """Whether `gap relation 0`, given a test for sizes that are never negative."""
     if relation == ">=":
         return True if is_natural(gap) else False if is_natural(-gap - 1) else None
@@ -549,30 +559,18 @@ def _is_natural(size: Size) -> bool:
     return low is not None and low >= 0
 
 
-@lru_cache(_REMEMBERED)
-def _undivided(size: Size) -> Size:
-    """A size that is negative just where this one is: `h - 3` for `(h + 1) // 2 - 2`."""
-    if not isinstance(size, Extent):
-        return size
-    if (common := math.gcd(*(count for _, count in size.terms))) > 1:
-        return _undivided(size // common)
-    for sign in 1, -1:
-        quotient = (size - size.constant) * sign
-        factor = quotient.factor if isinstance(quotient, Extent) else None
-        if factor and factor.kind == "floordiv" and isinstance(step := factor.operands[1], int):
-            return factor.operands[0] * sign + size.constant * step + (step - 1) * (sign < 0)
-    return size
-
-
-@lru_cache(_REMEMBERED)
 def compare(left: Size, relation: Relation, right: Size) -> bool | Condition:
-    left, right = as_size(left), as_size(right)
+    return _compared(as_size(left), relation, as_size(right))
+
+
+@lru_cache(_REMEMBERED)
+def _compared(left: Size, relation: Relation, right: Size) -> bool | Condition:
     if relation == "fills":
         cases = compare(left, "==", right), compare(left, "==", 1)
         if all(case is False for case in cases) or any(map(proves, cases)):
             return any(map(proves, cases))
         return Condition(left, relation, right)
-    truth = _decided(left - right, relation, _is_natural)
+    truth = decided(left - right, relation, _is_natural)
     return Condition(left, relation, right) if truth is None else truth
 
 
@@ -584,103 +582,6 @@ def proves(condition: bool | Condition) -> bool:
 def may(condition: bool | Condition) -> bool:
     """Whether a comparison could hold at some size."""
     return isinstance(condition, Condition) or bool(condition)
-
-
-def follows(condition: bool | Condition) -> bool:
-    """Whether a comparison holds at every size that meets the demands so far."""
-    try:
-        return bool(condition)
-    except Undecided:
-        return False
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What the node `source` needs of a call's sizes, and what to say of one that fails it."""
-
-    condition: Condition
-    message: str
-    source: str = ""
-
-
-class Demands:
-    """The demands that were made while a graph or a formula was built: each once, in order."""
-
-    def __init__(self, source: Callable[[], str] = str) -> None:
-        self._source, self._found = source, dict[Condition, Demand]()
-        self._implied = set[Condition]()
-
-    def __iter__(self) -> Iterator[Demand]:
-        return iter(self._found.values())
-
-    def add(self, condition: Condition, message: str, source: str = "") -> None:
-        """One that follows from an earlier demand is left out."""
-        if not self.decide(condition):
-            self._found[condition] = Demand(condition, message, source or self._source())
-        self._implied.add(condition)
-
-    def copy(self) -> Demands:
-        twin = Demands(self._source)
-        twin._found, twin._implied = dict(self._found), set(self._implied)
-        return twin
-
-    def decide(self, condition: Condition) -> bool | None:
-        if condition in self._implied:
-            return True
-        if condition.relation == "fills":
-            return None
-        symbols, sides = condition.symbols, (condition.left, condition.right)
-        related = [each for each in self._found if not each.symbols.isdisjoint(symbols)]
-        for each in related if condition.relation != ">=" else ():
-            is_alike = {repr(each.left), repr(each.right)} == {*map(repr, sides)}
-            if is_alike and each.relation in ("==", "!="):
-                return each.relation == condition.relation
-        margins = [each.left - each.right for each in related if each.relation in (">=", "==")]
-        margins += [each.right - each.left for each in related if each.relation == "=="]
-
-        def is_natural(size: Size) -> bool:
-            opposite = -size
-            factor = opposite.factor if isinstance(opposite, Extent) else None
-            if factor and factor.kind in ("min", "max"):
-                cases = (is_natural(-operand) for operand in factor.operands)
-                if any(cases) if factor.kind == "min" else all(cases):
-                    return True
-            pairs = ((size, margin) for margin in [0, *margins])
-            return any(
-                _is_natural(a - b) or _is_natural(_undivided(a) - _undivided(b)) for a, b in pairs
-            )
-
-        return _decided(condition.left - condition.right, condition.relation, is_natural)
-
-
-def demand(condition: Any, message: str, source: str = "") -> None:
-    """As `require`, but what only a call can decide is checked before each call."""
-    if not isinstance(condition, Condition):
-        if not condition:
-            raise Error(message)
-    elif (demands := _demands.get()) is not None:
-        demands.add(condition, message, source)
-
-
-@contextmanager
-def demanding(source: Callable[[], str] = str) -> Iterator[Demands]:
-    """Collect what is demanded inside. `source` tells which node is being built."""
-    token = _demands.set(demands := Demands(source))
-    try:
-        yield demands
-    finally:
-        _demands.reset(token)
-
-
-@contextmanager
-def supposing() -> Iterator[Demands]:
-    """Inside, what is demanded already still holds, but a new demand is forgotten at the end."""
-    outer = _demands.get()
-    token = _demands.set(demands := Demands() if outer is None else outer.copy())
-    try:
-        yield demands
-    finally:
-        _demands.reset(token)
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from ..errors import Error
-from .extents import Demand, Extent, Size, evaluate
+from .demands import Demand
+from .extents import Extent, Size, evaluate
 
 
 @dataclass(frozen=True)

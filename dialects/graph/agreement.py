@@ -5,18 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from ...runtime.extents import (
-    Condition,
-    Demand,
-    Extent,
-    Size,
-    compare,
-    demand,
-    may,
-    same,
-    substitute,
-    symbols_of,
-)
+from ...runtime.demands import Demand, demand
+from ...runtime.extents import Condition, Extent, Size, compare, may, same, substitute, symbols_of
 
 
 @dataclass(frozen=True)

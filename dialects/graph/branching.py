@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from ...errors import Error
-from ...runtime.extents import Condition, Undecided, compare, demand, proves, supposing
+from ...runtime.demands import demand, supposing
+from ...runtime.extents import Condition, Undecided, compare, proves
 
 _Result = TypeVar("_Result")
 # More than any formula asks. It ends a loop such as `while extent > 1`.

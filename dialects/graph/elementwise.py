@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 from ...errors import require
 from ...runtime import extents
-from ...runtime.extents import Extent, Size, compare, demand, is_positive, same
+from ...runtime.demands import demand
+from ...runtime.extents import Extent, Size, compare, is_positive, same
 from .. import te
 from ..element import FLOATS, dtype_name, least_normal_exponent
 from ..te import Expr, Index, Tensor

@@ -4,13 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-    demand,
-    is_open,
-    product,
-    same,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import Size, is_open, product, same
 from .. import te
 from ..te import Expr, Index, Tensor
 from .definition import define

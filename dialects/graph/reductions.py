@@ -3,12 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-    demand,
-    maximum,
-    product,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import Size, maximum, product
 from .. import te
 from ..element import FLOATS, wide_dtype
 from ..te import Expr, Index, Tensor

@@ -5,12 +5,8 @@ import operator
 from collections.abc import Sequence
 
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-    demand,
-    is_open,
-    product,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import Size, is_open, product
 from .. import te
 from ..element import limits
 from ..te import Expr, Index, Tensor

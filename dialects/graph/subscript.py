@@ -7,18 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import Error, require
-from ...runtime.extents import (
-    Extent,
-    Size,
-    as_size,
-    demand,
-    follows,
-    is_open,
-    is_positive,
-    maximum,
-    minimum,
-    same,
-)
+from ...runtime.demands import demand, follows
+from ...runtime.extents import Extent, Size, as_size, is_open, is_positive, maximum, minimum, same
 from ...runtime.rounding import ceil_div
 
 # Exporters write "to the end" as a bound of at least this size.

@@ -15,20 +15,17 @@ import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...errors import Error, require
+from ...runtime.demands import Demand, demand, demanding, supposing
 from ...runtime.extents import (
-    Demand,
     Extent,
     Size,
     Undecided,
     as_size,
-    demand,
-    demanding,
     is_open,
     may,
     product,
     same,
     strictly,
-    supposing,
 )
 from .. import literal
 from ..array import Constant, ConstantAttr

@@ -4,14 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...errors import require
-from ...runtime.extents import (
-    Extent,
-    Size,
-    demand,
-    is_open,
-    maximum,
-    minimum,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import Extent, Size, is_open, maximum, minimum
 from ...runtime.rounding import ceil_div
 from ..te import Index
 

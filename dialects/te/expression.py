@@ -9,7 +9,8 @@ from typing import Any, NoReturn, Protocol, TypeVar, cast
 import numpy as np
 
 from ...errors import Error
-from ...runtime.extents import Extent, Size, demand, maximum, may, proves, same
+from ...runtime.demands import demand
+from ...runtime.extents import Extent, Size, maximum, may, proves, same
 from .. import literal
 from ..array import Constant
 from ..element import DTYPES, FLOATS, INTEGERS, SIGNED, dtype_name, itemsize, limits

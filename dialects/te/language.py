@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import Error, require
-from ...runtime.extents import Size, as_size, demand, demanding, proves, same
+from ...runtime.demands import demand, demanding
+from ...runtime.extents import Size, as_size, proves, same
 from ...runtime.extents import maximum as largest
 from ..array import Constant
 from ..element import limits

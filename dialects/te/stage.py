@@ -6,7 +6,8 @@ from typing import Any
 
 from ...errors import Error
 from ...locks import cached_property
-from ...runtime.extents import Size, demand, is_open, may, minimum, product, same
+from ...runtime.demands import demand
+from ...runtime.extents import Size, is_open, may, minimum, product, same
 from .. import literal
 from ..array import Constant
 from ..element import describe, itemsize

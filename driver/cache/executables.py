@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from ...backends import jit
 from ...runtime import system, weights
-from ...runtime.extents import Condition, Demand
+from ...runtime.demands import Demand
+from ...runtime.extents import Condition
 from ...runtime.sizes import OpenSizes, Symbol
 from ...runtime.summary import Argument, Block, Launch, Port, Summary
 from ..jit import Linked, shared_interpreter

@@ -7,9 +7,7 @@ from ...dialects.graph import Value
 from ...dialects.graph.resizing import ROUNDINGS, Filter, Stretch
 from ...errors import require
 from ...limits import check_tensor
-from ...runtime.extents import (
-    demand,
-)
+from ...runtime.demands import demand
 from ..common import resizing
 from .calls import Numbers, Operand, expression, op, sizes_of
 from .shaping import reordered

@@ -6,12 +6,8 @@ from typing import Any
 from ...dialects.element import INTEGERS, dtype_name
 from ...dialects.graph import Value, elementwise, indexed, movement, scans
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-    demand,
-    is_open,
-    may,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import Size, is_open, may
 from ..common import arranging, formulas
 from ..common.arranging import move_axis, reshape
 from .calls import Operand, Results, expression, expressions, one_axis, op, size_of, whole_number

@@ -18,15 +18,8 @@ from ...dialects.graph.value import (
     symbols_in,
 )
 from ...errors import Error, require
-from ...runtime.extents import (
-    Demand,
-    Size,
-    compare,
-    demand,
-    same,
-    substitute,
-    symbols_of,
-)
+from ...runtime.demands import Demand, demand
+from ...runtime.extents import Size, compare, same, substitute, symbols_of
 from ...runtime.sizes import OpenSizes, Symbol, declared, refusal
 from ..opening import axis_name
 from ..source import Declared, Source

@@ -6,12 +6,8 @@ from collections.abc import Sequence
 
 from ...dialects.graph import Value, movement, subscript
 from ...errors import Error, require
-from ...runtime.extents import (
-    Extent,
-    Size,
-    demand,
-    product,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import Extent, Size, product
 from ..common import arranging
 from .calls import (
     Numbers,

@@ -13,16 +13,8 @@ from ...dialects.graph.elementwise import broadcast_shape
 from ...dialects.graph.reductions import normal_axes, normal_axis
 from ...dialects.graph.subscript import Span, greater
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-    demand,
-    exact_quotient,
-    is_open,
-    maximum,
-    may,
-    product,
-    same,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import Size, exact_quotient, is_open, maximum, may, product, same
 from ...runtime.rounding import ceil_div
 
 

@@ -7,12 +7,8 @@ from dataclasses import dataclass
 
 from ...dialects.graph import Value, contractions, reductions
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-    demand,
-    product,
-    same,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import Size, product, same
 from .arranging import reshape, select, squeeze, transpose
 
 

@@ -11,14 +11,8 @@ from ...dialects.graph import Value, const, movement
 from ...dialects.graph.elementwise import ELEMENTWISE
 from ...dialects.graph.value import from_sizes, post_order, symbols_in
 from ...errors import Error, require
-from ...runtime.extents import (
-    Undecided,
-    demand,
-    is_open,
-    proves,
-    same,
-    supposing,
-)
+from ...runtime.demands import demand, supposing
+from ...runtime.extents import Undecided, is_open, proves, same
 from ...runtime.feeds import Array
 from ..source import NeedsValues
 from .symbolic import Element, Elements, Ratio

@@ -7,7 +7,8 @@ import numpy as np
 
 from ...dialects.graph import Value, const, movement, resizing, sampling
 from ...dialects.graph.resizing import ROUNDINGS, Filter, Stretch
-from ...runtime.extents import Size, demand, exact_quotient, is_open
+from ...runtime.demands import demand
+from ...runtime.extents import Size, exact_quotient, is_open
 from ...runtime.feeds import Array
 from .arranging import select
 

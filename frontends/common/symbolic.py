@@ -22,16 +22,8 @@ from ...dialects.te import expression as e
 from ...dialects.te.stage import Tensor
 from ...errors import require
 from ...evaluator.primitives import primitive
-from ...runtime.extents import (
-    Extent,
-    Size,
-    Undecided,
-    as_size,
-    demand,
-    follows,
-    is_positive,
-    symbols_of,
-)
+from ...runtime.demands import demand, follows
+from ...runtime.extents import Extent, Size, Undecided, as_size, is_positive, symbols_of
 
 # The bits of a float's significand, and the most that a size is multiplied by on its way there.
 _PRECISIONS = {"float32": (24, 2**10), "float64": (53, 2**30)}

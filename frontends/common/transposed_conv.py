@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from ...dialects.graph import Value, contractions
 from ...dialects.graph.subscript import Span, greater, lesser, sliced
 from ...errors import require
-from ...runtime.extents import (
-    demand,
-    is_open,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import is_open
 from ...runtime.rounding import ceil_div
 from .arranging import pad, reshape, select, transpose, unsqueeze
 

@@ -10,13 +10,8 @@ from ...dialects.graph import Value, numeric
 from ...dialects.graph.value import from_sizes
 from ...dialects.graph.window import windows
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-    demand,
-    exact_quotient,
-    is_open,
-    is_positive,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import Size, exact_quotient, is_open, is_positive
 from .. import builder as b
 from ..builder.nn.windows import pads
 from ..common import resizing

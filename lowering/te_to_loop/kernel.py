@@ -25,6 +25,7 @@ from ..conversion import Pattern, Rewriter
 from .body import BodyWriter
 from .inner_stages import InnerStages
 from .nest import Nest, fill, stream, task_counts
+from .reductions import ReducingWriter
 from .storage import Storage, frame
 
 
@@ -39,7 +40,7 @@ class KernelRewriter(Rewriter[Tensor]):
 
     def __init__(self, patterns: Iterable[Pattern[Any]], kernel: func.FuncOp, target: Target):
         super().__init__(patterns, kernel)
-        self.writer = BodyWriter(target)
+        self.writer = ReducingWriter(target)
         self.inner_stages: list[Stage] = []
 
     def stage(self, op: ops.StageOp) -> Stage:

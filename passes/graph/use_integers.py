@@ -18,12 +18,8 @@ from ...dialects.graph.contractions import matmul
 from ...dialects.graph.pooling import max_pool
 from ...dialects.graph.quantisation import centre, code_range, dequantise, quantise, requantise
 from ...dialects.signature import noting_demands
-from ...runtime.extents import (
-    demand,
-    is_open,
-    product,
-    proves,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import is_open, product, proves
 from ...runtime.sizes import hint
 from ...targets import Target
 from .codes import LAYERS, Codes, array_of, number_of, output_axes, whole_rows, with_constant

@@ -133,8 +133,11 @@ def _reread(module):
 
 
 def results(module, inputs, setting):
+    return guarded_results(built(module, setting), inputs, setting)
+
+
+def guarded_results(executable, inputs, setting):
     """The outputs, which must not depend on the threads or on what memory held before."""
-    executable = built(module, setting)
     first = guarding.run(executable, inputs, at_end=True, poison=0xFF, threads=setting.threads)
     for at_end, parts in [(False, 1), (True, 5)] if setting.target == "host" else []:
         again = guarding.replay(executable, inputs, at_end=at_end, poison=0x5B, parts=parts)

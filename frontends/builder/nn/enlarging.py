@@ -9,9 +9,7 @@ from ....dialects.element import dtype_name
 from ....dialects.graph import Value
 from ....dialects.graph.subscript import Span
 from ....errors import require
-from ....runtime.extents import (
-    demand,
-)
+from ....runtime.demands import demand
 from ...common.resizing import scaled
 from ...common.transposed_conv import phased_conv
 from .. import image

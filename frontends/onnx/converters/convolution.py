@@ -8,11 +8,8 @@ from ....dialects.graph import Value, const, contractions, indexed
 from ....dialects.graph.subscript import Span, greater
 from ....dialects.graph.window import counts, windows
 from ....errors import require
-from ....runtime.extents import (
-    Size,
-    demand,
-    product,
-)
+from ....runtime.demands import demand
+from ....runtime.extents import Size, product
 from ...common.arranging import along, broadcast_to, positions, reshape, select
 from ...common.transposed_conv import phased_conv
 from ..conversion import Node

@@ -9,10 +9,8 @@ from ....dialects.graph import Definition, Value, const, indexed, movement, wrap
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
-from ....runtime.extents import (
-    demand,
-    is_open,
-)
+from ....runtime.demands import demand
+from ....runtime.extents import is_open
 from ...common import formulas
 from ...common.arranging import along, broadcast_to, positions, reshape, unsqueeze
 from ..conversion import Node

@@ -11,12 +11,8 @@ from ....dialects.graph.reductions import normal_axes
 from ....dialects.graph.resizing import ROUNDINGS, Filter, Stretch
 from ....errors import require
 from ....limits import check_tensor
-from ....runtime.extents import (
-    Size,
-    demand,
-    product,
-    same,
-)
+from ....runtime.demands import demand
+from ....runtime.extents import Size, product, same
 from ....runtime.sizes import hint
 from ...common.arranging import along, broadcast_to
 from ...common.formulas import widen

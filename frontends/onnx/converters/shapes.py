@@ -9,14 +9,8 @@ from ....dialects.graph.reductions import normal_axes, normal_axis
 from ....dialects.graph.subscript import Span, greater, lesser, sliced
 from ....errors import require
 from ....limits import check_tensor
-from ....runtime.extents import (
-    Size,
-    demand,
-    follows,
-    is_open,
-    is_positive,
-    same,
-)
+from ....runtime.demands import demand, follows
+from ....runtime.extents import Size, is_open, is_positive, same
 from ....runtime.rounding import ceil_div
 from ...common import arranging
 from ...common.arranging import broadcast_to, reshape, select, transpose

@@ -1,0 +1,123 @@
+"""What a model's nodes need of its open sizes. Each call is checked against all of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from ..errors import Error
+from .extents import FACTS, Condition, Extent, Size, Undecided, decided, proves
+
+
+def follows(condition: bool | Condition) -> bool:
+    """Whether a comparison holds at every size that meets the demands so far."""
+    try:
+        return bool(condition)
+    except Undecided:
+        return False
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What the node `source` needs of a call's sizes, and what to say of one that fails it."""
+
+    condition: Condition
+    message: str
+    source: str = ""
+
+
+class Demands:
+    """The demands that were made while a graph or a formula was built: each once, in order."""
+
+    def __init__(self, source: Callable[[], str] = str) -> None:
+        self._source, self._found = source, dict[Condition, Demand]()
+        self._implied = set[Condition]()
+
+    def __iter__(self) -> Iterator[Demand]:
+        return iter(self._found.values())
+
+    def add(self, condition: Condition, message: str, source: str = "") -> None:
+        """One that follows from an earlier demand is left out."""
+        if not self.decide(condition):
+            self._found[condition] = Demand(condition, message, source or self._source())
+        self._implied.add(condition)
+
+    def copy(self) -> Demands:
+        twin = Demands(self._source)
+        twin._found, twin._implied = dict(self._found), set(self._implied)
+        return twin
+
+    def decide(self, condition: Condition) -> bool | None:
+        if condition in self._implied:
+            return True
+        if condition.relation == "fills":
+            return None
+        symbols, sides = condition.symbols, (condition.left, condition.right)
+        related = [each for each in self._found if not each.symbols.isdisjoint(symbols)]
+        for each in related if condition.relation != ">=" else ():
+            is_alike = {repr(each.left), repr(each.right)} == {*map(repr, sides)}
+            if is_alike and each.relation in ("==", "!="):
+                return each.relation == condition.relation
+        margins = [each.left - each.right for each in related if each.relation in (">=", "==")]
+        margins += [each.right - each.left for each in related if each.relation == "=="]
+
+        def is_natural(size: Size) -> bool:
+            opposite = -size
+            factor = opposite.factor if isinstance(opposite, Extent) else None
+            if factor and factor.kind in ("min", "max"):
+                cases = (is_natural(-operand) for operand in factor.operands)
+                if any(cases) if factor.kind == "min" else all(cases):
+                    return True
+            pairs = ((size, margin) for margin in [0, *margins])
+            return any(proves(a >= b) or proves(_undivided(a) >= _undivided(b)) for a, b in pairs)
+
+        return decided(condition.left - condition.right, condition.relation, is_natural)
+
+
+def demand(condition: Any, message: str, source: str = "") -> None:
+    """As `require`, but what only a call can decide is checked before each call."""
+    if not isinstance(condition, Condition):
+        if not condition:
+            raise Error(message)
+    elif isinstance(demands := FACTS.get(), Demands):
+        demands.add(condition, message, source)
+
+
+@contextmanager
+def demanding(source: Callable[[], str] = str) -> Iterator[Demands]:
+    """Collect what is demanded inside. `source` tells which node is being built."""
+    token = FACTS.set(demands := Demands(source))
+    try:
+        yield demands
+    finally:
+        FACTS.reset(token)
+
+
+@contextmanager
+def supposing() -> Iterator[Demands]:
+    """Inside, what is demanded already still holds, but a new demand is forgotten at the end."""
+    outer = FACTS.get()
+    token = FACTS.set(demands := outer.copy() if isinstance(outer, Demands) else Demands())
+    try:
+        yield demands
+    finally:
+        FACTS.reset(token)
+
+
+@lru_cache(1 << 12)
+def _undivided(size: Size) -> Size:
+    """A size that is negative just where this one is: `h - 3` for `(h + 1) // 2 - 2`."""
+    if not isinstance(size, Extent):
+        return size
+    if (common := math.gcd(*(count for _, count in size.terms))) > 1:
+        return _undivided(size // common)
+    for sign in 1, -1:
+        quotient = (size - size.constant) * sign
+        factor = quotient.factor if isinstance(quotient, Extent) else None
+        if factor and factor.kind == "floordiv" and isinstance(step := factor.operands[1], int):
+            return factor.operands[0] * sign + size.constant * step + (step - 1) * (sign < 0)
+    return size

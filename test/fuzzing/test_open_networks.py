@@ -1,0 +1,92 @@
+"""Whole networks, compiled once, at random sizes: against the evaluator, and under guard."""
+
+import random
+
+import numpy as np
+import pytest
+import trials
+from open_checking import inputs_for, open_module
+
+import stepwell as sw
+from checking import assert_same
+from stepwell import nn
+
+
+def weights(draw, *shape):
+    values = np.random.default_rng(draw.getrandbits(32)).standard_normal(shape)
+    return sw.const(np.float32(values / np.sqrt(np.prod(shape[1:]))))
+
+
+def convolutions(draw):
+    channels = draw.choice([3, 8])
+    x = sw.var("x", ("batch", channels, "height", "width"))
+    for _ in range(3):
+        outputs, dilation = draw.choice([8, 24, 32]), draw.choice([1, 1, 1, 7])
+        kernel, groups = draw.choice([(3, 1), (3, 1), (1, 1), (3, channels), (5, channels)])
+        outputs = channels if groups > 1 else outputs
+        y = nn.conv2d(
+            x,
+            weights(draw, outputs, channels // groups, kernel, kernel),
+            strides=draw.choice([1, 1, 2]),
+            padding=kernel // 2 * dilation,
+            dilation=dilation,
+            groups=groups,
+        )
+        x, channels = nn.relu(y), outputs
+        if draw.random() < 0.3:
+            x = draw.choice([nn.max_pool2d, nn.avg_pool2d])(x, 3, strides=2, padding=1)
+    return [x, nn.global_avg_pool2d(x)]
+
+
+def transformer(draw):
+    heads, size = draw.choice([1, 3]), draw.choice([8, 20])
+    width = heads * size
+    x = sw.var("x", ("batch", "length", width))
+    batch, length, _ = x.shape
+
+    def by_head(*axes):
+        projected = nn.dense(x, weights(draw, width, width))
+        return sw.transpose(sw.reshape(projected, (batch, length, heads, size)), axes)
+
+    scores = nn.softmax(by_head(0, 2, 1, 3) @ by_head(0, 2, 3, 1) * size**-0.5)
+    mixed = sw.reshape(sw.transpose(scores @ by_head(0, 2, 1, 3), (0, 2, 1, 3)), x.shape)
+    y = nn.layer_norm(x + mixed, weights(draw, width), weights(draw, width))
+    return [nn.dense(nn.relu(nn.dense(y, weights(draw, 70, width))), weights(draw, width, 70))]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("network", [convolutions, transformer])
+def test_one_compile_is_right_at_random_sizes(network, seed):
+    draw = random.Random(seed)
+    outputs = network(draw)
+    setting = trials.Setting(
+        threads=3,
+        vectors=draw.choice([None, (64, 32), (16, 32)]),
+        l2_bytes=draw.choice([None, 1 << 14]),
+        cheap_threads=True,
+        eager=bool(seed % 2),
+    )
+    executable = trials.built(open_module(outputs), setting)
+    for batch, largest in (1, 1), (0, 9), (3, 9), (2, 20), (1, 70), (1, 70):
+        sizes = {name: draw.randint(1, largest) for name in ("height", "width", "length")}
+        feeds = inputs_for(outputs, sizes | {"batch": batch})
+        expected = sw.evaluate(outputs, feeds)
+        results = trials.guarded_results(executable, [*feeds.values()], setting)
+        assert_same(dict(zip(expected, results, strict=True)), [*expected.values()], 1e-4, 1e-4)
+
+
+def test_a_long_open_sum_keeps_its_digits():
+    x = sw.var("x", ("rows", "columns"))
+    model, data = sw.compile(sw.mean(x)), np.full((3, 700_001), 0.1, np.float32)
+    model(data[:2, :5])
+    np.testing.assert_allclose(model(data), 0.1, 2e-6)
+
+
+def test_lanes_past_the_end_fail_no_check():
+    a, b = sw.var("a", ("n",), "int32"), sw.var("b", ("n",), "int32")
+    model = sw.compile([a / b, a[b - 1]])
+    for count in 1, 5, 37:
+        x, y = np.arange(count, dtype=np.int32) * 7, np.arange(count, 0, -1, dtype=np.int32)
+        assert_same(dict(enumerate(model(x, y))), [x // y, x[y - 1]])
+    with pytest.raises(sw.Error, match="index is out of range"):
+        model(x, y + 1)
