@@ -311,7 +311,9 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
 
 def _function(kind: Kind, operands: Sequence[Size]) -> Extent:
     if kind == "floordiv":
-        text = f"{operands[0]} floordiv {operands[1]}"
+        dividend, divisor = operands
+        is_negative = isinstance(dividend, int) and dividend < 0
+        text = f"{f'({dividend})' if is_negative else dividend} floordiv {divisor}"
     else:
         operands = sorted(operands, key=lambda size: (isinstance(size, int), str(size)))
         words = [size.text if isinstance(size, Extent) else str(size) for size in operands]

@@ -5,9 +5,10 @@ import random
 from dataclasses import dataclass
 
 from stepwell.dialects import graph
+from stepwell.dialects.signature import open_sizes
 from stepwell.driver import sources
 from stepwell.frontends.source import Declared
-from stepwell.runtime.extents import product
+from stepwell.runtime.extents import evaluate, product
 
 _TYPICAL = (1, 1, 2, 5, 8, 16, 20, 33, 64, 100)
 
@@ -73,6 +74,16 @@ def _sliced(old, new, attributes):
 _FOLLOWING = {"reshape": _reshaped, "broadcast_to": _broadcast, "slice": _sliced}
 
 
+def _breaks_an_assumption(opened, arrays):
+    """Open code may refuse an empty tensor, and a 1 that it took to equal another extent."""
+    sizes = open_sizes(opened)
+    values = sizes.values([array.shape for array in arrays])
+    for condition in (each.condition for each in sizes.demands if not each.condition.at(values)):
+        sides = evaluate(condition.left, values), evaluate(condition.right, values)
+        return 0 in values.values() or (condition.relation == "==" and 1 in sides)
+    return False
+
+
 def module(fixed, arrays, output_count, seed):
     """Axes of one size often share a name, as they do in exported models. Some end up pinned."""
     draw, declared, typical = random.Random(f"open {seed}"), [], []
@@ -92,7 +103,8 @@ def module(fixed, arrays, output_count, seed):
     shapes = [list(each.shape) for each in declared]
     while True:
         try:
-            return imported.open_module(shapes, {}, typical)
+            opened = imported.open_module(shapes, {}, typical)
+            return fixed if _breaks_an_assumption(opened, arrays) else opened
         except sources.NeedsPins as needs:
             for position, axis in needs.axes:
                 shapes[position][axis] = arrays[position].shape[axis]
