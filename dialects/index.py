@@ -250,7 +250,7 @@ class Index:
             assert isinstance(whole, Extent)
             rest = whole // whole.content
             parts.append(
-                (_interned(Scaled, (atom, rest), atom, rest).index, factor * whole.content)
+                (_interned(Scaled, (atom, repr(rest)), atom, rest).index, factor * whole.content)
             )
         return total(parts)
 
@@ -413,7 +413,7 @@ def _times(divisor: Size, size: Size) -> Size | None:
 
 def _division(dividend: Index, divisor: Size, is_remainder: bool) -> Index:
     divisor = as_size(divisor)
-    key = dividend.key, divisor, is_remainder
+    key = dividend.key, repr(divisor), is_remainder
     return _interned(Division, key, dividend, divisor, is_remainder).index
 
 

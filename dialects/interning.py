@@ -12,6 +12,7 @@ class Interned(Generic[_Node]):
     """It holds a node for as long as something else does.
 
     `WeakValueDictionary` runs Python code as a value dies, and a Ctrl-C that lands there is lost.
+    For the same reason, a key holds an open extent as its text.
     """
 
     def __init__(self) -> None:

@@ -116,7 +116,9 @@ class Opening:
             if not self._solve(demands) and not (could_gain and attempt < _MOST_ATTEMPTS):
                 break
         symbols = tuple(self._symbols.values())
-        set_open_sizes(module, OpenSizes(symbols, (*self._agreements, *demands)))
+        set_open_sizes(
+            module, OpenSizes(symbols, (*self._agreements, *demands)).with_valid_typical()
+        )
         return module
 
     def _solve(self, demands: Iterable[Demand]) -> bool:

@@ -8,7 +8,7 @@ from .. import evaluator
 from ..dialects import signature
 from ..dialects.element import FLOATS, dtype_of, shape_of
 from ..errors import Error, require
-from ..runtime.extents import evaluate
+from ..runtime.extents import Undecided, evaluate
 
 # Of a float output's largest value. Folding and Winograd round differently, by far less.
 _TOLERANCE = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-6}
@@ -18,7 +18,11 @@ class Watch:
     """Evaluates a module on seeded inputs of typical sizes, and objects if a pass changes that."""
 
     def __init__(self, module: ModuleOp) -> None:
-        self.module = module
+        self.module, sizes = module, signature.open_sizes(module)
+        for demand in sizes.demands:
+            if not demand.condition.at(sizes.typical):
+                what = f"`check` needs `typical` sizes where {demand.condition}"
+                raise Undecided(what, demand.condition.symbols)
         try:
             self._start(least_integer=0)
         except Error:  # The model divides by an input.

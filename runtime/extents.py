@@ -12,11 +12,13 @@ from __future__ import annotations
 import math
 import operator
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
+from types import FrameType
 from typing import Any, Literal, NoReturn, Protocol, TypeAlias
 
 from ..errors import Error
@@ -29,6 +31,7 @@ _REMEMBERED = 1 << 14
 # Each can double the work of a proof.
 _MOST_ELIMINATED = 6
 _RESERVED = ("floordiv", "min", "max", "broadcast", "fills", "true", "false")
+_COMPILER = "stepwell", "xdsl"
 
 _is_strict = ContextVar("is_strict", default=False)
 FACTS: ContextVar[Facts | None] = ContextVar("facts", default=None)
@@ -68,8 +71,9 @@ Monomial = tuple[Factor, ...]
 class Extent:
     """A sum of `terms`, each a product of factors times a number, and a `constant`.
 
-    In a formula or an importer, `==` is a comparison like any other. To the compiler's passes an
-    extent is a term, which `==` compares as written, and which counts as true.
+    In a user's code, a formula or an importer, `==` is a comparison like any other. To the
+    compiler's passes an extent is a term, which `==` compares as written, which counts as true, and
+    which has a hash. They divide only by extents that are not negative.
     """
 
     __array_ufunc__ = None
@@ -127,16 +131,18 @@ class Extent:
         return -self + other if _is_size(other) else NotImplemented
 
     def __floordiv__(self, other: Size) -> Size:
-        return _quotient(self, as_size(other)) if _is_size(other) else NotImplemented
+        return _divided(self, other, _is_for_user())
 
     def __rfloordiv__(self, other: int) -> Size:
-        return _quotient(int(other), self) if _is_size(other) else NotImplemented
+        return _divided(other, self, _is_for_user())
 
     def __mod__(self, other: Size) -> Size:
-        return self - self // other * other if _is_size(other) else NotImplemented
+        quotient = _divided(self, other, _is_for_user())
+        return quotient if quotient is NotImplemented else self - quotient * other
 
     def __rmod__(self, other: int) -> Size:
-        return other - other // self * self if _is_size(other) else NotImplemented
+        quotient = _divided(other, self, _is_for_user())
+        return quotient if quotient is NotImplemented else other - quotient * self
 
     def __abs__(self) -> Size:
         return maximum(self, -self)
@@ -157,21 +163,27 @@ class Extent:
         if not _is_size(other):
             return NotImplemented
         # The caches of the arithmetic compare their keys, so alike ones must need no arithmetic.
-        return same(self, other) or (_is_strict.get() and compare(self, "==", other))
+        if same(self, other):
+            return True
+        return (_is_strict.get() or _is_for_user()) and compare(self, "==", other)
 
     def __ne__(self, other: Any) -> Any:
         if not _is_size(other):
             return NotImplemented
-        return compare(self, "!=", other) if _is_strict.get() else not same(self, other)
+        if _is_strict.get() or _is_for_user():
+            return compare(self, "!=", other)
+        return not same(self, other)
 
     def __hash__(self) -> int:
+        if _is_for_user():  # A set of numbers would say that it holds none of its values.
+            self._needs_number()
         return hash(self.text)
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return not (_is_strict.get() or _is_for_user()) or bool(compare(self, "!=", 0))
 
     def __index__(self) -> NoReturn:
-        raise Undecided(f"it needs {self} as a number", self.symbols)
+        raise Undecided(f"it needs the open extent {self} as a number", self.symbols)
 
     def _needs_number(self, *_: Any, **__: Any) -> NoReturn:
         self.__index__()
@@ -189,6 +201,22 @@ class Extent:
 
 
 Size: TypeAlias = int | Extent
+
+
+def _is_for_user() -> bool:
+    """Whether a user's code called the method that asks, maybe through Python's library."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        if (is_users := _is_users(frame.f_globals.get("__name__"))) is not None:
+            return is_users
+        frame = frame.f_back
+    return True
+
+
+@cache
+def _is_users(module: str | None) -> bool | None:
+    package = str(module).partition(".")[0]
+    return None if package in sys.stdlib_module_names else package not in _COMPILER
 
 
 def symbol(name: str) -> Extent:
@@ -319,6 +347,18 @@ def _function(kind: Kind, operands: Sequence[Size]) -> Extent:
         words = [size.text if isinstance(size, Extent) else str(size) for size in operands]
         text = f"{kind}({', '.join(words)})"
     return Factor(text, kind, tuple(operands)).extent
+
+
+def _divided(dividend: Size, divisor: Size, may_be_negative: bool) -> Size:
+    if not (_is_size(dividend) and _is_size(divisor)):
+        return NotImplemented
+    dividend, divisor = as_size(dividend), as_size(divisor)
+    if may_be_negative and isinstance(divisor, Extent) and not proves(divisor >= 0):
+        # Each is 0 unless its divisor is positive. An exact quotient has no such case.
+        exact = exact_quotient(dividend, divisor)
+        if exact is None:
+            return _quotient(dividend, divisor) + _quotient(-dividend, -divisor)
+    return _quotient(dividend, divisor)
 
 
 @lru_cache(_REMEMBERED)
@@ -523,7 +563,7 @@ class Condition:
         """What is demanded already may decide it."""
         facts = FACTS.get()
         if facts is None or (truth := facts.decide(self)) is None:
-            raise Undecided(f"it depends on whether {self}", self.symbols, self)
+            raise Undecided(f"only a call can tell whether {self}", self.symbols, self)
         return truth
 
     def __eq__(self, other: object) -> bool:

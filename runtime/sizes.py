@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import Error
 from .demands import Demand
-from .extents import Extent, Size, evaluate
+from .extents import Condition, Extent, Size, evaluate
+
+# Each typical size this near is tried, which finds a multiple of any usual stride.
+_NEARBY = 129
+_FARTHEST_BIT = 17
 
 
 @dataclass(frozen=True)
@@ -38,13 +42,49 @@ class OpenSizes:
     def check(self, values: Mapping[str, int]) -> None:
         for demand in self.demands:
             if not demand.condition.at(values):
-                raise Error(refusal(demand))
+                raise Error(refusal(demand, values))
+
+    def with_valid_typical(self) -> "OpenSizes":
+        """With typical values that meet the demands, if a short search finds some nearby."""
+        values = self.typical
+        unmet = self._unmet(values)
+        while unmet:
+            trials = (values | change for change in _changes(unmet[0].condition, values))
+            found = (each for each in trials if unmet[0].condition.at(each))
+            better = (each for each in found if self._is_better(each, unmet[0]))
+            if (values := next(better, {})) == {}:
+                return self
+            unmet = self._unmet(values)
+        symbols = tuple(replace(each, typical=values[each.name]) for each in self.symbols)
+        return replace(self, symbols=symbols)
+
+    def _unmet(self, values: Mapping[str, int]) -> list[Demand]:
+        return [demand for demand in self.demands if not demand.condition.at(values)]
+
+    def _is_better(self, values: Mapping[str, int], last: Demand) -> bool:
+        """Whether they meet each demand before this one."""
+        earlier = self.demands[: self.demands.index(last)]
+        return all(demand.condition.at(values) for demand in earlier)
 
 
-def refusal(demand: Demand) -> str:
+def _changes(condition: Condition, values: Mapping[str, int]) -> Iterator[dict[str, int]]:
+    """New values for one of its symbols, or for them all. Smaller changes come first."""
+    names = sorted(condition.symbols)
+    gap = abs(evaluate(condition.left - condition.right, values))
+    for distance in sorted({*range(1, _NEARBY), *(1 << n for n in range(_FARTHEST_BIT)), gap}):
+        for moved in [*([name] for name in names), names]:
+            for step in distance, -distance:
+                if all(1 < values[name] + step <= 1 << _FARTHEST_BIT for name in moved):
+                    yield {name: values[name] + step for name in moved}
+
+
+def refusal(demand: Demand, values: Mapping[str, Size] | None = None) -> str:
     """What a call is told whose sizes do not meet a demand."""
-    where = demand.source or "the model"
-    return f"{where}: {demand.message.rstrip('.')}. It needs sizes where {demand.condition}."
+    where, condition = demand.source or "the model", demand.condition
+    names = sorted(condition.symbols & (values or {}).keys())
+    given = ", ".join(f"{name} is {values[name]}" for name in names) if values else ""
+    but = f", but {given}" if given else ""
+    return f"{where}: {demand.message.rstrip('.')}. It needs sizes where {condition}{but}."
 
 
 def declared(shape: Sequence[Size | str | None]) -> tuple[int | str | None, ...]:

@@ -37,7 +37,7 @@ def typical_shapes(
             declared[number] = (None,) * len(shape)
     found = [
         [
-            _near(call[number], axis) if call else _guess(spec, axis)
+            _near(call[number], axis) if call else _guess(spec, axis, number == 0)
             for axis in range(len(declared[number]))
         ]
         for number, spec in enumerate(specs)
@@ -70,9 +70,11 @@ def _near(shape: Sequence[int], axis: int) -> int:
     return 1 << round(math.log2(max(shape[axis], least)))
 
 
-def _guess(spec: TensorSpec, axis: int) -> int:
+def _guess(spec: TensorSpec, axis: int, is_first: bool) -> int:
     rank, dtype = len(spec.shape or ()), np.dtype(spec.dtype)
     if _is_batch(rank, axis):
         return 1
     is_signal = dtype.kind == "f" or (dtype.kind in "iu" and dtype.itemsize == 1 and rank > 2)
-    return _FLOAT_GUESSES.get(rank, _LEAST) if is_signal else _TOKENS
+    if not is_signal or (rank == 2 and not is_first):  # Sound comes first; this is a matrix.
+        return _TOKENS
+    return _FLOAT_GUESSES.get(rank, _LEAST)

@@ -15,7 +15,7 @@ from ..driver.emulating import load_or_emulate
 from ..errors import Error, require
 from ..frontends import arrays
 from ..runtime import elf, shapes
-from ..runtime.feeds import Array, Shape, dense, spell
+from ..runtime.feeds import Array, Shape, dense, spell, spell_inputs
 from ..runtime.files import is_stored, note_input, require_replaceable, staged
 from ..runtime.loading import load
 from ..runtime.model import Model, TensorSpec, thread_count
@@ -170,6 +170,8 @@ def bench(arguments: Namespace) -> None:
     with progress("timing"):
         ours, *theirs = timing.latencies([lambda: model.run(feeds), *peers])
     print(f"{arguments.model} on {timing.cpu_name()}, {threads} thread{'s' * (threads > 1)}")
+    if shapes.fixed(job.inputs) is None:
+        print(spell_inputs(list(feeds), [array.shape for array in feeds.values()]))
     print(f"stepwell     {ours * 1e3:10.3f} ms   first result after {ready:.1f} s")
     for seconds in theirs:
         print(f"onnxruntime  {seconds * 1e3:10.3f} ms   stepwell is {seconds / ours:.2f}x as fast")

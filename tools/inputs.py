@@ -54,15 +54,18 @@ def _named(
 
 
 def read_shapes(words: Sequence[str], names: Collection[str]) -> dict[str, Shape]:
-    """Each word is `NAME=1x3x224x224`, or the only input's shape. Commas do as well."""
+    """Each word is `NAME=1x3x224x224`, or the only input's shape. Commas do as well.
+
+    An extent that is written `?` stays open.
+    """
     found: dict[str, Shape] = {}
     for word in words:
         name, equals, text = word.rpartition("=")
         name = name if equals else _only(names, word, "NAME=1x3x224x224")
         inner = text.strip().strip("()[]").strip().removesuffix(",")
         extents = re.split(r"\s*[xX,\u00d7]\s*|\s+", inner) if inner else []
-        is_shape = all(re.fullmatch(r"[0-9]{1,18}", extent) for extent in extents)
+        is_shape = all(re.fullmatch(r"[0-9]{1,18}|\?", extent) for extent in extents)
         require(is_shape, f"{text!r} is not a shape. Write it as 1x3x224x224 or 1,3,224,224.")
         require(name not in found, f'the shape of "{name}" is given twice')
-        found[name] = tuple(map(int, extents))
+        found[name] = tuple(None if extent == "?" else int(extent) for extent in extents)
     return found

@@ -3,10 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ...errors import Error, require
-from ...runtime.extents import (
-    Size,
-    same,
-)
+from ...runtime.extents import Size, same
 from .. import te
 from ..element import FLOATS, INTEGERS, dtype_name, itemsize
 from ..te import Expr, Index, Tensor

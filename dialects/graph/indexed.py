@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-)
+from ...runtime.extents import Size
 from .. import te
 from ..te import Expr, Index, Tensor
 from .definition import define

@@ -3,11 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-    is_open,
-    product,
-)
+from ...runtime.extents import Size, is_open, product
 from .. import te
 from ..element import least_normal_exponent
 from ..te import Expr, Index, Tensor

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-)
+from ...runtime.demands import demand
+from ...runtime.extents import Size
 from .. import te
 from ..element import INTEGERS, SIGNED, dtype_name, itemsize
 from ..te import Expr, Index, Tensor
@@ -63,5 +64,11 @@ def arange(*, count: Size, dtype: str = "int64") -> Tensor:
 def extents(*, sizes: Sequence[Size], shape: Sequence[int], dtype: str = "int64") -> Tensor:
     """A small tensor of these sizes, in row-major order. Only a call decides some of them."""
     require(sizes and len(sizes) == math.prod(shape), "it needs a size for each element")
+    if dtype in INTEGERS and itemsize(dtype) < 8:
+        bounds = np.iinfo(dtype)
+        for size in sizes:
+            message = f"{size} is not a value of type {dtype}"
+            demand(size >= int(bounds.min), message)
+            demand(size <= int(bounds.max), message)
     values = [te.index_value(size).astype(dtype) for size in sizes]
     return te.compute(shape, lambda *i: te.pick(te.ravel(i, shape), values))

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from pathlib import PurePath
 
 from ...errors import Error
+from .branching import undecided_in
 
 _source: ContextVar[str] = ContextVar("source", default="")
 
@@ -38,5 +39,7 @@ def at_caller(op: str, depth: int) -> Iterator[None]:
             yield
     except Error as error:
         said = str(error)
+        if undecided_in(error) is not None:
+            said = f"{said.rstrip('.')}. Give `var` a number for that extent."
         error.args = (f"{place}: {said}" if said.startswith(op) else f"{place}: {op}: {said}",)
         raise

@@ -8,11 +8,7 @@ import numpy as np
 
 from ...errors import require
 from ...limits import check_tensor
-from ...runtime.extents import (
-    is_open,
-    proves,
-    same,
-)
+from ...runtime.extents import is_open, proves, same
 from .. import te
 from ..element import FLOATS, limits, wide_dtype
 from ..te import Expr, Index, Tensor

@@ -9,9 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-)
+from ...runtime.extents import Size
 from .. import te
 from ..te import Expr, Index, Tensor
 from .definition import define

@@ -3,13 +3,7 @@
 from collections.abc import Sequence
 
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-    is_positive,
-    most,
-    proves,
-    same,
-)
+from ...runtime.extents import Size, is_positive, most, proves, same
 from .. import te
 from ..element import FLOATS, itemsize, limits
 from ..te import Expr, Index, Tensor

@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import Error, require
-from ...runtime.extents import (
-    Size,
-)
+from ...runtime.extents import Size
 from .. import te
 from ..element import INTEGERS
 from ..te import Expr, Index, Layout, Tensor

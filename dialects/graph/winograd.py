@@ -14,9 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...errors import require
-from ...runtime.extents import (
-    maximum,
-)
+from ...runtime.extents import maximum
 from ...runtime.rounding import ceil_div
 from .. import te
 from ..te import Expr, Index, Layout, Tensor

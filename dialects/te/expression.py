@@ -298,7 +298,7 @@ def as_index(value: Expr, extent: Size, *, checked: bool = True) -> Index:
         return Index.of(int(value.value))
     if isinstance(value, IndexValue) and is_within(value.index, extent):
         return value.index
-    key = Computed, id(value), extent, checked
+    key = Computed, id(value), repr(extent), checked
     atom = _nodes.get(key)
     if atom is None:
         atom = _nodes[key] = Computed(value, extent, checked)

@@ -13,11 +13,7 @@ from ...dialects.graph import Value
 from ...dialects.graph.origin import at_caller
 from ...dialects.graph.value import from_sizes, with_demands
 from ...errors import Error, require
-from ...runtime.extents import (
-    Extent,
-    Size,
-    as_size,
-)
+from ...runtime.extents import Extent, Size, as_size
 
 Operand = Any
 Numbers = Size | Sequence[Size]

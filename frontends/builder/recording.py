@@ -11,12 +11,7 @@ from ...dialects import graph
 from ...dialects.array import Constant
 from ...dialects.graph import Definition, Value
 from ...dialects.graph.movement import conform
-from ...dialects.graph.value import (
-    DEFINITIONS,
-    Node,
-    post_order,
-    symbols_in,
-)
+from ...dialects.graph.value import DEFINITIONS, Node, post_order, symbols_in
 from ...errors import Error, require
 from ...runtime.demands import Demand, demand
 from ...runtime.extents import Size, compare, same, substitute, symbols_of
@@ -129,11 +124,12 @@ class Recording:
         values = {each.name: shapes[each.input][each.axis] for each in self.sizes.symbols}
         for each in self.sizes.demands:
             if (condition := each.condition.at(values)) is False:
-                raise Error(refusal(each))
+                raise Error(refusal(each, values))
             demand(condition, each.message, each.source)
         for variable, shape in zip(self.variables, shapes, strict=True) if values else ():
             for axis, (own, given) in enumerate(zip(variable.shape, shape, strict=True)):
-                message = f'axis {axis} of input "{variable.name}" must be {own}'
+                rule = "since extents of one name are equal. Give unrelated axes other names."
+                message = f'axis {axis} of input "{variable.name}" must be {own}, {rule}'
                 demand(compare(given, "==", substitute(own, values)), message)
         return values
 

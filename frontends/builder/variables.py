@@ -11,11 +11,7 @@ from ...dialects.element import dtype_name
 from ...dialects.graph import Value, numeric
 from ...dialects.graph.value import from_sizes, listing, post_order
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-    is_open,
-    symbol,
-)
+from ...runtime.extents import Size, is_open, symbol
 from ..common.arranging import step_count
 from ..opening import axis_name
 from .calls import Numbers, OpenVar, Operand, expression, known, op, sizes_of

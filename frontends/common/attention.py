@@ -11,9 +11,7 @@ from ...dialects.graph import Value, const, normalisation, recurrent, reductions
 from ...dialects.graph import elementwise as ops
 from ...dialects.graph.contractions import matmul
 from ...errors import require
-from ...runtime.extents import (
-    Size,
-)
+from ...runtime.extents import Size
 from .arranging import broadcast_to, pad, positions, reshape, transpose
 from .formulas import widen
 

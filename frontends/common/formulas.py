@@ -5,10 +5,7 @@ from collections.abc import Sequence
 
 from ...dialects.graph import Value, reductions, sorting
 from ...dialects.graph import elementwise as ops
-from ...runtime.extents import (
-    Size,
-    product,
-)
+from ...runtime.extents import Size, product
 from .arranging import move_axis, reshape
 
 

@@ -10,9 +10,7 @@ from ...dialects.graph.reductions import normal_axis
 from ...dialects.graph.subscript import Span
 from ...dialects.graph.value import matrix_product
 from ...errors import require
-from ...runtime.extents import (
-    is_open,
-)
+from ...runtime.extents import is_open
 from ...runtime.rounding import ceil_div
 from .arranging import along, pad, reshape, select, unsqueeze
 from .formulas import widen

@@ -11,9 +11,7 @@ from ...dialects.graph.branching import past_refusals
 from ...dialects.graph.value import post_order
 from ...errors import Error, require
 from ...limits import MAX_NESTING, MAX_NODES, check_node_count, check_tensor
-from ...runtime.extents import (
-    Size,
-)
+from ...runtime.extents import Size
 from ...runtime.feeds import Array
 from ..common.known import DependsOnData, Known
 from ..source import NeedsValues

@@ -14,9 +14,7 @@ from google.protobuf.message import DecodeError
 
 from ...dialects.graph import Value
 from ...errors import Error, require
-from ...runtime.extents import (
-    is_open,
-)
+from ...runtime.extents import is_open
 from ..common.known import DependsOnData
 from ..source import Declared, NeedsValues, Source
 from . import structure, weights

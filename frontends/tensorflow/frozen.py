@@ -10,9 +10,7 @@ from ...dialects.element import DTYPES
 from ...dialects.graph import Value
 from ...dialects.graph.branching import past_refusals
 from ...errors import Error, require
-from ...runtime.extents import (
-    is_open,
-)
+from ...runtime.extents import is_open
 from ..common.known import Known
 from ..source import Declared, NeedsValues
 from . import arithmetic, layers, shaping  # noqa: F401  (They fill the table.)

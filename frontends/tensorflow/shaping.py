@@ -11,13 +11,7 @@ from ...dialects.graph.subscript import greater
 from ...dialects.graph.value import from_sizes
 from ...errors import require
 from ...limits import check_tensor
-from ...runtime.extents import (
-    Size,
-    is_open,
-    maximum,
-    may,
-    same,
-)
+from ...runtime.extents import Size, is_open, maximum, may, same
 from .. import builder as b
 from ..builder.calls import several_axes
 from ..common.arranging import step_count

@@ -15,9 +15,7 @@ from ...dialects.element import shape_of
 from ...dialects.graph import GraphOp, Value
 from ...dialects.graph.value import symbols_in
 from ...dialects.te.stage import Tensor, stages_of
-from ...runtime.extents import (
-    product,
-)
+from ...runtime.extents import product
 from ...schedules.analysis import access
 from ...targets import Target
 from .codes import array_of

@@ -98,6 +98,20 @@ def test_typical_sizes(shapes, dtype, call, expected):
     assert list(typical_shapes(specs, {}, call)) == expected
 
 
+@pytest.mark.parametrize(
+    ("node", "shape", "typical"),
+    [
+        ("SpaceToDepth<blocksize = 3>", (1, 1, 6, 9), {"h": 33, "w": 33}),
+        ("MaxPool<kernel_shape = [1, 600]>", (1, 1, 2, 601), {"h": 32, "w": 600}),
+    ],
+)
+def test_typical_sizes_are_ones_that_the_model_takes(builds, node, shape, typical):
+    source = parse(f"g (float[1, 1, h, w] x) => (float[1] y) {{ y = {node}(x) }}")
+    feeds = {"x": random(shape)}
+    assert_same(sw.compile(source, check=True).run(feeds), sw.evaluate(source, feeds))
+    assert builds == [typical]
+
+
 def test_one_name_on_several_axes_is_no_error():
     graph = parse(
         "g (float[n, n] a, float[n] b) => (float[1] c, float[1] d) {c = Neg(a) d = Abs(b)}"

@@ -35,8 +35,16 @@ def _legal(stage, random, threaded=True):
         with suppress(sw.Error):
             schedule = _edited(stage, random, threaded)
             legality.check(stage, schedule)
-            return schedule
+            if not _tiles_a_bound(stage, schedule):
+                return schedule
     return None
+
+
+def _tiles_a_bound(stage, schedule):
+    """Lowering refuses a tile within which a loop's bounds change."""
+    varying = {v for each in stage.reductions for bound in each.bounds for v in bound.variables}
+    tile = [loop for loop in schedule.loops if loop.mark in (Mark.UNROLL, Mark.VECTOR)]
+    return any(stage.all_axes[axis] in varying for loop in tile for axis in loop.axes)
 
 
 def _edited(stage, random, threaded):

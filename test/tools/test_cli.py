@@ -238,6 +238,7 @@ def test_every_command_takes_an_open_model(stepwell, monkeypatch):
     assert "typically 24" in stepwell("compile net.onnx --typical 24x12 --emit te")
     assert "All 2 layers match" in stepwell("verify net.onnx --typical 5x12")
     assert "make_h" in stepwell("bench net.onnx --threads 1 --profile")
+    assert '"x" 7x12' in stepwell("bench net.onnx --shape ?x12 --typical 7x12")
     assert "trials" in stepwell("tune net.onnx --typical 16x12 --budget 0.1 -o log.json")
     stepwell("compile net.onnx -o net.so")
     assert "ms" in stepwell("bench net.so --typical 3x12")

@@ -6,19 +6,9 @@ from typing import Any
 from ....dialects.element import dtype_name
 from ....dialects.graph import Value, contractions
 from ....errors import require
-from ....runtime.extents import (
-    Size,
-)
+from ....runtime.extents import Size
 from ...common.arranging import reshape, transpose
-from ..calls import (
-    Numbers,
-    Operand,
-    expression,
-    one_axis,
-    op,
-    whole_number,
-    whole_numbers,
-)
+from ..calls import Numbers, Operand, expression, one_axis, op, whole_number, whole_numbers
 from ..shaping import reordered
 from .windows import Padding, pads, spatial_letters, steps
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from ....dialects.graph import Value, elementwise, normalisation, pooling
 from ....errors import require
-from ....runtime.extents import (
-    product,
-)
+from ....runtime.extents import product
 from ...common.arranging import move_axis, reshape
 from .. import reductions
 from ..calls import Numbers, Operand, Results, expression, one_axis, op

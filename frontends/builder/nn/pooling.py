@@ -8,10 +8,7 @@ import numpy as np
 from ....dialects.element import INTEGERS
 from ....dialects.graph import Definition, Value, movement, pooling, reductions
 from ....errors import require
-from ....runtime.extents import (
-    Size,
-    is_open,
-)
+from ....runtime.extents import Size, is_open
 from ....runtime.rounding import ceil_div
 from ...common.arranging import reshape
 from ..calls import Numbers, Operand, expression, op, whole_numbers

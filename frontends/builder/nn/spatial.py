@@ -6,11 +6,7 @@ from typing import Any
 
 from ....dialects.graph import Value, elementwise, movement
 from ....errors import require
-from ....runtime.extents import (
-    Size,
-    minimum,
-    product,
-)
+from ....runtime.extents import Size, minimum, product
 from ...common import arranging
 from ...common.arranging import reshape, transpose
 from ..calls import Operand, expression, known, op, sizes_of, whole_numbers

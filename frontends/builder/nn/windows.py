@@ -3,10 +3,7 @@
 from collections.abc import Sequence
 
 from ....errors import require
-from ....runtime.extents import (
-    Size,
-    same,
-)
+from ....runtime.extents import Size, same
 from ..calls import Numbers, sizes_of, whole_numbers
 
 Padding = Numbers | str

@@ -10,9 +10,7 @@ from ....dialects.element import FLOATS, itemsize
 from ....dialects.graph import Value, const, numeric
 from ....dialects.graph import elementwise as ops
 from ....errors import require
-from ....runtime.extents import (
-    same,
-)
+from ....runtime.extents import same
 from ...common.arranging import broadcast_to
 from .. import weights
 from ..conversion import Node

@@ -9,9 +9,7 @@ from onnx import helper
 from ....dialects.graph import Value
 from ....dialects.graph.origin import current_source
 from ....errors import Error
-from ....runtime.extents import (
-    is_open,
-)
+from ....runtime.extents import is_open
 from .. import structure, weights
 from ..conversion import Node, Operand
 from ..registry import converter, schema_of

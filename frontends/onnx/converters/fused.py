@@ -7,9 +7,7 @@ from typing import Any
 from ....dialects.graph import Value, contractions, movement, normalisation, reductions
 from ....dialects.graph import elementwise as ops
 from ....errors import Error, require
-from ....runtime.extents import (
-    Size,
-)
+from ....runtime.extents import Size
 from ...common.arranging import move_axis, positions, split
 from ...common.attention import join_heads, scores_of, split_heads
 from ..conversion import Node

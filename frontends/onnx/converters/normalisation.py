@@ -7,10 +7,7 @@ from ....dialects.graph import Value, normalisation, pooling, reductions
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
-from ....runtime.extents import (
-    product,
-    same,
-)
+from ....runtime.extents import product, same
 from ...common.arranging import along, flatten, move_axis, positions, reshape
 from ...common.formulas import widen
 from .. import weights

@@ -9,10 +9,7 @@ from ....dialects.graph import elementwise as ops
 from ....dialects.graph.subscript import Span, greater
 from ....dialects.graph.window import Window, windows
 from ....errors import Error, require
-from ....runtime.extents import (
-    Size,
-    product,
-)
+from ....runtime.extents import Size, product
 from ...common.arranging import broadcast_to, reshape, select
 from ..conversion import Node
 from ..registry import converter

@@ -8,9 +8,7 @@ from ....dialects.graph import Value, const, contractions, movement
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
 from ....limits import check_tensor
-from ....runtime.extents import (
-    product,
-)
+from ....runtime.extents import product
 from ....runtime.feeds import Array
 from ...common.arranging import move_axis, pad, positions, reshape
 from .. import weights

@@ -11,9 +11,7 @@ from ....dialects.graph.resizing import cubic
 from ....dialects.graph.value import from_sizes
 from ....dialects.graph.window import counts, windows
 from ....errors import require
-from ....runtime.extents import (
-    product,
-)
+from ....runtime.extents import product
 from ...common.arranging import broadcast_to, concat, positions, reshape
 from ..conversion import Node
 from ..registry import converter

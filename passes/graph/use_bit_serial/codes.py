@@ -18,10 +18,7 @@ from ....dialects.graph import elementwise as ew
 from ....dialects.graph.bit_planes import bit_plane_conv, not_nan, threshold
 from ....dialects.graph.normalisation import batch_norm
 from ....dialects.graph.pooling import max_pool
-from ....runtime.extents import (
-    is_open,
-    may,
-)
+from ....runtime.extents import is_open, may
 from ..codes import array_of
 from .grids import Quantised
 from .ranges import Array, selects

@@ -27,10 +27,7 @@ from ....dialects.graph.contractions import conv, dense, matmul
 from ....dialects.graph.movement import reshape, transpose
 from ....dialects.graph.pooling import max_pool
 from ....dialects.graph.window import Window, counts, windows
-from ....runtime.extents import (
-    is_open,
-    product,
-)
+from ....runtime.extents import is_open, product
 from ....runtime.rounding import round_up
 from ....runtime.sizes import hint
 from .grids import Grid

@@ -22,11 +22,7 @@ from ....dialects.graph import elementwise as ew
 from ....dialects.graph.value import symbols_in
 from ....dialects.graph.window import windows
 from ....errors import Error
-from ....runtime.extents import (
-    is_open,
-    maximum,
-    proves,
-)
+from ....runtime.extents import is_open, maximum, proves
 from ..codes import array_of
 
 Array = NDArray[Any]

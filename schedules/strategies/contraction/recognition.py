@@ -7,11 +7,7 @@ from ....dialects.index import Var
 from ....dialects.te.expression import Expr, Load, Reduction, overhang
 from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import loads
-from ....runtime.extents import (
-    Size,
-    may,
-    most,
-)
+from ....runtime.extents import Size, may, most
 from ...analysis import access
 
 # Fewer columns than this leave most of a vector idle; the other schedule does better.

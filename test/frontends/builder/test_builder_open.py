@@ -71,6 +71,29 @@ def test_a_name_ties_extents_and_none_does_not():
         model(np.ones((2, 3, 4), "f4"), np.ones(5, "f4"))
 
 
+@pytest.mark.parametrize(
+    "asks", [lambda n: n == 1, lambda n: n != 1, lambda n: n % 2, lambda n: n in {1, 2}]
+)
+def test_python_cannot_test_an_open_extent(asks):
+    with pytest.raises(sw.Error, match="only a call can tell|the open extent n as a number"):
+        bool(asks(sw.var("x", ("n",)).shape[0]))
+
+
+def test_an_open_divisor_may_be_negative():
+    x = sw.var("x", ("n",), "int64")
+    model = sw.compile([x + 7 // (x.shape[0] - 3), x + 7 % (x.shape[0] - 3)], specialize=False)
+    for n in 1, 2, 4, 6:
+        assert [y[0] for y in model(np.zeros(n, np.int64))] == [*divmod(7, n - 3)]
+
+
+def test_an_extent_must_fit_the_type_of_the_other_operand():
+    x = sw.var("x", ("n",), "uint8")
+    model = sw.compile(x < x.shape[0])
+    assert model(np.full(255, 100, np.uint8)).all()
+    with pytest.raises(sw.Error, match="260 is not a value of type uint8"):
+        model(np.full(260, 100, np.uint8))
+
+
 def test_a_refusal_names_the_line():
     y = sw.split(sw.var("x", ("n",)), 2)[0]
     with pytest.raises(sw.Error, match=r"test_builder_open.py:\d+ \(split\): n does not split"):
@@ -107,10 +130,14 @@ def test_a_formula_that_refuses_unequal_extents_ties_them():
         evaluator.evaluate_module(module, [a[:1], b[:1]])
 
 
-def test_a_formula_that_chooses_by_an_extent_pins_it():
+@pytest.mark.parametrize(
+    ("is_long", "reason"),
+    [(lambda n: n > 4, "whether rows >= 5"), (lambda n: n in {5, 6}, "rows as a number")],
+)
+def test_a_formula_that_chooses_by_an_extent_pins_it(is_long, reason):
     @extend.op
     def doubled_if_long(x):
-        return te.compute(x.shape, lambda i, j: x[i, j] * (2 if x.shape[0] > 4 else 1))
+        return te.compute(x.shape, lambda i, j: x[i, j] * (2 if is_long(x.shape[0]) else 1))
 
     @extend.onnx_op("DoubledIfLong", domain="test.open")
     def convert(node, x):
@@ -118,7 +145,7 @@ def test_a_formula_that_chooses_by_an_extent_pins_it():
 
     model = parse("g (float[rows, other] x) => (float[1] y) { y = test.open.DoubledIfLong(x) }")
     model.opset_import.add(domain="test.open", version=1)
-    with pytest.raises(NeedsPins, match="whether rows >= 5") as caught:
+    with pytest.raises(NeedsPins, match=reason) as caught:
         open_module(model)
     assert list(caught.value.axes) == [(0, 0)]
 
