@@ -351,7 +351,7 @@ def _function(kind: Kind, operands: Sequence[Size]) -> Extent:
 
 def _divided(dividend: Size, divisor: Size, may_be_negative: bool) -> Size:
     if not (_is_size(dividend) and _is_size(divisor)):
-        return NotImplemented
+        return NotImplemented  # type: ignore[no-any-return]
     dividend, divisor = as_size(dividend), as_size(divisor)
     if may_be_negative and isinstance(divisor, Extent) and not proves(divisor >= 0):
         # Each is 0 unless its divisor is positive. An exact quotient has no such case.

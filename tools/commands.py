@@ -171,7 +171,7 @@ def bench(arguments: Namespace) -> None:
         ours, *theirs = timing.latencies([lambda: model.run(feeds), *peers])
     print(f"{arguments.model} on {timing.cpu_name()}, {threads} thread{'s' * (threads > 1)}")
     if shapes.fixed(job.inputs) is None:
-        print(spell_inputs(list(feeds), [array.shape for array in feeds.values()]))
+        print(spell_inputs(list(feeds), tuple(array.shape for array in feeds.values())))
     print(f"stepwell     {ours * 1e3:10.3f} ms   first result after {ready:.1f} s")
     for seconds in theirs:
         print(f"onnxruntime  {seconds * 1e3:10.3f} ms   stepwell is {seconds / ours:.2f}x as fast")
