@@ -14,7 +14,7 @@ from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.schedule import Schedule
 from ...dialects.te.stage import Tensor
-from ...dialects.te.traversal import Rewriter
+from ...dialects.te.traversal import Rewriter, computed_in
 from ...dialects.te.writing import ExpressionWriter
 from ...runtime.extents import Size, may, proves, same
 from ...runtime.rounding import ceil_div
@@ -111,7 +111,7 @@ class BodyWriter(ExpressionWriter):
 
     @contextmanager
     def masked(self, lane: Var, guards: Sequence[Index]) -> Iterator[None]:
-        """Inside, a lane in which a guard is negative touches no memory, and fails no check."""
+        """Inside, a lane with a negative guard writes nothing, leaves no buffer, fails no check."""
         outer, self._live = self._live, (lane, guards) if guards else self._live
         yield
         self._live = outer
@@ -124,6 +124,14 @@ class BodyWriter(ExpressionWriter):
 
     def _lane_guards(self, offset: Index) -> Sequence[Index]:
         return self._live[1] if self._live and self._live[0] in offset.variables else ()
+
+    def _is_in_panel(self, offset: Index, storage: Storage) -> bool:
+        """Whether a table places the whole vector, and even its idle lanes lie in the buffer."""
+        assert self._live is not None
+        tables = computed_in([offset])
+        if not tables or any(self._live[0] in atom.variables for atom in tables):
+            return False
+        return proves(offset.low >= 0) and proves(offset.high < storage.layout.size(storage.shape))
 
     def value(self, node: e.Expr) -> SSAValue:
         if self._live is None or node in self.values or not isinstance(node, e.Apply):
@@ -153,7 +161,9 @@ class BodyWriter(ExpressionWriter):
             return kind.of(*self.formulas([node.index]), node.dtype)
         storage = self.storages[node.tensor]
         offset = storage.offset(node.indices)
-        guards = [*storage.guards(node), *self._lane_guards(offset)]
+        masks = self._lane_guards(offset)
+        is_masked = masks and not self._is_in_panel(offset, storage)
+        guards = [*storage.guards(node), *(masks if is_masked else ())]
         fill = (0 if node.fill is None else node.fill.value) if guards else None
         return loop.LoadOp.of(storage.buffer, offset=self.formulas([offset, *guards]), fill=fill)
 

@@ -97,7 +97,8 @@ class _Tile:
     def edge_sizes(self, cursor: Cursor) -> list[tuple[Loop, int]]:
         """For each axis that may stop short: one vector, or else a few rows.
 
-        A row that could repeat another cannot pick its own formula, so those go one by one.
+        A row that could repeat another cannot pick its own formula, so those go one by one. A sum
+        with loaded bounds keeps all its vectors, which share its indices and hide its latency.
         """
         short = [step for step in self.axes if cursor.span(step.axes).ends]
         varying = self.varying_axes(_conditions(self.stage), cursor)
@@ -105,12 +106,13 @@ class _Tile:
         vectors = ceil_div(
             math.prod(cursor.steps(s.axes) for s in self.axes[-1:]), self.width(cursor) or 1
         )
+        is_sparse = any(reduction.bounds for reduction in self.stage.reductions)
         for step in short:
             extent = cursor.steps(step.axes)
             if step in varying:
                 size = 1
             elif step.mark is Mark.VECTOR:
-                size = min(self.width(cursor) or 1, extent)
+                size = extent if is_sparse else min(self.width(cursor) or 1, extent)
             elif not periods.keys().isdisjoint(step.axes):
                 size = 1
             else:

@@ -21,6 +21,9 @@ _ENOUGH_PANELS = 12
 _MOST_VECTORS = 16
 # An open line is cut as if it were a multiple of this, so that its tiles are whole vectors.
 _OPEN_WIDTH = 16
+# The end of an open line costs a whole tile, so its tiles are small, and tall if they can be.
+# Tiles that fit the typical size took twice as long at other sizes.
+_OPEN_VECTORS = 4
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Problem:
     reach: tuple[int, int]
     itemsize: int
     is_flat: bool
+    is_open_width: bool
 
     @staticmethod
     def of(stage: Stage, found: SparseProduct) -> "Problem":
@@ -65,6 +69,7 @@ class Problem:
             itemsize=found.itemsize,
             is_flat=is_pointwise
             and all(access.runs_on(i, axes[0], axes[1], width) for i in offsets),
+            is_open_width=is_open_width,
         )
 
 
@@ -102,19 +107,28 @@ class _Cutter:
         return height * ceil_div(width, self.lanes)
 
     def cuts(self) -> Iterator[Cut]:
-        problem, (height, width) = self.problem, self.problem.pixels
+        problem, height = self.problem, self.problem.pixels[0]
         for rows in (rows for rows in (1, 2, 3, 4) if problem.block % rows == 0):
             # One row takes its operands straight from memory; more keep a register for each weight.
             most = min((self.target.vector_registers - 1 - rows) // rows, _MOST_VECTORS)
-            widths = range(self.lanes, min(most * self.lanes + 1, width), self.lanes)
-            tiles = [((1, part), False) for part in widths]
-            for lines in range(1, min(height, most * self.lanes) + 1):
-                flat = problem.is_flat and lines > 1 and width % self.lanes > 0
-                if self.vectors(lines, width, flat) <= most:
-                    tiles.append(((lines, width), flat))
-            for (tile, flat), thickness in itertools.product(tiles, (1, 2, 4, 8, 16)):
+            for (tile, flat), thickness in itertools.product(self.tiles(most), (1, 2, 4, 8, 16)):
                 if tile[0] * thickness < 2 * height and (thickness == 1 or problem.reach[0]):
                     yield self.cut(rows, tile, min(tile[0] * thickness, height), flat)
+
+    def tiles(self, most: int) -> Iterator[tuple[tuple[int, int], bool]]:
+        """Those of at most this many vectors, each with whether it is flat."""
+        problem, (height, width) = self.problem, self.problem.pixels
+        if problem.is_open_width:
+            vectors = min(most, _OPEN_VECTORS)
+            lines = min(height, vectors)
+            yield (lines, min(vectors // lines * self.lanes, width)), False
+            return
+        for part in range(self.lanes, min(most * self.lanes + 1, width), self.lanes):
+            yield (1, part), False
+        for lines in range(1, min(height, most * self.lanes) + 1):
+            flat = problem.is_flat and lines > 1 and width % self.lanes > 0
+            if self.vectors(lines, width, flat) <= most:
+                yield (lines, width), flat
 
     def cut(self, rows: int, tile: tuple[int, int], lines: int, is_flat: bool) -> Cut:
         problem, target, (height, width) = self.problem, self.target, self.problem.pixels
