@@ -54,8 +54,18 @@ def transformer(draw):
     return [nn.dense(nn.relu(nn.dense(y, weights(draw, 70, width))), weights(draw, width, 70))]
 
 
+def pruned(draw):
+    def sparse(rows, columns):
+        picked = [sorted(draw.sample(range(columns), 3)) for _ in range(rows)]
+        return weights(draw, rows * 3), np.int32(picked).ravel(), np.int32(range(rows + 1)) * 3
+
+    x, tokens = sw.var("x", ("batch", 8, "height", "width")), sw.var("t", ("batch", "length", 8))
+    x = nn.sparse_conv2d(x, sparse(12, 72), 3, strides=draw.choice([1, 2]), padding=1)
+    return [nn.sparse_conv2d(nn.relu(x), sparse(5, 12), 1), nn.sparse_dense(tokens, sparse(6, 8))]
+
+
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("network", [convolutions, transformer])
+@pytest.mark.parametrize("network", [convolutions, transformer, pruned])
 def test_one_compile_is_right_at_random_sizes(network, seed):
     draw = random.Random(seed)
     outputs = network(draw)
