@@ -33,7 +33,8 @@ _MOST_ELIMINATED = 6
 _RESERVED = ("floordiv", "min", "max", "broadcast", "fills", "true", "false")
 _COMPILER = "stepwell", "xdsl"
 
-_is_strict = ContextVar("is_strict", default=False)
+# Inside `strictly`, each `Undecided` that has been made there.
+_strict: ContextVar[list[Undecided] | None] = ContextVar("strict", default=None)
 FACTS: ContextVar[Facts | None] = ContextVar("facts", default=None)
 
 
@@ -45,6 +46,8 @@ class Undecided(Error):
     ) -> None:
         super().__init__(what)
         self.symbols, self.condition = frozenset(symbols), condition
+        if (raised := _strict.get()) is not None:
+            raised.append(self)
 
 
 @dataclass(frozen=True, order=True)
@@ -165,12 +168,12 @@ class Extent:
         # The caches of the arithmetic compare their keys, so alike ones must need no arithmetic.
         if same(self, other):
             return True
-        return (_is_strict.get() or _is_for_user()) and compare(self, "==", other)
+        return (_strict.get() is not None or _is_for_user()) and compare(self, "==", other)
 
     def __ne__(self, other: Any) -> Any:
         if not _is_size(other):
             return NotImplemented
-        if _is_strict.get() or _is_for_user():
+        if _strict.get() is not None or _is_for_user():
             return compare(self, "!=", other)
         return not same(self, other)
 
@@ -180,7 +183,7 @@ class Extent:
         return hash(self.text)
 
     def __bool__(self) -> bool:
-        return not (_is_strict.get() or _is_for_user()) or bool(compare(self, "!=", 0))
+        return not (_strict.get() is not None or _is_for_user()) or bool(compare(self, "!=", 0))
 
     def __index__(self) -> NoReturn:
         raise Undecided(f"it needs the open extent {self} as a number", self.symbols)
@@ -628,9 +631,19 @@ def may(condition: bool | Condition) -> bool:
 
 @contextmanager
 def strictly() -> Iterator[None]:
-    """Inside, `==` and `if` ask about an extent's value, and not about how it is written."""
-    token = _is_strict.set(True)
+    """Inside, `==` and `if` ask about an extent's value, and not about how it is written.
+
+    If a user's code catches an `Undecided` and goes on, it is raised again at the end, since what
+    was built need not hold at every size.
+    """
+    raised: list[Undecided] = []
+    token = _strict.set(raised)
     try:
         yield
     finally:
-        _is_strict.reset(token)
+        _strict.reset(token)
+    for error in raised:
+        # A traceback begins at the frame that caught it.
+        trace = error.__traceback__
+        if trace and _is_users(trace.tb_frame.f_globals.get("__name__")):
+            raise Undecided(str(error), error.symbols)

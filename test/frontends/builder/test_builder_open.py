@@ -130,9 +130,20 @@ def test_a_formula_that_refuses_unequal_extents_ties_them():
         evaluator.evaluate_module(module, [a[:1], b[:1]])
 
 
+def _is_past_a_list(extent):
+    try:
+        return not [1, 1, 1, 1, 1][extent]
+    except Exception:
+        return True
+
+
 @pytest.mark.parametrize(
     ("is_long", "reason"),
-    [(lambda n: n > 4, "whether rows >= 5"), (lambda n: n in {5, 6}, "rows as a number")],
+    [
+        (lambda n: n > 4, "whether rows >= 5"),
+        (lambda n: n in {5, 6}, "rows as a number"),
+        (_is_past_a_list, "rows as a number"),
+    ],
 )
 def test_a_formula_that_chooses_by_an_extent_pins_it(is_long, reason):
     @extend.op
