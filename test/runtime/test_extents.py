@@ -87,7 +87,7 @@ def test_what_only_a_call_can_tell_is_not_guessed():
     for ask in lambda: bool(h > w), lambda: range(h), lambda: h / 2:
         with pytest.raises(Undecided):
             ask()
-    with strictly(), pytest.raises(sw.Error, match="whether h == 1"):
+    with pytest.raises(sw.Error, match="whether h == 1"), strictly():
         bool(h == 1)
 
 
