@@ -313,9 +313,8 @@ class Index:
         for atom, factor in rest.terms:
             if not isinstance(atom, Division) or not atom.is_remainder:
                 continue
-            if (
-                _times(divisor, atom.divisor * factor) is not None
-            ):  # That remainder changes nothing.
+            if _times(divisor, atom.divisor * factor) is not None:
+                # The inner remainder changes nothing.
                 return (rest + (atom.dividend - atom.index) * factor) % divisor
         return _division(rest, divisor, True)
 

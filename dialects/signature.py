@@ -9,9 +9,11 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..errors import Error, require
 from ..runtime.demands import Demands, demanding
+from ..runtime.extents import Size
 from ..runtime.sizes import OpenSizes
+from .element import shape_of
 from .extent_syntax import OpenSizesAttr
-from .plan import functions, main_function
+from .plan import InputOp, functions, is_planned, main_function, ports
 
 # The newest. Only a module with open sizes needs it, so the others stay at the first.
 FORMAT = 2
@@ -49,6 +51,13 @@ def noting_demands(module: ModuleOp) -> Iterator[Demands]:
 def named_inputs(module: ModuleOp) -> list[tuple[str, SSAValue]]:
     main = main_function(module)
     return _named(main, "input", main.body.block.args)
+
+
+def input_shapes(module: ModuleOp) -> list[tuple[Size, ...]]:
+    """At any stage above llvm."""
+    if is_planned(module):
+        return [port.shape for port in ports(module, InputOp)]
+    return [shape_of(value.type) for _, value in named_inputs(module)]
 
 
 def named_outputs(module: ModuleOp) -> list[tuple[str, SSAValue]]:

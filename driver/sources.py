@@ -18,7 +18,7 @@ from ..dialects.te.reading import read_program
 from ..errors import require
 from ..frontends import detect, mlir, weights
 from ..frontends.opening import Opening
-from ..frontends.source import NeedsPins, Source
+from ..frontends.source import Source
 from ..passes.graph.inline_calls import InlineCalls
 from ..passes.staged import stage_of
 from ..passes.verification import require_bound, verify
@@ -29,17 +29,6 @@ from ..runtime.feeds import Array, Shape
 from ..runtime.model import Model, TensorSpec
 from ..runtime.shapes import Shapes, Type
 from ..targets import Target
-
-__all__ = [
-    "Graph",
-    "Imported",
-    "Lowered",
-    "NeedsPins",
-    "check_limits",
-    "import_model",
-    "output_types",
-    "read",
-]
 
 
 class Imported(Protocol):
@@ -134,16 +123,13 @@ class Graph:
             narrowed = shapes.narrow(list(specs.values()), {n: a.shape for n, a in bound.items()})
         self.inputs = tuple(spec for spec in narrowed if spec.name not in params)
 
-    def module(self, sizes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
-        return self._module(sizes, values)
-
     def open_module(
         self, shapes: Sequence[Shape], values: Mapping[str, Array], typical: Shapes
     ) -> ModuleOp:
         names = [spec.name for spec in self.inputs]
-        return Opening(names, shapes, typical).module(lambda sizes: self._module(sizes, values))
+        return Opening(names, shapes, typical).module(lambda sizes: self.module(sizes, values))
 
-    def _module(self, sizes: Sequence[Sequence[Size]], values: Mapping[str, Array]) -> ModuleOp:
+    def module(self, sizes: Sequence[Sequence[Size]], values: Mapping[str, Array]) -> ModuleOp:
         pairs = zip(self.inputs, sizes, strict=True)
         variables = {spec.name: graph.var(spec.name, shape, spec.dtype) for spec, shape in pairs}
         constants = {name: graph.const(array) for name, array in values.items()}

@@ -7,14 +7,13 @@ from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import plan, signature
-from ..dialects.element import shape_of
+from ..dialects import signature
 from ..dialects.graph.branching import undecided_in
 from ..errors import Error
 from ..frontends.opening import axis_name
 from ..frontends.source import NeedsPins, NeedsValues
 from ..runtime.executable import shapes_of
-from ..runtime.extents import Size, evaluate
+from ..runtime.extents import evaluate
 from ..runtime.feeds import Array, Shape, Shapes
 from ..runtime.model import TensorSpec
 from ..runtime.random_inputs import completed
@@ -189,9 +188,7 @@ class Variants:
 
         def checked(variant: Variant, module: ModuleOp) -> tuple[_Made] | None:
             own = signature.open_sizes(module)
-            values = own.values(sizes)
-            is_taken = all(demand.condition.at(values) for demand in own.demands)
-            return (use(variant, module),) if is_taken else None
+            return None if own.unmet(own.values(sizes)) else (use(variant, module),)
 
         made = self.for_call(sizes, arrays, checked)
         return made[0] if made else self.for_call(sizes, arrays, use, is_fixed=True)
@@ -200,7 +197,7 @@ class Variants:
         """The given inputs, and random ones of the typical shapes, as the graph ties those."""
 
         def tied(variant: Variant, module: ModuleOp) -> Shapes:
-            values, shapes = signature.open_sizes(module).typical, _input_shapes(module)
+            values, shapes = signature.open_sizes(module).typical, signature.input_shapes(module)
             return tuple(tuple(max(evaluate(e, values), 0) for e in shape) for shape in shapes)
 
         specs = narrow(self.inputs, {name: array.shape for name, array in given.items()})
@@ -212,12 +209,6 @@ class Variants:
                 hints = {spec.name: shape for spec, shape in zip(specs, sizes, strict=True)}
                 sizes = Variants(self.imported, specs, hints).for_call(sizes, None, tied)
         return completed(specs, given, sizes)
-
-
-def _input_shapes(module: ModuleOp) -> list[tuple[Size, ...]]:
-    if plan.is_planned(module):
-        return [port.shape for port in plan.ports(module, plan.InputOp)]
-    return [shape_of(value.type) for _, value in signature.named_inputs(module)]
 
 
 def _blamed(error: Error, sizes: OpenSizes) -> list[tuple[int, int]]:

@@ -12,6 +12,7 @@ from ..errors import Error, require
 from ..locks import LOCK
 from ..runtime.demands import Demand
 from ..runtime.extents import Condition, compare, may
+from ..runtime.shapes import names_that_bind
 from .builder.calls import Operand, expression
 from .builder.variables import open_shape
 from .source import Declared, NeedsValues, Source
@@ -93,7 +94,8 @@ def _feed(
     elif shape is not None:
         value = graph.var(name, open_shape(name, shape), dtype)
     elif expected is not None:
-        clear = [None if isinstance(e, str) and expected.count(e) > 1 else e for e in expected]
+        binding = names_that_bind([expected])
+        clear = [e if isinstance(e, int) or e in binding else None for e in expected]
         value = graph.var(name, open_shape(name, clear), dtype)
     else:
         raise Error(f'{label}: input "{name}" is {type_}. Give its whole shape in `shapes`.')

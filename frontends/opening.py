@@ -1,7 +1,6 @@
 """One graph for all sizes: a symbol for each open axis, less those that the graph determines."""
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -25,6 +24,7 @@ from ..runtime.extents import (
     symbols_of,
 )
 from ..runtime.feeds import Shape
+from ..runtime.shapes import names_that_bind
 from ..runtime.sizes import OpenSizes, Symbol, typically
 from .source import NeedsPins, NeedsValues
 
@@ -61,8 +61,7 @@ class Opening:
         self, names: Sequence[str], shapes: Sequence[Shape], typical: Sequence[Sequence[int]]
     ) -> None:
         self._typical_shapes = typical
-        # A name that one input has twice, as "dynamic" or "?", only says that an extent is open.
-        vague = {e for shape in shapes for e, count in Counter(shape).items() if count > 1}
+        binding = names_that_bind(shapes)
         self._symbols: dict[str, Symbol] = {}
         self._shapes: list[list[Size]] = []
         namesakes: dict[str, Size] = {}
@@ -72,7 +71,7 @@ class Opening:
                 if isinstance(extent, int):
                     self._shapes[-1].append(extent)
                     continue
-                declared = extent if extent and extent not in vague else None
+                declared = extent if extent and extent in binding else None
                 name = declared or axis_name(names[position], axis)
                 if name in self._symbols:
                     name = axis_name(names[position], axis)

@@ -15,7 +15,7 @@ from ..dialects.syntax import MALFORMED
 from ..dialects.te import ops as te
 from ..dialects.te.reading import buffer_type, read_stage, tensor_of
 from ..errors import Error, require
-from ..runtime.extents import Size, symbols_of
+from ..runtime.extents import symbols_of
 from ..schedules.analysis import legality
 from .staged import stage_of
 
@@ -38,12 +38,6 @@ def verify(module: ModuleOp) -> None:
                     _verify_stage(op)
 
 
-def _input_shapes(module: ModuleOp) -> list[tuple[Size, ...]]:
-    if plan.is_planned(module):
-        return [port.shape for port in plan.ports(module, plan.InputOp)]
-    return [shape_of(value.type) for _, value in signature.named_inputs(module)]
-
-
 def _verify_symbols(module: ModuleOp) -> None:
     sizes = signature.open_sizes(module)
     names = [each.name for each in sizes.symbols]
@@ -53,7 +47,7 @@ def _verify_symbols(module: ModuleOp) -> None:
             raise Error(f'{signature.SIZES_ATTRIBUTE} demands something of an unknown "{name}"')
     if not names or stage_of(module) == "llvm":
         return
-    shapes = _input_shapes(module)
+    shapes = signature.input_shapes(module)
     for symbol in sizes.symbols:
         exists = symbol.input < len(shapes) and symbol.axis < len(shapes[symbol.input])
         place = f"axis {symbol.axis} of input {symbol.input}"
@@ -63,7 +57,7 @@ def _verify_symbols(module: ModuleOp) -> None:
 def require_bound(module: ModuleOp) -> None:
     """Require that a call's shapes decide each open extent of a module below the graph stage."""
     if plan.is_planned(module):
-        shapes = _input_shapes(module)
+        shapes = signature.input_shapes(module)
     else:
         block = plan.main_function(module).body.block
         values = [*block.args, *(result for op in block.ops for result in op.results)]

@@ -19,10 +19,9 @@ class Watch:
 
     def __init__(self, module: ModuleOp) -> None:
         self.module, sizes = module, signature.open_sizes(module)
-        for demand in sizes.demands:
-            if not demand.condition.at(sizes.typical):
-                what = f"`check` needs `typical` sizes where {demand.condition}"
-                raise Undecided(what, demand.condition.symbols)
+        if demand := sizes.unmet(sizes.typical):
+            what = f"`check` needs `typical` sizes where {demand.condition}"
+            raise Undecided(what, demand.condition.symbols)
         try:
             self._start(least_integer=0)
         except Error:  # The model divides by an input.
@@ -32,10 +31,8 @@ class Watch:
         random, self.inputs = np.random.default_rng(0), []
         typical = signature.open_sizes(self.module).typical
         for _, value in signature.named_inputs(self.module):
-            shape, dtype = (
-                [evaluate(n, typical) for n in shape_of(value.type)],
-                dtype_of(value.type),
-            )
+            shape = [evaluate(extent, typical) for extent in shape_of(value.type)]
+            dtype = dtype_of(value.type)
             # Small integers are in range as indices.
             sample = (
                 random.standard_normal(shape)

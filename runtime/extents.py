@@ -12,17 +12,16 @@ from __future__ import annotations
 import math
 import operator
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, lru_cache, reduce
-from types import FrameType
+from functools import lru_cache, reduce
 from typing import Any, Literal, NoReturn, Protocol, TypeAlias
 
 from ..errors import Error
 from ..locks import cached_property
+from .callers import is_for_user, is_users
 
 Kind = Literal["symbol", "floordiv", "min", "max", "broadcast"]
 Relation = Literal[">=", "==", "!=", "fills"]
@@ -31,7 +30,6 @@ _REMEMBERED = 1 << 14
 # Each can double the work of a proof.
 _MOST_ELIMINATED = 6
 _RESERVED = ("floordiv", "min", "max", "broadcast", "fills", "true", "false")
-_COMPILER = "stepwell", "xdsl"
 
 # Inside `strictly`, each `Undecided` that has been made there.
 _strict: ContextVar[list[Undecided] | None] = ContextVar("strict", default=None)
@@ -134,17 +132,17 @@ class Extent:
         return -self + other if _is_size(other) else NotImplemented
 
     def __floordiv__(self, other: Size) -> Size:
-        return _divided(self, other, _is_for_user())
+        return _divided(self, other, is_for_user())
 
     def __rfloordiv__(self, other: int) -> Size:
-        return _divided(other, self, _is_for_user())
+        return _divided(other, self, is_for_user())
 
     def __mod__(self, other: Size) -> Size:
-        quotient = _divided(self, other, _is_for_user())
+        quotient = _divided(self, other, is_for_user())
         return quotient if quotient is NotImplemented else self - quotient * other
 
     def __rmod__(self, other: int) -> Size:
-        quotient = _divided(other, self, _is_for_user())
+        quotient = _divided(other, self, is_for_user())
         return quotient if quotient is NotImplemented else other - quotient * self
 
     def __abs__(self) -> Size:
@@ -168,22 +166,22 @@ class Extent:
         # The caches of the arithmetic compare their keys, so alike ones must need no arithmetic.
         if same(self, other):
             return True
-        return (_strict.get() is not None or _is_for_user()) and compare(self, "==", other)
+        return (_strict.get() is not None or is_for_user()) and compare(self, "==", other)
 
     def __ne__(self, other: Any) -> Any:
         if not _is_size(other):
             return NotImplemented
-        if _strict.get() is not None or _is_for_user():
+        if _strict.get() is not None or is_for_user():
             return compare(self, "!=", other)
         return not same(self, other)
 
     def __hash__(self) -> int:
-        if _is_for_user():  # A set of numbers would say that it holds none of its values.
+        if is_for_user():  # A set of numbers would say that it holds none of its values.
             self._needs_number()
         return hash(self.text)
 
     def __bool__(self) -> bool:
-        return not (_strict.get() is not None or _is_for_user()) or bool(compare(self, "!=", 0))
+        return not (_strict.get() is not None or is_for_user()) or bool(compare(self, "!=", 0))
 
     def __index__(self) -> NoReturn:
         raise Undecided(f"it needs the open extent {self} as a number", self.symbols)
@@ -204,22 +202,6 @@ class Extent:
 
 
 Size: TypeAlias = int | Extent
-
-
-def _is_for_user() -> bool:
-    """Whether a user's code called the method that asks, maybe through Python's library."""
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None:
-        if (is_users := _is_users(frame.f_globals.get("__name__"))) is not None:
-            return is_users
-        frame = frame.f_back
-    return True
-
-
-@cache
-def _is_users(module: str | None) -> bool | None:
-    package = str(module).partition(".")[0]
-    return None if package in sys.stdlib_module_names else package not in _COMPILER
 
 
 def symbol(name: str) -> Extent:
@@ -645,5 +627,5 @@ def strictly() -> Iterator[None]:
     for error in raised:
         # A traceback begins at the frame that caught it.
         trace = error.__traceback__
-        if trace and _is_users(trace.tb_frame.f_globals.get("__name__")):
+        if trace and is_users(trace.tb_frame.f_globals.get("__name__")):
             raise Undecided(str(error), error.symbols)

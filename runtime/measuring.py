@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..errors import Error
-from . import abi
+from . import abi, summary
 from .feeds import Port, Shapes, spell_inputs, wrong_shape
 from .sizes import declared
 
@@ -20,18 +20,11 @@ class Refused(Error):
 
 
 @dataclass(slots=True)
-class Output:
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-
-
-@dataclass(slots=True)
 class Measured:
     """`table` is the model's program for one set of shapes."""
 
     table: "ctypes.Array[ctypes.c_size_t]"
-    outputs: list[Output]
+    outputs: list[summary.Port]
 
     def workspace_bytes(self, threads: int) -> int:
         return int(self.table[abi.ARENA_WORD] + threads * self.table[abi.SCRATCH_WORD])
@@ -72,7 +65,7 @@ def measurer(
             given = spell_inputs([port.name for port in inputs], shapes)
             raise Refused(f"{status_text(status)} This call has {given}.")
         ports = [
-            Output(port.name, tuple(found[_extents(number, port.shape)]), port.dtype)
+            summary.Port(port.name, tuple(found[_extents(number, port.shape)]), port.dtype)
             for number, port in enumerate(outputs)
         ]
         return Measured(table, ports)

@@ -30,7 +30,8 @@ def narrow(
         for spec in specs
         if spec.name in shapes
     }
-    found: dict[object, set[int]] = {name: set() for name in names_that_bind(specs)}
+    binding = names_that_bind([spec.shape or () for spec in specs])
+    found: dict[object, set[int]] = {name: set() for name in binding}
     for spec in specs:
         for old, new in zip(spec.shape or (), merged.get(spec.name, ()), strict=False):
             if old in found and isinstance(new, int):
@@ -48,9 +49,8 @@ def narrow(
     return closed
 
 
-def names_that_bind(specs: Sequence[TensorSpec]) -> list[str]:
+def names_that_bind(shapes: Sequence[Shape]) -> list[str]:
     """Not those that one input has twice: such a name, as "?", only says that an extent is open."""
-    shapes = [spec.shape or () for spec in specs]
     names = dict.fromkeys(extent for shape in shapes for extent in shape if isinstance(extent, str))
     return [name for name in names if all(shape.count(name) < 2 for shape in shapes)]
 

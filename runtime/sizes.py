@@ -39,32 +39,27 @@ class OpenSizes:
         """Each symbol's value, for inputs of these shapes."""
         return {symbol.name: shapes[symbol.input][symbol.axis] for symbol in self.symbols}
 
+    def unmet(self, values: Mapping[str, int]) -> Demand | None:
+        """The first demand that these values fail."""
+        return next((each for each in self.demands if not each.condition.at(values)), None)
+
     def check(self, values: Mapping[str, int]) -> None:
-        for demand in self.demands:
-            if not demand.condition.at(values):
-                raise Error(refusal(demand, values))
+        if demand := self.unmet(values):
+            raise Error(refusal(demand, values))
 
     def with_valid_typical(self) -> "OpenSizes":
         """With typical values that meet the demands, if a short search finds some nearby."""
         values = self.typical
-        unmet = self._unmet(values)
-        while unmet:
-            trials = (values | change for change in _changes(unmet[0].condition, values))
-            found = (each for each in trials if unmet[0].condition.at(each))
-            better = (each for each in found if self._is_better(each, unmet[0]))
-            if (values := next(better, {})) == {}:
+        while demand := self.unmet(values):
+            # The demand itself comes first, since most changes fail that.
+            so_far = OpenSizes((), (demand, *self.demands[: self.demands.index(demand)]))
+            trials = [values | change for change in _changes(demand.condition, values)]
+            better = next((each for each in trials if not so_far.unmet(each)), None)
+            if better is None:
                 return self
-            unmet = self._unmet(values)
+            values = better
         symbols = tuple(replace(each, typical=values[each.name]) for each in self.symbols)
         return replace(self, symbols=symbols)
-
-    def _unmet(self, values: Mapping[str, int]) -> list[Demand]:
-        return [demand for demand in self.demands if not demand.condition.at(values)]
-
-    def _is_better(self, values: Mapping[str, int], last: Demand) -> bool:
-        """Whether they meet each demand before this one."""
-        earlier = self.demands[: self.demands.index(last)]
-        return all(demand.condition.at(values) for demand in earlier)
 
 
 def _changes(condition: Condition, values: Mapping[str, int]) -> Iterator[dict[str, int]]:

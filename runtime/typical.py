@@ -42,7 +42,7 @@ def typical_shapes(
         ]
         for number, spec in enumerate(specs)
     ]
-    for name in names_that_bind(specs):
+    for name in names_that_bind([spec.shape or () for spec in specs]):
         places = [(n, shape.index(name)) for n, shape in enumerate(declared) if name in shape]
         first = next((found[number][axis] for number, axis in places), 1)
         sizes = [call[number][axis] if call else first for number, axis in places]

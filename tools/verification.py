@@ -11,7 +11,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -19,13 +18,12 @@ from xdsl.ir import SSAValue
 
 from .. import evaluator
 from ..dialects import graph, signature
-from ..dialects.graph.value import symbols_in
+from ..dialects.graph.value import symbols_in, with_sizes
 from ..dialects.plan import main_function
 from ..driver import build
 from ..driver.options import Options
 from ..errors import Error
 from ..runtime.executable import shapes_of
-from ..runtime.extents import Extent, evaluate
 from ..runtime.feeds import Array, blank
 
 # The error allowed, as a share of a tensor's largest value. Winograd's is under 1e-4 a layer.
@@ -58,13 +56,7 @@ class Layer:
 
 def _applied(op: graph.GraphOp, known: Arrays, sizes: Mapping[str, int]) -> list[Array]:
     """The op's results, where its symbols have these sizes."""
-
-    def bound(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(bound, value))
-        return evaluate(value, sizes) if isinstance(value, Extent) else value
-
-    attributes = {name: bound(value) for name, value in op.attrs.items()}
+    attributes = with_sizes(op.attrs, sizes)
     return evaluator.apply(op.DEFINITION, [known[operand] for operand in op.operands], attributes)
 
 

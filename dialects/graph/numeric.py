@@ -3,13 +3,11 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from ...errors import require
 from ...runtime.demands import demand
 from ...runtime.extents import Size
 from .. import te
-from ..element import INTEGERS, SIGNED, dtype_name, itemsize
+from ..element import INTEGERS, SIGNED, dtype_name, itemsize, limits
 from ..te import Expr, Index, Tensor
 from .definition import define
 from .elementwise import broadcast_load, broadcast_shape, elementwise
@@ -65,10 +63,10 @@ def extents(*, sizes: Sequence[Size], shape: Sequence[int], dtype: str = "int64"
     """A small tensor of these sizes, in row-major order. Only a call decides some of them."""
     require(sizes and len(sizes) == math.prod(shape), "it needs a size for each element")
     if dtype in INTEGERS and itemsize(dtype) < 8:
-        bounds = np.iinfo(dtype)
+        low, high = map(int, limits(dtype))
         for size in sizes:
             message = f"{size} is not a value of type {dtype}"
-            demand(size >= int(bounds.min), message)
-            demand(size <= int(bounds.max), message)
+            demand(size >= low, message)
+            demand(size <= high, message)
     values = [te.index_value(size).astype(dtype) for size in sizes]
     return te.compute(shape, lambda *i: te.pick(te.ravel(i, shape), values))

@@ -26,6 +26,7 @@ from ...runtime.extents import (
     product,
     same,
     strictly,
+    substitute,
 )
 from .. import literal
 from ..array import Constant, ConstantAttr
@@ -201,6 +202,15 @@ def symbols_in(attributes: Attributes) -> frozenset[str]:
         return value.symbols if isinstance(value, Extent) else frozenset()
 
     return within(tuple(attributes.values()))
+
+
+def with_sizes(attributes: Attributes, sizes: Mapping[str, Size]) -> Attributes:
+    """With these in place of their symbols."""
+
+    def within(value: Any) -> Any:
+        return tuple(map(within, value)) if isinstance(value, tuple) else substitute(value, sizes)
+
+    return {name: within(value) for name, value in attributes.items()}
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[..., Value]:

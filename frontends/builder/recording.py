@@ -11,7 +11,7 @@ from ...dialects import graph
 from ...dialects.array import Constant
 from ...dialects.graph import Definition, Value
 from ...dialects.graph.movement import conform
-from ...dialects.graph.value import DEFINITIONS, Node, post_order, symbols_in
+from ...dialects.graph.value import DEFINITIONS, Node, post_order, symbols_in, with_sizes
 from ...errors import Error, require
 from ...runtime.demands import Demand, demand
 from ...runtime.extents import Size, compare, same, substitute, symbols_of
@@ -66,12 +66,6 @@ def bound_sizes(inputs: Sequence[Input], steps: Iterable[object], given: OpenSiz
     return OpenSizes(tuple(symbols.values()), given.demands)
 
 
-def _at(attribute: Any, values: Mapping[str, Size]) -> Any:
-    if isinstance(attribute, tuple):
-        return tuple(_at(item, values) for item in attribute)
-    return substitute(attribute, values)
-
-
 @dataclass(frozen=True, eq=False)
 class Recording:
     """Its open extents are written over the symbols of `sizes`, which feeds then give values."""
@@ -110,7 +104,7 @@ class Recording:
                 made.append([Value(step.shape, step.dtype, constant=step)])
             else:
                 operands = [made[i][position] for i, position in step.operands]
-                attributes = {name: _at(given, values) for name, given in step.attributes.items()}
+                attributes = with_sizes(step.attributes, values)
                 if step.op == conform.name and same(attributes["shape"], operands[0].shape):
                     made.append(operands)
                     continue

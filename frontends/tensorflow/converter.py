@@ -64,9 +64,10 @@ def plainly(function: Callable[..., Value]) -> Converter:
 
 def numbers(value: Value) -> Any:
     """An operand that must be known now, such as a shape, as Python numbers or open extents."""
-    if inputs := [leaf.name for leaf in post_order([value]) if leaf.name is not None]:
+    leaves = post_order([value])
+    if inputs := [leaf.name for leaf in leaves if leaf.name is not None]:
         raise NeedsValues(inputs)
-    if not any(leaf.node and symbols_in(leaf.node.attributes) for leaf in post_order([value])):
+    if not any(leaf.node and symbols_in(leaf.node.attributes) for leaf in leaves):
         return Known().array(value).tolist()
     items = Known().numbers(value)
     for extent in map(int, reversed(value.shape[1:])):

@@ -290,11 +290,8 @@ def _step_counts(loops: Sequence[Loop], cursor: Cursor) -> list[int]:
         cursor = cursor.narrowed(
             step.axes, 0, step.step if longest is None else min(longest, step.step)
         )
-    return [
-        bound
-        if bound is not None
-        else _LONGEST_CHAIN
-        if None in bounds[number + 1 :]
-        else _OPEN_STEPS
-        for number, bound in enumerate(bounds)
-    ]
+    counts = []
+    for number, bound in enumerate(bounds):
+        guess = _LONGEST_CHAIN if None in bounds[number + 1 :] else _OPEN_STEPS
+        counts.append(guess if bound is None else bound)
+    return counts

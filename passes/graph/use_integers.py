@@ -77,9 +77,8 @@ class MoveCodes(graph.Pattern):
             return real.with_codes(padded) if attrs["value"] == 0 else None
         # A window that holds only padding gives minus infinity, which has no code.
         pads = () if isinstance(attrs["pads"], str) else attrs["pads"]
-        is_filled = all(proves(pad < min(attrs["kernel"])) for pad in pads) and {
-            *attrs["dilations"]
-        } <= {1}
+        is_narrow = all(proves(pad < min(attrs["kernel"])) for pad in pads)
+        is_filled = is_narrow and {*attrs["dilations"]} <= {1}
         return real.with_codes(graph.rebuild(op, real.codes)) if is_filled else None
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from stepwell.dialects import graph
 from stepwell.dialects.signature import open_sizes
 from stepwell.driver import sources
-from stepwell.frontends.source import Declared
+from stepwell.frontends.source import Declared, NeedsPins
 from stepwell.runtime.extents import evaluate, product
 
 _TYPICAL = (1, 1, 2, 5, 8, 16, 20, 33, 64, 100)
@@ -105,6 +105,6 @@ def module(fixed, arrays, output_count, seed):
         try:
             opened = imported.open_module(shapes, {}, typical)
             return fixed if _breaks_an_assumption(opened, arrays) else opened
-        except sources.NeedsPins as needs:
+        except NeedsPins as needs:
             for position, axis in needs.axes:
                 shapes[position][axis] = arrays[position].shape[axis]

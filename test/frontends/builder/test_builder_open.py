@@ -10,7 +10,7 @@ import stepwell as sw
 from checking import assert_same, random
 from onnx_models import WEIGHT, layer, parse
 from stepwell import evaluator, extend, te
-from stepwell.driver.sources import NeedsPins
+from stepwell.frontends.source import NeedsPins
 
 nn = sw.nn
 FILTERS, PAIR = random((4, 2, 3, 3), seed=1), random(2, seed=2)

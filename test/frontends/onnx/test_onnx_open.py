@@ -14,7 +14,8 @@ import stepwell as sw
 from checking import onnxruntime_results, random
 from stepwell import evaluator
 from stepwell.dialects.signature import open_sizes
-from stepwell.driver.sources import NeedsPins, output_types
+from stepwell.driver.sources import output_types
+from stepwell.frontends.source import NeedsPins
 from stepwell.runtime.extents import symbol
 
 LAST = 2**63 - 1
