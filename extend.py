@@ -24,7 +24,7 @@ from .dialects.graph.agreement import guessing
 from .dialects.graph.value import DEFINITIONS, Body
 from .dialects.index import IN_FORMULA
 from .dialects.plan import main_function
-from .dialects.signature import noting_demands
+from .dialects.signature import each_block, noting_demands
 from .dialects.te.stage import stages_of
 from .errors import Error, explain, require
 from .lowering import graph_to_te
@@ -146,12 +146,16 @@ class Pass(ModulePass):
         require(stage == "graph", f"it rewrites the graph, but is placed at the {stage} stage")
         listed = [self.matches] if isinstance(self.matches, str | Definition) else self.matches
         kinds = [*map(find_op, listed)]
-        for old in list(main_function(op).body.block.ops):
-            if isinstance(old, GraphOp) and (not kinds or old.DEFINITION in kinds):
-                with graph.source(old.source.data), strictly(), guessing(None), noting_demands(op):
-                    new = self.rewrite(old, *operands(old))
-                if new is not None:
-                    graph.replace(PatternRewriter(old), old, new)
+        for flat in each_block(op):
+            for old in list(main_function(flat).body.block.ops):
+                if isinstance(old, GraphOp) and (not kinds or old.DEFINITION in kinds):
+                    self._offer(old, flat)
+
+    def _offer(self, old: GraphOp, module: ModuleOp) -> None:
+        with graph.source(old.source.data), strictly(), guessing(None), noting_demands(module):
+            new = self.rewrite(old, *operands(old))
+        if new is not None:
+            graph.replace(PatternRewriter(old), old, new)
 
 
 def lowering(op: str | Definition, *, target: Targets = None) -> Callable[[_Function], _Function]:

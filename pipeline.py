@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from .dialects import graph, loop, plan, scalar
+from .dialects.graph.measuring import one_graph
 from .dialects.llvm_extras import LLVMExtras
 from .dialects.signature import open_sizes
 from .dialects.te.ops import TE
@@ -167,7 +168,7 @@ def run(
         return isinstance(step.pass_, TEPass) and not step.is_users and watch is None
 
     ctx = ctx or (context() if any(step.is_users for step in chosen) else Context())
-    with without_collection(), typically(open_sizes(module).typical):
+    with without_collection(), typically(open_sizes(module).typical), one_graph():
         for is_shared, group in groupby(chosen, shares_stages):
             for together in [list(group)] if is_shared else [[step] for step in group]:
                 _apply(together, ctx, module, verifies)

@@ -10,10 +10,12 @@ from pathlib import Path
 from ..dialects.element import describe, itemsize
 from ..dialects.plan import ALIGNMENT, aligned
 from ..limits import MAX_RANK
+from ..lowering.launch_table import table_bytes
 from ..runtime.abi import (
     MAX_THREADS,
     UNKNOWN_STATUS_TEXT,
     first_input_status,
+    interrupted_status,
     manifest,
     no_memory_status,
     require_prefix,
@@ -43,6 +45,16 @@ size_t {name}_workspace_size(int threads);
 /* Runs the model, and returns 0 or a status. The workspace is 64-byte aligned, may hold anything
  * on entry, and serves one call at a time. With one thread, nothing is allocated. */
 int {name}_run(const void *const inputs[], void *const outputs[], void *workspace, int threads);
+"""
+
+_FLOW = """
+/* Each call draws its random numbers from a seed and its own number. Both start at 0. This sets
+ * the seed, and the number of the next call. No call may be running. */
+void {name}_seed(uint64_t seed, uint64_t next_call);
+
+/* Makes the calls that are running return STATUS_INTERRUPTED soon. Any thread may call it, and so
+ * may a signal handler. */
+void {name}_interrupt(void);
 """
 
 _HEADER = """\
@@ -155,13 +167,15 @@ def header(summary: Summary, name: str, target: Target) -> str:
         name=name,
         target=comment_text(target.name),
         ports=ports,
-        macros="\n".join(f"#define {name}_{key} {value}" for key, value in _macros(summary)),
+        macros="\n".join(
+            f"#define {name}_{key} {value}" for key, value in _macros(summary, target)
+        ),
         rank=MAX_RANK,
-        run="" if summary.is_open else _RUN.format(name=name),
+        run=(_RUN * summary.has_fixed_memory + _FLOW * summary.has_flow).format(name=name),
     )
 
 
-def _macros(summary: Summary) -> Iterator[tuple[str, int]]:
+def _macros(summary: Summary, target: Target) -> Iterator[tuple[str, int]]:
     for kind, ports in ("INPUT", summary.inputs), ("OUTPUT", summary.outputs):
         yield f"{kind}_COUNT", len(ports)
         for number, port in enumerate(ports):
@@ -169,11 +183,14 @@ def _macros(summary: Summary) -> Iterator[tuple[str, int]]:
             for key, size in {"RANK": len(port.shape), **sizes, "BYTES": _bytes(port)}.items():
                 if isinstance(size, int):
                     yield f"{kind}_{number}_{key}", size
-    if not summary.is_open:
+    if summary.has_fixed_memory:
         workspace = max(summary.arena_bytes, ALIGNMENT) + summary.scratch_bytes
+        workspace += table_bytes(summary, target)
         yield "WORKSPACE_BYTES", workspace
         yield "CALL_BYTES", workspace + sum(aligned(int(_bytes(port))) for port in summary.outputs)
     yield "STATUS_NO_MEMORY", no_memory_status(summary)
+    if summary.has_flow:
+        yield "STATUS_INTERRUPTED", interrupted_status(summary)
     yield "STATUS_FIRST_SHAPE", first_input_status(summary)
 
 

@@ -1,5 +1,8 @@
 """A C program that calls an exported model once, so that an emulator can run it."""
 
+from ..runtime.image import Image
+from ..runtime.summary import Summary
+
 # It is built beside `model.h`. Inputs come on standard input, and outputs go to standard output.
 _SOURCE = r"""
 #define _POSIX_C_SOURCE 200112L
@@ -26,14 +29,15 @@ static void *take(size_t bytes) {
   return memory;
 }
 
-#if IS_OPEN
+#if IS_MEASURED
 #ifndef PREFIX
 size_t model_table_words(void);
 int model_measure(void *, const model_tensor[], model_tensor[]);
 #endif
 
-/* The inputs' tensors follow their data. With no threads, it only gives those of the outputs. */
-static int run(void *data[], const size_t sizes[], int inputs, int outputs, int threads) {
+/* After the inputs' data come their tensors, the seed, and the outputs' ranks. An output's size is
+ * that of an element, and its extents go before its data. With no threads, it only measures. */
+static int run(void *data[], size_t sizes[], int inputs, int outputs, int threads) {
   model_tensor *given = take(inputs * sizeof *given);
   model_tensor *found = calloc(outputs + 1, sizeof *found);
   if (!threads) {
@@ -42,8 +46,19 @@ static int run(void *data[], const size_t sizes[], int inputs, int outputs, int 
     return status;
   }
   for (int i = 0; i < inputs; i++) given[i].data = data[i];
+  const uint64_t *seed = take(2 * sizeof *seed);
+  const unsigned char *ranks = take(outputs);
+#if HAS_FLOW
+  model_seed(seed[0], seed[1]);
+#endif
   int status = model_call(given, found, allocate, NULL, threads);
-  for (int i = 0; i < outputs; i++) data[inputs + i] = found[i].data;
+  for (int i = 0; i < outputs && !status; i++) {
+    size_t count = 1;
+    for (int axis = 0; axis < ranks[i]; axis++) count *= found[i].shape[axis];
+    fwrite(found[i].shape, sizeof(int64_t), ranks[i], stdout);
+    if (count) fwrite(found[i].data, sizes[inputs + i], count, stdout);
+    sizes[inputs + i] = 0;
+  }
   return status;
 }
 #else
@@ -92,13 +107,16 @@ static void *find(const char *name) {
 #define model_measure ((int (*)(void *, void *, void *))find(PREFIX "_measure"))
 #define model_call \
   ((int (*)(void *, void *, void *(*)(void *, size_t), void *, int))find(PREFIX "_call"))
+#define model_seed ((void (*)(uint64_t, uint64_t))find(PREFIX "_seed"))
 #define model_release ((void (*)(void))find(PREFIX "_release"))
 #define model_error ((const char *(*)(int))find(PREFIX "_error"))
 """
 
 
-def source(is_open: bool) -> str:
-    return f"#define IS_OPEN {int(is_open)}{_SOURCE}"
+def source(model: Summary | Image) -> str:
+    return (
+        f"#define IS_MEASURED {model.is_measured:d}\n#define HAS_FLOW {model.has_flow:d}{_SOURCE}"
+    )
 
 
 def library_header(prefix: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from xdsl.dialects.builtin import ArrayAttr, IntAttr, NoneAttr
+from xdsl.dialects.builtin import ArrayAttr, IntAttr, NoneAttr, StringAttr
 from xdsl.ir import Attribute, Data, ParametrizedAttribute
 from xdsl.irdl import AttrConstraint, base, irdl_attr_definition
 from xdsl.parser import AttrParser
@@ -10,7 +10,7 @@ from xdsl.printer import Printer
 
 from ..runtime.demands import Demand
 from ..runtime.extents import FUNCTIONS, Condition, Extent, Relation, Size, compare, symbol
-from ..runtime.sizes import OpenSizes, Symbol
+from ..runtime.sizes import DataSymbol, OpenSizes, Symbol
 
 
 def parse_optional_extent(parser: AttrParser) -> Size | None:
@@ -66,8 +66,14 @@ def _parse_factor(parser: AttrParser) -> Size:
         if not sizes:
             parser.raise_error(f"{function} needs a size")
         return FUNCTIONS[function](*sizes)
-    name = parser.parse_optional_identifier_or_str_literal()
+    name = _parse_optional_name(parser)
     return parser.parse_integer(allow_boolean=False) if name is None else symbol(name)
+
+
+def _parse_optional_name(parser: AttrParser) -> str | None:
+    if parser.parse_optional_punctuation("?"):
+        return f"?{parser.parse_integer(allow_boolean=False, allow_negative=False)}"
+    return parser.parse_optional_identifier_or_str_literal()
 
 
 @irdl_attr_definition
@@ -124,7 +130,7 @@ class ShapeAttr(ParametrizedAttribute):
 class OpenSizesAttr(Data[OpenSizes]):
     """A module's symbols, and then what its nodes demand of them:
 
-    #graph.sizes<[{length} is axis 1 of input 0 typically 64],
+    #graph.sizes<[{length} is axis 1 of input 0 typically 64, {?0} typically 9 from "nonzero"],
                  [{length} reaches 3 else "the window does not fit" from "conv"]>
     """
 
@@ -136,45 +142,80 @@ class OpenSizesAttr(Data[OpenSizes]):
         with parser.in_angle_brackets():
             symbols = parser.parse_comma_separated_list(square, lambda: _parse_symbol(parser))
             parser.parse_punctuation(",")
-            demands = parser.parse_comma_separated_list(square, lambda: _parse_demand(parser))
-        return OpenSizes(tuple(symbols), tuple(filter(None, demands)))
+            demands = parse_demands(parser)
+        given = tuple(each for each in symbols if isinstance(each, Symbol))
+        return OpenSizes(given, demands, tuple(s for s in symbols if isinstance(s, DataSymbol)))
 
     def print_parameter(self, printer: Printer) -> None:
-        def show_symbol(each: Symbol) -> None:
-            printer.print_string(f"{symbol(each.name)!r} is axis {each.axis} of input {each.input}")
+        def show_symbol(each: Symbol | DataSymbol) -> None:
+            printer.print_string(repr(symbol(each.name)))
+            if isinstance(each, Symbol):
+                printer.print_string(f" is axis {each.axis} of input {each.input}")
             printer.print_string(f" typically {each.typical}")
-
-        def show_demand(each: Demand) -> None:
-            condition = each.condition
-            with printer.indented():
-                printer.print_string(f"\n{condition.left!r} {_WORDS[condition.relation]} ")
-            printer.print_string(f"{condition.right!r} else ")
-            printer.print_string_literal(each.message)
-            printer.print_string(" from ")
-            printer.print_string_literal(each.source)
+            if isinstance(each, DataSymbol):
+                printer.print_string(f" from {StringAttr(each.source)}")
 
         with printer.in_angle_brackets():
             with printer.in_square_brackets():
-                printer.print_list(self.data.symbols, show_symbol)
+                printer.print_list([*self.data.symbols, *self.data.data], show_symbol)
             printer.print_string(", ")
-            with printer.in_square_brackets():
-                printer.print_list(self.data.demands, show_demand, ",")
+            print_demands(printer, self.data.demands)
+
+
+@irdl_attr_definition
+class DemandsAttr(Data[tuple[Demand, ...]]):
+    """`#graph.demands<[{?0} reaches 1 else "it is empty" from "max"]>`."""
+
+    name = "graph.demands"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[Demand, ...]:
+        with parser.in_angle_brackets():
+            return parse_demands(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        with printer.in_angle_brackets():
+            print_demands(printer, self.data)
 
 
 # Not signs, since other tools find the end of an attribute by its angle brackets.
 _WORDS: dict[Relation, str] = {">=": "reaches", "==": "equals", "!=": "avoids", "fills": "fills"}
 
 
-def _parse_symbol(parser: AttrParser) -> Symbol:
+def print_demands(printer: Printer, demands: Sequence[Demand]) -> None:
+    def show(each: Demand) -> None:
+        condition = each.condition
+        with printer.indented():
+            printer.print_string(f"\n{condition.left!r} {_WORDS[condition.relation]} ")
+        printer.print_string(f"{condition.right!r} else ")
+        printer.print_string_literal(each.message)
+        printer.print_string(" from ")
+        printer.print_string_literal(each.source)
+
+    with printer.in_square_brackets():
+        printer.print_list(demands, show, ",")
+
+
+def parse_demands(parser: AttrParser) -> tuple[Demand, ...]:
+    square = parser.Delimiter.SQUARE
+    listed = parser.parse_comma_separated_list(square, lambda: _parse_demand(parser))
+    return tuple(filter(None, listed))
+
+
+def _parse_symbol(parser: AttrParser) -> Symbol | DataSymbol:
     def number_after(*words: str) -> int:
         for word in words:
             parser.parse_keyword(word)
         return parser.parse_integer(allow_boolean=False, allow_negative=False)
 
     with parser.in_braces():
-        name = parser.parse_identifier_or_str_literal()
-    axis, position = number_after("is", "axis"), number_after("of", "input")
-    return Symbol(name, position, axis, number_after("typically"))
+        name = parser.expect(lambda: _parse_optional_name(parser), "a symbol is needed here")
+    if parser.parse_optional_keyword("is"):
+        axis, position = number_after("axis"), number_after("of", "input")
+        return Symbol(name, position, axis, number_after("typically"))
+    typical = number_after("typically")
+    parser.parse_keyword("from")
+    return DataSymbol(name, typical, parser.parse_str_literal())
 
 
 def _parse_demand(parser: AttrParser) -> Demand | None:

@@ -15,7 +15,7 @@ gives the same result. Weights and workspace start on a multiple of `ALIGNMENT`.
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self, TypeAlias
 
@@ -47,10 +47,19 @@ from xdsl.utils.exceptions import VerifyException
 
 from .. import limits
 from ..errors import Error, require
-from ..runtime.extents import Extent, Size, is_open, product, proves, symbol
+from ..runtime.extents import (
+    Extent,
+    Size,
+    data_symbols,
+    is_open,
+    product,
+    proves,
+    substitute,
+    symbol,
+)
 from ..runtime.rounding import round_up
 from ..runtime.summary import FAULTS, Port
-from . import syntax
+from . import flow, plan_flow, syntax
 from .array import Constant, ConstantAttr, parse_constant, print_constant
 from .element import dtype_of, itemsize, length_of, memref_type, shape_of, tensor_type
 from .extent_syntax import ExtentAttr, SizeAttr, parse_sizes, sizes_attr
@@ -97,6 +106,11 @@ class BufferOp(IRDLOperation):
     def bytes(self) -> Size:
         return product(self.shape) * itemsize(dtype_of(self.buffer.type))
 
+    @property
+    def is_late(self) -> bool:
+        """Whether the data decides its shape."""
+        return bool(data_symbols(self.shape))
+
     def verify_(self) -> None:
         with syntax.diagnostics():
             fits = memref_type(self.shape, dtype_of(self.buffer.type)) == self.buffer.type
@@ -125,6 +139,18 @@ class OutputOp(PortOp):
 
 
 @irdl_op_definition
+class SeedOp(BufferOp):
+    """The model's seed and the number of the call, for `graph.draw`."""
+
+    name = "plan.seed"
+    assembly_format = "attr-dict `:` type($buffer)"
+
+    @classmethod
+    def of(cls) -> Self:
+        return cls.shaped(*flow.DRAWN)
+
+
+@irdl_op_definition
 class ConstantOp(BufferOp):
     """Weights, flat, in the layout that their readers want."""
 
@@ -149,11 +175,13 @@ class WorkspaceOp(BufferOp):
     """Part of the workspace. `plan-memory` gives it its offset in bytes.
 
     With open sizes, that is its offset at the typical ones. At any others, the buffers that are
-    live together lie in the same order, each as low as it can.
+    live together lie in the same order, each as low as it can. If the data decides its size, it
+    gets a *slot* instead: memory of its own, which grows as the call goes.
     """
 
     SPACE: ClassVar[Literal["arena", "scratch"]]
     offset = opt_prop_def(IntegerAttr)
+    slot = opt_attr_def(IntegerAttr)
 
     @classmethod
     def of(cls, size: Size, dtype: str) -> Self:
@@ -161,6 +189,9 @@ class WorkspaceOp(BufferOp):
 
     def place(self, offset: int) -> None:
         self.offset = _integer(offset)
+
+    def place_in(self, slot: int) -> None:
+        self.slot = _integer(slot)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -263,9 +294,7 @@ class Invocation(IRDLOperation):
             if isinstance(wanted, MemRefType) and wanted != given:
                 held, touched = length_of(given), length_of(wanted)
                 is_enough = held is not None and touched is not None and held >= touched
-                fits = dtype_of(given) == dtype_of(wanted) and (
-                    is_enough or held is touched is None
-                )
+                fits = dtype_of(given) == dtype_of(wanted) and (is_enough or held is None)
                 require(fits, f"@{name} takes a {wanted}, and is given a {given}")
 
 
@@ -285,7 +314,8 @@ class CallOp(Invocation):
 class LaunchOp(Invocation):
     """Run all the tasks of a kernel, and wait for them. `faults` are what it checks for.
 
-    It has `tasks`, `faults` and scratch only once its kernel has loops.
+    It has `tasks`, `faults` and scratch only once its kernel has loops. `symbols` are the plan's
+    names for the kernel's `?0`, `?1` and so on.
     """
 
     name = "plan.launch"
@@ -296,6 +326,7 @@ class LaunchOp(Invocation):
     macs = attr_def(_Count)
     intrinsics = opt_attr_def(ArrayAttr[StringAttr])
     faults = opt_attr_def(ArrayAttr[StringAttr])
+    symbols = opt_attr_def(ArrayAttr[StringAttr])
 
     @classmethod
     def of(
@@ -307,14 +338,16 @@ class LaunchOp(Invocation):
         strategy: str,
         macs: Size,
         intrinsics: Sequence[str] = (),
+        symbols: Sequence[str] = (),
     ) -> Self:
         attributes: dict[str, Attribute] = {
             "sources": ArrayAttr(map(StringAttr, sources)),
             "strategy": StringAttr(strategy),
             "macs": _count(macs),
         }
-        if intrinsics:
-            attributes["intrinsics"] = ArrayAttr(map(StringAttr, intrinsics))
+        for key, names in ("intrinsics", intrinsics), ("symbols", symbols):
+            if names:
+                attributes[key] = ArrayAttr(map(StringAttr, names))
         properties = {"callee": SymbolRefAttr(kernel)}
         return cls.create(operands=buffers, properties=properties, attributes=attributes)
 
@@ -324,9 +357,13 @@ class LaunchOp(Invocation):
         inputs = list(callee.function_type.inputs)
         return inputs if self.tasks is None else inputs[:-2]
 
+    @property
+    def renaming(self) -> dict[str, Size]:
+        return {f"?{n}": symbol(name.data) for n, name in enumerate(self.symbols or ())}
+
     def complete(self, needs: "Needs", added: Sequence[SSAValue]) -> None:
         self.operands = [*self.operands, *added]
-        self.tasks = _count(needs.tasks)
+        self.tasks = _count(substitute(needs.tasks, self.renaming))
         self.faults = ArrayAttr(map(StringAttr, needs.faults)) if needs.faults else None
 
     def verify_(self) -> None:
@@ -349,10 +386,11 @@ class Needs:
     faults: tuple[str, ...]
     symbols: tuple[str, ...] = ()
 
-    def buffers(self) -> list[ScratchOp | SizesOp]:
+    def buffers(self, renaming: Mapping[str, Size]) -> list[ScratchOp | SizesOp]:
         """New ops for what the loops added to the kernel's arguments."""
-        sizes = [SizesOp.of([*map(symbol, self.symbols)])] if self.symbols else []
-        return [*(ScratchOp.of(size, dtype) for size, dtype in self.scratch), *sizes]
+        scratch = [ScratchOp.of(substitute(size, renaming), dtype) for size, dtype in self.scratch]
+        values = [substitute(symbol(name), renaming) for name in self.symbols]
+        return [*scratch, SizesOp.of(values)] if values else [*scratch]
 
     def attach(self, kernel: Operation) -> None:
         kernel.attributes |= {
@@ -425,10 +463,12 @@ Plan = Dialect(
         ArenaOp,
         ScratchOp,
         SizesOp,
+        SeedOp,
         LaunchOp,
         CallOp,
         CheckOp,
         PrefetchOp,
+        *plan_flow.OPS,
     ],
 )
 
@@ -452,8 +492,8 @@ def main_function(module: ModuleOp) -> func.FuncOp:
 
 
 def top_ops(function: func.FuncOp) -> list[Operation]:
-    """Those of its body, without any that they hold."""
-    return [op for block in function.body.blocks for op in block.ops]
+    """Those of its body, its branches and its loops, but not those in a stage or a kernel's loop."""
+    return [op for block in function.body.blocks for op in flow.nested_ops(block)]
 
 
 def is_plan(function: func.FuncOp) -> bool:
@@ -478,19 +518,22 @@ def ports(module: ModuleOp, kind: type[PortOp]) -> tuple[Port, ...]:
     return tuple(Port(op.label.data, op.shape, dtype_of(op.buffer.type)) for op in ops)
 
 
-def launches(module: ModuleOp) -> Iterator[tuple[LaunchOp, list[SSAValue]]]:
-    """Each launch in the order of a run, with the buffers that calls have bound its operands to."""
+Action = LaunchOp | plan_flow.FlowOp
+
+
+def actions(module: ModuleOp) -> Iterator[tuple[Action, list[SSAValue]]]:
+    """Each in the order of the table, with the buffers that calls have bound its operands to."""
     every, count = functions(module), itertools.count(1)
 
     def walk(
         plan: func.FuncOp, bound: dict[SSAValue, SSAValue], depth: int
-    ) -> Iterator[tuple[LaunchOp, list[SSAValue]]]:
+    ) -> Iterator[tuple[Action, list[SSAValue]]]:
         require(
             depth < limits.MAX_NESTING, f"@{plan.sym_name.data} calls itself, or nests too deep"
         )
         for op in plan.body.block.ops:
             buffers = [bound.get(buffer, buffer) for buffer in op.operands]
-            if isinstance(op, LaunchOp):
+            if isinstance(op, Action):
                 yield op, buffers
             elif isinstance(op, CallOp):
                 limits.check_node_count(next(count))
@@ -502,14 +545,30 @@ def launches(module: ModuleOp) -> Iterator[tuple[LaunchOp, list[SSAValue]]]:
     return walk(main_function(module), {}, 0)
 
 
+def launches(module: ModuleOp) -> Iterator[tuple[LaunchOp, list[SSAValue]]]:
+    return ((op, buffers) for op, buffers in actions(module) if isinstance(op, LaunchOp))
+
+
 def lifetimes(module: ModuleOp) -> dict[WorkspaceOp, range]:
-    """For each buffer of the workspace, the launches from the first that takes it to the last."""
+    """For each buffer of the workspace, the actions from the first that takes it to the last.
+
+    One that is used both in a loop and outside it lives through all of the loop.
+    """
     lives: dict[WorkspaceOp, range] = {}
-    for time, (_, buffers) in enumerate(launches(module)):
+    labels, loops = dict[str, int](), list[range]()
+    for time, (op, buffers) in enumerate(actions(module)):
+        if isinstance(op, plan_flow.LabelOp):
+            labels[op.label.data] = time
+        elif isinstance(op, plan_flow.JumpOp) and op.label.data in labels:
+            loops.append(range(labels[op.label.data], time + 1))
         for owner in (buffer.owner for buffer in buffers):
             if isinstance(owner, WorkspaceOp):
                 birth = lives[owner].start if owner in lives else time
                 lives[owner] = range(birth, time + 1)
+    for loop in loops:
+        for buffer, life in lives.items():
+            if (life.start in loop) != (life[-1] in loop):
+                lives[buffer] = range(min(life.start, loop.start), max(life.stop, loop.stop))
     return lives
 
 

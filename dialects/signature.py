@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from xdsl.dialects import builtin, func
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr
@@ -11,8 +12,9 @@ from ..errors import Error, require
 from ..runtime.demands import Demands, demanding
 from ..runtime.extents import Size
 from ..runtime.sizes import OpenSizes
+from . import flow
 from .element import shape_of
-from .extent_syntax import OpenSizesAttr
+from .extent_syntax import DemandsAttr, OpenSizesAttr
 from .plan import InputOp, functions, is_planned, main_function, ports
 
 # The newest. Only a module with open sizes needs it, so the others stay at the first.
@@ -27,7 +29,7 @@ def open_sizes(module: ModuleOp) -> OpenSizes:
 
 
 def set_open_sizes(module: ModuleOp, sizes: OpenSizes) -> None:
-    if sizes.symbols:
+    if sizes.symbols or sizes.data:
         module.attributes[SIZES_ATTRIBUTE] = OpenSizesAttr(sizes)
         _set_format(module)
 
@@ -39,13 +41,15 @@ def _set_format(module: ModuleOp) -> None:
 
 @contextmanager
 def noting_demands(module: ModuleOp) -> Iterator[Demands]:
-    """What is demanded inside joins what the module demands already."""
-    sizes = open_sizes(module)
-    with demanding() as demands:
-        for old in sizes.demands:
-            demands.add(old.condition, old.message, old.source)
+    """What is demanded inside joins what the module, or the region that it stands for, demands."""
+    sizes, last = open_sizes(module), main_function(module).body.block.last_op
+    ending = last.prev_op if last and isinstance(last.prev_op, flow.YieldOp) else None
+    with demanding(earlier=ending.demands.data if ending else sizes.demands) as demands:
         yield demands
-    set_open_sizes(module, OpenSizes(sizes.symbols, tuple(demands)))
+    if ending:
+        ending.demands = DemandsAttr(tuple(demands))
+    else:
+        set_open_sizes(module, replace(sizes, demands=tuple(demands)))
 
 
 def named_inputs(module: ModuleOp) -> list[tuple[str, SSAValue]]:
@@ -104,6 +108,32 @@ def replace_contents(module: ModuleOp, ops: Sequence[Operation]) -> None:
     for old in list(module.ops):
         module.body.block.detach_op(old)
     module.body.block.add_ops(ops)
+
+
+def each_block(module: ModuleOp) -> Iterator[ModuleOp]:
+    """As `each_function`, and then each region too, which ends in its yield and returns nothing.
+
+    Meanwhile the ops that hold regions hold none, so that no walk strays into one.
+    """
+    for single in each_function(module):
+        yield from _flattened(single)
+
+
+def _flattened(module: ModuleOp) -> Iterator[ModuleOp]:
+    holders = [op for op in main_function(module).body.block.ops if isinstance(op, flow.FlowOp)]
+    blocks = {region: region.detach_block(0) for op in holders for region in op.regions}
+    try:
+        yield module
+        for block in blocks.values():
+            block.add_op(end := func.ReturnOp())
+            function = func.FuncOp("main", (block.arg_types, ()), body := Region(block))
+            try:
+                yield from _flattened(ModuleOp([function], dict(module.attributes)))
+            finally:
+                body.detach_block(block).erase_op(end)
+    finally:
+        for region, block in blocks.items():
+            region.add_block(block)
 
 
 def each_function(module: ModuleOp) -> Iterator[ModuleOp]:

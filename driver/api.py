@@ -17,6 +17,7 @@ from ..errors import Error, require
 from ..locks import LOCK
 from ..runtime.feeds import Array, dense, in_order
 from ..runtime.files import is_stored
+from ..runtime.flow import checked_seed
 from ..runtime.model import Model, TensorSpec
 from ..runtime.progress import compiling
 from ..runtime.shapes import FIXED_IN_FILE, Shapes, fixed, narrow, still_open
@@ -143,9 +144,16 @@ def _planned(imported: "Imported", shapes: Any) -> tuple[Sequence[TensorSpec], l
 
 
 def evaluate(
-    model: Any, feeds: Mapping[str, ArrayLike], *, outputs: Sequence[str] | None = None
+    model: Any,
+    feeds: Mapping[str, ArrayLike],
+    *,
+    outputs: Sequence[str] | None = None,
+    seed: int = 0,
 ) -> dict[str, Array]:
-    """The reference result: each op's definition, run by NumPy, with no rewrite and no code."""
+    """The reference result: each op's definition, run by NumPy, with no rewrite and no code.
+
+    Its random numbers are those of a model's first call after `model.seed(seed)`.
+    """
     with LOCK:
         from .. import evaluator
         from .sources import import_model
@@ -154,7 +162,8 @@ def evaluate(
         module, arrays = module_for(imported, feeds)
     has_formulas = not any(op.dialect_name() == "plan" for op in module.walk())
     require(has_formulas, f"{imported.label}: only the graph and te stages can be evaluated")
-    return dict(zip(imported.output_names, evaluator.evaluate_module(module, arrays), strict=True))
+    results = evaluator.evaluate_module(module, arrays, checked_seed(seed))
+    return dict(zip(imported.output_names, results, strict=True))
 
 
 def module_for(

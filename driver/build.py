@@ -56,7 +56,8 @@ def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = Fals
         batch.begin()
         placed = _place_weights(module)
         interpreter = shared_interpreter(batch.interpreter)
-        measure = {abi.MEASURE: batch.measure()} if open_sizes(module).symbols else {}
+        has_flow = not all(isinstance(op, plan.LaunchOp) for op, _ in plan.actions(module))
+        measure = {abi.MEASURE: batch.measure()} if has_flow or open_sizes(module).symbols else {}
         functions = batch.finish() | measure
 
         # The plan learns what the kernels' loops need, and gets its memory.

@@ -30,7 +30,7 @@ def _emulated(image: Image, threads: int) -> Driver:
 
     def link(program: Path) -> None:
         program.with_name("model.h").write_text(driver.library_header(image.prefix))
-        program.with_name("driver.c").write_text(driver.source(image.is_open))
+        program.with_name("driver.c").write_text(driver.source(image))
         toolchain.link_loader(program.with_name("driver.c"), program, target)
 
     command = [*emulator, "-L", str(toolchain.system_root(target))]

@@ -80,7 +80,7 @@ def runnable(module: ModuleOp, threads: int) -> runtime.Executable:
 
     def link(program: Path) -> None:
         source, object_file = program.with_name("driver.c"), program.with_name("model.o")
-        source.write_text(driver.source(summary.is_open))
+        source.write_text(driver.source(summary))
         export(module.clone(), object_file)
         toolchain.link_program([source, object_file], program, target)
 

@@ -25,7 +25,7 @@ def shared_interpreter(make: Callable[[], jit.Function]) -> jit.Function:
 class Linked(Jitted):
     """In `program`, a word that is text stands for the address of one of `kernels` or `weights`.
 
-    With open sizes, `MEASURE` is among the kernels.
+    With open sizes or flow, `MEASURE` is among the kernels.
 
     The summary loses its constants, so that the only copy of a weight is the one that kernels read.
     """
@@ -48,7 +48,7 @@ class Linked(Jitted):
         addresses |= {digest: array.ctypes.data for digest, array in weights.items()}
         is_parallel = any(may(launch.tasks > 1) for launch in summary.launches)
         super().__init__(
-            replace(summary, constants=()),
+            replace(summary, constants=(), actions=()),
             interpreter.address,
             addresses.get(MEASURE, 0),
             [addresses[word] if isinstance(word, str) else word for word in program],

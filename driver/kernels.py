@@ -103,7 +103,7 @@ class _Entry:
         """With the signature that the kernel has once it has loops."""
         inputs = list(map(buffer_type, self.inputs))
         if needs is not None and IndexType() not in inputs:
-            inputs += [each.buffer.type for each in needs.buffers()]
+            inputs += [each.buffer.type for each in needs.buffers({})]
             inputs += IndexType(), IndexType()
         declaration = func.FuncOp(self.function.sym_name.data, (inputs, ()), Region(), "private")
         if needs is not None:

@@ -1,5 +1,6 @@
 """te, run by NumPy: the constant folder and the reference. It ignores layouts and schedules."""
 
-from .programs import apply, evaluate, evaluate_module
+from .modules import evaluate_module
+from .programs import apply, evaluate
 
 __all__ = ["apply", "evaluate", "evaluate_module"]

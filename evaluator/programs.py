@@ -1,23 +1,15 @@
-"""Whole computations: tensors, modules and single graph ops."""
+"""Whole computations: tensors, and single graph ops."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.element import describe, dtype_name
-from ..dialects.graph.expansion import to_program
 from ..dialects.graph.value import Definition
-from ..dialects.plan import main_function
-from ..dialects.signature import open_sizes
-from ..dialects.te.reading import read_program
 from ..dialects.te.stage import Tensor, stages_of
 from ..errors import Error, require
-from ..runtime.demands import demanding
-from ..runtime.sizes import OpenSizes
-from .binding import at_sizes
 from .primitives import Array
 from .stages import run
 
@@ -59,25 +51,6 @@ def _leaf(tensor: Tensor, known: Mapping[Tensor, Array]) -> Array:
     view = array.astype(tensor.dtype, copy=False).view()
     view.flags.writeable = False
     return view
-
-
-def evaluate_module(module: ModuleOp, inputs: Sequence[Array]) -> list[Array]:
-    """The outputs of a module at the graph or the te stage, as fresh row-major arrays."""
-    is_te = any(op.dialect_name() == "te" for op in main_function(module).body.block.ops)
-    with demanding() as demands:
-        program = read_program(module) if is_te else to_program(module)
-    count = len(program.inputs)
-    require(len(inputs) == count, f"the model takes {count} inputs, not {len(inputs)}")
-    if (sizes := open_sizes(module)).symbols:
-        for (name, tensor), array in zip(program.inputs, inputs, strict=True):
-            fits = np.ndim(array) == tensor.rank
-            require(fits, f'input "{name}" needs {tensor.rank} axes, not {np.ndim(array)}')
-        values = sizes.values([np.shape(array) for array in inputs])
-        OpenSizes(sizes.symbols, (*sizes.demands, *demands)).check(values)
-        program = at_sizes(program, values)
-    known = {tensor: array for (_, tensor), array in zip(program.inputs, inputs, strict=True)}
-    outputs = evaluate([tensor for _, tensor in program.outputs], known)
-    return [np.array(output, order="C") for output in outputs]
 
 
 def apply(

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from .. import targets
 from ..dialects import graph, plan, signature
 from ..dialects.element import describe
 from ..dialects.graph import Definition, GraphOp
 from ..dialects.graph.expansion import expand, placeholder
+from ..dialects.te.reading import read_program
 from ..dialects.te.stage import Program, Tensor
 from ..errors import Error
 from ..passes.te.te_pass import TEPass
@@ -144,8 +145,11 @@ class GraphToTE(TEPass):
         function = plan.main_function(module)
         rewriter = StageRewriter([*reversed(USERS_PATTERNS.values()), *self.patterns], function)
         rewriter.target = targets.of_module(module)
-        inputs = [(name, placeholder(value)) for name, value in signature.named_inputs(module)]
-        names = [name for name, _ in signature.named_outputs(module)]
+
+        def lowered(op: Operation, tensors: dict[SSAValue, Tensor]) -> Sequence[Tensor]:
+            rewriter.values = tensors
+            rewriter.convert(op)
+            return [tensors[result] for result in op.results]
+
         with signature.noting_demands(module):
-            results = rewriter.convert_block(function.body.block, [tensor for _, tensor in inputs])
-        return Program(inputs, list(zip(names, results, strict=True)))
+            return read_program(module, lowered)

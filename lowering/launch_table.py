@@ -1,39 +1,30 @@
 """The records that a model's runner reads, in LLVM or in C. Every field is one pointer-wide word.
 
-A model is a *program*, a flat table: its head, its launches, their arguments, then its ports. So
-the code that runs it is the same for every model, and does not grow with the number of launches.
+A model is a *program*, a flat table: its head, its slots, its launches, their arguments, its ports,
+and last the steps of a size program. So the code that runs it is the same for every model, and does
+not grow with the number of launches. With fixed shapes, each step is just a launch.
 
-With open sizes, the table ends in the steps of a size program. To *measure* a call is to copy all
-that comes before them, and to run them on the copy. That is then a program for just those shapes.
+To *measure* a call is to copy all that comes before the steps, and to run the early ones on the
+copy. That is then a program for just those shapes. With flow, the late steps write to it too.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import accumulate
 
 from .. import limits
-from ..dialects.element import itemsize
-from ..dialects.plan import ALIGNMENT
-from ..runtime import abi
+from ..dialects.plan import aligned
+from ..errors import require
 from ..runtime import summary as planned
-from ..runtime.sizes import refusal
 from ..runtime.summary import Summary
+from ..runtime.table import Head, Port, Slot
 from ..targets import Target
-from .size_program import Operation, Result, SizeProgram, Value
+from .size_program import Operation, Position, Result, SizeProgram, Value, Variable
+from .steps import THREADS, Steps
 
-
-class Head(IntEnum):
-    """A field that is named FIRST is a position, in words from the start of the program."""
-
-    LAUNCH_COUNT = 0
-    ARENA_BYTES = abi.ARENA_WORD
-    SCRATCH_BYTES = abi.SCRATCH_WORD
-    WEIGHTS = 3  # The address that the positions of constants count from.
-    INPUT_COUNT = 4
-    OUTPUT_COUNT = 5
-    FIRST_PORT = 6
-    STEP_COUNT = 7
-    FIRST_STEP = abi.LENGTH_WORD
+# Even an empty tensor has an address, and a small one seldom needs to grow.
+LEAST_SLOT_BYTES = 256
 
 
 class Launch(IntEnum):
@@ -43,17 +34,12 @@ class Launch(IntEnum):
     FIRST_ARGUMENT = 3
     PARTS = 4  # The most threads that it is worth.
     WORK = 5  # Its multiply-adds and its bytes, as far as a word holds them.
+    MACS = 6  # Only where the data decides its work.
 
 
 class Argument(IntEnum):
     SPACE = 0
-    POSITION = 1  # A port's number, the position of sizes, or else an offset in bytes.
-
-
-class Port(IntEnum):
-    BYTES = 0
-    RANK = 1
-    FIRST_EXTENT = 2
+    POSITION = 1  # A port's number, the position of sizes or of a slot, or else an offset in bytes.
 
 
 class Step(IntEnum):
@@ -74,8 +60,9 @@ class Run(IntEnum):
     SCRATCH = 4
     SIZES = 5
     PROGRAM = SIZES
-    THREADS = 6
-    FLOAT_MODE = 7  # The caller's, which every part of a launch runs in.
+    SLOT = 6  # This space has no base.
+    THREADS = 7
+    FLOAT_MODE = 8  # The caller's, which every part of a launch runs in.
 
 
 _Word = Value | str
@@ -108,10 +95,10 @@ def program(
     constant_offsets: Sequence[int | str],
 ) -> Program:
     """A model's table."""
-    sizes, ports = _Sizes(summary, target), (*summary.inputs, *summary.outputs)
-    first_argument = len(Head) + len(Launch) * len(summary.launches)
-    argument_count = sum(len(launch.arguments) for launch in summary.launches)
-    first_port = first_argument + len(Argument) * argument_count
+    steps, ports = Steps(summary, target), (*summary.inputs, *summary.outputs)
+    first_launch = len(Head) + len(Slot) * summary.slots
+    first_argument = first_launch + len(Launch) * len(summary.launches)
+    first_port = first_argument + len(Argument) * len(steps.arguments)
     first_list, lists = first_port + len(Port) * len(ports), dict[tuple[Value, ...], int]()
     listed: list[_Word] = []
 
@@ -121,39 +108,64 @@ def program(
             listed.extend(values)
         return lists[values]
 
-    def position(argument: planned.Argument) -> _Word:
-        if argument.space == "constant":
-            return constant_offsets[argument.position]
-        if argument.space == "sizes":
-            return list_position(tuple(map(sizes.program.value, argument.values)))
-        return sizes.position(argument)
+    def located(position: Position) -> int:
+        if position.kind == "label":
+            require(position.key in steps.program.labels, f'there is no label "{position.key}"')
+            return steps.program.labels[position.key]
+        first, record = {
+            "slot": (len(Head), Slot),
+            "stride": (len(Head) + Slot.STRIDE, Slot),
+            "launch": (first_launch, Launch),
+            "argument": (first_argument, Argument),
+        }[position.kind]
+        return first + len(record) * int(position.key)
 
-    head: list[_Word] = [len(summary.launches), sizes.totals["arena"], sizes.totals["scratch"]]
-    head += weights, len(summary.inputs), len(summary.outputs), first_port, 0, 0
-    launches, arguments = list[tuple[str, list[_Word]]](), list[tuple[str, list[_Word]]]()
-    for number, launch in enumerate(summary.launches):
-        (tasks, parts, work), count = sizes.launches[number], len(launch.arguments)
-        fields = [task_functions[launch.kernel], tasks, count, first_argument, parts, work]
-        launches.append((launch.nodes, fields))
-        pairs = [(Run[each.space.upper()].value, position(each)) for each in launch.arguments]
-        arguments.append((f"Buffers of launch {number}", [word for pair in pairs for word in pair]))
-        first_argument += len(Argument) * count
-    rows = [("The head", head), *launches, *arguments]
-    for port, (size, extents) in zip(ports, sizes.ports, strict=True):
-        rows.append((port.name, [size, len(extents), list_position(extents)]))
+    def record(argument: planned.Argument, sizes: tuple[Value, ...]) -> list[_Word]:
+        match argument.space:
+            case "constant":
+                return [Run.CONSTANT.value, constant_offsets[argument.position]]
+            case "sizes":
+                return [Run.SIZES.value, list_position(sizes)]
+            case "seed":
+                return [Run.SIZES.value, Head.SEED.value]
+            case "slot" | "slots":
+                return [Run.SLOT.value, located(Position("slot", argument.position))]
+        return [Run[argument.space.upper()].value, steps.position(argument)]
+
+    head: list[_Word] = [0] * len(Head)
+    head[: Head.STEP_COUNT] = [
+        *(len(summary.launches), steps.totals["arena"], steps.totals["scratch"], weights),
+        *(len(summary.inputs), len(summary.outputs), first_port),
+    ]
+    head[Head.FIRST_LAUNCH] = first_launch
+    rows = [("The head", head), *[("A slot", [0] * len(Slot))] * summary.slots]
+    for launch, (work, first) in zip(summary.launches, steps.launches, strict=True):
+        buffers = len(launch.arguments), located(Position("argument", first))
+        fields = work.tasks, *buffers, work.parts, work.work, work.macs
+        rows.append((launch.nodes, [task_functions[launch.kernel], *fields]))
+    rows.append(("Buffers", [word for each in steps.arguments for word in record(*each)]))
+    own_slots = iter(range(summary.slots - sum(port.is_late for port in ports), summary.slots))
+    for port, (size, extents) in zip(ports, steps.ports, strict=True):
+        slot = located(Position("slot", next(own_slots))) if port.is_late else 0
+        rows.append((port.name, [size, len(extents), list_position(extents), slot]))
     rows.append(("Shapes and sizes", listed))
-    return Program(_with_steps(rows, sizes.program, target), list(sizes.program.refusals))
+    finished = _with_steps(rows, steps.program, located, size_limit(target))
+    return Program(finished, list(steps.program.refusals))
 
 
 def _with_steps(
-    rows: list[tuple[str, list[_Word]]], sizes: SizeProgram, target: Target
+    rows: Sequence[tuple[str, Sequence[_Word]]],
+    sizes: SizeProgram,
+    located: Callable[[Position], int],
+    limit: int,
 ) -> list[tuple[str, list[int | str]]]:
     """A step writes to the first word that wants its result, and more steps copy that to others."""
-    words, limit = [word for _, row in rows for word in row], size_limit(target)
-    homes, spare = dict[Value, int](), list[int | str]()
+    words, spare = [word for _, row in rows for word in row], list[int | str]()
+    homes: dict[Value, int] = {Variable(THREADS): Head.THREADS.value}
+    copies: dict[Value, list[int]] = {}
     for position, word in enumerate(words):
-        if isinstance(word, Result):
-            homes.setdefault(word, position)
+        if isinstance(word, Result) and homes.setdefault(word, position) != position:
+            copies.setdefault(word, []).append(position)
 
     def home(value: Value) -> int:
         if value not in homes:
@@ -161,89 +173,39 @@ def _with_steps(
             spare.append(max(min(value, limit), -limit) if isinstance(value, int) else 0)
         return homes[value]
 
-    steps: list[list[int | str]] = [
-        [step.operation.value, home(Result(number)), home(step.left), home(step.right), step.status]
-        for number, step in enumerate(sizes.steps)
-    ]
-    for position, word in enumerate(words):
-        if isinstance(word, Result) and homes[word] != position:
-            steps.append([Operation.MAX.value, position, homes[word], homes[word], 0])
-    blanked = [(title, [0 if isinstance(w, Result) else w for w in row]) for title, row in rows]
+    # With the copies, a label's step has another number.
+    counts = [1 + len(copies.get(Result(n), ())) for n, s in enumerate(sizes.steps) if s.is_late]
+    starts = [0, *accumulate(counts)]
+
+    def operand(value: Value) -> int:
+        if isinstance(value, Position):
+            return home(starts[located(value)] if value.kind == "label" else located(value))
+        return home(value)
+
+    early, late = list[list[int | str]](), list[list[int | str]]()
+    for number, step in enumerate(sizes.steps):
+        own, target = late if step.is_late else early, step.target or Result(number)
+        result = located(target) if isinstance(target, Position) else home(target)
+        own.append(
+            [step.operation.value, result, *map(operand, (step.left, step.right)), step.status]
+        )
+        own += [[Operation.MAX.value, at, result, result, 0] for at in copies.get(target, ())]
+
+    def blank(word: _Word) -> int | str:
+        """An extent that the data decides is -1 until it does."""
+        return word if isinstance(word, int | str) else -sizes.is_late(word)
+
+    blanked = [(title, [*map(blank, row)]) for title, row in rows]
     head = blanked[0][1]
-    head[Head.STEP_COUNT], head[Head.FIRST_STEP] = len(steps), len(words) + len(spare)
-    return [*blanked, ("Operands of steps", spare), *(("", step) for step in steps)]
+    head[Head.STEP_COUNT], head[Head.LATE_STEP_COUNT] = len(early), len(late)
+    head[Head.FIRST_STEP] = len(words) + len(spare)
+    return [*blanked, ("Operands of steps", spare), *(("", step) for step in (*early, *late))]
 
 
-class _Sizes:
-    """Each number of the table that a call may decide, and the steps that compute them all."""
-
-    def __init__(self, summary: Summary, target: Target) -> None:
-        self._summary, self._target = summary, target
-        first = abi.first_input_status(summary)
-        self.program = SizeProgram(first + len(summary.inputs))
-        for symbol in summary.sizes.symbols:
-            self.program.bind(symbol, first + symbol.input)
-        for demand in summary.sizes.demands:
-            self._blame(demand.source or "the model")
-            self.program.check(demand.condition, refusal(demand))
-        self.ports = list(self._ports("input", summary.inputs))
-        self.launches = [self._launch(launch) for launch in summary.launches]
-        self.ports += self._ports("output", summary.outputs)
-        self._blame("the workspace")
-        self._offsets: list[Value] = []
-        self.totals = self._stack()
-
-    def _blame(self, what: str) -> None:
-        self.program.refusal = f"{what}: {abi.TOO_LARGE_TEXT}"
-
-    def _ports(
-        self, kind: str, ports: Sequence[planned.Port]
-    ) -> Iterator[tuple[Value, tuple[Value, ...]]]:
-        for port in ports:
-            self._blame(f'{kind} "{port.name}"')
-            extents = tuple(map(self.program.natural, port.shape))
-            yield self.program.fold(Operation.MULTIPLY, [*extents, itemsize(port.dtype)]), extents
-
-    def _launch(self, launch: planned.Launch) -> tuple[Value, Value, Value]:
-        """Its tasks, parts and work."""
-        program, target = self.program, self._target
-        self._blame(launch.nodes)
-        sizes = [program.natural(argument.bytes) for argument in launch.arguments]
-        for argument in launch.arguments:
-            for size in argument.values:
-                program.value(size)
-        tasks = program.value(launch.tasks)
-        program.refusal = None
-        # Those that are fixed come first, and so are added up here.
-        amounts = sorted([*sizes, program.natural(launch.macs)], key=lambda n: type(n) is Result)
-        work = program.fold(Operation.ADD, amounts)
-        if isinstance(work, int):  # Its schedule has judged whether threads are worth it.
-            return tasks, tasks, min(work, limits.MAX_BYTES_ON_32_BITS)
-        # In a cycle, a core does about as many multiply-adds as it moves bytes.
-        least_share = max(target.least_threaded_cycles * target.shared_bandwidth // 2, 1)
-        shares = program.apply(Operation.FLOORDIV, work, least_share)
-        parts = program.apply(Operation.MIN, program.apply(Operation.MAX, shares, 1), tasks)
-        return tasks, parts, work
-
-    def _stack(self) -> dict[str, Value]:
-        """Place the blocks, as `Summary.at` does. Gives the bytes of each space."""
-        program, summary, ends = self.program, self._summary, list[Value]()
-        if not summary.is_open:
-            return {"arena": summary.arena_bytes, "scratch": summary.scratch_bytes}
-        for block in summary.blocks:
-            lower = dict.fromkeys(ends[number] for number in block.below)
-            self._offsets.append(program.fold(Operation.MAX, lower or [0]))
-            size = program.round_up(program.natural(block.bytes), ALIGNMENT)
-            ends.append(program.apply(Operation.ADD, self._offsets[-1], size))
-        covered = {number for block in summary.blocks for number in block.below}
-        totals: dict[str, Value] = {"arena": 0, "scratch": 0}
-        for number, block in enumerate(summary.blocks):
-            if number not in covered:
-                totals[block.space] = program.apply(
-                    Operation.MAX, totals[block.space], ends[number]
-                )
-        return totals
-
-    def position(self, argument: planned.Argument) -> Value:
-        is_block = self._summary.is_open and argument.space in self.totals
-        return self._offsets[argument.position] if is_block else argument.position
+def table_bytes(summary: Summary, target: Target) -> int:
+    """The most that a call's own copy of the table takes, with words of any width."""
+    if not summary.has_flow:
+        return 0
+    kernels = {launch.kernel: 0 for launch in summary.launches}
+    words = program(summary, target, kernels, 0, [0] * len(summary.constants)).words
+    return aligned(8 * int(words[Head.FIRST_STEP]))

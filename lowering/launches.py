@@ -1,14 +1,15 @@
 """A model's plans as one list of launches, which the JIT and both back ends run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ..dialects import plan, signature
+from ..dialects import plan, plan_flow, signature
 from ..errors import Error
-from ..runtime.summary import Argument, Block, Launch, Summary
+from ..runtime.summary import Action, Argument, Block, Launch, Summary
 from .conversion import Pattern, Rewriter
 
 
@@ -22,6 +23,10 @@ class PlanRewriter(Rewriter[Argument]):
         self.workspace_bytes = {"arena": 0, "scratch": 0}
         self.constants: dict[plan.ConstantOp, int] = {}
         self.launches: list[Launch] = []
+        self.actions: list[Action] = []
+        ops = plan.top_ops(plan.main_function(module))
+        slots = (op.slot.value.data for op in ops if isinstance(op, plan.WorkspaceOp) and op.slot)
+        self.slots = max(slots, default=-1) + 1
         self.sizes = signature.open_sizes(module)
         self.blocks = _blocks(module) if self.sizes.symbols else {}
         self.block_numbers = {op: number for number, op in enumerate(self.blocks)}
@@ -33,7 +38,8 @@ def _blocks(module: ModuleOp) -> dict[plan.WorkspaceOp, Block]:
     end = max((life.stop for life in lives.values()), default=0)
     # For each launch, the number of the highest block so far.
     tops = {"arena": np.full(end, -1), "scratch": np.full(end, -1)}
-    for op in sorted(lives, key=lambda op: op.offset.value.data if op.offset else 0):
+    early = (op for op in lives if not op.is_late)
+    for op in sorted(early, key=lambda op: op.offset.value.data if op.offset else 0):
         top = tops[op.SPACE][lives[op].start : lives[op].stop]
         below = tuple(sorted({*top.tolist()} - {-1}))
         top[:], blocks[op] = len(blocks), Block(op.SPACE, op.bytes, below)
@@ -41,7 +47,7 @@ def _blocks(module: ModuleOp) -> dict[plan.WorkspaceOp, Block]:
 
 
 class LowerPort(Pattern[PlanRewriter]):
-    """plan.input, plan.output -> a position in the caller's array of pointers."""
+    """plan.input, plan.output -> a position in the caller's array of pointers, or a slot."""
 
     matches = (plan.PortOp,)
 
@@ -51,6 +57,9 @@ class LowerPort(Pattern[PlanRewriter]):
         space: Literal["input", "output"] = "input" if isinstance(op, plan.InputOp) else "output"
         position = rewriter.port_counts[space]
         rewriter.port_counts[space] += 1
+        if op.is_late:
+            rewriter.slots += 1
+            return [Argument("slot", rewriter.slots - 1, op.bytes)]
         return [Argument(space, position, op.bytes)]
 
 
@@ -73,8 +82,11 @@ class LowerWorkspace(Pattern[PlanRewriter]):
     matches = (plan.WorkspaceOp,)
 
     def rewrite(self, op: plan.WorkspaceOp, rewriter: PlanRewriter) -> Sequence[Argument]:
-        if op.offset is None and op.buffer.first_use is not None:
+        if (op.slot if op.is_late else op.offset) is None and op.buffer.first_use is not None:
             raise Error(f"a {op.name} has no offset yet. Run plan-memory first.")
+        if op.is_late:
+            slot = op.slot.value.data if op.slot else 0
+            return [Argument("slot" if op.SPACE == "arena" else "slots", slot, op.bytes)]
         if rewriter.sizes.symbols:
             return [Argument(op.SPACE, rewriter.block_numbers.get(op, 0), op.bytes)]
         offset, size = op.offset.value.data if op.offset else 0, int(op.bytes)
@@ -84,11 +96,13 @@ class LowerWorkspace(Pattern[PlanRewriter]):
 
 
 class LowerSizes(Pattern[PlanRewriter]):
-    """plan.sizes -> words of the launch table."""
+    """plan.sizes, plan.seed -> words of the launch table."""
 
-    matches = (plan.SizesOp,)
+    matches = plan.SizesOp, plan.SeedOp
 
-    def rewrite(self, op: plan.SizesOp, rewriter: PlanRewriter) -> Sequence[Argument]:
+    def rewrite(self, op: plan.SizesOp | plan.SeedOp, rewriter: PlanRewriter) -> Sequence[Argument]:
+        if isinstance(op, plan.SeedOp):
+            return [Argument("seed", 0, op.bytes)]
         return [Argument("sizes", 0, 0, tuple(size.data for size in op.sizes))]
 
 
@@ -115,6 +129,32 @@ class LowerLaunch(Pattern[PlanRewriter]):
         return ()
 
 
+class LowerFlow(Pattern[PlanRewriter]):
+    """plan.read, plan.copy, plan.jump and their kin -> an action between two launches."""
+
+    matches = (plan_flow.FlowOp,)
+
+    def rewrite(self, op: plan_flow.FlowOp, rewriter: PlanRewriter) -> Sequence[Argument]:
+        kind, buffers = op.name.removeprefix("plan."), tuple(rewriter.operands(op))
+        action = Action(kind, len(rewriter.launches), op.source.data, buffers)
+        match op:
+            case plan_flow.ReadOp():
+                action = replace(action, names=tuple(name.data for name in op.symbols))
+            case plan_flow.AssignOp():
+                names, values = (tuple(a.data for a in side) for side in (op.symbols, op.values))
+                action = replace(action, names=names, sizes=values)
+            case plan_flow.DemandOp():
+                action = replace(action, demands=op.demands.data)
+            case plan_flow.CopyOp():
+                action = replace(action, sizes=(op.bytes.data, op.offset.data))
+            case plan_flow.LabelOp():
+                action = replace(action, names=(op.label.data,))
+            case plan_flow.JumpOp():
+                action = replace(action, names=(op.label.data,), sizes=(op.condition.data,))
+        rewriter.actions.append(action)
+        return ()
+
+
 class LowerCall(Pattern[PlanRewriter]):
     """plan.call -> the launches of the plan that it calls, on its buffers."""
 
@@ -126,7 +166,15 @@ class LowerCall(Pattern[PlanRewriter]):
         return ()
 
 
-PATTERNS = LowerPort(), LowerWeights(), LowerWorkspace(), LowerSizes(), LowerLaunch(), LowerCall()
+PATTERNS = (
+    LowerPort(),
+    LowerWeights(),
+    LowerWorkspace(),
+    LowerSizes(),
+    LowerLaunch(),
+    LowerFlow(),
+    LowerCall(),
+)
 
 
 def constant_ops(module: ModuleOp) -> list[plan.ConstantOp]:
@@ -152,4 +200,7 @@ def summarise(module: ModuleOp) -> Summary:
         rewriter.workspace_bytes["scratch"],
         rewriter.sizes,
         tuple(rewriter.blocks.values()),
+        bool(rewriter.actions),
+        rewriter.slots,
+        tuple(rewriter.actions),
     )

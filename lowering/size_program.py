@@ -1,15 +1,19 @@
-"""A size program: the steps that compute a call's sizes from the shapes of its inputs.
+"""A size program: the steps that compute a call's sizes, and those that then run its launches.
+
+What follows from the inputs' shapes alone is computed first, to *measure* the call. The other steps
+are *late*. They stand among the launches, and may run any number of times.
 
 No step overflows. A sum or a product that would pass the target's limit on a tensor's bytes ends
 the program with the step's status or, if that is 0, is cut short.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import reduce
+from typing import Any, Literal
 
-from ..errors import Error
+from ..errors import Error, require
 from ..limits import MAX_BYTES_ON_32_BITS
 from ..runtime.extents import Condition, Extent, Factor, Size
 from ..runtime.sizes import Symbol
@@ -24,6 +28,12 @@ class Operation(IntEnum):
     MAX = 5
     BROADCAST = 6  # `right` if `left` is 1, or else `left`.
     CHECK = 7  # It fails if `left` is less than `right`.
+    # The others are given a record of the table.
+    READ = 8  # Element `right` of the buffer whose record is at `left`, which must be in range.
+    RESERVE = 9  # `left` bytes in a slot, of which it keeps the first `right`.
+    COPY = 10  # `left` bytes of one buffer, to the offset `right` in the next.
+    JUMP = 11  # To the late step `right`, if `left` is positive.
+    LAUNCH = 12
 
 
 @dataclass(frozen=True)
@@ -33,7 +43,22 @@ class Result:
     number: int
 
 
-Value = int | Result
+@dataclass(frozen=True)
+class Variable:
+    """A word of the table that several steps may write."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Position:
+    """That of a record of the table, or the number of the late step at a label."""
+
+    kind: Literal["argument", "launch", "slot", "stride", "label"]
+    key: int | str
+
+
+Value = int | Result | Variable | Position
 
 
 @dataclass(frozen=True)
@@ -42,6 +67,8 @@ class Step:
     left: Value
     right: Value
     status: int
+    is_late: bool = False
+    target: Variable | Position | None = None  # What it writes or acts on, if not its own result.
 
 
 _FOLDS: dict[Operation, Callable[[int, int], int]] = {
@@ -61,7 +88,10 @@ class SizeProgram:
     are cut short, which serves for estimates.
     """
 
-    def __init__(self, first_status: int) -> None:
+    def __init__(self, first_status: int, variables: Collection[str] = ()) -> None:
+        self.is_running = False  # Whether a check that is added now must wait for its turn.
+        self.labels: dict[int | str, int] = {}
+        self._variables = variables
         self.steps: list[Step] = []
         self.refusals: dict[str, int] = {}
         self.refusal: str | None = None
@@ -84,11 +114,48 @@ class SizeProgram:
         result = self._results.get((*key, True)) or self._results.get((*key, is_exact))
         if result is None:
             may_fail = operation in (Operation.ADD, Operation.MULTIPLY, Operation.CHECK)
+            waits = self.is_running and operation is Operation.CHECK
+            is_late = waits or self.is_late(left) or self.is_late(right)
             result = self._results[*key, is_exact] = Result(len(self.steps))
-            self.steps.append(Step(*key, self._status() if may_fail else 0))
+            self.steps.append(Step(*key, self.status() if may_fail else 0, is_late))
         return result
 
-    def _status(self) -> int:
+    def is_late(self, value: Value) -> bool:
+        return (
+            self.steps[value.number].is_late
+            if isinstance(value, Result)
+            else type(value) is not int
+        )
+
+    def act(
+        self,
+        operation: Operation,
+        target: Variable | Position | None,
+        left: Value = 0,
+        right: Value = 0,
+        status: int = 0,
+    ) -> None:
+        """Add a step that is there for what it does."""
+        self.steps.append(Step(operation, left, right, status, True, target))
+        if isinstance(target, Variable):
+            self._symbols.pop(target.name, None)
+            self._extents = {k: v for k, v in self._extents.items() if not self.is_late(v)}
+
+    def assign(self, values: Mapping[str, Size]) -> None:
+        computed = {name: self.value(size) for name, size in values.items()}
+        for name, value in computed.items():
+            self.act(Operation.MAX, Variable(name), value, value)
+
+    def label(self, name: str) -> None:
+        """A jump may lead here, past any late step that came before."""
+        require(name not in self.labels, f'the label "{name}" stands twice')
+        self.labels[name] = sum(step.is_late for step in self.steps)
+        known: dict[Any, Any]
+        for known in self._symbols, self._results, self._extents:
+            for key in [key for key, value in known.items() if self.is_late(value)]:
+                del known[key]
+
+    def status(self) -> int:
         if self.refusal is None:
             return 0
         return self.refusals.setdefault(self.refusal, self._first_status + len(self.refusals))
@@ -119,6 +186,10 @@ class SizeProgram:
     def _factor(self, factor: Factor) -> Value:
         if factor.kind != "symbol":
             return self.fold(Operation[factor.kind.upper()], map(self.value, factor.operands))
+        if factor.name in self._variables and factor.name not in self._symbols:
+            # A result never changes until its step runs again, so its readers can be shared.
+            own, self._symbols[factor.name] = Variable(factor.name), Result(len(self.steps))
+            self.steps.append(Step(Operation.MAX, own, own, 0, is_late=True))
         if factor.name not in self._symbols:
             raise Error(f"no input gives the size {factor.text}. Add it to `stepwell.sizes`.")
         return self._symbols[factor.name]

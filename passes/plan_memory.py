@@ -17,7 +17,10 @@ _PLACED = np.dtype([(field, np.int64) for field in ("start", "end", "birth", "de
 
 @dataclass(frozen=True)
 class PlanMemory(StagePass):
-    """The largest buffers go first, each into the lowest gap that it fits at the typical sizes."""
+    """The largest buffers go first, each into the lowest gap that it fits at the typical sizes.
+
+    Those whose size the data decides go, in the same order, into the first slot that is free.
+    """
 
     name = "plan-memory"
     stages = ("loop", "affine")
@@ -26,8 +29,24 @@ class PlanMemory(StagePass):
         if not plan.is_planned(module):
             return
         lives = plan.lifetimes(module)
+        slots = 0
         for kind in plan.ArenaOp, plan.ScratchOp:
-            _place({buffer: life for buffer, life in lives.items() if isinstance(buffer, kind)})
+            own = {buffer: life for buffer, life in lives.items() if isinstance(buffer, kind)}
+            _place({buffer: life for buffer, life in own.items() if not buffer.is_late})
+            slots += _share({buffer: life for buffer, life in own.items() if buffer.is_late}, slots)
+
+
+def _share(lives: Mapping[plan.WorkspaceOp, range], first: int) -> int:
+    """Put the buffers in slots from this number up, and give how many that takes."""
+    end, busy = max((life.stop for life in lives.values()), default=0), list[NDArray[np.bool_]]()
+    for buffer in sorted(lives, key=lambda buffer: -hint(buffer.bytes)):
+        times = slice(lives[buffer].start, lives[buffer].stop)
+        slot = next((n for n, own in enumerate(busy) if not own[times].any()), len(busy))
+        if slot == len(busy):
+            busy.append(np.zeros(end, np.bool_))
+        busy[slot][times] = True
+        buffer.place_in(first + slot)
+    return len(busy)
 
 
 def _place(lives: Mapping[plan.WorkspaceOp, range]) -> None:

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import MemRefType, ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ..dialects import plan
+from ..dialects import flow, plan
 from ..dialects.te import ops as te
 from ..errors import Error
 
@@ -40,7 +40,8 @@ def possible_stages(module: ModuleOp) -> tuple[Stage, ...]:
             ops += plan.top_ops(function)
     if any(map(_is_outlined, ops)):
         return ("kernels",)
-    dialects = {name.partition(".")[0] for name in {op.name for op in ops}}
+    names = {op.name for op in ops if not isinstance(op, flow.FlowOp | flow.YieldOp)}
+    dialects = {name.partition(".")[0] for name in names}
     found = {_STAGE_OF_DIALECT.get(dialect) for dialect in dialects}
     for stage in STAGES:
         if stage in found:

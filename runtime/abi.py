@@ -12,18 +12,17 @@ from .sizes import declared
 from .summary import FAULTS, Port, Summary
 
 # A library of fixed shapes keeps the first, so that older loaders go on taking it.
-FIXED_FORMAT, OPEN_FORMAT = 1, 2
+FIXED_FORMAT, OPEN_FORMAT, FLOW_FORMAT = 1, 2, 3
 MAX_THREADS = 256
 # The function that runs a size program.
 MEASURE = "stepwell.measure"
 # A tensor of the C ABI, in 64-bit fields: its pointer, then its extents.
 TENSOR_FIELDS = 1 + MAX_RANK
-# The words of a launch table that a loader reads. The last is how many a measured copy has.
-ARENA_WORD, SCRATCH_WORD, LENGTH_WORD = 1, 2, 8
 
 # Statuses of a run. A failed check in launch `i` gives `FIRST_LAUNCH_STATUS + i`.
 UNSUPPORTED_CPU, BAD_ARGUMENT, FIRST_LAUNCH_STATUS = 1, 2, 3
 UNKNOWN_STATUS_TEXT = "unknown status"
+INTERRUPTED_TEXT = "the call was interrupted"
 TOO_LARGE_TEXT = (
     "at these sizes, it would pass the limit on a tensor: 64 GiB, or 2 GiB on a 32-bit CPU. "
     "Use smaller inputs."
@@ -42,12 +41,17 @@ class Target(Protocol):
 
 
 def no_memory_status(summary: Summary) -> int:
-    """It follows those of the launches. All that follow it are for shapes, first each input's."""
+    """It follows those of the launches."""
     return FIRST_LAUNCH_STATUS + len(summary.launches)
 
 
-def first_input_status(summary: Summary) -> int:
+def interrupted_status(summary: Summary) -> int:
     return no_memory_status(summary) + 1
+
+
+def first_input_status(summary: Summary) -> int:
+    """All from here up are for shapes, first each input's."""
+    return no_memory_status(summary) + 2
 
 
 def status_texts(
@@ -64,6 +68,7 @@ def status_texts(
         faults = " Or ".join(FAULTS[fault] for fault in launch.faults) or "a check has failed."
         texts.append(f"{launch.nodes}: {faults}")
     texts.append("`allocate` gave no memory, or memory that is not 64-byte aligned")
+    texts.append(INTERRUPTED_TEXT)
     for port in summary.inputs:
         rule = ", and no extent may be negative or too large" if summary.is_open else ""
         texts.append(f'input "{port.name}" must be {spell(port.shape)}{rule}.')
@@ -77,9 +82,10 @@ def manifest(summary: Summary, target: Target, name: str = "model") -> str:
     A loader finds it in a file by its first two keys, so those must stay as they are. Once a
     library is linked, `runtime.image.seal` writes eight hex digits over the checksum's value.
     """
+    version = FLOW_FORMAT if summary.has_flow else OPEN_FORMAT if summary.is_open else FIXED_FORMAT
     fields = {
         "format": "stepwell",
-        "format_version": OPEN_FORMAT if summary.is_open else FIXED_FORMAT,
+        "format_version": version,
         "name": name,
         "target": target.name,
         "architecture": target.architecture,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -88,9 +88,12 @@ def demand(condition: Any, message: str, source: str = "") -> None:
 
 
 @contextmanager
-def demanding(source: Callable[[], str] = str) -> Iterator[Demands]:
+def demanding(source: Callable[[], str] = str, earlier: Iterable[Demand] = ()) -> Iterator[Demands]:
     """Collect what is demanded inside. `source` tells which node is being built."""
-    token = FACTS.set(demands := Demands(source))
+    demands = Demands(source)
+    for each in earlier:
+        demands.add(each.condition, each.message, each.source)
+    token = FACTS.set(demands)
     try:
         yield demands
     finally:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import struct
 import subprocess
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import Error, require
-from .executable import Arrays, Executable, shapes_of
+from .executable import Arrays, Executable, Outputs, shapes_of
 from .feeds import Code, Shapes
 from .files import scratch
+from .flow import Calls
 from .image import Image
 from .measuring import measurer, require_shapes, tensors
 from .summary import Summary
@@ -57,7 +59,8 @@ class Driver:
         threads: int,
         library: bytes = b"",
     ) -> None:
-        self.inputs, self.outputs, self._is_open = model.inputs, model.outputs, model.is_open
+        self.inputs, self.outputs = model.inputs, model.outputs
+        self._is_measured = model.is_measured
         self._emulator, self._threads, self._library = emulator, min(threads, 2**31 - 1), library
         with scratch() as folder:
             link(folder / "driver")
@@ -69,7 +72,7 @@ class Driver:
 
     def at(self, shapes: Shapes) -> Code:
         require_shapes(self.inputs, shapes)
-        return self.run, self._measured(shapes).outputs if self._is_open else self.outputs
+        return self.run, self._measured(shapes).outputs if self._is_measured else self.outputs
 
     def _measure(self, table: object, inputs: Any, outputs: Any) -> str:
         """Why the shapes are refused, if they are."""
@@ -78,14 +81,26 @@ class Driver:
         memoryview(outputs).cast("B")[: len(printed)] = printed
         return refusal
 
-    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+    def run(self, inputs: Arrays, outputs: Outputs, calls: Calls | None = None) -> None:
         given = [array.tobytes() for array in inputs]
-        given += [bytes(tensors(shapes_of(inputs)))] if self._is_open else []
         sizes = [array.nbytes for array in (*inputs, *outputs)]
+        if self._is_measured:
+            given += (
+                bytes(tensors(shapes_of(inputs))),
+                struct.pack("<QQ", *(calls or Calls(0)).next()),
+            )
+            ranks = [len(port.shape) for port in self.outputs]
+            sizes[len(inputs) :] = [array.itemsize for array in outputs]
+            given.append(bytes(ranks))
         printed, failure = self._start(self._threads, sizes, b"".join(given))
         require(not failure, failure)
         offset = 0
-        for array in outputs:
+        for number, array in enumerate(outputs):
+            if self._is_measured:
+                shape = tuple(np.ndarray(ranks[number], np.int64, printed, offset).tolist())
+                offset += 8 * ranks[number]
+                if shape != array.shape:
+                    array = outputs[number] = np.empty(shape, array.dtype)
             array[...] = np.ndarray(array.shape, array.dtype, printed, offset)
             offset += array.nbytes
 

@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import Error
+from ..errors import Error, require
 from . import abi
 from .feeds import Code, Shapes
-from .measuring import Measured, measurer, require_shapes
+from .flow import Calls, Slots
+from .measuring import Measured, Refused, measurer, require_shapes
 from .summary import Summary
 from .system import allocate
+from .table import Head, Tally
 
 Arrays = Sequence[NDArray[Any]]
+Outputs = list[NDArray[Any]]
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int
 _EXECUTE = ctypes.CFUNCTYPE(_INT, *[_POINTER] * 5, _INT, _INT)
 _MEASURE = ctypes.CFUNCTYPE(_INT, *[_POINTER] * 4)
@@ -33,7 +36,7 @@ class Executable(ABC):
     threads: int = 1
 
     @abstractmethod
-    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+    def run(self, inputs: Arrays, outputs: Outputs, calls: Calls | None = None) -> None:
         """Fill the outputs. The caller vouches that all are dense, aligned and rightly typed."""
 
     def at(self, shapes: Shapes) -> Code:
@@ -41,8 +44,12 @@ class Executable(ABC):
         require_shapes(self.summary.inputs, shapes)
         return self.run, self.summary.outputs
 
-    def time_launches(self, inputs: Arrays, outputs: Arrays) -> list[float]:
+    def time_launches(self, inputs: Arrays, outputs: Outputs) -> list[float]:
         """Run once, and give the seconds that each of the summary's launches took."""
+        return [float(each) / 1e9 for each in self.tally(inputs, outputs)[:, Tally.NANOSECONDS]]
+
+    def tally(self, inputs: Arrays, outputs: Outputs) -> NDArray[np.int64]:
+        """Run once, and give a `Tally` for each launch."""
         raise Error('only code that runs on this CPU can be timed. Compile with target="host".')
 
 
@@ -58,6 +65,7 @@ class Frame:
         inputs = ctypes.addressof(self.pointers)
         outputs = inputs + input_count * ctypes.sizeof(ctypes.c_void_p)
         self._arrays = _POINTER(inputs), _POINTER(outputs)
+        self.slots: Slots | None = None
         self._resize(workspace_bytes)
 
     def _resize(self, size: int) -> None:
@@ -83,40 +91,66 @@ class Frame:
 class Frames:
     """Lends each call a frame. There are as many as there have been calls at one time."""
 
-    def __init__(self, workspace_bytes: int, input_count: int, output_count: int) -> None:
-        self._sizes = workspace_bytes, input_count, output_count
+    def __init__(
+        self, workspace_bytes: int, input_count: int, output_count: int, has_flow: bool = False
+    ) -> None:
+        self._sizes, self._has_flow = (workspace_bytes, input_count, output_count), has_flow
         self._idle: list[Frame] = []  # `pop` and `append` are atomic: no lock for `fork` to copy.
 
     def call(
         self,
         function: Callable[..., int],
         inputs: Arrays,
-        outputs: Arrays,
+        outputs: Outputs,
         threads: int,
         measured: Measured | None = None,
+        calls: Calls | None = None,
     ) -> int:
-        """The status of `function(inputs, outputs, workspace, threads, first_launch)`.
+        """The status of `function(inputs, outputs, workspace, threads, first)`.
 
         With open sizes, the table that was measured for these inputs goes before those arguments.
 
         Python handles signals only on its main thread, and between calls. So there the function is
-        let pause, which it does by giving minus the launch to go on from.
+        let pause, which it does by giving minus the `first` to go on from.
         """
         try:
             frame = self._idle.pop()
         except IndexError:
             frame = Frame(*self._sizes)
         try:
+            frame.pointers[:] = [array.ctypes.data for array in (*inputs, *outputs)]
             if measured is not None:
                 frame.fit(measured.workspace_bytes(threads))
+                if self._has_flow:
+                    return _follow(function, frame, outputs, threads, measured, calls or Calls(0))
                 function = partial(function, measured.table)
-            frame.pointers[:] = [array.ctypes.data for array in (*inputs, *outputs)]
             first = 0 if get_ident() == main_thread().ident else _NEVER_PAUSE
             while (status := function(*frame.arguments, threads, first)) < 0:
                 first = -status
             return status
         finally:
             self._idle.append(frame)
+
+
+def _follow(
+    function: Callable[..., int],
+    frame: Frame,
+    outputs: Outputs,
+    threads: int,
+    measured: Measured,
+    calls: Calls,
+) -> int:
+    """A model with flow pauses on any thread: for memory, and so that it can be interrupted."""
+    slots = frame.slots = frame.slots or Slots(len(measured.table))
+    slots.begin(measured.table, calls)
+    first, interruptions = 0, calls.interruptions
+    while (status := function(slots.table, *frame.arguments, threads, first)) < 0:
+        require(calls.interruptions == interruptions, abi.INTERRUPTED_TEXT)
+        slots.grant()
+        first = -status
+    if not status:
+        slots.take(measured.outputs, outputs)
+    return status
 
 
 class Jitted(Executable):
@@ -141,24 +175,27 @@ class Jitted(Executable):
         self._execute, self._table = _EXECUTE(execute), (ctypes.c_size_t * len(program))(*program)
         self._untimed = partial(self._execute, None)
         self._fixed = partial(self._untimed, self._table)
-        ports, length = (summary.inputs, summary.outputs), program[abi.LENGTH_WORD]
+        ports, length = (summary.inputs, summary.outputs), program[Head.FIRST_STEP]
         measuring = partial(_MEASURE(measure), self._table)
         self._measured = measurer(measuring, length, *ports, status_texts.__getitem__)
-        self._is_open, self._shapes = summary.is_open, tuple(port.shape for port in ports[0])
+        self._is_measured, self._shapes = (
+            summary.is_measured,
+            tuple(port.shape for port in ports[0]),
+        )
         workspace_bytes = summary.arena_bytes + threads * summary.scratch_bytes
-        self._frames = Frames(workspace_bytes, *map(len, ports))
+        self._frames = Frames(workspace_bytes, len(ports[0]), len(ports[1]), summary.has_flow)
 
     def at(self, shapes: Shapes) -> Code:
-        if not self._is_open:
+        if not self._is_measured:
             return (
                 (self.run, self.summary.outputs) if shapes == self._shapes else super().at(shapes)
             )
         measured = self._measured(shapes)
         return partial(self._run, self._untimed, measured), measured.outputs
 
-    def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        if self._is_open:
-            self._run(self._untimed, self._measured(shapes_of(inputs)), inputs, outputs)
+    def run(self, inputs: Arrays, outputs: Outputs, calls: Calls | None = None) -> None:
+        if self._is_measured:
+            self._run(self._untimed, self._measured(shapes_of(inputs)), inputs, outputs, calls)
         elif status := self._frames.call(self._fixed, inputs, outputs, self.threads):
             raise Error(self._status_texts[status])
 
@@ -167,16 +204,18 @@ class Jitted(Executable):
         execute: Callable[..., int],
         measured: Measured | None,
         inputs: Arrays,
-        outputs: Arrays,
+        outputs: Outputs,
+        calls: Calls | None = None,
     ) -> None:
-        if status := self._frames.call(execute, inputs, outputs, self.threads, measured):
-            raise Error(self._status_texts[status])
+        if status := self._frames.call(execute, inputs, outputs, self.threads, measured, calls):
+            is_for_sizes = status >= abi.first_input_status(self.summary)
+            raise (Refused if is_for_sizes else Error)(self._status_texts[status])
 
-    def time_launches(self, inputs: Arrays, outputs: Arrays) -> list[float]:
-        clock = np.zeros(len(self.summary.launches) + 1, np.int64)
-        timed = partial(self._execute, clock.ctypes.data)
-        if self._is_open:
+    def tally(self, inputs: Arrays, outputs: Outputs) -> NDArray[np.int64]:
+        tallies = np.zeros((len(self.summary.launches), len(Tally)), np.int64)
+        timed = partial(self._execute, tallies.ctypes.data)
+        if self._is_measured:
             self._run(timed, self._measured(shapes_of(inputs)), inputs, outputs)
         else:
             self._run(partial(timed, self._table), None, inputs, outputs)
-        return [float(nanoseconds) / 1e9 for nanoseconds in np.diff(clock)]
+        return tallies

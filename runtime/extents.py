@@ -1,4 +1,4 @@
-"""Open extents: whole numbers that only a call decides, as polynomials over its inputs' sizes.
+"""Open extents: whole numbers that only a call decides, as polynomials over symbols.
 
     half = (symbol("height") - 1) // 2 + 1
 
@@ -206,10 +206,19 @@ Size: TypeAlias = int | Extent
 
 def symbol(name: str) -> Extent:
     """Its text is safe in IR, whatever its name."""
-    if name.isascii() and name.isidentifier() and name not in _RESERVED:
+    if is_from_data(name) or (name.isascii() and name.isidentifier() and name not in _RESERVED):
         return Factor(name, "symbol", name=name).extent
     escaped = re.sub(rb'[^ -~]|["\\{}<>]', lambda byte: b"\\%02X" % byte[0][0], name.encode())
     return Factor(f'"{escaped.decode()}"', "symbol", name=name).extent
+
+
+def is_from_data(name: str) -> bool:
+    """A symbol that a running model writes is spelled `?0`, `?1` and so on. No input's can be."""
+    return name[:1] == "?" and name[1:].isdecimal() and name.isascii()
+
+
+def data_symbols(sizes: Iterable[object]) -> frozenset[str]:
+    return frozenset(filter(is_from_data, symbols_of(sizes)))
 
 
 def _is_whole(value: object) -> bool:

@@ -32,8 +32,9 @@ class Port(Protocol):
     def dtype(self) -> str: ...
 
 
-# A function of inputs and outputs, and the outputs that it fills.
-Code = tuple[Callable[[Sequence[Array], Sequence[Array]], None], Sequence[Port]]
+# A function of inputs, outputs and maybe `Calls`; and the outputs that it fills. It replaces any
+# output whose shape the data decides.
+Code = tuple[Callable[..., None], Sequence[Port]]
 
 
 def spell(shape: Sequence[object] | None) -> str:
@@ -128,9 +129,9 @@ def wrong_shape(name: str, given: Sequence[object], expected: Shape, advice: str
 
 
 def blank(port: Port) -> Array:
-    """A new array for an output."""
+    """A new array for an output. It is empty if the data decides the shape."""
     try:
-        return np.empty(port.shape, port.dtype)
+        return np.empty(0 if -1 in port.shape else port.shape, port.dtype)
     except MemoryError:
         raise _no_memory(f'output "{port.name}"', port.shape, np.dtype(port.dtype)) from None
 
@@ -150,11 +151,11 @@ def destinations(
     taken = [("input", name, array) for name, array in zip(names, inputs, strict=True)]
     unused, results = dict(out), []
     for port in reversed(ports):  # Of outputs that share a name, the last is the one returned.
-        if port.name not in unused:
+        if port.name not in unused or -1 in port.shape:
             results.append(blank(port))
             continue
         array = unused.pop(port.name)
-        _check_destination(port, array)
+        _check_destination(port.name, port, array)
         for kind, name, other in taken:
             if np.may_share_memory(array, other):  # Exact, since both are dense.
                 raise Error(f'out["{port.name}"] overlaps {kind} "{name}". Give it its own memory.')
@@ -163,12 +164,21 @@ def destinations(
     return results[::-1]
 
 
-def _check_destination(port: Port, array: object) -> None:
+def deliver(ports: Sequence[Port], results: list[Array], out: Mapping[str, Array]) -> None:
+    """Move each output whose shape the data has decided into the caller's array, if there is one."""
+    for number, (port, result) in enumerate(zip(ports, results, strict=True)):
+        if -1 in port.shape and port.name in out:
+            _check_destination(port.name, result, out[port.name])
+            results[number] = out[port.name]
+            results[number][...] = result
+
+
+def _check_destination(name: str, like: Port | Array, array: object) -> None:
     if not isinstance(array, np.ndarray):
-        raise Error(f'out["{port.name}"] must be a NumPy array, not {type(array).__name__}')
-    if array.shape != port.shape or array.dtype != port.dtype:
-        expected, given = f"{port.dtype} {spell(port.shape)}", f"{array.dtype} {spell(array.shape)}"
-        raise Error(f'out["{port.name}"] must be {expected}, but is {given}')
+        raise Error(f'out["{name}"] must be a NumPy array, not {type(array).__name__}')
+    if array.shape != like.shape or array.dtype != like.dtype:
+        expected, given = f"{like.dtype} {spell(like.shape)}", f"{array.dtype} {spell(array.shape)}"
+        raise Error(f'out["{name}"] must be {expected}, but is {given}')
     if array.flags.num & _WRITABLE != _WRITABLE:
         fault = "strided or unaligned" if array.flags.writeable else "read-only"
-        raise Error(f'out["{port.name}"] is {fault}. Give an array as `np.empty` makes.')
+        raise Error(f'out["{name}"] is {fault}. Give an array as `np.empty` makes.')

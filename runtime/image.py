@@ -14,11 +14,11 @@ import numpy as np
 
 from ..errors import Error, require
 from ..limits import MAX_RANK
-from .abi import OPEN_FORMAT
+from .abi import FLOW_FORMAT, OPEN_FORMAT
 from .elf import MAGIC, Elf
 from .feeds import Shape
 
-NEWEST_FORMAT = OPEN_FORMAT
+NEWEST_FORMAT = FLOW_FORMAT
 _HEAD = rb'\{"format": "stepwell", "format_version": '
 _MANIFEST = re.compile(_HEAD + rb"(?:(?!" + _HEAD + rb")[^\0])*+")
 _CHECKSUM_KEY, _UNSEALED = b'"checksum": "', "unsealed"
@@ -50,9 +50,9 @@ class Image:
                 "Upgrade Stepwell.",
             )
             self.target, self.features = str(manifest["target"]), frozenset(manifest["features"])
-            self.is_open = version == OPEN_FORMAT
-            self.inputs = _ports(manifest["inputs"], self.is_open)
-            self.outputs = _ports(manifest["outputs"], self.is_open)
+            self.is_measured, self.has_flow = version >= OPEN_FORMAT, version == FLOW_FORMAT
+            self.inputs = _ports(manifest["inputs"], self.is_measured)
+            self.outputs = _ports(manifest["outputs"], self.is_measured)
             self.prefix: str = manifest["name"]
             require(re.fullmatch(r"\w+", self.prefix, re.ASCII), _DAMAGED)
         except (LookupError, TypeError, ValueError, OverflowError):

@@ -12,8 +12,9 @@ from typing import Any
 
 from ..errors import Error, require
 from .abi import MAX_THREADS, UNSUPPORTED_CPU
-from .executable import Arrays, Executable, Frames, shapes_of
+from .executable import Arrays, Executable, Frames, Outputs, shapes_of
 from .feeds import Code, Shapes
+from .flow import Calls
 from .image import Image, opened
 from .measuring import Measured, measurer, require_shapes
 from .summary import Summary
@@ -56,18 +57,18 @@ class Library:
             except AttributeError:
                 raise Error(f"it does not export the function {prefix}_{name}") from None
 
-        self._threads, self._is_open = min(threads, MAX_THREADS), image.is_open
+        self._threads, self._is_measured = min(threads, MAX_THREADS), image.is_measured
         error = function("error", ctypes.c_char_p, _INT)
         self._text = partial(_status_text, error)
         # The CPU is checked before the arguments, so a call with none tests it and runs nothing.
-        entry, count = ("call", 4) if image.is_open else ("run", 3)
+        entry, count = ("call", 4) if image.is_measured else ("run", 3)
         run = function(entry, _INT, *[_POINTER] * count, _INT)
         if run(*[None] * count, 0) == UNSUPPORTED_CPU and image.features:
             raise OtherCPU(self._text(UNSUPPORTED_CPU))
-        size = 0 if image.is_open else function("workspace_size", _SIZE, _INT)(self._threads)
-        self._frames = Frames(size, len(self.inputs), len(self.outputs))
+        size = 0 if image.is_measured else function("workspace_size", _SIZE, _INT)(self._threads)
+        self._frames = Frames(size, len(self.inputs), len(self.outputs), image.has_flow)
         # The functions that follow are not in the header.
-        if image.is_open:
+        if image.is_measured:
             measure, length = (
                 function("measure", _INT, *[_POINTER] * 3),
                 function("table_words", _SIZE),
@@ -96,19 +97,27 @@ class Library:
 
     def at(self, shapes: Shapes) -> Code:
         """As `Executable.at`."""
-        if self._is_open:
+        if self._is_measured:
             measured = self._measured(shapes)
             return partial(self._run, measured), measured.outputs
         if shapes != self._shapes:
             require_shapes(self.inputs, shapes)
         return self.run, self.outputs
 
-    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+    def run(self, inputs: Arrays, outputs: Outputs, calls: Calls | None = None) -> None:
         """As `Executable.run`."""
-        self._run(self._measured(shapes_of(inputs)) if self._is_open else None, inputs, outputs)
+        measured = self._measured(shapes_of(inputs)) if self._is_measured else None
+        self._run(measured, inputs, outputs, calls)
 
-    def _run(self, measured: Measured | None, inputs: Arrays, outputs: Arrays) -> None:
-        if status := self._frames.call(self._resume, inputs, outputs, self._threads, measured):
+    def _run(
+        self,
+        measured: Measured | None,
+        inputs: Arrays,
+        outputs: Outputs,
+        calls: Calls | None = None,
+    ) -> None:
+        threads = self._threads
+        if status := self._frames.call(self._resume, inputs, outputs, threads, measured, calls):
             raise Error(self._text(status))
 
 
@@ -121,8 +130,8 @@ class Loaded(Executable):
     def at(self, shapes: Shapes) -> Code:
         return self._library.at(shapes)
 
-    def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        self._library.run(inputs, outputs)
+    def run(self, inputs: Arrays, outputs: Outputs, calls: Calls | None = None) -> None:
+        self._library.run(inputs, outputs, calls)
 
 
 def _status_text(error: Callable[[int], bytes], status: int) -> str:

@@ -10,24 +10,26 @@ from ..errors import Error
 from . import abi, summary
 from .feeds import Port, Shapes, spell_inputs, wrong_shape
 from .sizes import declared
+from .table import Head
 
 # Each holds a copy of the launch table, of some tens of kilobytes.
 KEPT_SHAPES = 128
 
 
 class Refused(Error):
-    """The code does not take inputs of these shapes."""
+    """The code does not take inputs of these shapes, or the extents that come from their data."""
 
 
 @dataclass(slots=True)
 class Measured:
-    """`table` is the model's program for one set of shapes."""
+    """`table` is the model's program for one set of shapes. An output's extent that the data
+    decides is -1."""
 
     table: "ctypes.Array[ctypes.c_size_t]"
     outputs: list[summary.Port]
 
     def workspace_bytes(self, threads: int) -> int:
-        return int(self.table[abi.ARENA_WORD] + threads * self.table[abi.SCRATCH_WORD])
+        return int(self.table[Head.ARENA_BYTES] + threads * self.table[Head.SCRATCH_BYTES])
 
 
 def require_shapes(ports: Sequence[Port], shapes: Shapes) -> None:

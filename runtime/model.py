@@ -14,6 +14,7 @@ from . import default_threads
 from . import feeds as checks
 from .extents import Size
 from .feeds import Array, Code, Shape
+from .flow import Calls
 from .profile import Profile
 from .sizes import declared
 
@@ -46,6 +47,7 @@ class Model(ABC):
         self._inputs, self._output_names = tuple(inputs), tuple(output_names)
         self._input_names = tuple(spec.name for spec in inputs)
         self._input_types = tuple(np.dtype(spec.dtype) for spec in inputs)
+        self._calls = Calls()
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -87,8 +89,18 @@ class Model(ABC):
             results = list(map(checks.blank, ports))
         else:
             results = checks.destinations(ports, out, self._input_names, arrays)
-        function(arrays, results)
+        function(arrays, results, self._calls)
+        if out is not None:
+            checks.deliver(ports, results, out)
         return results
+
+    def seed(self, seed: int | None) -> None:
+        """From now on, calls draw the random numbers that follow from this. None takes a new one."""
+        self._calls.reseed(seed)
+
+    def interrupt(self) -> None:
+        """Make the calls that are running a loop, on any thread, stop soon with an `Error`."""
+        self._calls.interruptions += 1
 
     def _arrays(self, feeds: Mapping[str, ArrayLike]) -> list[Array]:
         given = checks.in_order(self._input_names, (), feeds)

@@ -4,16 +4,18 @@ import json
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
 from . import Executable
+from .extents import is_open
 from .feeds import Array, blank
 from .files import staged
-from .summary import Launch
+from .summary import Argument, Launch
+from .table import Tally
 
 _LEAST_RUNS, _MOST_RUNS, _SECONDS = 3, 50, 0.5
 _SOURCES_WIDTH = 100
@@ -25,7 +27,8 @@ Bounds = Callable[[Launch], tuple[float, float] | None]
 class KernelTime:
     """`roofline` is the least time that it could take, as a share of `seconds`, if that is known.
 
-    `limit` is what sets that time: "arithmetic" or "memory".
+    `limit` is what sets that time: "arithmetic" or "memory". `seconds` and `macs` are those of all
+    its `runs` in one call: a loop repeats it, and a branch that is not taken leaves it out.
     """
 
     kernel: str
@@ -35,6 +38,7 @@ class KernelTime:
     macs: int
     roofline: float | None = None
     limit: str = ""
+    runs: int = 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,7 +82,7 @@ def _cells(kernel: KernelTime, total: float) -> tuple[str, ...]:
         shown.pop()
     hidden = len(kernel.sources) - len(shown)
     return (
-        kernel.kernel,
+        kernel.kernel if kernel.runs == 1 else f"{kernel.kernel} x{kernel.runs}",
         f"{kernel.seconds * 1e3:.3f}",
         f"{100 * kernel.seconds / total:.1f}" if total else "",
         f"{kernel.macs / kernel.seconds / 1e9:.1f}" if kernel.macs and kernel.seconds else "",
@@ -91,21 +95,27 @@ def _cells(kernel: KernelTime, total: float) -> tuple[str, ...]:
 
 def measure(executable: Executable, inputs: Sequence[Array], bounds: Bounds) -> Profile:
     """`bounds` gives the least seconds for a launch's arithmetic, and for its memory traffic."""
-    summary = executable.summary.at([array.shape for array in inputs])
-    outputs = list(map(blank, summary.outputs))
-    executable.time_launches(inputs, outputs)  # The first run pays for page faults.
+    shapes = tuple(array.shape for array in inputs)
+    outputs = list(map(blank, executable.at(shapes)[1]))
+    tallies = executable.tally(inputs, outputs).tolist()  # The first run pays for page faults.
     runs: list[list[float]] = []
     end = time.perf_counter() + _SECONDS
     while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and time.perf_counter() < end):
         runs.append(executable.time_launches(inputs, outputs))
-    pairs = zip(summary.launches, np.median(runs, 0).tolist(), strict=True)
-    return Profile(tuple(_rated(launch, seconds, bounds(launch)) for launch, seconds in pairs))
+    launches = executable.summary.at(shapes).launches
+    rows = zip(launches, tallies, np.median(runs, 0).tolist(), strict=True)
+    return Profile(tuple(_rated(*row, bounds) for row in rows if row[1][Tally.RUNS]))
 
 
-def _rated(launch: Launch, seconds: float, least: tuple[float, float] | None) -> KernelTime:
-    facts = launch.kernel, launch.sources, launch.strategy, seconds, int(launch.macs)
+def _rated(launch: Launch, tally: Sequence[int], seconds: float, bounds: Bounds) -> KernelTime:
+    runs, macs = tally[Tally.RUNS], tally[Tally.MACS]
+    if is_open(launch.macs, *(argument.bytes for argument in launch.arguments)):
+        moved = Argument("arena", 0, (tally[Tally.WORK] - macs) // runs)
+        launch = replace(launch, macs=macs // runs, arguments=(moved,))
+    facts = launch.kernel, launch.sources, launch.strategy, seconds, int(launch.macs) * runs
+    least = bounds(launch)
     # One that far outruns the bandwidth reads only part of a tensor, as a gather does.
-    if least is None or not seconds or least[1] > 1.5 * seconds:
-        return KernelTime(*facts)
+    if least is None or not seconds or least[1] * runs > 1.5 * seconds:
+        return KernelTime(*facts, runs=runs)
     limit = "arithmetic" if least[0] >= least[1] else "memory"
-    return KernelTime(*facts, max(least) / seconds, limit)
+    return KernelTime(*facts, max(least) * runs / seconds, limit, runs)

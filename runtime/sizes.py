@@ -1,13 +1,13 @@
-"""A model's open sizes: which input axis gives each symbol, and what its nodes demand of them."""
+"""A model's open sizes: what gives each symbol its value, and what the nodes demand of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from ..errors import Error
 from .demands import Demand
-from .extents import Condition, Extent, Size, evaluate
+from .extents import Condition, Extent, Size, evaluate, is_from_data
 
 # Each typical size this near is tried, which finds a multiple of any usual stride.
 _NEARBY = 129
@@ -25,31 +25,41 @@ class Symbol:
 
 
 @dataclass(frozen=True)
+class DataSymbol:
+    """An extent that the node `source` writes while the model runs."""
+
+    name: str
+    typical: int
+    source: str
+
+
+@dataclass(frozen=True)
 class OpenSizes:
-    """A model of fixed shapes has no symbols."""
+    """A model of fixed inputs has no `symbols`. A demand on `data` waits until that is written."""
 
     symbols: tuple[Symbol, ...] = ()
     demands: tuple[Demand, ...] = ()
+    data: tuple[DataSymbol, ...] = ()
 
     @property
     def typical(self) -> dict[str, int]:
-        return {symbol.name: symbol.typical for symbol in self.symbols}
+        return {symbol.name: symbol.typical for symbol in (*self.symbols, *self.data)}
 
     def values(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
         """Each symbol's value, for inputs of these shapes."""
         return {symbol.name: shapes[symbol.input][symbol.axis] for symbol in self.symbols}
 
     def unmet(self, values: Mapping[str, int]) -> Demand | None:
-        """The first demand that these values fail."""
-        return next((each for each in self.demands if not each.condition.at(values)), None)
+        """The first demand that these values fail, of those that they decide."""
+        return next((each for each in self.demands if each.condition.at(values) is False), None)
 
     def check(self, values: Mapping[str, int]) -> None:
         if demand := self.unmet(values):
-            raise Error(refusal(demand, values))
+            raise Error(refusal(demand, values, self.data))
 
     def with_valid_typical(self) -> "OpenSizes":
         """With typical values that meet the demands, if a short search finds some nearby."""
-        values = self.typical
+        values = {symbol.name: symbol.typical for symbol in self.symbols}
         while demand := self.unmet(values):
             # The demand itself comes first, since most changes fail that.
             so_far = OpenSizes((), (demand, *self.demands[: self.demands.index(demand)]))
@@ -73,20 +83,30 @@ def _changes(condition: Condition, values: Mapping[str, int]) -> Iterator[dict[s
                     yield {name: values[name] + step for name in moved}
 
 
-def refusal(demand: Demand, values: Mapping[str, Size] | None = None) -> str:
+def refusal(
+    demand: Demand, values: Mapping[str, Size] | None = None, data: Sequence[DataSymbol] = ()
+) -> str:
     """What a call is told whose sizes do not meet a demand."""
     where, condition = demand.source or "the model", demand.condition
     names = sorted(condition.symbols & (values or {}).keys())
     given = ", ".join(f"{name} is {values[name]}" for name in names) if values else ""
     but = f", but {given}" if given else ""
-    return f"{where}: {demand.message.rstrip('.')}. It needs sizes where {condition}{but}."
+    said = f"{where}: {demand.message.rstrip('.')}. It needs sizes where {condition}{but}."
+    return said + origins(condition.symbols, data)
+
+
+def origins(names: Collection[str], data: Sequence[DataSymbol]) -> str:
+    """Sentences that say which nodes write these symbols."""
+    written = [each for each in data if each.name in names and each.source]
+    return "".join(f" The data decides {each.name}, at {each.source}." for each in written[:3])
 
 
 def declared(shape: Sequence[Size | str | None]) -> tuple[int | str | None, ...]:
-    """A shape as users see it: a symbol is its name, and a formula is None."""
+    """A shape as users see it: an input's symbol is its name, and any other extent is None."""
 
     def name(extent: Extent) -> str | None:
-        return extent.factor.name or None if extent.factor else None
+        own = extent.factor.name if extent.factor else ""
+        return own if own and not is_from_data(own) else None
 
     return tuple(name(extent) if isinstance(extent, Extent) else extent for extent in shape)
 

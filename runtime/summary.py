@@ -7,7 +7,8 @@ from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
-from .extents import Size, evaluate
+from .demands import Demand
+from .extents import Size, data_symbols, maximum, substitute
 from .rounding import round_up
 from .sizes import OpenSizes
 from .system import ALIGNMENT
@@ -38,15 +39,23 @@ class Port:
     shape: tuple[Size, ...]
     dtype: str
 
+    @property
+    def is_late(self) -> bool:
+        """Whether the data decides its shape."""
+        return bool(data_symbols(self.shape))
+
 
 @dataclass(frozen=True)
 class Argument:
     """Where a buffer is: a port or a constant by number, or workspace by offset in bytes.
 
     With open sizes, workspace goes by the number of its block. A buffer of sizes has `values`.
+    One whose size the data decides goes by its slot, which in "slots" has a part for each thread.
     """
 
-    space: Literal["input", "output", "constant", "arena", "scratch", "sizes"]
+    space: Literal[
+        "input", "output", "constant", "arena", "scratch", "sizes", "seed", "slot", "slots"
+    ]
     position: int
     bytes: Size
     values: tuple[Size, ...] = ()
@@ -79,10 +88,27 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Action:
+    """An op of `dialects/plan_flow.py`. `launches` is how many stand before it.
+
+    `names` are its symbols or its label, and `sizes` its other attributes, in the op's own order.
+    """
+
+    kind: str
+    launches: int
+    source: str
+    arguments: tuple[Argument, ...] = ()
+    names: tuple[str, ...] = ()
+    sizes: tuple[Size, ...] = ()
+    demands: tuple[Demand, ...] = ()
+
+
+@dataclass(frozen=True)
 class Summary:
     """All that `@main` says, as plain data for the back ends.
 
     With open sizes, the workspace is in `blocks`, and its bytes are known only `at` some shapes.
+    A model `has_flow` if it has actions. Each output that is late has one of the last `slots`.
     """
 
     inputs: tuple[Port, ...]
@@ -93,21 +119,36 @@ class Summary:
     scratch_bytes: int
     sizes: OpenSizes = OpenSizes()  # noqa: RUF009  It is frozen.
     blocks: tuple[Block, ...] = ()
+    has_flow: bool = False
+    slots: int = 0
+    actions: tuple[Action, ...] = ()
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether a call needs a table of its own."""
+        return self.is_open or self.has_flow
+
+    @property
+    def has_fixed_memory(self) -> bool:
+        return not (self.is_open or self.slots)
 
     @property
     def is_open(self) -> bool:
         return bool(self.sizes.symbols)
 
     def at(self, shapes: Sequence[Sequence[int]]) -> "Summary":
-        """The summary of one call, whose inputs have shapes that the model takes."""
+        """The summary of one call, whose inputs have shapes that the model takes.
+
+        What the data decides stays open.
+        """
         if not self.is_open:
             return self
         values, totals = self.sizes.values(shapes), {"arena": 0, "scratch": 0}
-        number = cache(lambda size: max(evaluate(size, values), 0))
+        number = cache(lambda size: maximum(substitute(size, values), 0))
         starts, ends = list[int](), list[int]()
         for block in self.blocks:
             starts.append(max((ends[lower] for lower in block.below), default=0))
-            ends.append(starts[-1] + round_up(number(block.bytes), ALIGNMENT))
+            ends.append(starts[-1] + round_up(int(number(block.bytes)), ALIGNMENT))
             totals[block.space] = max(totals[block.space], ends[-1])
 
         def ports(given: Sequence[Port]) -> tuple[Port, ...]:
@@ -115,7 +156,7 @@ class Summary:
 
         def argument(given: Argument) -> Argument:
             position = starts[given.position] if given.space in totals else given.position
-            sizes = tuple(evaluate(size, values) for size in given.values)
+            sizes = tuple(substitute(size, values) for size in given.values)
             return Argument(given.space, position, number(given.bytes), sizes)
 
         def launch(given: Launch) -> Launch:

@@ -125,18 +125,31 @@ def _check_nesting(stage: Stage, users: Sequence[Stage], kernel: Sequence[Stage]
 
 
 def own_outputs(program: Program) -> None:
-    """Give each output a whole row-major tensor that a stage computes for it alone."""
+    """Give each output a whole row-major tensor that is computed for it alone.
+
+    What a region yields, or a control takes, need only be row-major.
+    """
+    given = {result for control in program.controls for result in control.results}
     seen: set[Tensor] = set()
     for number, (name, tensor) in enumerate(program.outputs):
-        stage = tensor.stage
-        is_inside = stage is not None and stage.schedule and stage.schedule.at is not None
-        require(not is_inside, f'output "{name}" cannot be computed inside another stage')
-        if stage is None or tensor in seen or not _is_row_major(tensor):
-            program.outputs[number] = name, computed_copy(tensor, "copy output", None)
+        is_own = (tensor.stage is not None or tensor in given) and tensor not in seen
+        may_stay = is_own or program.ending is not None
+        program.outputs[number] = name, _whole(tensor, f'output "{name}"', may_stay)
         seen.add(tensor)
+    for control in program.controls:
+        what = f"an operand of {control.header.source or control.header.kind}"
+        control.operands = [_whole(tensor, what, True) for tensor in control.operands]
     for name, tensor in program.inputs:
         if not _is_row_major(tensor):
             raise Error(f'input "{name}" is row-major, and cannot have another layout')
+
+
+def _whole(tensor: Tensor, what: str, may_stay: bool) -> Tensor:
+    stage = tensor.stage
+    is_inside = stage is not None and stage.schedule and stage.schedule.at is not None
+    require(not is_inside, f"{what} cannot be computed inside another stage")
+    stays = may_stay and _is_row_major(tensor)
+    return tensor if stays else computed_copy(tensor, "copy output", None)
 
 
 def _is_row_major(tensor: Tensor) -> bool:

@@ -1,25 +1,30 @@
 """How the C file measures a call and runs its launches, and the functions of the C ABI."""
 
 from ...dialects.plan import ALIGNMENT
+from ...lowering.launch_table import LEAST_SLOT_BYTES, table_bytes
 from ...runtime import abi
 from ...runtime.summary import Summary
+from ...targets import Target
 
 # C99 has no clock that every system keeps, so pauses go by multiply-adds and bytes. This many take
 # a tenth of a second at 5 billion a second.
 _WORK_BETWEEN_PAUSES = 500_000_000
+_WORK_OF_A_STEP = 50
 
 _MEASURE = """
 static sw_word sw_least(sw_word a, sw_word b) {{ return a < b ? a : b; }}
 static sw_word sw_most(sw_word a, sw_word b) {{ return a > b ? a : b; }}
 
-/* Runs a step of the size program. Returns 0 if it fails, or if its result is cut short. */
-static int sw_step(const sw_word *step, sw_word *table, const {name}_tensor inputs[]) {{
+/* Runs a step of arithmetic, or one that takes the `given` extent. Returns its status if it fails,
+ * or if its result is cut short. */
+static int sw_step(const sw_word *step, sw_word *table, int64_t given) {{
   const sw_word a = table[step[SW_STEP_LEFT]], b = table[step[SW_STEP_RIGHT]];
   sw_word *const result = table + step[SW_STEP_RESULT], bound, kept = a;
   switch (step[SW_STEP_OPERATION]) {{
     case SW_OPERATION_AXIS:
-      if (inputs[a].shape[b] < 0 || inputs[a].shape[b] > SW_LIMIT) return 0;
-      *result = (sw_word)inputs[a].shape[b];
+    case SW_OPERATION_READ:
+      if (given < 0 || given > SW_LIMIT) return (int)step[SW_STEP_STATUS];
+      *result = (sw_word)given;
       break;
     case SW_OPERATION_ADD:
       kept = sw_least(sw_most(a, -SW_LIMIT - sw_least(b, 0)), SW_LIMIT - sw_most(b, 0));
@@ -34,10 +39,47 @@ static int sw_step(const sw_word *step, sw_word *table, const {name}_tensor inpu
     case SW_OPERATION_MIN: *result = sw_least(a, b); break;
     case SW_OPERATION_MAX: *result = sw_most(a, b); break;
     case SW_OPERATION_BROADCAST: *result = a == 1 ? b : a; break;
-    default: return a >= b;
+    default: kept = sw_most(a, b);
   }}
-  return kept == a;
+  return kept == a ? 0 : (int)step[SW_STEP_STATUS];
 }}
+"""
+
+_ACT = """
+/* Runs a late step that is no launch. Returns a status, or -1 if a slot needs memory. */
+static int sw_act(const sw_word *step, const sw_frame *call, sw_word *next) {{
+  sw_word *const table = (sw_word *)(uintptr_t)call->table, *record = table + step[SW_STEP_RESULT];
+  const sw_word a = table[step[SW_STEP_LEFT]], b = table[step[SW_STEP_RIGHT]];
+  int64_t given = 0;
+  switch (step[SW_STEP_OPERATION]) {{
+    case SW_OPERATION_JUMP:
+      if (a > 0) *next = b;
+      return 0;
+    case SW_OPERATION_COPY:
+      if (a > 0)
+        memmove((unsigned char *)sw_buffer(call, 0, record[2], record[3]) + b,
+                sw_buffer(call, 0, record[0], record[1]), (size_t)a);
+      return 0;
+    case SW_OPERATION_RESERVE:
+      if (sw_most(a, {least_slot}) <= record[SW_SLOT_CAPACITY]) return 0;
+      table[SW_HEAD_WANTED_SLOT] = step[SW_STEP_RESULT];
+      table[SW_HEAD_WANTED_BYTES] =
+          sw_most(sw_most(a, {least_slot}), 2 * sw_least(record[SW_SLOT_CAPACITY], SW_LIMIT / 2));
+      table[SW_HEAD_KEPT_BYTES] = sw_least(b, record[SW_SLOT_CAPACITY]);
+      return -1;
+    case SW_OPERATION_READ:
+      memcpy(&given, (const int64_t *)sw_buffer(call, 0, table[a], table[a + 1]) + b, sizeof given);
+  }}
+  return sw_step(step, table, given);
+}}
+"""
+
+_LATE_STEP = """\
+    else if (step[SW_STEP_OPERATION] != SW_OPERATION_LAUNCH) {{
+      ((sw_word *)(uintptr_t)table)[SW_HEAD_THREADS] = wanted;
+      if ((status = sw_act(step, &call, &next)) < 0) status = (int)(-1 - next);
+      work += {step_work};
+    }}
 """
 
 _EXECUTE = """
@@ -69,35 +111,98 @@ static int sw_shapes(const sw_word *table, const {name}_tensor inputs[], {name}_
   return 0;
 }}
 
-/* For Python, which sees to signals between calls, this begins at launch `first`, and may pause,
- * giving minus the number of the next. With a negative `first` it runs the whole model. */
+/* Runs the late steps. With a negative `first` it runs them all. With 0 it may pause, for a slot's
+ * memory or so that Python can see to signals, and gives minus the `first` that goes on. */
 static int sw_launches(const sw_word *table, const void *const inputs[], void *const outputs[],
-                       void *workspace, int threads, int first) {{
+                       void *workspace, int wanted, int first) {{
+  const sw_word *const steps =
+      sw_program + table[SW_HEAD_FIRST_STEP] + table[SW_HEAD_STEP_COUNT] * SW_STEP_WORDS;
+  const int threads = sw_acquire(wanted = sw_threads(wanted));
   sw_frame call = {{table, inputs, outputs, workspace, workspace}};
+  sw_word next = first > 0 ? first - 1 : 0;
   int64_t work = 0;
   int status = 0;
   if (table[SW_HEAD_SCRATCH_BYTES]) call.scratch += table[SW_HEAD_ARENA_BYTES];
-  threads = sw_acquire(sw_threads(threads));
-  for (int i = first < 0 ? 0 : first; !status && i < table[SW_HEAD_LAUNCH_COUNT]; i++) {{
-    const sw_word *launch = table + SW_HEAD_WORDS + i * SW_LAUNCH_WORDS;
-    const int parts = launch[SW_LAUNCH_PARTS] < threads ? (int)launch[SW_LAUNCH_PARTS] : threads;
-    if (first >= 0 && i > first && work >= {pause})
-      status = -i;
-    else if (parts > 1 ? sw_parallel(launch, &call, parts) : sw_part(launch, &call, 0, 1))
-      status = {first} + i;
-    work += launch[SW_LAUNCH_WORK];
+  while (!status && next < table[SW_HEAD_LATE_STEP_COUNT]) {{
+    const sw_word *step = steps + next++ * SW_STEP_WORDS;
+    if (first >= 0 && work >= {pause})
+      status = (int)-next;
+{late_step}\
+    else {{
+      const sw_word *launch = table + step[SW_STEP_RESULT];
+      const int parts = launch[SW_LAUNCH_PARTS] < threads ? (int)launch[SW_LAUNCH_PARTS] : threads;
+      if (parts > 1 ? sw_parallel(launch, &call, parts) : sw_part(launch, &call, 0, 1))
+        status = (int)step[SW_STEP_STATUS];
+      work += launch[SW_LAUNCH_WORK];
+    }}
   }}
   if (threads > 1) sw_let_go();
   return status;
 }}
 
+/* Whether these bytes could be had. For none, or for -1, nothing is asked. */
+static int sw_take({name}_allocate allocate, void *context, int64_t bytes, void **memory) {{
+  *memory = bytes > 0 && (uint64_t)bytes <= SIZE_MAX / 2 ? allocate(context, (size_t)bytes) : NULL;
+  return bytes <= 0 || (*memory && (uintptr_t)*memory % {alignment} == 0);
+}}
+
 void {name}_release(void) {{ sw_stop(); }}
+"""
+
+_FOLLOW = """
+static uint64_t sw_seed;
+static size_t sw_calls;
+static volatile size_t sw_interruptions;
+#ifdef __GNUC__
+#define SW_COUNT(at) __atomic_fetch_add(at, 1, __ATOMIC_RELAXED)
+#else
+#define SW_COUNT(at) ((*(at))++)
+#endif
+
+void {name}_seed(uint64_t seed, uint64_t next_call) {{
+  sw_seed = seed;
+  sw_calls = (size_t)next_call;
+}}
+
+void {name}_interrupt(void) {{ (void)SW_COUNT(&sw_interruptions); }}
+
+/* Runs a call's own table, and sees to its pauses. */
+static int sw_follow(void *copy, const void *const inputs[], void *const outputs[], void *workspace,
+                     int threads, {name}_allocate allocate, void *context) {{
+  const size_t interruptions = sw_interruptions;
+  const uint64_t seed[2] = {{sw_seed, SW_COUNT(&sw_calls)}};
+  sw_word *const table = copy;
+  int status = 0;
+  memcpy(table + SW_HEAD_SEED, seed, sizeof seed);
+  while ((status = sw_launches(table, inputs, outputs, workspace, threads, -status)) < 0) {{
+    sw_word *const slot = table + table[SW_HEAD_WANTED_SLOT];
+    void *memory;
+    if (sw_interruptions != interruptions) return {name}_STATUS_INTERRUPTED;
+    if (slot == table) continue;
+    if (!sw_take(allocate, context, table[SW_HEAD_WANTED_BYTES], &memory))
+      return {name}_STATUS_NO_MEMORY;
+    if (table[SW_HEAD_KEPT_BYTES])
+      memcpy(memory, (void *)(uintptr_t)slot[SW_SLOT_ADDRESS], (size_t)table[SW_HEAD_KEPT_BYTES]);
+    slot[SW_SLOT_ADDRESS] = (sw_word)(uintptr_t)memory;
+    slot[SW_SLOT_CAPACITY] = table[SW_HEAD_WANTED_BYTES];
+    table[SW_HEAD_WANTED_SLOT] = 0;
+  }}
+  return status;
+}}
+"""
+
+_RUN_FIXED = "  return sw_launches(sw_program, inputs, outputs, workspace, threads, first);\n"
+_RUN_FLOW = """\
+  (void)first;
+  memcpy(workspace, sw_program, {name}_table_words() * sizeof(sw_word));
+  return sw_follow(
+      workspace, inputs, outputs, (unsigned char *)workspace + {own_table}, threads, NULL, NULL);
 """
 
 _FIXED = """
 size_t {name}_workspace_size(int threads) {{
   const size_t scratch = (size_t)sw_threads(threads) * (size_t)sw_program[SW_HEAD_SCRATCH_BYTES];
-  const size_t size = (size_t)sw_program[SW_HEAD_ARENA_BYTES] + scratch;
+  const size_t size = (size_t)sw_program[SW_HEAD_ARENA_BYTES] + scratch + {own_table};
   return size ? size : {alignment}; /* For 0, an allocator may give null. */
 }}
 
@@ -107,7 +212,7 @@ int {name}_resume(
   if (!sw_is_little_endian()) return {unsupported};
   if (threads < 1 || (uintptr_t)workspace % {alignment}) return {bad};
 {null_checks}\
-  return sw_launches(sw_program, inputs, outputs, workspace, threads, first);
+{run}\
 }}
 
 int {name}_run(const void *const inputs[], void *const outputs[], void *workspace, int threads) {{
@@ -124,8 +229,12 @@ int {name}_measure(void *, const {name}_tensor[], {name}_tensor[]);
 int {name}_measure(void *table, const {name}_tensor inputs[], {name}_tensor outputs[]) {{
   const sw_word *step = sw_program + sw_program[SW_HEAD_FIRST_STEP];
   memcpy(table, sw_program, {name}_table_words() * sizeof(sw_word));
-  for (sw_word i = 0; i < sw_program[SW_HEAD_STEP_COUNT]; i++, step += SW_STEP_WORDS)
-    if (!sw_step(step, table, inputs) && step[SW_STEP_STATUS]) return (int)step[SW_STEP_STATUS];
+  for (sw_word i = 0; i < sw_program[SW_HEAD_STEP_COUNT]; i++, step += SW_STEP_WORDS) {{
+    const sw_word input = sw_program[step[SW_STEP_LEFT]], axis = sw_program[step[SW_STEP_RIGHT]];
+    const int is_axis = step[SW_STEP_OPERATION] == SW_OPERATION_AXIS;
+    const int status = sw_step(step, table, is_axis ? inputs[input].shape[axis] : 0);
+    if (status) return status;
+  }}
   return sw_shapes(table, inputs, outputs);
 }}
 
@@ -138,7 +247,7 @@ int {name}_execute(const void *table, const void *const inputs[], void *const ou
 
 _FIXED_TABLE = """\
   const sw_word *table = sw_program;
-  const int status = sw_shapes(table, inputs, outputs);
+  int status = sw_shapes(table, inputs, outputs);
 """
 
 _OPEN_TABLE = """\
@@ -146,16 +255,10 @@ _OPEN_TABLE = """\
   if (!sw_take(allocate, context, (int64_t)({name}_table_words() * sizeof(sw_word)), &copy))
     return {name}_STATUS_NO_MEMORY;
   const sw_word *table = copy;
-  const int status = {name}_measure(copy, inputs, outputs);
+  int status = {name}_measure(copy, inputs, outputs);
 """
 
 _CALL = """
-/* Whether these bytes could be had. For none, nothing is asked. */
-static int sw_take({name}_allocate allocate, void *context, int64_t bytes, void **memory) {{
-  *memory = bytes && (uint64_t)bytes <= SIZE_MAX / 2 ? allocate(context, (size_t)bytes) : NULL;
-  return !bytes || (*memory && (uintptr_t)*memory % {alignment} == 0);
-}}
-
 int {name}_call(const {name}_tensor inputs[], {name}_tensor outputs[], {name}_allocate allocate,
                 void *context, int threads) {{
   const void *given[{name}_INPUT_COUNT + 1] = {{NULL}};
@@ -177,27 +280,57 @@ int {name}_call(const {name}_tensor inputs[], {name}_tensor outputs[], {name}_al
     if (!sw_take(allocate, context, bytes, &results[i])) return {name}_STATUS_NO_MEMORY;
     outputs[i].data = results[i];
   }}
-  return sw_launches(table, given, results, workspace, threads, -1);
+{finish}\
 }}
 """
 
+_FINISH_FIXED = "  return sw_launches(table, given, results, workspace, threads, -1);\n"
+_FINISH_FLOW = """\
+  status = sw_follow(copy, given, results, workspace, threads, allocate, context);
+  for (int i = 0; i < {name}_OUTPUT_COUNT; i++) {{
+    const sw_word slot = sw_port(table, {name}_INPUT_COUNT + i)[SW_PORT_SLOT];
+    if (slot) outputs[i].data = (void *)(uintptr_t)table[slot + SW_SLOT_ADDRESS];
+  }}
+  return status ? status : sw_shapes(table, inputs, outputs);
+"""
 
-def functions(summary: Summary, name: str) -> str:
-    parts = [_EXECUTE, _MEASURE, _OPEN] if summary.is_open else [_EXECUTE, _FIXED]
-    return "".join([*parts, _CALL]).format(
-        name=name,
-        alignment=ALIGNMENT,
-        unsupported=abi.UNSUPPORTED_CPU,
-        bad=abi.BAD_ARGUMENT,
-        first=abi.FIRST_LAUNCH_STATUS,
-        pause=_WORK_BETWEEN_PAUSES,
-        null_checks=_null_checks(summary),
-        table=(_OPEN_TABLE if summary.is_open else _FIXED_TABLE).format(name=name),
-    )
+
+def functions(summary: Summary, target: Target, name: str) -> str:
+    is_measured, has_flow = summary.is_measured, summary.has_flow
+    fields = {
+        "name": name,
+        "alignment": ALIGNMENT,
+        "unsupported": abi.UNSUPPORTED_CPU,
+        "bad": abi.BAD_ARGUMENT,
+        "pause": _WORK_BETWEEN_PAUSES,
+        "step_work": _WORK_OF_A_STEP,
+        "least_slot": LEAST_SLOT_BYTES,
+        "own_table": table_bytes(summary, target) if summary.has_fixed_memory else 0,
+        "null_checks": _null_checks(summary),
+    }
+    choices = {
+        "table": _OPEN_TABLE if is_measured else _FIXED_TABLE,
+        "late_step": _LATE_STEP if has_flow else "",
+        "run": _RUN_FLOW if has_flow else _RUN_FIXED,
+        "finish": _FINISH_FLOW if has_flow else _FINISH_FIXED,
+    }
+    parts = [
+        (_MEASURE, is_measured),
+        (_ACT, has_flow),
+        (_EXECUTE, True),
+        (_FOLLOW, has_flow),
+        (_OPEN, is_measured),
+        (_FIXED, summary.has_fixed_memory),
+        (_CALL, True),
+    ]
+    chosen = {key: text.format(**fields) for key, text in choices.items()}
+    return "".join(text for text, is_needed in parts if is_needed).format(**fields, **chosen)
 
 
 def _null_checks(summary: Summary) -> str:
-    needed = ["workspace"] if summary.arena_bytes or summary.scratch_bytes else []
+    needed = (
+        ["workspace"] if summary.has_flow or summary.arena_bytes or summary.scratch_bytes else []
+    )
     for array, ports in ("inputs", summary.inputs), ("outputs", summary.outputs):
         if filled := [f"{array}[{i}]" for i, port in enumerate(ports) if all(port.shape)]:
             needed += array, *filled

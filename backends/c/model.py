@@ -12,11 +12,12 @@ from ...dialects import plan
 from ...dialects.element import describe
 from ...limits import MAX_BYTES_ON_32_BITS
 from ...lowering import launch_table
-from ...lowering.launch_table import Head, Launch, Port, Program, Run, Step
+from ...lowering.launch_table import Launch, Program, Run, Step
 from ...lowering.launches import summarise
 from ...lowering.size_program import Operation
 from ...runtime.abi import UNSUPPORTED_CPU
 from ...runtime.summary import Summary
+from ...runtime.table import Head, Port, Slot
 from .. import abi
 from . import data, entry, functions, helpers, threads
 from .kernel import print_kernel
@@ -84,7 +85,7 @@ def _pieces(module: ModuleOp, name: str) -> Iterator[str]:
     yield from _weights(summary)
     yield from _table(summary, program, numbers)
     yield threads.POOL
-    yield entry.functions(summary, name)
+    yield entry.functions(summary, target, name)
     yield from _texts(summary, program, target, name)
     yield functions.definitions(used.callees, "static")
 
@@ -121,7 +122,7 @@ def _weights(summary: Summary) -> Iterator[str]:
 
 def _table(summary: Summary, program: Program, kernels: Sized) -> Iterator[str]:
     """The table that the LLVM back end has too, with numbers for kernels and weights."""
-    for record in Head, Launch, Port, Step, Run, Operation:
+    for record in Head, Slot, Launch, Port, Step, Run, Operation:
         prefix = f"SW_{record.__name__.upper()}"
         fields = [f"{prefix}_{field.name} = {field.value}" for field in record]
         yield f"\nenum {{\n{_wrapped(fields)}{prefix}_WORDS = {len(record)}}};\n"

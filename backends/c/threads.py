@@ -37,6 +37,10 @@ static void *sw_buffer(const sw_frame *call, int part, sw_word space, sw_word po
   if (space == SW_RUN_OUTPUT) return call->outputs ? call->outputs[position] : NULL;
   if (space == SW_RUN_CONSTANT) return (void *)(uintptr_t)sw_weights[position];
   if (space == SW_RUN_SIZES) return (void *)(uintptr_t)(call->table + position);
+  if (space == SW_RUN_SLOT) {
+    const sw_word *slot = call->table + position;
+    return (void *)((uintptr_t)slot[SW_SLOT_ADDRESS] + (uintptr_t)(part * slot[SW_SLOT_STRIDE]));
+  }
   if (!call->arena) return NULL;
   if (space == SW_RUN_ARENA) return call->arena + position;
   return call->scratch + part * call->table[SW_HEAD_SCRATCH_BYTES] + position;

@@ -7,6 +7,7 @@ from . import (  # noqa: F401
     bit_planes,
     bit_serial,
     contractions,
+    control,
     elementwise,
     indexed,
     integer_winograd,

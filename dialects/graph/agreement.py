@@ -6,7 +6,17 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from ...runtime.demands import Demand, demand
-from ...runtime.extents import Condition, Extent, Size, compare, may, same, substitute, symbols_of
+from ...runtime.extents import (
+    Condition,
+    Extent,
+    Size,
+    compare,
+    data_symbols,
+    may,
+    same,
+    substitute,
+    symbols_of,
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,8 @@ def _meant_alike(a: Size, b: Size) -> bool:
     clues = _clues.get()
     if clues is None or not (isinstance(a, Extent) and isinstance(b, Extent)):
         return False
-    if same(a, b) or not may(compare(a, "==", b)):
+    # A wrong guess is mended by compiling for the call's sizes, which do not tell the data's.
+    if same(a, b) or data_symbols([a, b]) or not may(compare(a, "==", b)):
         return False
     if sum(same(substitute(size, clues.typical), 1) for size in (a, b)) == 1:
         return False

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...errors import Error
-from .. import signature
 from ..element import dtype_of, shape_of
-from ..plan import main_function
+from ..te.reading import read_program
 from ..te.stage import Program, Tensor, stages_of
 from .ops import ConstantOp, GraphOp
 from .origin import source
@@ -34,17 +32,12 @@ def expand(op: GraphOp, operands: Sequence[Tensor], body: Body | None = None) ->
 
 def to_program(module: ModuleOp) -> Program:
     """The reference: by the formulas alone, whatever patterns `graph-to-te` has."""
-    inputs = signature.named_inputs(module)
-    tensors = {value: placeholder(value) for _, value in inputs}
-    for op in main_function(module).body.block.ops:
-        if isinstance(op, ConstantOp):
-            tensors[op.result] = placeholder(op.result)
-        elif isinstance(op, GraphOp):
-            results = expand(op, [tensors[operand] for operand in op.operands])
-            tensors.update(zip(op.results, results, strict=True))
-        elif not isinstance(op, func.ReturnOp):
-            raise Error(f"@main holds {op.name}, which is not a graph op")
-    return Program(
-        [(name, tensors[value]) for name, value in inputs],
-        [(name, tensors[value]) for name, value in signature.named_outputs(module)],
-    )
+    return read_program(module, by_formula)
+
+
+def by_formula(op: Operation, tensors: dict[SSAValue, Tensor]) -> Sequence[Tensor]:
+    if isinstance(op, ConstantOp):
+        return [placeholder(op.result)]
+    if not isinstance(op, GraphOp):
+        raise Error(f"@main holds {op.name}, which is not a graph op")
+    return expand(op, [tensors[operand] for operand in op.operands])

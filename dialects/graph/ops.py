@@ -3,11 +3,11 @@
 %y = graph.conv(%x, %w) {strides = [2, 2]} : tensor<1x64x56x56xf32> from "/stem/Conv (Conv)"
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self, cast
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, TensorType
-from xdsl.ir import Attribute, Block, Data, Dialect, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -23,13 +23,16 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 
 from ...errors import Error
+from ...runtime.demands import Demand
 from ...runtime.extents import Extent
-from .. import literal, signature, syntax
+from ...runtime.sizes import OpenSizes
+from .. import flow, literal, signature, syntax
 from ..array import Constant, ConstantAttr, parse_constant, print_constant
 from ..element import dtype_of, shape_of, tensor_type
-from ..extent_syntax import ExtentAttr, OpenSizesAttr, ShapeAttr, parse_optional_extent
+from ..extent_syntax import DemandsAttr, ExtentAttr, OpenSizesAttr, ShapeAttr, parse_optional_extent
 from ..operands import parse_operands
-from .value import Attributes, Definition, Node, Value, post_order
+from .measuring import written
+from .value import Attributes, Definition, FlowNode, Node, Value, post_order
 
 
 def _spell(value: Any) -> str:
@@ -168,8 +171,9 @@ class GraphOp(IRDLOperation):
 
 
 # `add_to_dialect` adds to this list, so a context made afterwards knows a user's op too.
-_OPS: list[type[Operation]] = [ConstantOp]
-Graph = Dialect("graph", _OPS, [ConstantAttr, SettingsAttr, ExtentAttr, ShapeAttr, OpenSizesAttr])
+_OPS: list[type[Operation]] = [ConstantOp, flow.YieldOp, *flow.OPS]
+_SIZES = ExtentAttr, ShapeAttr, OpenSizesAttr, DemandsAttr
+Graph = Dialect("graph", _OPS, [ConstantAttr, SettingsAttr, *_SIZES])
 
 
 def add_to_dialect(definition: Definition) -> None:
@@ -183,35 +187,65 @@ def add_to_dialect(definition: Definition) -> None:
 def materialise(
     outputs: Sequence[Value], inputs: dict[Value, SSAValue]
 ) -> tuple[list[Operation], list[SSAValue]]:
-    """The ops that compute these values, in order, and the values as SSA."""
-    known = dict(inputs)
+    """The ops that compute these values, in order, and those that are tensors as SSA."""
+    return _materialised(post_order(outputs, inputs), outputs, dict(inputs))
+
+
+def _materialised(
+    values: Sequence[Value], outputs: Sequence[Value], known: dict[Value, SSAValue]
+) -> tuple[list[Operation], list[SSAValue]]:
     made: dict[Node | Value, Operation] = {}
-    for value in post_order(outputs):
+    for value in values:
         node = value.node
         if value.ssa is not None:
             known[value] = value.ssa
         elif node is not None:
             if node not in made:
-                operands = [(operand.shape, operand.dtype) for operand in node.operands]
-                types = [tensor_type(*t) for t in node.definition.infer(operands, node.attributes)]
-                given = [known[operand] for operand in node.operands]
-                op_class = cast(type[GraphOp], node.definition.op)
-                made[node] = op_class.of(given, node.attributes, types, node.source)
-            known[value] = made[node].results[value.position]
+                made[node] = _op_of(node, [known[operand] for operand in node.operands])
+            if not value.is_writer:
+                known[value] = made[node].results[value.position]
         elif value.constant is not None:
             made[value] = ConstantOp.of(value.constant)
             known[value] = made[value].results[0]
-        elif value not in known:
+        elif value.name is None:
+            raise Error("a value from inside a loop is used outside it. Carry it, or collect it.")
+        else:
             raise Error(f'the graph reads "{value.name}", which is not among its inputs')
-    return list(made.values()), [known[value] for value in outputs]
+    return list(made.values()), [known[value] for value in outputs if not value.is_writer]
 
 
-def to_module(inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]) -> ModuleOp:
-    """A module at the graph stage, from inputs made by `var` and named outputs."""
+def _op_of(node: Node, given: Sequence[SSAValue]) -> Operation:
+    if not isinstance(node, FlowNode):
+        operands = [(operand.shape, operand.dtype) for operand in node.operands]
+        types = [tensor_type(*t) for t in node.definition.infer(operands, node.attributes)]
+        op_class = cast(type[GraphOp], node.definition.op)
+        return op_class.of(given, node.attributes, types, node.source)
+    regions = []
+    for region in node.regions:
+        block = Block(arg_types=[tensor_type(v.shape, v.dtype) for v in region.arguments])
+        arguments: dict[Value, SSAValue] = dict(zip(region.arguments, block.args, strict=True))
+        ops, results = _materialised(node.inside(region), region.results, arguments)
+        block.add_ops([*ops, flow.YieldOp.of(results, region.ending)])
+        regions.append(Region(block))
+    return flow.FlowOp.of(node.header, given, [tensor_type(*t) for t in node.types], regions)
+
+
+def to_module(
+    inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]], demands: Iterable[Demand] = ()
+) -> ModuleOp:
+    """A module at the graph stage, from inputs made by `var` and named outputs.
+
+    It writes every symbol from data that these `demands` need.
+    """
     block = Block(arg_types=[tensor_type(value.shape, value.dtype) for value in inputs])
-    ops, results = materialise([v for _, v in outputs], dict(zip(inputs, block.args, strict=True)))
+    writers = written().writers_of({name for each in demands for name in each.condition.symbols})
+    roots = [*(value for _, value in outputs), *writers]
+    ops, results = materialise(roots, dict(zip(inputs, block.args, strict=True)))
     block.add_ops(ops)
     module = ModuleOp([])
     named = [(name, result) for (name, _), result in zip(outputs, results, strict=True)]
     signature.set_main(module, block, [str(value.name) for value in inputs], named)
+    writing = (op for op in flow.nested_ops(block) if isinstance(op, flow.FlowOp))
+    data = (written().symbols[name] for op in writing for name in op.header.symbols)
+    signature.set_open_sizes(module, OpenSizes((), (*demands,), (*dict.fromkeys(data),)))
     return module

@@ -15,6 +15,7 @@ import numpy as np
 from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...errors import Error, require
+from ...locks import cached_property
 from ...runtime.demands import Demand, demand, demanding, supposing
 from ...runtime.extents import (
     Extent,
@@ -31,9 +32,11 @@ from ...runtime.extents import (
 from .. import literal
 from ..array import Constant, ConstantAttr
 from ..element import INTEGERS, describe, dtype_name, dtype_of, shape_of
+from ..flow import Ending, Header
 from ..te.stage import Tensor, stages_of
 from .agreement import Replacement, replacement
 from .branching import past_refusals
+from .measuring import written
 from .origin import at_caller, current_source
 from .subscript import Span, read_subscript
 
@@ -48,7 +51,7 @@ _REMEMBERED_TYPES = 4096
 _SPELLED_ELEMENTS = 8
 # In characters. An extent that doubles at each layer would never finish.
 _LONGEST_EXTENT = 4000
-_inputs_made = itertools.count()
+next_serial = itertools.count().__next__
 
 
 class Definition:
@@ -93,7 +96,10 @@ class Definition:
             if (change := replacement(demands, extents)) is not None:
                 return self._apply([_conformed(value, change) for value in values], attributes)
         _repeat(demands)
-        node = Node(self, values, bound, current_source())
+        symbols = symbols_in(bound)
+        is_constant = not symbols and all(value.is_constant for value in values)
+        after = tuple(written().writers_of(symbols))
+        node = Node(self, values, bound, current_source(), after, is_constant)
         return tuple(Value(*type_, node=node, position=i) for i, type_ in enumerate(types))
 
     def bind(self, given: Mapping[str, Any]) -> Attributes:
@@ -245,10 +251,62 @@ def matrix_product(a: Any, b: Any, **attributes: Any) -> Value:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
+    """It runs `after` the writers of the symbols that it names."""
+
     definition: Definition
     operands: tuple[Value, ...]
     attributes: Attributes
     source: str
+    after: tuple[Value, ...] = ()
+    is_constant: bool = False
+
+    @property
+    def needs(self) -> tuple[Value, ...]:
+        return (*self.operands, *self.after)
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """The symbols that it names."""
+        return symbols_in(self.attributes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Region:
+    """A branch, or a loop's body. `writers` are those of the symbols in its ending."""
+
+    arguments: tuple[Value, ...]
+    results: tuple[Value, ...]
+    ending: Ending
+    writers: tuple[Value, ...] = ()
+
+    @property
+    def roots(self) -> tuple[Value, ...]:
+        return (*self.results, *self.writers)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FlowNode(Node):
+    """An op of `dialects/flow.py`, which has no formula to give its `types`."""
+
+    header: Header
+    regions: tuple[Region, ...]
+    types: tuple[Type, ...]
+
+    @cached_property
+    def writer(self) -> Value:
+        return Value((), "bool", node=self, position=-1)
+
+    def inside(self, region: Region) -> list[Value]:
+        """What one of its regions computes, in order."""
+        return post_order(region.roots, {*region.arguments, *self.after})
+
+    @property
+    def reads(self) -> frozenset[str]:
+        inner = [value for region in self.regions for value in self.inside(region)]
+        return self.header.reads.union(
+            *(region.ending.reads for region in self.regions),
+            *(value.node.reads for value in inner if value.node),
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -256,7 +314,7 @@ class Value:
     """A tensor in a graph: an input with a `name`, a `constant`, a result of a `node`, or `ssa`.
 
     Operators make ops, `==` among them, so compare values with `is`. They hash by identity.
-    `position` is which of its node's results this is; for inputs, the order they were made in.
+    `position` is which of its node's results this is, and `serial` the order it was made in.
     """
 
     shape: tuple[Size, ...]
@@ -267,6 +325,8 @@ class Value:
     position: int = 0
     ssa: SSAValue | None = None
     demands: list[Demand] = field(default_factory=list)  # See `with_demands`.
+    writers: list[Value] = field(default_factory=list)  # Those that an input keeps alive.
+    serial: int = field(default_factory=next_serial)
 
     __array_ufunc__ = None
 
@@ -284,6 +344,16 @@ class Value:
     @property
     def size(self) -> Size:
         return product(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it is computed from constants alone."""
+        return self.constant is not None or (self.node is not None and self.node.is_constant)
+
+    @property
+    def is_writer(self) -> bool:
+        """Whether it is no tensor, and only stands for an op that writes symbols."""
+        return self.position < 0
 
     def astype(self, dtype: Any) -> Value:
         with at_caller("cast", 1):
@@ -369,9 +439,7 @@ def var(name: str, shape: Sequence[Size], dtype: Any = "float32") -> Value:
     """An input of the model."""
     whole = all(isinstance(n, int | np.integer | Extent) and may(n >= 0) for n in shape)
     require(whole, f'input "{name}": {tuple(shape)} is not a shape. Give whole numbers from 0 up.')
-    return Value(
-        tuple(map(as_size, shape)), dtype_name(dtype), name=name, position=next(_inputs_made)
-    )
+    return Value(tuple(map(as_size, shape)), dtype_name(dtype), name=name)
 
 
 def const(value: Any, dtype: Any = None) -> Value:
@@ -413,7 +481,7 @@ def post_order(outputs: Iterable[Value], seen: Container[Value] = ()) -> list[Va
             done[value] = None
         elif value not in done:
             pending.append((value, True))
-            pending += [(operand, False) for operand in reversed(value.node.operands)]
+            pending += [(operand, False) for operand in reversed(value.node.needs)]
     return list(done)
 
 
@@ -422,7 +490,7 @@ def listing(outputs: Sequence[Value], first: Sequence[Value] = ()) -> str:
     values = post_order([*first, *outputs])
     names: dict[Value, str] = {}
     numbers: dict[Node, int] = {}
-    several = {value.node for value in values if value.node is not None and value.position}
+    several = {value.node for value in values if value.node is not None and value.position > 0}
     inputs, lines = list[str](), list[str]()
     for value in values:
         node, type_ = value.node, describe(value.shape, value.dtype)
@@ -439,7 +507,10 @@ def listing(outputs: Sequence[Value], first: Sequence[Value] = ()) -> str:
             defaults = node.definition.defaults
             arguments = [names[operand] for operand in node.operands]
             arguments += [f"{k}={v!r}" for k, v in node.attributes.items() if v != defaults[k]]
-            line = f"  {names[value]} = {node.definition.name}({', '.join(arguments)}) : {type_}"
+            call = f"{node.definition.name}({', '.join(arguments)})"
+            line = f"  {names[value]} = {call} : {type_}"
+            if isinstance(node, FlowNode) and value.is_writer:
+                line = f"  {', '.join(node.header.symbols)} = {call}"
             lines.append(f"{line}  # {node.source}" if node.source else line)
     returned = ", ".join(names[value] for value in outputs)
     return "\n".join([f"graph({', '.join(inputs)}):", *lines, f"  return {returned}"])

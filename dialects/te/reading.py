@@ -1,5 +1,6 @@
 """From ops to stages."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xdsl.dialects import func
@@ -7,8 +8,9 @@ from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ...errors import Error
+from ...runtime.demands import demanding
 from ...runtime.extents import Size
-from .. import scalar, signature
+from .. import flow, scalar, signature
 from ..array import Constant
 from ..element import dtype_of, layout_of, memref_type, shape_of
 from ..index import Index, Var
@@ -17,7 +19,7 @@ from . import expression as e
 from . import ops
 from .language import check_scan
 from .layout import LayoutAttr
-from .stage import Program, Scatter, Stage, Tensor
+from .stage import Control, Program, Scatter, Stage, Tensor
 
 
 def tensor_of(type_: Attribute) -> Tensor:
@@ -114,20 +116,50 @@ def kernel_arguments(kernel: func.FuncOp) -> list[Tensor]:
     return tensors
 
 
-def read_program(module: ModuleOp) -> Program:
-    """The module's `@main`, which must hold only te ops."""
-    reader = _Reader({})
-    inputs = signature.named_inputs(module)
-    reader.values.update((value, tensor_of(value.type)) for _, value in inputs)
-    for op in main_function(module).body.block.ops:
-        if isinstance(op, ops.StageOp):
-            reader.stage(op)
-        elif isinstance(op, ops.ConstantOp):
-            tensor = reader.values[op.result] = tensor_of(op.result.type)
-            tensor.constant = op.value.data
-        elif not isinstance(op, func.ReturnOp):
-            raise Error(f"{op.name} cannot stand among te stages")
-    return Program(
-        [(name, reader.values[value]) for name, value in inputs],
-        [(name, reader.values[value]) for name, value in signature.named_outputs(module)],
-    )
+# Gives the tensors for an op's results. It finds those of its operands in the mapping.
+ReadOp = Callable[[Operation, dict[SSAValue, Tensor]], Sequence[Tensor]]
+
+
+def _read_op(op: Operation, tensors: dict[SSAValue, Tensor]) -> Sequence[Tensor]:
+    if isinstance(op, ops.StageOp):
+        return read_stage(op, tensors).results
+    if not isinstance(op, ops.ConstantOp):
+        raise Error(f"{op.name} cannot stand among te stages")
+    tensor = tensor_of(op.result.type)
+    tensor.constant = op.value.data
+    return [tensor]
+
+
+def read_program(module: ModuleOp, read: ReadOp = _read_op) -> Program:
+    """The module's `@main`, which must hold only te ops, unless `read` takes others."""
+    program = _read_block(main_function(module).body.block, read)
+    sides = signature.named_inputs(module), signature.named_outputs(module)
+    for ports, named in zip((program.inputs, program.outputs), sides, strict=True):
+        ports[:] = [(name, tensor) for (name, _), (_, tensor) in zip(named, ports, strict=True)]
+    return program
+
+
+def _read_block(block: Block, read: ReadOp) -> Program:
+    tensors: dict[SSAValue, Tensor] = {value: tensor_of(value.type) for value in block.args}
+    program = Program([("", tensor) for tensor in tensors.values()])
+    for op in block.ops:
+        if isinstance(op, func.ReturnOp | flow.YieldOp):
+            program.outputs = [("", tensors[operand]) for operand in op.operands]
+        elif isinstance(op, flow.FlowOp):
+            operands = [tensors[operand] for operand in op.operands]
+            results = [tensor_of(type_) for type_ in op.result_types]
+            regions = [_read_region(inner, read) for inner in op.blocks]
+            program.controls.append(Control(op.header, operands, results, regions))
+            tensors.update(zip(op.results, results, strict=True))
+        else:
+            tensors.update(zip(op.results, read(op, tensors), strict=True))
+    return program
+
+
+def _read_region(block: Block, read: ReadOp) -> Program:
+    """What its loads demand is checked only if it runs."""
+    ending = flow.yield_of(block).ending
+    with demanding(earlier=ending.demands) as demands:
+        program = _read_block(block, read)
+    program.ending = flow.Ending(tuple(demands), ending.repeats)
+    return program

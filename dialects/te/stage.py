@@ -1,6 +1,6 @@
 """Tensors, and the stages that compute them: the form in which passes read and edit te."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ from ...runtime.extents import Size, is_open, may, minimum, product, same
 from .. import literal
 from ..array import Constant
 from ..element import describe, itemsize
+from ..flow import Ending, Header
 from ..index import Index, IndexLike, Var
 from . import traversal
 from .expression import Const, Expr, Load, Reduced, Reduction, const, load, overhang
@@ -213,19 +214,54 @@ def stages_of(outputs: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[S
     return list(done)
 
 
+@dataclass(eq=False)
+class Control:
+    """An op of `dialects/flow.py` among stages. To them, its tensors are outputs and inputs."""
+
+    header: Header
+    operands: list[Tensor]
+    results: list[Tensor]
+    regions: list["Program"]
+
+
 @dataclass
 class Program:
-    """A model as te. Its stages are whatever its outputs depend on."""
+    """A model as te, or with an `ending`, a region. Its stages are whatever its outputs and its
+    controls depend on. Each runs before the first control that needs it, and no earlier."""
 
     inputs: list[tuple[str, Tensor]] = field(default_factory=list)
     outputs: list[tuple[str, Tensor]] = field(default_factory=list)
+    controls: list[Control] = field(default_factory=list)
+    ending: Ending | None = None
+
+    def _wanted(self) -> list[Tensor]:
+        operands = [tensor for control in self.controls for tensor in control.operands]
+        return [*operands, *(tensor for _, tensor in self.outputs)]
 
     def stages(self) -> list[Stage]:
-        return stages_of(tensor for _, tensor in self.outputs)
+        return stages_of(self._wanted())
+
+    def segments(self) -> Iterator[tuple[list[Stage], Control | None]]:
+        """The stages before each control, and then those after the last."""
+        stages, start = self.stages(), 0
+        ends = {stage: number + 1 for number, stage in enumerate(stages)}
+        for control in self.controls:
+            end = max([start, *(ends[t.stage] for t in control.operands if t.stage)])
+            yield stages[start:end], control
+            start = end
+        yield stages[start:], None
 
     def ports(self) -> set[Tensor]:
-        """The tensors that the caller sees, which are row-major."""
-        return {tensor for _, tensor in (*self.inputs, *self.outputs)}
+        """The tensors that the caller or a control sees, which are row-major."""
+        given = [tensor for control in self.controls for tensor in control.results]
+        return {*(tensor for _, tensor in self.inputs), *given, *self._wanted()}
+
+    def nested(self) -> Iterator["Program"]:
+        """It, and the regions in it at any depth."""
+        yield self
+        for control in self.controls:
+            for region in control.regions:
+                yield from region.nested()
 
 
 def readers(stages: Iterable[Stage]) -> dict[Tensor, list[Stage]]:

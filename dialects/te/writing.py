@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from xdsl.dialects.builtin import ArrayAttr, IndexType, IntAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from .. import scalar, signature
+from .. import flow, scalar, signature
 from ..element import tensor_type, value_type
 from ..extent_syntax import sizes_attr
 from ..formula import FormulasAttr, encode
@@ -179,21 +179,39 @@ class StageWriter(ExpressionWriter):
 
 def write_program(module: ModuleOp, program: Program) -> None:
     """Replace the module's contents with this program."""
+    block, results = _written(program)
+    outputs = [(name, value) for (name, _), value in zip(program.outputs, results, strict=True)]
+    signature.set_main(module, block, [name for name, _ in program.inputs], outputs)
+
+
+def _written(program: Program) -> tuple[Block, list[SSAValue]]:
+    """A block that has no terminator yet, and the outputs."""
     block = Block(arg_types=[type_of(tensor) for _, tensor in program.inputs])
     tensors: dict[Tensor, SSAValue] = {}
     for (_, tensor), argument in zip(program.inputs, block.args, strict=True):
         tensors[tensor] = argument
 
-    def define_constants(used: Sequence[Tensor]) -> None:
+    def values(used: Sequence[Tensor]) -> list[SSAValue]:
         for tensor in used:
             if tensor not in tensors and tensor.constant is not None:
                 block.add_op(op := ops.ConstantOp.of(tensor.constant, _layout(tensor)))
                 tensors[tensor] = op.result
+        return [tensors[tensor] for tensor in used]
 
-    for stage in program.stages():
-        define_constants(stage.inputs)
-        block.add_op(written := StageWriter(tensors).stage(stage))
-        tensors.update(zip(stage.results, written.results, strict=True))
-    define_constants([tensor for _, tensor in program.outputs])
-    outputs = [(name, tensors[tensor]) for name, tensor in program.outputs]
-    signature.set_main(module, block, [name for name, _ in program.inputs], outputs)
+    for stages, control in program.segments():
+        for stage in stages:
+            values(stage.inputs)
+            block.add_op(written := StageWriter(tensors).stage(stage))
+            tensors.update(zip(stage.results, written.results, strict=True))
+        if control is not None:
+            types, regions = [*map(type_of, control.results)], [*map(_region, control.regions)]
+            written = flow.FlowOp.of(control.header, values(control.operands), types, regions)
+            block.add_op(written)
+            tensors.update(zip(control.results, written.results, strict=True))
+    return block, values([tensor for _, tensor in program.outputs])
+
+
+def _region(program: Program) -> Region:
+    block, results = _written(program)
+    block.add_op(flow.YieldOp.of(results, program.ending or flow.Ending()))
+    return Region(block)

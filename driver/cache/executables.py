@@ -14,7 +14,7 @@ from ...backends import jit
 from ...runtime import system, weights
 from ...runtime.demands import Demand
 from ...runtime.extents import Condition
-from ...runtime.sizes import OpenSizes, Symbol
+from ...runtime.sizes import DataSymbol, OpenSizes, Symbol
 from ...runtime.summary import Argument, Block, Launch, Port, Summary
 from ..jit import Linked, shared_interpreter
 from . import plain, store
@@ -77,7 +77,7 @@ def _summary(inputs: Any, outputs: Any, constants: Any, launches: Any, *rest: An
     def demand(condition: Any, message: str, source: str) -> Demand:
         return Demand(Condition(*condition), message, source)
 
-    arena_bytes, scratch_bytes, (symbols, demands), blocks = rest
+    arena_bytes, scratch_bytes, (symbols, demands, data), blocks, *flow = rest
     return Summary(
         tuple(starmap(Port, inputs)),
         tuple(starmap(Port, outputs)),
@@ -85,6 +85,11 @@ def _summary(inputs: Any, outputs: Any, constants: Any, launches: Any, *rest: An
         tuple(starmap(launch, launches)),
         arena_bytes,
         scratch_bytes,
-        OpenSizes(tuple(starmap(Symbol, symbols)), tuple(starmap(demand, demands))),
+        OpenSizes(
+            tuple(starmap(Symbol, symbols)),
+            tuple(starmap(demand, demands)),
+            tuple(starmap(DataSymbol, data)),
+        ),
         tuple(starmap(Block, blocks)),
+        *flow,
     )

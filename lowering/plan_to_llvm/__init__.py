@@ -59,8 +59,8 @@ class PlanToLLVM(StagePass):
         offsets = [offset_of[constant.digest] for constant in summary.constants]
         table = program(summary, builder.target, doors, _WEIGHTS, offsets)
         builder.table(PROGRAM, table.words)
-        add_interpreter(builder)
-        add_measure(builder, has_steps=summary.is_open)
+        add_interpreter(builder, has_flow=summary.has_flow)
+        add_measure(builder, has_steps=summary.is_measured)
         add_entry_points(builder, summary, table.refusals, self.prefix)
 
         # All but the kernels must run on any CPU, if only to say that it will not do.

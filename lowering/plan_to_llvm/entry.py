@@ -1,6 +1,7 @@
 """The functions of the C ABI, and those by which `load` runs a model and can interrupt it."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
 from xdsl.dialects.builtin import i32, i64
@@ -10,13 +11,15 @@ from ...dialects.plan import ALIGNMENT
 from ...runtime import abi
 from ...runtime.abi import MEASURE
 from ...runtime.summary import Summary
-from ..launch_table import Head, Port
+from ...runtime.table import Head, Port, Slot
+from ..launch_table import table_bytes
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from .cpu_check import IS_SUPPORTED, add_cpu_check
 from .interpreter import EXECUTE
-from .measuring import port, tensor
+from .measuring import copy_table, port, tensor, write_shapes
 
 PROGRAM = "stepwell.program"
+_FOLLOW = "stepwell.follow"
 _NEVER_PAUSE = -1
 
 
@@ -24,9 +27,11 @@ def add_entry_points(
     module: ModuleBuilder, summary: Summary, refusals: Sequence[str], name: str
 ) -> None:
     add_cpu_check(module)
-    if summary.is_open:
+    if summary.has_flow:
+        _add_follow(module, summary, name)
+    if summary.is_measured:
         _add_measured_run(module, name)
-    else:
+    if summary.has_fixed_memory:
         _add_run(module, summary, name)
     _add_call(module, summary, name)
     with module.function(f"{name}_release", [], linkage="external") as b:
@@ -62,30 +67,89 @@ def _check_cpu_and_threads(b: Builder, threads: SSAValue) -> None:
 
 
 def _add_run(module: ModuleBuilder, summary: Summary, name: str) -> None:
-    """Add `workspace_size`, `run`, and `resume`, which also takes the `first` of `EXECUTE`."""
+    """Add `workspace_size`, `run`, and `resume`, which also takes the `first` of `EXECUTE`.
+
+    With flow, the workspace begins with the call's table.
+    """
+    own_table = table_bytes(summary, module.target)
     with module.function(f"{name}_workspace_size", [i32], module.word, linkage="external") as b:
         threads = b.cast("sext", _threads(b, b.arguments[0]), b.word)
         scratch = b.op("mul", threads, summary.scratch_bytes)
         # Never 0, for which an allocator may give null.
-        b.return_(b.op("add", scratch, max(summary.arena_bytes, ALIGNMENT)))
+        b.return_(b.op("add", scratch, own_table + max(summary.arena_bytes, ALIGNMENT)))
     types = [*[POINTER] * 3, i32]
     with module.function("stepwell.run", [*types, i32], i32) as b:
         inputs, outputs, workspace, threads, first = b.arguments
         _check_cpu_and_threads(b, threads)
         _refuse(b, _is_misaligned(b, workspace))
-        if summary.arena_bytes or summary.scratch_bytes:
+        if own_table or summary.arena_bytes or summary.scratch_bytes:
             _refuse(b, _is_null(b, workspace))
         for array, ports in ((inputs, summary.inputs), (outputs, summary.outputs)):
             if filled := [i for i, each in enumerate(ports) if all(each.shape)]:
                 _refuse(b, _is_null(b, array))
             for i in filled:
                 _refuse(b, _is_null(b, b.read(array, i, POINTER)))
-        arguments = inputs, outputs, workspace, _threads(b, threads), first
-        b.return_(b.call(EXECUTE, i32, b.null(), b.address_of(PROGRAM), *arguments))
+        arguments = inputs, outputs, b.offset(workspace, own_table), _threads(b, threads)
+        if summary.has_flow:
+            copy_table(b, b.address_of(PROGRAM), workspace)
+            b.return_(b.call(_FOLLOW, i32, workspace, *arguments, b.null(), b.null()))
+        else:
+            b.return_(b.call(EXECUTE, i32, b.null(), b.address_of(PROGRAM), *arguments, first))
     with module.function(f"{name}_run", types, i32, linkage="external") as b:
         b.return_(b.call("stepwell.run", i32, *b.arguments, b.constant(_NEVER_PAUSE, i32)))
     with module.function(f"{name}_resume", [*types, i32], i32, linkage="external") as b:
         b.return_(b.call("stepwell.run", i32, *b.arguments))
+
+
+def _add_follow(module: ModuleBuilder, summary: Summary, name: str) -> None:
+    """Add `seed`, `interrupt`, and the loop that sees to a run's pauses, as `runtime/flow.py` does."""
+    for state in "stepwell.seed", "stepwell.calls", "stepwell.interruptions":
+        module.zeros(state, 8)
+
+    def count(b: Builder, state: str) -> SSAValue:
+        """Add 1, and give what it was."""
+        with b.forever() as counted:
+            old = b.load(b.address_of(state), b.word, "monotonic")
+            with b.if_(b.compare_exchange(b.address_of(state), old, b.op("add", old, 1))):
+                b.jump(counted)
+        return old
+
+    with module.function(f"{name}_seed", [i64, i64], linkage="external") as b:
+        b.store(b.arguments[0], b.address_of("stepwell.seed"))
+        b.store(b.cast("trunc", b.arguments[1], b.word), b.address_of("stepwell.calls"))
+    with module.function(f"{name}_interrupt", [], linkage="external") as b:
+        count(b, "stepwell.interruptions")
+    with module.function(_FOLLOW, [*[POINTER] * 4, i32, POINTER, POINTER], i32) as b:
+        table, *arguments, allocator, context = b.arguments
+        interruptions = partial(b.load, b.address_of("stepwell.interruptions"), b.word, "monotonic")
+        before, seed, first = interruptions(), b.field(table, Head.SEED), b.stack(1)
+        b.store(b.load(b.address_of("stepwell.seed"), i64), seed)
+        b.store(b.cast("zext", count(b, "stepwell.calls"), i64), b.offset(seed, 8))
+        b.store(b.constant(0, i32), first)
+        with b.forever():
+            status = b.call(EXECUTE, i32, b.null(), table, *arguments, b.load(first, i32))
+            with b.if_(b.icmp("sge", status, 0)):
+                b.return_(status)
+            _refuse(b, b.icmp("ne", interruptions(), before), abi.interrupted_status(summary))
+            b.store(b.op("sub", 0, status), first)
+            with b.if_(b.icmp("ne", b.read(table, Head.WANTED_SLOT), 0)):
+                slot = b.field(table, b.read(table, Head.WANTED_SLOT))
+                size, kept = (b.read(table, at) for at in (Head.WANTED_BYTES, Head.KEPT_BYTES))
+                memory = _allocated(b, summary, allocator, context, size)
+                with b.if_(b.icmp("ne", kept, 0)):
+                    b.call("memmove", POINTER, memory, b.read(slot, Slot.ADDRESS, POINTER), kept)
+                b.store(memory, b.field(slot, Slot.ADDRESS))
+                b.store(size, b.field(slot, Slot.CAPACITY))
+                b.store(0, b.field(table, Head.WANTED_SLOT))
+
+
+def _allocated(
+    b: Builder, summary: Summary, allocator: SSAValue, context: SSAValue, size: SSAValue
+) -> SSAValue:
+    memory = b.call(allocator, POINTER, context, size)
+    is_unfit = b.op("or", _is_null(b, memory), _is_misaligned(b, memory))
+    _refuse(b, is_unfit, abi.no_memory_status(summary))
+    return memory
 
 
 def _add_measured_run(module: ModuleBuilder, name: str) -> None:
@@ -107,17 +171,15 @@ def _add_call(module: ModuleBuilder, summary: Summary, name: str) -> None:
 
         def allocate(size: SSAValue, pointer: SSAValue) -> None:
             b.store(b.null(), pointer)
-            with b.if_(b.icmp("ne", size, 0)):
-                b.store(memory := b.call(allocator, POINTER, context, size), pointer)
-                is_unfit = b.op("or", _is_null(b, memory), _is_misaligned(b, memory))
-                _refuse(b, is_unfit, abi.no_memory_status(summary))
+            with b.if_(b.icmp("sgt", size, 0)):  # It is -1 where the data decides it.
+                b.store(_allocated(b, summary, allocator, context, size), pointer)
 
         _check_cpu_and_threads(b, wanted)
         for needed in [allocator, *[inputs] * bool(input_count), *[outputs] * bool(output_count)]:
             _refuse(b, _is_null(b, needed))
         table = program = b.address_of(PROGRAM)
         slot, pointers = b.stack(1), b.stack(input_count + output_count + 1)
-        if summary.is_open:
+        if summary.is_measured:
             allocate(b.op("mul", b.read(program, Head.FIRST_STEP), module.word_bytes), slot)
             table = b.load(slot, POINTER)
         status = b.call(MEASURE, i32, program, table, inputs, outputs)
@@ -135,7 +197,17 @@ def _add_call(module: ModuleBuilder, summary: Summary, name: str) -> None:
             allocate(size, b.field(results, number))
             b.store(b.read(results, number, POINTER), tensor(b, outputs, number))
         arguments = table, pointers, results, b.load(slot, POINTER), threads
-        b.return_(b.call(EXECUTE, i32, b.null(), *arguments, b.constant(_NEVER_PAUSE, i32)))
+        if not summary.has_flow:
+            b.return_(b.call(EXECUTE, i32, b.null(), *arguments, b.constant(_NEVER_PAUSE, i32)))
+            return
+        status = b.call(_FOLLOW, i32, *arguments, allocator, context)
+        write_shapes(b, table, outputs)
+        with b.range(0, output_count) as number:
+            own = b.read(port(b, table, b.op("add", number, input_count)), Port.SLOT)
+            with b.if_(b.icmp("ne", own, 0)):
+                data = b.read(b.field(table, own), Slot.ADDRESS, POINTER)
+                b.store(data, tensor(b, outputs, number))
+        b.return_(status)
 
 
 def _workspace_bytes(b: Builder, summary: Summary, table: SSAValue, threads: SSAValue) -> SSAValue:

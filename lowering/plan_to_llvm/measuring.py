@@ -1,10 +1,13 @@
 """The code that measures a call: it runs a program's steps, and compares its ports' shapes."""
 
+from collections.abc import Callable
+
 from xdsl.dialects.builtin import i32, i64
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from ...runtime import abi
-from ..launch_table import Head, Port, Step, size_limit
+from ...runtime.table import Head, Port
+from ..launch_table import Step, size_limit
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, Operand
 from ..size_program import Operation
 
@@ -20,12 +23,11 @@ def add_measure(
     with module.function(abi.MEASURE, [POINTER] * 4, i32, linkage=linkage) as b:
         program, copy, inputs, outputs = b.arguments
         if has_steps:
-            length = b.read(program, Head.FIRST_STEP)
-            with b.range(0, length) as position:
-                b.store(b.read(program, position), b.field(copy, position))
+            length = copy_table(b, program, copy)
             with b.range(0, b.read(program, Head.STEP_COUNT)) as number:
                 step = b.field(program, b.op("add", length, b.op("mul", number, len(Step))))
-                _run_step(b, step, copy, inputs)
+                place = [b.read(copy, b.read(step, at)) for at in (Step.LEFT, Step.RIGHT)]
+                run_step(b, step, copy, Operation.AXIS, lambda: _extent(b, inputs, *place), i32)
         input_count = b.read(copy, Head.INPUT_COUNT)
         with b.range(0, input_count) as number:
             record = port(b, copy, number)
@@ -33,14 +35,27 @@ def add_measure(
                 given = b.load(_extent(b, inputs, number, axis), i64)
                 with b.if_(b.icmp("ne", given, _wanted(b, copy, record, axis))):
                     first = b.op(
-                        "add", b.read(copy, Head.LAUNCH_COUNT), abi.FIRST_LAUNCH_STATUS + 1
+                        "add", b.read(copy, Head.LAUNCH_COUNT), abi.FIRST_LAUNCH_STATUS + 2
                     )
                     b.return_(b.cast("trunc", b.op("add", first, number), i32))
-        with b.range(0, b.read(copy, Head.OUTPUT_COUNT)) as number:
-            record = port(b, copy, b.op("add", input_count, number))
-            with b.range(0, b.read(record, Port.RANK)) as axis:
-                b.store(_wanted(b, copy, record, axis), _extent(b, outputs, number, axis))
+        write_shapes(b, copy, outputs)
         b.return_(b.constant(0, i32))
+
+
+def copy_table(b: Builder, program: SSAValue, copy: SSAValue) -> SSAValue:
+    """Gives the copy's length."""
+    length = b.read(program, Head.FIRST_STEP)
+    with b.range(0, length) as position:
+        b.store(b.read(program, position), b.field(copy, position))
+    b.store(program, b.field(copy, Head.ORIGINAL))
+    return length
+
+
+def write_shapes(b: Builder, table: SSAValue, outputs: SSAValue) -> None:
+    with b.range(0, b.read(table, Head.OUTPUT_COUNT)) as number:
+        record = port(b, table, b.op("add", b.read(table, Head.INPUT_COUNT), number))
+        with b.range(0, b.read(record, Port.RANK)) as axis:
+            b.store(_wanted(b, table, record, axis), _extent(b, outputs, number, axis))
 
 
 def port(b: Builder, program: SSAValue, number: SSAValue) -> SSAValue:
@@ -63,7 +78,15 @@ def _wanted(b: Builder, program: SSAValue, record: SSAValue, axis: SSAValue) -> 
     return b.cast("sext", b.read(program, position), i64)
 
 
-def _run_step(b: Builder, step: SSAValue, copy: SSAValue, inputs: SSAValue) -> None:
+def run_step(
+    b: Builder,
+    step: SSAValue,
+    copy: SSAValue,
+    reading: Operation,
+    address: Callable[[], SSAValue],
+    status_type: Attribute,
+) -> None:
+    """A step of arithmetic, or one that is `reading` an extent from an address."""
     left, right = (b.read(copy, b.read(step, at)) for at in (Step.LEFT, Step.RIGHT))
     code, result = b.read(step, Step.OPERATION), b.field(copy, b.read(step, Step.RESULT))
     limit = size_limit(b.target)
@@ -71,16 +94,15 @@ def _run_step(b: Builder, step: SSAValue, copy: SSAValue, inputs: SSAValue) -> N
     def fail_if(condition: SSAValue) -> None:
         status = b.read(step, Step.STATUS)
         with b.if_(b.op("and", condition, b.icmp("ne", status, 0))):
-            b.return_(b.cast("trunc", status, i32))
+            b.return_(b.cast("trunc", status, status_type))
 
     def within(value: SSAValue, low: Operand, high: Operand) -> SSAValue:
         clamped = b.math("smin", b.math("smax", value, low), high)
         fail_if(b.icmp("ne", clamped, value))
         return clamped
 
-    def axis() -> SSAValue:
-        given = b.load(_extent(b, inputs, left, right), i64)
-        return b.cast("trunc", within(given, 0, limit), b.word)
+    def read() -> SSAValue:
+        return b.cast("trunc", within(b.load(address(), i64), 0, limit), b.word)
 
     def add() -> SSAValue:
         low = b.op("sub", -limit, b.math("smin", right, 0))
@@ -101,7 +123,7 @@ def _run_step(b: Builder, step: SSAValue, copy: SSAValue, inputs: SSAValue) -> N
         return left
 
     operations = {
-        Operation.AXIS: axis,
+        reading: read,
         Operation.ADD: add,
         Operation.MULTIPLY: multiply,
         Operation.FLOORDIV: floordiv,

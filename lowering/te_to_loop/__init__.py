@@ -35,7 +35,7 @@ class CompleteLaunch(RewritePattern):
         needs = plan.Needs.of(kernel) if kernel else None
         if needs is None:
             raise Error(f"a launch of @{op.callee_name} needs `tasks`, or a kernel in te")
-        rewriter.insert(added := needs.buffers())
+        rewriter.insert(added := needs.buffers(op.renaming))
         op.complete(needs, [each.buffer for each in added])
 
 

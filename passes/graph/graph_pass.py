@@ -9,7 +9,7 @@ from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWal
 from ... import targets
 from ...dialects.graph.agreement import guessing
 from ...dialects.graph.rewriting import hiding
-from ...dialects.signature import each_function, open_sizes
+from ...dialects.signature import each_block, open_sizes
 from ...runtime.sizes import typically
 from ...schedules import user_schedules
 from ..staged import StagePass
@@ -25,7 +25,7 @@ class GraphPass(StagePass):
         raise NotImplementedError
 
     def rewrite(self, module: ModuleOp) -> None:
-        """Rewrite a module of one function."""
+        """Rewrite a module of one function, which may stand for a region."""
         patterns = list(self.patterns(module, targets.of_module(module)))
         applier = GreedyRewritePatternApplier(patterns, dce_enabled=False)
         PatternRewriteWalker(applier).rewrite_module(module)
@@ -34,5 +34,5 @@ class GraphPass(StagePass):
         # The one check of claims on the graph. It covers `patterns`, and any override of `rewrite`.
         claimed = user_schedules.claimed(targets.of_module(module))
         with hiding(claimed), typically(open_sizes(module).typical), guessing(None):
-            for single in each_function(module):
+            for single in each_block(module):
                 self.rewrite(single)

@@ -23,9 +23,10 @@ class ApplySchedule(TEPass):
     stage: str
     steps: tuple[str, ...] = ()
 
-    def edit(self, program: Program, target: Target) -> None:
-        stages = [stage for stage in program.stages() if stage.name == self.stage]
-        known = ", ".join({f'"{stage.name}"': None for stage in program.stages()})
+    def edit_all(self, program: Program, target: Target) -> None:
+        every = [stage for each in program.nested() for stage in each.stages()]
+        stages = [stage for stage in every if stage.name == self.stage]
+        known = ", ".join({f'"{stage.name}"': None for stage in every})
         require(stages, f'there is no stage "{self.stage}". There are: {known}.')
         for stage in stages:
             loops = Loops(stage, target=target)

@@ -29,6 +29,10 @@ class TEPass(StagePass):
     def edit(self, program: Program, target: targets.Target) -> None:
         pass
 
+    def edit_all(self, program: Program, target: targets.Target) -> None:
+        for each in program.nested():
+            self.edit(each, target)
+
     def write(self, module: ModuleOp, program: Program) -> None:
         write_program(module, program)
 
@@ -43,8 +47,9 @@ def run_together(passes: Sequence[TEPass], module: ModuleOp) -> None:
         main_function(module).sym_name = StringAttr("main")
     for single in each_function(module):
         program = passes[0].read(single)
-        user_schedules.mark_claimed(program, target)
+        for each in program.nested():
+            user_schedules.mark_claimed(each, target)
         for pass_ in passes:
             report(pass_.name)
-            pass_.edit(program, target)
+            pass_.edit_all(program, target)
         passes[-1].write(single, program)

@@ -33,5 +33,5 @@ def from_tensorflow(
 
 
 def _module(body: Any) -> IRModule:
-    in_file_order = sorted(free_vars(body), key=lambda variable: variable.position)
+    in_file_order = sorted(free_vars(body), key=lambda variable: variable.serial)
     return IRModule.from_expr(Function(in_file_order, body))

@@ -1,45 +1,40 @@
-"""A program with open extents, at the sizes of one call."""
+"""Stages again, with other sizes in place of their open extents."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
-from ..dialects.index import Atom, Division, Index, Open, Scaled, Var, total
-from ..dialects.te import expression as e
-from ..dialects.te.stage import Program, Scatter, Stage, Tensor
-from ..runtime.extents import Size, evaluate
+from ...runtime.extents import Extent, Size
+from ..index import Atom, Division, Index, Open, Scaled, Var, total
+from . import expression as e
+from .stage import Scatter, Stage, Tensor
 
 
-def at_sizes(program: Program, values: Mapping[str, int]) -> Program:
-    """A copy with these numbers for its symbols. They must meet the program's demands."""
-    binder = _Binder(values)
-    for stage in program.stages():
-        binder.stage(stage)
-    ports = program.inputs, program.outputs
-    return Program(*([(name, binder.tensor(tensor)) for name, tensor in side] for side in ports))
+class Binder:
+    """`rule` gives each extent's new size. The sizes must meet the stages' demands."""
 
-
-class _Binder:
-    def __init__(self, values: Mapping[str, int]) -> None:
-        self._values = values
-        self._numbers: dict[Size, int] = {}
+    def __init__(self, rule: Callable[[Extent], Size]) -> None:
+        self._rule = rule
+        self._sizes: dict[str, Size] = {}
         self._tensors: dict[Tensor, Tensor] = {}
         self._axes: dict[Var, Var] = {}
         self._nodes: dict[e.Expr, e.Expr] = {}
 
-    def number(self, size: Size) -> int:
-        if size not in self._numbers:
-            self._numbers[size] = evaluate(size, self._values)
-        return self._numbers[size]
+    def size(self, old: Size) -> Size:
+        if not isinstance(old, Extent):
+            return old
+        if old.text not in self._sizes:
+            self._sizes[old.text] = self._rule(old)
+        return self._sizes[old.text]
 
     def tensor(self, old: Tensor) -> Tensor:
         if old not in self._tensors:
-            shape = tuple(map(self.number, old.shape))
-            self._tensors[old] = Tensor(shape, old.dtype, constant=old.constant)
+            shape = tuple(map(self.size, old.shape))
+            self._tensors[old] = Tensor(shape, old.dtype, old.layout, old.constant)
         return self._tensors[old]
 
     def axis(self, old: Var) -> Var:
         if old not in self._axes:
-            self._axes[old] = Var(old.name, self.number(old.extent))
+            self._axes[old] = Var(old.name, self.size(old.extent))
         return self._axes[old]
 
     def stage(self, old: Stage) -> Stage:
@@ -62,15 +57,16 @@ class _Binder:
     def atom(self, old: Atom) -> Index:
         match old:
             case Open():
-                return Index.of(self.number(old.size))
+                return Index.of(self.size(old.size))
             case Scaled():
-                return self.atom(old.atom) * self.number(old.stride)
+                return self.atom(old.atom) * self.size(old.stride)
             case Division():
-                # A divisor is 0 only in a loop that never runs.
-                dividend, divisor = self.index(old.dividend), max(self.number(old.divisor), 1)
+                dividend, divisor = self.index(old.dividend), self.size(old.divisor)
+                if isinstance(divisor, int):  # It is 0 only in a loop that never runs.
+                    divisor = max(divisor, 1)
                 return dividend % divisor if old.is_remainder else dividend // divisor
             case e.Computed():
-                extent = self.number(old.extent)
+                extent = self.size(old.extent)
                 return e.as_index(self.node(old.value), extent, checked=old.checked)
         assert isinstance(old, Var)
         return self.axis(old).index

@@ -1,0 +1,65 @@
+"""Extents that a model writes as it runs: their names, and the ops that write them."""
+
+import itertools
+import weakref
+from collections.abc import Iterable, Iterator, MutableMapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from ...runtime.extents import Size, data_symbols, is_from_data, substitute
+from ...runtime.sizes import DataSymbol, hint
+
+
+class Written:
+    """The symbols of one graph under construction.
+
+    An op whose attributes hold one has no operand to show that it follows the op that writes it.
+    So each has a *writer*, a value that stands for that op. `deciding` are the short inputs that
+    any is computed from: with their values compiled in, it might be a number.
+    """
+
+    def __init__(self, *, is_weak: bool = False) -> None:
+        self.is_weak, self._numbers = is_weak, itertools.count()
+        self._writers: MutableMapping[str, Any] = weakref.WeakValueDictionary() if is_weak else {}
+        self.symbols: dict[str, DataSymbol] = {}
+        self.deciding: set[str] = set()
+
+    def new_symbol(self, typical: int, source: str) -> str:
+        name = f"?{next(self._numbers)}"
+        self.symbols[name] = DataSymbol(name, max(typical, 1), source)
+        return name
+
+    @staticmethod
+    def is_before(name: str, other: str) -> bool:
+        return int(name[1:]) < int(other[1:])
+
+    def hint(self, size: Size) -> int:
+        names = data_symbols([size]) & self.symbols.keys()
+        return hint(substitute(size, {name: self.symbols[name].typical for name in names}))
+
+    def note_writer(self, names: Iterable[str], writer: Any) -> None:
+        self._writers.update(dict.fromkeys(names, writer))
+
+    def writers_of(self, names: Iterable[str]) -> list[Any]:
+        """A loop's own symbols have none while its region is being built."""
+        found = (self._writers.get(name) for name in sorted(filter(is_from_data, names)))
+        return [*dict.fromkeys(writer for writer in found if writer is not None)]
+
+
+# The builder's expressions belong to no graph until they are compiled.
+_written = ContextVar("written", default=Written(is_weak=True))  # noqa: B039
+
+
+def written() -> Written:
+    return _written.get()
+
+
+@contextmanager
+def one_graph() -> Iterator[Written]:
+    """Inside, symbols are numbered from 0, so that the same model gives the same text."""
+    token = _written.set(own := Written())
+    try:
+        yield own
+    finally:
+        _written.reset(token)
