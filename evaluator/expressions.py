@@ -70,7 +70,8 @@ class Scope:
                 return np.asarray(self.index(node.index) >= 0)
             case e.Reduced(reduction=reduction):
                 if reduction not in self._reductions:
-                    simple = reduction.combined and not reduction.bounds
+                    is_even = all(self.index(bound).size == 1 for bound in reduction.bounds)
+                    simple = reduction.combined and is_even
                     self._reductions[reduction] = (self._combine if simple else self._fold)(
                         reduction
                     )
@@ -143,7 +144,7 @@ class Scope:
         return math.prod(bound.length for bound in used if isinstance(bound, Span))
 
     def _combine(self, reduction: e.Reduction) -> list[Array]:
-        """A sum or the like, many terms at a time."""
+        """A sum or the like, many terms at a time. Any bounds are the same at every point."""
         assert reduction.combined
         name, term = reduction.combined
         is_product = name == "add" and isinstance(term, e.Apply) and term.name == "mul"
@@ -153,7 +154,14 @@ class Scope:
         axes = [axis for axis in reduction.axes if axis.extent > 1]
         rank = self.rank + len(axes)
         total = self.value(reduction.inits[0])
-        for box in grid.boxes(axes, TERMS_AT_ONCE // max(map(self._points, parts)), self.rank):
+        ranges = {}
+        if reduction.bounds:
+            low, high = (self.index(bound).item() for bound in reduction.bounds)
+            if low >= high:
+                return [total]
+            ranges[reduction.axes[0]] = range(low, high)
+        limit = TERMS_AT_ONCE // max(map(self._points, parts))
+        for box in grid.boxes(axes, limit, self.rank, ranges):
             inner = self._inner(box, rank, self.active)
             values = [inner.value(part) for part in parts]
             extents = [span.length for span in box.values()]

@@ -37,15 +37,16 @@ class Span(NamedTuple):
 Bindings = Mapping[Any, Span | Array]
 
 
-def boxes(axes: Sequence[Var], limit: int, first_place: int = 0) -> Iterator[dict[Var, Span]]:
-    """Cover the axes in row-major order with boxes of at most `limit` points."""
+def boxes(
+    axes: Sequence[Var], limit: int, first_place: int = 0, ranges: Mapping[Var, range] | None = None
+) -> Iterator[dict[Var, Span]]:
+    """Cover the axes, or these `ranges` of them, in row-major order by at most `limit` points."""
     choices = []
     for place, axis in enumerate(reversed(axes), first_place):
-        extent = int(axis.extent)
-        step = max(min(limit, extent), 1)
-        limit //= max(extent, 1)
-        starts = range(0, extent, step)
-        choices.append([Span(start, min(step, extent - start), place) for start in starts])
+        part = (ranges or {}).get(axis, range(axis.extent))
+        step = max(min(limit, len(part)), 1)
+        limit //= max(len(part), 1)
+        choices.append([Span(start, min(step, part.stop - start), place) for start in part[::step]])
     for spans in itertools.product(*reversed(choices)):
         yield dict(zip(axes, spans, strict=True))
 

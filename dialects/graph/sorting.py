@@ -66,7 +66,7 @@ def _chosen(keys: Tensor, k: Size) -> Tensor:
 
     def position(row: Index, j: Index) -> Expr:
         place = te.index_value(j, "int32")
-        spare, bits = place - above[row, count - 1], _bits(count)
+        spare, bits = place - above.padded([row, count - 1]), _bits(count)
 
         def bisect(passed: Sequence[Expr], step: Index) -> list[Expr]:
             trial = passed[0] + (te.const(1, "int32") << te.index_value(bits - 1 - step, "int32"))

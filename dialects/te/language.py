@@ -90,7 +90,7 @@ def scan(
     """Tensors computed in order along `axis`, by `body(results, i, j, ...)`.
 
     The body may load `results` anywhere at an earlier position along that axis:
-    `lambda sums, i: [sums[0].padded(i - 1) + x[i]]`.
+    `lambda sums, i: [sums[0].padded(i - 1) + x[i]]`. So may a reduction whose `bounds` end at `i`.
     """
     axes = _axes(shape, body, "ijklmn", skip=1)
     results = tuple(Tensor(tuple(a.extent for a in axes), dtype) for dtype in dtypes)
@@ -109,8 +109,21 @@ def check_scan(stage: Stage) -> None:
     now = stage.axes[stage.scan_axis].index
     for node in stage.loads:
         if node.tensor.stage is stage:
-            earlier = proves((node.indices[stage.scan_axis] - now).high < 0)
+            earlier = _is_negative(node.indices[stage.scan_axis] - now, stage)
             require(earlier, "a scan may load only earlier positions of its own results")
+
+
+def _is_negative(index: Index, stage: Stage) -> bool:
+    """By the ranges of its variables, or by the upper bound of a reduction that it moves with."""
+    if proves(index.high < 0):
+        return True
+    for axis, factor in index.terms:
+        own = [reduction for reduction in stage.reductions if reduction.axes[0] is axis]
+        if factor > 0 and own and all(reduction.bounds for reduction in own):
+            lasts = (index + (r.bounds[1] - 1 - axis.index) * factor for r in own)
+            if all(proves(last.high < 0) for last in lasts):
+                return True
+    return False
 
 
 def scatter(

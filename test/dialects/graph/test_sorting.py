@@ -1,0 +1,52 @@
+"""top_k at open sizes, against NumPy's stable sort."""
+
+import numpy as np
+import pytest
+
+import stepwell as sw
+from checking import assert_same, random, skip_unless_runnable
+from stepwell.dialects.graph import sorting
+from stepwell.runtime.extents import minimum
+
+
+def keys(shape, dtype):
+    """With many ties, some of them at each end of the type's range."""
+    rows = (random(shape) * 9).round().astype(dtype)
+    ends = np.iinfo(dtype) if dtype == "int64" else np.finfo(dtype)
+    rows[:, ::7], rows[:, 3::11] = ends.max, ends.min
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("target", "level", "dtype", "most"),
+    [
+        ("host", 3, "float32", 300),
+        ("host", 3, "int64", None),
+        ("host", 0, "float32", 40),
+        ("c", 2, "float32", None),
+        ("rasp4b", 2, "int64", 600),
+    ],
+)
+def test_open_sizes(target, level, dtype, most):
+    skip_unless_runnable(target)
+    rows = sw.var("rows", (2, "n"), dtype)
+    k = rows.shape[1] if most is None else minimum(rows.shape[1], most)
+    graph = list(sorting.top_k.results(rows, k=k, largest=False))
+    model = sw.compile(graph, target=target, opt_level=level, specialize=False)
+    for count in 0, 1, 2, 33, 64, 257, 2100:
+        feeds = {"rows": keys((2, count), dtype)}
+        order = np.argsort(feeds["rows"], kind="stable")[:, :most]
+        expected = [np.take_along_axis(feeds["rows"], order, 1), order]
+        assert_same(model.run(feeds), expected)
+        if target == "host":
+            assert_same(sw.evaluate(graph, feeds), expected)
+
+
+def test_an_open_k_may_be_zero():
+    rows, like = sw.var("rows", (1, "n")), sw.var("like", ("k",))
+    graph = [sorting.top_k.results(rows, k=like.shape[0])[1], like + 1]
+    model = sw.compile(graph, specialize=False)
+    for count, k in (0, 0), (9, 0), (9, 9), (700, 90):
+        data = keys((1, count), "float32")
+        places, _ = model.run({"rows": data, "like": np.zeros(k, "float32")}).values()
+        np.testing.assert_array_equal(places, np.argsort(-data, kind="stable")[:, :k])
