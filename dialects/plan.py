@@ -492,7 +492,7 @@ def main_function(module: ModuleOp) -> func.FuncOp:
 
 
 def top_ops(function: func.FuncOp) -> list[Operation]:
-    """Those of its body, its branches and its loops, but not those in a stage or a kernel's loop."""
+    """Those of its body and its branches and loops, but not those in a stage or in a kernel's."""
     return [op for block in function.body.blocks for op in flow.nested_ops(block)]
 
 

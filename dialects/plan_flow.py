@@ -90,7 +90,7 @@ class DemandOp(FlowOp):
 
 @irdl_op_definition
 class CopyOp(FlowOp):
-    """Bytes go to an offset in another buffer. If symbols decide its size, it grows to hold them."""
+    """Bytes go to an offset in another buffer. If that is in a slot, it grows to hold them."""
 
     name = "plan.copy"
     part = operand_def(MemRefType)

@@ -14,8 +14,11 @@ from xdsl.ir import Operation
 from .. import limits, pipeline, targets
 from ..dialects import graph, plan, signature
 from ..dialects.element import dtype_of, shape_of
+from ..dialects.graph.branching import undecided_in
+from ..dialects.graph.measuring import one_graph
+from ..dialects.graph.origin import current_source
 from ..dialects.te.reading import read_program
-from ..errors import require
+from ..errors import Error, require
 from ..frontends import detect, mlir, weights
 from ..frontends.opening import Opening
 from ..frontends.source import Source
@@ -23,11 +26,12 @@ from ..passes.graph.inline_calls import InlineCalls
 from ..passes.staged import stage_of
 from ..passes.verification import require_bound, verify
 from ..runtime import feeds, shapes
-from ..runtime.demands import demand
+from ..runtime.demands import demand, demanded, demanding
 from ..runtime.extents import Size, compare, strictly
 from ..runtime.feeds import Array, Shape
 from ..runtime.model import Model, TensorSpec
 from ..runtime.shapes import Shapes, Type
+from ..runtime.sizes import origins
 from ..targets import Target
 
 
@@ -39,6 +43,8 @@ class Imported(Protocol):
     output_names: tuple[str, ...]
     target: Target | None
     """The target that it is already scheduled for."""
+    deciding: frozenset[str]
+    """The short inputs from whose values any module so far has computed an extent."""
 
     def module(self, sizes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
         """A new module. Inputs with `values` are still its arguments, but it does not read them."""
@@ -95,7 +101,7 @@ def read(model: Any) -> "Source | Lowered":
 def _from_module(module: ModuleOp, label: str) -> "Source | Lowered":
     mlir.check_format(module, label)
     with mlir.labelled(label):
-        limits.check_node_count(len(plan.main_function(module).body.block.ops))
+        limits.check_node_count(len(plan.top_ops(plan.main_function(module))))
         verify(module)
         if any(isinstance(op, func.CallOp) for op in module.walk()):
             InlineCalls().apply(Context(), module := module.clone())
@@ -110,6 +116,7 @@ class Graph:
     """A model at the graph stage, from any front end."""
 
     target: Target | None = None
+    deciding = frozenset[str]()
 
     def __init__(self, source: Source, params: Mapping[str, Any], outputs: Any) -> None:
         self._source, self.label = source, source.label
@@ -127,9 +134,26 @@ class Graph:
         self, shapes: Sequence[Shape], values: Mapping[str, Array], typical: Shapes
     ) -> ModuleOp:
         names = [spec.name for spec in self.inputs]
-        return Opening(names, shapes, typical).module(lambda sizes: self.module(sizes, values))
+        return Opening(names, shapes, typical).module(lambda sizes: self._converted(sizes, values))
 
-    def module(self, sizes: Sequence[Sequence[Size]], values: Mapping[str, Array]) -> ModuleOp:
+    def module(self, sizes: Shapes, values: Mapping[str, Array]) -> ModuleOp:
+        with demanding(current_source):
+            return self._converted(sizes, values)
+
+    def _converted(self, sizes: Sequence[Sequence[Size]], values: Mapping[str, Array]) -> ModuleOp:
+        with one_graph() as written:
+            try:
+                return self._module(sizes, values)
+            except Error as error:
+                if (undecided := undecided_in(error)) is not None:
+                    said = origins(undecided.symbols, [*written.symbols.values()])
+                    undecided.symbols = written.causes(undecided.symbols)
+                    error.args = (f"{str(error).rstrip('.')}.{said}",) if said else error.args
+                raise
+            finally:
+                self.deciding |= written.deciding
+
+    def _module(self, sizes: Sequence[Sequence[Size]], values: Mapping[str, Array]) -> ModuleOp:
         pairs = zip(self.inputs, sizes, strict=True)
         variables = {spec.name: graph.var(spec.name, shape, spec.dtype) for spec, shape in pairs}
         constants = {name: graph.const(array) for name, array in values.items()}
@@ -141,7 +165,7 @@ class Graph:
                 given_inputs = variables | self._params | constants
                 results = self._source.convert(given_inputs, self.output_names)
             named = list(zip(self.output_names, results, strict=True))
-            module = graph.to_module(list(variables.values()), named)
+            module = graph.to_module(list(variables.values()), named, demanded())
             check_limits(module)
         return module
 
@@ -160,7 +184,7 @@ def check_limits(module: ModuleOp, index_bits: int = 64) -> None:
     """Refuse a module at the graph or te stage that is too large, before anything is folded."""
     if plan.is_planned(module):
         return
-    ops: Sequence[Operation] = list(plan.main_function(module).body.block.ops)
+    ops: Sequence[Operation] = plan.top_ops(plan.main_function(module))
     limits.check_node_count(sum(bool(op.operands) for op in ops) - 1)
     tensors = [(f'input "{name}"', value) for name, value in signature.named_inputs(module)]
     for op in ops:
@@ -173,6 +197,8 @@ def check_limits(module: ModuleOp, index_bits: int = 64) -> None:
 class Lowered:
     """A module below the graph stage, kept as its text and its arrays."""
 
+    deciding = frozenset[str]()
+
     def __init__(self, module: ModuleOp, label: str) -> None:
         self.label = label
         is_scheduled = targets.attribute.ATTRIBUTE in module.attributes
@@ -184,7 +210,7 @@ class Lowered:
             self.output_names = tuple(port.name for port in plan.ports(module, plan.OutputOp))
         else:
             check_limits(module)
-            if signature.open_sizes(module).symbols:
+            if signature.open_sizes(module).typical:
                 # Its loads stay within their tensors only at the sizes that they demand.
                 with signature.noting_demands(module := module.clone()):
                     read_program(module)

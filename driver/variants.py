@@ -172,6 +172,8 @@ class Variants:
                 self._values = dict.fromkeys(named, _DECIDES_A_SHAPE) | self._values
             elif isinstance(error, NeedsPins):
                 self._axes = error.axes | self._axes
+            elif deciding := self.imported.deciding - self._values.keys():
+                self._values = dict.fromkeys(sorted(deciding), _DECIDES_A_SHAPE) | self._values
             elif sizes is not None:
                 self._axes = dict.fromkeys(_blamed(error, sizes), str(error)) | self._axes
             elif has_sizes:  # The importer may have judged the error at sizes that do not fit.

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects.graph.agreement import Clues, guessing
 from ..dialects.graph.branching import undecided_in
 from ..dialects.graph.origin import current_source
-from ..dialects.signature import set_open_sizes
+from ..dialects.signature import open_sizes, set_open_sizes
 from ..errors import Error
 from ..runtime.demands import Demand, demand, demanding
 from ..runtime.extents import (
@@ -17,6 +17,7 @@ from ..runtime.extents import (
     Extent,
     Size,
     exact_quotient,
+    is_from_data,
     proves,
     same,
     substitute,
@@ -50,8 +51,13 @@ def _chooses(condition: Condition) -> bool:
     return within(condition.left) or within(condition.right)
 
 
+def _is_early(condition: Condition) -> bool:
+    """Whether the inputs' sizes decide it."""
+    return not any(map(is_from_data, condition.symbols))
+
+
 def _is_plain_bound(condition: Condition) -> bool:
-    return condition.relation == ">=" and not _chooses(condition)
+    return condition.relation == ">=" and _is_early(condition) and not _chooses(condition)
 
 
 class Opening:
@@ -71,7 +77,9 @@ class Opening:
                 if isinstance(extent, int):
                     self._shapes[-1].append(extent)
                     continue
-                declared = extent if extent and extent in binding else None
+                declared = (
+                    extent if extent and extent in binding and not is_from_data(extent) else None
+                )
                 name = declared or axis_name(names[position], axis)
                 if name in self._symbols:
                     name = axis_name(names[position], axis)
@@ -114,16 +122,15 @@ class Opening:
             )
             if not self._solve(demands) and not (could_gain and attempt < _MOST_ATTEMPTS):
                 break
-        symbols = tuple(self._symbols.values())
-        set_open_sizes(
-            module, OpenSizes(symbols, (*self._agreements, *demands)).with_valid_typical()
-        )
+        symbols, data = tuple(self._symbols.values()), open_sizes(module).data
+        sizes = OpenSizes(symbols, (*self._agreements, *demands), data)
+        set_open_sizes(module, sizes.with_valid_typical())
         return module
 
     def _solve(self, demands: Iterable[Demand]) -> bool:
         """Whether any more symbols are determined."""
         before = len(self._solved)
-        for each in demands:
+        for each in (each for each in demands if _is_early(each.condition)):
             for tie in self._ties(each.condition.at(self._solved)):
                 message = f"the shapes must agree, but {tie.left} and {tie.right} meet"
                 self._settle(Demand(tie, message, each.source))
@@ -173,6 +180,8 @@ class Opening:
         """Raise `NeedsPins`, unless fixed sizes would not mend the error."""
         remaining = self._symbols.keys() - self._solved.keys()
         if (undecided := undecided_in(error)) is not None:
+            if undecided.symbols and all(map(is_from_data, undecided.symbols)):
+                return
             wanted = remaining & undecided.symbols or remaining
         else:  # Code of a user's own may take an extent for something else than a number.
             wanted = remaining

@@ -9,13 +9,15 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import IsTerminator, NoTerminator
 from xdsl.utils.exceptions import DiagnosticException
 
-from ..dialects import plan, signature
+from ..dialects import flow, plan, signature
 from ..dialects.element import shape_of
+from ..dialects.graph import GraphOp
+from ..dialects.graph.value import symbols_in
 from ..dialects.syntax import MALFORMED
 from ..dialects.te import ops as te
 from ..dialects.te.reading import buffer_type, read_stage, tensor_of
 from ..errors import Error, require
-from ..runtime.extents import symbols_of
+from ..runtime.extents import is_from_data, symbols_of
 from ..schedules.analysis import legality
 from .staged import stage_of
 
@@ -40,18 +42,47 @@ def verify(module: ModuleOp) -> None:
 
 def _verify_symbols(module: ModuleOp) -> None:
     sizes = signature.open_sizes(module)
-    names = [each.name for each in sizes.symbols]
+    names = [each.name for each in (*sizes.symbols, *sizes.data)]
     require(len(set(names)) == len(names), f"{signature.SIZES_ATTRIBUTE} has a symbol twice")
     for each in sizes.demands:
         for name in sorted(each.condition.symbols.difference(names)):
             raise Error(f'{signature.SIZES_ATTRIBUTE} demands something of an unknown "{name}"')
-    if not names or stage_of(module) == "llvm":
+    for function in plan.functions(module).values():
+        for block in function.body.blocks:
+            _verify_writing(block, set(), seen := set[str]())
+            require(
+                seen <= {*names}, f"{signature.SIZES_ATTRIBUTE} must list each symbol from data"
+            )
+    if not sizes.symbols or stage_of(module) == "llvm":
         return
     shapes = signature.input_shapes(module)
     for symbol in sizes.symbols:
         exists = symbol.input < len(shapes) and symbol.axis < len(shapes[symbol.input])
         place = f"axis {symbol.axis} of input {symbol.input}"
         require(exists, f'the symbol "{symbol.name}" is {place}, which the model does not have')
+
+
+def _verify_writing(block: Block, written: set[str], seen: set[str]) -> None:
+    """One op writes each symbol from data, before any other uses it. A kernel is given its own."""
+    if not any(isinstance(op, flow.FlowOp | flow.YieldOp) for op in block.ops):
+        return
+    for op in block.ops:
+        with _at(op):
+            used = symbols_of(e for each in op.results for e in shape_of(each.type))
+            if isinstance(op, flow.FlowOp):
+                own = op.header.symbols
+                require(seen.isdisjoint(own), "another op writes one of its symbols too")
+                seen.update(own)
+                used = used.difference(own) | op.header.reads
+                for inner in op.blocks:
+                    _verify_writing(inner, written.union(own if op.KIND == "loop" else ()), seen)
+            elif isinstance(op, flow.YieldOp):
+                used = op.ending.reads
+            elif isinstance(op, GraphOp):
+                used |= symbols_in(op.attrs)
+            for name in sorted(filter(is_from_data, used - written)):
+                raise Error(f"it uses {name}, which is not written yet")
+            written.update(op.header.symbols if isinstance(op, flow.FlowOp) else ())
 
 
 def require_bound(module: ModuleOp) -> None:
@@ -71,7 +102,7 @@ def _verify_block(block: Block, defined: set[SSAValue]) -> None:
     """xDSL's own verifier accepts a use before its definition, and does not say where it failed."""
     defined.update(block.args)
     for op in block.ops:
-        inner = set[SSAValue]() if isinstance(op, func.FuncOp) else defined
+        inner = set[SSAValue]() if isinstance(op, func.FuncOp | flow.FlowOp) else defined
         if not defined.issuperset(op.operands):
             with _at(op):
                 raise Error("it uses a value that is not defined yet")

@@ -87,6 +87,11 @@ def demand(condition: Any, message: str, source: str = "") -> None:
         demands.add(condition, message, source)
 
 
+def demanded() -> list[Demand]:
+    """All that has been so far."""
+    return [*demands] if isinstance(demands := FACTS.get(), Demands) else []
+
+
 @contextmanager
 def demanding(source: Callable[[], str] = str, earlier: Iterable[Demand] = ()) -> Iterator[Demands]:
     """Collect what is demanded inside. `source` tells which node is being built."""

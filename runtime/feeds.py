@@ -165,7 +165,7 @@ def destinations(
 
 
 def deliver(ports: Sequence[Port], results: list[Array], out: Mapping[str, Array]) -> None:
-    """Move each output whose shape the data has decided into the caller's array, if there is one."""
+    """Move each output whose shape the data has decided into its array in `out`, if any."""
     for number, (port, result) in enumerate(zip(ports, results, strict=True)):
         if -1 in port.shape and port.name in out:
             _check_destination(port.name, result, out[port.name])

@@ -95,7 +95,7 @@ class Model(ABC):
         return results
 
     def seed(self, seed: int | None) -> None:
-        """From now on, calls draw the random numbers that follow from this. None takes a new one."""
+        """Start the random numbers of later calls again, from this seed or else a new one."""
         self._calls.reseed(seed)
 
     def interrupt(self) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Collection, Iterable, Iterator, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -24,6 +24,7 @@ class Written:
         self._writers: MutableMapping[str, Any] = weakref.WeakValueDictionary() if is_weak else {}
         self.symbols: dict[str, DataSymbol] = {}
         self.deciding: set[str] = set()
+        self._causes: dict[str, frozenset[str]] = {}
 
     def new_symbol(self, typical: int, source: str) -> str:
         name = f"?{next(self._numbers)}"
@@ -37,6 +38,19 @@ class Written:
     def hint(self, size: Size) -> int:
         names = data_symbols([size]) & self.symbols.keys()
         return hint(substitute(size, {name: self.symbols[name].typical for name in names}))
+
+    def note_causes(self, extent: Size, inputs: Iterable[str], symbols: Collection[str]) -> None:
+        """The extent is computed from just the values of these inputs, and from these symbols."""
+        if all(map(self.can_be_pinned, symbols)):
+            self._causes.update(dict.fromkeys(data_symbols([extent]), self.causes(symbols)))
+        self.deciding.update(inputs)
+
+    def can_be_pinned(self, name: str) -> bool:
+        return not is_from_data(name) or name in self._causes
+
+    def causes(self, names: Collection[str]) -> frozenset[str]:
+        """These symbols, and the inputs' symbols that they are computed from."""
+        return frozenset(names).union(*(self._causes.get(name, ()) for name in names))
 
     def note_writer(self, names: Iterable[str], writer: Any) -> None:
         self._writers.update(dict.fromkeys(names, writer))

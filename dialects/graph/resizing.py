@@ -7,7 +7,7 @@ make a call's own tables. So ties fall alike.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -57,13 +57,15 @@ def _if_equal(a: Size, b: Size, then: Numbers, otherwise: Numbers) -> Numbers:
 class Stretch:
     """An axis goes from `old` to `new` elements. `scale` is None where it is just their ratio.
 
+    A scale from the data is a graph value, and in a formula an expression.
+
     If it `keeps_equal`, an axis whose size does not change stays as it is under any transformation.
     """
 
     old: Size
     new: Size
     transformation: str
-    scale: float | None = None
+    scale: Any = None
     region: Sequence[float] = (0, 1)
     keeps_equal: bool = False
 
@@ -71,7 +73,8 @@ class Stretch:
         """`x / scale`, where a tie stays a tie: a given scale has only float32's precision."""
         if self.scale is None:
             return x * self.old / self.new
-        return (x.astype(np.float32) / np.float32(self.scale)).astype(np.float64)
+        scale = self.scale if isinstance(self.scale, Expr) else np.float32(self.scale)
+        return (x.astype(np.float32) / scale).astype(np.float64)
 
     def sources(self, x: Numbers) -> Numbers:
         """Where in the input the output's elements `x` lie."""
@@ -147,15 +150,20 @@ class Filter:
         return place, weight
 
 
+def _stretch(fields: Sequence[Any], scale: Sequence[Tensor]) -> Stretch:
+    """From its fields, and from the op's operand if it has one."""
+    return replace(Stretch(*fields), scale=scale[0][()]) if scale else Stretch(*fields)
+
+
 def _step(index: Index) -> Expr:
     return te.index_value(index, "float64")
 
 
 @define
-def nearest_sources(*, stretch: Sequence[Any], rounding: str) -> Tensor:
+def nearest_sources(*scale: Tensor, stretch: Sequence[Any], rounding: str) -> Tensor:
     """The int64 position that each element is copied from. `stretch` has a `Stretch`'s fields."""
     require(rounding in ROUNDINGS, f"the rounding must be one of {', '.join(ROUNDINGS)}")
-    own = Stretch(*stretch)
+    own = _stretch(stretch, scale)
 
     def source(i: Index) -> Expr:
         place = ROUNDINGS[rounding](own.sources(_step(i)))
@@ -165,16 +173,18 @@ def nearest_sources(*, stretch: Sequence[Any], rounding: str) -> Tensor:
 
 
 @define
-def sources_outside(*, stretch: Sequence[Any]) -> Tensor:
+def sources_outside(*scale: Tensor, stretch: Sequence[Any]) -> Tensor:
     """Whether each element lies beyond the ends of the input."""
-    own = Stretch(*stretch)
+    own = _stretch(stretch, scale)
     return te.compute([own.new], lambda i: own.is_outside(_step(i)))
 
 
 @define
-def filter_taps(*, stretch: Sequence[Any], filter: Sequence[Any], dtype: str) -> tuple[Tensor, ...]:
+def filter_taps(
+    *scale: Tensor, stretch: Sequence[Any], filter: Sequence[Any], dtype: str
+) -> tuple[Tensor, ...]:
     """The two tables that `resample` takes. `filter` has a `Filter`'s fields."""
-    own, kind = Stretch(*stretch), Filter(*filter)
+    own, kind = _stretch(stretch, scale), Filter(*filter)
     taps = 2 * kind.reach(own)
 
     def entry(i: Index, tap: Index) -> list[Expr]:

@@ -170,7 +170,7 @@ def as_source(outputs: Value | Sequence[Value] | Mapping[str, Value]) -> Source:
     for name, count in Counter(str(value.name) for value in inputs).items():
         advice = "Make it once with `var` and use it again, or give each its own name."
         require(count == 1, f'{count} different inputs are named "{name}". {advice}')
-    inputs.sort(key=lambda value: value.position)
+    inputs.sort(key=lambda value: value.serial)
     variables = tuple(Input(str(value.name), value.shape, value.dtype) for value in inputs)
     sizes = bound_sizes(variables, steps, OpenSizes((), tuple(demands)))
     return Recording(variables, tuple(steps), {n: reference(v) for n, v in outputs.items()}, sizes)

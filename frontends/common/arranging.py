@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...dialects.element import FLOATS
 from ...dialects.graph import Value, elementwise, movement, numeric
 from ...dialects.graph.agreement import agreed
 from ...dialects.graph.elementwise import broadcast_shape
@@ -14,7 +15,16 @@ from ...dialects.graph.reductions import normal_axes, normal_axis
 from ...dialects.graph.subscript import Span, greater
 from ...errors import require
 from ...runtime.demands import demand
-from ...runtime.extents import Size, exact_quotient, is_open, maximum, may, product, same
+from ...runtime.extents import (
+    Size,
+    data_symbols,
+    exact_quotient,
+    is_open,
+    maximum,
+    may,
+    product,
+    same,
+)
 from ...runtime.rounding import ceil_div
 
 
@@ -28,7 +38,9 @@ def inferred(shape: Sequence[Size], size: Size, misfit: str) -> list[Size]:
     unknown = [axis for axis, extent in enumerate(extents) if same(extent, -1)]
     if len(unknown) == 1:
         others = [extent for extent in extents if not same(extent, -1)]
-        for extent in others:
+        # A call cannot be compiled for the data's sizes, and an empty tensor is ordinary there.
+        is_plain = data_symbols(others) and exact_quotient(size, product(others)) is not None
+        for extent in () if is_plain else others:
             demand(extent > 0, misfit)
         extents[unknown[0]] = _cancelled_quotient(size, others)
     for extent in extents:
@@ -117,6 +129,18 @@ def step_count(first: Any, last: Any, step: float) -> Size:
     if isinstance(distance, float) or isinstance(step, float):
         return max(math.ceil(distance / step), 0)
     return ceil_div(greater(distance if step > 0 else -distance, 0), abs(step))
+
+
+def counted_steps(first: Value, last: Value, step: Value) -> Value:
+    """As `step_count`, for scalars from the data. It is -1 where there would be no end."""
+    if first.dtype in FLOATS:
+        distance = last.astype("float64") - first.astype("float64")
+        count = elementwise.ceil(distance / step.astype("float64"))
+        is_endless, count = ~(count < math.inf), count.astype("int64")
+    else:
+        first, last, step = (each.astype("int64") for each in (first, last, step))
+        is_endless, count = step == 0, -((first - last) // elementwise.where(step == 0, 1, step))
+    return elementwise.where(is_endless, -1, elementwise.maximum(count, 0))
 
 
 def select(data: Value, ranges: Mapping[int, range | Span]) -> Value:

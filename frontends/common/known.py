@@ -1,21 +1,33 @@
 """Shape arithmetic: which values can be known while importing, and what they are."""
 
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ... import evaluator
 from ...dialects.element import FLOATS
-from ...dialects.graph import Value, const, movement
+from ...dialects.graph import Value, const, control, movement
 from ...dialects.graph.elementwise import ELEMENTWISE
-from ...dialects.graph.value import from_sizes, post_order, symbols_in
+from ...dialects.graph.measuring import written
+from ...dialects.graph.value import FlowNode, from_sizes, post_order, symbols_in, with_sizes
 from ...errors import Error, require
 from ...runtime.demands import demand, supposing
-from ...runtime.extents import Undecided, is_open, proves, same
+from ...runtime.extents import (
+    Undecided,
+    data_symbols,
+    is_open,
+    proves,
+    same,
+    symbol,
+)
 from ...runtime.feeds import Array
 from ..source import NeedsValues
-from .symbolic import Element, Elements, Ratio
+from .arranging import concat, reshape
+from .symbolic import Datum, Element, Elements, NeedsData, Place, Ratio
 
 # An input may decide a shape, and be compiled in, if it is a list no longer than this.
 _SHAPE_LIKE = 256
@@ -23,10 +35,13 @@ _LARGEST = 1 << 28  # Elements, in any one step of shape arithmetic.
 # A tensor of open sizes is written as those, in place of its ops, if it has no more than this.
 _MOST_SIZES = 32
 _MOVES = (movement.reshape, movement.concat, movement.slice_, movement.gather)
+# How many ops back an element of data is followed, to find a number or an earlier extent.
+_DEEPEST = 24
+_Made = TypeVar("_Made")
 
 
 class DependsOnData(Error):
-    """A shape or a branch depends on the data that the model runs on."""
+    """What must be a constant depends on the data that the model runs on."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +50,15 @@ class _Origin:
 
     inputs: frozenset[str] = frozenset()
     is_data: bool = False
-    is_open: bool = False  # Whether open sizes bear on it.
+    symbols: frozenset[str] = frozenset()  # Those of the open sizes that bear on it.
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.symbols)
+
+    @property
+    def is_known(self) -> bool:
+        return not (self.is_data or self.inputs)
 
 
 class Known:
@@ -44,6 +67,86 @@ class Known:
     def __init__(self) -> None:
         self._origins: dict[Value, _Origin] = {}
         self._arrays: dict[Value, Array] = {}
+        self._made: ChainMap[Hashable, Any] = ChainMap()
+
+    @contextmanager
+    def region(self) -> Iterator[None]:
+        """What is measured inside is not known outside."""
+        self._made = self._made.new_child()
+        try:
+            yield
+        finally:
+            self._made = self._made.parents
+
+    def once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
+        """Exporters repeat ops, and extents are known to be equal only if measured once."""
+        if key not in self._made:
+            self._made[key] = make()
+        found: _Made = self._made[key]
+        return found
+
+    def is_data(self, value: Value) -> bool:
+        """Whether it would stay unknown with the inputs' sizes and the short inputs compiled in."""
+        origin = self._origin(value)
+        return origin.is_data or not all(map(written().can_be_pinned, origin.symbols))
+
+    def entries(self, value: Value, *, demanding: bool = True) -> list[Any]:
+        """As `numbers`, with a `Datum` for each that is not known.
+
+        Unless it is `demanding`, that is also what one is that is known only at some sizes.
+        """
+        if same(value.size, 0) or self.is_constant(value):
+            return self.numbers(value)
+        places = np.ndindex(*map(int, value.shape))
+        return [self._entry(value, place, demanding) for place in places]
+
+    def _entry(self, value: Value, place: Place, demanding: bool) -> Any:
+        own = Datum(value, place)
+        try:
+            with supposing() as demands:
+                known = len([*demands])
+                element = _Partial(self).at(value, place)
+                entry = element if isinstance(element, Datum) else _whole(element)
+        except (Undecided, RecursionError):
+            return self._made.get(own.key, own)
+        for each in [*demands][known:]:
+            if not demanding:
+                return own
+            demand(each.condition, each.message, each.source)
+        return entry
+
+    def measured(self, entries: Sequence[Any]) -> list[Any]:
+        """With a new extent for each `Datum`, which must then not be negative."""
+        data = {e.key: e for e in entries if isinstance(e, Datum) and e.key not in self._made}
+        if data:
+            scalars = [reshape(each.scalar.astype("int64"), [1]) for each in data.values()]
+            extents = control.measure(concat(scalars, 0), [*map(self._typical, scalars)])
+            self._made.update(zip(data, extents, strict=True))
+            for scalar, extent in zip(scalars, extents, strict=True):
+                origin = self._origin(scalar)
+                if not origin.is_data:
+                    written().note_causes(extent, origin.inputs, origin.symbols)
+        return [self._made[e.key] if isinstance(e, Datum) else e for e in entries]
+
+    def _typical(self, value: Value) -> int:
+        """Its one element at the typical sizes, if the sizes alone decide that."""
+        origin, arrays = self._origin(value), dict[Value, Array]()
+        if origin.is_data or origin.inputs:
+            return control.USUAL_EXTENT
+        sizes = {name: written().hint(symbol(name)) for name in origin.symbols}
+        try:
+            for each in post_order([value], _Writers()):
+                if each.node is None or each.is_constant:
+                    arrays[each] = self.array(each)
+                    continue
+                require(written().hint(each.size) <= _SHAPE_LIKE, "it is not worth a guess")
+                operands = [arrays[x] for x in each.node.operands]
+                attributes = with_sizes(each.node.attributes, sizes)
+                results = evaluator.apply(each.node.definition, operands, attributes)
+                arrays[each] = results[each.position]
+        except Error:
+            return control.USUAL_EXTENT
+        return min(int(arrays[value].item()), _LARGEST)
 
     def is_constant(self, value: Value) -> bool:
         return self._origin(value) == _Origin()
@@ -74,7 +177,7 @@ class Known:
 
     def is_small_and_open(self, value: Value) -> bool:
         is_small = not is_open(*value.shape) and 0 < value.size <= _MOST_SIZES
-        return is_small and self._origin(value) == _Origin(is_open=True)
+        return is_small and self._origin(value).is_known and self._origin(value).is_open
 
     def simplified(self, value: Value) -> Value:
         """A small tensor that open sizes decide as a constant or as its sizes, where it can be."""
@@ -85,7 +188,8 @@ class Known:
                 elements = self._elements(value)
         except (Error, RecursionError):
             return value
-        if any(isinstance(element, Ratio) for element in elements):
+        # A loop's counter may grow past what the arithmetic of indices holds.
+        if any(isinstance(element, Ratio) for element in elements) or data_symbols(elements):
             return value
         for each in demands:
             demand(each.condition, each.message, each.source)
@@ -106,7 +210,7 @@ class Known:
     def _checked_origin(self, value: Value) -> _Origin:
         origin = self._origin(value)
         if origin.is_data:
-            raise DependsOnData("a shape or a branch depends on the data")
+            raise DependsOnData("an operand that must be a constant depends on the data")
         if origin.inputs:
             raise NeedsValues(sorted(origin.inputs))
         return origin
@@ -119,6 +223,8 @@ class Known:
     def _derive(self, value: Value) -> _Origin:
         if value.constant is not None:
             return _Origin()
+        if isinstance(value.node, FlowNode):
+            return _Origin(is_data=True)
         if value.node is None:
             if value.name is None or value.rank > 1 or proves(value.size > _SHAPE_LIKE):
                 return _Origin(is_data=True)
@@ -134,8 +240,37 @@ class Known:
             inputs |= origin.inputs
         if inputs and proves(value.size > _SHAPE_LIKE):
             return _Origin(is_data=True)
-        is_inherited = any(self._origins[operand].is_open for operand in value.node.operands)
-        return _Origin(inputs, is_open=is_inherited or bool(symbols_in(value.node.attributes)))
+        inherited = (self._origins[operand].symbols for operand in value.node.operands)
+        return _Origin(inputs, symbols=symbols_in(value.node.attributes).union(*inherited))
+
+
+class _Writers:
+    def __contains__(self, value: object) -> bool:
+        return isinstance(value, Value) and value.is_writer
+
+
+class _Partial(Elements):
+    """Of a tensor that is partly data: a `Datum` is followed back for as long as it only moves."""
+
+    def __init__(self, known: Known) -> None:
+        super().__init__(lambda each: known.array(each) if known.is_constant(each) else None)
+        self._known, self._depth = known, 0
+        self._entries: dict[Hashable, Element] = {}
+
+    def at(self, value: Value, place: Place) -> Element:
+        known, own = self._known, Datum(value, place)
+        if known._origin(value).is_known:
+            return known._made[own.key] if own.key in known._made else super().at(value, place)
+        if own.key not in self._entries:
+            self._entries[own.key] = known._made.get(own.key, own)
+            definition = value.node.definition if value.node else None
+            is_plain = definition in _MOVES or definition in ELEMENTWISE
+            if own.key not in known._made and is_plain and self._depth < _DEEPEST:
+                self._depth += 1
+                with suppress(NeedsData):
+                    self._entries[own.key] = super().at(value, place)
+                self._depth -= 1
+        return self._entries[own.key]
 
 
 def _whole(element: Element) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from ...dialects.graph import Value, const, movement, resizing, sampling
 from ...dialects.graph.resizing import ROUNDINGS, Filter, Stretch
 from ...runtime.demands import demand
-from ...runtime.extents import Size, exact_quotient, is_open
+from ...runtime.extents import Size, exact_quotient, is_open, is_positive
 from ...runtime.feeds import Array
 from .arranging import select
 
@@ -19,10 +19,15 @@ _LARGEST_NUMERATOR = 2**7
 _FOLLOWS_ENDS = ("align_corners", "tf_crop_and_resize")
 
 
+def stays_open(scale: float) -> bool:
+    """Whether `scaled` takes an open extent."""
+    return float(scale).as_integer_ratio()[0] <= _LARGEST_NUMERATOR
+
+
 def scaled(extent: Size, scale: float, offset: float = 0) -> Size:
     """`int(extent * scale + offset)`. It stays open only where float32 would not round."""
     numerator, denominator = float(scale).as_integer_ratio()
-    if not is_open(extent) or numerator > _LARGEST_NUMERATOR:
+    if not is_open(extent) or not stays_open(scale):
         if offset:
             return int(int(extent) * scale + offset)
         return int(np.float32(int(extent)) * np.float32(scale))
@@ -36,7 +41,11 @@ def _is_open(stretch: Stretch) -> bool:
 
 
 def _fields(record: Stretch | Filter) -> list[Any]:
-    return list(vars(record).values())
+    return [None if isinstance(field, Value) else field for field in vars(record).values()]
+
+
+def _scale(stretch: Stretch) -> list[Value]:
+    return [stretch.scale] if isinstance(stretch.scale, Value) else []
 
 
 def _steps(stretch: Stretch) -> Array:
@@ -53,7 +62,7 @@ def is_identity(stretch: Stretch) -> bool:
 def outside(stretch: Stretch) -> Value | None:
     """Which elements lie beyond the ends of the input, unless none does."""
     if _is_open(stretch):
-        return resizing.sources_outside(stretch=_fields(stretch))
+        return resizing.sources_outside(*_scale(stretch), stretch=_fields(stretch))
     beyond = stretch.is_outside(_steps(stretch))
     return const(beyond) if beyond.any() else None
 
@@ -66,7 +75,12 @@ def repeat(data: Value, axis: int, count: Size) -> Value:
 def _repeats(stretch: Stretch, rounding: str) -> int | None:
     """How often the nearest elements are each old one in turn, if that holds at every size."""
     count = exact_quotient(stretch.new, stretch.old)
-    if not isinstance(count, int) or count < 1 or stretch.scale not in (None, count):
+    if (
+        _scale(stretch)
+        or not isinstance(count, int)
+        or count < 1
+        or stretch.scale not in (None, count)
+    ):
         return None
     if stretch.transformation in _FOLLOWS_ENDS:
         return None
@@ -80,8 +94,10 @@ def nearest(data: Value, axis: int, stretch: Stretch, rounding: str) -> Value:
     if _is_open(stretch):
         if count := _repeats(stretch, rounding):
             return repeat(data, axis, count)
-        demand(stretch.old > 0, "an empty tensor cannot be enlarged")
-        sources = resizing.nearest_sources(stretch=_fields(stretch), rounding=rounding)
+        demand(stretch.old >= is_positive(stretch.new), "an empty tensor cannot be enlarged")
+        sources = resizing.nearest_sources(
+            *_scale(stretch), stretch=_fields(stretch), rounding=rounding
+        )
         return movement.gather(data, sources, axis=axis)
     old, new = int(stretch.old), int(stretch.new)
     places = ROUNDINGS[rounding](stretch.sources(_steps(stretch))).clip(0, old - 1).astype(np.int64)
@@ -96,7 +112,7 @@ def nearest(data: Value, axis: int, stretch: Stretch, rounding: str) -> Value:
 def interpolate(data: Value, axis: int, stretch: Stretch, kind: Filter) -> Value:
     if _is_open(stretch):
         tables = resizing.filter_taps.results(
-            stretch=_fields(stretch), filter=_fields(kind), dtype=data.dtype
+            *_scale(stretch), stretch=_fields(stretch), filter=_fields(kind), dtype=data.dtype
         )
         return sampling.resample(data, *tables, axis=axis)
     taps = np.arange(2 * int(kind.reach(stretch)))

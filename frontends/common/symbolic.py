@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...dialects.element import FLOATS, itemsize, limits
+from ...dialects.element import FLOATS, SIGNED, itemsize, limits
 from ...dialects.graph import Value
 from ...dialects.graph.subscript import greater, lesser
 from ...dialects.graph.value import Node
@@ -37,6 +37,26 @@ class Ratio:
     numerator: Size
     denominator: Size = 1
     is_exact: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Datum:
+    """An element that only the running model can compute."""
+
+    value: Value
+    place: tuple[Size, ...]
+
+    @property
+    def key(self) -> tuple[Value, str]:
+        return self.value, repr(self.place)
+
+    @property
+    def scalar(self) -> Value:
+        return self.value[self.place] if self.place else self.value
+
+
+class NeedsData(Exception):
+    """An element is computed from a `Datum`."""
 
 
 Element = Any
@@ -171,6 +191,10 @@ def _on_floats(name: str, operands: Sequence[Element], dtype: str) -> Element:
 
 def _apply(node: e.Apply, operands: Sequence[Element]) -> Element:
     name, source = node.name, node.operands[-1].dtype
+    if any(isinstance(x, Datum) for x in operands):
+        if name == "cast" and source in SIGNED and node.dtype == "int64":
+            return operands[0]
+        raise NeedsData
     if not any(isinstance(x, Extent | Ratio) for x in operands):
         is_faulty = name in ("div", "rem") and source not in FLOATS and not operands[1]
         require(not is_faulty, "it divides by zero")
@@ -275,7 +299,6 @@ class Elements:
         return total
 
     def _atom(self, atom: Atom, bound: Mapping[Any, Element]) -> Size:
-        found: Size
         match atom:
             case Open():
                 return atom.size
@@ -285,7 +308,8 @@ class Elements:
                 dividend = self._index(atom.dividend, bound)
                 return dividend % atom.divisor if atom.is_remainder else dividend // atom.divisor
             case e.Computed():
-                found = self._value(atom.value, bound)
+                if isinstance(found := self._value(atom.value, bound), Datum):
+                    raise NeedsData
                 for condition in found >= 0, found < atom.extent:
                     demand(condition, f"an index is outside an axis of {atom.extent} elements")
             case _:

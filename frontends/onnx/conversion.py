@@ -1,43 +1,49 @@
-"""Running the converters over a graph, its functions and the branches that it takes."""
+"""Running the converters over a graph, its functions and its subgraphs."""
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...dialects import graph
 from ...dialects.graph import Value
 from ...dialects.graph.branching import past_refusals
+from ...dialects.graph.measuring import written
 from ...dialects.graph.value import post_order
 from ...errors import Error, require
 from ...limits import MAX_NESTING, MAX_NODES, check_node_count, check_tensor
-from ...runtime.extents import Size
+from ...runtime.extents import Size, is_open
 from ...runtime.feeds import Array
+from ..common.arranging import reshape
 from ..common.known import DependsOnData, Known
+from ..common.sequences import Packed
+from ..common.symbolic import Datum
 from ..source import NeedsValues
 from . import registry
 from .half_floats import HalfFloats
+from .operands import Operand as Operand
+from .operands import TensorList
 from .structure import Function, Functions, Graph, Op, Reference
 from .weights import NARROW, Weight, code_of, type_name
 
-
-@dataclass(frozen=True)
-class TensorList:
-    """An ONNX sequence."""
-
-    items: tuple[Value, ...]
-
-
-Operand = Value | TensorList | None
 _EDITS_SEQUENCE = ("SequenceInsert", "SequenceErase")
 READS_SEQUENCE = (*_EDITS_SEQUENCE, "SequenceAt", "SequenceLength", "ConcatFromSequence")
 MAKES_SEQUENCE = (*_EDITS_SEQUENCE, "SequenceEmpty", "SequenceConstruct", "SplitToSequence")
-# A branch may read more than the node's operands, and onnxruntime keeps weights quantised.
-_NEVER_FOLDED = ("If", "DequantizeLinear")
+_TAKES_ANYTHING = (
+    "Identity",
+    "Loop",
+    "SequenceMap",
+    "Optional",
+    "OptionalHasElement",
+    "OptionalGetElement",
+)
+# A subgraph may read more than the node's operands, and onnxruntime keeps weights quantised.
+_NEVER_FOLDED = ("If", "Loop", "Scan", "DequantizeLinear", "Bernoulli", "Multinomial", "Dropout")
 
 
 class BadBranch(Exception):
-    """The branch that an `If` takes holds ops that cannot be compiled, each for a reason."""
+    """A subgraph that may run holds ops that cannot be compiled, each for a reason."""
 
     def __init__(self, faults: list[tuple[Op, str]]) -> None:
         self.faults = faults
@@ -69,7 +75,8 @@ class Conversion:
 
     def simplified(self, result: Operand) -> Operand:
         """Shape arithmetic on open sizes, as its outcome. Much of that is constant after all."""
-        if not (self.is_open and isinstance(result, Value) and result.dtype != "float16"):
+        is_open = self.is_open or written().symbols
+        if not (is_open and isinstance(result, Value) and result.dtype != "float16"):
             return result
         if result in self.narrow or not self.known.is_small_and_open(result):
             return result
@@ -86,7 +93,11 @@ class Conversion:
 
     def note_folded(self, op: Op, inputs: Sequence[Operand], results: Sequence[Operand]) -> None:
         given = [operand for operand in inputs if operand is not None]
-        if op.type not in _NEVER_FOLDED and self.folded.issuperset(given):
+        if (
+            not op.type.startswith("Random")
+            and op.type not in _NEVER_FOLDED
+            and self.folded.issuperset(given)
+        ):
             self.folded.update(result for result in results if isinstance(result, Value))
 
 
@@ -145,8 +156,8 @@ class Scope:
             return node.call(function, inputs, attributes, label=self.label)
         converter = registry.find(op, self.opsets, attributes)
         converter.check_inputs(inputs)
-        if op.kind != "Identity":
-            lists = [i for i, given in enumerate(inputs) if isinstance(given, TensorList)]
+        if op.kind not in _TAKES_ANYTHING:
+            lists = [i for i, given in enumerate(inputs) if not isinstance(given, Value | None)]
             fits = lists == ([0] if op.kind in READS_SEQUENCE else [])
             require(fits, "it is given a sequence for a tensor, or a tensor for a sequence")
         for name, value in attributes.items():
@@ -156,8 +167,7 @@ class Scope:
         results = list(returned) if isinstance(returned, Sequence) else [returned]
         results = [self.conversion.simplified(result) for result in results]
         for name, result in zip(op.outputs, results, strict=False):
-            given = isinstance(result, Value | TensorList)
-            require(given or not name, f'its output "{name}" is not supported')
+            require(result is not None or not name, f'its output "{name}" is not supported')
             if isinstance(result, Value):
                 check_tensor(f'its output "{name}"', result.shape, result.dtype)
             self.conversion.count_ops(result)
@@ -170,6 +180,11 @@ def local_function(op: Op, functions: Functions) -> Function | None:
     if (op.domain, op.type) in registry.CONVERTERS:
         return None
     return functions.get((op.domain, op.type, op.overload))
+
+
+def _single(value: Value) -> Value:
+    require(value.size == 1, f"one number is needed, not a tensor of shape {value.shape}")
+    return value if not is_open(*value.shape) else reshape(value, ())
 
 
 class Node:
@@ -201,28 +216,75 @@ class Node:
 
     def ints(self, value: Value | Sequence[int] | None, default: Sequence[int] = ()) -> list[int]:
         """`array` as a list of integers, or `default` for None. A list passes through."""
-        return [int(size) for size in self.sizes(value, default)]
+        entries = self.entries(value, default)
+        if isinstance(value, Value) and any(isinstance(entry, Datum) for entry in entries):
+            entries = self._conversion.known.numbers(self.ready(value))
+        return [int(entry) for entry in entries if not isinstance(entry, Datum)]
 
     def sizes(
         self, value: Value | Sequence[Size] | None, default: Sequence[Size] = ()
     ) -> list[Size]:
-        """As `ints`, but what an open extent decides stays open, and so pins nothing."""
+        """As `ints`, but nothing is pinned: what an open extent or the data decides is open.
+
+        A call in which the data gives a negative number fails. `entries` takes any.
+        """
+        return self.measured(self.entries(value, default))
+
+    def entries(
+        self, value: Value | Sequence[Size] | None, default: Sequence[Size] = ()
+    ) -> list[Size | Datum]:
+        """As `sizes`, but what the data decides is a `Datum`, whose `scalar` is a graph value."""
         if not isinstance(value, Value):
             return list(default if value is None else value)
         require("int" in value.dtype, f"a shape or an axis must be integers, not {value.dtype}")
         many = f"{int(value.size):,} numbers are given as a shape, axes or sizes"
         require(value.size <= MAX_NODES, f"{many}, and the limit is {MAX_NODES:,}")
-        return self._conversion.known.numbers(self.half_floats.widened(value))
+        return self.numbers(value)
+
+    def numbers(self, value: Value) -> list[Any]:
+        """As `entries`, for any type."""
+        return self._conversion.known.entries(self.ready(value))
+
+    def measured(self, entries: Sequence[Size | Datum | Value]) -> list[Size]:
+        """These as extents. A value is a scalar that is computed from `Datum`s."""
+        given = [Datum(entry, ()) if isinstance(entry, Value) else entry for entry in entries]
+        return self._conversion.known.measured(given)
+
+    def ready(self, value: Value) -> Value:
+        """The value as an op of `graph.control` must be given it."""
+        return self.half_floats.widened(value)
+
+    def once(self, value: Value, make: Callable[[Value], Value]) -> Value:
+        """`make(value)`, or what that gave for an earlier node."""
+        return self._conversion.known.once((make, value), lambda: make(self.ready(value)))
 
     def item(self, value: Value) -> Any:
         """`array` as one Python number."""
-        require(value.size == 1, f"one number is needed, not a tensor of shape {value.shape}")
-        return self.array(value).item()
+        return self.array(_single(value)).item()
+
+    def number(self, value: Value) -> Any:
+        """As `item`, but a whole number that an open extent decides stays open."""
+        return self._conversion.known.numbers(self.ready(_single(value)))[0]
 
     def size(self, value: Value) -> Any:
-        """As `item`, but a whole number that an open extent decides stays open."""
-        require(value.size == 1, f"one number is needed, not a tensor of shape {value.shape}")
-        return self._conversion.known.numbers(self.half_floats.widened(value))[0]
+        """As `number`, but an integer from the data becomes an extent, as in `sizes`."""
+        return self.sizes(_single(value))[0] if "int" in value.dtype else self.number(value)
+
+    def known_size(self, value: Value) -> Any:
+        """As `number`, or None where that would pin anything."""
+        (entry,) = self.numbers(_single(value))
+        return None if isinstance(entry, Datum) else entry
+
+    def truth(self, condition: Value) -> Size:
+        """A condition as an extent that is 1 or 0."""
+        require(condition.dtype == "bool", f"a condition must be a bool, not {condition.dtype}")
+        known = self._conversion.known
+        (truth,) = known.measured(known.entries(self.ready(_single(condition)), demanding=False))
+        return truth if is_open(truth) else int(truth)
+
+    def is_data(self, value: Value) -> bool:
+        """Whether no pin would make it a constant."""
+        return self._conversion.known.is_data(self.ready(value))
 
     def is_constant(self, value: Value) -> bool:
         """Whether `array` can tell without any input's values or open extents."""
@@ -242,11 +304,31 @@ class Node:
             self._conversion.narrow[value] = name
         return value
 
-    def inline(self, branch: Graph) -> list[Operand]:
-        """The outputs of a subgraph that has no inputs."""
+    def prepare_regions(self) -> None:
+        """Make now what its subgraphs would otherwise compute again from outer tensors."""
+        for name in self.op.reads:
+            operand = self._scope.tensors.get(name)
+            if isinstance(operand, TensorList) and len({x.rank for x in operand.items}) == 1:
+                operand = operand.packed
+            for tensor in (
+                (operand.elements, operand.shapes) if isinstance(operand, Packed) else [operand]
+            ):
+                if isinstance(tensor, Value):
+                    self.ready(tensor)
+
+    def region(self) -> AbstractContextManager[None]:
+        """Inside, ops are made for a region."""
+        return self._conversion.known.region()
+
+    def inline(self, branch: Graph, inputs: Sequence[Operand] = ()) -> list[Operand]:
+        """The outputs of a subgraph."""
+        fits = len(inputs) == len(branch.inputs)
+        require(fits, f"its subgraph takes {len(branch.inputs)} inputs, not {len(inputs)}")
         if faults := self._conversion.inspect(branch, self._scope.opsets):
             raise BadBranch(faults)
-        tensors = self._scope.tensors.new_child(dict(branch.weights))
+        tensors = self._scope.tensors.new_child(
+            {**branch.weights, **dict(zip(branch.inputs, inputs, strict=True))}
+        )
         scope = replace(self._scope, tensors=tensors, depth=self._scope.depth + 1)
         return scope.run(branch, branch.outputs)
 

@@ -10,7 +10,7 @@ from ...dialects import graph
 from ...dialects.element import FLOATS
 from ...dialects.graph import Value, indexed, movement, numeric, sampling
 from ...dialects.graph import elementwise as ops
-from ...dialects.graph.value import Node, post_order
+from ...dialects.graph.value import FlowNode, Node, post_order
 from ..common.formulas import widen
 
 # These only move the elements of their first operand, and of the others that have its type.
@@ -86,6 +86,8 @@ class HalfFloats:
 
     def _rebuild(self, node: Node) -> tuple[Value, ...]:
         """The node's new results, or none if it stays as it is."""
+        if isinstance(node, FlowNode):  # It was given values that were widened already.
+            return ()
         op, operands = node.definition, [self._values[operand] for operand in node.operands]
         with graph.source(node.source):
             if op is ops.cast and self._widens(node, operands):

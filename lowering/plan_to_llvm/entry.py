@@ -102,7 +102,7 @@ def _add_run(module: ModuleBuilder, summary: Summary, name: str) -> None:
 
 
 def _add_follow(module: ModuleBuilder, summary: Summary, name: str) -> None:
-    """Add `seed`, `interrupt`, and the loop that sees to a run's pauses, as `runtime/flow.py` does."""
+    """Add `seed`, `interrupt`, and the loop that sees to a run's pauses."""
     for state in "stepwell.seed", "stepwell.calls", "stepwell.interruptions":
         module.zeros(state, 8)
 

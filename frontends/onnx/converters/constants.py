@@ -9,13 +9,13 @@ from ....dialects.graph import Value, const, numeric
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.value import from_sizes
 from ....errors import require
+from ....runtime.extents import is_open
 from ...common import arranging
 from ...common.arranging import broadcast_to, positions, reshape
 from ...common.formulas import widen
 from .. import weights
-from ..conversion import Node, Operand
+from ..conversion import Node
 from ..registry import converter
-from ..structure import Graph
 
 
 def _holds_strings(attributes: Mapping[str, Any]) -> str | None:
@@ -49,10 +49,15 @@ def size(node: Node, data: Value) -> Value:
 
 @converter("Range")
 def range_(node: Node, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    first, last, step = node.size(start), node.size(limit), node.item(delta)
-    require(step, "the step is 0")
-    count = arranging.step_count(first, last, step)
-    dtype = widen(start).dtype
+    first, last, step = map(node.known_size, (start, limit, delta))
+    dtype, given = widen(start).dtype, [x for x in (first, last, step) if x is not None]
+    is_whole = all(not isinstance(x, float) or x.is_integer() for x in given)
+    if len(given) == 3 and not is_open(step) and (is_whole or not is_open(first, last)):
+        require(step, "the step is 0")
+        count = arranging.step_count(first, last, step)
+    else:
+        first, last, step = (widen(reshape(x, ())) for x in (start, limit, delta))
+        (count,) = node.measured([node.ready(arranging.counted_steps(first, last, step))])
     steps: Value = numeric.arange(count=count, dtype=dtype) * step + first
     return steps.astype(start.dtype)
 
@@ -76,25 +81,3 @@ def trilu(node: Node, data: Value, k: Value | None = None, *, upper: int = 1) ->
 @converter("Identity")
 def identity(node: Node, data: Value) -> Value:
     return data
-
-
-@converter("Dropout", since=7)
-def dropout(
-    node: Node,
-    data: Value,
-    rate: Value | None = None,
-    training: Value | None = None,
-    *,
-    ratio: float = 0.5,
-    seed: int = 0,
-) -> list[Value]:
-    if training is not None and node.item(training):
-        drops = rate is None or node.item(rate)
-        require(not drops, "it drops at random in training mode. Export the model for inference.")
-    kept = const(1, data.dtype) if node.version < 10 else const(True)
-    return [data, broadcast_to(kept, data.shape)]
-
-
-@converter("If")
-def if_(node: Node, condition: Value, *, then_branch: Graph, else_branch: Graph) -> list[Operand]:
-    return node.inline(then_branch if node.size(condition) else else_branch)

@@ -10,8 +10,8 @@ from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
 from ....runtime.demands import demand
-from ....runtime.extents import is_open
-from ...common import formulas
+from ....runtime.extents import same
+from ...common import formulas, selecting
 from ...common.arranging import along, broadcast_to, positions, reshape, unsqueeze
 from ..conversion import Node
 from ..registry import converter
@@ -93,8 +93,7 @@ def tensor_scatter(
 
 @converter("OneHot")
 def one_hot(node: Node, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
-    given = node.size(depth)
-    count = given if is_open(given) else int(given)
+    count = node.size(depth.astype("int64"))
     axis = normal_axis(axis, indices.rank + 1)
     require(values.shape == (2,), f"it needs an off and an on value, not {values.size} values")
     chosen = unsqueeze(indices.astype("int64"), [axis])
@@ -130,15 +129,51 @@ def top_k(
     return formulas.top_k(data, node.size(k), axis, bool(largest))
 
 
-# These two are shape arithmetic where their operand is constant, as in PyTorch's old `arange`.
-@converter("NonZero", static=[0])
+def _chosen(node: Node, mask: Value) -> Value:
+    """On a constant it is shape arithmetic, as in PyTorch's old `arange`."""
+    if node.is_constant(mask):
+        return wrap(np.flatnonzero(node.array(mask)).astype(np.int64))
+    return node.once(mask, selecting.chosen)
+
+
+@converter("NonZero")
 def non_zero(node: Node, data: Value) -> Value:
-    return wrap(np.array(np.nonzero(np.atleast_1d(node.array(data))), np.int64)[: data.rank])
+    return selecting.coordinates(_chosen(node, data), data.shape)
 
 
-@converter("Compress", static=[1])
+@converter("Compress")
 def compress(node: Node, data: Value, condition: Value, *, axis: int | None = None) -> Value:
-    kept = const(np.flatnonzero(node.array(condition)), "int64")
     if axis is None:
-        return movement.gather(reshape(data, [data.size]), kept)
-    return movement.gather(data, kept, axis=axis)
+        data, axis = reshape(data, [data.size]), 0
+    return movement.gather(data, _chosen(node, condition), axis=axis)
+
+
+@converter("Unique")
+def unique(node: Node, data: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
+    return selecting.unique(node.ready(data), axis, is_sorted=bool(sorted))
+
+
+@converter("NonMaxSuppression")
+def non_max_suppression(
+    node: Node,
+    boxes: Value,
+    scores: Value,
+    limit: Value | None = None,
+    overlap: Value | None = None,
+    least: Value | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Value:
+    def scalar(given: Value | None, dtype: str) -> Value:
+        if given is None or same(given.size, 0):
+            return const(0, dtype)
+        return node.ready(reshape(given, ()).astype(dtype))
+
+    return selecting.non_max_suppression(
+        node.ready(boxes),
+        node.ready(scores),
+        scalar(limit, "int64"),
+        scalar(overlap, "float32"),
+        None if least is None or same(least.size, 0) else scalar(least, "float32"),
+        centred=bool(center_point_box),
+    )

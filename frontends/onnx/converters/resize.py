@@ -1,6 +1,7 @@
 """Resize and Upsample, axis by axis."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,21 +10,43 @@ from ....dialects.graph import Value, const
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axes
 from ....dialects.graph.resizing import ROUNDINGS, Filter, Stretch
+from ....dialects.graph.value import from_sizes
 from ....errors import require
 from ....limits import check_tensor
 from ....runtime.demands import demand
-from ....runtime.extents import Size, product, same
+from ....runtime.extents import Size, is_open, product, same
 from ....runtime.sizes import hint
-from ...common.arranging import along, broadcast_to
+from ...common.arranging import along, broadcast_to, reshape
 from ...common.formulas import widen
-from ...common.resizing import interpolate, nearest, outside, scaled
+from ...common.resizing import interpolate, nearest, outside, scaled, stays_open
 from ..conversion import Node
 from ..registry import converter
 
 
+def _scales(node: Node, scales: Value | None, is_constant: bool) -> list[Any]:
+    """A number, or else a scalar from the data, for each axis."""
+    if scales is None:
+        return []
+    if is_constant:
+        return list(node.array(scales).ravel().tolist())
+    flat = reshape(scales, [scales.size]).astype("float32")
+    numbers = node.numbers(flat)
+    return [x if isinstance(x, int | float) else flat[i] for i, x in enumerate(numbers)]
+
+
+def _scaled(node: Node, extent: Size, scale: float | Value) -> Size:
+    if not isinstance(scale, Value) and (not is_open(extent) or stays_open(scale)):
+        return scaled(extent, scale)
+    exact = from_sizes(extent, "float32") * scale
+    return node.size(
+        (ops.where(scale > 0, exact, -1) if isinstance(scale, Value) else exact).astype("int64")
+    )
+
+
 def _stretches(
+    node: Node,
     extents: Sequence[Size],
-    scales: list[float],
+    scales: list[Any],
     sizes: list[Size],
     region: list[float],
     policy: str,
@@ -32,11 +55,12 @@ def _stretches(
     count = len(extents)
     fits = sorted([len(scales), len(sizes)]) == [0, count]
     require(fits, f"it needs either scales or sizes, one for each of {count} axes")
-    require(all(s > 0 for s in scales), f"the scales {tuple(scales)} are not all positive")
+    is_positive = all(isinstance(s, Value) or s > 0 for s in scales)
+    require(is_positive, f"the scales {tuple(scales)} are not all positive")
     require(len(region) == 2 * count, f"its region needs {2 * count} numbers, not {len(region)}")
     require(policy in ("stretch", "not_larger", "not_smaller"), f'"{policy}" is not a policy')
     if scales:
-        sizes = [scaled(n, s) for n, s in zip(extents, scales, strict=True)]
+        sizes = [_scaled(node, n, s) for n, s in zip(extents, scales, strict=True)]
     elif policy != "stretch":
         ratios = [int(new) / int(old) for old, new in zip(extents, sizes, strict=True)]
         scales = [min(ratios) if policy == "not_larger" else max(ratios)] * count
@@ -55,7 +79,8 @@ def _stretches(
 
 
 def _typical_factor(stretch: Stretch) -> float:
-    return hint(stretch.new) / hint(stretch.old) if stretch.scale is None else stretch.scale
+    is_given = isinstance(stretch.scale, int | float)
+    return float(stretch.scale if is_given else hint(stretch.new) / hint(stretch.old))
 
 
 @converter("Resize", since=11)
@@ -82,8 +107,9 @@ def resize(
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     whole = [0.0] * len(which) + [1.0] * len(which)
     stretches = _stretches(
+        node,
         [data.shape[axis] for axis in which],
-        [] if scales is None else node.array(scales).ravel().tolist(),
+        _scales(node, scales, is_constant=bool(antialias)),  # The scale gives its number of taps.
         node.sizes(sizes),
         (node.array(roi).ravel().tolist() if crops and roi is not None else []) or whole,
         keep_aspect_ratio_policy,
@@ -107,9 +133,7 @@ def resize(
     masks = []
     shrinking_first = sorted(by_axis.items(), key=lambda item: _typical_factor(item[1]))
     for axis, stretch in shrinking_first:
-        is_unscaled = (
-            same(stretch.old, stretch.new) if stretch.scale is None else stretch.scale == 1
-        )
+        is_unscaled = same(stretch.old, stretch.new) and stretch.scale in (None, 1)
         if is_unscaled and stretch.region == (0, 1):
             continue
         if mode == "nearest":
@@ -128,12 +152,11 @@ def resize(
 @converter("Upsample", since=9)
 def upsample(node: Node, data: Value, scales: Value, *, mode: str = "nearest") -> Value:
     """The standard names no rounding here, so this is onnxruntime's: up where an axis shrinks."""
-    factors = node.array(scales)
-    for rounding, chosen in ("ceil", factors < 1), ("floor", factors >= 1):
+    for rounding, chosen in ("ceil", scales < 1), ("floor", scales >= 1):
         data = resize(
             node,
             data,
-            scales=const(np.where(chosen, factors, 1)),
+            scales=ops.where(chosen, scales, 1),
             coordinate_transformation_mode="asymmetric",
             mode="linear" if mode == "bilinear" else mode,
             nearest_mode=rounding,

@@ -1,17 +1,44 @@
-"""Sequences of tensors. Their lengths are known, so they exist only while importing."""
+"""Sequences of tensors, and optional values. Where lengths are known, they cost nothing."""
 
 from ....dialects.graph import Value, const
 from ....dialects.graph.reductions import normal_axis
-from ....errors import require
-from ...common.arranging import concat, split, squeeze, unsqueeze
-from ..conversion import Node, TensorList
+from ....dialects.graph.value import from_sizes
+from ....errors import Error, require
+from ....runtime.demands import demand
+from ....runtime.extents import Size, is_open, same
+from ...common.arranging import move_axis, reshape, split, squeeze, unsqueeze
+from ...common.sequences import Packed
+from ..conversion import Node
+from ..operands import Absent, Operand, TensorList
 from ..registry import converter
+from ..structure import Graph
+from .control import repeated
+
+Sequence = TensorList | Packed
 
 
-def _position(node: Node, sequence: TensorList, given: Value, spare: int = 0) -> int:
-    position, count = int(node.item(given)), len(sequence.items)
+def _position(node: Node, sequence: Sequence, given: Value | None, spare: int = 0) -> int | None:
+    """From the start, if that is known now. By default, the last that there can be."""
+    if isinstance(sequence, Packed):
+        return None
+    count = len(sequence.items)
+    position = count + spare - 1 if given is None else node.known_size(given)
+    if not isinstance(position, int):
+        return None
     require(-count <= position < count + spare, f"{position} is outside a sequence of {count}")
     return position + count if position < 0 else position
+
+
+def _packed(sequence: Sequence) -> Packed:
+    return sequence.packed if isinstance(sequence, TensorList) else sequence
+
+
+def _scalar(node: Node, position: Value) -> Value:
+    return node.ready(reshape(position, ()).astype("int64"))
+
+
+def _length(sequence: Sequence) -> Size:
+    return len(sequence.items) if isinstance(sequence, TensorList) else sequence.length
 
 
 @converter("SequenceEmpty")
@@ -27,9 +54,14 @@ def sequence_construct(node: Node, first: Value, *others: Value) -> TensorList:
 @converter("SplitToSequence")
 def split_to_sequence(
     node: Node, data: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
-) -> TensorList:
+) -> Sequence:
     extent, lengths = data.shape[normal_axis(axis, data.rank)], node.sizes(sizes, [1])
     keeps = keepdims or sizes is not None
+    if is_open(extent) and (sizes is None or sizes.rank == 0) and same(lengths[0], 1):
+        rows = move_axis(data, axis, 0)
+        return Packed.of_rows(
+            unsqueeze(rows, [normal_axis(axis, data.rank) + 1]) if keeps else rows
+        )
     if sizes is None or sizes.rank == 0:
         require(lengths[0] > 0, f"a tensor does not split into parts of {lengths[0]}")
         starts = range(0, int(extent), int(lengths[0]))
@@ -42,33 +74,75 @@ def split_to_sequence(
 
 
 @converter("SequenceAt")
-def sequence_at(node: Node, sequence: TensorList, position: Value) -> Value:
-    return sequence.items[_position(node, sequence, position)]
+def sequence_at(node: Node, sequence: Sequence, position: Value) -> Value:
+    if (at := _position(node, sequence, position)) is not None and isinstance(sequence, TensorList):
+        return sequence.items[at]
+    return _packed(sequence).at(_scalar(node, position))
 
 
 @converter("SequenceLength")
-def sequence_length(node: Node, sequence: TensorList) -> Value:
-    return const(len(sequence.items), "int64")
+def sequence_length(node: Node, sequence: Sequence) -> Value:
+    return from_sizes(_length(sequence))
 
 
 @converter("SequenceInsert")
 def sequence_insert(
-    node: Node, sequence: TensorList, item: Value, position: Value | None = None
-) -> TensorList:
-    at = len(sequence.items) if position is None else _position(node, sequence, position, 1)
-    return TensorList((*sequence.items[:at], item, *sequence.items[at:]))
+    node: Node, sequence: Sequence, item: Value, position: Value | None = None
+) -> Sequence:
+    if isinstance(sequence, TensorList):
+        at = _position(node, sequence, position, 1) if sequence.items else 0
+        if at is not None:
+            return TensorList((*sequence.items[:at], item, *sequence.items[at:]))
+    return _packed(sequence).with_item(item, None if position is None else _scalar(node, position))
 
 
 @converter("SequenceErase")
-def sequence_erase(node: Node, sequence: TensorList, position: Value | None = None) -> TensorList:
-    at = _position(node, sequence, const(-1, "int64") if position is None else position)
-    return TensorList((*sequence.items[:at], *sequence.items[at + 1 :]))
+def sequence_erase(node: Node, sequence: Sequence, position: Value | None = None) -> Sequence:
+    position = const(-1, "int64") if position is None else position
+    if (at := _position(node, sequence, position)) is not None and isinstance(sequence, TensorList):
+        return TensorList((*sequence.items[:at], *sequence.items[at + 1 :]))
+    return _packed(sequence).without(_scalar(node, position))
 
 
 @converter("ConcatFromSequence")
-def concat_from_sequence(
-    node: Node, sequence: TensorList, *, axis: int, new_axis: int = 0
-) -> Value:
-    require(sequence.items, "the sequence is empty")
-    node.expect_ops(len(sequence.items) if new_axis else 1)
-    return concat([unsqueeze(x, [axis]) if new_axis else x for x in sequence.items], axis)
+def concat_from_sequence(node: Node, sequence: Sequence, *, axis: int, new_axis: int = 0) -> Value:
+    node.expect_ops(len(sequence.items) if new_axis and isinstance(sequence, TensorList) else 1)
+    return sequence.stacked(axis) if new_axis else sequence.joined(axis)
+
+
+@converter("SequenceMap")
+def sequence_map(node: Node, first: Sequence, *others: Operand, body: Graph) -> list[Operand]:
+    given, length = [first, *others], _length(first)
+    for other in others:
+        if isinstance(other, Sequence):
+            demand(_length(other) == length, "its sequences differ in length")
+
+    def mapped(number: Size, results: list[Operand]) -> tuple[Size, list[Operand], list[Operand]]:
+        at = from_sizes(number)
+        items = [sequence_at(node, x, at) if isinstance(x, Sequence) else x for x in given]
+        pairs = zip(results, TensorList.of(node.inline(body, items)).items, strict=True)
+        return 1, [sequence_insert(node, s, x) for s, x in pairs if isinstance(s, Sequence)], []
+
+    results: list[Operand] = [TensorList(()) for _ in body.outputs]
+    if not isinstance(length, int):
+        return repeated(node, results, mapped, 1, length)
+    for number in range(length):
+        _, results, _ = mapped(number, results)
+    return results
+
+
+@converter("Optional")
+def optional(node: Node, held: Operand = None, *, type: str = "") -> Operand:
+    return Absent() if held is None else held
+
+
+@converter("OptionalHasElement")
+def optional_has_element(node: Node, held: Operand = None) -> Value:
+    return const(held is not None and not isinstance(held, Absent))
+
+
+@converter("OptionalGetElement")
+def optional_get_element(node: Node, held: Operand) -> Operand:
+    if isinstance(held, Absent):
+        raise Error("it holds nothing")
+    return held

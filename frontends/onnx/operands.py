@@ -1,0 +1,147 @@
+"""What a node may take besides a tensor, and how that passes through a region as tensors."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import islice
+
+from ...dialects.graph import Value
+from ...dialects.graph.measuring import written
+from ...errors import Error, require
+from ...locks import cached_property
+from ...runtime.extents import Size, data_symbols
+from ..common.arranging import concat, unsqueeze
+from ..common.sequences import Common, Packed, shared
+
+
+@dataclass(frozen=True, eq=False)
+class TensorList:
+    """An ONNX sequence whose length is known."""
+
+    items: tuple[Value, ...]
+
+    @staticmethod
+    def of(items: Iterable[object]) -> "TensorList":
+        listed = tuple(items)
+        tensors = tuple(item for item in listed if isinstance(item, Value))
+        require(len(tensors) == len(listed), "a sequence can hold only tensors")
+        return TensorList(tensors)
+
+    @cached_property
+    def packed(self) -> Packed:
+        require(self.items, "the sequence is empty")
+        return Packed.of(self.items, self.items[0].dtype, self.items[0].shape)
+
+    def stacked(self, axis: int) -> Value:
+        return TensorList(tuple(unsqueeze(item, [axis]) for item in self.items)).joined(axis)
+
+    def joined(self, axis: int) -> Value:
+        require(self.items, "the sequence is empty")
+        return concat(self.items, axis)
+
+
+class Absent:
+    """An optional value that holds nothing. One that holds something is just that."""
+
+
+Operand = Value | TensorList | Packed | Absent | None
+
+
+@dataclass(frozen=True)
+class _Form:
+    """A sequence passes as `length` tensors, or if that is None, as those of a `Packed`.
+
+    It has no `item`, a type and its common extents, while it is empty or its ranks differ.
+    """
+
+    length: int | None
+    item: tuple[str, Common] | None
+
+    def __or__(self, other: "_Form") -> "_Form":
+        if self.length is not None and self.length == other.length:
+            is_alike = self.item and other.item and len(self.item[1]) == len(other.item[1])
+            if not is_alike:
+                return _Form(self.length, None)
+        items = [form.item for form in (self, other) if form.length != 0]
+        typed = [item for item in items if item is not None]
+        require(len(typed) == len(items), "the tensors of a sequence must have the same rank here")
+        common = reduce(shared, (extents for _, extents in typed))
+        return _Form(self.length if self.length == other.length else None, (typed[0][0], common))
+
+
+class Reformed(Exception):
+    """A sequence must pass in a more general form, so all the regions must be built again."""
+
+
+class Carriers:
+    """A form for each of some operands, which fits all that it has been. A tensor's is None."""
+
+    def __init__(self, ready: Callable[[Value], Value]) -> None:
+        self._ready, self._first_symbol, self._is_used = ready, "", False
+        self._forms: list[_Form | None] = []
+
+    def restart(self) -> None:
+        """The regions are about to be built."""
+        self._first_symbol, self._is_used = written().new_symbol(1, ""), False
+
+    def forget(self) -> None:
+        self._forms, self._is_used = [], False
+
+    def tensors(self, operands: Sequence[Operand]) -> list[Value]:
+        """Raises `Reformed` if the tensors that it has given since `restart` stand for others."""
+        own = [*map(self._form, operands)]
+        old = self._forms or own
+        fits = [form is None for form in old] == [form is None for form in own]
+        require(fits, "its subgraphs differ in the number or the kinds of their values")
+        self._forms = [a and b and a | b for a, b in zip(old, own, strict=True)]
+        if self._is_used and [*map(_layout, self._forms)] != [*map(_layout, old)]:
+            raise Reformed
+        self._is_used = True
+        parts = zip(operands, self._forms, strict=True)
+        return [self._ready(tensor) for part in parts for tensor in _tensors(*part)]
+
+    def operands(self, tensors: Sequence[Value]) -> list[Operand]:
+        rest, found = iter(tensors), list[Operand]()
+        for form in self._forms:
+            if form is None:
+                found.append(next(rest))
+            elif form.length is not None:
+                found.append(TensorList((*islice(rest, form.length),)))
+            elif form.item is not None:
+                found.append(Packed(next(rest), next(rest), form.item[1]))
+        return found
+
+    def _form(self, operand: Operand) -> _Form | None:
+        if isinstance(operand, Value):
+            return None
+        if isinstance(operand, Packed):
+            return _Form(None, (operand.elements.dtype, self._steady(operand.common)))
+        if not isinstance(operand, TensorList):
+            raise Error("only tensors and sequences can pass through a branch or a loop")
+        items = operand.items
+        if len({item.rank for item in items}) != 1:
+            return _Form(len(items), None)
+        common = reduce(shared, (self._steady(item.shape) for item in items))
+        return _Form(len(items), (items[0].dtype, common))
+
+    def _steady(self, extents: Common) -> Common:
+        """Without those that the regions decide."""
+
+        def is_outer(extent: Size | None) -> bool:
+            names = data_symbols([extent])
+            return all(written().is_before(name, self._first_symbol) for name in names)
+
+        return tuple(extent if is_outer(extent) else None for extent in extents)
+
+
+def _layout(form: _Form | None) -> object:
+    return form and (repr(form.item) if form.length is None else form.length)
+
+
+def _tensors(operand: Operand, form: _Form | None) -> Sequence[Value]:
+    if isinstance(operand, TensorList) and form and form.length is None and form.item:
+        operand = Packed.of(operand.items, *form.item)
+    if isinstance(operand, Packed):
+        return operand.elements, operand.shapes
+    assert isinstance(operand, Value | TensorList)
+    return [operand] if isinstance(operand, Value) else operand.items
