@@ -4,7 +4,7 @@ import bisect
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import BinaryIO
 from xdsl.context import Context
 from xdsl.dialects import affine, func
 from xdsl.dialects.builtin import AffineMapAttr, FileLineColLoc, IntAttr, ModuleOp, StringAttr
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.ir.affine import AffineExpr
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -21,14 +21,14 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
 
 from .. import limits
-from ..dialects import graph, signature
-from ..dialects.array import Constant
+from ..dialects import flow, graph, signature
 from ..dialects.element import dtype_of, shape_of
 from ..dialects.plan import main_function
 from ..dialects.syntax import MALFORMED
 from ..errors import Error, require
 from . import weights
-from .builder.recording import Input, Recording, Step, bound_sizes
+from .builder.recording import Input, Recording, bound_sizes
+from .builder.steps import AnyStep, Body, Flow, Reference, Step
 from .source import Source
 
 _STRING = r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9a-fA-F]{2})*+"'
@@ -202,22 +202,35 @@ def as_source(module: ModuleOp, label: str) -> Source:
     require(len(dict(inputs)) == len(inputs), "two inputs have the same name")
     require(len(dict(outputs)) == len(set(outputs)), "two outputs have the same name")
     variables = tuple(Input(name, shape_of(v.type), dtype_of(v.type)) for name, v in inputs)
-    steps: list[Step | Constant | str] = [name for name, _ in inputs]
-    places = {value: (step, 0) for step, (_, value) in enumerate(inputs)}
-    for op in main_function(module).body.block.ops:
+    steps, places = _steps(main_function(module).body.block, [name for name, _ in inputs])
+    hints = Counter(value.name_hint for value in places)
+    hinted = [(v.name_hint, v) for v in places if v.name_hint and hints[v.name_hint] == 1]
+    named = {name: places[value] for name, value in (*hinted, *inputs, *outputs)}
+    sizes = bound_sizes(variables, steps, signature.open_sizes(module))
+    return _NamedRecording(variables, steps, named, sizes, label, tuple(n for n, _ in outputs))
+
+
+def _steps(
+    block: Block, arguments: Sequence[str | int]
+) -> tuple[tuple[AnyStep, ...], dict[SSAValue, Reference]]:
+    steps: list[AnyStep] = [*arguments]
+    places: dict[SSAValue, Reference] = {value: (value.index, 0) for value in block.args}
+    for op in block.ops:
+        operands = tuple(places[operand] for operand in op.operands)
         places |= {result: (len(steps), result.index) for result in op.results}
         if isinstance(op, graph.ConstantOp):
             steps.append(op.value.data)
         elif isinstance(op, graph.GraphOp):
             name, home = op.DEFINITION.name, op.DEFINITION.body.__module__
-            operands = tuple(places[operand] for operand in op.operands)
             steps.append(Step(name, home, operands, op.attrs, op.source.data))
-        elif not isinstance(op, func.ReturnOp):
+        elif isinstance(op, flow.FlowOp):
+            shapes = tuple(map(shape_of, op.result_types))
+            steps.append(Flow(op.header, operands, shapes, tuple(map(_body, op.blocks))))
+        elif not isinstance(op, func.ReturnOp | flow.YieldOp):
             raise Error(f"@main holds {op.name}, which is not a graph op")
-    hints = Counter(value.name_hint for value in places)
-    hinted = [(v.name_hint, v) for v in places if v.name_hint and hints[v.name_hint] == 1]
-    named = {name: places[value] for name, value in (*hinted, *inputs, *outputs)}
-    sizes = bound_sizes(variables, steps, signature.open_sizes(module))
-    return _NamedRecording(
-        variables, tuple(steps), named, sizes, label, tuple(n for n, _ in outputs)
-    )
+    return tuple(steps), places
+
+
+def _body(block: Block) -> Body:
+    (steps, places), last = _steps(block, range(len(block.args))), flow.yield_of(block)
+    return Body(steps, tuple(places[operand] for operand in last.operands), last.ending)

@@ -25,8 +25,8 @@ class PlanRewriter(Rewriter[Argument]):
         self.launches: list[Launch] = []
         self.actions: list[Action] = []
         ops = plan.top_ops(plan.main_function(module))
-        slots = (op.slot.value.data for op in ops if isinstance(op, plan.WorkspaceOp) and op.slot)
-        self.slots = max(slots, default=-1) + 1
+        slots = (op.slot for op in ops if isinstance(op, plan.WorkspaceOp))
+        self.slots = max((slot.value.data for slot in slots if slot is not None), default=-1) + 1
         self.sizes = signature.open_sizes(module)
         self.blocks = _blocks(module) if self.sizes.symbols else {}
         self.block_numbers = {op: number for number, op in enumerate(self.blocks)}

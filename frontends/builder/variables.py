@@ -11,7 +11,7 @@ from ...dialects.element import dtype_name
 from ...dialects.graph import Value, numeric
 from ...dialects.graph.value import from_sizes, listing, post_order
 from ...errors import require
-from ...runtime.extents import Size, is_open, symbol
+from ...runtime.extents import Size, is_from_data, is_open, symbol
 from ..common.arranging import step_count
 from ..opening import axis_name
 from .calls import Numbers, OpenVar, Operand, expression, known, op, sizes_of
@@ -22,6 +22,8 @@ def open_shape(name: str, shape: Any) -> tuple[Size, ...]:
 
     def extent(axis: int, given: Any) -> Any:
         if given is None:
+            return symbol(axis_name(name, axis))
+        if isinstance(given, str) and is_from_data(given):
             return symbol(axis_name(name, axis))
         return symbol(given) if isinstance(given, str) and given and not given.isdigit() else given
 
