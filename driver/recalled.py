@@ -216,6 +216,9 @@ class Recalled(Model):
     def _code(self, arrays: Sequence[Array]) -> Code:
         return self._own_code(arrays) or self._whole._code(arrays)
 
+    def _code_if_refused(self, arrays: Sequence[Array]) -> Code | None:
+        return self._whole._code_if_refused(arrays)
+
     def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
         with LOCK:
             from . import roofline

@@ -103,6 +103,11 @@ class CompiledModel(Model):
     def _code(self, arrays: Sequence[Array]) -> Code:
         return self._serving(arrays)[1]
 
+    def _code_if_refused(self, arrays: Sequence[Array]) -> Code | None:
+        if not self._specialize or isinstance(self._imported, Lowered):
+            return None
+        return self._found(sizes := shapes_of(arrays), arrays, is_fixed=True).executable.at(sizes)
+
     def _serving(self, arrays: Sequence[Array]) -> tuple[Specialisation, Code]:
         sizes = shapes_of(arrays)
         found = self._kept.get(sizes) or self._general or self._found(sizes, arrays)

@@ -1,6 +1,5 @@
 """A whole module: its stages at the sizes of one call, and its branches and loops."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -48,7 +47,7 @@ class Call:
     """Its methods add each symbol that is written to the `values` that they are given."""
 
     def __init__(self, sizes: OpenSizes, seed: int = 0) -> None:
-        self._data, self._draws = sizes.data, itertools.count()
+        self._data, self._draws = sizes.data, 0
         self._seed = np.array([seed, 0], "<u8").view("<u4")
 
     def run(
@@ -79,7 +78,7 @@ class Call:
             values.update(_written(header, control.results, results))
             return results
         if header.kind == "draw":
-            values[header.symbols[0]] = next(self._draws)
+            values[header.symbols[0]], self._draws = self._draws, self._draws + 1
             return [self._seed]
         extents = operands[0].ravel().tolist()
         for extent in extents:

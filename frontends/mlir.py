@@ -225,12 +225,13 @@ def _steps(
             steps.append(Step(name, home, operands, op.attrs, op.source.data))
         elif isinstance(op, flow.FlowOp):
             shapes = tuple(map(shape_of, op.result_types))
-            steps.append(Flow(op.header, operands, shapes, tuple(map(_body, op.blocks))))
+            steps.append(Flow(op.header, operands, shapes, tuple(map(body_of, op.blocks))))
         elif not isinstance(op, func.ReturnOp | flow.YieldOp):
             raise Error(f"@main holds {op.name}, which is not a graph op")
     return tuple(steps), places
 
 
-def _body(block: Block) -> Body:
+def body_of(block: Block) -> Body:
+    """The steps of a region."""
     (steps, places), last = _steps(block, range(len(block.args))), flow.yield_of(block)
     return Body(steps, tuple(places[operand] for operand in last.operands), last.ending)

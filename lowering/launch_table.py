@@ -137,7 +137,7 @@ def program(
         *(len(summary.launches), steps.totals["arena"], steps.totals["scratch"], weights),
         *(len(summary.inputs), len(summary.outputs), first_port),
     ]
-    head[Head.FIRST_LAUNCH] = first_launch
+    head[Head.DATA_STATUS] = steps.first_data_status
     rows = [("The head", head), *[("A slot", [0] * len(Slot))] * summary.slots]
     for launch, (work, first) in zip(summary.launches, steps.launches, strict=True):
         buffers = len(launch.arguments), located(Position("argument", first))

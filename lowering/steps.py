@@ -8,7 +8,7 @@ from ..dialects.plan import ALIGNMENT
 from ..errors import Error
 from ..limits import MAX_BYTES_ON_32_BITS
 from ..runtime import abi
-from ..runtime.extents import Condition, compare
+from ..runtime.extents import Condition, compare, is_from_data
 from ..runtime.sizes import refusal
 from ..runtime.summary import Action, Argument, Launch, Port, Summary
 from ..targets import Target
@@ -50,6 +50,11 @@ class Steps:
             self._blame(demand.source or "the model")
             self.program.check(demand.condition, refusal(demand))
         self.ports = [self._port("input", port) for port in summary.inputs]
+        for demand in (demand for action in summary.actions for demand in action.demands):
+            if not any(map(is_from_data, demand.condition.symbols)):
+                self.program.refusal = refusal(demand)
+                self.program.status()
+        self.first_data_status = first + len(summary.inputs) + len(self.program.refusals)
         self.program.is_running = True
         for action in summary.actions:
             self._launch_until(action.launches)

@@ -208,7 +208,9 @@ class Jitted(Executable):
         calls: Calls | None = None,
     ) -> None:
         if status := self._frames.call(execute, inputs, outputs, self.threads, measured, calls):
-            is_for_sizes = status >= abi.first_input_status(self.summary)
+            is_for_sizes = (
+                abi.first_input_status(self.summary) <= status < self._table[Head.DATA_STATUS]
+            )
             raise (Refused if is_for_sizes else Error)(self._status_texts[status])
 
     def tally(self, inputs: Arrays, outputs: Outputs) -> NDArray[np.int64]:

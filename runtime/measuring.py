@@ -17,7 +17,7 @@ KEPT_SHAPES = 128
 
 
 class Refused(Error):
-    """The code does not take inputs of these shapes, or the extents that come from their data."""
+    """The code does not take inputs of these shapes."""
 
 
 @dataclass(slots=True)

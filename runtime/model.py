@@ -15,6 +15,7 @@ from . import feeds as checks
 from .extents import Size
 from .feeds import Array, Code, Shape
 from .flow import Calls
+from .measuring import Refused
 from .profile import Profile
 from .sizes import declared
 
@@ -84,7 +85,21 @@ class Model(ABC):
 
     def _run(self, given: Sequence[ArrayLike], out: Mapping[str, Array] | None) -> list[Array]:
         arrays = list(map(checks.dense, self._input_names, given, self._input_types))
-        function, ports = self._code(arrays)
+        try:
+            return self._fill(self._code(arrays), arrays, out)
+        except Refused:
+            if (code := self._code_if_refused(arrays)) is None:
+                raise
+        return self._fill(code, arrays, out)
+
+    def _code_if_refused(self, arrays: Sequence[Array]) -> Code | None:
+        """What a node demands of open sizes may be only an assumption, which other code spares."""
+        return None
+
+    def _fill(
+        self, code: Code, arrays: list[Array], out: Mapping[str, Array] | None
+    ) -> list[Array]:
+        function, ports = code
         if out is None:
             results = list(map(checks.blank, ports))
         else:

@@ -19,7 +19,8 @@ class Head(IntEnum):
     STEP_COUNT = 7  # Of those that measure a call.
     FIRST_STEP = 8  # And so the length of a copy.
     LATE_STEP_COUNT = 9
-    FIRST_LAUNCH = 10  # The slots come before it.
+    # A run may also refuse the inputs' own sizes, in a region. Those statuses come before this.
+    DATA_STATUS = 10
     ORIGINAL = 11  # In a copy, the address of the program, which has the steps.
     THREADS = 12
     # A run pauses when a slot is too small. The caller gives it new memory, with the bytes to keep.

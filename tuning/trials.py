@@ -145,7 +145,7 @@ def _compiled(job: Job, chosen: Chosen) -> _Variant:
 def _check(candidate: _Variant, default: _Variant) -> None:
     ports = default.executable.summary.outputs
     for port, given, wanted in zip(ports, candidate.outputs, default.outputs, strict=True):
-        if wanted.dtype.kind == "f":
+        if wanted.dtype.kind == "f" and given.shape == wanted.shape:
             scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
             margin = scale * max(_TOLERANCE, 4 * float(np.finfo(wanted.dtype).eps))
             agrees = np.allclose(given, wanted, rtol=0, atol=margin, equal_nan=True)

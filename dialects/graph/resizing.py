@@ -7,7 +7,7 @@ make a call's own tables. So ties fall alike.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,6 +22,7 @@ from .definition import define
 
 # An array of float64, or the expression for one of its elements.
 Numbers = Any
+GIVEN = "operand"
 
 _ON_EXPRESSIONS = SimpleNamespace(
     floor=functools.partial(te.apply, "floor"),
@@ -57,7 +58,7 @@ def _if_equal(a: Size, b: Size, then: Numbers, otherwise: Numbers) -> Numbers:
 class Stretch:
     """An axis goes from `old` to `new` elements. `scale` is None where it is just their ratio.
 
-    A scale from the data is a graph value, and in a formula an expression.
+    A scale or a region from the data is a graph value, and in a formula an expression.
 
     If it `keeps_equal`, an axis whose size does not change stays as it is under any transformation.
     """
@@ -66,14 +67,16 @@ class Stretch:
     new: Size
     transformation: str
     scale: Any = None
-    region: Sequence[float] = (0, 1)
+    region: Sequence[Any] = (0, 1)
     keeps_equal: bool = False
 
     def _shrunk(self, x: Numbers) -> Numbers:
         """`x / scale`, where a tie stays a tie: a given scale has only float32's precision."""
         if self.scale is None:
             return x * self.old / self.new
-        scale = self.scale if isinstance(self.scale, Expr) else np.float32(self.scale)
+        scale = (
+            self.scale.astype("float32") if isinstance(self.scale, Expr) else np.float32(self.scale)
+        )
         return (x.astype(np.float32) / scale).astype(np.float64)
 
     def sources(self, x: Numbers) -> Numbers:
@@ -123,7 +126,7 @@ class Filter:
         if not self.antialias:
             return 1
         if stretch.scale is not None:
-            return max(1 / stretch.scale, 1)
+            return (te.maximum if isinstance(stretch.scale, Expr) else max)(1 / stretch.scale, 1)
         if is_open(stretch.old, stretch.new):
             return te.maximum(_real(stretch.old) / _real(stretch.new), 1)
         return max(1 / (int(stretch.new) / int(stretch.old)), 1)
@@ -150,9 +153,17 @@ class Filter:
         return place, weight
 
 
-def _stretch(fields: Sequence[Any], scale: Sequence[Tensor]) -> Stretch:
-    """From its fields, and from the op's operand if it has one."""
-    return replace(Stretch(*fields), scale=scale[0][()]) if scale else Stretch(*fields)
+def _stretch(fields: Sequence[Any], operands: Sequence[Tensor]) -> Stretch:
+    """Each field that is `GIVEN` is the next of the op's operands, which are scalars."""
+    rest = list(operands)
+
+    def given(field: Any) -> Any:
+        if isinstance(field, Sequence) and not isinstance(field, str):
+            return [*map(given, field)]
+        is_given = isinstance(field, str) and field == GIVEN
+        return rest.pop(0)[()].astype("float64") if is_given else field
+
+    return Stretch(*given(fields))
 
 
 def _step(index: Index) -> Expr:
@@ -160,10 +171,10 @@ def _step(index: Index) -> Expr:
 
 
 @define
-def nearest_sources(*scale: Tensor, stretch: Sequence[Any], rounding: str) -> Tensor:
+def nearest_sources(*given: Tensor, stretch: Sequence[Any], rounding: str) -> Tensor:
     """The int64 position that each element is copied from. `stretch` has a `Stretch`'s fields."""
     require(rounding in ROUNDINGS, f"the rounding must be one of {', '.join(ROUNDINGS)}")
-    own = _stretch(stretch, scale)
+    own = _stretch(stretch, given)
 
     def source(i: Index) -> Expr:
         place = ROUNDINGS[rounding](own.sources(_step(i)))
@@ -173,18 +184,18 @@ def nearest_sources(*scale: Tensor, stretch: Sequence[Any], rounding: str) -> Te
 
 
 @define
-def sources_outside(*scale: Tensor, stretch: Sequence[Any]) -> Tensor:
+def sources_outside(*given: Tensor, stretch: Sequence[Any]) -> Tensor:
     """Whether each element lies beyond the ends of the input."""
-    own = _stretch(stretch, scale)
+    own = _stretch(stretch, given)
     return te.compute([own.new], lambda i: own.is_outside(_step(i)))
 
 
 @define
 def filter_taps(
-    *scale: Tensor, stretch: Sequence[Any], filter: Sequence[Any], dtype: str
+    *given: Tensor, stretch: Sequence[Any], filter: Sequence[Any], dtype: str
 ) -> tuple[Tensor, ...]:
     """The two tables that `resample` takes. `filter` has a `Filter`'s fields."""
-    own, kind = _stretch(stretch, scale), Filter(*filter)
+    own, kind = _stretch(stretch, given), Filter(*filter)
     taps = 2 * kind.reach(own)
 
     def entry(i: Index, tap: Index) -> list[Expr]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.graph import Value, const, movement, resizing, sampling
-from ...dialects.graph.resizing import ROUNDINGS, Filter, Stretch
+from ...dialects.graph.resizing import GIVEN, ROUNDINGS, Filter, Stretch
 from ...runtime.demands import demand
 from ...runtime.extents import Size, exact_quotient, is_open, is_positive
 from ...runtime.feeds import Array
@@ -36,16 +36,21 @@ def scaled(extent: Size, scale: float, offset: float = 0) -> Size:
     return (extent * numerator + int(offset * denominator)) // denominator
 
 
+def _given(stretch: Stretch) -> list[Value]:
+    return [field for field in (stretch.scale, *stretch.region) if isinstance(field, Value)]
+
+
 def _is_open(stretch: Stretch) -> bool:
-    return is_open(stretch.old, stretch.new)
+    return is_open(stretch.old, stretch.new) or bool(_given(stretch))
 
 
 def _fields(record: Stretch | Filter) -> list[Any]:
-    return [None if isinstance(field, Value) else field for field in vars(record).values()]
+    def plain(field: Any) -> Any:
+        if isinstance(field, tuple):
+            return tuple(map(plain, field))
+        return GIVEN if isinstance(field, Value) else field
 
-
-def _scale(stretch: Stretch) -> list[Value]:
-    return [stretch.scale] if isinstance(stretch.scale, Value) else []
+    return [*map(plain, vars(record).values())]
 
 
 def _steps(stretch: Stretch) -> Array:
@@ -62,7 +67,7 @@ def is_identity(stretch: Stretch) -> bool:
 def outside(stretch: Stretch) -> Value | None:
     """Which elements lie beyond the ends of the input, unless none does."""
     if _is_open(stretch):
-        return resizing.sources_outside(*_scale(stretch), stretch=_fields(stretch))
+        return resizing.sources_outside(*_given(stretch), stretch=_fields(stretch))
     beyond = stretch.is_outside(_steps(stretch))
     return const(beyond) if beyond.any() else None
 
@@ -76,7 +81,7 @@ def _repeats(stretch: Stretch, rounding: str) -> int | None:
     """How often the nearest elements are each old one in turn, if that holds at every size."""
     count = exact_quotient(stretch.new, stretch.old)
     if (
-        _scale(stretch)
+        _given(stretch)
         or not isinstance(count, int)
         or count < 1
         or stretch.scale not in (None, count)
@@ -96,7 +101,7 @@ def nearest(data: Value, axis: int, stretch: Stretch, rounding: str) -> Value:
             return repeat(data, axis, count)
         demand(stretch.old >= is_positive(stretch.new), "an empty tensor cannot be enlarged")
         sources = resizing.nearest_sources(
-            *_scale(stretch), stretch=_fields(stretch), rounding=rounding
+            *_given(stretch), stretch=_fields(stretch), rounding=rounding
         )
         return movement.gather(data, sources, axis=axis)
     old, new = int(stretch.old), int(stretch.new)
@@ -112,7 +117,7 @@ def nearest(data: Value, axis: int, stretch: Stretch, rounding: str) -> Value:
 def interpolate(data: Value, axis: int, stretch: Stretch, kind: Filter) -> Value:
     if _is_open(stretch):
         tables = resizing.filter_taps.results(
-            *_scale(stretch), stretch=_fields(stretch), filter=_fields(kind), dtype=data.dtype
+            *_given(stretch), stretch=_fields(stretch), filter=_fields(kind), dtype=data.dtype
         )
         return sampling.resample(data, *tables, axis=axis)
     taps = np.arange(2 * int(kind.reach(stretch)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ....dialects.element import FLOATS
-from ....dialects.graph import Value, const
+from ....dialects.graph import Value, const, reductions
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axes
 from ....dialects.graph.resizing import ROUNDINGS, Filter, Stretch
@@ -23,15 +23,25 @@ from ..conversion import Node
 from ..registry import converter
 
 
-def _scales(node: Node, scales: Value | None, is_constant: bool) -> list[Any]:
-    """A number, or else a scalar from the data, for each axis."""
-    if scales is None:
+def _floats(node: Node, given: Value | None) -> list[Any]:
+    """Each element as a number, or else as a scalar from the data."""
+    if given is None:
         return []
-    if is_constant:
-        return list(node.array(scales).ravel().tolist())
-    flat = reshape(scales, [scales.size]).astype("float32")
-    numbers = node.numbers(flat)
-    return [x if isinstance(x, int | float) else flat[i] for i, x in enumerate(numbers)]
+    flat = reshape(given, [given.size])
+    return [x if isinstance(x, int | float) else flat[i] for i, x in enumerate(node.numbers(flat))]
+
+
+def _keeping_aspect(
+    node: Node, extents: Sequence[Size], sizes: Sequence[Size], policy: str
+) -> tuple[Any, list[Size]]:
+    """The one scale of all the axes, and their new extents."""
+    if not is_open(*extents, *sizes):
+        ratios = [int(new) / int(old) for old, new in zip(extents, sizes, strict=True)]
+        scale = min(ratios) if policy == "not_larger" else max(ratios)
+        return scale, [int(int(old) * scale + 0.5) for old in extents]
+    old, new = (from_sizes(each, "float64") for each in (extents, sizes))
+    common = (reductions.min_ if policy == "not_larger" else reductions.max_)(new / old, axes=[0])
+    return common, node.sizes((old * common + 0.5).astype("int64"))
 
 
 def _scaled(node: Node, extent: Size, scale: float | Value) -> Size:
@@ -48,7 +58,7 @@ def _stretches(
     extents: Sequence[Size],
     scales: list[Any],
     sizes: list[Size],
-    region: list[float],
+    region: list[Any],
     policy: str,
     transformation: str,
 ) -> list[Stretch]:
@@ -62,9 +72,8 @@ def _stretches(
     if scales:
         sizes = [_scaled(node, n, s) for n, s in zip(extents, scales, strict=True)]
     elif policy != "stretch":
-        ratios = [int(new) / int(old) for old, new in zip(extents, sizes, strict=True)]
-        scales = [min(ratios) if policy == "not_larger" else max(ratios)] * count
-        sizes = [int(int(old) * scales[0] + 0.5) for old in extents]
+        common, sizes = _keeping_aspect(node, extents, sizes, policy)
+        scales = [common] * count
     return [
         Stretch(
             old,
@@ -109,9 +118,9 @@ def resize(
     stretches = _stretches(
         node,
         [data.shape[axis] for axis in which],
-        _scales(node, scales, is_constant=bool(antialias)),  # The scale gives its number of taps.
+        _floats(node, scales),
         node.sizes(sizes),
-        (node.array(roi).ravel().tolist() if crops and roi is not None else []) or whole,
+        _floats(node, roi if crops else None) or whole,
         keep_aspect_ratio_policy,
         coordinate_transformation_mode,
     )
@@ -133,8 +142,9 @@ def resize(
     masks = []
     shrinking_first = sorted(by_axis.items(), key=lambda item: _typical_factor(item[1]))
     for axis, stretch in shrinking_first:
-        is_unscaled = same(stretch.old, stretch.new) and stretch.scale in (None, 1)
-        if is_unscaled and stretch.region == (0, 1):
+        numbers = [1 if stretch.scale is None else stretch.scale, *stretch.region]
+        is_known = not any(isinstance(number, Value) for number in numbers)
+        if is_known and numbers == [1, 0, 1] and same(stretch.old, stretch.new):
             continue
         if mode == "nearest":
             result = nearest(result, axis, stretch, nearest_mode)
