@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from ...errors import require
-from ...runtime.extents import Size, is_positive, most, proves, same
+from ...runtime.extents import Size, is_open, is_positive, most, proves, same
+from ...runtime.rounding import ceil_div, round_up
 from .. import te
 from ..element import FLOATS, itemsize, limits
 from ..te import Expr, Index, Tensor
@@ -13,6 +14,10 @@ from .indexed import clamped_index
 # Up to this many elements, comparing every pair on vectors beats merging.
 _MOST_PAIRED = 512
 _MOST_SORTED = 2**30
+# A longer row is sorted in strips of this many, and padded so that they fill whole vectors.
+_STRIP_BITS = 5
+_STRIP = 2**_STRIP_BITS
+_LANES = 8
 
 
 def _key(value: Expr, largest: bool) -> Expr:
@@ -36,6 +41,12 @@ def _bits(count: Size) -> int:
     """Enough for any position below `count`."""
     bound = most(count)
     return (min(_MOST_SORTED if bound is None else bound, _MOST_SORTED) - 1).bit_length()
+
+
+def _unused_bits(count: Size, bits: int) -> Index:
+    """How many of these bits are 0 in any position below `count`, by the exponent of a float."""
+    exponent = te.apply("bitcast", te.index_value(count, "float32"), dtype="int32") >> 23
+    return clamped_index(bits + 126 - exponent, bits + 1)
 
 
 def _threshold(keys: Tensor, k: Size) -> Tensor:
@@ -74,79 +85,127 @@ def _chosen(keys: Tensor, k: Size) -> Tensor:
             is_before = te.select(spare < 0, above[row, at] <= place, level[row, at] <= spare)
             return [te.select(is_before, trial, passed[0])]
 
-        return te.fold(bits, [te.const(0, "int32")], bisect)[0]
+        needed = (_unused_bits(count, bits), bits) if is_open(count) else None
+        return te.fold(bits, [te.const(0, "int32")], bisect, bounds=needed)[0]
 
     return te.compute([height, k], position, name="chosen")
 
 
-def _rank_sort(rows: Tensor) -> Tensor:
-    """Each element's place is the number of those that go before it."""
-    count = rows.shape[1]
+def _rank_sort(keys: Tensor) -> Tensor:
+    """Along the last axis. Each element's place is the number of those that go before it."""
+    count = keys.shape[-1]
+    # Lanes as wide as the keys take a comparison's result as it is.
+    dtype = "int64" if itemsize(keys.dtype) == 8 else "int32"
 
-    def place(row: Index, i: Index) -> Expr:
+    def place(*i: Index) -> Expr:
         def goes_before(r: Index) -> Expr:
-            is_earlier = te.index_value(r, "int32") < te.index_value(i, "int32")
-            other, own = rows[row, r], rows[row, i]
-            return _count((other > own) | (te.equal(other, own) & is_earlier))
+            is_earlier = te.index_value(r, dtype) < te.index_value(i[-1], dtype)
+            other, own = keys[*i[:-1], r], keys[i]
+            return ((other > own) | (te.equal(other, own) & is_earlier)).astype(dtype)
 
         return te.sum(count, goes_before)
 
-    places = te.compute(rows.shape, place, name="rank")
+    places = te.compute(keys.shape, place, name="rank")
     return te.scatter(
         places,
-        rows.shape,
-        lambda row, i: ([row, clamped_index(places[row, i], count)], te.index_value(i, "int32")),
+        keys.shape,
+        lambda *i: ([*i[:-1], clamped_index(places[i], count)], te.index_value(i[-1], dtype)),
         name="invert",
     )
 
 
-def _merge_sort(rows: Tensor, passes: Size) -> tuple[Tensor, ...]:
-    """After pass `p`, runs of `2 ** p` are sorted. Each element finds its source by bisection."""
-    count = rows.shape[1]
+def _in_strips(keys: Tensor, strips: Size) -> Tensor:
+    """Each row as this many strips. The least key pads it, and so stays at its end."""
+    height, least = keys.shape[0], limits(keys.dtype)[0]
+    return te.compute(
+        [height, strips, _STRIP],
+        lambda row, strip, i: keys.padded([row, strip * _STRIP + i], least),
+        name="strips",
+        layout=te.Layout.of(range(3)),  # As a view, it would put a guard on every reader's loads.
+    )
 
-    def merge(runs: Sequence[Tensor], row: Index, p: Index, i: Index) -> list[Expr]:
-        def earlier(which: int, position: Expr) -> Expr:
-            return runs[which].padded([row, p - 1, clamped_index(position, count)])
 
-        place = te.index_value(i, "int32")
-        length = te.const(1, "int32") << te.index_value(p, "int32")
+def _merge_sort(keys: Tensor) -> Tensor:
+    """Each pass merges pairs of sorted runs, and takes `_STRIP` steps of one scan.
+
+    Every strip of the pass's result is merged by itself, an element a step, so that strips fill
+    the lanes of a vector. A strip first finds by bisection where it starts in the two runs.
+    """
+    height, count = keys.shape
+    strips = round_up(ceil_div(count, _STRIP), _LANES)
+    size = strips * _STRIP
+    passes = sum(is_positive(count - 2**bit) for bit in range(_STRIP_BITS, _bits(count)))
+    unsorted = _in_strips(keys, strips)
+    orders = _rank_sort(unsorted)
+
+    def merge(results: Sequence[Tensor], row: Index, step: Index, strip: Index) -> Sequence[Expr]:
+        sources, merged, cuts = results
+        within, level = step % _STRIP, te.index_value(step // _STRIP + _STRIP_BITS, "int32")
+        place, length = te.index_value(strip * _STRIP + within, "int32"), 1 << level
         start = place & -length
-        middle, end = te.minimum(start + (length >> 1), count), te.minimum(start + length, count)
+        middle, end = te.minimum(start + (length >> 1), size), te.minimum(start + length, size)
+        is_first = te.equal(te.index_value(within, "int32"), 0)
 
         # The elements before this one are those of the left run before some `cut`, and those of
         # the right run before `opposite(cut)`.
         def opposite(cut: Expr) -> Expr:
             return middle + place - cut
 
-        def bisect(span: Sequence[Expr], _: Index) -> list[Expr]:
-            low, high = span
-            cut = low + ((high - low) >> 1)
-            overtaken = earlier(0, opposite(cut) - 1) > earlier(0, cut)
-            rises = (low < high) & ~overtaken
-            return [te.select(rises, cut + 1, low), te.select(rises, high, cut)]
+        def take(_: Sequence[Expr], last_pass: Index) -> list[Expr]:
+            def earlier(tensor: Tensor, position: Expr) -> Expr:
+                """As one offset, which costs each lane less than two indices."""
+                at = te.minimum(position, size - 1)
+                offset = (at & _STRIP - 1) * te.index_value(strips, "int32") + (at >> _STRIP_BITS)
+                flat = te.as_index(offset.astype("uint32"), size, checked=False)
+                return tensor[row, last_pass + flat // strips, flat % strips]
 
-        span = [te.maximum(start, middle + place - end), te.minimum(place, middle)]
-        left = te.fold(passes, span, bisect, bounds=(0, p))[0]
-        right = opposite(left)
-        overtaken = (right < end) & (earlier(0, right) > earlier(0, left))
-        source = te.select((left >= middle) | overtaken, right, left)
-        return [
-            te.select(p < 1, rows[row, i], earlier(0, source)),
-            te.select(p < 1, place, earlier(1, source)),
-        ]
+            def bisect(span: Sequence[Expr], _: Index) -> list[Expr]:
+                low, high = span
+                cut = low + ((high - low) >> 1)
+                overtaken = earlier(merged, opposite(cut) - 1) > earlier(merged, cut)
+                rises = (low < high) & ~overtaken
+                return [te.select(rises, cut + 1, low), te.select(rises, high, cut)]
 
-    shape = [rows.shape[0], passes + 1, count]
-    return te.scan(shape, [rows.dtype, "int32"], merge, axis=1, name="merge")
+            span = [te.maximum(start, middle + place - end), te.minimum(place, middle)]
+            halvings = te.as_index(te.select(is_first, level, 0), 32, checked=False)
+            found, _high = te.fold(32, span, bisect, bounds=(0, halvings))
+            left = te.select(is_first, found, cuts.padded([row, step - 1, strip]))
+            right = opposite(left)
+            left_key, right_key = earlier(merged, left), earlier(merged, right)
+            is_left = (left < middle) & ((right >= end) | (left_key >= right_key))
+            return [
+                te.select(is_left, earlier(sources, left), earlier(sources, right)),
+                te.select(is_left, left_key, right_key),
+                left + _count(is_left),
+            ]
+
+        def copy(_: Sequence[Expr], i: Index) -> list[Expr]:
+            source = orders[row, strip, i].astype("int32")
+            key = unsorted[row, strip, te.as_index(source, _STRIP, checked=False)]
+            return [source + te.index_value(strip * _STRIP, "int32"), key, zeros[2]]
+
+        # The first `_STRIP` steps copy, and the others merge. Each fold takes one step or none, so
+        # it is a branch, and no load in it needs a guard.
+        zeros = [te.const(0, result.dtype) for result in results]
+        ends = (te.index_value(step + n, "int32") for n in range(2))
+        first, last = (clamped_index(end, _STRIP + 1) for end in ends)
+        copied = te.fold(_STRIP, zeros, copy, bounds=(first, last))
+        before, extent = step - within - _STRIP, passes * _STRIP + 1
+        low = te.as_index(te.maximum(te.index_value(before, "int32"), 0), extent, checked=False)
+        return te.fold(extent, copied, take, bounds=(low, before + 1))
+
+    shape = [height, (passes + 1) * _STRIP, strips]
+    sources, _, _ = te.scan(shape, ["int32", keys.dtype, "int32"], merge, axis=1, name="merge")
+    return te.compute(
+        keys.shape,
+        lambda row, j: sources[row, passes * _STRIP + j % _STRIP, j // _STRIP],
+        name="order",
+    )
 
 
 def _order(keys: Tensor) -> Tensor:
     """The positions of each row's keys from the greatest down, and of equal ones in turn."""
-    count = keys.shape[1]
-    if proves(count <= _MOST_PAIRED):
-        return _rank_sort(keys)
-    passes = sum(is_positive(count - 2**bit) for bit in range(_bits(count)))
-    _, sources = _merge_sort(keys, passes)
-    return te.compute(keys.shape, lambda row, j: sources[row, passes, j], name="order")
+    return _rank_sort(keys) if proves(keys.shape[1] <= _MOST_PAIRED) else _merge_sort(keys)
 
 
 def _taken(rows: Tensor, positions: Tensor, name: str) -> Tensor:

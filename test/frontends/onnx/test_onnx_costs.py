@@ -50,7 +50,7 @@ def test_a_resize_keeps_the_order_of_its_axes():
 def test_top_k_sorts_only_what_it_keeps():
     model, _ = single("TopK", 18, random((1, 5000)), ints(600), outputs=2)
     (merge,) = [line for line in sw.compile(model).ir("te").splitlines() if "top_k.merge" in line]
-    assert "< 600" in merge and "5000" not in merge
+    assert "x24xi32" in merge  # Strips of 32, in whole vectors.
 
 
 @pytest.mark.parametrize(
