@@ -52,6 +52,8 @@ def multiply_adds(stage: Stage) -> Size:
     """The products, or counts of bits, that the stage sums."""
     total: Size = 0
     for reduction in access.outer_reductions(stage):
+        if reduction.bounds and stage.scan_axis is not None:
+            continue  # A search, whose extent says nothing of how long it runs.
         names = {node.name for node in walk(reduction.updates) if isinstance(node, Apply)}
         if names & {"mul", "fma", "popcount"}:
             inner = [access.steps(r) for r in stage.reductions if r.variables & {*reduction.axes}]

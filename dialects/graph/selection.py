@@ -13,6 +13,7 @@ from .indexed import clamped_index
 # takes this many runs of candidates, each `2 ** _GROWTH` times as long, and the last to the end.
 _RUNS = 7
 _GROWTH = 2
+_POSITION_BITS = 31
 
 
 @define
@@ -67,6 +68,22 @@ def _bound(position: Expr, most: Size) -> Index:
     return te.as_index(position, most + 1, checked=False)
 
 
+def _next_candidate(starts: Tensor, last: Expr, is_full: Expr) -> Expr:
+    """The one after `last`; or if its group is full, the first of the next, found by bisection."""
+    (size,) = starts.shape
+    end = te.index_value(size, "int32")
+
+    def bisect(span: Sequence[Expr], _: Index) -> list[Expr]:
+        low, high = span
+        middle = low + ((high - low) >> 1)
+        rises = (low < high) & (starts[clamped_index(middle, size)] <= last)
+        return [te.select(rises, middle + 1, low), te.select(rises, high, middle)]
+
+    after = te.minimum(last + 1, end)
+    steps = _bound(te.select(is_full & (after < end), _POSITION_BITS, 0), _POSITION_BITS)
+    return te.fold(_POSITION_BITS, [after, end], bisect, bounds=(0, steps))[0]
+
+
 def _kept_positions(boxes: Tensor, starts: Tensor, threshold: Expr, limit: Expr) -> Tensor:
     """Those of the boxes that are kept, in order, and then the count of candidates over and over.
 
@@ -81,18 +98,26 @@ def _kept_positions(boxes: Tensor, starts: Tensor, threshold: Expr, limit: Expr)
         last, first_slot = positions.padded(slot - 1, -1), first_slots.padded(slot - 1)
         own_slot = te.index_value(slot, "int32")
         is_full = (own_slot - first_slot).astype("int64") >= limit
+        start = _next_candidate(starts, last, is_full)
 
         def consider(state: Sequence[Expr], candidate: Index) -> list[Expr]:
             """`state` is the first candidate not ruled out, and whether it is known to be kept."""
             position, is_found = state
             is_settled = is_found | (starts[candidate] > last)
-            box, low = _box(boxes, candidate), te.select(is_settled | is_full, own_slot, first_slot)
-            overlaps = te.sum(
-                size,
-                lambda r: _overlaps([part[r] for part in kept], box, threshold).astype("int32"),
-                bounds=(_bound(low, size), slot),
+            box = _box(boxes, candidate)
+
+            def count(total: Sequence[Expr], r: Index) -> list[Expr]:
+                is_over = _overlaps([part[r] for part in kept], box, threshold)
+                return [total[0] + is_over.astype("int32")]
+
+            # As a branch, this lets the CPU start on a candidate before the last one is decided.
+            (overlaps,) = te.fold(
+                1,
+                [te.const(0, "int32")],
+                lambda none, _: te.fold(size, none, count, bounds=(_bound(first_slot, size), slot)),
+                bounds=(0, _bound(te.select(is_settled, 0, 1), 1)),
             )
-            is_kept = is_settled | (~is_full & te.equal(overlaps, 0))
+            is_kept = is_settled | te.equal(overlaps, 0)
             return [te.select(is_kept, position, position + 1), is_kept]
 
         def search(state: Sequence[Expr], run: Index) -> Sequence[Expr]:
@@ -103,8 +128,7 @@ def _kept_positions(boxes: Tensor, starts: Tensor, threshold: Expr, limit: Expr)
             bounds = _bound(position, size), _bound(stop, size)
             return te.fold(size, state, consider, bounds=bounds)
 
-        start = te.minimum(last + 1, end)
-        runs = _bound(te.select(start < end, te.const(_RUNS, "int32"), 0), _RUNS)
+        runs = _bound(te.select(start < end, _RUNS, 0), _RUNS)
         found, _ = te.fold(_RUNS, [start, False], search, bounds=(0, runs))
         at = clamped_index(found, size)
         return [found, te.select(starts[at] > last, own_slot, first_slot), *_box(boxes, at)]
@@ -126,7 +150,7 @@ def suppress(boxes: Tensor, starts: Tensor, threshold: Tensor, limit: Tensor) ->
     require(starts.dtype == "int32" and starts.rank == 1, f"the starts are int32, not {starts}")
     (size,) = starts.shape
     require(boxes.shape[1] == size, "there must be a start for each box")
-    require(size < 2**31 - 1, f"{size} boxes are too many")
+    require(size < 2**_POSITION_BITS - 1, f"{size} boxes are too many")
     are_scalars = (threshold.dtype, threshold.rank, limit.dtype, limit.rank)
     require(
         are_scalars == ("float32", 0, "int64", 0),

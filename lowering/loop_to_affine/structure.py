@@ -7,7 +7,7 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
-from ...dialects import loop, plan
+from ...dialects import loop, plan, scalar
 from ...dialects.element import dtype_of
 from ...dialects.index import Index
 from ...dialects.te.language import identity
@@ -115,6 +115,9 @@ class LowerTile(Pattern[TileRewriter]):
         own: list[Point] = [dict(zip(axes, at, strict=True)) for at in itertools.product(*ranges)]
         rewriter.points = [point | more for point in outer for more in own]
         inner = rewriter.out.nested(rewriter.out.block)
+        if op.combiner is not None and op.width is not None and _has_bounded_loop(op):
+            for value, point in itertools.product(_outer_numbers(op), rewriter.points):
+                rewriter.values[value].vector(point, inner)
         yielded = rewriter.convert_into(inner, op.body.block, axes)
         rewriter.points = outer
         if op.combiner is None:
@@ -124,6 +127,18 @@ class LowerTile(Pattern[TileRewriter]):
             parts = [(yielded[0].vector(point | at, inner), part_of(at)) for at in own]
             result.define(point, _combine(inner, op.combiner.data, parts))
         return [result]
+
+
+def _has_bounded_loop(op: loop.TileOp) -> bool:
+    loops = (inner for inner in op.walk() if isinstance(inner, loop.ForOp))
+    return any(len(inner.operands) > len(inner.results) for inner in loops)
+
+
+def _outer_numbers(op: loop.TileOp) -> list[SSAValue]:
+    """What its arithmetic takes from outside. LLVM may leave a broadcast inside a loop."""
+    primitives = (inner for inner in op.walk() if isinstance(inner, scalar.PrimitiveOp))
+    operands = {operand: None for inner in primitives for operand in inner.operands}
+    return [operand for operand in operands if not op.is_ancestor(operand.owner)]
 
 
 def _parts(extent: int, width: int, narrowest: int) -> list[Part]:

@@ -56,7 +56,8 @@ class _Fold:
         inits = [*map(writer.value, self.reduction.inits)]
         depth = writer.depth(self.reduction.variables)
         if self.loops and self.loops[-1].mark is Mark.VECTOR:
-            return [self.across_lanes(cursor, inits[0], depth)]
+            write = self.between_bounds if self.reduction.bounds else self.across_lanes
+            return [write(cursor, inits[0], depth)]
         return self.in_blocks(self.loops, cursor, inits, depth, self.step)
 
     def block_size(self, steps: int) -> int | None:
@@ -247,6 +248,56 @@ class _Fold:
             writer.blocks[depth].add_ops([tile, combined])
             total = combined.result
         return total
+
+    def between_bounds(self, cursor: Cursor, total: SSAValue, depth: int) -> SSAValue:
+        """`across_lanes`, from the lower bound to the upper. An empty range costs one branch."""
+        writer, axes, (low, high) = self.writer, self.loops[0].axes, self.reduction.bounds
+        assert self.reduction.combined is not None
+        combiner, size = self.reduction.combined[0], self.loops[0].step
+        lane, length = Var("lane", size), e.index_value(high - low)
+        most_steps = cursor.span(axes).extent // size
+        steps = e.as_index(length / size, most_steps + 1, checked=False)
+
+        def once_if(condition: e.Expr) -> Index:
+            return e.as_index(condition.astype("int32"), 2, checked=False)
+
+        def step_from(start: Index, ends: Sequence[Index], carried: Values) -> Values:
+            at = cursor.narrowed(axes, low + start * size, size)
+            return self.step_in_lanes(lane, ends, at, carried, len(writer.blocks) - 1)
+
+        def add_lanes(_: Index, carried: Values) -> Values:
+            with writer.scope([lane], [IndexType()]) as block:
+                shares: Values = [writer.value(identity(combiner, dtype_of(total.type)))]
+                shares = self.counted(steps, shares, lambda at, old: step_from(at, (), old))
+                has_tail = once_if(e.index_value(steps * size) < length)
+                shares = self.counted(
+                    has_tail, shares, lambda _, old: step_from(steps, [high], old)
+                )
+                block.add_op(loop.YieldOp.create(operands=shares))
+            tile = loop.TileOp.of([size], vector_width(self.loops, size), Region(block), combiner)
+            writer.append(tile)
+            writer.append(combined := scalar.apply(combiner, [carried[0], tile.results[0]]))
+            return [combined.result]
+
+        return self.counted(once_if(length > 0), [total], add_lanes, depth)[0]
+
+    def counted(
+        self,
+        count: Index,
+        carried: Values,
+        step: Callable[[Index, Values], Values],
+        depth: int = -1,
+    ) -> Values:
+        """A loop of `count` steps."""
+        writer, variable = self.writer, Var("step", count.high)
+        bounds = writer.formulas([Index.of(0), count])
+        accumulators = [e.Accumulator(dtype_of(value.type)) for value in carried]
+        types = [IndexType(), *(value.type for value in carried)]
+        with writer.scope([variable, *accumulators], types) as block:
+            block.add_op(loop.YieldOp.create(operands=step(variable.index, block.args[1:])))
+        op = loop.ForOp.of(variable.extent, bounds, carried, Region(block))
+        writer.blocks[depth].add_op(op)
+        return op.results
 
     def step_in_lanes(
         self, lane: Var, ends: Sequence[Index], cursor: Cursor, carried: Values, depth: int

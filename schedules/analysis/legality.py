@@ -137,7 +137,10 @@ def _check_reduction(
         require(in_order, "only a sum, a maximum or the like can be reordered or vectorised")
     if reduction.bounds:
         first = [loop for loop in own if numbers[0] in loop.axes]
-        require(first == [Loop((numbers[0],))], "a loop with loaded bounds must stay as it is")
+        is_plain = first == [Loop((numbers[0],))]
+        is_split = len(numbers) == 1 and len(own) > 1 and own[0].mark is Mark.SERIAL
+        fits = is_plain or (is_split and own[-1].mark is Mark.VECTOR)
+        require(fits, "a loop with loaded bounds must stay as it is, or be split into vectors")
     if own and own[-1].mark is Mark.VECTOR:
         require(not has_vector, "only one axis can be a vector")
         same = [loop for loop in own if set(loop.axes) & set(own[-1].axes)]

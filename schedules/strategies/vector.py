@@ -135,8 +135,11 @@ class _Vector(AxisChooser):
         return tile
 
     def vector_sums(self, request: Request, vector: int, sums: Sequence[int]) -> list[Loop]:
-        """The loops of a lone reduction, with a few chains of vectors along one of its axes."""
+        """The loops of the reductions, with a few chains of vectors along one of their axes."""
         others = [number for number in sums if number != vector]
+        if any(r.bounds for r in self.reductions):  # It may be short, so it takes one chain.
+            along = Loop((vector,), self.lanes), Loop((vector,), 1, Mark.VECTOR)
+            return [*(Loop((number,)) for number in others), *along]
         read = [self.offsets[node] for node in loads(self.reductions[0].updates)]
         group = self.contiguous(request, [*others, vector], read)
         width = self.lanes * max(min(_CHAINS, request.size(group) // self.lanes), 1)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from ...dialects.element import itemsize
 from ...dialects.index import Index, Var
-from ...dialects.te.expression import Load
+from ...dialects.te.expression import Load, Reduction
 from ...dialects.te.stage import Stage
-from ...dialects.te.traversal import Rewriter, walk
+from ...dialects.te.traversal import Rewriter, loads, reductions, walk
 from ...runtime.extents import Extent, is_wide
 from ...runtime.rounding import ceil_div
 from ...targets.target import Target
@@ -67,12 +67,24 @@ class AxisChooser(Strategy):
         return 4 if widest == 8 and result < 8 else widest
 
     def _candidates(self) -> list[int]:
-        """The result's axes, innermost first; then those of a lone sum or the like."""
+        """The result's axes, innermost first; then those of a sum or the like."""
         axes = [n for n in reversed(self.stage.results[0].storage.axes) if n not in self.fixed]
         match self.stage.reductions:
             case [reduction] if reduction.combined and not reduction.bounds:
                 axes += range(self.rank, len(self.axes))
+            case several:
+                axes += [self.axes.index(r.axes[0]) for r in several if self._is_over_history(r)]
         return [number for number in axes if is_wide(self.axes[number].extent)]
+
+    def _is_over_history(self, reduction: Reduction) -> bool:
+        """Whether it is a sum or the like over a scan's earlier results. Those are many, where
+        other bounds, such as a sparse row's, often hold too few terms for a vector."""
+        if not reduction.bounds or reduction.condition is not None or len(reduction.axes) > 1:
+            return False
+        if reduction.combined is None or reductions(reduction.updates):
+            return False
+        own = (node for node in loads(reduction.updates) if node.tensor.stage is self.stage)
+        return any(reduction.axes[0] in node.variables for node in own)
 
     def _instructions(self, number: int) -> float:
         """For one vector along this axis."""

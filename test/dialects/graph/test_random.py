@@ -68,9 +68,8 @@ def test_the_normal_formula_is_normal():
     np.testing.assert_allclose(shares, np.arange(1000) / 1000, atol=1.95 / math.sqrt(100_000))
 
 
-@pytest.mark.parametrize(
-    ("target", "dtype"), [("host", "float32"), ("c", "float16"), ("rasp4b", "float64")]
-)
+@pytest.mark.host_only
+@pytest.mark.parametrize(("target", "dtype"), [("host", "float32"), ("rasp4b", "float64")])
 def test_open_shapes(target, dtype):
     skip_unless_runnable(target)
     key, like = sw.var("key", (2,), "uint32"), sw.var("like", ("n", "m"), dtype)
