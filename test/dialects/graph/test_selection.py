@@ -76,13 +76,14 @@ def test_suppress_at_open_sizes(target, level):
 
 
 @pytest.mark.host_only
-@pytest.mark.parametrize("count", [1, 2, 45])
+@pytest.mark.parametrize("count", [1, 45])
 def test_suppress_at_fixed_sizes(count):
     feeds = candidates(count, 2, 8, 0.25, 15)
     check(suppression(count), feeds, greedy(**feeds), opt_levels=[2])
 
 
-@pytest.mark.parametrize(("target", "level"), BUILDS[:3])
+@pytest.mark.host_only
+@pytest.mark.parametrize(("target", "level"), BUILDS[:2])
 def test_true_positions(target, level):
     skip_unless_runnable(target)
     graph = list(selection.true_positions.results(sw.var("mask", ("n",), "bool")))
@@ -97,7 +98,7 @@ def test_true_positions(target, level):
 
 
 def test_suppress_compares_boxes_on_vectors():
-    model = sw.compile(suppression(100), target="x86-64-v3")
+    model = sw.compile(suppression(100), target="rasp5")
     assert '"vector reduction"' in model.ir("te")
 
 

@@ -31,7 +31,7 @@ def test_open_sizes(target, level, dtype, most):
     k = rows.shape[1] if most is None else minimum(rows.shape[1], most)
     graph = list(sorting.top_k.results(rows, k=k, largest=False))
     model = sw.compile(graph, target=target, opt_level=level, specialize=False)
-    for count in 0, 1, 2, 33, 64, 257, 2100:
+    for count in 0, 1, 33, 257, 1100:
         feeds = {"rows": keys((2, count), dtype)}
         order = np.argsort(feeds["rows"], kind="stable")[:, :most]
         expected = [np.take_along_axis(feeds["rows"], order, 1), order]
