@@ -157,7 +157,7 @@ class OpenSizesAttr(Data[OpenSizes]):
 
         with printer.in_angle_brackets():
             with printer.in_square_brackets():
-                printer.print_list([*self.data.symbols, *self.data.data], show_symbol)
+                printer.print_list(self.data.every, show_symbol)
             printer.print_string(", ")
             print_demands(printer, self.data.demands)
 

@@ -16,13 +16,13 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
+    opt_prop_def,
+    prop_def,
     traits_def,
     var_operand_def,
     var_region_def,
     var_result_def,
 )
-from xdsl.irdl import opt_prop_def as optional
-from xdsl.irdl import prop_def as required
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator
@@ -33,6 +33,7 @@ from ..runtime.extents import Extent, Size, is_from_data, product, same, symbol,
 from . import syntax
 from .element import dtype_of, shape_of
 from .extent_syntax import (
+    SIZE,
     DemandsAttr,
     SizeAttr,
     parse_demands,
@@ -94,8 +95,8 @@ class YieldOp(IRDLOperation):
 
     name = "graph.yield"
     tensors = var_operand_def(TensorType)
-    repeats = required(SizeAttr)
-    demands = required(DemandsAttr)
+    repeats = prop_def(SIZE)
+    demands = prop_def(DemandsAttr)
     traits = traits_def(IsTerminator())
 
     @classmethod
@@ -139,11 +140,11 @@ class FlowOp(IRDLOperation):
 
     KIND: ClassVar[Kind]
     REGIONS: ClassVar[int] = 0
-    symbols = required(ArrayAttr[SizeAttr])
-    source = required(StringAttr)
-    condition = required(SizeAttr)
-    trips = optional(SizeAttr)
-    carried = required(IntAttr)
+    symbols = prop_def(ArrayAttr[SizeAttr])
+    source = prop_def(StringAttr)
+    condition = prop_def(SIZE)
+    trips = opt_prop_def(SIZE)
+    carried = prop_def(IntAttr)
     tensors = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     bodies = var_region_def("single_block")
@@ -320,7 +321,9 @@ class LoopOp(FlowOp):
         for whole, part in zip(results[count:], yielded[count:], strict=True):
             shape, rows = shape_of(whole), shape_of(part)
             fits = (
-                shape and rows and same(shape[1:], rows[1:]) and dtype_of(whole) == dtype_of(part)
+                bool(shape and rows)
+                and same(shape[1:], rows[1:])
+                and dtype_of(whole) == dtype_of(part)
             )
             is_steady = symbols_of(shape[1:]).isdisjoint(header.symbols)
             require(fits and is_steady, f"a {part} cannot be appended to a {whole}")

@@ -21,7 +21,7 @@ from ..runtime.demands import Demand
 from ..runtime.extents import Size
 from . import syntax
 from .element import dtype_of, length_of
-from .extent_syntax import DemandsAttr, SizeAttr, size_attr, sizes_attr
+from .extent_syntax import SIZE, DemandsAttr, SizeAttr, size_attr, sizes_attr
 
 _Names = ArrayAttr[StringAttr]
 
@@ -95,8 +95,8 @@ class CopyOp(FlowOp):
     name = "plan.copy"
     part = operand_def(MemRefType)
     whole = operand_def(MemRefType)
-    bytes = attr_def(SizeAttr)
-    offset = attr_def(SizeAttr)
+    bytes = attr_def(SIZE)
+    offset = attr_def(SIZE)
     assembly_format = "$part `to` $whole attr-dict `:` type($part) `,` type($whole)"
 
     @classmethod
@@ -122,7 +122,7 @@ class JumpOp(FlowOp):
 
     name = "plan.jump"
     label = prop_def(StringAttr)
-    condition = attr_def(SizeAttr)
+    condition = attr_def(SIZE)
     assembly_format = "$label attr-dict"
 
     @classmethod

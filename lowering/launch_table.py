@@ -138,7 +138,7 @@ def program(
         *(len(summary.inputs), len(summary.outputs), first_port),
     ]
     head[Head.DATA_STATUS] = steps.first_data_status
-    rows = [("The head", head), *[("A slot", [0] * len(Slot))] * summary.slots]
+    rows = [("The head", head), ("Slots", list[_Word]([0] * len(Slot) * summary.slots))]
     for launch, (work, first) in zip(summary.launches, steps.launches, strict=True):
         buffers = len(launch.arguments), located(Position("argument", first))
         fields = work.tasks, *buffers, work.parts, work.work, work.macs

@@ -141,8 +141,8 @@ class LowerFlow(Pattern[PlanRewriter]):
             case plan_flow.ReadOp():
                 action = replace(action, names=tuple(name.data for name in op.symbols))
             case plan_flow.AssignOp():
-                names, values = (tuple(a.data for a in side) for side in (op.symbols, op.values))
-                action = replace(action, names=names, sizes=values)
+                names = tuple(name.data for name in op.symbols)
+                action = replace(action, names=names, sizes=tuple(size.data for size in op.values))
             case plan_flow.DemandOp():
                 action = replace(action, demands=op.demands.data)
             case plan_flow.CopyOp():

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import reduce
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 from ..errors import Error, require
 from ..limits import MAX_BYTES_ON_32_BITS
@@ -59,6 +59,8 @@ class Position:
 
 
 Value = int | Result | Variable | Position
+_Key = TypeVar("_Key")
+_Known = TypeVar("_Known", bound=Value)
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ class SizeProgram:
         self.steps.append(Step(operation, left, right, status, True, target))
         if isinstance(target, Variable):
             self._symbols.pop(target.name, None)
-            self._extents = {k: v for k, v in self._extents.items() if not self.is_late(v)}
+            self._extents = self._early(self._extents)
 
     def assign(self, values: Mapping[str, Size]) -> None:
         computed = {name: self.value(size) for name, size in values.items()}
@@ -150,10 +152,11 @@ class SizeProgram:
         """A jump may lead here, past any late step that came before."""
         require(name not in self.labels, f'the label "{name}" stands twice')
         self.labels[name] = sum(step.is_late for step in self.steps)
-        known: dict[Any, Any]
-        for known in self._symbols, self._results, self._extents:
-            for key in [key for key, value in known.items() if self.is_late(value)]:
-                del known[key]
+        self._symbols, self._results = self._early(self._symbols), self._early(self._results)
+        self._extents = self._early(self._extents)
+
+    def _early(self, known: dict[_Key, _Known]) -> dict[_Key, _Known]:
+        return {key: value for key, value in known.items() if not self.is_late(value)}
 
     def status(self) -> int:
         if self.refusal is None:

@@ -42,7 +42,7 @@ def verify(module: ModuleOp) -> None:
 
 def _verify_symbols(module: ModuleOp) -> None:
     sizes = signature.open_sizes(module)
-    names = [each.name for each in (*sizes.symbols, *sizes.data)]
+    names = [each.name for each in sizes.every]
     require(len(set(names)) == len(names), f"{signature.SIZES_ATTRIBUTE} has a symbol twice")
     for each in sizes.demands:
         for name in sorted(each.condition.symbols.difference(names)):

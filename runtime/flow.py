@@ -60,7 +60,7 @@ class Slots:
         ctypes.memmove(table, measured, len(table) * _WORD)
         struct.pack_into("<QQ", table, Head.SEED * _WORD, *calls.next())
         for slot, (memory, address) in self._memory.items():
-            table[slot : slot + Slot.STRIDE] = address, memory.size
+            table[slot : slot + Slot.STRIDE] = [address, memory.size]
 
     def grant(self) -> None:
         """Give a run the memory that it has paused for, if any."""
@@ -70,7 +70,7 @@ class Slots:
             if kept := table[Head.KEPT_BYTES]:
                 memory[:kept] = self._memory[slot][0][:kept]
             self._memory[slot] = memory, memory.ctypes.data
-            table[slot : slot + Slot.STRIDE] = memory.ctypes.data, memory.size
+            table[slot : slot + Slot.STRIDE] = [memory.ctypes.data, memory.size]
             table[Head.WANTED_SLOT] = 0
 
     def take(self, ports: Sequence[Port], outputs: list[Array]) -> None:

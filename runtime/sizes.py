@@ -42,8 +42,12 @@ class OpenSizes:
     data: tuple[DataSymbol, ...] = ()
 
     @property
+    def every(self) -> tuple[Symbol | DataSymbol, ...]:
+        return (*self.symbols, *self.data)
+
+    @property
     def typical(self) -> dict[str, int]:
-        return {symbol.name: symbol.typical for symbol in (*self.symbols, *self.data)}
+        return {symbol.name: symbol.typical for symbol in self.every}
 
     def values(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
         """Each symbol's value, for inputs of these shapes."""

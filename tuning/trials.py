@@ -67,7 +67,7 @@ class Result:
 class _Variant:
     executable: Executable
     menus: Mapping[Site, Menu]
-    outputs: Sequence[Array]
+    outputs: list[Array]
 
 
 _variants: OrderedDict[object, _Variant] = OrderedDict()

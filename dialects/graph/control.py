@@ -95,7 +95,10 @@ def repeat(
     `step` is called again for as long as more of the carried extents turn out to change. In
     `changing`, those that are equal in every trip so far have the same key.
     """
-    changing: dict[_Place, Hashable] = {}
+    # An empty tensor is there to grow, and a trip that saw it empty would show nothing of it.
+    changing: dict[_Place, Hashable] = {
+        (n, 0): n for n, value in enumerate(initial) if same(value.shape[:1], [0])
+    }
     while True:
         start, source = next_serial(), current_source()
         counter = written().new_symbol(_USUAL_TRIPS, source)
@@ -151,12 +154,12 @@ def _loop(
         steady = part.rank and state.is_steady(*part.shape[1:])
         require(steady, f"it collects tensors of a shape that changes: {part.shape}")
         if header.trips is not None and is_counted and state.is_steady(part.shape[0]):
-            rows = greater(header.trips, 0) * part.shape[0]
+            total = greater(header.trips, 0) * part.shape[0]
         else:
             guess = _USUAL_TRIPS * written().hint(part.shape[0])
             names.append(written().new_symbol(guess, header.source))
-            rows = symbol(str(names[-1]))
-        types.append(((rows, *part.shape[1:]), part.dtype))
+            total = symbol(str(names[-1]))
+        types.append(((total, *part.shape[1:]), part.dtype))
     header = replace(header, symbols=(*dict.fromkeys(filter(None, names)),), carried=len(kept))
     results = _op(header, [initial[number] for number in kept], types, [body], start)
     found = dict(zip([*kept, *range(count, len(types)), *added], results, strict=True))

@@ -199,7 +199,7 @@ class Replay:
     def _region(
         self, body: Body, arguments: Sequence[Value], own: Mapping[str, Size]
     ) -> tuple[list[Value], Size]:
-        inner = Replay(self.sizes | own, self._typical)
+        inner = Replay({**self.sizes, **own}, self._typical)
         made = inner.values(body.steps, dict(enumerate(arguments)), body.ending.demands)
         return [made[i][k] for i, k in body.results], inner._size(body.ending.repeats)
 

@@ -108,7 +108,7 @@ class _Planner:
         """Gives those that must wait for a symbol."""
 
         def is_due(demand: Demand) -> bool:
-            return self._written.issuperset(filter(is_from_data, demand.condition.symbols))
+            return data_symbols([demand.condition.left, demand.condition.right]) <= self._written
 
         if due := [*filter(is_due, demands)]:
             self.add(DemandOp.of(due))

@@ -48,9 +48,9 @@ def _scaled(node: Node, extent: Size, scale: float | Value) -> Size:
     if not isinstance(scale, Value) and (not is_open(extent) or stays_open(scale)):
         return scaled(extent, scale)
     exact = from_sizes(extent, "float32") * scale
-    return node.size(
-        (ops.where(scale > 0, exact, -1) if isinstance(scale, Value) else exact).astype("int64")
-    )
+    if isinstance(scale, Value):
+        exact = ops.where(scale > 0, exact, -1)
+    return node.sizes(exact.astype("int64"))[0]
 
 
 def _stretches(

@@ -199,7 +199,8 @@ def _slice_by_data(node: Node, data: Value, axis: int, *entries: Size | Datum) -
         return movement.gather(data, places, axis=axis)
     require(stride, "a step is 0")
     offset = 0 if isinstance(own, int) and own == 0 else ops.maximum(first, 0)
-    return select(data, {axis: Span(*node.measured([offset, count]), step=stride)})
+    begin, length = node.measured([offset, count])
+    return select(data, {axis: Span(begin, length, stride)})
 
 
 def _signed(node: Node, entries: Sequence[Size | Datum]) -> list[Size]:
