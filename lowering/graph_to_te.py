@@ -59,6 +59,7 @@ class LowerConvolution(LowerByFormula):
     matches = _ops(
         graph.contractions.conv,
         graph.winograd.winograd_conv,
+        graph.winograd_1d.winograd_conv_1d,
         graph.integer_winograd.integer_winograd_conv,
         graph.sparse.sparse_conv2d,
     )

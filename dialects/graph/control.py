@@ -13,10 +13,10 @@ from ...runtime.extents import Size, data_symbols, is_open, proves, same, symbol
 from ..element import describe
 from ..flow import DRAWN, Ending, Header
 from .measuring import written
-from .movement import concat
+from .movement import broadcast_to, concat
 from .origin import current_source
 from .subscript import greater
-from .value import Definition, FlowNode, Region, Type, Value, next_serial, post_order
+from .value import Definition, FlowNode, Region, Type, Value, const, next_serial, post_order
 
 # For an extent of which nothing is known, and for the trips of a loop.
 USUAL_EXTENT, _USUAL_TRIPS = 128, 16
@@ -115,8 +115,20 @@ def repeat(
         if found.keys() == changing.keys() and len({*found.values()}) == len(names):
             break
         changing = found
+    if proves(condition <= 0) or (trips is not None and proves(trips <= 0)):
+        return [*initial, *(_no_rows(part, state) for part in body.results[len(carried) :])]
     header = Header("loop", (counter, *names.values()), source, condition, trips, len(carried))
     return _loop(header, initial, body, state, start)
+
+
+def _row_shape(part: Value, state: State) -> tuple[Size, ...]:
+    steady = part.rank and state.is_steady(*part.shape[1:])
+    require(steady, f"it collects tensors of a shape that changes: {part.shape}")
+    return part.shape[1:]
+
+
+def _no_rows(part: Value, state: State) -> Value:
+    return broadcast_to(const(0, part.dtype), shape=[0, *_row_shape(part, state)])
 
 
 def _shape(number: int, value: Value, names: dict[_Place, str]) -> tuple[Size, ...]:
@@ -151,15 +163,14 @@ def _loop(
     is_counted = proves(header.condition > 0) and proves(body.ending.repeats > 0)
     names = [header.symbols[0], *(header.name_of(e) for shape, _ in types for e in shape)]
     for part in appended:
-        steady = part.rank and state.is_steady(*part.shape[1:])
-        require(steady, f"it collects tensors of a shape that changes: {part.shape}")
+        row = _row_shape(part, state)
         if header.trips is not None and is_counted and state.is_steady(part.shape[0]):
             total = greater(header.trips, 0) * part.shape[0]
         else:
             guess = _USUAL_TRIPS * written().hint(part.shape[0])
             names.append(written().new_symbol(guess, header.source))
             total = symbol(str(names[-1]))
-        types.append(((total, *part.shape[1:]), part.dtype))
+        types.append(((total, *row), part.dtype))
     header = replace(header, symbols=(*dict.fromkeys(filter(None, names)),), carried=len(kept))
     results = _op(header, [initial[number] for number in kept], types, [body], start)
     found = dict(zip([*kept, *range(count, len(types)), *added], results, strict=True))

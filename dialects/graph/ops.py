@@ -23,7 +23,7 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 
 from ...errors import Error
-from ...runtime.demands import Demand
+from ...runtime.demands import Demand, demanding
 from ...runtime.extents import Extent
 from ...runtime.sizes import OpenSizes
 from .. import flow, literal, signature, syntax
@@ -224,7 +224,8 @@ def _op_of(node: Node, given: Sequence[SSAValue]) -> Operation:
     for region in node.regions:
         block = Block(arg_types=[tensor_type(v.shape, v.dtype) for v in region.arguments])
         arguments: dict[Value, SSAValue] = dict(zip(region.arguments, block.args, strict=True))
-        ops, results = _materialised(node.inside(region), region.results, arguments)
+        with demanding():  # What its ops demand is in its ending already.
+            ops, results = _materialised(node.inside(region), region.results, arguments)
         block.add_ops([*ops, flow.YieldOp.of(results, region.ending)])
         regions.append(Region(block))
     return flow.FlowOp.of(node.header, given, [tensor_type(*t) for t in node.types], regions)
