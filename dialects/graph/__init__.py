@@ -24,6 +24,7 @@ from . import (  # noqa: F401
     sparse,
     special,
     winograd,
+    winograd_1d,
 )
 from .definition import define
 from .ops import ConstantOp, Graph, GraphOp, to_module

@@ -20,7 +20,7 @@ from ...runtime.extents import Extent, Size, is_open
 from ...runtime.sizes import hint
 
 # An axis that picks between formulas is unrolled, if it repeats within this many steps.
-_LONGEST_PERIOD = 8
+_LONGEST_PERIOD = 10
 # Roughly the instructions for each primitive that takes more than one.
 _SLOW = {"exp": 12, "tanh": 16, "erf": 16, "log": 16, "div": 4, "sqrt": 5}
 
@@ -116,6 +116,17 @@ def periods(stage: Stage) -> dict[int, int]:
             if atom in stage.axes and isinstance(period, int) and period <= _LONGEST_PERIOD:
                 number = stage.axes.index(atom)
                 found[number] = math.lcm(found.get(number, 1), period)
+    return found
+
+
+def blocks(stage: Stage) -> dict[int, int]:
+    """The axes along which a stencil reads by blocks, as `x[i // 4]` does, with their lengths."""
+    found: dict[int, int] = {}
+    computed = [node for node in usual_loads(stage) if node.tensor.stage is not None]
+    for index in (index for node in computed if is_stencil(stage) for index in node.indices):
+        for number, axis in enumerate(stage.axes):
+            if index.atom is not None and (length := period_of(index.atom, axis) or 1) > 1:
+                found[number] = math.lcm(found.get(number, 1), length)
     return found
 
 

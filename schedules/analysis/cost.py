@@ -287,6 +287,38 @@ class Conv3x3:
         return overlapped(products, weights) + tiles * (inward + outward)
 
 
+@dataclass(frozen=True)
+class Conv1d:
+    """A float32 convolution along one axis, with no stride. `result` is (batch, outputs, length)."""
+
+    result: Sequence[int]
+    channels: int
+    kernel: int
+    dilation: int
+    target: Target
+
+    def direct(self) -> float:
+        batch, _, length = self.result
+        return self._products(batch * length, 1, self.kernel * self.channels)
+
+    def by_tiles(self, size: int) -> float:
+        """By Winograd's algorithm, with `size` products for each tile."""
+        (batch, outputs, length), lanes = self.result, self.target.lanes(4)
+        tile = size - self.kernel + 1
+        tiles = batch * ceil_div(length, tile * self.dilation) * self.dilation
+        inward = (size * size / 3 + 2 * tile) * ceil_div(self.channels, lanes)
+        outward = tile * size * ceil_div(outputs, lanes)
+        # Each result finds its tile, and has its energy added up across the lanes.
+        scalar = 30 * tile
+        return self._products(tiles, size, self.channels) + tiles * (inward + outward + scalar)
+
+    def _products(self, rows: int, matrices: int, depth: int) -> float:
+        outputs, target = self.result[1], self.target
+        vectors = rows * matrices * ceil_div(outputs, target.lanes(4))
+        weights = matrices * depth * outputs * 4 / target.memory_bandwidth
+        return overlapped(issued(vectors * (depth + _STORING_STEPS), target), weights)
+
+
 def dense_layer(rows: int, outputs: int, depth: int, is_depthwise: bool, target: Target) -> float:
     """A float32 layer that multiplies by its zeros too."""
     vectors = rows * ceil_div(outputs, target.lanes(4))

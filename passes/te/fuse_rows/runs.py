@@ -91,8 +91,8 @@ class Runs:
             return
         assert root.schedule is not None
         vectors = {a for loop in root.schedule.loops if loop.mark is Mark.VECTOR for a in loop.axes}
-        # An axis that picks between formulas moves a whole period at a time.
-        periods = access.periods(root)
+        # An axis that picks between formulas moves a whole period at a time, or a whole block.
+        periods = access.blocks(root) | access.periods(root)
         units = {axis: periods.get(axis, 1) for axis in root.results[0].storage.axes}
         counts = {axis: ceil_div(root.shape[axis], unit) for axis, unit in units.items()}
         order = [axis for axis in units if is_wide(counts[axis]) and axis not in vectors]

@@ -8,11 +8,14 @@ from ....dialects.te.expression import Expr, Load, Reduction, overhang
 from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import loads
 from ....runtime.extents import Size, may, most
+from ....runtime.sizes import hint
 from ...analysis import access
 
 # Fewer columns than this leave most of a vector idle; the other schedule does better.
 _FEWEST_COLUMNS = 4
 _WIDE_PADDING = 6
+# Along an axis far longer than its padding, finding each tile's taps costs more than it skips.
+_LEAST_PADDED_SHARE = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,11 @@ class Contraction:
     def is_widely_padded(self) -> bool:
         """Whether the broadcast operand is read far enough outside itself to skip whole tiles."""
         pairs = zip(self.broadcast.indices, self.broadcast.tensor.shape, strict=True)
-        reaches = (most(size) or 0 for pair in pairs for size in overhang(*pair))
-        return self.broadcast.fill is not None and max(reaches, default=0) >= _WIDE_PADDING
+        return self.broadcast.fill is not None and any(
+            (most(reach) or 0) >= max(_WIDE_PADDING, hint(extent) * _LEAST_PADDED_SHARE)
+            for index, extent in pairs
+            for reach in overhang(index, extent)
+        )
 
 
 def recognise(stage: Stage) -> Contraction | None:
