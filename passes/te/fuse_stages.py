@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...dialects.index import Division, Index, Var, ravel, unscaled
-from ...dialects.te.expression import Apply, Expr, Load, load, overhang
+from ...dialects.te.expression import Apply, Const, Expr, Load, load, overhang
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor, readers
 from ...dialects.te.traversal import Rewriter, children, indices_of, walk
@@ -58,6 +58,10 @@ def _through_view(node: Load, view: Stage) -> Expr | None:
     """The load, from the view's own source. Padding must be as far from the edge there."""
     source = view.bodies[0]
     assert isinstance(source, Load)
+    if access.is_loaded(source.indices):
+        return None
+    if source.fill is not None and access.is_loaded(node.indices):
+        return None
     if node.fill is None:
         return _at(view, node.indices)
     if source.fill not in (None, node.fill):
@@ -67,6 +71,11 @@ def _through_view(node: Load, view: Stage) -> Expr | None:
             return None
     place = dict(zip(view.axes, node.indices, strict=True))
     return load(source.tensor, [index.substitute(place) for index in source.indices], node.fill)
+
+
+def _is_uniform(stage: Stage) -> bool:
+    """Whether it fills a tensor with a constant. Of an open shape, that cannot have been folded."""
+    return isinstance(stage.bodies[0], Const)
 
 
 def _spans_source(axis: Var, source: Load) -> bool:
@@ -141,6 +150,8 @@ def _stays_small(stage: Stage, reader: Stage, node: Load) -> bool:
 
 def _stays_cheap(reader: Stage, is_heavy: bool, old: Load, new: Load) -> bool:
     """A heavy reader loads each element many times, so its indices must stay simple."""
+    if new.fill is not None and (found := contraction.recognise(reader)) and old is found.streamed:
+        return False  # Panels are packed from plain loads only.
     before = {atom for index in old.indices for atom in index.atoms()}
     after = [atom for index in new.indices for atom in index.atoms()]
     added = [atom for atom in after if isinstance(atom, Division) and atom not in before]
@@ -171,14 +182,14 @@ class _Fusion:
             view = node.tensor.stage
             if view is None or view is reader or not self.is_movable(view) or node.tensor.layout:
                 continue
-            body = view.bodies[0]
-            if not isinstance(body, Load) or view.is_claimed or _drops_check(node, view):
+            if view.is_claimed or _drops_check(node, view):
                 continue
-            if access.is_loaded(body.indices):
-                continue
-            if body.fill is not None and access.is_loaded(node.indices):
-                continue
-            new = _through_view(node, view)
+            if isinstance(view.bodies[0], Load):
+                new = _through_view(node, view)
+            else:
+                # A contraction is recognised only while its operands are loads.
+                is_free = _is_uniform(view) and node.fill is None and not is_heavy
+                new = view.bodies[0] if is_free else None
             if new is None:
                 continue
             if not isinstance(new, Load) or _stays_cheap(reader, is_heavy, node, new):

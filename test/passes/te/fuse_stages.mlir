@@ -56,3 +56,29 @@ func.func @main(%shared: tensor<8xf32>) -> (tensor<8xf32>, tensor<8xf32>) {
   %y = graph.relu(%e) : tensor<8xf32>
   func.return %e, %y : tensor<8xf32>, tensor<8xf32>
 }
+
+// -----
+
+// A tensor of one value is never stored, however many stages read it.
+// CHECK-LABEL: inputs = ["beside_zeros"]
+// CHECK-NOT: te.compute "broadcast_to"
+// CHECK: func.return
+func.func @main(%beside_zeros: tensor<4x8xf32>) -> (tensor<4x8xf32>, tensor<4x8xf32>) {
+  %zero = graph.constant [0.0] : tensor<f32>
+  %zeros = graph.broadcast_to(%zero) {shape = [4, 8]} : tensor<4x8xf32>
+  %a = graph.add(%beside_zeros, %zeros) : tensor<4x8xf32>
+  %b = graph.maximum(%beside_zeros, %zeros) : tensor<4x8xf32>
+  func.return %a, %b : tensor<4x8xf32>, tensor<4x8xf32>
+}
+
+// -----
+
+// Padding stays outside the operand that a contraction streams.
+// CHECK-LABEL: inputs = ["rows", "padded"]
+// CHECK-NEXT: te.compute "pad"
+// CHECK: te.compute "matmul"
+func.func @main(%rows: tensor<16x8xf32>, %padded: tensor<4x32xf32>) -> tensor<16x32xf32> {
+  %p = graph.pad(%padded) {pads = [2, 0, 2, 0]} : tensor<8x32xf32>
+  %y = graph.matmul(%rows, %p) : tensor<16x32xf32>
+  func.return %y : tensor<16x32xf32>
+}
