@@ -10,12 +10,13 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import require
-from ...runtime.extents import Size
+from ...runtime.extents import Size, may
 from ...runtime.rounding import ceil_div
 from .. import te
 from ..te import Expr, Index, Layout, Tensor
@@ -26,7 +27,8 @@ from .window import Window, windows
 # bits in a search over reciprocal pairs: 4e-7, 8e-7 and 2e-6 of the result, on normal data.
 _PAIRS_BY_SIZE = {6: (2**-0.5, 2**0.5), 8: (0.5, 1.0, 2.0), 10: (1 / 2.25, 0.8, 1.25, 2.25)}
 SIZES = tuple(_PAIRS_BY_SIZE)
-# A tile may have this many times the energy of its weakest window.
+# A tile may have this many times the energy of its weakest two neighbours. Up to the limit, the
+# worst error measured was 3e-4 of the root of a window's sum of squared terms.
 _MOST_UNEVEN = 2**9
 
 
@@ -154,15 +156,18 @@ def _uneven_tiles(
         return te.sum(channels, square)
 
     energies = te.compute([batch, length], energy, name="energy")
+    # Padding of -0.0 adds nothing, and its bits are greater than those of any energy. So it is
+    # never the weakest, unless a window may hold nothing else.
+    has_empty_windows = may(window.before >= window.span) or may(window.after >= window.span)
+    outside = 0.0 if has_empty_windows else -0.0
 
     def is_uneven(n: Index, block: Index, phase: Index) -> Expr:
         first, size = block * tile * window.dilation + phase, tile + window.kernel - 1
-        own = [energies.padded([n, window.source(first, i)]) for i in range(size)]
-        weakest = total = functools.reduce(operator.add, own)
-        for i in range(tile):
-            held = functools.reduce(operator.add, own[i : i + window.kernel])
-            is_result = first + i * window.dilation < window.count
-            weakest = te.select(is_result & (held < weakest), held, weakest)
+        own = [energies.padded([n, window.source(first, i)], outside) for i in range(size)]
+        pairs = [a + b for a, b in pairwise(own)]
+        bits = [te.apply("bitcast", pair, dtype="uint32") for pair in pairs]
+        weakest = te.apply("bitcast", functools.reduce(te.minimum, bits), dtype="float32")
+        total = functools.reduce(operator.add, pairs[::2])
         return ~(total * (1 / _MOST_UNEVEN) - weakest <= 0)
 
     return te.compute(tiles, is_uneven, name="guard")

@@ -289,7 +289,7 @@ class Conv3x3:
 
 @dataclass(frozen=True)
 class Conv1d:
-    """A float32 convolution along one axis, with no stride. `result` is (batch, outputs, length)."""
+    """A float32 convolution with no stride, whose `result` is (batch, outputs, length)."""
 
     result: Sequence[int]
     channels: int

@@ -262,6 +262,19 @@ def winograd(g):
     return g.op("winograd_conv", x, weight, pads=pads, rounds=True)
 
 
+@recipe(1)
+def winograd_1d(g):
+    x, size = image(g, ["float32"], [3]), g.one_of(6, 8)
+    kernel, channels = g.between(2, size - 1), x.shape[1]
+    taps = _weights(g, [kernel, channels, g.extent()], "float32", kernel * channels)
+    weight = g.op("winograd_weight_1d", taps, size=size, rounds=True)
+    gains = g.leaf(np.ones(channels, "float32"), 1)
+    dilation = g.one_of(1, 1, 2, 3)
+    pads = g.one_of("same_upper", [g.between(0, kernel * dilation) for _ in range(2)])
+    walk = {"dilations": [dilation], "pads": pads}
+    return g.op("winograd_conv_1d", x, weight, taps, gains, rounds=True, **walk)
+
+
 @recipe(7)
 def pool(g):
     name = g.one_of("max_pool", "max_pool", "avg_pool", "avg_pool", "argmax_pool")

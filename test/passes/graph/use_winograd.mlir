@@ -68,3 +68,35 @@ func.func @dividend_and_divisor(%x: tensor<1x64x56x56xf32>, %z: tensor<1x64x56x5
   %y = graph.divide(%a, %b) : tensor<1x64x54x54xf32>
   func.return %y : tensor<1x64x54x54xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @dilated_along_one_axis
+// CHECK: graph.winograd_conv_1d(%x, {{.*}}dilations = [3], pads = [9, 9]{{.*}} from "layer"
+// CHECK-NEXT: func.return
+func.func @dilated_along_one_axis(%x: tensor<1x64x999xf32>) -> tensor<1x64x999xf32> {
+  %w = graph.constant [0.5] : tensor<64x64x7xf32>
+  %y = graph.conv(%x, %w) {dilations = [3], pads = [9, 9]} : tensor<1x64x999xf32> from "layer"
+  func.return %y : tensor<1x64x999xf32>
+}
+
+// -----
+
+// The transforms would cost more than they save.
+// CHECK-LABEL: @few_channels_along_one_axis
+// CHECK: graph.conv(%x, %w)
+func.func @few_channels_along_one_axis(%x: tensor<1x8x999xf32>) -> tensor<1x8x997xf32> {
+  %w = graph.constant [0.5] : tensor<8x8x3xf32>
+  %y = graph.conv(%x, %w) : tensor<1x8x997xf32>
+  func.return %y : tensor<1x8x997xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @strided_along_one_axis
+// CHECK: graph.conv(%x, %w)
+func.func @strided_along_one_axis(%x: tensor<1x64x999xf32>) -> tensor<1x64x497xf32> {
+  %w = graph.constant [0.5] : tensor<64x64x7xf32>
+  %y = graph.conv(%x, %w) {strides = [2]} : tensor<1x64x497xf32>
+  func.return %y : tensor<1x64x497xf32>
+}

@@ -42,3 +42,14 @@ func.func @main(%x: tensor<1x2x20x20xf32>) -> tensor<1x8x20x20xf32> {
   %y = graph.conv(%x, %w) {dilations = [2, 2], pads = [2, 2, 2, 2]} : tensor<1x8x20x20xf32>
   func.return %y : tensor<1x8x20x20xf32>
 }
+
+// -----
+
+// Of a long axis, too few tiles reach the padding.
+// CHECK: schedule <"contraction
+// CHECK-NOT: skips_padding
+func.func @main(%x: tensor<1x2x2000xf32>) -> tensor<1x8x2000xf32> {
+  %w = graph.constant [0.5] : tensor<8x2x3xf32>
+  %y = graph.conv(%x, %w) {dilations = [12], pads = [12, 12]} : tensor<1x8x2000xf32>
+  func.return %y : tensor<1x8x2000xf32>
+}
