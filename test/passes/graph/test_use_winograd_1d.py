@@ -61,6 +61,12 @@ def test_an_outlier_stays_in_its_windows():
 
 
 @pytest.mark.host_only
+def test_the_direct_formula_is_not_taken_for_a_sparse_product():
+    y = by_tiles((1, 8, 64), random((8, 8, 3)), 6, 1, (1, 1))
+    assert "sparse" not in sw.compile(y).ir("te")
+
+
+@pytest.mark.host_only
 def test_an_open_length_runs_in_bands_on_any_number_of_threads():
     weight, geometry = random((32, 32, 7), seed=1), (6, (18, 18))
     x = sw.transpose(sw.var("x", ("n", "t", 32)), (0, 2, 1))
