@@ -141,3 +141,11 @@ def test_a_layer_with_no_weights(dtype, channels, outputs, low_bit):
 
     got = run(formula, random((1, channels, 12, 12), dtype))
     np.testing.assert_array_equal(got, np.zeros((1, outputs, 12, 12), dtype), strict=True)
+
+
+@pytest.mark.host_only
+def test_a_tile_does_not_run_on_past_a_band_of_an_open_axis():
+    x, weight = sw.var("x", ("n", 8, "h", "w"), "int32"), np.ones((32, 1, 3, 3), np.int32)
+    y = op("argmax", op("conv", x, weight, strides=[2, 1], pads=[3, 2, 2, 3], groups=8), axis=1)
+    model = sw.compile(y, typical={"x": (16, 8, 16, 5)}, specialize=False, target="x86-64-v3")
+    assert "loop.for" in model.ir("loop")

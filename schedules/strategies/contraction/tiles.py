@@ -132,7 +132,8 @@ class TileChooser(Strategy):
     def tiles(self, request: Request) -> Iterator[Tile]:
         """Every tile that fits in the registers. Open rows are priced at a modest count."""
         # A tile within one line can tell which taps it may skip.
-        flat = [] if self.found.is_widely_padded else [tuple(self.rows)]
+        keeps_lines = self.found.is_widely_padded or self._has_ragged_lines(request)
+        flat = [] if keeps_lines else [tuple(self.rows)]
         for width, most in self._widths(request):
             for axes in dict.fromkeys([tuple(self.rows[-1:]), *flat]):
                 is_even = self._are_even(axes, request)
@@ -144,6 +145,11 @@ class TileChooser(Strategy):
                 price = self._pricing(request, axes, height, width)
                 for rows in range(min(most, addressable, height), 0, -1):
                     yield Tile(axes, rows, width, price(rows))
+
+    def _has_ragged_lines(self, request: Request) -> bool:
+        """Whether an inner axis of the rows is a band of an open one, which may stop short."""
+        _, *inner = [number for number in self.rows if request.is_wide(number)] or [0]
+        return any(self.whole.is_open([n]) and not request.is_open([n]) for n in inner)
 
     def _pricing(
         self, request: Request, axes: tuple[int, ...], height: int, width: int
