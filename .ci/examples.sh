@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every example as a user would, with the newest packages. Two fetch models from Hugging Face.
+# Runs every example as a user would, with the newest packages. Three fetch models from Hugging Face.
 # usage: examples.sh PYTHON SCRATCH_FOLDER
 set -euo pipefail
 export ORT_DISABLE_TELEMETRY=1
@@ -18,3 +18,5 @@ done
 grep --quiet --extended-regexp '%.*(tabby|cat)' demo.txt
 awk '/kitten/ { near = $1 } /Interest/ { far = $1 } END { exit !(near > 0.5 && far < 0.2) }' \
   serve_text.txt
+# PyTorch's DETR puts the cup at [172, 18, 411, 287].
+grep --quiet --extended-regexp '9.\..% +cup +\[17., 1., 41., 28.\]' detect_objects.txt
