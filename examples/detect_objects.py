@@ -31,10 +31,7 @@ def detector(network):
     scores, labels = sw.max(chances, axis=1), sw.argmax(chances, axis=1)
     centres, sizes = boxes[0, :, :2], boxes[0, :, 2:]
     corners = sw.clip(sw.concatenate([centres - sizes / 2, centres + sizes / 2], axis=1), 0, 1)
-
-    # Each label's boxes move to a square of their own, so that a rider cannot suppress the horse.
-    apart = corners + labels[:, None].astype("float32")
-    kept = sw.non_max_suppression(apart, scores, OVERLAP, threshold)
+    kept = sw.non_max_suppression(corners, scores, OVERLAP, threshold, labels)
     return {"boxes": corners[kept], "scores": scores[kept], "labels": labels[kept]}
 
 

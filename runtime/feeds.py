@@ -132,7 +132,7 @@ def blank(port: Port) -> Array:
     """A new array for an output. It is empty if the data decides the shape."""
     try:
         return np.empty(0 if -1 in port.shape else port.shape, port.dtype)
-    except MemoryError:
+    except (MemoryError, ValueError):  # NumPy limits an empty array's other extents too.
         raise _no_memory(f'output "{port.name}"', port.shape, np.dtype(port.dtype)) from None
 
 

@@ -20,9 +20,12 @@ from stepwell.compat.tvm.contrib import graph_executor
 ROOT, SAMPLES = Path(__file__).parent.parent, Path(__file__).with_name("samples")
 
 
-def test_the_api_pages_examples(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "name", ["api.md", pytest.param("control-flow.md", marks=pytest.mark.host_only)]
+)
+def test_a_pages_examples(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert blocks
     exec("".join(blocks), {})
@@ -108,6 +111,15 @@ def test_a_stored_graph_of_format_1():
     pooled = np.maximum(mapped, 0).reshape(4, 3, 2, 3, 2).max(axis=(2, 4)).reshape(1, 36)
     expected = {"pooled": pooled, "softmax:0": np.exp(pooled) / np.exp(pooled).sum()}
     check(SAMPLES / "graph-1.mlir", {"image": image}, expected, opt_levels=[2])
+
+
+@pytest.mark.host_only
+def test_a_stored_graph_with_control_flow():
+    """The positive elements, halved until they are small; or negated, if there are more than 2."""
+    model = sw.compile(SAMPLES / "graph-2-flow.mlir")
+    small, trips, noise = model([-1.0, 8, 2, 0])
+    assert (small.tolist(), trips.tolist(), noise.shape) == ([1, 0.25], [0, 1, 2], (2,))
+    assert model([1.0, 8, 2, 0])[0].tolist() == [-1, -8, -2]
 
 
 def test_a_stored_relay_graph_of_format_1():

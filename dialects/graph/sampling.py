@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...errors import require
 from ...runtime.demands import demand
@@ -139,6 +139,35 @@ def roi_align(
             )
         count = grid[0] * grid[1]
         return te.select(count > 0, total / count if mode == "avg" else total, 0)
+
+    return te.compute([images.size, data.shape[1], *size], element)
+
+
+@define
+def roi_pool(data: Tensor, regions: Tensor, images: Tensor, *, size: Sequence[int]) -> Tensor:
+    """The greatest pixel in each bin of each region, or 0 for a bin that lies outside the image.
+
+    `regions` are as for `roi_align`, but are whole numbers, in float32.
+    """
+    fits = data.rank == 4 and images.rank == 1 and regions.shape == (images.size, 4)
+    require(fits, "it needs images of four axes, and four numbers and an index for each region")
+
+    def element(r: Index, c: Index, *cell: Index) -> Expr:
+        n, spans = te.as_index(images[r], data.shape[0]), []
+        for axis, extent in enumerate(data.shape[2:]):
+            step = regions[r, 2 + axis] / size[axis]
+            edges = te.apply("floor", step * cell[axis]), te.apply("ceil", step * (cell[axis] + 1))
+            spans.append(
+                [te.clip((x + regions[r, axis]).astype("int64"), 0, extent) for x in edges]
+            )
+
+        def along(axis: int, term: Callable[[Index], Expr]) -> Expr:
+            extent = data.shape[2 + axis]
+            low, high = (te.as_index(edge, extent + 1, checked=False) for edge in spans[axis])
+            return te.max(extent, term, bounds=(low, high))
+
+        greatest = along(0, lambda y: along(1, lambda x: data[n, c, y, x]))
+        return te.select((spans[0][0] < spans[0][1]) & (spans[1][0] < spans[1][1]), greatest, 0)
 
     return te.compute([images.size, data.shape[1], *size], element)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...dialects.element import dtype_name
-from ...dialects.graph import Value, const, control
+from ...dialects.graph import Value, control
 from ...dialects.graph.movement import gather
 from ...dialects.graph.subscript import Span
 from ...dialects.graph.value import from_sizes
@@ -12,7 +12,7 @@ from ...errors import require
 from ...runtime.demands import demand
 from ...runtime.extents import Condition, Extent, Size, as_size, is_positive
 from ..common import drawing, selecting
-from ..common.arranging import reshape, select, squeeze, transpose
+from ..common.arranging import positions, reshape, select, squeeze, transpose
 from ..common.formulas import widen
 from .calls import Numbers, Operand, Results, expression, one_axis, op, size_of, sizes_of
 
@@ -141,18 +141,33 @@ def unique(data: Operand, is_sorted: bool = True, axis: int | None = None) -> Re
 
 @op
 def non_max_suppression(
-    boxes: Operand, scores: Operand, iou_threshold: Operand, score_threshold: Operand = None
+    boxes: Operand,
+    scores: Operand,
+    iou_threshold: Operand,
+    score_threshold: Operand = None,
+    labels: Operand = None,
+    limit: Size | None = None,
 ) -> Value:
-    """The int64 positions of the boxes that are kept, best first. A box is two opposite corners."""
+    """The int64 positions of the boxes that are kept, best first. A box is two opposite corners.
+
+    With `labels`, a box suppresses only those of its own. At most `limit` are kept in all.
+    """
     corners, ranks = expression(boxes), expression(scores)
-    require((corners.rank, ranks.rank) == (2, 1), "it takes boxes of (n, 4) and scores of (n,)")
+    kinds = None if labels is None else expression(labels)
+    for value, rest in (corners, (4,)), (ranks, ()), (ranks if kinds is None else kinds, ()):
+        misfit = "it takes boxes of (n, 4), and scores and any labels of (n,)"
+        require(value.rank == 1 + len(rest) and value.shape[1:] == rest, misfit)
+        demand(value.shape[0] == corners.shape[0], misfit)
     overlap = expression(iou_threshold, "float32").astype("float32")
     least = None if score_threshold is None else expression(score_threshold, widen(ranks).dtype)
-    every = const(2**63 - 1, "int64")
-    found = selecting.non_max_suppression(
-        corners[None], ranks[None, None], every, overlap, least, centred=False
-    )
-    return found[:, 2]
+    most = None if limit is None else size_of(limit, "limit")
+    each = from_sizes(2**63 - 1 if most is None else most)
+    order = selecting.by_score(ranks, least)
+    if kinds is None:
+        return order[selecting.unsuppressed(corners[order], None, overlap, each)]
+    places, groups = selecting.by_group(positions(order.size), kinds[order])
+    kept = places[selecting.unsuppressed(corners[order[places]], groups, overlap, each)]
+    return order[kept[selecting.sorting(kept)][:most]]
 
 
 @op

@@ -37,7 +37,7 @@ def coordinates(flat: Value, shape: tuple[Size, ...]) -> Value:
     return concat(rows, 0) if rows else broadcast_to(const(0, "int64"), [0, flat.size])
 
 
-def _sorting(keys: Value, *, descending: bool = False) -> Value:
+def sorting(keys: Value, *, descending: bool = False) -> Value:
     """The positions of a vector's elements once it is stably sorted."""
     return top_k(keys, keys.size, 0, descending)[1]
 
@@ -46,12 +46,12 @@ def _sorting_rows(rows: Value) -> Value:
     """By one column after another, from the last."""
     count, width = rows.shape
     if same(width, 1):
-        return _sorting(reshape(rows, [count]))
+        return sorting(reshape(rows, [count]))
 
     def step(state: control.State) -> control.Trip:
         (order,) = state.carried
         column = reshape(select(rows, {1: Span(width - 1 - state.counter, 1)}), [count])
-        return control.Trip([order[_sorting(column[order])]])
+        return control.Trip([order[sorting(column[order])]])
 
     return control.repeat([positions(count)], step, trips=width)[0]
 
@@ -75,7 +75,7 @@ def unique(data: Value, axis: int | None, *, is_sorted: bool = True) -> list[Val
     firsts, counts = order[starts], concat([starts, from_sizes([count])], 0)[1:] - starts
     groups = scans.cumulative(is_first.astype("int64"), axis=0) - 1
     if not is_sorted:
-        ranking = _sorting(firsts)
+        ranking = sorting(firsts)
         firsts, counts, groups = firsts[ranking], counts[ranking], _moved(None, ranking)[groups]
     return [movement.gather(data, firsts, axis=axis), firsts, _moved(groups, order), counts]
 
@@ -99,32 +99,43 @@ def non_max_suppression(
     batches, classes, count = scores.shape
     for own, wanted in zip(boxes.shape, (batches, count, 4), strict=True):
         demand(own == wanted, f"boxes of shape {boxes.shape} do not fit scores of {scores.shape}")
-    flat = reshape(widen(scores), [scores.size])
+    order = by_score(reshape(scores, [scores.size]), least)
+    groups, rows = None, order
+    if not same(batches * classes, 1):
+        order, groups = by_group(order, (order // maximum(count, 1)).astype("int32"))
+        rows = groups.astype("int64") // maximum(classes, 1) * count + order % maximum(count, 1)
+    candidates = reshape(boxes, [batches * count, 4])[rows]
+    kept = unsuppressed(candidates, groups, overlap, limit, centred=centred)
+    return transpose(coordinates(order[kept], scores.shape), [1, 0])
+
+
+def by_score(scores: Value, least: Value | None) -> Value:
+    """The positions of the scores that are above `least`, from the best down."""
     if least is None:
-        order = _sorting(flat, descending=True)
-    else:
-        passed = chosen(flat > least)
-        order = passed[_sorting(flat[passed], descending=True)]
-    if same(batches * classes, 1):
-        rows, starts = order, broadcast_to(const(0, "int32"), order.shape)
-    else:
-        order = order[_sorting((order // maximum(count, 1)).astype("int32"))]
-        batch, _, box = _split(coordinates(order, scores.shape))
-        rows, starts = batch * count + box, _starts(order // maximum(count, 1), batches * classes)
-    corners = transpose(reshape(boxes.astype("float32"), [batches * count, 4])[rows], [1, 0])
+        return sorting(scores, descending=True)
+    passed = chosen(widen(scores) > least)
+    return passed[sorting(scores[passed], descending=True)]
+
+
+def by_group(order: Value, groups: Value) -> tuple[Value, Value]:
+    """Both, stably sorted by the second."""
+    groups, places = top_k(groups, groups.size, 0, largest=False)
+    return order[places], groups
+
+
+def unsuppressed(
+    boxes: Value, groups: Value | None, overlap: Value, limit: Value, *, centred: bool = False
+) -> Value:
+    """The positions of the boxes that are kept. They are sorted by group, and then best first."""
+    steps = positions(boxes.shape[0])
+    starts = broadcast_to(const(0, "int32"), steps.shape)
+    if groups is not None:
+        is_first = groups != groups[ops.maximum(steps - 1, 0)]
+        numbers, own = scans.cumulative(is_first.astype("int64"), axis=0), steps.astype("int32")
+        starts = indexed.scatter_elements(starts + (2**31 - 1), numbers, own, combine="min")[
+            numbers
+        ]
+    corners = transpose(boxes.astype("float32"), [1, 0])
     a, b = corners[:2], corners[2:]
     sides = [a - b / 2, a + b / 2] if centred else [ops.minimum(a, b), ops.maximum(a, b)]
-    kept = selection.suppress(concat(sides, 0), starts, overlap, limit)
-    return transpose(coordinates(order[chosen(kept)], scores.shape), [1, 0])
-
-
-def _split(rows: Value) -> list[Value]:
-    return [rows[number] for number in range(int(rows.shape[0]))]
-
-
-def _starts(groups: Value, count: Size) -> Value:
-    """For each element, the position of the first that is of its group."""
-    steps, past = positions(groups.size).astype("int32"), const(2**31 - 1, "int32")
-    return indexed.scatter_elements(broadcast_to(past, [count]), groups, steps, combine="min")[
-        groups
-    ]
+    return chosen(selection.suppress(concat(sides, 0), starts, overlap, limit))

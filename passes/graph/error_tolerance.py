@@ -41,7 +41,7 @@ _TOLERANT = {
     *(indexed.scatter_elements, indexed.scatter_nd, movement.conform),
     *(sampling.repeat, sampling.resample, sampling.sample),
 }
-_TOLERANT_IN_FIRST = {ew.divide, normalisation.batch_norm, sampling.roi_align}
+_TOLERANT_IN_FIRST = {ew.divide, normalisation.batch_norm, sampling.roi_align, sampling.roi_pool}
 # Weights on a grid of this many bits can have exact products and sums in float32.
 _EXACT_BITS = 12
 

@@ -1,11 +1,14 @@
 """`net_call` and the header's macros, from C, for a library and for the C form."""
 
 import subprocess
+from functools import partial
 
+import numpy as np
 import pytest
 from handmade import lookup_chain, outer_sums
 from machines import compiler, emulator, tool
 
+import stepwell as sw
 from stepwell.driver.export import export
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
@@ -80,13 +83,15 @@ int main(void) {
 NO_MEMORY = "0 `allocate` gave no memory"
 
 
-def printed(folder, module, target, main, cpu=None):
+def printed(folder, module, target, main, cpu=None, defines=()):
     library = "net.c" if target == "c" else "net.so"
-    export(module, folder / library)
+    (module.export if isinstance(module, sw.Model) else partial(export, module))(folder / library)
     (folder / "main.c").write_text(BUMP + main)
     cpu = cpu or target
     command = [tool("cc"), *SANITIZE] if cpu == "c" else [compiler(cpu)]
-    subprocess.run([*command, *STRICT, "main.c", f"./{library}", "-lm"], cwd=folder, check=True)
+    subprocess.run(
+        [*command, *STRICT, *defines, "main.c", f"./{library}", "-lm"], cwd=folder, check=True
+    )
     start = [] if cpu == "c" else emulator(cpu, "max")
     return subprocess.check_output([*start, "./a.out"], cwd=folder, text=True).splitlines()
 
@@ -117,3 +122,75 @@ def test_an_open_model_takes_any_size_or_says_why_not(tmp_path, target, cpu):
             "0 a pointer is null",
         ],
     )
+
+
+GROWING = r"""
+#if defined(net_CALL_BYTES) || defined(net_OUTPUT_0_EXTENT_0) || net_OUTPUT_0_EXTENT_1 != 2
+#error "The macros are wrong."
+#endif
+
+int main(void) {
+  const int64_t counts[] = {0, 3, 20000, -1, 1ll << 40, 1000000};
+  for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
+    int64_t count = counts[i];
+    net_tensor input = {&count, {0}}, rows;
+    if (call(&input, &rows, sizeof memory, 2)) continue;
+    const int32_t *data = rows.data;
+    printf("%d %d\n", (int)rows.shape[0], count ? data[2 * count - 1] + data[2 * (count / 2)] : 0);
+  }
+  return 0;
+}
+"""
+
+ENDLESS = r"""
+#include <signal.h>
+#include <unistd.h>
+
+static void stop(int number) {
+  net_interrupt();
+  signal(number, stop);
+  ualarm(20000, 0);
+}
+
+int main(void) {
+  float x = 3, y, noise[2];
+  const void *inputs[] = {&x};
+  void *outputs[] = {&y, noise};
+  if (net_WORKSPACE_BYTES != net_workspace_size(1)) return 1;
+  net_seed(7, 0);
+  for (int i = 0; i < 2; i++) {
+    if (net_run(inputs, outputs, memset(memory, 0xFF, net_WORKSPACE_BYTES), 1)) return 1;
+    printf("%g %.7f\n", y, noise[1]);
+  }
+  x = 1e30f;
+  stop(SIGALRM);
+  const int status = net_run(inputs, outputs, memory, 1);
+  signal(SIGALRM, SIG_IGN);
+  puts(net_error(status));
+  return status != net_STATUS_INTERRUPTED;
+}
+"""
+
+
+@pytest.mark.parametrize("target", ["x86-64-v2", "rasp4b", "c"])
+def test_a_loop_of_many_trips_fits_a_bump_allocator(tmp_path, target):
+    count = sw.extent_of(sw.var("count", (), "int64"))
+    _, rows = sw.while_loop(
+        lambda state, _: state[0] < count,
+        lambda state, rows: (state + 1, sw.concatenate([rows, state[None]], 0)),
+        (np.int32([0, 5]), sw.zeros((0, 2), "int32")),
+    )
+    lines = printed(tmp_path, sw.compile(rows, target=target), target, GROWING)
+    refused = "1 test_call_abi.py"
+    assert_begin(lines, ["0 0", "3 8", "20000 30004", refused, refused, NO_MEMORY])
+
+
+@pytest.mark.parametrize("target", ["x86-64-v2", "rasp4b", "c"])
+def test_a_loop_of_fixed_shapes_needs_no_heap_and_can_be_interrupted(tmp_path, target):
+    small = sw.while_loop(lambda x: x > 0, lambda x: x - 1, sw.var("x", ()))
+    model = sw.compile([small, sw.random_uniform(2)], target=target)
+    lines = printed(tmp_path, model, target, ENDLESS, defines=["-D_DEFAULT_SOURCE"])
+    model.seed(7)
+    expected = [f"0 {model(3.0)[1][1]:.7f}" for _ in range(2)]
+    assert lines == [*expected, "the call was interrupted"]
+    assert lines[0] != lines[1]

@@ -3,6 +3,8 @@
 import textwrap
 from pathlib import Path
 
+import onnx
+
 from stepwell.frontends.onnx import registry
 from stepwell.frontends.tensorflow.frozen import CONVERTERS as TENSORFLOW
 
@@ -13,7 +15,7 @@ FAMILIES = {
     "fused": "Fused by onnxruntime",
     "qonnx": "Low-bit quantisers",
     "shapes": "Rearranging",
-    "constants": "Constants and control",
+    "control": "Control flow",
 }
 INTRODUCTION = f"""\
 # Operators
@@ -25,8 +27,7 @@ what else a file may hold, and [Extending](extending.md#onnx-ops) how to add an 
 
 ## ONNX
 
-Opsets 7 to {registry.NEWEST_OPSET} of the standard domain, each op by its version's meaning. An op
-marked † needs the input that decides its result's shape to be constant, or to follow from shapes.
+Opsets 7 to {registry.NEWEST_OPSET} of the standard domain, each op by its version's meaning.
 """
 
 
@@ -39,8 +40,7 @@ def onnx_ops():
         if module.startswith("stepwell.frontends."):
             name = module.rpartition(".")[2]
             family = FAMILIES.get(name, name.replace("_", " ").capitalize())
-            marked = op + "†" * bool(converter.static)
-            found.setdefault(domain, {}).setdefault(family, []).append(marked)
+            found.setdefault(domain, {}).setdefault(family, []).append(op)
     return found
 
 
@@ -69,6 +69,12 @@ def page():
 def test_the_page_is_current():
     assert "Conv2D" in TENSORFLOW
     assert PAGE.read_text("utf-8") == page(), f"run `python {__file__}`"
+
+
+def test_each_op_of_the_standard_is_taken_or_has_a_reason():
+    known = {*registry.CONVERTERS, *registry.REASONS}
+    schemas = (s for s in onnx.defs.get_all_schemas() if s.since_version <= registry.NEWEST_OPSET)
+    assert not [s.name for s in schemas if not {(s.domain, s.name), (s.domain, "*")} & known]
 
 
 if __name__ == "__main__":

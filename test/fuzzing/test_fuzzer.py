@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import flowing
 import fuzz
 import graphs
 import guarding
@@ -54,3 +55,9 @@ def test_a_failure_shrinks_to_a_file_with_one_op(tmp_path):
     fuzz.record(tmp_path / "case", small, setting, fault)
     results = sw.compile(tmp_path / "case.mlir").run(dict(np.load(tmp_path / "case.npz")))
     assert_same(results, [small.grown.arrays[value] for value in small.outputs])
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("seed", range(2))
+def test_programs_that_branch_and_loop(seed):
+    flowing.attempt(seed)

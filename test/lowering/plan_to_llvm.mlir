@@ -25,10 +25,12 @@ builtin.module attributes {stepwell.target = "rasp4b"} {
 // CHECK:      "llvmx.weights"() <{sym_name = "stepwell.weights"
 // CHECK-SAME: [-0.0, -inf]
 // CHECK:      "llvmx.table"() <{sym_name = "stepwell.program", words = [2 : i64, 128 : i64, 0 : i64, @stepwell.weights,
-// CHECK-SAME: @copy.task, 2 : i64, 2 : i64, 21 : i64, 2 : i64, 16 : i64,
-// CHECK-SAME: @copy.task, 1 : i64, 2 : i64, 25 : i64, 1 : i64, 16 : i64,
+// CHECK-SAME: @copy.task, 2 : i64, 2 : i64, 34 : i64, 2 : i64, 16 : i64,
+// CHECK-SAME: @copy.task, 1 : i64, 2 : i64, 38 : i64, 1 : i64, 16 : i64,
 // CHECK-SAME: 2 : i64, 64 : i64, 3 : i64, 64 : i64, 3 : i64, 64 : i64, 1 : i64, 0 : i64,
-// CHECK-SAME: 8 : i64, 1 : i64, 32 : i64, 2 : i64]
+// CHECK-SAME: 8 : i64, 1 : i64, 46 : i64, 0 : i64, 2 : i64,
+// Each step is a launch, with the position of its record and its status.
+// CHECK-SAME: 12 : i64, 20 : i64, 47 : i64, 47 : i64, 3 : i64, 12 : i64, 27 : i64, 47 : i64, 47 : i64, 4 : i64]
 // CHECK:      llvm.load %{{.*}} atomic acquire
 // CHECK:      llvmx.cmpxchg
 // CHECK:      llvmx.store_release

@@ -265,6 +265,19 @@ def test_verify_names_the_first_layer_that_differs(stepwell, tmp_path, only_when
     assert ("fused" in message) == only_when_fused
 
 
+@pytest.mark.host_only
+def test_verify_sees_inside_loops_and_past_extents_from_data(stepwell, tmp_path):
+    graph = """g (float[12] x) => (float[n] y) {
+        up = Greater(x, low)\n some = Compress(x, up)
+        y = Loop(trips, , some) <body = b (int64 i, bool c, float[n] s) => (c, u) {
+            t = Sin(s)\n [inner] r = Relu(t)\n u = Sub(r, s) }> }"""
+    onnx.save(parse(graph, low=np.array(-0.5, "float32"), trips=np.array(3)), "loop.onnx")
+    assert "inner (Relu)" in stepwell("verify loop.onnx")
+    (tmp_path / "wrong.py").write_text(BREAK_RELU.format(only_when_fused=False))
+    message = stepwell("verify loop.onnx --plugin wrong.py", status=1)
+    assert "inside make_y (Loop), the first layer that differs is inner (Relu)" in message
+
+
 def test_a_plugins_own_error_names_its_line(stepwell, tmp_path):
     (tmp_path / "broken.py").write_text("import stepwell\n1 / 0\n")
     assert "broken.py:2: ZeroDivisionError" in stepwell("--plugin broken.py run net.onnx", status=1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....dialects.graph import Value, const, contractions, sampling
+from ....dialects.graph import Value, const, contractions, numeric, sampling
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.resizing import cubic
 from ....dialects.graph.value import from_sizes
@@ -98,6 +98,20 @@ def roi_align(
     size = output_height, output_width
     samples = max(sampling_ratio, 0)
     return sampling.roi_align(data, regions, batch_indices, size=size, samples=samples, mode=mode)
+
+
+@converter("MaxRoiPool")
+def max_roi_pool(
+    node: Node, data: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Value:
+    require(rois.shape[1:] == (5,), f"the regions must be rows of five, not of shape {rois.shape}")
+    require(len(pooled_shape) == 2, "pooled_shape needs a height and a width")
+    scaled = rois[:, 1:].astype("float32") * spatial_scale  # Left, top, right and bottom.
+    whole = scaled.astype("int64").astype("float32")
+    corners = ops.where(abs(scaled - whole) >= 0.5, whole + numeric.sign(scaled), whole)
+    start, span = corners[:, 1::-1], corners[:, 3:1:-1] - corners[:, 1::-1] + 1
+    regions = concat([start, ops.maximum(span, 1)], 1)
+    return sampling.roi_pool(data, regions, rois[:, 0].astype("int64"), size=pooled_shape)
 
 
 @converter("DeformConv")

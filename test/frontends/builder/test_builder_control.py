@@ -88,6 +88,17 @@ def test_an_extent_outlives_the_expression_that_it_came_from():
     assert model([1.0, 0, 0, 0, 0, 0]).tolist() == [1] * 8
 
 
+@pytest.mark.host_only
+def test_suppression_within_labels_keeps_the_best_of_all():
+    boxes, scores = np.float32([[0, 0, 2, 2]] * 4 + [[5, 5, 6, 6]]), sw.var("scores", (5,))
+    model = sw.compile(
+        sw.non_max_suppression(boxes, scores, 0.5, labels=[9, -1, 9, -1, 9], limit=2)
+    )
+    assert model([1.0, 2, 5, 3, 4]).tolist() == [2, 4]
+    assert model([1.0, 3, 2, 3, 0]).tolist() == [1, 2]
+
+
+@pytest.mark.host_only
 def test_selections():
     x, boxes = (
         sw.var("x", ("n",)),

@@ -108,6 +108,16 @@ def test_resizing_by_scales_sizes_and_regions_from_data(mode):
     agrees(model_of(inputs, "a, b, c", body), *calls)
 
 
+def test_pooling_any_number_of_regions():
+    body = """a = MaxRoiPool<pooled_shape=[2, 3], spatial_scale=0.5>(x, r)
+        corners = Slice(r, at1, five, at1) first = Gather<axis=1>(r, zero)
+        images = Cast<to=7>(first)
+        b = RoiAlign<output_height=2, output_width=2, sampling_ratio=2>(x, corners, images)"""
+    model = model_of("float[2, 3, h, w] x, float[n, 5] r, int64[1] five", "a, b", body)
+    regions = np.float32([[0, 1, 3, 9, 7], [1, -5, 2, 3, 40], [1, 30, 30, 31, 31], [0, 5, 5, 5, 5]])
+    agrees(model, *((random((2, 3, 6, 7)), regions[:count], [5]) for count in (4, 0)))
+
+
 @pytest.mark.parametrize("count", [-1, 2**36, 2**62])
 def test_an_extent_that_is_negative_or_too_large_names_its_node(count):
     model = model_of("int64[2] s", "y", "[fill] y = ConstantOfShape(s)")
@@ -132,6 +142,30 @@ def test_branches_of_different_ranks_pin_what_chooses_them():
                         else_branch = e () => (a) { a = Neg(x) }>"""
     model = sw.compile(model_of("float[n] x", "y", body))
     assert (model([1.0]).shape, model([1.0, 2.0]).shape, [*model.pinned]) == ((), (2,), ["n"])
+
+
+def test_sizes_that_break_what_a_branch_assumes_get_code_of_their_own():
+    body = """y = If(go) <then_branch = t () => (a) { a = Add(x, z) },
+                          else_branch = e () => (a) { a = Neg(x) }>"""
+    model = sw.compile(model_of("float[n] x, float[n] z, bool go", "y", body))
+    assert model([1.0, 2], [3.0, 4], True).tolist() == [4, 6]
+    assert model([1.0, 2], [3.0], True).tolist() == [4, 5]
+    with pytest.raises(sw.Error, match=r"Add"):
+        model([1.0, 2], [3.0, 4, 5], True)
+
+
+def test_an_imported_model_takes_other_ops_before_and_after_it():
+    body = "m = Greater(x, nought) c = Compress(x, m) n = Shape(c) y = Tile(c, n)"
+    x = sw.var("x", (4,))
+    model = sw.compile(sw.from_onnx(model_of("float[4] x", "y", body), inputs={"x": -x}) + 1)
+    assert model([-1.0, 5, -2, 0]).tolist() == [2, 3, 2, 3]
+
+
+def test_a_number_from_an_input_is_compiled_in_where_no_extent_will_do():
+    body = "w = ConstantOfShape<value=float[1] {2}>(s) y = Conv(x, w)"
+    model = sw.compile(model_of("float[1, 1, 5] x, int64[3] s", "y", body))
+    assert model(np.ones((1, 1, 5)), [1, 1, 3]).tolist() == [[[6, 6, 6]]]
+    assert [*model.pinned] == ["s"]
 
 
 def test_nested_loops_whose_values_change_shape_and_swap_places():
