@@ -87,7 +87,18 @@ def _masked_load(
     assert op.fill is not None
     dtype = dtype_of(buffer.type)
     fill = out.constant(op.fill.values(dtype)[0], dtype)
-    span = masks.load(out, buffer, first, [*map(guards.get, range(width))], fill)
+    # A load whose lanes are all masked off is slow if it points at no page, so a branch skips it.
+    common = tuple(guard for guard in used[0].guards if all(guard in lane.guards for lane in used))
+    own = {at: [guard for guard in each if guard not in common] for at, each in guards.items()}
+
+    def read(inner: Memory) -> SSAValue:
+        return masks.load(inner, buffer, first, [*map(own.get, range(width))], fill)
+
+    def skipping() -> SSAValue:
+        return masks.where(out, common, read, [out.splat(fill, width)])[0]
+
+    key = "masked", buffer, first, fill, *guards.items()
+    span = out.once(key, skipping) if common else read(out)
     picks = [-1 if lane is None else lane.offset.constant - first.constant for lane in lanes]
     return out.shuffle(span, picks)
 

@@ -85,7 +85,9 @@ def _plan_loop(control: Control, planner: Planner) -> None:
     for tensor in control.results:
         planner.buffer(tensor)
     for first, own in zip(initial, carried, strict=True):
-        _copy(planner, header, first, own)
+        # Even if it is empty: a buffer that is used before the loop lives round its back edge.
+        buffers = planner.buffer(first), planner.buffer(own)
+        planner.add(CopyOp.of(*buffers, first.bytes, 0, header.source))
     _assign(planner, header, dict.fromkeys(header.symbols, 0) | _written(header, carried, initial))
     top, end = map(planner.label, ("loop", "end"))
     planner.add(JumpOp.of(end, 1 - _within(header, header.condition, 0), header.source))

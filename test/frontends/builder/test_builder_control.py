@@ -78,6 +78,22 @@ def test_a_value_that_is_only_added_to_is_not_carried():
     assert "carrying 1 " in sw.compile(collatz()).ir("graph")
 
 
+@pytest.mark.host_only
+def test_a_value_that_starts_empty_and_is_no_result_lasts_from_trip_to_trip():
+    def step(total, seen):
+        steps = sw.arange(sw.extent_of(sw.sum(sw.compress(total > 0, total))), dtype="int64")
+        seen = sw.concatenate([sw.cumsum(steps, axis=0), seen], 0)
+        return sw.sum(seen, keepdims=True) % 7 + 2, seen
+
+    first = sw.var("x", (1,), "int64"), sw.zeros(0, "int64")
+    model = sw.compile(sw.while_loop(lambda *_: True, step, first, 6)[0], opt_level=0)
+    total, seen = 5, 0
+    for _ in range(6):
+        seen += np.arange(total).cumsum().sum()
+        total = seen % 7 + 2
+    assert model([5]) == total
+
+
 def test_an_extent_outlives_the_expression_that_it_came_from():
     x = sw.var("x", (6,))
     count = sw.argwhere(x > 0).shape[0]
