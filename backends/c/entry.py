@@ -125,7 +125,7 @@ static int sw_launches(const sw_word *table, const void *const inputs[], void *c
   if (table[SW_HEAD_SCRATCH_BYTES]) call.scratch += table[SW_HEAD_ARENA_BYTES];
   while (!status && next < table[SW_HEAD_LATE_STEP_COUNT]) {{
     const sw_word *step = steps + next++ * SW_STEP_WORDS;
-    if (first >= 0 && work >= {pause})
+    if (first >= 0 && work > {pause})
       status = (int)-next;
 {late_step}\
     else {{

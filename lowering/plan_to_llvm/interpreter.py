@@ -78,16 +78,22 @@ def _add_steps(module: ModuleBuilder, has_flow: bool) -> None:
         steps = b.field(original, b.op("add", b.read(table, Head.FIRST_STEP), early))
         deadline = b.op("add", pool.now(b, pool.COARSE_CLOCK), PAUSE_NANOSECONDS)
         b.store(b.math("smax", b.op("sub", first, 1), 0), next_step)
+        b.store(0, may_pause := b.stack(1))
         with b.forever():
             number = b.load(next_step, word)
             with b.if_(b.icmp("sge", number, b.read(table, Head.LATE_STEP_COUNT))):
                 b.return_(0)
-            b.store(following := b.op("add", number, 1), next_step)
+            # Only after a launch or a jump, so that each time some work is done.
+            with (
+                b.if_(b.icmp("ne", b.load(may_pause, word), 0)),
+                b.if_(b.icmp("sgt", pool.now(b, pool.COARSE_CLOCK), deadline)),
+            ):
+                b.return_(b.op("sub", -1, number))
+            b.store(b.op("add", number, 1), next_step)
             step = b.field(steps, b.op("mul", number, len(Step)))
             code = b.read(step, Step.OPERATION)
-            may_pause = b.op("and", b.icmp("sge", first, 0), b.icmp("sge", code, Operation.JUMP))
-            with b.if_(may_pause), b.if_(b.icmp("sgt", pool.now(b, pool.COARSE_CLOCK), deadline)):
-                b.return_(b.op("sub", 0, following))
+            is_long = b.op("and", b.icmp("sge", first, 0), b.icmp("sge", code, Operation.JUMP))
+            b.store(b.select(is_long, 1, 0), may_pause)
             with b.if_(b.icmp("eq", code, Operation.LAUNCH)):
                 _launch(b, run, step, tallies)
             if has_flow:
