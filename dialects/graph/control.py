@@ -12,7 +12,7 @@ from ...runtime.demands import demand, follows, supposing
 from ...runtime.extents import Size, data_symbols, is_open, proves, same, symbol
 from ..element import describe
 from ..flow import DRAWN, Ending, Header
-from .measuring import written
+from .measuring import one_region, written
 from .movement import broadcast_to, concat
 from .origin import current_source
 from .subscript import greater
@@ -191,9 +191,7 @@ def _added_rows(body: Region, number: int, state: State) -> Value | None:
     if not (state.is_steady(*own.shape[1:]) and same(own.shape[1:], rest[0].shape[1:])):
         return None
     others = [value for n, value in enumerate(body.results) if n != number]
-    used = post_order(
-        [*others, *rest, *written().writers_of(body.ending.reads)], _Older(own.serial)
-    )
+    used = post_order([*others, *rest, *body.writers], _Older(own.serial))
     symbols = body.ending.reads.union(
         *(data_symbols(value.shape) for value in (*used, *body.arguments) if value is not own),
         *(value.node.reads if value.node else () for value in used),
@@ -213,13 +211,14 @@ def _require_alike(some: Sequence[Value], others: Sequence[Value], first: str, s
 def _traced(
     build: Callable[[], Trip], arguments: Sequence[Value] = (), supposed: object = None
 ) -> Region:
-    with supposing() as demands:
+    with supposing() as demands, one_region():
         if supposed is not None and supposed is not False:
             demand(supposed, "")
         known = len([*demands])
         trip = build()
-    ending = Ending((*[*demands][known:],), trip.repeats)
-    return Region((*arguments,), (*trip.carried, *trip.appended), ending)
+        ending = Ending((*[*demands][known:],), trip.repeats)
+        writers = (*written().writers_of(ending.reads),)
+    return Region((*arguments,), (*trip.carried, *trip.appended), ending, writers)
 
 
 @dataclass(frozen=True)
@@ -242,7 +241,6 @@ def _op(
     start: int = 0,
 ) -> list[Value]:
     outside, used = _Older(start), written().writers_of(header.reads)
-    bodies = [replace(b, writers=(*written().writers_of(b.ending.reads),)) for b in bodies]
     for body in bodies:
         inner = post_order(body.roots, outside)
         read = (each for value in inner if value.node for each in value.node.needs)
@@ -260,9 +258,6 @@ def _op(
         regions=regions,
         types=(*types,),
     )
-    written().note_writer(header.symbols, node.writer)
-    if written().is_weak:  # An extent may outlive every value that has it, but not the inputs.
-        for value in post_order([node.writer]):
-            if value.name is not None:
-                value.writers.append(node.writer)
+    upstream = post_order([node.writer]) if written().is_weak else []
+    written().note_writer(header.symbols, node.writer, (v for v in upstream if v.name is not None))
     return [Value(*type_, node=node, position=number) for number, type_ in enumerate(types)]

@@ -52,8 +52,12 @@ class Written:
         """These symbols, and the inputs' symbols that they are computed from."""
         return frozenset(names).union(*(self._causes.get(name, ()) for name in names))
 
-    def note_writer(self, names: Iterable[str], writer: Any) -> None:
+    def note_writer(self, names: Iterable[str], writer: Any, inputs: Iterable[Any]) -> None:
+        """An extent may outlive every value that has it, but not the inputs that it comes from."""
         self._writers.update(dict.fromkeys(names, writer))
+        if self.is_weak:
+            for holder in [each.writers for each in inputs] or [_held.get()]:
+                holder.append(writer)
 
     def writers_of(self, names: Iterable[str]) -> list[Any]:
         """A loop's own symbols have none while its region is being built."""
@@ -63,10 +67,22 @@ class Written:
 
 # The builder's expressions belong to no graph until they are compiled.
 _written = ContextVar("written", default=Written(is_weak=True))  # noqa: B039
+# The builder's writers that read no input, such as one of a loop's counter.
+_held = ContextVar("held", default=list[Any]())  # noqa: B039
 
 
 def written() -> Written:
     return _written.get()
+
+
+@contextmanager
+def one_region() -> Iterator[None]:
+    """Writers that are made inside last as long as the region that uses them, and no longer."""
+    token = _held.set([])
+    try:
+        yield
+    finally:
+        _held.reset(token)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from ...errors import Error
 from ..element import tensor_type
+from ..flow import FlowOp
 from .ops import ConstantOp, GraphOp, materialise
 from .origin import source
 from .value import Definition, Value
@@ -67,6 +68,11 @@ def replace(rewriter: PatternRewriter, op: GraphOp, new: Value | Sequence[Value]
         raise Error(f"{op.name} gives {old}, so {given} cannot replace it")
     ops, results = materialise(values, {})
     orphans = [operand.owner for operand in op.operands]
+    if any(isinstance(each, FlowOp) for each in ops):
+        raise Error(
+            f"what replaces {op.name} holds a branch, a loop, a random number or an extent from "
+            "data. A pass cannot add those: write them in the model, or in an `onnx_op`."
+        )
     rewriter.replace(op, ops, results)
     while orphans:
         owner = orphans.pop()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ...errors import require
 from ...runtime.demands import demand
-from ...runtime.extents import Size, is_open, product
+from ...runtime.extents import Size, is_open, is_positive, product
 from .. import te
 from ..element import limits
 from ..te import Expr, Index, Tensor
@@ -35,9 +35,10 @@ def repeat(data: Tensor, *, repeats: Sequence[Size]) -> Tensor:
 def resample(data: Tensor, positions: Tensor, weights: Tensor, *, axis: int) -> Tensor:
     """Weighted sums along one axis. Both tables are (outputs, taps); positions are clamped."""
     axis = normal_axis(axis, data.rank)
-    fits = positions.rank == 2 and positions.shape == weights.shape and data.shape[axis]
-    require(fits, "the tables must be two matrices of one shape, and the axis not empty")
+    fits = positions.rank == 2 and positions.shape == weights.shape
+    require(fits, "the tables must be two matrices of one shape")
     outputs, taps = positions.shape
+    demand(data.shape[axis] >= is_positive(outputs), "an empty tensor cannot be enlarged")
 
     def element(*i: Index) -> Expr:
         def term(tap: Index | int) -> Expr:

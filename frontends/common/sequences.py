@@ -47,6 +47,21 @@ class Packed:
         shapes = broadcast_to(from_sizes(rows.shape[1:]), [rows.shape[0], rows.rank - 1])
         return Packed(reshape(rows, [rows.size]), shapes, rows.shape[1:])
 
+    @staticmethod
+    def of_parts(whole: Value, lengths: Value, axis: int) -> "Packed":
+        """The inverse of `joined`."""
+        before, total, after = whole.shape[:axis], whole.shape[axis], whole.shape[axis + 1 :]
+        given = ops.where(lengths < 0, total + 1, ops.minimum(lengths, total + 1))
+        (added,) = control.measure(reductions.sum_(given, axes=[0]))
+        demand(added == total, "the lengths of the parts do not add up to the tensor's")
+        if not same(outer := product(before), 1):
+            whole = reshape(whole, [outer * total, product(after)])
+            places = reshape(_rows(lengths, outer, total), [outer * total, 1])
+            whole = indexed.scatter_elements(whole, broadcast_to(places, whole.shape), whole)
+        others = from_sizes([*before, added, *after])  # So all that follows waits for the check.
+        shapes = ops.where(ops.equal(positions(others.size), axis), lengths[:, None], others)
+        return Packed(reshape(whole, [whole.size]), shapes, (*before, None, *after))
+
     @property
     def length(self) -> Size:
         return self.shapes.shape[0]
@@ -122,14 +137,17 @@ class Packed:
         self._require_size(outer * total * inner)
         if same(outer, 1):
             return reshape(self.elements, [*before, total, *after])
-        ends = scans.cumulative(lengths, axis=0)
-        zeros, ones = (
-            broadcast_to(const(n, "int64"), s) for n, s in ((0, [total + 1]), (1, ends.shape))
-        )
-        marks = indexed.scatter_elements(zeros, ends, ones, combine="add")
-        items = scans.cumulative(marks[:total], axis=0)
-        firsts = (ends - lengths)[items]
-        rows = firsts * outer + positions(outer, 1) * lengths[items] + positions(total) - firsts
-        return reshape(
-            reshape(self.elements, [outer * total, inner])[rows], [*before, total, *after]
-        )
+        rows = reshape(self.elements, [outer * total, inner])[_rows(lengths, outer, total)]
+        return reshape(rows, [*before, total, *after])
+
+
+def _rows(lengths: Value, outer: Size, total: Size) -> Value:
+    """Where each of (outer, total) rows is, once parts of (outer, length) lie end to end."""
+    ends = scans.cumulative(lengths, axis=0)
+    zeros, ones = (
+        broadcast_to(const(n, "int64"), s) for n, s in ((0, [total + 1]), (1, ends.shape))
+    )
+    marks = indexed.scatter_elements(zeros, ends, ones, combine="add")
+    items = scans.cumulative(marks[:total], axis=0)
+    firsts = (ends - lengths)[items]
+    return firsts * outer + positions(outer, 1) * lengths[items] + positions(total) - firsts

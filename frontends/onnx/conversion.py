@@ -23,7 +23,7 @@ from ..source import NeedsValues
 from . import registry
 from .half_floats import HalfFloats
 from .operands import Operand as Operand
-from .operands import TensorList
+from .operands import TensorList, settled
 from .structure import Function, Functions, Graph, Op, Reference
 from .weights import NARROW, Weight, code_of, type_name
 
@@ -155,6 +155,8 @@ class Scope:
         if function := local_function(op, self.conversion.functions):
             return node.call(function, inputs, attributes, label=self.label)
         converter = registry.find(op, self.opsets, attributes)
+        if op.kind not in ("Identity", "Loop"):
+            inputs = [*map(settled, inputs)]
         converter.check_inputs(inputs)
         if op.kind not in _TAKES_ANYTHING:
             lists = [i for i, given in enumerate(inputs) if not isinstance(given, Value | None)]

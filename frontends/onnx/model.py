@@ -12,13 +12,14 @@ from typing import Any
 import onnx
 from google.protobuf.message import DecodeError
 
-from ...dialects.graph import Value
+from ...dialects.graph import Value, source
 from ...errors import Error, require
 from ...runtime.extents import is_open
 from ..common.known import DependsOnData
 from ..source import Declared, NeedsValues, Source
 from . import structure, weights
 from .conversion import BadBranch, Conversion, Scope
+from .operands import settled
 from .refusal import Faults, Inspection, refusal
 from .structure import Functions, Graph, text
 
@@ -79,7 +80,8 @@ class OnnxModel:
             self._convert_all(scope, outputs)
             results = []
             for name in outputs:
-                value = scope[name]
+                with source(f'the output "{name}"'):
+                    value = settled(scope[name])
                 if not isinstance(value, Value):
                     raise Error(f'the output "{name}" is a sequence. Ask for tensors in `outputs`.')
                 if narrow := conversion.narrow.get(value):

@@ -1,7 +1,7 @@
 """What a node may take besides a tensor, and how that passes through a region as tensors."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
 
@@ -9,6 +9,7 @@ from ...dialects.graph import Value
 from ...dialects.graph.measuring import written
 from ...errors import Error, require
 from ...locks import cached_property
+from ...runtime.demands import demand
 from ...runtime.extents import Size, data_symbols
 from ..common.arranging import concat, unsqueeze
 from ..common.sequences import Common, Packed, shared
@@ -44,20 +45,47 @@ class Absent:
     """An optional value that holds nothing. One that holds something is just that."""
 
 
-Operand = Value | TensorList | Packed | Absent | None
+@dataclass(frozen=True, eq=False)
+class Unsure:
+    """A tensor that not every path sets, as a sequence of one or none.
+
+    PyTorch has a branch that returns, breaks or raises give a scalar 0 for what the other computes.
+    """
+
+    held: Packed
+
+    def tensor(self) -> Value:
+        unset = "it needs a tensor for which an If gave a scalar 0 this time. A rank cannot change."
+        demand(self.held.length == 1, unset)
+        return self.held.stacked(0)[0]
+
+
+Operand = Value | TensorList | Packed | Unsure | Absent | None
 
 
 @dataclass(frozen=True)
 class _Form:
-    """A sequence passes as `length` tensors, or if that is None, as those of a `Packed`.
+    """An operand passes as `length` tensors, or if that is None, as those of a `Packed`.
 
     It has no `item`, a type and its common extents, while it is empty or its ranks differ.
     """
 
     length: int | None
     item: tuple[str, Common] | None
+    is_tensor: bool = False
+    is_zero: bool = False
 
-    def __or__(self, other: "_Form") -> "_Form":
+    @property
+    def type(self) -> tuple[str, int] | None:
+        return self.item and (self.item[0], len(self.item[1]))
+
+    def joined(self, other: "_Form", allows_unset: bool) -> "_Form":
+        real, rest = sorted((self, other), key=lambda form: form.is_zero)
+        if rest.is_zero and real.type != rest.type and (allows_unset or real.length is None):
+            return replace(real, length=None)
+        return replace(self._with(other), is_tensor=real.is_tensor, is_zero=real.is_zero)
+
+    def _with(self, other: "_Form") -> "_Form":
         if self.length is not None and self.length == other.length:
             is_alike = self.item and other.item and len(self.item[1]) == len(other.item[1])
             if not is_alike:
@@ -74,11 +102,11 @@ class Reformed(Exception):
 
 
 class Carriers:
-    """A form for each of some operands, which fits all that it has been. A tensor's is None."""
+    """A form for each of some operands, which fits all that it has been."""
 
-    def __init__(self, ready: Callable[[Value], Value]) -> None:
+    def __init__(self, ready: Callable[[Value], Value], *, allows_unset: bool = False) -> None:
         self._ready, self._first_symbol, self._is_used = ready, "", False
-        self._forms: list[_Form | None] = []
+        self._allows_unset, self._forms = allows_unset, list[_Form]()
 
     def restart(self) -> None:
         """The regions are about to be built."""
@@ -91,9 +119,9 @@ class Carriers:
         """Raises `Reformed` if the tensors that it has given since `restart` stand for others."""
         own = [*map(self._form, operands)]
         old = self._forms or own
-        fits = [form is None for form in old] == [form is None for form in own]
+        fits = [form.is_tensor for form in old] == [form.is_tensor for form in own]
         require(fits, "its subgraphs differ in the number or the kinds of their values")
-        self._forms = [a and b and a | b for a, b in zip(old, own, strict=True)]
+        self._forms = [a.joined(b, self._allows_unset) for a, b in zip(old, own, strict=True)]
         if self._is_used and [*map(_layout, self._forms)] != [*map(_layout, old)]:
             raise Reformed
         self._is_used = True
@@ -103,17 +131,20 @@ class Carriers:
     def operands(self, tensors: Sequence[Value]) -> list[Operand]:
         rest, found = iter(tensors), list[Operand]()
         for form in self._forms:
-            if form is None:
-                found.append(next(rest))
-            elif form.length is not None:
-                found.append(TensorList((*islice(rest, form.length),)))
+            if form.length is not None:
+                items = (*islice(rest, form.length),)
+                found.append(items[0] if form.is_tensor else TensorList(items))
             elif form.item is not None:
-                found.append(Packed(next(rest), next(rest), form.item[1]))
+                packed = Packed(next(rest), next(rest), form.item[1])
+                found.append(Unsure(packed) if form.is_tensor else packed)
         return found
 
-    def _form(self, operand: Operand) -> _Form | None:
+    def _form(self, operand: Operand) -> _Form:
         if isinstance(operand, Value):
-            return None
+            is_zero = not operand.rank and operand.constant and not operand.constant.array
+            return _Form(1, (operand.dtype, self._steady(operand.shape)), True, bool(is_zero))
+        if isinstance(operand, Unsure):
+            return replace(self._form(operand.held), is_tensor=True)
         if isinstance(operand, Packed):
             return _Form(None, (operand.elements.dtype, self._steady(operand.common)))
         if not isinstance(operand, TensorList):
@@ -134,14 +165,23 @@ class Carriers:
         return tuple(extent if is_outer(extent) else None for extent in extents)
 
 
-def _layout(form: _Form | None) -> object:
-    return form and (repr(form.item) if form.length is None else form.length)
+def _layout(form: _Form) -> object:
+    return repr(form.item) if form.length is None else form.length
 
 
-def _tensors(operand: Operand, form: _Form | None) -> Sequence[Value]:
-    if isinstance(operand, TensorList) and form and form.length is None and form.item:
+def _tensors(operand: Operand, form: _Form) -> Sequence[Value]:
+    if isinstance(operand, Value):
+        is_set = form.length or (operand.dtype, operand.rank) == form.type
+        operand = TensorList((operand,) if is_set else ())
+    if isinstance(operand, TensorList) and form.length is None and form.item:
         operand = Packed.of(operand.items, *form.item)
+    if isinstance(operand, Unsure):
+        operand = operand.held
     if isinstance(operand, Packed):
         return operand.elements, operand.shapes
-    assert isinstance(operand, Value | TensorList)
-    return [operand] if isinstance(operand, Value) else operand.items
+    assert isinstance(operand, TensorList)
+    return operand.items
+
+
+def settled(operand: Operand) -> Operand:
+    return operand.tensor() if isinstance(operand, Unsure) else operand

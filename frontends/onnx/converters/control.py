@@ -15,7 +15,7 @@ from ....runtime.extents import Size, is_open
 from ...common.arranging import move_axis, reshape, select, squeeze
 from ...common.sequences import Packed
 from ..conversion import BadBranch, Node
-from ..operands import Carriers, Operand, Reformed, TensorList
+from ..operands import Carriers, Operand, Reformed, TensorList, settled
 from ..registry import converter
 from ..structure import Graph
 
@@ -42,7 +42,7 @@ def if_(node: Node, condition: Value, *, then_branch: Graph, else_branch: Graph)
     if follows(truth > 0) or follows(truth <= 0):
         return node.inline(then_branch if follows(truth > 0) else else_branch)
     try:
-        return _branch(node, truth, then_branch, else_branch)
+        return _branch(node, truth, [then_branch, else_branch], node.is_data(condition))
     except (Error, BadBranch):
         if node.is_data(condition):
             raise
@@ -50,8 +50,8 @@ def if_(node: Node, condition: Value, *, then_branch: Graph, else_branch: Graph)
     return node.inline(then_branch if node.number(condition) else else_branch)
 
 
-def _branch(node: Node, truth: Size, *graphs: Graph) -> list[Operand]:
-    carriers = Carriers(node.ready)
+def _branch(node: Node, truth: Size, graphs: list[Graph], allows_unset: bool) -> list[Operand]:
+    carriers = Carriers(node.ready, allows_unset=allows_unset)
 
     def build(graph: Graph) -> Callable[[], list[Value]]:
         def tensors() -> list[Value]:
@@ -92,7 +92,7 @@ def repeated(
 
 
 def _row(node: Node, row: Operand, state: control.State) -> Operand:
-    if not isinstance(row, Value):
+    if not isinstance(row := settled(row), Value):
         raise Error("it can stack only tensors")
     return row[None] if state.is_steady(*row.shape) else Packed.of([row], row.dtype, row.shape)
 
@@ -115,7 +115,7 @@ def loop(
         is_compared, trips = False, None
 
     def truth(condition: Operand, made: Size) -> Size:
-        if not isinstance(condition, Value):
+        if not isinstance(condition := settled(condition), Value):
             raise Error("its condition must be a tensor")
         if is_compared and most is not None:
             condition = reshape(condition, ()) & ops.less(from_sizes(made), reshape(most, ()))

@@ -1,5 +1,6 @@
 """Softmax, and the normalisations."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -7,8 +8,8 @@ from ....dialects.graph import Value, normalisation, pooling, reductions
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
-from ....runtime.extents import product, same
-from ...common.arranging import along, flatten, move_axis, positions, reshape
+from ....runtime.extents import is_open, product, same
+from ...common.arranging import along, flatten, move_axis, pad, positions, reshape
 from ...common.formulas import widen
 from .. import weights
 from ..conversion import Node
@@ -19,7 +20,9 @@ from .precision import in_float32
 def _hardmax(data: Value, *, axis: int) -> Value:
     if same(data.size, 0):
         return data
-    winner = reductions.argmax(data, axis=axis, keepdims=True)
+    # An open axis may be empty, and `argmax` needs an element.
+    padded = pad(data, {axis: (0, int(is_open(data.shape[axis])))}, -math.inf)
+    winner = reductions.argmax(padded, axis=axis, keepdims=True)
     return ops.equal(positions(data.shape[axis], data.rank - axis - 1), winner).astype(data.dtype)
 
 

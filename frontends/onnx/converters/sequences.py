@@ -1,12 +1,13 @@
 """Sequences of tensors, and optional values. Where lengths are known, they cost nothing."""
 
-from ....dialects.graph import Value, const
+from ....dialects.graph import Value, const, movement
+from ....dialects.graph.elementwise import minimum
 from ....dialects.graph.reductions import normal_axis
 from ....dialects.graph.value import from_sizes
 from ....errors import Error, require
 from ....runtime.demands import demand
 from ....runtime.extents import Size, is_open, same
-from ...common.arranging import move_axis, reshape, split, squeeze, unsqueeze
+from ...common.arranging import move_axis, positions, reshape, split, squeeze, unsqueeze
 from ...common.sequences import Packed
 from ..conversion import Node
 from ..operands import Absent, Operand, TensorList
@@ -22,7 +23,9 @@ def _position(node: Node, sequence: Sequence, given: Value | None, spare: int = 
     if isinstance(sequence, Packed):
         return None
     count = len(sequence.items)
-    position = count + spare - 1 if given is None else node.known_size(given)
+    # Tensors of several ranks cannot be packed, so there the position is compiled in.
+    read = node.item if len({item.rank for item in sequence.items}) > 1 else node.known_size
+    position = count + spare - 1 if given is None else read(given)
     if not isinstance(position, int):
         return None
     require(-count <= position < count + spare, f"{position} is outside a sequence of {count}")
@@ -51,19 +54,35 @@ def sequence_construct(node: Node, first: Value, *others: Value) -> TensorList:
     return TensorList((first, *others))
 
 
+def _is_ones(node: Node, sizes: Value) -> bool:
+    """As in PyTorch's `repeat_interleave`, whose loop must know that each part is one slice."""
+    if sizes.node is None or sizes.node.definition is not movement.broadcast_to:
+        return False
+    (each,) = sizes.node.operands
+    return node.is_constant(each) and node.ints(each) == [1]
+
+
 @converter("SplitToSequence")
 def split_to_sequence(
     node: Node, data: Value, sizes: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Sequence:
-    extent, lengths = data.shape[normal_axis(axis, data.rank)], node.sizes(sizes, [1])
+    axis = normal_axis(axis, data.rank)
+    if sizes is not None and is_open(sizes.size):
+        require(sizes.rank == 1, f"the lengths must be a vector, not of shape {sizes.shape}")
+        if not _is_ones(node, sizes):
+            return Packed.of_parts(node.ready(data), sizes.astype("int64"), axis)
+        demand(sizes.size == data.shape[axis], "it needs a length for each part")
+        sizes, keepdims = None, 1
+    extent, lengths = data.shape[axis], node.sizes(sizes, [1])
     keeps = keepdims or sizes is not None
     if is_open(extent) and (sizes is None or sizes.rank == 0) and same(lengths[0], 1):
         rows = move_axis(data, axis, 0)
-        return Packed.of_rows(
-            unsqueeze(rows, [normal_axis(axis, data.rank) + 1]) if keeps else rows
-        )
+        return Packed.of_rows(unsqueeze(rows, [axis + 1]) if keeps else rows)
     if sizes is None or sizes.rank == 0:
         require(lengths[0] > 0, f"a tensor does not split into parts of {lengths[0]}")
+        if node.is_data(from_sizes([extent, lengths[0]])):
+            begins = positions((extent + lengths[0] - 1) // lengths[0]) * lengths[0]
+            return Packed.of_parts(node.ready(data), minimum(extent - begins, lengths[0]), axis)
         starts = range(0, int(extent), int(lengths[0]))
         node.expect_ops(len(starts) * (1 if keeps else 2))
         lengths = [min(starts.step, extent - start) for start in starts]

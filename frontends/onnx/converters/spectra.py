@@ -24,8 +24,8 @@ _LARGEST_PRIME = 4096
 def _turns(rows: int, columns: int, period: int, sign: int) -> tuple[Array, Array]:
     """The cosines and sines of `sign * row * column / period` of a circle."""
     angles = np.outer(np.arange(rows), np.arange(columns)) % period * (sign * 2 * np.pi / period)
-    # Rounding makes the quarter turns exact.
-    return np.cos(angles).round(15), np.sin(angles).round(15)
+    # Half a turn's sine stays inexact. Vocoders take `atan(im / re)`, even of a constant frame.
+    return np.cos(angles), np.sin(angles)
 
 
 def _transform(signal: Value, sign: int, bins: int) -> Value:

@@ -11,6 +11,7 @@ import pytest
 
 import stepwell as sw
 from checking import random
+from stepwell import extend
 
 
 def collatz():
@@ -53,6 +54,30 @@ def test_it_pickles_and_exports(tmp_path):
     for each in model, sw.load(tmp_path / "net.so"):
         assert [spec.shape for spec in each.outputs] == [(None,), ()]
         assert_collatz(each)
+
+
+@pytest.mark.host_only
+def test_extents_that_read_no_input_survive_a_garbage_collection():
+    def step(count, value):
+        length = sw.extent_of(count + 1)
+        gc.collect(1)
+        return count + 1, sw.concatenate([value, x[:length]], 0)
+
+    x = sw.var("x", (3,))
+    _, joined = sw.while_loop(lambda count, _: count < 3, step, (0, x[:0]))
+    assert sw.compile(joined)([1.0, 2, 3]).tolist() == [1, 1, 2, 1, 2, 3]
+
+
+@pytest.mark.host_only
+def test_a_pass_is_told_that_it_cannot_add_a_branch():
+    class Guard(extend.Pass):
+        matches = ("exp",)
+
+        def rewrite(self, op, x):
+            return sw.cond(sw.max(x) > 9, lambda: x, lambda: -x)
+
+    with pytest.raises(sw.Error, match=r"replaces graph\.exp holds a branch"):
+        sw.compile(sw.exp(sw.var("x", (3,))), passes=[Guard()])
 
 
 def test_scan_is_a_recurrence_over_open_rows():

@@ -38,6 +38,7 @@ def agrees(model, *calls, compiles=True):
         assert_same(sw.evaluate(model, feeds), expected, 1e-5, 1e-5, f"evaluated {where}")
         if compiled is not None:
             assert_same(compiled.run(feeds), expected, 1e-5, 1e-5, f"compiled {where}")
+    return compiled
 
 
 def matrices(*shapes):
@@ -221,6 +222,74 @@ def test_a_loop_over_the_rows_of_a_sequence_with_a_branch_that_adds_to_another()
         doubled = SequenceMap(all) <body = m (float[3] v) => (float[3] w) { w = Add(v, v) }>
         z = ConcatFromSequence<axis=0>(doubled)"""
     agrees(model_of("float[n, 3] x", "y, z", body), *matrices((1, 3), (9, 3)))
+
+
+def test_a_cache_that_starts_empty_lasts_through_the_loop():
+    body = """none = Slice(x, at0, at0, at1)
+        y, cache = Loop(n, yes, x, none) <body = b (int64 i, bool c, s, past) => (c, t, all) {
+            up = Greater(s, nought) some = Compress<axis=0>(s, both) total = ReduceSum(some)
+            all = Concat<axis=1>(past, s) mean = ReduceMean(all, at1) high = Compress(all, flags)
+            top = ReduceSum(high) u = Add(mean, top) t = Sub(u, total) }>"""
+    inputs = "float[2, 1] x, int64 n, bool[2] both, bool[2] flags"
+    agrees(model_of(inputs, "y", body), (random((2, 1)), 5, [True, False], [True, True]))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_splitting_into_a_number_of_parts_that_only_a_call_decides(axis):
+    body = f"""a = SplitToSequence<axis={axis}>(x, lengths) last = SequenceAt(a, back)
+        rest = SequenceErase(a, one) joined = ConcatFromSequence<axis={axis}>(rest)
+        kept = Compress<axis={axis}>(x, m) b = SplitToSequence<axis={axis}>(kept, two)
+        count = SequenceLength(b) odd = SequenceAt(b, back)"""
+    model = model_of("float[5, 5] x, int64[k] lengths, bool[5] m", "last, joined, count, odd", body)
+    x, mask = random((5, 5)), np.arange(5) != 1
+    compiled = agrees(model, (x, [2, 0, 1, 2], mask), (x, [1, 4], mask[::-1] & mask))
+    for lengths in [2, 2], [7, -2], [2**63 - 1, 2**63 - 1, 7]:
+        with pytest.raises(sw.Error, match=r"SplitToSequence.*do not add up"):
+            compiled(x, lengths, mask)
+
+
+def test_rows_are_repeated_by_counts_as_pytorch_exports_it():
+    body = """s = Shape(counts) ones = ConstantOfShape<value=int64[1] {1}>(s) n = Size(counts)
+        times = SplitToSequence(counts, ones) rows = SplitToSequence(x, ones) none = SequenceEmpty()
+        all = Loop(n, yes, none) <body = b (int64 i, bool c, seq(float[k, 2]) q) => (c, q2) {
+            t = SequenceAt(times, i) row = SequenceAt(rows, i) shape = Concat<axis=0>(t, at2)
+            copies = Expand(row, shape) q2 = SequenceInsert(q, copies) }>
+        y = ConcatFromSequence<axis=0>(all)"""
+    calls = (random((3, 2)), [2, 0, 3]), (random((1, 2)), [1])
+    agrees(model_of("float[n, 2] x, int64[n] counts", "y", body), *calls)
+
+
+def test_a_position_among_tensors_of_several_ranks_is_compiled_in():
+    body = "s = SequenceConstruct(x, half) y = SequenceAt(s, at)"
+    model = sw.compile(model_of("float[2] x, int64 at", "y", body))
+    assert [model([1.0, 2], at).tolist() for at in (0, 1)] == [[1, 2], 0.5]
+
+
+def test_a_scalar_zero_stands_for_a_tensor_that_a_branch_never_sets():
+    early = """top = ReduceMax<keepdims=0>(x) done = Greater(top, half)
+        result, z = If(done) <then_branch = t () => (a, b) { a = Neg(x) b = Identity(nought) },
+                              else_branch = e () => (a, b) { a = Identity(nought) b = Abs(x) }>"""
+    late = """y = If(done) <then_branch = t () => (a) { a = Identity(result) },
+                            else_branch = e () => (a) { a = Concat<axis=0>(z, x) }>"""
+    ones = np.ones((2, 3), "float32")
+    agrees(model_of("float[n, 3] x", "y", early + late), [ones], [-ones])
+    for output, rest in ("y", "y = Relu(result)"), ("result", ""):
+        with pytest.raises(sw.Error, match="an If gave a scalar 0"):
+            sw.evaluate(model_of("float[n, 3] x", output, early + rest), {"x": -ones})
+
+
+def test_an_empty_axis_is_resized_and_has_a_hardmax():
+    body = """kept = Compress<axis=0>(x, m) a = Hardmax<axis=0>(kept)
+        s = Constant<value=float[2] {2, 1}>() b = Resize<mode="linear">(kept, , s)"""
+    calls = ((random((3, 2)), np.arange(3) < count) for count in (0, 2))
+    agrees(model_of("float[3, 2] x, bool[3] m", "a, b", body), *calls)
+
+
+def test_the_phase_of_a_constant_frame_is_a_number_as_vocoders_compute_it():
+    body = """z = STFT(x, two, w) re = Gather<axis=3>(z, zero) im = Gather<axis=3>(z, one)
+        ratio = Div(im, re) y = Atan(ratio)"""
+    model = sw.compile(model_of("float[1, 4, 1] x, float[4] w", "y", body))
+    assert np.isfinite(model(np.ones((1, 4, 1)), [0, 0.5, 1, 0.5])).all()
 
 
 def test_a_short_loop_whose_value_changes_rank_is_unrolled():
