@@ -17,7 +17,6 @@ from stepwell.driver.export import export
 from stepwell.lowering.affine_to_llvm import AffineToLLVM
 from stepwell.lowering.plan_to_llvm import PlanToLLVM
 from stepwell.runtime import image
-from stepwell.runtime.abi import OPEN_FORMAT
 
 INDICES = np.arange(64, dtype=np.int32)
 TWO_MODELS = r"""
@@ -178,7 +177,7 @@ def test_load_needs_numpy_alone(exported):
         (lambda data: data[:-1], "cut short"),
         (lambda data: b"\x08\x07onnx model", "not a shared library"),
         (lambda data: data.replace(b'"stepwell"', b'"somebody"'), "not one that Stepwell exported"),
-        (lambda data: data.replace(b'_version": 1', b'_version": 3'), "format 3.*Upgrade"),
+        (lambda data: data.replace(b'_version": 1', b'_version": 4'), "format 4.*Upgrade"),
         (lambda data: data.replace(b'"inputs": [', b'"inputs": {'), "manifest is damaged"),
     ],
 )
@@ -200,10 +199,6 @@ def test_load_refuses_other_cpus_objects_and_missing_files(tmp_path):
     for name, message in refusals.items():
         with pytest.raises(Error, match=message):
             runtime.load(tmp_path / name)
-
-
-def test_the_loader_reads_the_format_that_is_written():
-    assert image.NEWEST_FORMAT == OPEN_FORMAT
 
 
 @pytest.mark.parametrize(

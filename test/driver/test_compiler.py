@@ -146,18 +146,28 @@ def test_a_service_never_compiles_in_a_request(builds):
         assert len(builds) == before == 4
 
 
-def test_values_that_decide_a_shape(builds):
-    model, x = sw.compile(parse(RESHAPE)), random((2, 6))
-    assert model.outputs[0].shape is None
-    for to in ([3, 4], [12, 1], [3, 4]):
-        assert_same(model.run({"x": x, "to": to}), x.reshape(to))
-    assert len(builds) == 2
+def test_values_that_decide_a_shape_are_read_in_the_call(builds):
+    model, x = sw.compile(parse(RESHAPE), specialize=False), random((2, 6))
     assert described(model.outputs) == [("y", (None, None), "float32")]
-    assert_same(sw.evaluate(parse(RESHAPE), {"x": x, "to": [4, 3]}), x.reshape(4, 3))
+    for to in ([3, 4], [12, 1]):
+        assert_same(model.run({"x": x, "to": to}), x.reshape(to))
+    assert len(builds) == 1
     with pytest.raises(sw.Error, match="make_y"):
         model(x, [5, 5])
-    with pytest.raises(sw.Error, match='"to".*params'):
-        sw.compile(parse(RESHAPE), specialize=False)
+
+
+def test_values_that_decide_an_axis_are_compiled_in(builds):
+    source = parse("g (float[2, 6] x, int64[1] at) => (float[a, b, c] y) { y = Unsqueeze(x, at) }")
+    model, x = sw.compile(source), random((2, 6))
+    assert model.outputs[0].shape is None
+    for at in 0, 2, 0:
+        assert_same(model.run({"x": x, "at": [at]}), np.expand_dims(x, at))
+    assert len(builds) == 2
+    assert_same(sw.evaluate(source, {"x": x, "at": [1]}), x[:, None])
+    with pytest.raises(sw.Error, match="make_y"):
+        model(x, [5])
+    with pytest.raises(sw.Error, match='"at".*params'):
+        sw.compile(source, specialize=False)
 
 
 def test_export_needs_one_set_of_shapes(tmp_path):

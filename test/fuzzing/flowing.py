@@ -93,7 +93,8 @@ def _loop(on, a, b, k, nested, _):
         result, other = nested(first, second)
         return (second, result[:40]) if k == 2 else (result[:40], other[:40])
 
-    return tuple(on.while_loop(lambda first, _: on.sum(first) % 5 != 0, trip, (a, b), k))
+    state = a, b[:0] if k % 2 else b
+    return tuple(on.while_loop(lambda first, _: on.sum(first) % 5 != 0, trip, state, k))
 
 
 def _collecting(on, a, b, k, nested, _):

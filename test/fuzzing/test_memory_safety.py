@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from dataclasses import replace
+from types import SimpleNamespace
 
 import graphs
 import numpy as np
@@ -47,7 +48,8 @@ def run_sanitized(case, folder):
     module, inputs = case.module()
     target = replace(TARGETS["c"], least_threaded_cycles=50)
     sw.compile(module, target=target).export(folder / "model.c")
-    (folder / "driver.c").write_text(driver.source(is_open=False))
+    plain = SimpleNamespace(is_measured=False, has_flow=False)
+    (folder / "driver.c").write_text(driver.source(plain))
     subprocess.run(["cc", *SANITIZE, "driver.c", "model.c", "-lm"], cwd=folder, check=True)
     record = np.dtype([("", value.dtype, value.shape) for value in case.outputs])
     sizes = [array.nbytes for array in inputs] + [record[name].itemsize for name in record.names]

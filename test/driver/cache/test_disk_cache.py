@@ -160,9 +160,10 @@ def test_nothing_that_was_given_in_memory_is_stored(net, folder, tmp_path):
         assert_right(sw.compile(f"/dev/fd/{nameless.fileno()}"))
     sw.compile(net, params={"x": X})()
     assert_right(pickle.loads(pickle.dumps(sw.compile(save(tmp_path / "n.onnx", rows="n")))))
-    reshape = parse("g (float[24] x, int64[2] to) => (float[a, b] y) { y = Reshape(x, to) }")
-    onnx.save(reshape, net)
-    assert sw.compile(net)(X.ravel(), [4, 6]).shape == (4, 6)
+    onnx.save(
+        parse("g (float[24] x, int64[1] at) => (float[a, b] y) { y = Unsqueeze(x, at) }"), net
+    )
+    assert sw.compile(net)(X.ravel(), [1]).shape == (24, 1)
     assert not folder.exists()
 
 

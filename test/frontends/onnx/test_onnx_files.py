@@ -215,32 +215,32 @@ def test_one_message_lists_every_refusal_and_a_cut_that_works():
     model = parse(
         """g (float[3] x) => (float[3] kept, int64[N] y) {
             kept = Neg(x)  a = Relu(x)  b = Abs(x)  shape = Shape(a)
-            [first] p = NonZero(a)  q = NonZero(b)  parts = SplitToSequence(kept)
+            [first] p = ImageDecoder(a)  q = ImageDecoder(b)  parts = SplitToSequence(kept)
             [mine] r = org.example.Shimmer(p, q, shape, parts)  y = com.microsoft.nchwc.Conv(r)
         }""",
         domains=', "org.example": 1, "com.microsoft.nchwc": 1',
     )
     with pytest.raises(sw.Error) as error:
         sw.compile(model)
-    for part in 'NonZero (2 nodes, such as "first")', 'org.example.Shimmer (1 node, "mine")':
+    for part in 'ImageDecoder (2 nodes, such as "first")', 'org.example.Shimmer (1 node, "mine")':
         assert part in str(error.value)
     assert "unoptimised" in str(error.value)
     assert cut_of(error) == ["kept", "a", "b"]
     assert sw.evaluate(model, {"x": X}, outputs=cut_of(error))["b"].tolist() == [1, 2, 3]
 
 
-def test_inputs_that_decide_shapes_are_asked_for_together():
-    model = parse("""g (float[6] x, int64[2] s, float[1] f) => (float[?] y, float[?] z) {
-        t = Abs(s)  y = Reshape(x, t)  z = Resize(x, , f) }""")
+def test_inputs_that_decide_axes_are_asked_for_together():
+    model = parse("""g (float[6] x, int64[2] s, int64[1] f) => (float[?] y, float[?] z) {
+        t = Abs(s)  y = Unsqueeze(x, t)  z = ReduceSum(x, f) }""")
     with pytest.raises(NeedsValues) as error:
         convert(model)
     assert error.value.names == ("s", "f")
 
 
-def test_a_shape_that_depends_on_data_is_refused_with_a_cut():
+def test_an_axis_that_depends_on_data_is_refused_with_a_cut():
     model = parse("""g (float[3] x) => (float[?] y) {
-        a = Relu(x)  n = ArgMax(a)  y = Tile(a, n) }""")
-    with pytest.raises(sw.Error, match="Tile.*depends on the data") as error:
+        a = Relu(x)  n = ArgMax(a)  y = Unsqueeze(a, n) }""")
+    with pytest.raises(sw.Error, match="Unsqueeze.*depends on the data") as error:
         convert(model)
     assert cut_of(error) == ["a", "n"]
 
@@ -259,10 +259,10 @@ def test_only_the_branch_that_is_taken_is_converted():
     model = parse("""g (float[N] x) => (float[?] y) {
         n = Size(x)  three = Constant<value_int = 3>()  c = Equal(n, three)
         y = If(c) <then_branch = a () => (float[?] t) { t = Add(x, late) },
-                   else_branch = b () => (float[?] e) { e = RandomNormalLike(x) }>
+                   else_branch = b () => (float[?] e) { e = TfIdfVectorizer(x) }>
         late = Abs(x) }""")
     assert result(model).tolist() == [2, 0, 6]
-    with pytest.raises(sw.Error, match="RandomNormalLike"):
+    with pytest.raises(sw.Error, match="TfIdfVectorizer"):
         result(model, X[:2])
 
 
@@ -270,9 +270,9 @@ def test_a_taken_branch_is_refused_whole_with_a_cut():
     model = parse("""g (float[N] x) => (float[?] y) {
         c = Constant<value = bool {1}>()  early = Abs(x)
         y = If(c) <then_branch = a () => (float[?] t) {
-                       r = RandomNormalLike(early)  t = Unique(r) },
+                       r = ImageDecoder(early)  t = TfIdfVectorizer(r) },
                    else_branch = b () => (float[?] e) { e = Neg(early) }> }""")
-    with pytest.raises(sw.Error, match=r'(?s)RandomNormalLike.*Unique.*outputs=\["early"\]'):
+    with pytest.raises(sw.Error, match=r'(?s)ImageDecoder.*TfIdfVectorizer.*outputs=\["early"\]'):
         result(model)
 
 
@@ -293,8 +293,8 @@ def test_local_functions_are_inlined():
 
 
 def test_functions_cannot_hide_an_op_or_grow_without_end():
-    with pytest.raises(sw.Error, match="Unique"):
-        convert(with_functions("y = f.F(x)", "F (x) => (y) { y = Unique(x) }"))
+    with pytest.raises(sw.Error, match="ImageDecoder"):
+        convert(with_functions("y = f.F(x)", "F (x) => (y) { y = ImageDecoder(x) }"))
     with pytest.raises(sw.Error, match="call themselves"):
         convert(with_functions("y = f.F(x)", "F (x) => (y) { y = f.F(x) }"))
     doubling = [f"F{i} (x) => (y) {{ t = f.F{i + 1}(x)  y = f.F{i + 1}(t) }}" for i in range(40)]

@@ -282,25 +282,24 @@ def test_a_branch_that_the_demands_decide_needs_no_pin():
 
 
 @pytest.mark.parametrize(
-    ("model", "axes", "node"),
+    "model",
     [
-        (branching(5), [2], "If"),
-        (model_of("y = Resize (x, , @1.,1.,1.,0.6)"), [3], "Resize"),
-        (model_of("y = Squeeze (x)"), [0], "Squeeze"),
-        (
-            model_of(
-                f"{HEIGHT} f = Cast <to = 1> (s) g = Mul (f, @0.1) e = Cast <to = 7> (g)"
-                " y = ConstantOfShape (e)"
-            ),
-            [2],
-            "ConstantOfShape",
+        branching(5),
+        model_of("y = Resize (x, , @1.,1.,1.,0.6)"),
+        model_of(
+            f"{HEIGHT} f = Cast <to = 1> (s) g = Mul (f, @0.1) e = Cast <to = 7> (g)"
+            " y = ConstantOfShape (e)"
         ),
     ],
 )
-def test_a_pin_names_its_axes_and_its_node(model, axes, node):
-    with pytest.raises(NeedsPins, match=node) as caught:
-        open_module(model)
-    assert list(caught.value.axes) == [(0, axis) for axis in axes]
+def test_what_no_formula_gives_is_computed_in_the_call(model):
+    agrees_with_fixed(model, random_sizes("nhv"))
+
+
+def test_a_pin_names_its_axes_and_its_node():
+    with pytest.raises(NeedsPins, match="Squeeze") as caught:
+        open_module(model_of("y = Squeeze (x)"))
+    assert list(caught.value.axes) == [(0, 0)]
 
 
 def test_an_error_that_no_size_mends_is_no_pin():
