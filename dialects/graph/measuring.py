@@ -68,11 +68,16 @@ class Written:
 # The builder's expressions belong to no graph until they are compiled.
 _written = ContextVar("written", default=Written(is_weak=True))  # noqa: B039
 # The builder's writers that read no input, such as one of a loop's counter.
-_held = ContextVar("held", default=list[Any]())  # noqa: B039
+_OUTERMOST: list[Any] = []
+_held = ContextVar("held", default=_OUTERMOST)
 
 
 def written() -> Written:
     return _written.get()
+
+
+def is_in_region() -> bool:
+    return _held.get() is not _OUTERMOST
 
 
 @contextmanager

@@ -36,7 +36,7 @@ from ..flow import Ending, Header
 from ..te.stage import Tensor, stages_of
 from .agreement import Replacement, replacement
 from .branching import past_refusals
-from .measuring import written
+from .measuring import is_in_region, written
 from .origin import at_caller, current_source
 from .subscript import Span, read_subscript
 
@@ -430,7 +430,8 @@ def with_demands(build: Callable[[], _Built]) -> _Built:
         for each in new:
             demand(each.condition, each.message, each.source)
         for value in built if isinstance(built, list | tuple) else [built]:
-            if isinstance(value, Value):
+            # A region keeps its own, and the value may be one from outside it.
+            if isinstance(value, Value) and not is_in_region():
                 value.demands.extend(new)
     return built
 

@@ -69,6 +69,18 @@ def test_extents_that_read_no_input_survive_a_garbage_collection():
 
 
 @pytest.mark.host_only
+def test_what_a_branch_needs_does_not_stick_to_a_value_from_outside():
+    x = sw.var("x", ("n",))
+
+    def then():
+        third, same = sw.cond(x.shape[0] >= 0, lambda: (x[2], x), lambda: (x[0], x))
+        return same + third
+
+    model = sw.compile(sw.cond(x.shape[0] > 2, then, lambda: -x), specialize=False)
+    assert [model([1.0]).tolist(), model([1.0, 2, 3]).tolist()] == [[-1], [4, 5, 6]]
+
+
+@pytest.mark.host_only
 def test_a_pass_is_told_that_it_cannot_add_a_branch():
     class Guard(extend.Pass):
         matches = ("exp",)
