@@ -6,11 +6,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from ..errors import Error
-from .extents import FACTS, Condition, Extent, Size, Undecided, decided, proves
+from .extents import FACTS, Condition, Extent, Size, Undecided, decided, proves, remembered
 
 
 def follows(condition: bool | Condition) -> bool:
@@ -116,7 +115,7 @@ def supposing() -> Iterator[Demands]:
         FACTS.reset(token)
 
 
-@lru_cache(1 << 12)
+@remembered
 def _undivided(size: Size) -> Size:
     """A size that is negative just where this one is: `h - 3` for `(h + 1) // 2 - 2`."""
     if not isinstance(size, Extent):

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
-from typing import Any, Literal, NoReturn, Protocol, TypeAlias
+from typing import Any, Literal, NoReturn, Protocol, TypeAlias, TypeVar, cast
 
 from ..errors import Error
 from ..locks import cached_property
@@ -34,6 +34,21 @@ _RESERVED = ("floordiv", "min", "max", "broadcast", "fills", "true", "false")
 # Inside `strictly`, each `Undecided` that has been made there.
 _strict: ContextVar[list[Undecided] | None] = ContextVar("strict", default=None)
 FACTS: ContextVar[Facts | None] = ContextVar("facts", default=None)
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_caches: list[Any] = []
+
+
+def remembered(function: _Function) -> _Function:
+    """Caches a function of sizes, until `forget_sizes`."""
+    _caches.append(lru_cache(_REMEMBERED)(function))
+    return cast(_Function, _caches[-1])
+
+
+def forget_sizes() -> None:
+    for each in _caches:
+        each.cache_clear()
 
 
 class Undecided(Error):
@@ -298,19 +313,19 @@ def _collected(terms: Iterable[tuple[Monomial, int]]) -> Size:
     return Extent(tuple(kept), constant) if kept else constant
 
 
-@lru_cache(_REMEMBERED)
+@remembered
 def _sum(a: Extent, b: Size) -> Size:
     if not isinstance(b, Extent):
         return Extent(a.terms, a.constant + b)
     return _collected([*_terms(a), *_terms(b)])
 
 
-@lru_cache(_REMEMBERED)
+@remembered
 def _product(a: Extent, b: Size) -> Size:
     return _collected((tuple(sorted(m + n)), c * d) for m, c in _terms(a) for n, d in _terms(b))
 
 
-@lru_cache(_REMEMBERED)
+@remembered
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     """None unless the divisor is a factor of the dividend, as they are written."""
     if same(divisor, 0):
@@ -355,7 +370,7 @@ def _divided(dividend: Size, divisor: Size, may_be_negative: bool) -> Size:
     return _quotient(dividend, divisor)
 
 
-@lru_cache(_REMEMBERED)
+@remembered
 def _quotient(dividend: Size, divisor: Size) -> Size:
     """An open divisor is taken to be positive. Where it is not, the quotient is 0."""
     if (exact := exact_quotient(dividend, divisor)) is not None:
@@ -390,7 +405,7 @@ def _flattened(kind: Kind, sizes: Iterable[Size]) -> list[Size]:
     return list(found)
 
 
-@lru_cache(_REMEMBERED)
+@remembered
 def _extreme(kind: Literal["min", "max"], sizes: tuple[Size, ...]) -> Size:
     sign = 1 if kind == "max" else -1
     kept: list[Size] = []
@@ -477,7 +492,7 @@ def _worst(bounds: Iterable[int | None]) -> int | None:
     return min(found)
 
 
-@lru_cache(_REMEMBERED)
+@remembered
 def _least(terms: tuple[tuple[Monomial, int], ...]) -> int | None:
     """Term by term; or, since terms may cancel, with the outermost function replaced by bounds."""
     size = Extent(terms, 0)
@@ -503,7 +518,7 @@ def _least_term(monomial: Monomial, count: int) -> int | None:
     return total
 
 
-@lru_cache(_REMEMBERED)
+@remembered
 def _bound(factor: Factor, sign: int) -> int | None:
     """Its least value, or with a negative sign its greatest."""
     if factor.kind == "symbol":
@@ -599,7 +614,7 @@ def compare(left: Size, relation: Relation, right: Size) -> bool | Condition:
     return _compared(as_size(left), relation, as_size(right))
 
 
-@lru_cache(_REMEMBERED)
+@remembered
 def _compared(left: Size, relation: Relation, right: Size) -> bool | Condition:
     if relation == "fills":
         cases = compare(left, "==", right), compare(left, "==", 1)

@@ -216,8 +216,8 @@ def _traced(
             demand(supposed, "")
         known = len([*demands])
         trip = build()
-        ending = Ending((*[*demands][known:],), trip.repeats)
-        writers = (*written().writers_of(ending.reads),)
+    ending = Ending((*[*demands][known:],), trip.repeats)
+    writers = (*written().writers_of(ending.reads),)
     return Region((*arguments,), (*trip.carried, *trip.appended), ending, writers)
 
 
@@ -258,6 +258,5 @@ def _op(
         regions=regions,
         types=(*types,),
     )
-    upstream = post_order([node.writer]) if written().is_weak else []
-    written().note_writer(header.symbols, node.writer, (v for v in upstream if v.name is not None))
+    written().note_writer(header.symbols, node.writer)
     return [Value(*type_, node=node, position=number) for number, type_ in enumerate(types)]

@@ -11,6 +11,15 @@ from ...runtime.extents import Size, data_symbols, is_from_data, substitute
 from ...runtime.sizes import DataSymbol, hint
 
 
+class _Holder(str):
+    """A name in the builder's expressions. While an extent has it, the op that writes it lives."""
+
+    writer: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
 class Written:
     """The symbols of one graph under construction.
 
@@ -20,16 +29,17 @@ class Written:
     """
 
     def __init__(self, *, is_weak: bool = False) -> None:
-        self.is_weak, self._numbers = is_weak, itertools.count()
+        self._is_weak, self._numbers = is_weak, itertools.count()
         self._writers: MutableMapping[str, Any] = weakref.WeakValueDictionary() if is_weak else {}
         self.symbols: dict[str, DataSymbol] = {}
         self.deciding: set[str] = set()
         self._causes: dict[str, frozenset[str]] = {}
 
     def new_symbol(self, typical: int, source: str) -> str:
-        name = f"?{next(self._numbers)}"
+        # Arithmetic is cached by text, so the 0 keeps a holder from being taken for another name.
+        name = f"?{'0' * self._is_weak}{next(self._numbers)}"
         self.symbols[name] = DataSymbol(name, max(typical, 1), source)
-        return name
+        return _Holder(name) if self._is_weak else name
 
     @staticmethod
     def is_before(name: str, other: str) -> bool:
@@ -52,12 +62,11 @@ class Written:
         """These symbols, and the inputs' symbols that they are computed from."""
         return frozenset(names).union(*(self._causes.get(name, ()) for name in names))
 
-    def note_writer(self, names: Iterable[str], writer: Any, inputs: Iterable[Any]) -> None:
-        """An extent may outlive every value that has it, but not the inputs that it comes from."""
-        self._writers.update(dict.fromkeys(names, writer))
-        if self.is_weak:
-            for holder in [each.writers for each in inputs] or [_held.get()]:
-                holder.append(writer)
+    def note_writer(self, names: Iterable[str], writer: Any) -> None:
+        for name in names:
+            self._writers[str(name)] = writer
+            if isinstance(name, _Holder):
+                name.writer = writer
 
     def writers_of(self, names: Iterable[str]) -> list[Any]:
         """A loop's own symbols have none while its region is being built."""
@@ -67,9 +76,7 @@ class Written:
 
 # The builder's expressions belong to no graph until they are compiled.
 _written = ContextVar("written", default=Written(is_weak=True))  # noqa: B039
-# The builder's writers that read no input, such as one of a loop's counter.
-_OUTERMOST: list[Any] = []
-_held = ContextVar("held", default=_OUTERMOST)
+_in_region = ContextVar("in_region", default=False)
 
 
 def written() -> Written:
@@ -77,17 +84,16 @@ def written() -> Written:
 
 
 def is_in_region() -> bool:
-    return _held.get() is not _OUTERMOST
+    return _in_region.get()
 
 
 @contextmanager
 def one_region() -> Iterator[None]:
-    """Writers that are made inside last as long as the region that uses them, and no longer."""
-    token = _held.set([])
+    token = _in_region.set(True)
     try:
         yield
     finally:
-        _held.reset(token)
+        _in_region.reset(token)
 
 
 @contextmanager

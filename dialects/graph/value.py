@@ -161,6 +161,9 @@ class Definition:
             found = self._types[key] = tuple((r.shape, r.dtype) for r in results), demands
         return found
 
+    def forget_types(self) -> None:
+        self._types.clear()
+
     def __repr__(self) -> str:
         return f"graph.{self.name}"
 
@@ -325,7 +328,6 @@ class Value:
     position: int = 0
     ssa: SSAValue | None = None
     demands: list[Demand] = field(default_factory=list)  # See `with_demands`.
-    writers: list[Value] = field(default_factory=list)  # Those that an input keeps alive.
     serial: int = field(default_factory=next_serial)
 
     __array_ufunc__ = None

@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from xdsl.printer import Printer
 
 from ...errors import require
 from ...locks import cached_property
-from ...runtime.extents import Size, is_open, may, same
+from ...runtime.extents import Size, is_open, may, remembered, same
 from ...runtime.rounding import ceil_div, round_up
 from .. import literal
 from ..array import Constant
@@ -155,7 +154,7 @@ def _skewed(stride: Size, is_walked_as_one: bool) -> Size:
     return stride
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def _strides(layout: Layout, shape: tuple[Size, ...]) -> tuple[Size, ...]:
     """The size, and then the stride of each dimension in memory."""
     strides: list[Size] = [1]

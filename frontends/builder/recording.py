@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from ...dialects.graph import Value
 from ...dialects.graph.measuring import written
-from ...dialects.graph.value import post_order
+from ...dialects.graph.value import DEFINITIONS, post_order
 from ...errors import Error, require
 from ...runtime.demands import Demand, demand
-from ...runtime.extents import Size, compare, is_from_data, substitute, symbols_of
+from ...runtime.extents import Size, compare, forget_sizes, is_from_data, substitute, symbols_of
 from ...runtime.sizes import OpenSizes, Symbol, declared
 from ..opening import axis_name
 from ..source import Declared, Source
@@ -113,5 +113,11 @@ def as_source(outputs: Value | Sequence[Value] | Mapping[str, Value]) -> Source:
     inputs.sort(key=lambda value: value.serial)
     variables = tuple(Input(str(value.name), value.shape, value.dtype) for value in inputs)
     data = tuple(written().symbols[name] for name in symbols_written(steps))
+    if (
+        data
+    ):  # These extents keep their expressions alive, weights and all, so no cache may hold one.
+        forget_sizes()
+        for definition in [*DEFINITIONS.values()]:
+            definition.forget_types()
     sizes = bound_sizes(variables, steps, OpenSizes((), tuple(demands), data))
     return Recording(variables, steps, dict(zip(outputs, results, strict=True)), sizes)

@@ -32,7 +32,7 @@ static void *bump(void *context, size_t bytes) {
 
 static unsigned char memory[1 << 20] __attribute__((aligned(64)));
 
-static int call(net_tensor inputs[], net_tensor outputs[], size_t bytes, int threads) {
+static inline int call(net_tensor inputs[], net_tensor outputs[], size_t bytes, int threads) {
   heap own = {memory, bytes};
   int status = net_call(inputs, outputs, bump, &own, threads);
   if (status) printf("%d %.60s\n", (status >= net_STATUS_FIRST_SHAPE), net_error(status));

@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -66,6 +67,19 @@ def test_extents_that_read_no_input_survive_a_garbage_collection():
     x = sw.var("x", (3,))
     _, joined = sw.while_loop(lambda count, _: count < 3, step, (0, x[:0]))
     assert sw.compile(joined)([1.0, 2, 3]).tolist() == [1, 1, 2, 1, 2, 3]
+
+
+@pytest.mark.host_only
+def test_an_extent_keeps_its_graph_alive_and_nothing_else_does():
+    mask = sw.var("mask", (3,))
+    rows, watched = sw.argwhere(mask).shape[0], weakref.ref(mask)
+    del mask
+    for _ in range(2):
+        gc.collect()
+        assert sw.compile(sw.zeros((rows + 1,))[::2])([1.0, 0, 1]).shape == (2,)
+    del rows
+    gc.collect()
+    assert watched() is None
 
 
 @pytest.mark.host_only
