@@ -53,7 +53,7 @@ def _chooses(condition: Condition) -> bool:
 
 def _is_early(condition: Condition) -> bool:
     """Whether the inputs' sizes decide it."""
-    return not any(map(is_from_data, condition.symbols))
+    return not condition.data_symbols
 
 
 def _is_plain_bound(condition: Condition) -> bool:

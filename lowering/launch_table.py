@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate
 
-from .. import limits
 from ..dialects.plan import aligned
 from ..errors import require
 from ..runtime import summary as planned
@@ -21,7 +20,7 @@ from ..runtime.summary import Summary
 from ..runtime.table import Head, Port, Slot
 from ..targets import Target
 from .size_program import Operation, Position, Result, SizeProgram, Value, Variable
-from .steps import THREADS, Steps
+from .steps import THREADS, Steps, size_limit
 
 # Even an empty tensor has an address, and a small one seldom needs to grow.
 LEAST_SLOT_BYTES = 256
@@ -81,10 +80,6 @@ class Program:
     @property
     def words(self) -> list[int | str]:
         return [word for _, row in self.rows for word in row]
-
-
-def size_limit(target: Target) -> int:
-    return limits.MAX_TENSOR_BYTES if target.index_bits == 64 else limits.MAX_BYTES_ON_32_BITS
 
 
 def program(

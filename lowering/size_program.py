@@ -90,10 +90,10 @@ class SizeProgram:
     are cut short, which serves for estimates.
     """
 
-    def __init__(self, first_status: int, variables: Collection[str] = ()) -> None:
+    def __init__(self, first_status: int, limit: int, variables: Collection[str] = ()) -> None:
         self.is_running = False  # Whether a check that is added now must wait for its turn.
         self.labels: dict[int | str, int] = {}
-        self._variables = variables
+        self._limit, self._variables = limit, variables
         self.steps: list[Step] = []
         self.refusals: dict[str, int] = {}
         self.refusal: str | None = None
@@ -180,13 +180,27 @@ class SizeProgram:
 
     def natural(self, size: Size) -> Value:
         """The size of something empty may come out negative, and is then 0."""
+        if isinstance(size, Extent):
+            self._require_held(size.constant, size)
         return self.apply(Operation.MAX, self.value(size), 0)
+
+    def _require_held(self, number: int, size: Size) -> None:
+        """A table cuts a number short at the limit, which only a comparison can bear."""
+        if number > self._limit and self.refusal is not None:
+            raise Error(
+                f"the extent {size} needs the number {number:,}, and the limit is {self._limit:,}. "
+                "Compute it in an int64 tensor."
+            )
 
     def round_up(self, value: Value, unit: int) -> Value:
         units = self.apply(Operation.FLOORDIV, self.apply(Operation.ADD, value, unit - 1), unit)
         return self.apply(Operation.MULTIPLY, units, unit)
 
     def _factor(self, factor: Factor) -> Value:
+        if factor.kind == "floordiv":
+            dividend = factor.operands[0]
+            number = dividend.constant if isinstance(dividend, Extent) else dividend
+            self._require_held(abs(number), factor.extent)
         if factor.kind != "symbol":
             return self.fold(Operation[factor.kind.upper()], map(self.value, factor.operands))
         if factor.name in self._variables and factor.name not in self._symbols:

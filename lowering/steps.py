@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from ..dialects.element import itemsize
 from ..dialects.plan import ALIGNMENT
 from ..errors import Error
-from ..limits import MAX_BYTES_ON_32_BITS
+from ..limits import MAX_BYTES_ON_32_BITS, MAX_TENSOR_BYTES
 from ..runtime import abi
-from ..runtime.extents import Condition, compare, is_from_data
+from ..runtime.extents import Condition, compare
 from ..runtime.sizes import refusal
 from ..runtime.summary import Action, Argument, Launch, Port, Summary
 from ..targets import Target
@@ -20,6 +20,10 @@ _NO_EXTENT = (
     "an extent that it computes from the data is negative, or past the limit on a tensor. "
     "Check the inputs that it comes from."
 )
+
+
+def size_limit(target: Target) -> int:
+    return MAX_TENSOR_BYTES if target.index_bits == 64 else MAX_BYTES_ON_32_BITS
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Steps:
         first = abi.first_input_status(summary)
         writing = [each for each in summary.actions if each.kind in ("read", "assign")]
         variables = {name for action in writing for name in action.names}
-        self.program = SizeProgram(first + len(summary.inputs), variables)
+        self.program = SizeProgram(first + len(summary.inputs), size_limit(target), variables)
         for symbol in summary.sizes.symbols:
             self.program.bind(symbol, first + symbol.input)
         for demand in summary.sizes.demands:
@@ -51,7 +55,7 @@ class Steps:
             self.program.check(demand.condition, refusal(demand))
         self.ports = [self._port("input", port) for port in summary.inputs]
         for demand in (demand for action in summary.actions for demand in action.demands):
-            if not any(map(is_from_data, demand.condition.symbols)):
+            if not demand.condition.data_symbols:
                 self.program.refusal = refusal(demand)
                 self.program.status()
         self.first_data_status = first + len(summary.inputs) + len(self.program.refusals)

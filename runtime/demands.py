@@ -57,6 +57,8 @@ class Demands:
             return None
         symbols, sides = condition.symbols, (condition.left, condition.right)
         related = [each for each in self._found if not each.symbols.isdisjoint(symbols)]
+        # A demand is checked once all its symbols are written, which may be after these are used.
+        related = [each for each in related if each.data_symbols <= symbols]
         for each in related if condition.relation != ">=" else ():
             is_alike = {repr(each.left), repr(each.right)} == {*map(repr, sides)}
             if is_alike and each.relation in ("==", "!="):

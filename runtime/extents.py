@@ -265,6 +265,14 @@ def symbols_of(sizes: Iterable[object]) -> frozenset[str]:
     return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Extent)))
 
 
+def largest_number(size: Size) -> int:
+    """The greatest magnitude that is written in it."""
+    if not isinstance(size, Extent):
+        return abs(size)
+    inner = (operand for factor in size.factors for operand in factor.operands)
+    return max(map(largest_number, [size.constant, *(count for _, count in size.terms), *inner]))
+
+
 def same(a: Size | Sequence[Size], b: Size | Sequence[Size]) -> bool:
     """Whether two sizes, or two shapes, are written alike."""
     if isinstance(a, Extent) or isinstance(b, Extent):
@@ -564,6 +572,10 @@ class Condition:
     @property
     def symbols(self) -> frozenset[str]:
         return symbols_of([self.left, self.right])
+
+    @property
+    def data_symbols(self) -> frozenset[str]:
+        return data_symbols([self.left, self.right])
 
     def at(self, values: Mapping[str, Size]) -> bool | Condition:
         return compare(substitute(self.left, values), self.relation, substitute(self.right, values))

@@ -154,7 +154,7 @@ def _loop(
 ) -> list[Value]:
     """A carried value that is only added to is appended instead, which copies none of it."""
     count = header.carried
-    added = {n: rows for n in range(count) if (rows := _added_rows(body, n, state)) is not None}
+    added = _only_added_to(body, state)
     kept = [number for number in range(count) if number not in added]
     appended = [*body.results[count:], *added.values()]
     carried = tuple(body.arguments[number] for number in kept)
@@ -180,24 +180,37 @@ def _loop(
     return [found[number] for number in sorted(found)]
 
 
-def _added_rows(body: Region, number: int, state: State) -> Value | None:
-    """What a trip joins to the end of a carried value, if it does nothing else with that."""
-    own, node = body.arguments[number], body.results[number].node
+def _added_rows(own: Value, following: Value, state: State) -> Value | None:
+    """What a trip joins to the end of a carried value."""
+    node = following.node
     if node is None or node.definition is not concat or node.attributes["axis"] % own.rank:
         return None
     head, *rest = node.operands
     if head is not own or len(rest) != 1 or not is_open(own.shape[0]):
         return None
-    if not (state.is_steady(*own.shape[1:]) and same(own.shape[1:], rest[0].shape[1:])):
-        return None
-    others = [value for n, value in enumerate(body.results) if n != number]
-    used = post_order([*others, *rest, *body.writers], _Older(own.serial))
-    symbols = body.ending.reads.union(
-        *(data_symbols(value.shape) for value in (*used, *body.arguments) if value is not own),
-        *(value.node.reads if value.node else () for value in used),
-    )
-    is_private = all(value is not own for value in used)
-    return rest[0] if is_private and symbols.isdisjoint(data_symbols(own.shape[:1])) else None
+    is_alike = state.is_steady(*own.shape[1:]) and same(own.shape[1:], rest[0].shape[1:])
+    return rest[0] if is_alike else None
+
+
+def _only_added_to(body: Region, state: State) -> dict[int, Value]:
+    """The rows for each carried value that a trip does nothing else with, nor with its length."""
+    owns = body.arguments
+    found = {n: _added_rows(own, body.results[n], state) for n, own in enumerate(owns)}
+    added = {number: rows for number, rows in found.items() if rows is not None}
+    while added:
+        roots = [added.get(number, value) for number, value in enumerate(body.results)]
+        roots += [own for number, own in enumerate(owns) if number not in added]
+        used = post_order([*roots, *body.writers], _Older(owns[0].serial))
+        symbols = body.ending.reads.union(
+            *(data_symbols(value.shape) for value in used),
+            *(value.node.reads for value in used if value.node),
+        )
+        needed = [n for n in added if not symbols.isdisjoint(data_symbols(owns[n].shape[:1]))]
+        needed += [n for n in added if any(value is owns[n] for value in used)]
+        if not needed:
+            break
+        added = {number: rows for number, rows in added.items() if number not in needed}
+    return added
 
 
 def _require_alike(some: Sequence[Value], others: Sequence[Value], first: str, second: str) -> None:

@@ -14,7 +14,7 @@ from ...runtime.sizes import OpenSizes, Symbol, declared
 from ..opening import axis_name
 from ..source import Declared, Source
 from .calls import OpenVar
-from .steps import AnyStep, Reference, Replay, recorded, symbols_read, symbols_written
+from .steps import AnyStep, Reference, Replay, headers, recorded, symbols_read
 
 
 @dataclass(frozen=True)
@@ -112,10 +112,12 @@ def as_source(outputs: Value | Sequence[Value] | Mapping[str, Value]) -> Source:
         require(count == 1, f'{count} different inputs are named "{name}". {advice}')
     inputs.sort(key=lambda value: value.serial)
     variables = tuple(Input(str(value.name), value.shape, value.dtype) for value in inputs)
-    data = tuple(written().symbols[name] for name in symbols_written(steps))
-    if (
-        data
-    ):  # These extents keep their expressions alive, weights and all, so no cache may hold one.
+    for draw, count in Counter(each for each in headers(steps) if each.kind == "draw").items():
+        stray = "random numbers from inside a branch or a loop are used outside it too"
+        require(count == 1, f"{draw.source}: {stray}. Make them before it.")
+    data = tuple(written().symbols[name] for each in headers(steps) for name in each.symbols)
+    if data:
+        # These extents keep their expressions alive, weights and all, so no cache may hold one.
         forget_sizes()
         for definition in [*DEFINITIONS.values()]:
             definition.forget_types()

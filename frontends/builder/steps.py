@@ -72,12 +72,12 @@ def symbols_read(steps: Sequence[AnyStep]) -> Iterator[str]:
                 yield from (*body.ending.reads, *symbols_read(body.steps))
 
 
-def symbols_written(steps: Sequence[AnyStep]) -> Iterator[str]:
+def headers(steps: Sequence[AnyStep]) -> Iterator[Header]:
     for step in steps:
         if isinstance(step, Flow):
-            yield from step.header.symbols
+            yield step.header
             for body in step.bodies:
-                yield from symbols_written(body.steps)
+                yield from headers(body.steps)
 
 
 def recorded(

@@ -15,11 +15,15 @@ from ...dialects.graph.elementwise import ELEMENTWISE
 from ...dialects.graph.measuring import written
 from ...dialects.graph.value import FlowNode, from_sizes, post_order, symbols_in, with_sizes
 from ...errors import Error, require
+from ...limits import MAX_BYTES_ON_32_BITS
 from ...runtime.demands import demand, supposing
 from ...runtime.extents import (
+    Extent,
+    Size,
     Undecided,
     data_symbols,
     is_open,
+    largest_number,
     proves,
     same,
     symbol,
@@ -108,6 +112,8 @@ class Known:
                 element = _Partial(self).at(value, place)
                 entry = element if isinstance(element, Datum) else _whole(element)
         except (Undecided, RecursionError):
+            return self._made.get(own.key, own)
+        if isinstance(entry, Extent) and _may_overflow(entry, is_size=demanding):
             return self._made.get(own.key, own)
         for each in [*demands][known:]:
             if not demanding:
@@ -282,3 +288,20 @@ def _number(element: Element) -> Any:
     if isinstance(element, Ratio):
         return int(element.numerator) / int(element.denominator)
     return int(element) if is_open(element) else element
+
+
+def _may_overflow(formula: Extent, *, is_size: bool) -> bool:
+    """Whether a kernel must compute it in int64, as a call's own arithmetic is only for sizes.
+
+    A condition may do anything to a loop's counter, such as hash it.
+    """
+    if largest_number(formula) > MAX_BYTES_ON_32_BITS:
+        return True
+    return not is_size and bool(data_symbols([formula])) and _multiplies(formula)
+
+
+def _multiplies(size: Size) -> bool:
+    return isinstance(size, Extent) and (
+        any(len(monomial) > 1 or abs(count) > 1 for monomial, count in size.terms)
+        or any(_multiplies(operand) for factor in size.factors for operand in factor.operands)
+    )

@@ -5,9 +5,10 @@ from xdsl.ir import SSAValue
 
 from ...runtime.abi import FIRST_LAUNCH_STATUS
 from ...runtime.table import Head, Slot, Tally
-from ..launch_table import LEAST_SLOT_BYTES, Argument, Launch, Run, Step, size_limit
+from ..launch_table import LEAST_SLOT_BYTES, Argument, Launch, Run, Step
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from ..size_program import Operation
+from ..steps import size_limit
 from . import float_mode, pool
 from .measuring import run_step
 

@@ -7,9 +7,10 @@ from xdsl.ir import Attribute, SSAValue
 
 from ...runtime import abi
 from ...runtime.table import Head, Port
-from ..launch_table import Step, size_limit
+from ..launch_table import Step
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, Operand
 from ..size_program import Operation
+from ..steps import size_limit
 
 
 def add_measure(

@@ -19,7 +19,7 @@ from ...dialects.te.stage import Program, Tensor
 from ...dialects.te.writing import StageWriter, type_of
 from ...errors import Error, require
 from ...runtime.demands import Demand
-from ...runtime.extents import Extent, Size, data_symbols, is_from_data, substitute, symbol
+from ...runtime.extents import Extent, Size, data_symbols, substitute, symbol
 from ...schedules import kernels
 from ...schedules.kernels import Kernel, Placement
 from ..kernel_digest import digest
@@ -46,7 +46,7 @@ class OutlineKernels(TEPass):
         for each in program.nested():
             kernels.own_outputs(each)
         planner = _Planner(*_ports(program, is_called=name != "main"))
-        late = [each for each in sizes.demands if any(map(is_from_data, each.condition.symbols))]
+        late = [each for each in sizes.demands if each.condition.data_symbols]
         planner.begin(program, demands=late)
         planner.finish(program)
         planner.add(func.ReturnOp())
@@ -108,7 +108,7 @@ class _Planner:
         """Gives those that must wait for a symbol."""
 
         def is_due(demand: Demand) -> bool:
-            return data_symbols([demand.condition.left, demand.condition.right]) <= self._written
+            return demand.condition.data_symbols <= self._written
 
         if due := [*filter(is_due, demands)]:
             self.add(DemandOp.of(due))

@@ -1,5 +1,6 @@
 """The builder's branches, loops, selections and draws, against NumPy."""
 
+import functools
 import gc
 import os
 import pickle
@@ -95,6 +96,23 @@ def test_what_a_branch_needs_does_not_stick_to_a_value_from_outside():
 
 
 @pytest.mark.host_only
+def test_an_extent_is_never_cut_short():
+    x = sw.var("x", (8,))
+    count = sw.argwhere(x).shape[0]
+    with pytest.raises(sw.Error, match=r"100,000,000,000.*int64 tensor"):
+        sw.compile(sw.cond(10**11 // (count + 1) > 10**10, lambda: x, lambda: -x))
+    halved = sw.while_loop(lambda v: sw.max(v) > 1, lambda v: v / 2, x, limit=2**63 - 1)
+    assert sw.compile(halved)(np.full(8, 4.0)).tolist() == [1] * 8
+
+
+@pytest.mark.host_only
+def test_one_draw_never_has_two_values():
+    noise, x = functools.cache(lambda: sw.random_uniform(2)), sw.var("x", (2,))
+    with pytest.raises(sw.Error, match="Make them before it"):
+        sw.compile([sw.cond(sw.sum(x) > 0, noise, lambda: x), noise()])
+
+
+@pytest.mark.host_only
 def test_a_pass_is_told_that_it_cannot_add_a_branch():
     class Guard(extend.Pass):
         matches = ("exp",)
@@ -127,6 +145,19 @@ def test_scan_is_a_recurrence_over_open_rows():
 
 def test_a_value_that_is_only_added_to_is_not_carried():
     assert "carrying 1 " in sw.compile(collatz()).ir("graph")
+
+
+@pytest.mark.parametrize(("reads", "carried"), [(False, 1), (True, 3)])
+@pytest.mark.host_only
+def test_values_that_grow_alike_are_carried_only_if_one_is_read(reads, carried):
+    def step(count, first, second):
+        row = sw.sum(first, keepdims=True) if reads else x + 1
+        return count + 1, sw.concatenate([first, x], 0), sw.concatenate([second, row], 0)
+
+    x = sw.var("x", (1,))
+    model = sw.compile(sw.while_loop(lambda count, *_: count < 2, step, (0, x, x))[1:])
+    assert f"carrying {carried} " in model.ir("graph")
+    assert [each.tolist() for each in model([3.0])] == [[3] * 3, [3, 3, 6] if reads else [3, 4, 4]]
 
 
 @pytest.mark.host_only

@@ -129,6 +129,27 @@ def test_an_extent_that_is_negative_or_too_large_names_its_node(count):
     assert compiled([2, 3]).shape == (2, 3)
 
 
+def test_no_kernel_relies_on_a_check_that_waits_for_another_extent():
+    body = """a = ConstantOfShape(p) b = ConstantOfShape(q) both = Concat<axis=0>(a, b)
+        four = Shape(x) z = Reshape(both, four) part = Slice(x, at0, p) y = NonZero(part)"""
+    model = model_of("float[4] x, int64[1] p, int64[1] q", "y, z", body)
+    compiled = agrees(model, (random((4,)), [3], [1]))
+    with pytest.raises(sw.Error, match="Reshape"):
+        compiled(random((4,)), [10**7], [2])
+
+
+def test_conditions_on_a_counter_are_computed_in_int64():
+    body = """huge = Constant<value_int=100000000000>() large = Constant<value_int=1103515245>()
+        a, b = Loop(n, yes) <body = b (int64 i, bool c) => (c, u, v) {
+            j = Add(i, one) q = Div(huge, j) above = Greater(q, large)
+            m = Mul(i, large) r = Mod(m, three) hashed = Less(r, one)
+            u = If(above) <then_branch = t () => (o) { o = Neg(i) },
+                           else_branch = e () => (o) { o = Abs(i) }>
+            v = If(hashed) <then_branch = t () => (o) { o = Neg(i) },
+                            else_branch = e () => (o) { o = Abs(i) }> }>"""
+    agrees(model_of("int64 n", "a, b", body), [120])
+
+
 def test_a_branch_demands_nothing_unless_it_is_taken():
     body = """n = Size(x) some = Greater(n, two)
         y, z = If(some) <
