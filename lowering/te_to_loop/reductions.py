@@ -56,7 +56,8 @@ class _Fold:
         inits = [*map(writer.value, self.reduction.inits)]
         depth = writer.depth(self.reduction.variables)
         if self.loops and self.loops[-1].mark is Mark.VECTOR:
-            write = self.between_bounds if self.reduction.bounds else self.across_lanes
+            is_bounded = self.reduction.bounds and len(self.axes) == 1
+            write = self.between_bounds if is_bounded else self.across_lanes
             return [write(cursor, inits[0], depth)]
         return self.in_blocks(self.loops, cursor, inits, depth, self.step)
 

@@ -6,8 +6,8 @@ from trials import Setting, results
 
 import stepwell as sw
 from checking import random
-from stepwell import pipeline, targets
-from stepwell.dialects import graph
+from stepwell import extend, pipeline, targets
+from stepwell.dialects import graph, te
 from stepwell.dialects.graph.value import DEFINITIONS
 from stepwell.dialects.te.reading import read_program
 from stepwell.dialects.te.schedule import Loop, Mark, Schedule
@@ -68,6 +68,17 @@ def scheduled(formula, array, *schedules):
         stage.schedule = schedule
     write_program(module, program)
     return results(module, [array], Setting(opt_level=0))[0]
+
+
+def test_bounds_stay_on_the_first_axis_when_another_is_the_vector():
+    @extend.op
+    def leading_rows(x):
+        bounds = 0, te.as_index(x[0, 0], 4)
+        return te.compute([], lambda: te.sum([3, 8], lambda r, c: x[r, c], bounds=bounds))
+
+    x = np.arange(2, 26, dtype=np.int32).reshape(3, 8)
+    lanes = Schedule((Loop((0,)), Loop((1,), 1, Mark.VECTOR)))
+    assert scheduled(leading_rows, x, lanes) == x[:2].sum()
 
 
 def test_a_reduction_unrolled_too_far_is_refused():

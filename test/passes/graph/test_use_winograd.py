@@ -55,6 +55,7 @@ def with_outliers(shape):
     ("shape", "pads"),
     [((16, 12, 12), (1, 1, 1, 1)), ((3, 11, 14), (0, 0, 0, 0)), ((9, 7, 9), (2, 0, 1, 3))],
 )
+@pytest.mark.host_only
 def test_an_outlier_stays_in_its_windows(tile, shape, pads):
     data, weight = with_outliers(shape), random((19, shape[0], 3, 3), seed=1)
     y = by_tiles(data, weight, tile, pads)
