@@ -21,13 +21,18 @@ def check_node_count(count: int) -> None:
         raise Error(f"the graph has {count:,} nodes, and the limit is {MAX_NODES:,}")
 
 
+def size_limit(index_bits: int) -> int:
+    """The most bytes that a tensor may take."""
+    return MAX_TENSOR_BYTES if index_bits == 64 else MAX_BYTES_ON_32_BITS
+
+
 def check_tensor(what: str, shape: Sequence[Any], dtype: str, index_bits: int = 64) -> None:
     """Refuse a tensor of too many axes or bytes. Extents that are 0 or open count as 1."""
     if len(shape) > MAX_RANK:
         raise Error(f"{what} has {len(shape)} axes, and the limit is {MAX_RANK}")
     fixed = [extent or 1 for extent in shape if isinstance(extent, int | np.integer)]
     size = math.prod(fixed) * np.dtype(dtype).itemsize
-    most = MAX_TENSOR_BYTES if index_bits == 64 else MAX_BYTES_ON_32_BITS
+    most = size_limit(index_bits)
     if size > most:
         limit = f"{most >> 30} GiB" if index_bits == 64 else "2 GiB on a 32-bit target"
         extents = "x".join(map(str, shape))

@@ -15,12 +15,13 @@ from itertools import accumulate
 
 from ..dialects.plan import aligned
 from ..errors import require
+from ..limits import size_limit
 from ..runtime import summary as planned
 from ..runtime.summary import Summary
 from ..runtime.table import Head, Port, Slot
 from ..targets import Target
 from .size_program import Operation, Position, Result, SizeProgram, Value, Variable
-from .steps import THREADS, Steps, size_limit
+from .steps import THREADS, Steps
 
 # Even an empty tensor has an address, and a small one seldom needs to grow.
 LEAST_SLOT_BYTES = 256
@@ -144,7 +145,7 @@ def program(
         slot = located(Position("slot", next(own_slots))) if port.is_late else 0
         rows.append((port.name, [size, len(extents), list_position(extents), slot]))
     rows.append(("Shapes and sizes", listed))
-    finished = _with_steps(rows, steps.program, located, size_limit(target))
+    finished = _with_steps(rows, steps.program, located, size_limit(target.index_bits))
     return Program(finished, list(steps.program.refusals))
 
 

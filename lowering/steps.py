@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..dialects.element import itemsize
 from ..dialects.plan import ALIGNMENT
 from ..errors import Error
-from ..limits import MAX_BYTES_ON_32_BITS, MAX_TENSOR_BYTES
+from ..limits import MAX_BYTES_ON_32_BITS, size_limit
 from ..runtime import abi
 from ..runtime.extents import Condition, compare
 from ..runtime.sizes import refusal
@@ -20,10 +20,6 @@ _NO_EXTENT = (
     "an extent that it computes from the data is negative, or past the limit on a tensor. "
     "Check the inputs that it comes from."
 )
-
-
-def size_limit(target: Target) -> int:
-    return MAX_TENSOR_BYTES if target.index_bits == 64 else MAX_BYTES_ON_32_BITS
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,8 @@ class Steps:
         first = abi.first_input_status(summary)
         writing = [each for each in summary.actions if each.kind in ("read", "assign")]
         variables = {name for action in writing for name in action.names}
-        self.program = SizeProgram(first + len(summary.inputs), size_limit(target), variables)
+        limit = size_limit(target.index_bits)
+        self.program = SizeProgram(first + len(summary.inputs), limit, variables)
         for symbol in summary.sizes.symbols:
             self.program.bind(symbol, first + symbol.input)
         for demand in summary.sizes.demands:

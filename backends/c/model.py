@@ -10,12 +10,11 @@ from xdsl.dialects.builtin import ModuleOp
 from ... import targets
 from ...dialects import plan
 from ...dialects.element import describe
-from ...limits import MAX_BYTES_ON_32_BITS
+from ...limits import MAX_BYTES_ON_32_BITS, size_limit
 from ...lowering import launch_table
 from ...lowering.launch_table import Launch, Program, Run, Step
 from ...lowering.launches import summarise
 from ...lowering.size_program import Operation
-from ...lowering.steps import size_limit
 from ...runtime.abi import UNSUPPORTED_CPU
 from ...runtime.summary import Summary
 from ...runtime.table import Head, Port, Slot
@@ -81,7 +80,7 @@ def _pieces(module: ModuleOp, name: str) -> Iterator[str]:
         largest=max(size for size in sizes if isinstance(size, int)),
         max_threads=abi.MAX_THREADS,
         buffers=max([1, *(len(launch.arguments) for launch in summary.launches)]),
-        limit=size_limit(target),
+        limit=size_limit(target.index_bits),
     )
     yield from _weights(summary)
     yield from _table(summary, program, numbers)

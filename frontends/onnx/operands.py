@@ -67,7 +67,8 @@ Operand = Value | TensorList | Packed | Unsure | Absent | None
 class _Form:
     """An operand passes as `length` tensors, or if that is None, as those of a `Packed`.
 
-    It has no `item`, a type and its common extents, while it is empty or its ranks differ.
+    It has no `item`, a type and its common extents, while it is empty or its ranks differ. One that
+    `is_tensor` is an `Unsure` if it has no length, and `is_zero` if it has only been a scalar 0.
     """
 
     length: int | None
@@ -142,7 +143,12 @@ class Carriers:
     def _form(self, operand: Operand) -> _Form:
         if isinstance(operand, Value):
             is_zero = not operand.rank and operand.constant and not operand.constant.array
-            return _Form(1, (operand.dtype, self._steady(operand.shape)), True, bool(is_zero))
+            return _Form(
+                1,
+                (operand.dtype, self._steady(operand.shape)),
+                is_tensor=True,
+                is_zero=bool(is_zero),
+            )
         if isinstance(operand, Unsure):
             return replace(self._form(operand.held), is_tensor=True)
         if isinstance(operand, Packed):

@@ -3,12 +3,12 @@
 from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import SSAValue
 
+from ...limits import size_limit
 from ...runtime.abi import FIRST_LAUNCH_STATUS
 from ...runtime.table import Head, Slot, Tally
 from ..launch_table import LEAST_SLOT_BYTES, Argument, Launch, Run, Step
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from ..size_program import Operation
-from ..steps import size_limit
 from . import float_mode, pool
 from .measuring import run_step
 
@@ -148,7 +148,7 @@ def _act(b: Builder, run: SSAValue, step: SSAValue, next_step: SSAValue) -> None
     with b.if_(b.icmp("eq", code, Operation.RESERVE)):
         capacity, size = b.read(record, Slot.CAPACITY), b.math("smax", left, LEAST_SLOT_BYTES)
         with b.if_(b.icmp("sgt", size, capacity)):
-            doubled = b.op("mul", b.math("smin", capacity, size_limit(b.target) // 2), 2)
+            doubled = b.op("mul", b.math("smin", capacity, size_limit(b.target.index_bits) // 2), 2)
             b.store(position, b.field(table, Head.WANTED_SLOT))
             b.store(b.math("smax", size, doubled), b.field(table, Head.WANTED_BYTES))
             b.store(b.math("smin", right, capacity), b.field(table, Head.KEPT_BYTES))

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import Attribute, SSAValue
 
+from ...limits import size_limit
 from ...runtime import abi
 from ...runtime.table import Head, Port
 from ..launch_table import Step
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, Operand
 from ..size_program import Operation
-from ..steps import size_limit
 
 
 def add_measure(
@@ -90,7 +90,7 @@ def run_step(
     """A step of arithmetic, or one that is `reading` an extent from an address."""
     left, right = (b.read(copy, b.read(step, at)) for at in (Step.LEFT, Step.RIGHT))
     code, result = b.read(step, Step.OPERATION), b.field(copy, b.read(step, Step.RESULT))
-    limit = size_limit(b.target)
+    limit = size_limit(b.target.index_bits)
 
     def fail_if(condition: SSAValue) -> None:
         status = b.read(step, Step.STATUS)

@@ -41,16 +41,17 @@ def if_(node: Node, condition: Value, *, then_branch: Graph, else_branch: Graph)
     truth = node.truth(condition)
     if follows(truth > 0) or follows(truth <= 0):
         return node.inline(then_branch if follows(truth > 0) else else_branch)
+    is_data = node.is_data(condition)
     try:
-        return _branch(node, truth, [then_branch, else_branch], node.is_data(condition))
+        return _branch(node, truth, [then_branch, else_branch], allows_unset=is_data)
     except (Error, BadBranch):
-        if node.is_data(condition):
+        if is_data:
             raise
     # Branches that differ in rank, say. The sizes or the values that choose are compiled in.
     return node.inline(then_branch if node.number(condition) else else_branch)
 
 
-def _branch(node: Node, truth: Size, graphs: list[Graph], allows_unset: bool) -> list[Operand]:
+def _branch(node: Node, truth: Size, graphs: list[Graph], *, allows_unset: bool) -> list[Operand]:
     carriers = Carriers(node.ready, allows_unset=allows_unset)
 
     def build(graph: Graph) -> Callable[[], list[Value]]:

@@ -7,6 +7,7 @@ from ....dialects.graph.value import from_sizes
 from ....errors import Error, require
 from ....runtime.demands import demand
 from ....runtime.extents import Size, is_open, same
+from ....runtime.rounding import ceil_div
 from ...common.arranging import move_axis, positions, reshape, split, squeeze, unsqueeze
 from ...common.sequences import Packed
 from ..conversion import Node
@@ -81,7 +82,7 @@ def split_to_sequence(
     if sizes is None or sizes.rank == 0:
         require(lengths[0] > 0, f"a tensor does not split into parts of {lengths[0]}")
         if node.is_data(from_sizes([extent, lengths[0]])):
-            begins = positions((extent + lengths[0] - 1) // lengths[0]) * lengths[0]
+            begins = positions(ceil_div(extent, lengths[0])) * lengths[0]
             return Packed.of_parts(node.ready(data), minimum(extent - begins, lengths[0]), axis)
         starts = range(0, int(extent), int(lengths[0]))
         node.expect_ops(len(starts) * (1 if keeps else 2))
