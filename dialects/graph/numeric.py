@@ -8,6 +8,7 @@ from ...runtime.demands import demand
 from ...runtime.extents import Size
 from .. import te
 from ..element import INTEGERS, SIGNED, dtype_name, itemsize, limits
+from ..short_floats import BFLOAT16_BITS, widened
 from ..te import Expr, Index, Tensor
 from .definition import define
 from .elementwise import broadcast_load, broadcast_shape, elementwise
@@ -28,6 +29,13 @@ def bitcast(x: Expr, *, dtype: str) -> Expr:
     if dtype_name(dtype) == "bool":
         return te.apply("bitcast", x, dtype="uint8").astype("bool")
     return te.apply("bitcast", x, dtype=dtype_name(dtype))
+
+
+@elementwise
+def from_bfloat16(bits: Expr) -> Expr:
+    """The float32 whose upper half is these bits."""
+    require(bits.dtype == BFLOAT16_BITS, f"the bits of a bfloat16 must be {BFLOAT16_BITS}")
+    return widened(bits)
 
 
 @define

@@ -1,24 +1,34 @@
-"""narrow-weights: store large weights in float16 where that changes none of them.
+"""narrow-weights: store weights in 16 bits, as bfloat16 or float16, where that changes no value.
 
-A float16 model computes in float32. Its weights would otherwise double in size, and a product of
-few rows would take twice as long to read them.
+A product of few rows takes as long as reading its weights does. Each narrow constant is followed by
+the op that widens it, which `fuse-stages` puts inside its readers' loops.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects import graph
+from ...dialects import graph, short_floats
+from ...dialects.element import itemsize
 from ...dialects.graph import GraphOp, Value
 from ...dialects.graph import elementwise as ew
-from ...dialects.graph.contractions import dense, matmul
+from ...dialects.graph.contractions import conv, dense, matmul
 from ...dialects.graph.movement import gather, transpose
+from ...dialects.graph.numeric import from_bfloat16
 from ...dialects.graph.rewriting import is_hidden
+from ...runtime.sizes import hint
 from ...targets import Target
 from .codes import LAYERS, array_of
 from .graph_pass import GraphPass
+
+
+def _bytes(constant: Value) -> int:
+    return hint(constant.size) * itemsize(constant.dtype)
+
+
+def _widened(narrow: Value) -> Value:
+    return narrow.astype("float32") if narrow.dtype == "float16" else from_bfloat16(narrow)
 
 
 @dataclass
@@ -26,31 +36,31 @@ class _Narrowing(graph.Pattern):
     target: Target
 
     def narrowed(self, weight: Value) -> Value | None:
-        """An operand in float16, if it is a large float32 constant and loses nothing by that."""
+        """An operand in 16 bits, if it is a large float32 constant and loses nothing by that."""
         array = array_of(weight)
-        if array is None or weight.dtype != "float32" or array.nbytes <= self.target.l2_bytes:
+        if array is None or weight.dtype != "float32" or array.nbytes <= self.target.l1_bytes:
             return None
-        with np.errstate(over="ignore"):
-            # The first part turns most float32 weights away, before all are converted.
-            if not all(np.array_equal(x.astype(np.float16), x) for x in np.array_split(array, 64)):
-                return None
-        return graph.wrap(array.astype(np.float16))
+        narrow = short_floats.narrowed(array, allows_float16=self.target.converts_half_floats)
+        return None if narrow is None else graph.wrap(narrow)
 
 
 class NarrowLayerWeights(_Narrowing):
-    """dense(x, w) -> dense(x, w as float16), and so for conv and matmul."""
+    """dense(x, w) -> dense(x, widen(w in 16 bits)), and so for conv and matmul."""
 
     matches = LAYERS
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         data, weight = inputs
+        # A convolution reads its weights for every pixel, so those that fit in L2 come from there.
+        if op.DEFINITION is conv and _bytes(weight) <= self.target.l2_bytes:
+            return None
         if data.dtype != "float32" or (narrow := self.narrowed(weight)) is None:
             return None
-        return graph.rebuild(op, data, narrow, out_dtype=op.attrs["out_dtype"] or data.dtype)
+        return graph.rebuild(op, data, _widened(narrow))
 
 
 class NarrowLeftWeights(_Narrowing):
-    """matmul(w, x) -> transpose(dense(transpose(x), w as float16)), and so for dense(w, x)."""
+    """matmul(w, x) -> transpose(dense(transpose(x), widen(w))), and so for dense(w, x)."""
 
     matches = (matmul, dense)
 
@@ -63,23 +73,23 @@ class NarrowLeftWeights(_Narrowing):
             return None
         axes = [*range(data.rank - 2), data.rank - 1, data.rank - 2]
         rows = transpose(data, axes=axes) if op.DEFINITION is matmul else data
-        product = dense(rows, narrow, out_dtype=op.attrs["out_dtype"] or data.dtype)
+        product = graph.rebuild(op, rows, _widened(narrow), as_op=dense)
         return transpose(product, axes=axes)
 
 
 class NarrowTables(_Narrowing):
-    """gather(table, i) -> cast(gather(table as float16, i), float32)."""
+    """gather(table, i) -> widen(gather(table in 16 bits, i))."""
 
     matches = (gather,)
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         table, indices = inputs
         narrow = self.narrowed(table)
-        return None if narrow is None else graph.rebuild(op, narrow, indices).astype(table.dtype)
+        return None if narrow is None else _widened(graph.rebuild(op, narrow, indices))
 
 
 class NarrowTerms(_Narrowing):
-    """add(x, w) -> add(x, cast(w as float16, float32)), if each element of w is read once."""
+    """add(x, w) -> add(x, widen(w in 16 bits)), if each element of w is read once."""
 
     matches = (ew.add, ew.subtract, ew.multiply, ew.divide)
 
@@ -87,7 +97,7 @@ class NarrowTerms(_Narrowing):
         size = Value.of(op.results[0]).size
         for position, term in enumerate(inputs):
             if term.size == size and (narrow := self.narrowed(term)) is not None:
-                widened = narrow.astype(term.dtype)
+                widened = _widened(narrow)
                 return graph.rebuild(op, *inputs[:position], widened, *inputs[position + 1 :])
         return None
 
@@ -97,7 +107,8 @@ class NarrowWeights(GraphPass):
     name = "narrow-weights"
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
-        if not target.converts_half_floats:
-            return []
+        constants = (op.result for op in module.walk() if isinstance(op, graph.ConstantOp))
+        # Weights that cannot all stay in L2 come from further away on every run, however small.
+        are_cached = sum(_bytes(Value.of(each)) for each in constants) <= target.l2_bytes
         kinds = NarrowLayerWeights, NarrowLeftWeights, NarrowTables, NarrowTerms
-        return [kind(target) for kind in kinds]
+        return [] if are_cached else [kind(target) for kind in kinds]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...dialects.index import Division, Index, Var, ravel, unscaled
+from ...dialects.short_floats import widened_load
 from ...dialects.te.expression import Apply, Const, Expr, Load, load, overhang
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor, readers
@@ -76,6 +77,14 @@ def _through_view(node: Load, view: Stage) -> Expr | None:
 def _is_uniform(stage: Stage) -> bool:
     """Whether it fills a tensor with a constant. Of an open shape, that cannot have been folded."""
     return isinstance(stage.bodies[0], Const)
+
+
+def _widens_weights(stage: Stage) -> bool:
+    """Whether it only widens a 16-bit constant, which its readers do faster than they load."""
+    if not isinstance(stage.bodies[0], Apply) or len(stage.loads) != 1:
+        return False
+    node = widened_load(stage.bodies[0])
+    return node is not None and node.tensor.constant is not None and access.is_aligned(node, stage)
 
 
 def _spans_source(axis: Var, source: Load) -> bool:
@@ -186,6 +195,8 @@ class _Fusion:
                 continue
             if isinstance(view.bodies[0], Load):
                 new = _through_view(node, view)
+            elif node.fill is None and _widens_weights(view):
+                new = _at(view, node.indices)
             else:
                 # A contraction is recognised only while its operands are loads.
                 is_free = _is_uniform(view) and node.fill is None and not is_heavy

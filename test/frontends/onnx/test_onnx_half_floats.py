@@ -153,9 +153,8 @@ def test_large_weights_stay_float16(op, data, weight, attributes):
     arrays = random(data, "float16"), random(weight, "float16", seed=1)
     source, feeds = single(op, 18, *arrays, fed=1, **attributes)
     check(source, feeds, opt_levels=[3], targets=["host", "rasp5"], rtol=1e-3, atol=1e-3)
-    stored = f"{'x'.join(map(str, weight))}xf"
-    text = sw.compile(source, target="rasp5").ir("graph")
-    assert f"{stored}16" in text and f"{stored}32" not in text
+    text = sw.compile(source, target="rasp5").ir("te")
+    assert re.findall(r"te\.constant .* : tensor<[\dx]+(\w+)>", text) == ["f16"]
 
 
 @pytest.mark.parametrize(

@@ -82,3 +82,21 @@ func.func @main(%rows: tensor<16x8xf32>, %padded: tensor<4x32xf32>) -> tensor<16
   %y = graph.matmul(%rows, %p) : tensor<16x32xf32>
   func.return %y : tensor<16x32xf32>
 }
+
+// -----
+
+// A constant is widened where it is read, however often. An input is widened once.
+// CHECK-LABEL: inputs = ["narrow"]
+// CHECK: te.compute "from_bfloat16"
+// CHECK: te.compute "dense"
+// CHECK: te.reduce
+// CHECK-COUNT-1: scalar.shl
+// CHECK-NOT: scalar.shl
+// CHECK: func.return
+func.func @main(%narrow: tensor<4x8xui16>) -> tensor<4x16xf32> {
+  %bits = graph.constant [16256] : tensor<16x8xui16>
+  %x = graph.from_bfloat16(%narrow) : tensor<4x8xf32>
+  %w = graph.from_bfloat16(%bits) : tensor<16x8xf32>
+  %y = graph.dense(%x, %w) : tensor<4x16xf32>
+  func.return %y : tensor<4x16xf32>
+}

@@ -1,0 +1,36 @@
+"""Weights that are stored in 16 bits give the results of float32."""
+
+import numpy as np
+import pytest
+
+import stepwell as sw
+from checking import check, random
+from stepwell.dialects.short_floats import narrowed
+
+
+def truncated(array):
+    return (array.view(np.uint32) & 0xFFFF0000).view(np.float32)
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64", "rasp5", "armv7", "c"])
+@pytest.mark.host_only
+def test_bfloat16_values_are_widened_inside_the_product(target):
+    x, weight = random((7, 520)), truncated(random((520, 531), seed=1) / 16)
+    product = sw.var("x", x.shape) @ sw.const(weight)
+    check(product, {"x": x}, x @ weight, opt_levels=[3], targets=[target], atol=1e-4)
+    text = sw.compile(product, target="x86-64" if target == "host" else target).ir("te")
+    assert text.count("te.compute") == 1 and "520x531xui16" in text
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (70, 3)])
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [(-0.0, "uint16"), (np.inf, "uint16"), (2.0**-130, "uint16"), (1025, "float16"), (0.1, None)],
+)
+def test_the_last_value_decides_the_form(shape, value, dtype):
+    array = np.ones(shape, np.float32)
+    array.flat[-1] = value
+    narrow = narrowed(array.T)
+    assert (narrow if narrow is None else narrow.dtype) == dtype
+    if dtype == "uint16":
+        np.testing.assert_array_equal(narrow, array.T.view(np.uint32) >> 16)
