@@ -26,6 +26,7 @@ from .passes.graph.fold_batch_norm import FoldBatchNorm
 from .passes.graph.fold_constants import FoldConstants
 from .passes.graph.inline_calls import InlineCalls
 from .passes.graph.narrow_weights import NarrowWeights
+from .passes.graph.pack_weights import PackWeights
 from .passes.graph.simplify import Simplify
 from .passes.graph.use_bit_serial import UseBitSerial
 from .passes.graph.use_integer_winograd import UseIntegerWinograd
@@ -56,6 +57,7 @@ def built_in(threads: int = FuseRows.threads) -> list[tuple[StagePass, int]]:
     return [
         (InlineCalls(), 0),
         (Simplify(), 1),
+        (PackWeights(), 1),
         (FoldConstants(), 1),
         # A user's passes run here, unless they require a later one.
         (UseIntegers(), 1),

@@ -8,13 +8,14 @@ from ..runtime.extents import Size
 from ..targets.target import Target
 from . import choices, user_schedules
 from .analysis.structure import structure_of
-from .strategies import bit_planes, contraction, recurrence, sparse, vector
+from .strategies import bit_planes, contraction, packed, recurrence, sparse, vector
 from .strategy import Proposal, Request, Strategy
 
 # Each gives a strategy for the stages that it knows, or None. The first that does is taken.
 _BUILT_IN: tuple[Callable[[Stage, Target], Strategy | None], ...] = (
     sparse.match,
     bit_planes.match,
+    packed.match,
     recurrence.match,
     contraction.match,
     vector.match,

@@ -4,6 +4,7 @@ Each family of ops has a file, and importing it registers them.
 """
 
 from . import (  # noqa: F401
+    attention,
     bit_planes,
     bit_serial,
     contractions,
@@ -14,6 +15,7 @@ from . import (  # noqa: F401
     movement,
     normalisation,
     numeric,
+    packed,
     pooling,
     quantisation,
     random,

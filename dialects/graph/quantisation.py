@@ -6,16 +6,18 @@ Scales and zero points broadcast against the data, so one for each channel is a 
 from collections.abc import Sequence
 
 from ...errors import require
+from ...runtime.rounding import ceil_div
 from .. import te
 from ..element import FLOATS, INTEGERS, dtype_name, itemsize, limits
-from ..te import Expr, Tensor
+from ..te import Expr, Index, Tensor
 from ..te.layout import Layout
 from .definition import define
 from .elementwise import elementwise, require_float
+from .reductions import normal_axis
 
 # A float32 of this size has no bits below the point, so adding it rounds half to even, and leaves
 # the whole number in the low bits of the sum.
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 LARGEST_WHOLE = 2**22
 
 
@@ -46,8 +48,8 @@ def encode(steps: Expr, zero_point: Expr, low: int | None, high: int | None) -> 
     if not is_short:
         return (te.apply("round", steps) + offset).astype(dtype)
     if dtype == "float32":
-        return steps + _ROUNDER - (_ROUNDER - offset)
-    bits = te.apply("bitcast", steps + _ROUNDER, dtype="int32")
+        return steps + ROUNDER - (ROUNDER - offset)
+    bits = te.apply("bitcast", steps + ROUNDER, dtype="int32")
     return (bits + zero_point.astype("int32")).astype(dtype)
 
 
@@ -60,8 +62,7 @@ def quantise(
     return encode(x / scale, zero_point, low, high)
 
 
-@elementwise
-def dequantise(codes: Expr, scale: Expr, zero_point: Expr) -> Expr:
+def _real(codes: Expr, scale: Expr, zero_point: Expr) -> Expr:
     """`(codes - zero_point) * scale`, in the scale's type."""
     fits = codes.dtype in INTEGERS and scale.dtype in FLOATS
     require(fits, "it needs integers and a float scale")
@@ -69,6 +70,27 @@ def dequantise(codes: Expr, scale: Expr, zero_point: Expr) -> Expr:
     exact = "int32" if itemsize(codes.dtype) <= 2 else "int64"
     steps = codes.astype(exact) - zero_point.astype(exact)
     return (steps.astype(te.widen(scale).dtype) * te.widen(scale)).astype(scale.dtype)
+
+
+dequantise = elementwise(_real, "dequantise")
+
+
+@define
+def dequantise_blocks(
+    codes: Tensor, scales: Tensor, zero_points: Tensor, *, axis: int, block: int
+) -> Tensor:
+    """`dequantise`, with a scale for each `block` along an axis. One zero point may serve all."""
+    axis = normal_axis(axis, codes.rank)
+    require(block > 0, f"a block cannot have {block} elements")
+    wanted = (*codes.shape[:axis], ceil_div(codes.shape[axis], block), *codes.shape[axis + 1 :])
+    fits = scales.shape == wanted and zero_points.shape in (wanted, ())
+    require(fits, f"blocks of {block} need scales and zero points of shape {wanted}")
+
+    def element(*i: Index) -> Expr:
+        own = (*i[:axis], i[axis] // block, *i[axis + 1 :])
+        return _real(codes[i], scales[own], zero_points[own[: zero_points.rank]])
+
+    return te.compute(codes.shape, element)
 
 
 @elementwise
@@ -94,8 +116,8 @@ def centre(codes: Expr, zero_point: Expr, *, dtype: str = "") -> Expr:
 def whole(x: Expr) -> Expr:
     """A whole float32 below 2**22 in size, as an int32. It is quicker than a saturating cast."""
     require(x.dtype == "float32", "the input must be float32")
-    origin = te.apply("bitcast", te.const(_ROUNDER, "float32"), dtype="int32")
-    return te.apply("bitcast", x + _ROUNDER, dtype="int32") - origin
+    origin = te.apply("bitcast", te.const(ROUNDER, "float32"), dtype="int32")
+    return te.apply("bitcast", x + ROUNDER, dtype="int32") - origin
 
 
 @define

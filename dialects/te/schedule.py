@@ -52,6 +52,7 @@ class Schedule:
     `intrinsic` names what computes the vector loop and the tensorized loop together.
     `prefetch` fetches the next panel of a blocked operand while this one is in use. With
     `skips_padding`, a sum leaves out the steps at which a load is out of range in the whole tile.
+    In a call that gives the stage a single row, what `lone` loops leave of it is one tile.
 
     `strategy` is what profiles call it. One that `is_fixed` is not chosen again for a region. One
     that `is_in_place` runs no loops: its stage is a concatenation whose parts are written into it.
@@ -65,6 +66,7 @@ class Schedule:
     is_fixed: bool = False
     is_in_place: bool = False
     skips_padding: bool = False
+    lone: int | None = None
 
     def __str__(self) -> str:
         text = f"[{', '.join(map(str, self.loops))}]"
@@ -111,7 +113,8 @@ class ScheduleAttr(Data[Schedule]):
             is_fixed = parser.parse_optional_keyword("fixed") is not None
             is_in_place = parser.parse_optional_keyword("in_place") is not None
             skips = parser.parse_optional_keyword("skips_padding") is not None
-        flags = prefetch, is_fixed, is_in_place, skips
+            lone = parser.parse_integer() if parser.parse_optional_keyword("lone") else None
+        flags = prefetch, is_fixed, is_in_place, skips, lone
         return Schedule(tuple(loops), strategy, intrinsic, at, *flags)
 
     def print_parameter(self, printer: Printer) -> None:
@@ -127,3 +130,5 @@ class ScheduleAttr(Data[Schedule]):
                 printer.print_string(" in_place")
             if self.data.skips_padding:
                 printer.print_string(" skips_padding")
+            if self.data.lone is not None:
+                printer.print_string(f" lone {self.data.lone}")

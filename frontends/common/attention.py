@@ -1,18 +1,19 @@
-"""Attention, as matrix products around a softmax, and its linear kin as a scan.
+"""Each importer's attention, as `graph.attention`; and its linear kin as a scan.
 
 Queries, keys and values are (batch, heads, time, size). Several query heads may share a key head.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 
-from ...dialects.graph import Value, const, normalisation, recurrent, reductions, sampling
+from ...dialects.graph import Value, attention, const, normalisation, recurrent, sampling
 from ...dialects.graph import elementwise as ops
 from ...dialects.graph.contractions import matmul
+from ...dialects.graph.movement import gather
+from ...dialects.graph.value import from_sizes
 from ...errors import require
-from ...runtime.extents import Size
-from .arranging import broadcast_to, pad, positions, reshape, transpose
+from ...runtime.extents import Size, may
+from .arranging import broadcast_to, concat, pad, positions, reshape, transpose
 from .formulas import widen
 
 
@@ -37,9 +38,12 @@ def share_heads(data: Value, heads: Size) -> Value:
     return data if heads == own else sampling.repeat(data, repeats=repeats)
 
 
-def scores_of(query: Value, key: Value, scale: float | None) -> Value:
-    products = matmul(query, transpose(key, [0, 1, 3, 2]))
-    return products * (1 / math.sqrt(query.shape[3]) if scale is None else scale)
+def rotated(data: Value, places: Value, cos: Value, sin: Value, is_interleaved: bool) -> Value:
+    """Rotary embeddings, for (batch, time) places in tables of a row for each."""
+    require(cos.rank == 2 and cos.shape == sin.shape, "it needs two tables of one shape")
+    rows = ops.where(places < 0, cos.shape[0], places)  # It may not count from the end.
+    angles = (gather(table, rows).astype(data.dtype) for table in (cos, sin))
+    return attention.rotary(data, *angles, interleaved=is_interleaved)
 
 
 @dataclass(frozen=True)
@@ -47,40 +51,35 @@ class Sight:
     """Which keys each query sees. None is no limit."""
 
     mask: Value | None = None  # Bools that allow a key, or numbers that are added to its score.
-    past: Size | None = None  # How many keys come before the first query's own.
-    lengths: Value | None = None  # How many keys each sequence has. The queries are its last.
+    past: Size | Value = 0  # How many keys come before the first query's own, in each sequence.
+    lengths: Value | None = None  # How many keys each sequence has.
     behind: int | None = None  # How far a query sees back.
-    ahead: int | None = None  # How far it sees forward, unless it is causal.
-    is_causal: bool = False
+    ahead: int | None = None  # How far it sees forward: 0 is causal.
 
-    def bias(self, queries: Size, keys: Size, dtype: str) -> Value | None:
-        """What is added to the scores: the mask, and minus infinity wherever a rule forbids."""
-        allowed, bias = self._rules(queries, keys), const(0, dtype)
-        if (mask := self.mask) is not None:
-            missing = {mask.rank - 1: (0, keys - mask.shape[-1])} if mask.rank else {}
-            if mask.dtype == "bool":
-                allowed.append(pad(mask, missing))
-            else:
-                bias = pad(mask.astype(dtype), missing, -math.inf)
-        if not allowed:
-            return None if mask is None else bias
-        return ops.where(functools.reduce(ops.bitwise_and, allowed), bias, -math.inf)
+    def bias(self, keys: Size, dtype: str) -> Value | None:
+        """The mask, as what is added to the scores. It hides the keys that it is too short for."""
+        if (mask := self.mask) is None:
+            return None
+        missing = {mask.rank - 1: (0, keys - mask.shape[-1])} if mask.rank else {}
+        if mask.dtype == "bool":
+            return ops.where(pad(mask, missing), const(0, dtype), -math.inf)
+        return pad(mask.astype(dtype), missing, -math.inf)
 
-    def _rules(self, queries: Size, keys: Size) -> list[Value]:
-        query_time, key_time, allowed = positions(queries, 1), positions(keys), []
-        if self.past is not None:
-            query_time += self.past
-        if self.lengths is not None:
-            ends = reshape(self.lengths, [self.lengths.size, 1, 1, 1])
-            query_time += ends - queries
-            allowed.append(key_time < ends)
-        if self.is_causal:
-            allowed.append(key_time <= query_time)
-        elif self.ahead is not None:
-            allowed.append(key_time <= query_time + self.ahead)
-        if self.behind is not None:
-            allowed.append(key_time >= query_time - self.behind)
-        return allowed
+    def spans(self, batch: Size, queries: Size, keys: Size) -> Value | None:
+        """The rules, as `graph.attention` takes them."""
+        if self.lengths is None and self.behind is None and self.ahead is None:
+            return None
+        past = self.past if isinstance(self.past, Value) else from_sizes(self.past)
+        own = positions(queries, 1) + _by_sequence(past)
+        first = const(0, "int64") if self.behind is None else own - self.behind
+        end = from_sizes(keys) if self.lengths is None else _by_sequence(self.lengths)
+        if self.ahead is not None:
+            end = ops.minimum(end, own + (self.ahead + 1))
+        return concat([broadcast_to(side, [batch, queries, 1]) for side in (first, end)], 2)
+
+
+def _by_sequence(numbers: Value) -> Value:
+    return reshape(numbers.astype("int64"), [numbers.size, 1, 1])
 
 
 def attend(
@@ -91,24 +90,47 @@ def attend(
     *,
     scale: float | None = None,
     softcap: float = 0.0,
-    softmax_dtype: str | None = None,
-) -> tuple[Value, list[Value]]:
-    """The result, and the scores at each step: raw, capped, biased, and after the softmax."""
-    _, heads, queries, _ = query.shape
-    raw = scores_of(widen(query), share_heads(widen(key), heads), scale)
-    capped = ops.tanh(raw / softcap) * softcap if softcap > 0 else raw
-    bias = sight.bias(queries, key.shape[2], raw.dtype)
+    sinks: Value | None = None,
+    unseeing: float = 0.0,
+) -> Value:
+    (batch, _, queries, _), keys = query.shape, key.shape[2]
+    bias, spans = sight.bias(keys, widen(query).dtype), sight.spans(batch, queries, keys)
     if bias is not None:
-        ops.require_fills(bias.shape, raw.shape, f"the mask does not broadcast to {raw.shape}")
+        require(bias.rank <= 4, f"a mask of the shape {bias.shape} has too many axes")
+        bias = reshape(bias, [*[1] * (4 - bias.rank), *bias.shape])
+        if spans is None and may(bias.shape[2] > 1) and may(bias.shape[3] > 1):
+            whole = broadcast_to(bias, [*bias.shape[:3], keys])
+            spans = broadcast_to(attention.unmasked_spans(whole), [batch, queries, 2])
+    named = {"spans": spans, "bias": bias, "sinks": sinks}
+    others = {name: operand for name, operand in named.items() if operand is not None}
+    return attention.attention(
+        *(query, key, value, *others.values()),
+        scale=_scale(query, scale),
+        softcap=max(softcap, 0.0),
+        given=[*others],
+        unseeing=unseeing,
+    )
+
+
+def _scale(query: Value, scale: float | None) -> float:
+    return 1 / math.sqrt(query.shape[3]) if scale is None else scale
+
+
+def scores(
+    query: Value, key: Value, sight: Sight, scale: float | None, softcap: float
+) -> list[Value]:
+    """What `attend` never stores: the scores raw, capped, biased, and after the softmax."""
+    (batch, heads, queries, _), keys = query.shape, key.shape[2]
+    columns = transpose(share_heads(widen(key), heads), [0, 1, 3, 2])
+    raw = matmul(widen(query), columns) * _scale(query, scale)
+    capped = ops.tanh(raw / softcap) * softcap if softcap > 0 else raw
+    bias = sight.bias(keys, raw.dtype)
     biased = capped if bias is None else capped + bias
-    shares = normalisation.softmax(biased.astype(softmax_dtype or raw.dtype), axis=3)
-    shares = shares.astype(raw.dtype)
-    result = matmul(shares, share_heads(value.astype(raw.dtype), heads))
-    may_see_nothing = any(rule is not None for rule in (sight.mask, sight.lengths, sight.behind))
-    if bias is not None and may_see_nothing:  # Such a query gives zeros, not the softmax's NaN.
-        greatest = reductions.max_(bias, axes=[-1], keepdims=True) if bias.rank else bias
-        result, shares = (ops.where(greatest == -math.inf, 0, x) for x in (result, shares))
-    return result, [raw, capped, biased, shares]
+    if (spans := sight.spans(batch, queries, keys)) is not None:
+        first, end = spans[:, None, :, :1], spans[:, None, :, 1:]
+        biased = ops.where((first <= positions(keys)) & (positions(keys) < end), biased, -math.inf)
+    shares = normalisation.softmax(biased, axis=3)
+    return [raw, capped, biased, ops.where(biased == -math.inf, 0, shares)]
 
 
 def attend_linearly(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ...dialects.element import INTEGERS
 from ...dialects.graph import Value, const, reductions
 from ...dialects.graph import elementwise as ops
-from ...dialects.graph.quantisation import centre, dequantise, quantise, requantise
+from ...dialects.graph.quantisation import centre, quantise, requantise
 from ...dialects.graph.reductions import normal_axis
 from ...dialects.graph.subscript import Span
 from ...dialects.graph.value import matrix_product
@@ -48,37 +48,6 @@ def with_parameters(
     parameters = (scalar(p) if p.size == 1 else unsqueeze(p, [axis + 1]) for p in (scale, zero))
     whole = reshape(op(split, *parameters), [*before, blocks * size, *after])
     return select(whole, {axis: Span(0, extent)})
-
-
-def _unpacked(packed: Value, rows: int, count: int, bits: int) -> Value:
-    """The first `count` codes of each row, from bytes that hold the first in their low bits."""
-    require(packed.dtype == "uint8", f"packed codes must be uint8, not {packed.dtype}")
-    shifts = const(list(range(0, 8, bits)), "uint8")
-    codes = (reshape(packed, [rows, packed.size // rows, 1]) >> shifts) & (2**bits - 1)
-    require(codes.size >= rows * count, f"{packed.size} bytes cannot hold {rows}x{count} codes")
-    return reshape(codes, [rows, codes.size // rows])[:, :count]
-
-
-def dequantise_blocks(
-    packed: Value,
-    scales: Value,
-    zero_points: Value | None,
-    shape: tuple[int, int],
-    block_size: int,
-    bits: int,
-) -> Value:
-    """A packed matrix of this shape, as (rows, blocks, block_size) real numbers.
-
-    Zero points are packed like the codes, or are floats. Without any, it is the middle code.
-    """
-    rows, blocks = shape[0], ceil_div(shape[1], block_size)
-    codes = reshape(_unpacked(packed, rows, blocks * block_size, bits), [rows, blocks, block_size])
-    scales = reshape(scales, [rows, blocks, 1])
-    if zero_points is None:
-        return dequantise(codes, scales, const(2 ** (bits - 1), "uint8"))
-    if zero_points.dtype == "uint8":
-        return dequantise(codes, scales, _unpacked(zero_points, rows, blocks, bits)[..., None])
-    return (codes.astype(scales.dtype) - reshape(zero_points, scales.shape)) * scales
 
 
 def quantise_by_range(data: Value) -> tuple[Value, Value, Value]:

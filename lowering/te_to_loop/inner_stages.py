@@ -9,7 +9,7 @@ from ...dialects import loop, te
 from ...dialects.index import Index, Var
 from ...dialects.te.stage import Stage, Tensor
 from ...runtime.extents import is_open, proves
-from ...schedules.analysis.regions import Box, Span, regions
+from ...schedules.analysis.regions import Box, Ranges, Span, ranges_read, regions
 from ...schedules.kernels import shared_fill
 from .body import BodyWriter
 from .cursor import Cursor
@@ -30,11 +30,13 @@ class InnerStages:
         here = [stage for stage in attached if stage.schedule and stage.schedule.at == depth]
         if not here:
             return
-        for stage, box in regions(root, cursor.box(len(root.axes)), attached).items():
+        needed = regions(root, own := cursor.box(len(root.axes)), attached)
+        ranges = ranges_read(root, needed | {root: own})
+        for stage, box in needed.items():
             if stage in here:
-                self._compute_region(stage, box, turn)
+                self._compute_region(stage, box, ranges[stage], turn)
 
-    def _compute_region(self, stage: Stage, box: Box, turn: Turn | None) -> None:
+    def _compute_region(self, stage: Stage, box: Box, ranges: Ranges, turn: Turn | None) -> None:
         """Where regions of one turn and the next overlap, only the new rows are computed."""
         ring, first = None, Index.of(0)
         if turn is not None and not turn.has_tail:
@@ -64,6 +66,9 @@ class InnerStages:
         for axis in [*filter(may_stop_short, walked)][:1]:
             spans[axis] = replace(box[axis], ends=(Index.of(stage.shape[axis]),))
             walked.remove(axis)
+        for axis, (low, high) in ranges.items() if ring is None else ():
+            if box[axis] == Span(Index.of(0), stage.shape[axis]):
+                spans[axis] = Span(low, stage.shape[axis], (high,))
         firsts = [(axis, first if axis == ring else Index.of(0)) for axis in walked]
         self._walk(stage, tuple(spans), firsts)
 

@@ -7,12 +7,14 @@ from itertools import pairwise
 from ...dialects import loop, te
 from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
-from ...dialects.te.schedule import Loop, Mark, Schedule
+from ...dialects.te.schedule import Loop, Mark, Schedule, vector_width
 from ...dialects.te.stage import Stage, Tensor
 from ...runtime.extents import Extent, Size, is_open, product
 from ...runtime.rounding import ceil_div
+from ...schedules.analysis import access
 from ...schedules.analysis.regions import Box, Span
 from ...schedules.strategies.vector import streaming
+from ...schedules.strategy import vector_loops
 from .body import BodyWriter
 from .cursor import Cursor
 from .tile import name_of, write_tile
@@ -79,8 +81,27 @@ class Nest:
     def _loops(self, depth: int, cursor: Cursor, turn: Turn | None) -> None:
         if self.enter is not None:
             self.enter(depth, cursor, turn)
+        if depth == self.schedule.lone:
+            self._one_row_or_more(depth, cursor)
+        else:
+            self._inner_loops(depth, cursor)
+
+    def _one_row_or_more(self, depth: int, cursor: Cursor) -> None:
+        columns = self.inner[-1].axes
+        others = [n for n in range(len(self.stage.axes)) if n not in columns]
+
+        def one_row() -> None:
+            lanes = vector_width([*self.outer, *self.inner], cursor.steps(columns))
+            loops = vector_loops(columns, cursor.steps(columns), lanes)
+            spans = {(n,): Span(Index.of(0), 1) for n in others} | {columns: cursor.span(columns)}
+            self._tile(Cursor(spans), loops)
+
+        is_one = 1 - Index.of(product(self.stage.shape[n] for n in others))
+        self.writer.branch([is_one], one_row, lambda: self._inner_loops(depth, cursor))
+
+    def _inner_loops(self, depth: int, cursor: Cursor) -> None:
         if depth == len(self.outer):
-            self._tile(cursor)
+            self._tile(cursor, self.inner)
         elif depth < len(self.coordinates):
             self._parallel(depth, cursor)
         else:
@@ -98,7 +119,8 @@ class Nest:
         step = self.outer[depth]
         units = [inner.step for inner in self.outer[depth + 1 :] if inner.axes == step.axes]
         is_chunked = step.mark is Mark.PARALLEL and units and step.step % units[0] == 0
-        if not (is_chunked and is_open(span.extent)) or self.enter is not None:
+        is_banded = any(map(access.band_of, self.stage.reductions))
+        if not (is_chunked and is_open(span.extent)) or is_banded or self.enter is not None:
             return span.step(position, step.step)
         size = (
             ceil_div(ceil_div(span.extent, units[0]), ceil_div(span.extent, step.step)) * units[0]
@@ -172,12 +194,12 @@ class Nest:
         edges = sorted(cuts)
         return [cursor.narrowed(step.axes, a, b - a) for a, b in pairwise(edges)]
 
-    def _tile(self, cursor: Cursor) -> None:
+    def _tile(self, cursor: Cursor, loops: Sequence[Loop]) -> None:
         writer = self.writer
         writer.schedule, writer.numbers, writer.passes = self.schedule, self.numbers, self.passes
         stage = self.stage
         stage = _without_needless_guards(writer, stage) if is_open(*stage.shape) else stage
-        write_tile(writer, stage, self.inner, cursor)
+        write_tile(writer, stage, loops, cursor)
 
 
 def _without_needless_guards(writer: BodyWriter, stage: Stage) -> Stage:

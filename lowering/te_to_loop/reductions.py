@@ -14,11 +14,11 @@ from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.language import identity
 from ...dialects.te.schedule import Loop, Mark, vector_width
-from ...dialects.te.traversal import Rewriter, loads
+from ...dialects.te.traversal import Rewriter, loads, outside_reductions, walk
 from ...errors import Error
 from ...runtime.extents import Extent, is_open, most, same
 from ...runtime.rounding import ceil_div, round_up
-from ...schedules.analysis import cost
+from ...schedules.analysis import access, cost
 from ...schedules.analysis.regions import Span, reach_of
 from ...targets import intrinsics
 from .body import BodyWriter, clamped
@@ -108,6 +108,7 @@ class _Fold:
             if same(extent, intrinsic.depth) and self.fits(intrinsic, first, cursor):
                 return [self.tensorized(intrinsic, first, cursor, carried[0], depth)]
         count, tail = extent // first.step, extent % first.step
+        is_innermost = leaf == self.step and all(s.mark is not Mark.SERIAL for s in rest)
         is_bounded = self.axes[first.axes[0]] is self.reduction.axes[0] and self.reduction.bounds
         if is_bounded or isinstance(count, Extent) or (count > 1 and first.mark is not Mark.UNROLL):
             variable = Var(self.axes[first.axes[0]].name, count)
@@ -118,7 +119,6 @@ class _Fold:
             types = [IndexType(), *(value.type for value in carried)]
             with writer.scope([variable, *accumulators], types) as block:
                 inner = cursor.narrowed(first.axes, variable.index * first.step, first.step)
-                is_innermost = leaf == self.step and all(s.mark is not Mark.SERIAL for s in rest)
                 if writer.schedule.prefetch and is_innermost:
                     self.prefetch(inner)
                 results = self.nest(rest, inner, block.args[1:], len(writer.blocks) - 1, leaf)
@@ -128,6 +128,8 @@ class _Fold:
         else:
             for start in range(0, count * first.step, first.step):
                 inner = cursor.narrowed(first.axes, start, first.step)
+                if writer.schedule.prefetch and is_innermost and first.mark is Mark.SERIAL:
+                    self.prefetch(inner)
                 carried = self.nest(rest, inner, carried, depth, leaf)
         if tail:
             inner = cursor.narrowed(first.axes, count * first.step, tail)
@@ -309,24 +311,29 @@ class _Fold:
             return self.step(cursor, carried, depth, is_masked=bool(ends))
 
     def prefetch(self, cursor: Cursor) -> None:
-        """Fetch the next panel of packed weights. Each pass over this panel fetches a share."""
-        writer, combined = self.writer, self.reduction.combined
-        if combined is None or writer.lane is None:
+        """Fetch the next tile's panels of weights. Each pass over these panels fetches a share."""
+        writer, lane, combined = self.writer, self.writer.lane, self.reduction.combined
+        if combined is None or lane is None:
             return
-        for node in loads([self.rewriter(cursor)(combined[1])]):
-            if node.tensor.constant is None or writer.lane not in node.variables:
+        for node in walk([self.rewriter(cursor)(combined[1])], outside_reductions):
+            if not isinstance(node, e.Load) or lane not in node.variables:
+                continue
+            if node.tensor.constant is None or access.is_loaded(node.indices):
                 continue
             storage = writer.storages[node.tensor]
-            offset = storage.offset(node.indices).substitute({writer.lane: Index.of(0)})
-            inside = {v for v in offset.variables if writer.depths[v] > writer.depths[writer.lane]}
+            whole = storage.offset(node.indices)
+            offset = whole.substitute({lane: Index.of(0)})
+            inside = {v for v in offset.variables if writer.depths[v] > writer.depths[lane]}
             start = offset.substitute(dict.fromkeys(inside, Index.of(0)))
             walked = offset - start
             stride = math.gcd(*(factor for _, factor in walked.terms))
             if not walked.terms or not walked.is_affine or is_open(walked.high):
                 continue
             panel, (turn, turns) = int(walked.high) + stride, writer.passes
-            pace = ceil_div(stride, turns)
-            ahead = start + panel + (turn * (panel // stride) + walked // stride) * pace
+            across = whole.substitute({lane: Index.of(lane.extent - 1)}) - offset
+            count = 1 if across.terms else across.constant // panel + 1
+            pace = ceil_div(stride * count, turns)
+            ahead = start + panel * count + (turn * (panel // stride) + walked // stride) * pace
             for line in range(0, pace, plan.ALIGNMENT // itemsize(node.dtype)):
                 offsets = writer.formulas([ahead + line])
                 writer.append(loop.PrefetchOp.of(storage.buffer, offset=offsets))

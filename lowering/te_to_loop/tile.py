@@ -54,11 +54,21 @@ def write_tile(writer: BodyWriter, stage: Stage, loops: Sequence[Loop], cursor: 
 
         writer.repeat(name_of(stage, step), span, size, write_step)
 
-    writer.branch(
-        room,
-        lambda: _write(writer, stage, loops, whole),
-        lambda: write_edge(tile.edge_sizes(cursor), cursor),
-    )
+    def write_short(at: Cursor) -> None:
+        write_edge(tile.edge_sizes(at), at)
+
+    def write_any() -> None:
+        """A product with a few rows never has a whole tile, so it keeps its whole vectors."""
+        short = [step for step in tile.axes if cursor.span(step.axes).ends]
+        if len(short) < 2 or not stage.reductions:
+            write_short(cursor)
+            return
+        last = short[-1].axes
+        is_wide = room[-len(cursor.span(last).ends) :]
+        wide = cursor.at(last, whole.span(last))
+        writer.branch(is_wide, lambda: write_short(wide), lambda: write_short(cursor))
+
+    writer.branch(room, lambda: _write(writer, stage, loops, whole), write_any)
 
 
 def _conditions(stage: Stage) -> list[e.Expr]:

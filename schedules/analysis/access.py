@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...dialects import te
 from ...dialects.index import Atom, Division, Index, Var, unscaled
-from ...dialects.te.expression import Apply, Expr, Holds, Load, Reduced, Reduction
+from ...dialects.te.expression import Apply, Computed, Expr, Holds, Load, Reduced, Reduction
 from ...dialects.te.stage import Stage, Tensor
 from ...dialects.te.traversal import (
     Rewriter,
@@ -14,6 +14,7 @@ from ...dialects.te.traversal import (
     computed_in,
     loads,
     outside_reductions,
+    reductions,
     walk,
 )
 from ...runtime.extents import Extent, Size, is_open
@@ -145,6 +146,34 @@ def summed_term(reduction: Reduction) -> Expr | None:
     return combined[1] if combined and combined[0] == "add" and not reduction.bounds else None
 
 
+def band_of(reduction: Reduction) -> dict[Var, int] | None:
+    """If it runs between bounds over a dense row: the axes that they follow, with their periods.
+
+    A sparse row, whose two bounds come from one table, is no such case, and nor is a rare sum.
+    """
+    if not reduction.bounds or not reduction.combined or len(reduction.axes) > 1:
+        return None
+    low, high = ({n.tensor for n in _tables([bound])} for bound in reduction.bounds)
+    if not high or low & high or reduction.condition is not None or reductions(reduction.updates):
+        return None
+    periods: dict[Var, int] = {}
+    for index in (index for node in _tables(reduction.bounds) for index in node.indices):
+        for axis in index.variables:
+            period = period_of(index.atom, axis) if index.atom else None
+            periods[axis] = math.gcd(periods.get(axis, 0), period or 1)
+    followed = frozenset().union(*(bound.variables for bound in reduction.bounds))
+    return periods if _is_tabled(reduction.bounds) and followed == set(periods) else None
+
+
+def _tables(bounds: Sequence[Index]) -> list[Load]:
+    return loads(atom.value for atom in computed_in(bounds))
+
+
+def _is_tabled(bounds: Sequence[Index]) -> bool:
+    atoms = (atom for bound in bounds for atom, _ in bound.terms)
+    return all(isinstance(atom, Computed) and isinstance(atom.value, Load) for atom in atoms)
+
+
 def period_of(atom: Atom, axis: Var) -> int | None:
     """`n`, if the atom is `axis // n`."""
     if isinstance(atom, Division) and not atom.is_remainder and atom.dividend.atom is axis:
@@ -177,7 +206,7 @@ def steps(reduction: Reduction) -> float:
     if reduction.condition is not None:
         return 0
     count: float = math.prod(hint(axis.extent) for axis in reduction.axes)
-    tables = loads(atom.value for atom in computed_in(reduction.bounds))
+    tables = [] if band_of(reduction) is not None else _tables(reduction.bounds)
     return count / max([1, *(hint(node.tensor.size) - 1 for node in tables)])
 
 

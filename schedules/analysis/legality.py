@@ -49,6 +49,8 @@ def _check(stage: Stage, schedule: Schedule) -> None:
             require(not reductions(reduction.updates), "a vector reduction cannot hold another")
         if own and own[-1].mark is Mark.TENSORIZE:
             _check_block(stage, schedule, spatial, own, reduction)
+    if schedule.lone is not None:
+        _check_lone(stage, schedule, spatial)
     tensorized = any(loop.mark is Mark.TENSORIZE for loop in schedule.loops)
     require(tensorized == (schedule.intrinsic is not None), "tensorize needs an intrinsic")
     if stage.scatter is not None:
@@ -56,6 +58,16 @@ def _check(stage: Stage, schedule: Schedule) -> None:
     if stage.scan_axis is not None:
         _check_scan(stage, stage.scan_axis, spatial)
     require(stage.is_pure or schedule.at is None, "a scan or a scatter is computed whole")
+
+
+def _check_lone(stage: Stage, schedule: Schedule, spatial: Sequence[Loop]) -> None:
+    outer = _outside_tile(spatial)
+    first = outer[: schedule.lone]
+    columns = spatial[-1].axes if spatial and spatial[-1].mark is Mark.VECTOR else ()
+    fits = len(first) == schedule.lone and len(columns) == 1 and stage.is_pure
+    require(fits and columns in [loop.axes for loop in first], "`lone` needs a loop over columns")
+    is_serial = all(loop.mark is Mark.SERIAL for loop in outer[len(first) :])
+    require(is_serial and schedule.at is None, "`lone` must stand inside all parallel loops")
 
 
 def _check_coverage(extents: Sequence[Size], loops: Sequence[Loop]) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 from ...dialects.index import Division, Index, Var, strided, unscaled
 from ...dialects.te.expression import Computed
 from ...dialects.te.stage import Stage
+from ...dialects.te.traversal import Rewriter
 from ...runtime.extents import Size, is_open, maximum, minimum, proves, same
-from .access import is_loaded
+from .access import band_of, is_loaded
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,38 @@ def regions(root: Stage, box: Box, attached: Sequence[Stage]) -> dict[Stage, Box
         if stage in needed:
             add_reads(stage, needed)
     return {stage: needed[stage] for stage in attached if stage in needed}
+
+
+# Along some axes, the positions from the first index up to the second.
+Ranges = dict[int, tuple[Index, ...]]
+
+
+def ranges_read(root: Stage, needed: Mapping[Stage, Box]) -> dict[Stage, Ranges]:
+    """Where the bounds of their readers' reductions leave only a part of a region to compute.
+
+    `needed` has the root's box and the regions, each after those of its producers.
+    """
+    found: dict[Stage, Ranges] = {root: {}}
+    for stage, box in reversed(needed.items()):
+        steps = [Var("step", span.extent) for span in box]
+        own = (span.start + step.index for span, step in zip(box, steps, strict=True))
+        place = Rewriter(dict(zip(stage.axes, own, strict=True)))
+        known: dict[Any, tuple[Index, ...]] = {
+            stage.axes[axis]: ends for axis, ends in found.setdefault(stage, {}).items()
+        }
+        for reduction in (each for each in stage.reductions if each.axes):
+            ends = tuple(
+                map(place.index, reduction.bounds if band_of(reduction) is not None else ())
+            )
+            is_steady = all(end.variables.isdisjoint([*steps, *stage.all_axes]) for end in ends)
+            is_only = known.get(reduction.axes[0], ends) == ends
+            known[reduction.axes[0]] = ends if is_steady and is_only else ()
+        for node in stage.loads:
+            ranges = {a: known[i.atom] for a, i in enumerate(node.indices) if known.get(i.atom)}
+            if (producer := node.tensor.stage) in needed and producer is not stage:
+                earlier = found.get(producer, ranges)
+                found[producer] = {a: e for a, e in ranges.items() if earlier.get(a) == e}
+    return found
 
 
 def add_reads(stage: Stage, needed: dict[Stage, Box]) -> None:

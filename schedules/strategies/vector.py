@@ -137,8 +137,9 @@ class _Vector(AxisChooser):
     def vector_sums(self, request: Request, vector: int, sums: Sequence[int]) -> list[Loop]:
         """The loops of the reductions, with a few chains of vectors along one of their axes."""
         others = [number for number in sums if number != vector]
-        if any(r.bounds for r in self.reductions):  # It may be short, so it takes one chain.
-            along = Loop((vector,), self.lanes), Loop((vector,), 1, Mark.VECTOR)
+        if any(r.bounds for r in self.reductions):  # A history may be short, so takes one chain.
+            width = self.lanes * (_CHAINS if self.stage.is_pure else 1)
+            along = Loop((vector,), width), *vector_loops((vector,), width, self.lanes)
             return [*(Loop((number,)) for number in others), *along]
         read = [self.offsets[node] for node in loads(self.reductions[0].updates)]
         group = self.contiguous(request, [*others, vector], read)

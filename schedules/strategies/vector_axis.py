@@ -73,12 +73,14 @@ class AxisChooser(Strategy):
             case [reduction] if reduction.combined and not reduction.bounds:
                 axes += range(self.rank, len(self.axes))
             case several:
-                axes += [self.axes.index(r.axes[0]) for r in several if self._is_over_history(r)]
+                axes += [self.axes.index(r.axes[0]) for r in several if self._is_long(r)]
         return [number for number in axes if is_wide(self.axes[number].extent)]
 
-    def _is_over_history(self, reduction: Reduction) -> bool:
-        """Whether it is a sum or the like over a scan's earlier results. Those are many, where
-        other bounds, such as a sparse row's, often hold too few terms for a vector."""
+    def _is_long(self, reduction: Reduction) -> bool:
+        """Whether it is a sum or the like over a band, or over a scan's earlier results. Other
+        bounds, such as a sparse row's, often hold too few terms for a vector."""
+        if access.band_of(reduction) is not None:
+            return True
         if not reduction.bounds or reduction.condition is not None or len(reduction.axes) > 1:
             return False
         if reduction.combined is None or reductions(reduction.updates):

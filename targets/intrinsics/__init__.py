@@ -1,6 +1,6 @@
 """Multiply-accumulate instructions. Each family has a file, and importing it registers them."""
 
-from . import floats, integers, popcount
+from . import floats, integers, packed, popcount
 from .intrinsic import INTRINSICS, Intrinsic, lookup, proven_calls, register, register_own
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "floats",
     "integers",
     "lookup",
+    "packed",
     "popcount",
     "proven_calls",
     "register",

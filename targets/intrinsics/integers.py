@@ -15,6 +15,13 @@ from .intrinsic import Intrinsic, register
 Available = Callable[[Target], bool]
 Implementation = Callable[[Instructions, SSAValue, SSAValue, SSAValue], SSAValue]
 
+# By the bits of a vector.
+PMADDWD = {
+    128: "llvm.x86.sse2.pmadd.wd",
+    256: "llvm.x86.avx2.pmadd.wd",
+    512: "llvm.x86.avx512.pmaddw.d.512",
+}
+
 
 def _dot(
     name: str,
@@ -41,7 +48,7 @@ def _dot(
     )
 
 
-def _everywhere(out: Instructions, a: SSAValue, lanes: int, dtype: str, word: int = 0) -> SSAValue:
+def everywhere(out: Instructions, a: SSAValue, lanes: int, dtype: str, word: int = 0) -> SSAValue:
     """One 32-bit word of `a` in every lane."""
     words = out.apply("bitcast", a, dtype="int32")
     return out.apply("bitcast", out.splat(out.extract(words, word), lanes), dtype=dtype)
@@ -51,26 +58,26 @@ def _has_pmaddwd(target: Target) -> bool:
     return target.has({32: "avx2", 64: "avx512bw"}.get(target.vector_bytes, "sse2"))
 
 
-def _has_vnni(target: Target) -> bool:
+def has_vnni(target: Target) -> bool:
     return target.has("avx512vnni") if target.vector_bytes == 64 else target.has("avxvnni")
 
 
-def _x86(bits: int, pmaddwd: str) -> None:
-    lanes = bits // 32
+def _x86(bits: int) -> None:
+    lanes, pmaddwd = bits // 32, PMADDWD[bits]
 
     def is_native(target: Target) -> bool:
         return _has_pmaddwd(target) and target.vector_bytes * 8 == bits
 
     def with_vnni(target: Target) -> bool:
-        return is_native(target) and _has_vnni(target)
+        return is_native(target) and has_vnni(target)
 
     def pairs(out: Instructions, total: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
-        a, b = _everywhere(out, a, lanes, "int16"), out.apply("cast", b, dtype="int16")
+        a, b = everywhere(out, a, lanes, "int16"), out.apply("cast", b, dtype="int16")
         return out.apply("add", total, out.call(pmaddwd, a, b, dtype="int32", lanes=lanes))
 
     def vnni(name: str, data: str, weight: str) -> Implementation:
         def emit(out: Instructions, total: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
-            a, b = _everywhere(out, a, lanes, data), out.apply("cast", b, dtype=weight)
+            a, b = everywhere(out, a, lanes, data), out.apply("cast", b, dtype=weight)
             callee = f"llvm.x86.avx512.{name}.{bits}"
             return out.call(callee, total, a, b, dtype="int32", lanes=lanes)
 
@@ -109,7 +116,7 @@ def _neon_dot(name: str, data: str, feature: str, words: int) -> None:
 
     def emit(out: Instructions, total: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
         for word in range(words):
-            row = _everywhere(out, a, 4, data, word)
+            row = everywhere(out, a, 4, data, word)
             weights = out.shuffle(b, range(16 * word, 16 * word + 16))
             # Only the last factor can be one lane. LLVM turns `usdot` round, into `sudot`.
             operands = (row, weights) if name == "usdot" else (weights, row)
@@ -121,9 +128,8 @@ def _neon_dot(name: str, data: str, feature: str, words: int) -> None:
     _dot(label, (data, "int8"), 4, 4 * words, 4, emit, lambda t: t.has(feature), words)
 
 
-_x86(128, "llvm.x86.sse2.pmadd.wd")
-_x86(256, "llvm.x86.avx2.pmadd.wd")
-_x86(512, "llvm.x86.avx512.pmaddw.d.512")
+for _bits in PMADDWD:
+    _x86(_bits)
 # The factor that is one lane must be in the first 16 registers, which leaves fewer for the sums.
 _smlal("smlal", "aarch64", 5)
 _smlal("vmlal", "arm", 0)

@@ -112,6 +112,9 @@ class Intrinsic:
         """The loads in `term` that stand for the operands. `Error` explains a mismatch."""
         block, failures = self.block, list[str]()
         for pairs in _unify(block.term, term, failures):
+            if len(set(pairs)) > len(block.loads):
+                failures.append("it uses one element twice, where the block has two")
+                continue
             found = tuple(dict(pairs)[node] for node in block.loads)
             for number, (described, actual) in enumerate(zip(block.loads, found, strict=True)):
                 for own, given in (block.lane, lane), (block.step, step):

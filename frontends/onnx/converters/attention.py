@@ -4,13 +4,25 @@ import math
 
 from ....dialects.graph import Value, const
 from ....dialects.graph import elementwise as ops
+from ....dialects.graph.attention import rotary
+from ....dialects.graph.movement import gather
 from ....errors import require
+from ....runtime.extents import Size
 from ...common.arranging import concat, transpose
-from ...common.attention import Sight, attend, attend_linearly, join_heads, share_heads, split_heads
+from ...common.attention import (
+    Sight,
+    attend,
+    attend_linearly,
+    join_heads,
+    scores,
+    share_heads,
+    split_heads,
+)
 from ...common.formulas import widen
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
+from .precision import in_float32
 
 
 @converter("Attention", since=23)
@@ -43,16 +55,42 @@ def attention(
     if past_key is not None and past_value is not None:
         require(lengths is None, "it has both past keys and the lengths of an outer cache")
         key, value = concat([past_key, key], 2), concat([past_value, value], 2)
-    past = None if past_key is None else past_key.shape[2]
+    past: Size | Value = 0 if past_key is None else past_key.shape[2]
+    past = past if lengths is None else lengths - query.shape[2]
     behind, ahead = (None if size < 0 else size for size in (left_window_size, right_window_size))
-    sight = Sight(mask, past, lengths, behind, ahead, bool(is_causal))
-    exact = "float64" if weights.type_name(softmax_precision) == "DOUBLE" else None
-    result, scores = attend(
-        query, key, value, sight, scale=scale, softcap=softcap, softmax_dtype=exact
-    )
+    sight = Sight(mask, past, lengths, behind, 0 if is_causal else ahead)
+    if weights.type_name(softmax_precision) == "DOUBLE":
+        query = query.astype("float64")
+    result = attend(query, key, value, sight, scale=scale, softcap=softcap)
+    results = [(join_heads(result) if is_packed else result).astype(dtype), key, value]
     require(0 <= qk_matmul_output_mode <= 3, "qk_matmul_output_mode must be from 0 to 3")
-    result = join_heads(result) if is_packed else result
-    return [result.astype(dtype), key, value, scores[qk_matmul_output_mode].astype(dtype)]
+    if node.wants(3):
+        shown = scores(query, key.astype(query.dtype), sight, scale, softcap)
+        results.append(shown[qk_matmul_output_mode].astype(dtype))
+    return results
+
+
+@converter("RotaryEmbedding", since=23)
+@in_float32
+def rotary_embedding(
+    node: Node,
+    data: Value,
+    cos: Value,
+    sin: Value,
+    places: Value | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Value:
+    heads = data if data.rank == 4 else split_heads(data, num_heads)
+    pairs = int(rotary_embedding_dim or heads.shape[3]) // 2
+    cos, sin = (table[..., :pairs] for table in (cos, sin))
+    require(cos.shape[-1] == pairs, f"it needs {pairs} angles, but has {cos.shape[-1]}")
+    if places is not None:
+        cos, sin = gather(cos, places), gather(sin, places)
+    result = rotary(heads, cos, sin, interleaved=bool(interleaved))
+    return result if data.rank == 4 else join_heads(result)
 
 
 @converter("LinearAttention", since=27)

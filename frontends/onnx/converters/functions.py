@@ -26,7 +26,6 @@ DEFINED_IN = {
     "HammingWindow": [17, 29],
     "HannWindow": [17],
     "NegativeLogLikelihoodLoss": [12, 13, 22],
-    "RotaryEmbedding": [23],
     "SoftmaxCrossEntropyLoss": [12, 13],
     "SwiGLU": [28],
 }

@@ -4,12 +4,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ....dialects.graph import Value, contractions, movement, normalisation, reductions
+from ....dialects.graph import Value, movement, reductions
 from ....dialects.graph import elementwise as ops
 from ....errors import Error, require
-from ....runtime.extents import Size
-from ...common.arranging import move_axis, positions, split
-from ...common.attention import join_heads, scores_of, split_heads
+from ...common.arranging import move_axis, positions
 from ..conversion import Node
 from ..registry import converter, sharing_attributes
 from . import activations
@@ -17,7 +15,6 @@ from .arithmetic import clip_6
 from .convolution import conv
 from .matrices import gemm, scaled
 from .normalisation import layer_normalization, rms_normalization
-from .precision import in_float32
 
 microsoft = functools.partial(converter, domain="com.microsoft")
 
@@ -138,6 +135,20 @@ def skip_layer_normalization(
     return [result, None, None, total]
 
 
+@microsoft("SkipSimplifiedLayerNormalization")
+def skip_rms_normalization(
+    node: Node,
+    data: Value,
+    skip: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value | None]:
+    total = _plus(data, bias, skip)
+    return [rms_normalization(node, total, scale, epsilon=epsilon), None, None, total]
+
+
 @microsoft("EmbedLayerNormalization")
 def embed_layer_normalization(
     node: Node,
@@ -162,38 +173,3 @@ def embed_layer_normalization(
         total += movement.gather(segment_table, segments)
     lengths = reductions.sum_(tokens * 0 if mask is None else mask, axes=[1])
     return [layer_normalization(node, total, scale, shift, epsilon=epsilon)[0], lengths, total]
-
-
-@microsoft("Attention")
-@in_float32
-def self_attention(
-    node: Node,
-    data: Value,
-    weight: Value,
-    bias: Value | None = None,
-    mask: Value | None = None,
-    *,
-    num_heads: int,
-    mask_filter_value: float = -10000.0,
-    qkv_hidden_sizes: Sequence[int] = (),
-    scale: float = 0.0,
-    unidirectional: int = 0,
-) -> Value:
-    """An encoder's: `mask` is the length of each sequence, or marks the keys that may be seen."""
-    widths: Sequence[Size] = qkv_hidden_sizes or [weight.shape[1] // 3] * 3
-    offsets = [None] * 3 if bias is None else split(bias, widths, 0)
-    query, key, value = (
-        split_heads(_plus(data @ part, offset), num_heads)
-        for part, offset in zip(split(weight, widths, 1), offsets, strict=True)
-    )
-    batch, steps, _ = data.shape
-    scores = scores_of(query, key, scale or None)
-    if mask is not None:
-        known = 1 <= mask.rank <= 3 and mask.shape == (batch, steps, steps)[: mask.rank]
-        require(known, f"a mask of shape {mask.shape} is not supported")
-        seen = positions(steps) < mask.astype("int64")[:, None] if mask.rank == 1 else mask > 0
-        seen = seen[:, None] if seen.rank == 3 else seen[:, None, None]
-        scores += (~seen).astype(scores.dtype) * mask_filter_value
-    if unidirectional:
-        scores = ops.where(positions(steps) <= positions(steps, 1), scores, float("-inf"))
-    return join_heads(contractions.matmul(normalisation.softmax(scores, axis=3), value))

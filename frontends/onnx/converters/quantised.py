@@ -5,7 +5,7 @@ from typing import Any
 
 from ....dialects.element import FLOATS
 from ....dialects.graph import Value
-from ....dialects.graph.quantisation import dequantise, quantise
+from ....dialects.graph.quantisation import dequantise, dequantise_blocks, quantise
 from ....errors import require
 from ...common import quantisation
 from ...common.formulas import widen
@@ -72,11 +72,12 @@ def dequantize_linear(
     scale = scale if dtype == scale.dtype else widen(scale)
     zero = zero_or(zero_point, codes.dtype)
 
-    def op(codes: Value, scale: Value, zero: Value) -> Value:
-        real = dequantise(codes, scale, zero)
-        return node.half_floats.as_written(real) if node.is_constant(codes) else real
-
-    return with_parameters(op, codes, scale, zero, axis, block_size).astype(dtype)
+    if block_size and scale.size != 1:
+        zero = scalar(zero) if zero.size == 1 else zero
+        real = dequantise_blocks(codes, scale, zero, axis=axis, block=block_size)
+    else:
+        real = with_parameters(dequantise, codes, scale, zero, axis, block_size)
+    return (node.half_floats.as_written(real) if node.is_constant(codes) else real).astype(dtype)
 
 
 @converter("DynamicQuantizeLinear", since=11)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ....dialects.graph import Value, contractions, normalisation, reductions
+from ....dialects.graph import Value, normalisation, reductions
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.quantisation import dequantise, quantise
 from ....errors import Error, require
@@ -180,29 +180,3 @@ def dynamic_quantize_matmul(
 ) -> Value:
     codes, a_scale, a_zero = quantisation.quantise_by_range(a)
     return matmul_integer_to_float(node, codes, b, a_scale, b_scale, a_zero, b_zero, bias)
-
-
-# `accuracy_level` is the least precision that a runtime may use for the activations.
-@microsoft("MatMulNBits")
-def matmul_n_bits(
-    node: Node,
-    a: Value,
-    packed: Value,
-    scales: Value,
-    zero_points: Value | None = None,
-    groups: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-) -> Value:
-    """Only the weights are quantised, so the product is of floats."""
-    require(bits in (2, 4, 8) and block_size > 0, "it needs 2, 4 or 8 bits, and a block size")
-    require(groups is None, "its input g_idx is not supported")
-    real = quantisation.dequantise_blocks(packed, scales, zero_points, (N, K), block_size, bits)
-    weight = reshape(node.half_floats.as_written(real), [N, real.size // N])
-    product = contractions.dense(a, weight[:, :K])
-    return product if bias is None else product + bias

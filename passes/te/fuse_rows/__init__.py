@@ -35,7 +35,9 @@ class FuseRows(TEPass):
         stages, scheduler = program.stages(), Scheduler(target)
         gains = Gains(scheduler, cost.Cores(target, self.threads))
         over_sizes = RangeOfGains(gains, stages)
-        chosen = list(_best_runs(stages, Runs(stages, program.ports()), over_sizes))
+        runs = Runs(stages, program.ports())
+        chosen = [*filter(None, map(runs.take_banded, stages))]
+        chosen += _best_runs(stages, runs, over_sizes)
         proposals = [pair for run in chosen for pair in _proposals(run, scheduler, gains)]
         for stage, proposal in proposals:
             proposal.apply(stage)

@@ -12,6 +12,7 @@ from ....runtime.rounding import ceil_div
 from ....runtime.sizes import hint
 from ....schedules.analysis import access, cost
 from ....schedules.analysis.regions import Box, Span, add_reads, whole
+from ....schedules.strategies import contraction
 
 _MOST_STAGES = 10
 _MOST_BANDED_AXES = 3
@@ -110,6 +111,28 @@ class Runs:
                     has_tail = is_fixed and root.shape[axis] % (steps * units[axis]) > 0
                     if not (slides and has_tail):
                         yield Run(members, axes, steps, tuple(counts[a] for a in axes), start)
+
+    def take_banded(self, root: Stage) -> Run | None:
+        """The run of a product whose sum is bounded by bands. No other run will have its stages.
+
+        It is always worth fusing, since its producers then compute only what the bounds let in.
+        """
+        found = contraction.recognise(root) if root in self._free else None
+        if found is None or not found.reduction.bounds:
+            return None
+        order = [axis for axis in root.results[0].storage.axes if axis != found.column]
+        units = {axis: found.band.get(root.axes[axis], 1) for axis in order}
+        units = {
+            axis: unit
+            for axis, unit in units.items()
+            if is_wide(root.shape[axis])
+            and root.axes[axis] in {*found.band, *found.streamed.variables}
+        }
+        if not units or len(members := self._grow(root, units)) == 1:
+            return None
+        self._free -= {member.stage for member in members}
+        counts = tuple(ceil_div(root.shape[axis], unit) for axis, unit in units.items())
+        return Run(tuple(members), tuple(units), 1, counts, 0)
 
     def _grow(self, root: Stage, units: Mapping[int, int]) -> list[Member]:
         """The root, then each producer that only members read and that is computed just once."""

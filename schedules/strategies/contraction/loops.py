@@ -4,7 +4,8 @@ from ....dialects.element import itemsize
 from ....dialects.index import Division
 from ....dialects.te.layout import Layout
 from ....dialects.te.schedule import Loop, Mark, Schedule
-from ....runtime.extents import Extent, may
+from ....runtime.extents import Extent, may, same
+from ....runtime.rounding import round_up
 from ....runtime.sizes import hint
 from ... import choices
 from ...analysis import access, cost
@@ -16,6 +17,8 @@ from .tiles import Tile, TileChooser
 _ROWS_WORTH_PACKING = 8
 # In elements: steps this far apart each touch a cache line of their own.
 _FAR_APART = 16
+# More rows than this are typically the pixels of an image.
+_MOST_TOKENS = 1024
 
 
 class ContractionStrategy(TileChooser):
@@ -38,10 +41,12 @@ class ContractionStrategy(TileChooser):
     def schedule(self, request: Request, tile: Tile) -> Schedule:
         column, intrinsic = (self.found.column,), self.unit.intrinsic
         (chunks, within_chunk), steps = self.row_loops(request, tile), self.column_steps(tile)
-        outer = [*(Loop((number,)) for number in self.batch), *chunks]
+        outer, lone = [*(Loop((number,)) for number in self.batch), *chunks], None
+        if self.may_be_lone(request):
+            steps, lone = [*dict.fromkeys([self.lone_width(steps[0]), *steps])], len(outer) + 1
         outer += [*(Loop(column, step) for step in steps), *within_chunk]
         if request.is_shared(tile.cycles, self.target):
-            outer = cost.threaded(outer, request.counts(outer))
+            outer[:lone] = cost.threaded(outer[:lone], request.counts(outer[:lone]))
         inner = [Loop(tile.row_axes, 1, Mark.UNROLL)] if tile.rows > 1 else []
         inner += vector_loops(column, steps[-1], self.unit.lanes)
         is_large = hint(self.found.streamed.tensor.bytes) > self.target.l2_bytes // 2
@@ -49,7 +54,22 @@ class ContractionStrategy(TileChooser):
         prefetch = choices.pick("prefetch", self.stage, prefetch, choices.switch)
         name = intrinsic.name if intrinsic else None
         label = f"{name or 'contraction'} {tile.rows}x{tile.columns}"
-        return Schedule((*outer, *self.sum_loops(), *inner), label, name, prefetch=prefetch)
+        loops = (*outer, *self.sum_loops(), *inner)
+        return Schedule(loops, label, name, prefetch=prefetch or lone is not None, lone=lone)
+
+    def may_be_lone(self, request: Request) -> bool:
+        """Whether it is a layer of some size that a call may give a single row, as a token is."""
+        weights = self.found.streamed.tensor
+        is_large = weights.constant is not None and hint(weights.bytes) > self.target.l1_bytes
+        is_dense = self.found.broadcast.fill is None and not self.batch
+        is_whole = same(self.found.group, self.axes[self.found.column].extent)
+        may_be_one = request.is_open(self.rows) and all(request.is_open([n]) for n in self.rows)
+        is_short = request.size(self.rows) <= _MOST_TOKENS
+        return all([request.is_threaded, is_large, is_dense, is_whole, may_be_one, is_short])
+
+    def lone_width(self, panel: int) -> int:
+        """The columns of a tile of one row: enough sums to hide their latency."""
+        return round_up(self.target.latency * self.unit.lanes, panel)
 
     def joined(self, axes: list[int]) -> tuple[int, ...]:
         """The last axis, and those before it that the broadcast operand holds end to end."""
@@ -97,6 +117,10 @@ class ContractionStrategy(TileChooser):
         loops = [Loop((number,)) for number in self.rows if number not in tile.row_axes]
         if tile.row_axes:
             loops.append(Loop(tile.row_axes, tile.rows))
+        if band := self.found.band:
+            chunks = [Loop((n,), band.get(self.axes[n], tile.rows)) for n in self.rows[-1:]]
+            is_one_tile = not chunks or chunks[0].step <= tile.rows
+            return (loops, []) if is_one_tile else ([*loops[:-1], *chunks], loops[-1:])
         for position, loop in enumerate(loops):
             outer, inner = loops[:position], loops[position + 1 :]
             extent = request.size(loop.axes)

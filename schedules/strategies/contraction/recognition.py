@@ -1,6 +1,7 @@
 """Which stages are contractions, and which of their two operands is streamed."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ....dialects.index import Var
@@ -34,6 +35,11 @@ class Contraction:
     group: Size
 
     @property
+    def band(self) -> dict[Var, int]:
+        """The axes that the sum's bounds follow, each with how many of its steps share them."""
+        return access.band_of(self.reduction) or {}
+
+    @property
     def is_widely_padded(self) -> bool:
         """Whether the broadcast operand is read far enough outside itself to skip whole tiles."""
         pairs = zip(self.broadcast.indices, self.broadcast.tensor.shape, strict=True)
@@ -48,8 +54,10 @@ def recognise(stage: Stage) -> Contraction | None:
     if len(stage.reductions) != 1 or not stage.is_pure:
         return None
     (reduction,) = stage.reductions
-    if (term := access.summed_term(reduction)) is None:
+    band = access.band_of(reduction) if reduction.bounds else {}
+    if band is None or reduction.combined is None or reduction.combined[0] != "add":
         return None
+    term = reduction.combined[1]
     operands = loads([term])
     if len(operands) != 2 or any(access.is_loaded(node.indices) for node in operands):
         return None
@@ -61,12 +69,19 @@ def recognise(stage: Stage) -> Contraction | None:
                 axis in streamed.variables
                 and may(group >= _FEWEST_COLUMNS)
                 and streamed.fill is None
+                and _bounds_serve_tiles(band, streamed, axis)
             ):
                 is_packed = streamed.tensor.storage.is_blocked
                 rank = is_packed, streamed.tensor.constant is not None, may(group >= 8), number
                 found = Contraction(reduction, term, broadcast, streamed, number, group)
                 options.append((rank, found))
     return max(options, key=lambda option: option[0])[1] if options else None
+
+
+def _bounds_serve_tiles(band: Mapping[Var, int], streamed: Load, column: Var) -> bool:
+    """Whether the bounds are the same along the columns, and for runs of rows."""
+    rows = [period for axis, period in band.items() if axis not in streamed.variables]
+    return column not in band and all(period > 1 for period in rows)
 
 
 def _group(node: Load, axis: Var) -> Size:

@@ -100,7 +100,8 @@ class TileChooser(Strategy):
             )
             return (whole * unit.cost + tail * plain.cost) / unit.lanes - 1e-6 * unit.depth
 
-        return min([plain, *self._matching_units(depth)], key=instructions)
+        others = () if self.found.reduction.bounds else self._matching_units(depth)
+        return min([plain, *others], key=instructions)
 
     def _matching_units(self, depth: Var) -> Iterator[Unit]:
         lane = Var("lane", self.found.group)
@@ -133,7 +134,7 @@ class TileChooser(Strategy):
         """Every tile that fits in the registers. Open rows are priced at a modest count."""
         # A tile within one line can tell which taps it may skip.
         keeps_lines = self.found.is_widely_padded or self._has_ragged_lines(request)
-        flat = [] if keeps_lines else [tuple(self.rows)]
+        flat = [] if keeps_lines or self.found.band else [tuple(self.rows)]
         for width, most in self._widths(request):
             for axes in dict.fromkeys([tuple(self.rows[-1:]), *flat]):
                 is_even = self._are_even(axes, request)
@@ -143,8 +144,10 @@ class TileChooser(Strategy):
                     is_all = math.prod(request.sizes[n] for n in self.rows if n not in axes) == 1
                     height = max(height // 8, _OPEN_ROWS) if is_all else max(height // 2, 8)
                 price = self._pricing(request, axes, height, width)
+                period = self.found.band.get(self.axes[axes[-1]], 0) if axes else 0
                 for rows in range(min(most, addressable, height), 0, -1):
-                    yield Tile(axes, rows, width, price(rows))
+                    if period % rows == 0:
+                        yield Tile(axes, rows, width, price(rows))
 
     def _has_ragged_lines(self, request: Request) -> bool:
         """Whether an inner axis of the rows is a band of an open one, which may stop short."""
