@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .runtime.loading import load as load
     from .runtime.model import Model as Model
     from .runtime.model import TensorSpec as TensorSpec
+    from .runtime.stream import Stream as Stream
     from .targets import Target as Target
     from .tuning.search import tune as tune
 else:
@@ -37,6 +38,7 @@ else:
     # Every other public name is one of the builder's.
     _HOMES = {
         "Model": ".runtime.model",
+        "Stream": ".runtime.stream",
         "Target": ".targets",
         "TensorSpec": ".runtime.model",
         "compile": ".driver.api",

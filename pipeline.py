@@ -35,6 +35,7 @@ from .passes.graph.use_sparse import UseSparse
 from .passes.graph.use_winograd import UseWinograd
 from .passes.plan_memory import PlanMemory
 from .passes.staged import STAGES, Stage, StagePass, stage_of
+from .passes.te.append_in_place import AppendInPlace
 from .passes.te.apply_schedule import ApplySchedule
 from .passes.te.choose_layouts import ChooseLayouts
 from .passes.te.choose_strategies import ChooseStrategies
@@ -72,6 +73,7 @@ def built_in(threads: int = FuseRows.threads) -> list[tuple[StagePass, int]]:
         (FuseStages(), 1),
         (ChooseLayouts(), 2),
         (PlaceHalos(), 2),
+        (AppendInPlace(), 2),
         (ChooseStrategies(), 2),
         (FuseRows(threads), 2),
         (SkipPadding(), 2),

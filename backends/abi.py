@@ -21,7 +21,7 @@ from ..runtime.abi import (
     require_prefix,
     status_texts,
 )
-from ..runtime.extents import Size, product
+from ..runtime.extents import Size, is_open, product, same
 from ..runtime.files import Companion, reporting, require_replaceable, scratch, staged
 from ..runtime.summary import Port, Summary
 from ..targets import Target
@@ -55,6 +55,32 @@ void {name}_seed(uint64_t seed, uint64_t next_call);
 /* Makes the calls that are running return STATUS_INTERRUPTED soon. Any thread may call it, and so
  * may a signal handler. */
 void {name}_interrupt(void);
+"""
+
+_STREAM = """
+/* The values that calls in a row hand on. Its fields are private. It serves one thread at a time,
+ * and must not be copied. There is nothing to close: release what `allocate` gave it. */
+typedef struct {{
+  {name}_tensor values[{name}_CARRIED_COUNT];
+  struct {{ void *spare; size_t bytes, spare_bytes; }} memory[{name}_CARRIED_COUNT];
+  {name}_allocate allocate;
+  void *context;
+}} {name}_stream;
+
+/* Starts a stream from copies of the carried inputs. `initial` is numbered as `inputs` is, and its
+ * other entries are ignored. The stream keeps `allocate` and `context`, for memory that must last
+ * as long as it does: at most STREAM_BYTES, if that is defined. */
+int {name}_stream_start({name}_stream *stream, const {name}_tensor initial[],
+    {name}_allocate allocate, void *context);
+
+/* As `{name}_call`, but carried entries of `inputs` are ignored, and those of `outputs` get only a
+ * shape. The stream keeps nothing from this `allocate`. A call that fails changes no state. */
+int {name}_stream_run({name}_stream *stream, const {name}_tensor inputs[], {name}_tensor outputs[],
+    {name}_allocate allocate, void *context, int threads);
+
+/* Fills the carried entries of `state`, which is numbered as `inputs` is, with row-major copies. */
+int {name}_stream_state(const {name}_stream *stream, {name}_tensor state[],
+    {name}_allocate allocate, void *context);
 """
 
 _HEADER = """\
@@ -162,7 +188,10 @@ def header(summary: Summary, name: str, target: Target) -> str:
             type_ = comment_text(describe(port.shape, port.dtype).replace("*", "x"))
             yield f' * {array}[{i}]: "{comment_text(port.name)}", {type_}'
 
-    ports = "\n".join([*lines("inputs", summary.inputs), *lines("outputs", summary.outputs)])
+    carried = [f" * outputs[{c.output}] is carried to inputs[{c.input}]" for c in summary.carried]
+    sides = *lines("inputs", summary.inputs), *lines("outputs", summary.outputs)
+    ports = "\n".join([*sides, *carried])
+    optional = _RUN * summary.has_fixed_memory + _FLOW * summary.has_flow + _STREAM * bool(carried)
     return _HEADER.format(
         name=name,
         target=comment_text(target.name),
@@ -171,7 +200,7 @@ def header(summary: Summary, name: str, target: Target) -> str:
             f"#define {name}_{key} {value}" for key, value in _macros(summary, target)
         ),
         rank=MAX_RANK,
-        run=(_RUN * summary.has_fixed_memory + _FLOW * summary.has_flow).format(name=name),
+        run=optional.format(name=name),
     )
 
 
@@ -188,6 +217,11 @@ def _macros(summary: Summary, target: Target) -> Iterator[tuple[str, int]]:
         workspace += table_bytes(summary, target)
         yield "WORKSPACE_BYTES", workspace
         yield "CALL_BYTES", workspace + sum(aligned(int(_bytes(port))) for port in summary.outputs)
+    if summary.carried:
+        yield "CARRIED_COUNT", len(summary.carried)
+        pairs = [(summary.inputs[c.input], summary.outputs[c.output]) for c in summary.carried]
+        if all(same(a.shape, b.shape) and not is_open(*a.shape) for a, b in pairs):
+            yield "STREAM_BYTES", 2 * sum(aligned(int(_bytes(port))) for port, _ in pairs)
     yield "STATUS_NO_MEMORY", no_memory_status(summary)
     if summary.has_flow:
         yield "STATUS_INTERRUPTED", interrupted_status(summary)

@@ -16,7 +16,7 @@ gives the same result. Weights and workspace start on a multiple of `ALIGNMENT`.
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import ClassVar, Literal, Self, TypeAlias
 
 from xdsl.dialects import builtin, func, llvm
@@ -58,6 +58,7 @@ from ..runtime.extents import (
     symbol,
 )
 from ..runtime.rounding import round_up
+from ..runtime.store import Store
 from ..runtime.summary import FAULTS, Port
 from . import flow, plan_flow, syntax
 from .array import Constant, ConstantAttr, parse_constant, print_constant
@@ -135,7 +136,24 @@ class InputOp(PortOp):
 
 @irdl_op_definition
 class OutputOp(PortOp):
+    """A `store` is the fields of a `runtime.store.Store`, which holds its carried input too."""
+
     name = "plan.output"
+    store = opt_attr_def(ArrayAttr[IntegerAttr])
+
+    def store_as(self, store: Store) -> None:
+        self.store = ArrayAttr(map(_integer, astuple(store)))
+
+    @property
+    def stored_as(self) -> Store | None:
+        return None if self.store is None else Store(*(each.value.data for each in self.store))
+
+    def verify_(self) -> None:
+        BufferOp.verify_(self)
+        if self.store is not None:
+            with syntax.diagnostics():
+                fits = len(self.store) == 3 and self.stored_as and self.stored_as.fits(self.shape)
+                require(fits, "a store is an axis, a block, and a run that divides the last axis")
 
 
 @irdl_op_definition

@@ -1,12 +1,12 @@
 """`@main` at the graph and te stages: its named inputs and outputs, and the format's version."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from xdsl.dialects import builtin, func
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ..errors import Error, require
 from ..runtime.demands import Demands, demanding
@@ -21,6 +21,8 @@ from .plan import InputOp, functions, is_planned, main_function, ports
 FORMAT = 2
 FORMAT_ATTRIBUTE = "stepwell.format"
 SIZES_ATTRIBUTE = "stepwell.sizes"
+CARRY_ATTRIBUTE = "stepwell.carry"
+_BAD_CARRY = f'{CARRY_ATTRIBUTE} must list pairs of names, as in [["output", "input"]]'
 
 
 def open_sizes(module: ModuleOp) -> OpenSizes:
@@ -32,6 +34,27 @@ def set_open_sizes(module: ModuleOp, sizes: OpenSizes) -> None:
     if sizes.symbols or sizes.data:
         module.attributes[SIZES_ATTRIBUTE] = OpenSizesAttr(sizes)
         _set_format(module)
+
+
+def carry(module: ModuleOp) -> dict[str, str]:
+    """`{output: input}`. The attribute lists them as pairs."""
+    match module.attributes.get(CARRY_ATTRIBUTE, ArrayAttr(())):
+        case ArrayAttr(data=pairs):
+            return dict(map(_names, pairs))
+    raise Error(_BAD_CARRY)
+
+
+def _names(pair: Attribute) -> tuple[str, str]:
+    match pair:
+        case ArrayAttr(data=(StringAttr(data=output), StringAttr(data=input_))):
+            return output, input_
+    raise Error(_BAD_CARRY)
+
+
+def set_carry(module: ModuleOp, pairs: Mapping[str, str]) -> None:
+    if pairs:
+        listed = (ArrayAttr(map(StringAttr, pair)) for pair in pairs.items())
+        module.attributes[CARRY_ATTRIBUTE] = ArrayAttr(listed)
 
 
 def _set_format(module: ModuleOp) -> None:

@@ -43,6 +43,7 @@ def compile(
     shapes: InputShapes | Sequence[InputShapes] | None = None,
     params: Mapping[str, ArrayLike] | None = None,
     outputs: Sequence[str] | None = None,
+    carry: Mapping[str, str] | None = None,
     target: str | Target = "host",
     threads: int | None = None,
     opt_level: int = 3,
@@ -61,6 +62,8 @@ def compile(
             compiled now. For what stays open, one compile serves every size.
         params: `{input name: array}`, for inputs to bind as constants.
         outputs: The names of the tensors to return, intermediate ones too.
+        carry: `{output: input}`, for the values that `Model.stream` hands from one call to the
+            next. A `*` in both names stands for any text.
         target: A name that `stepwell targets` lists, or a `Target`.
         threads: By default, the cores that this process may use.
         opt_level: 0 is plain loops; 1 folds and fuses; 2 adds layouts, tiles, vectors and threads;
@@ -76,9 +79,10 @@ def compile(
     is_on_disk = is_stored(model)
 
     def read(
-        source: Any, shapes: Any, outputs: Any, typical: Any, specialize: bool
+        source: Any, shapes: Any, outputs: Any, typical: Any, specialize: bool, carry: Any
     ) -> "CompiledModel":
-        return uncompiled(source, shapes, params, outputs, options, typical, specialize, is_on_disk)
+        arguments = source, shapes, params, outputs, options, typical, specialize
+        return uncompiled(*arguments, is_on_disk, carry)
 
     # The lock covers the late imports too, which a fork must not cut in two.
     with LOCK, compiling(str(model) if is_on_disk else "the model"), workers.shared() as children:
@@ -90,11 +94,11 @@ def compile(
                 children.start()
 
         if is_on_disk and params is None:
-            return recalled.cached(
-                model, [shapes, outputs, typical, specialize], options, read, on_miss
-            )
+            arguments = [shapes, outputs, typical, specialize, carry]
+            found = recalled.cached(model, arguments, options, read, on_miss)
+            return found.carrying(carry) if isinstance(found, recalled.Recalled) else found
         on_miss()
-        compiled = read(model, shapes, outputs, typical, specialize)
+        compiled = read(model, shapes, outputs, typical, specialize, carry)
         compiled.prepare()
     return compiled
 
@@ -108,6 +112,7 @@ def uncompiled(
     typical: Any = None,
     specialize: bool = True,
     is_on_disk: bool = False,
+    carry: Any = None,
 ) -> "CompiledModel":
     """What `compile` returns, before it has generated any code.
 
@@ -118,7 +123,7 @@ def uncompiled(
 
     spare_imports_collection()
     with LOCK:
-        imported = import_model(model, params, outputs)
+        imported = import_model(model, params, outputs, carry)
     if imported.target is not None:
         chosen = targets.lookup(options.target)
         if chosen.name != "host" and chosen != imported.target:

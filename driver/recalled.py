@@ -23,7 +23,8 @@ from numpy.typing import ArrayLike
 from ..errors import Error
 from ..frontends import detect
 from ..locks import LOCK, cached_property
-from ..runtime.executable import Executable, shapes_of
+from ..runtime.carry import resolved
+from ..runtime.executable import Executable, Runner, shapes_of
 from ..runtime.feeds import Array, Code, Shapes
 from ..runtime.files import note_input, scratch
 from ..runtime.measuring import Refused
@@ -176,6 +177,11 @@ class Recalled(Model):
         self._outputs, self._executable, self._origin = outputs, executable, origin
         self._awaits_call, self._typical = executable is None, dict[str, Any]()
 
+    def carrying(self, carry: Any) -> Self:
+        """With the `carry` argument that it was found by."""
+        self._carry = resolved(carry, self._input_names, self._output_names)
+        return self
+
     @cached_property
     def _whole(self) -> "CompiledModel":
         with LOCK:
@@ -215,6 +221,9 @@ class Recalled(Model):
 
     def _code(self, arrays: Sequence[Array]) -> Code:
         return self._own_code(arrays) or self._whole._code(arrays)
+
+    def _runner(self, arrays: Sequence[Array]) -> Runner | None:
+        return self._executable if self._own_code(arrays) else self._whole._runner(arrays)
 
     def _code_if_refused(self, arrays: Sequence[Array]) -> Code | None:
         return self._whole._code_if_refused(arrays)

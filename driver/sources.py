@@ -26,6 +26,7 @@ from ..passes.graph.inline_calls import InlineCalls
 from ..passes.staged import stage_of
 from ..passes.verification import require_bound, verify
 from ..runtime import feeds, shapes
+from ..runtime.carry import resolved
 from ..runtime.demands import demand, demanded, demanding
 from ..runtime.extents import Size, compare, strictly
 from ..runtime.feeds import Array, Shape
@@ -41,6 +42,7 @@ class Imported(Protocol):
     label: str
     inputs: tuple[TensorSpec, ...]
     output_names: tuple[str, ...]
+    carry: dict[str, str]
     target: Target | None
     """The target that it is already scheduled for."""
     deciding: frozenset[str]
@@ -58,13 +60,22 @@ class Imported(Protocol):
         """
 
 
-def import_model(model: Any, params: Any = None, outputs: Any = None) -> Imported:
+def import_model(
+    model: Any, params: Any = None, outputs: Any = None, carry: Any = None
+) -> Imported:
     source = read(model)
     if not isinstance(source, Lowered):
-        return Graph(source, {} if params is None else params, outputs)
+        return Graph(source, {} if params is None else params, outputs, carry)
     plain = not params and outputs is None
     require(plain, f"{source.label}: `params` and `outputs` need a model at the graph stage")
+    is_its_own = carry is None or _resolved(carry, source) == source.carry
+    require(is_its_own, f"{source.label}: below the graph stage, a model keeps its own `carry`")
     return source
+
+
+def _resolved(carry: Any, model: Imported) -> dict[str, str]:
+    with mlir.labelled(model.label):
+        return resolved(carry, [spec.name for spec in model.inputs], model.output_names)
 
 
 def output_types(module: ModuleOp) -> list[Type]:
@@ -118,7 +129,7 @@ class Graph:
     target: Target | None = None
     deciding = frozenset[str]()
 
-    def __init__(self, source: Source, params: Mapping[str, Any], outputs: Any) -> None:
+    def __init__(self, source: Source, params: Mapping[str, Any], outputs: Any, carry: Any) -> None:
         self._source, self.label = source, source.label
         self.output_names = _chosen(source, outputs)
         source.check(self.output_names)
@@ -129,6 +140,7 @@ class Graph:
         with mlir.labelled(self.label):
             narrowed = shapes.narrow(list(specs.values()), {n: a.shape for n, a in bound.items()})
         self.inputs = tuple(spec for spec in narrowed if spec.name not in params)
+        self.carry: dict[str, str] = _resolved(carry, self)
 
     def open_module(
         self, shapes: Sequence[Shape], values: Mapping[str, Array], typical: Shapes
@@ -166,6 +178,7 @@ class Graph:
                 results = self._source.convert(given_inputs, self.output_names)
             named = list(zip(self.output_names, results, strict=True))
             module = graph.to_module(list(variables.values()), named, demanded())
+            signature.set_carry(module, self.carry)
             check_limits(module)
         return module
 
@@ -219,6 +232,7 @@ class Lowered:
                 for name, value in signature.named_inputs(module)
             )
             self.output_names = tuple(name for name, _ in signature.named_outputs(module))
+        self.carry: dict[str, str] = _resolved(signature.carry(module), self)
         self._text = mlir.printed(module)
 
     def module(self, sizes: Shapes, values: Mapping[str, Array]) -> ModuleOp:

@@ -18,7 +18,8 @@ from ..frontends.source import NeedsValues
 from ..locks import LOCK, reduced
 from ..passes.staged import STAGES
 from ..runtime import Executable, shapes
-from ..runtime.executable import shapes_of
+from ..runtime.carry import misfit
+from ..runtime.executable import Runner, shapes_of
 from ..runtime.extents import Size, symbol
 from ..runtime.feeds import Array, Code, Shapes, spell_inputs
 from ..runtime.measuring import Refused
@@ -67,7 +68,7 @@ class CompiledModel(Model):
         typical: Mapping[str, Any],
         is_on_disk: bool = False,
     ) -> None:
-        super().__init__(inputs, imported.output_names)
+        super().__init__(inputs, imported.output_names, imported.carry)
         self._imported, self._options, self._is_on_disk = imported, options, is_on_disk
         self._planned, self._specialize = tuple(planned), specialize
         self.variants = Variants(imported, inputs, typical)
@@ -83,7 +84,10 @@ class CompiledModel(Model):
 
         def use(variant: Variant, module: ModuleOp) -> None:
             check_limits(module, target.index_bits)
-            (self._built if builds else self._note_outputs)(variant, module)
+            self._note_outputs(variant, module)
+            # An error from here would be taken for a reason to pin, so a misfit waits until below.
+            if builds and not (self._outputs and misfit(self._carry, self._inputs, self._outputs)):
+                self._built(variant, module)
 
         left_to_calls = [NeedsValues, Pinned] if self._specialize else []
         with LOCK, compiling(self._imported.label):
@@ -93,6 +97,11 @@ class CompiledModel(Model):
             if not self._planned and (self.variants.typical or not self._specialize):
                 with contextlib.suppress(*left_to_calls):
                     self.variants.for_all_sizes(use)
+            self.check_carry()
+
+    def check_carry(self) -> None:
+        if self._carry and (reason := misfit(self._carry, self._inputs, self.outputs)):
+            raise Error(f"{self._imported.label}: {reason}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = self._imported, self._inputs, self._planned, self._options, self._specialize
@@ -102,6 +111,10 @@ class CompiledModel(Model):
 
     def _code(self, arrays: Sequence[Array]) -> Code:
         return self._serving(arrays)[1]
+
+    def _runner(self, arrays: Sequence[Array]) -> Runner | None:
+        found, _ = self._serving(arrays)
+        return None if found.variant.values else found.executable.runner
 
     def _code_if_refused(self, arrays: Sequence[Array]) -> Code | None:
         if not self._specialize or isinstance(self._imported, Lowered):

@@ -8,7 +8,8 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import plan, plan_flow, signature
-from ..errors import Error
+from ..errors import Error, require
+from ..runtime.carry import Carried, misfit, resolved
 from ..runtime.summary import Action, Argument, Block, Launch, Summary
 from .conversion import Pattern, Rewriter
 
@@ -203,4 +204,18 @@ def summarise(module: ModuleOp) -> Summary:
         bool(rewriter.actions),
         rewriter.slots,
         tuple(rewriter.actions),
+        _carried(module),
     )
+
+
+def _carried(module: ModuleOp) -> tuple[Carried, ...]:
+    sides = plan.ports(module, plan.InputOp), plan.ports(module, plan.OutputOp)
+    inputs, outputs = ([port.name for port in side] for side in sides)
+    carry = resolved(signature.carry(module), inputs, outputs)
+    # Code for fixed shapes may serve just one step of a value that grows.
+    require(not (reason := misfit(carry, *sides, compares_extents=False)), reason)
+    ops = plan.top_ops(plan.main_function(module))
+    stores = {op.label.data: op.stored_as for op in ops if isinstance(op, plan.OutputOp)}
+    for name, store in stores.items():
+        require(name in carry or not store, f'output "{name}" has a store, so it must be carried')
+    return tuple(Carried(outputs.index(o), inputs.index(i), stores[o]) for o, i in carry.items())

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Protocol
 
 from ..errors import require
@@ -12,7 +13,7 @@ from .sizes import declared
 from .summary import FAULTS, Port, Summary
 
 # A library of fixed shapes keeps the first, so that older loaders go on taking it.
-FIXED_FORMAT, OPEN_FORMAT, FLOW_FORMAT = 1, 2, 3
+FIXED_FORMAT, OPEN_FORMAT, FLOW_FORMAT, CARRY_FORMAT = 1, 2, 3, 4
 MAX_THREADS = 256
 # The function that runs a size program.
 MEASURE = "stepwell.measure"
@@ -81,17 +82,21 @@ def manifest(summary: Summary, target: Target, name: str = "model") -> str:
 
     A loader finds it in a file by its first two keys, so those must stay as they are. Once a
     library is linked, `runtime.image.seal` writes eight hex digits over the checksum's value.
+
+    With carried values, `base_version` is the format that the library would have without them.
     """
     version = FLOW_FORMAT if summary.has_flow else OPEN_FORMAT if summary.is_open else FIXED_FORMAT
+    streaming = {"base_version": version, "carry": list(map(astuple, summary.carried))}
     fields = {
         "format": "stepwell",
-        "format_version": version,
+        "format_version": CARRY_FORMAT if summary.carried else version,
         "name": name,
         "target": target.name,
         "architecture": target.architecture,
         "features": sorted(target.features),
         "inputs": list(map(_entry, summary.inputs)),
         "outputs": list(map(_entry, summary.outputs)),
+        **(streaming if summary.carried else {}),
         "checksum": "unsealed",
     }
     return json.dumps(fields)

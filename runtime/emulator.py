@@ -60,7 +60,7 @@ class Driver:
         library: bytes = b"",
     ) -> None:
         self.inputs, self.outputs = model.inputs, model.outputs
-        self._is_measured = model.is_measured
+        self._is_measured, self.carried = model.is_measured, model.carried
         self._emulator, self._threads, self._library = emulator, min(threads, 2**31 - 1), library
         with scratch() as folder:
             link(folder / "driver")

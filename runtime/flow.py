@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -73,10 +73,10 @@ class Slots:
             table[slot : slot + Slot.STRIDE] = [memory.ctypes.data, memory.size]
             table[Head.WANTED_SLOT] = 0
 
-    def take(self, ports: Sequence[Port], outputs: list[Array]) -> None:
+    def take(self, ports: Mapping[int, Port], outputs: list[Array] | dict[int, Array]) -> None:
         """Put a copy of each output that a slot holds in its place."""
         table = self.table
-        for number, port in enumerate(ports):
+        for number, port in ports.items():
             record = table[Head.FIRST_PORT] + len(Record) * (table[Head.INPUT_COUNT] + number)
             if slot := table[record + Record.SLOT]:
                 first = table[record + Record.FIRST_EXTENT]

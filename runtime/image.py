@@ -14,11 +14,12 @@ import numpy as np
 
 from ..errors import Error, require
 from ..limits import MAX_RANK
-from .abi import FLOW_FORMAT, OPEN_FORMAT
+from .abi import CARRY_FORMAT, FLOW_FORMAT, OPEN_FORMAT
+from .carry import Carried
 from .elf import MAGIC, Elf
 from .feeds import Shape
 
-NEWEST_FORMAT = FLOW_FORMAT
+NEWEST_FORMAT = CARRY_FORMAT
 _HEAD = rb'\{"format": "stepwell", "format_version": '
 _MANIFEST = re.compile(_HEAD + rb"(?:(?!" + _HEAD + rb")[^\0])*+")
 _CHECKSUM_KEY, _UNSEALED = b'"checksum": "', "unsealed"
@@ -50,9 +51,11 @@ class Image:
                 "Upgrade Stepwell.",
             )
             self.target, self.features = str(manifest["target"]), frozenset(manifest["features"])
-            self.is_measured, self.has_flow = version >= OPEN_FORMAT, version == FLOW_FORMAT
+            base = int(manifest["base_version"]) if version == CARRY_FORMAT else version
+            self.is_measured, self.has_flow = base >= OPEN_FORMAT, base == FLOW_FORMAT
             self.inputs = _ports(manifest["inputs"], self.is_measured)
             self.outputs = _ports(manifest["outputs"], self.is_measured)
+            self.carried = tuple(map(self._carried, manifest.get("carry", ())))
             self.prefix: str = manifest["name"]
             require(re.fullmatch(r"\w+", self.prefix, re.ASCII), _DAMAGED)
         except (LookupError, TypeError, ValueError, OverflowError):
@@ -62,6 +65,13 @@ class Image:
                 checksum == _checksum(elf, data, _slot(text)),
                 "its code or weights have changed since it was exported. Copy or export it again.",
             )
+
+    def _carried(self, entry: list[Any]) -> Carried:
+        each = Carried.of(*entry)
+        given, taken = self.outputs[each.output], self.inputs[each.input]
+        require((given.dtype, len(given.shape)) == (taken.dtype, len(taken.shape)), _DAMAGED)
+        require(each.store is None or each.store.fits(given.shape), _DAMAGED)
+        return each
 
 
 @contextmanager

@@ -12,11 +12,10 @@ from typing import Any
 
 from ..errors import Error, require
 from .abi import MAX_THREADS, UNSUPPORTED_CPU
-from .executable import Arrays, Executable, Frames, Outputs, shapes_of
+from .executable import Arrays, Executable, Outputs, Runner
 from .feeds import Code, Shapes
 from .flow import Calls
 from .image import Image, opened
-from .measuring import Measured, measurer, require_shapes
 from .summary import Summary
 from .system import architecture, default_threads, memory_file
 
@@ -33,7 +32,7 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> "Library":
         return Library(image, default_threads() if threads is None else threads)
 
 
-class Library:
+class Library(Runner):
     """A private copy of a library, so that its file may be overwritten, and loaded again."""
 
     def __init__(self, image: Image, threads: int) -> None:
@@ -47,8 +46,6 @@ class Library:
                 f"it is for target {image.target} ({image.architecture}), and this process is "
                 f"{architecture()}. Export the model for this machine."
             )
-        self.inputs, self.outputs = image.inputs, image.outputs
-        self._shapes: object = tuple(port.shape for port in self.inputs)
         library, prefix = self._open(image), image.prefix
 
         def function(name: str, *signature: Any) -> Any:
@@ -57,28 +54,32 @@ class Library:
             except AttributeError:
                 raise Error(f"it does not export the function {prefix}_{name}") from None
 
-        self._threads, self._is_measured = min(threads, MAX_THREADS), image.is_measured
-        error = function("error", ctypes.c_char_p, _INT)
-        self._text = partial(_status_text, error)
+        text = partial(_status_text, function("error", ctypes.c_char_p, _INT))
         # The CPU is checked before the arguments, so a call with none tests it and runs nothing.
         entry, count = ("call", 4) if image.is_measured else ("run", 3)
         run = function(entry, _INT, *[_POINTER] * count, _INT)
         if run(*[None] * count, 0) == UNSUPPORTED_CPU and image.features:
-            raise OtherCPU(self._text(UNSUPPORTED_CPU))
-        size = 0 if image.is_measured else function("workspace_size", _SIZE, _INT)(self._threads)
-        self._frames = Frames(size, len(self.inputs), len(self.outputs), image.has_flow)
+            raise OtherCPU(text(UNSUPPORTED_CPU))
+        threads, measure, words = min(threads, MAX_THREADS), None, 0
+        size = 0 if image.is_measured else function("workspace_size", _SIZE, _INT)(threads)
         # The functions that follow are not in the header.
         if image.is_measured:
-            measure, length = (
-                function("measure", _INT, *[_POINTER] * 3),
-                function("table_words", _SIZE),
-            )
-            self._measured = measurer(measure, length(), self.inputs, self.outputs, self._text)
-            self._resume = function("execute", _INT, *[_POINTER] * 4, _INT, _INT)
+            measure = function("measure", _INT, *[_POINTER] * 3)
+            words = function("table_words", _SIZE)()
+            execute = function("execute", _INT, *[_POINTER] * 4, _INT, _INT)
         elif hasattr(library, f"{prefix}_resume"):
-            self._resume = function("resume", _INT, *[_POINTER] * 3, _INT, _INT)
+            execute = function("resume", _INT, *[_POINTER] * 3, _INT, _INT)
         else:
-            self._resume = lambda *arguments: run(*arguments[:-1])
+            execute = partial(_without_pauses, run)
+        super().__init__(
+            image,
+            execute,
+            measure,
+            table_words=words,
+            workspace_bytes=size,
+            threads=threads,
+            status_text=text,
+        )
 
     def _open(self, image: Image) -> ctypes.CDLL:
         try:
@@ -95,31 +96,6 @@ class Library:
         """The file that was loaded, whatever has become of it since."""
         return bytes(self._copy)
 
-    def at(self, shapes: Shapes) -> Code:
-        """As `Executable.at`."""
-        if self._is_measured:
-            measured = self._measured(shapes)
-            return partial(self._run, measured), measured.outputs
-        if shapes != self._shapes:
-            require_shapes(self.inputs, shapes)
-        return self.run, self.outputs
-
-    def run(self, inputs: Arrays, outputs: Outputs, calls: Calls | None = None) -> None:
-        """As `Executable.run`."""
-        measured = self._measured(shapes_of(inputs)) if self._is_measured else None
-        self._run(measured, inputs, outputs, calls)
-
-    def _run(
-        self,
-        measured: Measured | None,
-        inputs: Arrays,
-        outputs: Outputs,
-        calls: Calls | None = None,
-    ) -> None:
-        threads = self._threads
-        if status := self._frames.call(self._resume, inputs, outputs, threads, measured, calls):
-            raise Error(self._text(status))
-
 
 class Loaded(Executable):
     """A library that was built from a module in this process."""
@@ -127,11 +103,19 @@ class Loaded(Executable):
     def __init__(self, summary: Summary, library: Library) -> None:
         self.summary, self._library = summary, library
 
+    @property
+    def runner(self) -> Runner:
+        return self._library
+
     def at(self, shapes: Shapes) -> Code:
         return self._library.at(shapes)
 
     def run(self, inputs: Arrays, outputs: Outputs, calls: Calls | None = None) -> None:
         self._library.run(inputs, outputs, calls)
+
+
+def _without_pauses(run: Callable[..., int], *arguments: object) -> int:
+    return run(*arguments[:-1])
 
 
 def _status_text(error: Callable[[int], bytes], status: int) -> str:

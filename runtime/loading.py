@@ -7,7 +7,8 @@ from typing import Any, Protocol
 from .. import runtime
 from ..errors import Error
 from ..locks import reduced
-from .executable import shapes_of
+from .carry import Carried
+from .executable import Runner, shapes_of
 from .feeds import Array, Code, Port, Shapes
 from .image import Image
 from .model import Model, TensorSpec, thread_count
@@ -29,6 +30,9 @@ class Runnable(Protocol):
     @property
     def outputs(self) -> Sequence[Port]: ...
 
+    @property
+    def carried(self) -> Sequence[Carried]: ...
+
     def at(self, shapes: Shapes) -> Code: ...
 
     def contents(self) -> bytes: ...
@@ -38,7 +42,9 @@ class LoadedModel(Model):
     def __init__(self, library: Runnable, threads: int | None) -> None:
         self._library, self._threads = library, threads
         inputs = [TensorSpec.of(port.name, port.shape, port.dtype) for port in library.inputs]
-        super().__init__(inputs, [port.name for port in library.outputs])
+        names = [port.name for port in library.outputs]
+        carry = {names[each.output]: inputs[each.input].name for each in library.carried}
+        super().__init__(inputs, names, carry)
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -47,6 +53,9 @@ class LoadedModel(Model):
 
     def _code(self, arrays: Sequence[Array]) -> Code:
         return self._library.at(shapes_of(arrays))
+
+    def _runner(self, arrays: Sequence[Array]) -> Runner | None:
+        return self._library if isinstance(self._library, Runner) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced(_from_bytes, (self._library.contents(), self._threads))

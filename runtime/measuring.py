@@ -26,18 +26,27 @@ class Measured:
     decides is -1."""
 
     table: "ctypes.Array[ctypes.c_size_t]"
-    outputs: list[summary.Port]
+    outputs: Sequence[Port]
+    late: dict[int, Port]  # The outputs that have such an extent, by number.
+
+    @staticmethod
+    def of(table: "ctypes.Array[ctypes.c_size_t]", outputs: Sequence[Port]) -> "Measured":
+        return Measured(table, outputs, {n: o for n, o in enumerate(outputs) if -1 in o.shape})
 
     def workspace_bytes(self, threads: int) -> int:
         return int(self.table[Head.ARENA_BYTES] + threads * self.table[Head.SCRATCH_BYTES])
 
 
 def require_shapes(ports: Sequence[Port], shapes: Shapes) -> None:
-    """Their ranks, and the extents that are numbers."""
     for port, shape in zip(ports, shapes, strict=True):
-        pairs = zip(port.shape, shape, strict=False)
-        if len(port.shape) != len(shape) or any(type(a) is int and a != b for a, b in pairs):
-            raise Refused(str(wrong_shape(port.name, shape, declared(port.shape))))
+        require_shape(port.name, port.shape, shape)
+
+
+def require_shape(name: str, wanted: Sequence[Any], shape: Sequence[int]) -> None:
+    """Its rank, and the extents that are numbers."""
+    pairs = zip(wanted, shape, strict=False)
+    if len(wanted) != len(shape) or any(type(a) is int and a != b for a, b in pairs):
+        raise Refused(str(wrong_shape(name, shape, declared(wanted))))
 
 
 def tensors(shapes: Sequence[Sequence[int]]) -> "ctypes.Array[ctypes.c_int64]":
@@ -70,7 +79,7 @@ def measurer(
             summary.Port(port.name, tuple(found[_extents(number, port.shape)]), port.dtype)
             for number, port in enumerate(outputs)
         ]
-        return Measured(table, ports)
+        return Measured.of(table, ports)
 
     return measured
 

@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..errors import Error
 from . import default_threads
 from . import feeds as checks
+from .executable import Runner
 from .extents import Size
 from .feeds import Array, Code, Shape
 from .flow import Calls
 from .measuring import Refused
 from .profile import Profile
 from .sizes import declared
+from .stream import Stream
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,16 @@ class TensorSpec:
 class Model(ABC):
     """A compiled model. Calls release the GIL, and may come from many threads at once."""
 
-    def __init__(self, inputs: Sequence[TensorSpec], output_names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[TensorSpec],
+        output_names: Sequence[str],
+        carry: Mapping[str, str] | None = None,
+    ) -> None:
         self._inputs, self._output_names = tuple(inputs), tuple(output_names)
         self._input_names = tuple(spec.name for spec in inputs)
         self._input_types = tuple(np.dtype(spec.dtype) for spec in inputs)
-        self._calls = Calls()
+        self._calls, self._carry = Calls(), dict(carry or {})
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -64,6 +71,19 @@ class Model(ABC):
     def pinned(self) -> dict[str, str]:
         """Each extent or value that costs a compile whenever it is new, with the reason."""
         return {}
+
+    @property
+    def carry(self) -> dict[str, str]:
+        """`{output: input}`, for each value that a stream hands from one call to the next."""
+        return dict(self._carry)
+
+    def stream(self, initial: Mapping[str, ArrayLike]) -> Stream:
+        """Calls in a row that keep the carried values, given the first of each by input name."""
+        return Stream(self, initial)
+
+    def _runner(self, arrays: Sequence[Array]) -> Runner | None:
+        """The code for this call, if it is in this process and takes any values of the inputs."""
+        return None
 
     @abstractmethod
     def _code(self, arrays: Sequence[Array]) -> Code:

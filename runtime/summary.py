@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
+from .carry import Carried
 from .demands import Demand
 from .extents import Size, data_symbols, maximum, substitute
 from .rounding import round_up
@@ -122,6 +123,7 @@ class Summary:
     has_flow: bool = False
     slots: int = 0
     actions: tuple[Action, ...] = ()
+    carried: tuple[Carried, ...] = ()
 
     @property
     def is_measured(self) -> bool:

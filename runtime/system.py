@@ -83,10 +83,10 @@ def _unescaped(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), field)
 
 
-def allocate(size: int) -> NDArray[np.uint8]:
-    """Aligned bytes. Large blocks lie on huge pages, which spare the TLB."""
+def allocate(size: int, *, has_huge_pages: bool = True) -> NDArray[np.uint8]:
+    """Aligned bytes. Large blocks lie on huge pages, which spare the TLB but round memory up."""
     try:
-        if size < _HUGE_PAGE // 2:
+        if size < _HUGE_PAGE // 2 or not has_huge_pages:
             alignment, block = ALIGNMENT, np.empty(size + ALIGNMENT, np.uint8)
         else:
             pages = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)

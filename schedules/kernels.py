@@ -13,7 +13,7 @@ from ..dialects.te.traversal import walk
 from ..errors import Error, require
 from ..runtime.extents import Size, is_open, product
 from ..runtime.sizes import hint
-from .analysis import access, legality
+from .analysis import access, appending, legality
 from .copies import computed_copy
 from .strategies import bit_planes
 
@@ -133,16 +133,18 @@ def own_outputs(program: Program) -> None:
     """
     given = {result for control in program.controls for result in control.results}
     seen: set[Tensor] = set()
+    stored = appending.stored_ports(program)
     for number, (name, tensor) in enumerate(program.outputs):
         is_own = (tensor.stage is not None or tensor in given) and tensor not in seen
         may_stay = is_own or program.ending is not None
-        program.outputs[number] = name, _whole(tensor, f'output "{name}"', may_stay)
+        if not (is_own and tensor in stored):
+            program.outputs[number] = name, _whole(tensor, f'output "{name}"', may_stay)
         seen.add(tensor)
     for control in program.controls:
         what = f"an operand of {control.header.source or control.header.kind}"
         control.operands = [_whole(tensor, what, True) for tensor in control.operands]
     for name, tensor in program.inputs:
-        if not _is_row_major(tensor):
+        if not (_is_row_major(tensor) or tensor in stored):
             raise Error(f'input "{name}" is row-major, and cannot have another layout')
 
 

@@ -44,7 +44,7 @@ def _model_options() -> argparse.ArgumentParser:
     parser.add_argument("-O", "--opt-level", type=int, choices=range(4), default=3)
     parser.add_argument("--check", action="store_true", help="name a pass that changes the result")
     _plugin_option(parser, "plugins")
-    parser.set_defaults(threads=None, tuning=None, inputs=[], output=None, trace=None)
+    parser.set_defaults(threads=None, tuning=None, inputs=[], carry=[], output=None, trace=None)
     return parser
 
 
@@ -90,6 +90,9 @@ def _parser() -> argparse.ArgumentParser:
     tune = command("tune", "Search for faster schedules.", model, call)
     tune.add_argument("-o", "--output", type=Path, required=True, metavar="LOG", help="is resumed")
     tune.add_argument("--budget", type=float, default=120, metavar="SECONDS", help="default: 120")
+    for user in run, compile_, bench, tune:
+        meaning = "in a stream, this output is that input of the next call; * stands for any text"
+        user.add_argument("--carry", action="append", default=[], metavar="OUT=IN", help=meaning)
     command("targets", "List the targets and their features.")
     return parser
 

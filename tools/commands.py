@@ -41,6 +41,7 @@ class Job:
     options: "Options | None"
     is_on_disk: bool = False
     typical: Mapping[str, Shape] = field(default_factory=dict)
+    carry: dict[str, str] | None = None
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -55,7 +56,9 @@ class Job:
 
         assert self.options is not None
         arguments = self.source, self.shapes, self.params, self.outputs, self.options, self.typical
-        return uncompiled(*arguments, is_on_disk=self.is_on_disk)
+        model = uncompiled(*arguments, is_on_disk=self.is_on_disk, carry=self.carry)
+        model.check_carry()
+        return model
 
     def feeds(self) -> dict[str, Array]:
         """The inputs that are given, and the others made up."""
@@ -93,7 +96,7 @@ def _is_library(path: Path) -> bool:
 
 
 def _library_job(arguments: Namespace) -> Job:
-    has_options = arguments.param or arguments.tensor or arguments.tuning
+    has_options = arguments.param or arguments.tensor or arguments.tuning or arguments.carry
     is_plain = arguments.target == "host" and not has_options
     require(is_plain, f"{arguments.model} is compiled already, so it takes no compiler options")
     loader = load_or_emulate if arguments.command == "run" else load
@@ -115,8 +118,10 @@ def _model_job(arguments: Namespace) -> Job:
         source = sources.read(arguments.model)
     params = inputs.read_arrays(arguments.param, [spec.name for spec in source.inputs])
     outputs = arguments.tensor or None
-    specs = sources.import_model(source, params, outputs).inputs
-    return Job(source, specs, {}, params, outputs, options, is_stored(arguments.model))
+    imported = sources.import_model(source, params, outputs)
+    carry = inputs.read_carry(arguments.carry, imported.output_names) or None
+    job = Job(source, imported.inputs, {}, params, outputs, options, is_stored(arguments.model))
+    return replace(job, carry=carry)
 
 
 def run(arguments: Namespace) -> None:
@@ -216,6 +221,7 @@ def tune(arguments: Namespace) -> None:
         typical=job.typical,
         params=job.params,
         outputs=job.outputs,
+        carry=job.carry,
         target=job.options.target,
         threads=job.options.threads,
         opt_level=job.options.opt_level,

@@ -24,6 +24,19 @@ def _only(names: Collection[str], word: str, form: str) -> str:
     return next(iter(names))
 
 
+def read_carry(words: Sequence[str], outputs: Collection[str]) -> dict[str, str]:
+    """Each word is `OUT=IN`, of names or of patterns."""
+    carry: dict[str, str] = {}
+    for word in words:
+        require("=" in word, f"--carry {word} must name an output and an input, as OUT=IN")
+        output, input_ = _split(word, outputs)
+        if output is None:
+            output, _, input_ = word.partition("=")
+        require(output not in carry, f'--carry names output "{output}" twice')
+        carry[output] = input_
+    return carry
+
+
 def read_arrays(words: Sequence[str], names: Collection[str]) -> dict[str, Array]:
     """Each word is `NAME=FILE`, a `.npz` file of arrays by name, or the only input's file."""
     feeds: dict[str, Array] = {}

@@ -67,6 +67,7 @@ def tune(
     typical: InputShapes | None = None,
     params: Mapping[str, ArrayLike] | None = None,
     outputs: Sequence[str] | None = None,
+    carry: Mapping[str, str] | None = None,
     target: str | targets.Target = "host",
     threads: int | None = None,
     opt_level: int = 3,
@@ -95,7 +96,7 @@ def tune(
     require(can_time, "this CPU cannot time code for that target. Tune on the machine itself.")
     stored = Log.resume(path)
     with LOCK:
-        imported = import_model(model, params, outputs)
+        imported = import_model(model, params, outputs, carry)
     specs = narrow(imported.inputs, shapes or {}, FIXED_IN_FILE)
     dtypes: dict[str, Any] = {spec.name: spec.dtype for spec in specs}
     require_names("feeds", feeds or {}, "input", dtypes)

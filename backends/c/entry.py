@@ -5,6 +5,7 @@ from ...lowering.launch_table import LEAST_SLOT_BYTES, table_bytes
 from ...runtime import abi
 from ...runtime.summary import Summary
 from ...targets import Target
+from . import streams
 
 # C99 has no clock that every system keeps, so pauses go by multiply-adds and bytes. This many take
 # a tenth of a second at 5 billion a second.
@@ -259,8 +260,8 @@ _OPEN_TABLE = """\
 """
 
 _CALL = """
-int {name}_call(const {name}_tensor inputs[], {name}_tensor outputs[], {name}_allocate allocate,
-                void *context, int threads) {{
+{call}(const {name}_tensor inputs[], {name}_tensor outputs[], {name}_allocate allocate,
+                void *context, int threads{stream}) {{
   const void *given[{name}_INPUT_COUNT + 1] = {{NULL}};
   void *results[{name}_OUTPUT_COUNT + 1] = {{NULL}}, *workspace;
   if (!sw_is_little_endian()) return {unsupported};
@@ -275,9 +276,11 @@ int {name}_call(const {name}_tensor inputs[], {name}_tensor outputs[], {name}_al
   const int64_t scratch = (int64_t)sw_threads(threads) * table[SW_HEAD_SCRATCH_BYTES];
   if (!sw_take(allocate, context, table[SW_HEAD_ARENA_BYTES] + scratch, &workspace))
     return {name}_STATUS_NO_MEMORY;
+{place}\
   for (int i = 0; i < {name}_OUTPUT_COUNT; i++) {{
     const sw_word bytes = sw_port(table, {name}_INPUT_COUNT + i)[SW_PORT_BYTES];
-    if (!sw_take(allocate, context, bytes, &results[i])) return {name}_STATUS_NO_MEMORY;
+    if (!results[i] && !sw_take(allocate, context, bytes, &results[i]))
+      return {name}_STATUS_NO_MEMORY;
     outputs[i].data = results[i];
   }}
 {finish}\
@@ -297,6 +300,7 @@ _FINISH_FLOW = """\
 
 def functions(summary: Summary, target: Target, name: str) -> str:
     is_measured, has_flow = summary.is_measured, summary.has_flow
+    carries, appends = bool(summary.carried), any(each.store for each in summary.carried)
     fields = {
         "name": name,
         "alignment": ALIGNMENT,
@@ -313,6 +317,10 @@ def functions(summary: Summary, target: Target, name: str) -> str:
         "late_step": _LATE_STEP if has_flow else "",
         "run": _RUN_FLOW if has_flow else _RUN_FIXED,
         "finish": _FINISH_FLOW if has_flow else _FINISH_FIXED,
+        "call": "static int sw_call" if carries else "int {name}_call",
+        "stream": ", {name}_stream *stream" if carries else "",
+        "place": streams.PLACE if carries else "",
+        "plain_call": streams.CALL_AS_STREAM if appends else streams.PLAIN_CALL,
     }
     parts = [
         (_MEASURE, is_measured),
@@ -321,7 +329,9 @@ def functions(summary: Summary, target: Target, name: str) -> str:
         (_FOLLOW, has_flow),
         (_OPEN, is_measured),
         (_FIXED, summary.has_fixed_memory),
+        (streams.BEFORE_CALL, carries),
         (_CALL, True),
+        (streams.AFTER_CALL, carries),
     ]
     chosen = {key: text.format(**fields) for key, text in choices.items()}
     return "".join(text for text, is_needed in parts if is_needed).format(**fields, **chosen)

@@ -19,7 +19,7 @@ from ...runtime.abi import UNSUPPORTED_CPU
 from ...runtime.summary import Summary
 from ...runtime.table import Head, Port, Slot
 from .. import abi
-from . import data, entry, functions, helpers, threads
+from . import data, entry, functions, helpers, streams, threads
 from .kernel import print_kernel
 from .prelude import PRELUDE
 
@@ -84,6 +84,7 @@ def _pieces(module: ModuleOp, name: str) -> Iterator[str]:
     )
     yield from _weights(summary)
     yield from _table(summary, program, numbers)
+    yield streams.table(summary) if summary.carried else ""
     yield threads.POOL
     yield entry.functions(summary, target, name)
     yield from _texts(summary, program, target, name)

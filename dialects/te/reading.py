@@ -136,6 +136,8 @@ def read_program(module: ModuleOp, read: ReadOp = _read_op) -> Program:
     sides = signature.named_inputs(module), signature.named_outputs(module)
     for ports, named in zip((program.inputs, program.outputs), sides, strict=True):
         ports[:] = [(name, tensor) for (name, _), (_, tensor) in zip(named, ports, strict=True)]
+    if main_function(module).sym_name.data == "main":
+        program.carried = [*signature.carry(module).items()]
     return program
 
 

@@ -56,6 +56,8 @@ class Schedule:
 
     `strategy` is what profiles call it. One that `is_fixed` is not chosen again for a region. One
     that `is_in_place` runs no loops: its stage is a concatenation whose parts are written into it.
+    One that `appends` along an axis shares its result's memory with an input, and writes only the
+    positions that it does not take from there.
     """
 
     loops: tuple[Loop, ...]
@@ -67,6 +69,7 @@ class Schedule:
     is_in_place: bool = False
     skips_padding: bool = False
     lone: int | None = None
+    appends: int | None = None
 
     def __str__(self) -> str:
         text = f"[{', '.join(map(str, self.loops))}]"
@@ -114,7 +117,9 @@ class ScheduleAttr(Data[Schedule]):
             is_in_place = parser.parse_optional_keyword("in_place") is not None
             skips = parser.parse_optional_keyword("skips_padding") is not None
             lone = parser.parse_integer() if parser.parse_optional_keyword("lone") else None
-        flags = prefetch, is_fixed, is_in_place, skips, lone
+            is_appending = parser.parse_optional_keyword("appends")
+            appends = parse_axis_number(parser) if is_appending else None
+        flags = prefetch, is_fixed, is_in_place, skips, lone, appends
         return Schedule(tuple(loops), strategy, intrinsic, at, *flags)
 
     def print_parameter(self, printer: Printer) -> None:
@@ -132,3 +137,5 @@ class ScheduleAttr(Data[Schedule]):
                 printer.print_string(" skips_padding")
             if self.data.lone is not None:
                 printer.print_string(f" lone {self.data.lone}")
+            if self.data.appends is not None:
+                printer.print_string(f" appends d{self.data.appends}")

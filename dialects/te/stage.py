@@ -233,6 +233,7 @@ class Program:
     outputs: list[tuple[str, Tensor]] = field(default_factory=list)
     controls: list[Control] = field(default_factory=list)
     ending: Ending | None = None
+    carried: list[tuple[str, str]] = field(default_factory=list)  # Outputs, each with its input.
 
     def _wanted(self) -> list[Tensor]:
         operands = [tensor for control in self.controls for tensor in control.operands]
@@ -252,7 +253,7 @@ class Program:
         yield stages[start:], None
 
     def ports(self) -> set[Tensor]:
-        """The tensors that the caller or a control sees, which are row-major."""
+        """The tensors that the caller or a control sees: row-major, unless appended to."""
         given = [tensor for control in self.controls for tensor in control.results]
         return {*(tensor for _, tensor in self.inputs), *given, *self._wanted()}
 

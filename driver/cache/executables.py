@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ...backends import jit
 from ...runtime import system, weights
+from ...runtime.carry import Carried
 from ...runtime.demands import Demand
 from ...runtime.extents import Condition
 from ...runtime.sizes import DataSymbol, OpenSizes, Symbol
@@ -77,7 +78,8 @@ def _summary(inputs: Any, outputs: Any, constants: Any, launches: Any, *rest: An
     def demand(condition: Any, message: str, source: str) -> Demand:
         return Demand(Condition(*condition), message, source)
 
-    arena_bytes, scratch_bytes, (symbols, demands, data), blocks, *flow = rest
+    arena_bytes, scratch_bytes, (symbols, demands, data), blocks, *last, carried = rest
+    last.append(tuple(starmap(Carried.of, carried)))
     return Summary(
         tuple(starmap(Port, inputs)),
         tuple(starmap(Port, outputs)),
@@ -91,5 +93,5 @@ def _summary(inputs: Any, outputs: Any, constants: Any, launches: Any, *rest: An
             tuple(starmap(DataSymbol, data)),
         ),
         tuple(starmap(Block, blocks)),
-        *flow,
+        *last,
     )

@@ -14,6 +14,8 @@ from ...runtime.summary import Summary
 from ...runtime.table import Head, Port, Slot
 from ..launch_table import table_bytes
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
+from . import streams
+from .arguments import allocated, check_cpu, is_misaligned, is_null, pass_on, refuse
 from .cpu_check import IS_SUPPORTED, add_cpu_check
 from .interpreter import EXECUTE
 from .measuring import copy_table, port, tensor, write_shapes
@@ -33,7 +35,12 @@ def add_entry_points(
         _add_measured_run(module, name)
     if summary.has_fixed_memory:
         _add_run(module, summary, name)
-    _add_call(module, summary, name)
+    if summary.carried:
+        streams.add_placing(module, summary)
+        _add_call(module, summary, streams.CALL)
+        streams.add_streams(module, summary, name)
+    else:
+        _add_call(module, summary, f"{name}_call")
     with module.function(f"{name}_release", [], linkage="external") as b:
         is_supported = b.icmp("ne", b.call(IS_SUPPORTED, b.word), 0)
         with b.if_(is_supported):
@@ -48,22 +55,9 @@ def _threads(b: Builder, wanted: SSAValue) -> SSAValue:
     return b.math("smin", b.math("smax", wanted, 1), abi.MAX_THREADS)
 
 
-def _refuse(b: Builder, condition: SSAValue, status: int = abi.BAD_ARGUMENT) -> None:
-    with b.if_(condition):
-        b.return_(b.constant(status, i32))
-
-
-def _is_null(b: Builder, pointer: SSAValue) -> SSAValue:
-    return b.icmp("eq", b.cast("ptrtoint", pointer, b.word), 0)
-
-
-def _is_misaligned(b: Builder, pointer: SSAValue) -> SSAValue:
-    return b.icmp("ne", b.op("and", b.cast("ptrtoint", pointer, b.word), ALIGNMENT - 1), 0)
-
-
 def _check_cpu_and_threads(b: Builder, threads: SSAValue) -> None:
-    _refuse(b, b.icmp("eq", b.call(IS_SUPPORTED, b.word), 0), abi.UNSUPPORTED_CPU)
-    _refuse(b, b.icmp("slt", threads, 1))
+    check_cpu(b)
+    refuse(b, b.icmp("slt", threads, 1))
 
 
 def _add_run(module: ModuleBuilder, summary: Summary, name: str) -> None:
@@ -81,14 +75,14 @@ def _add_run(module: ModuleBuilder, summary: Summary, name: str) -> None:
     with module.function("stepwell.run", [*types, i32], i32) as b:
         inputs, outputs, workspace, threads, first = b.arguments
         _check_cpu_and_threads(b, threads)
-        _refuse(b, _is_misaligned(b, workspace))
+        refuse(b, is_misaligned(b, workspace))
         if own_table or summary.arena_bytes or summary.scratch_bytes:
-            _refuse(b, _is_null(b, workspace))
+            refuse(b, is_null(b, workspace))
         for array, ports in ((inputs, summary.inputs), (outputs, summary.outputs)):
             if filled := [i for i, each in enumerate(ports) if all(each.shape)]:
-                _refuse(b, _is_null(b, array))
+                refuse(b, is_null(b, array))
             for i in filled:
-                _refuse(b, _is_null(b, b.read(array, i, POINTER)))
+                refuse(b, is_null(b, b.read(array, i, POINTER)))
         arguments = inputs, outputs, b.offset(workspace, own_table), _threads(b, threads)
         if summary.has_flow:
             copy_table(b, b.address_of(PROGRAM), workspace)
@@ -130,26 +124,17 @@ def _add_follow(module: ModuleBuilder, summary: Summary, name: str) -> None:
             status = b.call(EXECUTE, i32, b.null(), table, *arguments, b.load(first, i32))
             with b.if_(b.icmp("sge", status, 0)):
                 b.return_(status)
-            _refuse(b, b.icmp("ne", interruptions(), before), abi.interrupted_status(summary))
+            refuse(b, b.icmp("ne", interruptions(), before), abi.interrupted_status(summary))
             b.store(b.op("sub", 0, status), first)
             with b.if_(b.icmp("ne", b.read(table, Head.WANTED_SLOT), 0)):
                 slot = b.field(table, b.read(table, Head.WANTED_SLOT))
                 size, kept = (b.read(table, at) for at in (Head.WANTED_BYTES, Head.KEPT_BYTES))
-                memory = _allocated(b, summary, allocator, context, size)
+                memory = allocated(b, summary, allocator, context, size)
                 with b.if_(b.icmp("ne", kept, 0)):
                     b.call("memmove", POINTER, memory, b.read(slot, Slot.ADDRESS, POINTER), kept)
                 b.store(memory, b.field(slot, Slot.ADDRESS))
                 b.store(size, b.field(slot, Slot.CAPACITY))
                 b.store(0, b.field(table, Head.WANTED_SLOT))
-
-
-def _allocated(
-    b: Builder, summary: Summary, allocator: SSAValue, context: SSAValue, size: SSAValue
-) -> SSAValue:
-    memory = b.call(allocator, POINTER, context, size)
-    is_unfit = b.op("or", _is_null(b, memory), _is_misaligned(b, memory))
-    _refuse(b, is_unfit, abi.no_memory_status(summary))
-    return memory
 
 
 def _add_measured_run(module: ModuleBuilder, name: str) -> None:
@@ -164,37 +149,44 @@ def _add_measured_run(module: ModuleBuilder, name: str) -> None:
         b.return_(b.call(EXECUTE, i32, b.null(), *b.arguments))
 
 
-def _add_call(module: ModuleBuilder, summary: Summary, name: str) -> None:
+def _add_call(module: ModuleBuilder, summary: Summary, symbol: str) -> None:
+    """With carried values it is internal, and also takes a stream or null."""
     input_count, output_count = len(summary.inputs), len(summary.outputs)
-    with module.function(f"{name}_call", [*[POINTER] * 4, i32], i32, linkage="external") as b:
-        inputs, outputs, allocator, context, wanted = b.arguments
+    types = [*[POINTER] * 4, i32, *[POINTER] * bool(summary.carried)]
+    linkage = "internal" if summary.carried else "external"
+    with module.function(symbol, types, i32, linkage=linkage) as b:
+        inputs, outputs, allocator, context, wanted, *stream = b.arguments
 
         def allocate(size: SSAValue, pointer: SSAValue) -> None:
             b.store(b.null(), pointer)
             with b.if_(b.icmp("sgt", size, 0)):  # It is -1 where the data decides it.
-                b.store(_allocated(b, summary, allocator, context, size), pointer)
+                b.store(allocated(b, summary, allocator, context, size), pointer)
 
         _check_cpu_and_threads(b, wanted)
         for needed in [allocator, *[inputs] * bool(input_count), *[outputs] * bool(output_count)]:
-            _refuse(b, _is_null(b, needed))
+            refuse(b, is_null(b, needed))
         table = program = b.address_of(PROGRAM)
         slot, pointers = b.stack(1), b.stack(input_count + output_count + 1)
         if summary.is_measured:
             allocate(b.op("mul", b.read(program, Head.FIRST_STEP), module.word_bytes), slot)
             table = b.load(slot, POINTER)
-        status = b.call(MEASURE, i32, program, table, inputs, outputs)
-        with b.if_(b.icmp("ne", status, 0)):
-            b.return_(status)
+        pass_on(b, b.call(MEASURE, i32, program, table, inputs, outputs))
         with b.range(0, input_count) as number:
             b.store(data := b.load(tensor(b, inputs, number), POINTER), b.field(pointers, number))
             is_filled = b.icmp("ne", b.read(port(b, table, number), Port.BYTES), 0)
-            _refuse(b, b.op("and", is_filled, _is_null(b, data)))
+            refuse(b, b.op("and", is_filled, is_null(b, data)))
         threads = _threads(b, wanted)
         allocate(_workspace_bytes(b, summary, table, threads), slot)
         results = b.field(pointers, input_count)
         with b.range(0, output_count) as number:
+            b.store(b.null(), b.field(results, number))
+        if stream:
+            with b.if_(b.icmp("ne", b.cast("ptrtoint", stream[0], b.word), 0)):
+                pass_on(b, b.call(streams.PLACE, i32, stream[0], table, outputs, pointers))
+        with b.range(0, output_count) as number:
             size = b.read(port(b, table, b.op("add", number, input_count)), Port.BYTES)
-            allocate(size, b.field(results, number))
+            with b.if_(is_null(b, b.read(results, number, POINTER))):
+                allocate(size, b.field(results, number))
             b.store(b.read(results, number, POINTER), tensor(b, outputs, number))
         arguments = table, pointers, results, b.load(slot, POINTER), threads
         if not summary.has_flow:
@@ -216,7 +208,7 @@ def _workspace_bytes(b: Builder, summary: Summary, table: SSAValue, threads: SSA
     arena, scratch = (b.cast("sext", b.read(table, field), i64) for field in fields)
     size = b.op("add", arena, b.op("mul", scratch, b.cast("sext", threads, i64)))
     most = 2 ** (b.target.index_bits - 1) - 1
-    _refuse(b, b.icmp("sgt", size, most), abi.no_memory_status(summary))
+    refuse(b, b.icmp("sgt", size, most), abi.no_memory_status(summary))
     return b.cast("trunc", size, b.word)
 
 

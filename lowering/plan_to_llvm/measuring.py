@@ -28,12 +28,12 @@ def add_measure(
             with b.range(0, b.read(program, Head.STEP_COUNT)) as number:
                 step = b.field(program, b.op("add", length, b.op("mul", number, len(Step))))
                 place = [b.read(copy, b.read(step, at)) for at in (Step.LEFT, Step.RIGHT)]
-                run_step(b, step, copy, Operation.AXIS, lambda: _extent(b, inputs, *place), i32)
+                run_step(b, step, copy, Operation.AXIS, lambda: extent(b, inputs, *place), i32)
         input_count = b.read(copy, Head.INPUT_COUNT)
         with b.range(0, input_count) as number:
             record = port(b, copy, number)
             with b.range(0, b.read(record, Port.RANK)) as axis:
-                given = b.load(_extent(b, inputs, number, axis), i64)
+                given = b.load(extent(b, inputs, number, axis), i64)
                 with b.if_(b.icmp("ne", given, _wanted(b, copy, record, axis))):
                     first = b.op(
                         "add", b.read(copy, Head.LAUNCH_COUNT), abi.FIRST_LAUNCH_STATUS + 2
@@ -56,7 +56,7 @@ def write_shapes(b: Builder, table: SSAValue, outputs: SSAValue) -> None:
     with b.range(0, b.read(table, Head.OUTPUT_COUNT)) as number:
         record = port(b, table, b.op("add", b.read(table, Head.INPUT_COUNT), number))
         with b.range(0, b.read(record, Port.RANK)) as axis:
-            b.store(_wanted(b, table, record, axis), _extent(b, outputs, number, axis))
+            b.store(_wanted(b, table, record, axis), extent(b, outputs, number, axis))
 
 
 def port(b: Builder, program: SSAValue, number: SSAValue) -> SSAValue:
@@ -70,7 +70,7 @@ def tensor(b: Builder, tensors: SSAValue, number: SSAValue) -> SSAValue:
     return b.offset(tensors, b.op("mul", number, abi.TENSOR_FIELDS), i64)
 
 
-def _extent(b: Builder, tensors: SSAValue, number: SSAValue, axis: SSAValue) -> SSAValue:
+def extent(b: Builder, tensors: SSAValue, number: SSAValue, axis: SSAValue) -> SSAValue:
     return b.offset(tensor(b, tensors, number), b.op("add", axis, 1), i64)
 
 

@@ -22,6 +22,7 @@ from ...schedules.analysis.regions import Span, whole
 from ...targets.target import Target
 from ..approximations import legalise
 from ..conversion import Pattern, Rewriter
+from .appending import AppendingNest
 from .body import BodyWriter
 from .inner_stages import InnerStages
 from .nest import Nest, fill, stream, task_counts
@@ -136,7 +137,8 @@ class LowerLastStage(Pattern[KernelRewriter]):
         self.prepare(stage, writer)
         assert stage.schedule is not None
         inner = InnerStages(writer, stage, rewriter.inner_stages)
-        nest = Nest(writer, stage, stage.schedule, inner.compute_at if inner.stages else None)
+        kind = Nest if stage.schedule.appends is None else AppendingNest
+        nest = kind(writer, stage, stage.schedule, inner.compute_at if inner.stages else None)
         nest.coordinates = unravel(rewriter.task.index, task_counts(stage.schedule, stage.shape))
         nest.follows = rewriter.task.index - rewriter.begin.index - 1
         nest.write(whole(stage.shape))

@@ -21,6 +21,7 @@ from ...errors import Error, require
 from ...runtime.demands import Demand
 from ...runtime.extents import Extent, Size, data_symbols, substitute, symbol
 from ...schedules import kernels
+from ...schedules.analysis import appending
 from ...schedules.kernels import Kernel, Placement
 from ..kernel_digest import digest
 from .jumps import plan_control
@@ -132,6 +133,7 @@ class _Planner:
 def _ports(program: Program, is_called: bool) -> tuple[Block, dict[Tensor, SSAValue]]:
     """`@main` names its inputs and outputs. Any other function takes them from `plan.call`."""
     block, buffers = Block(), dict[Tensor, SSAValue]()
+    stores = appending.stored_ports(program)
     for kind, ports in (plan.InputOp, program.inputs), (plan.OutputOp, program.outputs):
         for name, tensor in ports:
             if is_called:
@@ -140,6 +142,8 @@ def _ports(program: Program, is_called: bool) -> tuple[Block, dict[Tensor, SSAVa
             else:
                 block.add_op(port := kind.of(name, tensor.shape, tensor.dtype))
                 buffers[tensor] = port.buffer
+                if isinstance(port, plan.OutputOp) and tensor in stores:
+                    port.store_as(stores[tensor])
     return block, buffers
 
 

@@ -13,6 +13,7 @@ from ...errors import Error, require
 from ...runtime.extents import Extent, Size, Undecided, maximum, may, product
 from ...runtime.rounding import ceil_div
 from ...targets import intrinsics
+from . import appending
 
 # Loops over the result's axes nest in this order.
 _NESTING = {Mark.PARALLEL: 0, Mark.SERIAL: 1, Mark.UNROLL: 2, Mark.VECTOR: 3, Mark.TENSORIZE: 3}
@@ -57,6 +58,8 @@ def _check(stage: Stage, schedule: Schedule) -> None:
         require(schedule.loops == stage.plain_schedule.loops, "a scatter runs in plain order")
     if stage.scan_axis is not None:
         _check_scan(stage, stage.scan_axis, spatial)
+    if schedule.appends is not None:
+        _check_appending(stage, schedule, schedule.appends)
     require(stage.is_pure or schedule.at is None, "a scan or a scatter is computed whole")
 
 
@@ -68,6 +71,19 @@ def _check_lone(stage: Stage, schedule: Schedule, spatial: Sequence[Loop]) -> No
     require(fits and columns in [loop.axes for loop in first], "`lone` needs a loop over columns")
     is_serial = all(loop.mark is Mark.SERIAL for loop in outer[len(first) :])
     require(is_serial and schedule.at is None, "`lone` must stand inside all parallel loops")
+
+
+def _check_appending(stage: Stage, schedule: Schedule, axis: int) -> None:
+    found = appending.recognise(stage)
+    if found is None or found.axis != axis or schedule.at is not None:
+        raise Error(f"the stage does not append to a tensor along d{axis}")
+    loops = [loop for loop in schedule.loops if axis in loop.axes]
+    require(loops == [Loop((axis,))], "the appended axis takes one plain loop")
+    inner = schedule.loops[schedule.loops.index(loops[0]) :]
+    is_known = all(
+        stage.all_axes[n] not in found.kept.variables for loop in inner for n in loop.axes
+    )
+    require(is_known, "an axis that decides where to append must stand outside the appended one")
 
 
 def _check_coverage(extents: Sequence[Size], loops: Sequence[Loop]) -> None:

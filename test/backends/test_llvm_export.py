@@ -177,7 +177,7 @@ def test_load_needs_numpy_alone(exported):
         (lambda data: data[:-1], "cut short"),
         (lambda data: b"\x08\x07onnx model", "not a shared library"),
         (lambda data: data.replace(b'"stepwell"', b'"somebody"'), "not one that Stepwell exported"),
-        (lambda data: data.replace(b'_version": 1', b'_version": 4'), "format 4.*Upgrade"),
+        (lambda data: data.replace(b'_version": 1', b'_version": 5'), "format 5.*Upgrade"),
         (lambda data: data.replace(b'"inputs": [', b'"inputs": {'), "manifest is damaged"),
     ],
 )

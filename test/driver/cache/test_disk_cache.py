@@ -8,6 +8,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -361,3 +362,18 @@ def test_a_hit_spares_the_side_file(tmp_path):
         assert isinstance(sw.compile(path), recalled.Recalled)
         with pytest.raises(sw.Error, match="this command reads"):
             require_replaceable(tmp_path / "w.bin")
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("specialize", [False, True])
+def test_what_is_carried_is_in_the_key_and_is_recalled(tmp_path, builds, specialize):
+    graph = "g (float[2, p] past, float[2, n] x) => (float[2, t] all)"
+    onnx.save(parse(graph + "{ all = Concat<axis = 1>(past, x) }"), path := tmp_path / "net.onnx")
+    compiled = partial(sw.compile, path, specialize=specialize)
+    compiled()(X, X)
+    for _ in range(2):
+        stream = (model := compiled(carry={"all": "past"})).stream({"past": X})
+        stream.run({"x": -X}), stream.run({"x": X})
+        np.testing.assert_array_equal(stream.state()["past"], np.hstack([X, -X, X]))
+    assert isinstance(model, recalled.Recalled)
+    assert (len(builds), model.carry, compiled().carry) == (2, {"all": "past"}, {})
