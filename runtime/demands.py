@@ -63,6 +63,7 @@ class Demands:
             is_alike = {repr(each.left), repr(each.right)} == {*map(repr, sides)}
             if is_alike and each.relation in ("==", "!="):
                 return each.relation == condition.relation
+        related = [each for each in related if each.symbols <= symbols or not _is_alias(each)]
         margins = [each.left - each.right for each in related if each.relation in (">=", "==")]
         margins += [each.right - each.left for each in related if each.relation == "=="]
 
@@ -77,6 +78,12 @@ class Demands:
             return any(proves(a >= b) or proves(_undivided(a) >= _undivided(b)) for a, b in pairs)
 
         return decided(condition.left - condition.right, condition.relation, is_natural)
+
+
+def _is_alias(condition: Condition) -> bool:
+    """Whether it equates two symbols. A decoder has hundreds, and one says nothing of either."""
+    sides = (getattr(side, "factor", None) for side in (condition.left, condition.right))
+    return condition.relation == "==" and all(side and side.kind == "symbol" for side in sides)
 
 
 def demand(condition: Any, message: str, source: str = "") -> None:

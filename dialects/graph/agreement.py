@@ -79,6 +79,13 @@ def agreed(a: Size, b: Size) -> Size | None:
     return simple
 
 
+def as_named(size: Size) -> Size:
+    """The first extent that is declared under its name, which it is then taken to equal."""
+    clues = _clues.get()
+    first = size if clues is None else substitute(size, clues.namesakes)
+    return size if agreed(size, first) is None else first
+
+
 @dataclass(frozen=True)
 class Replacement:
     """An op is given `new` for its operands' extent `old`, which the `reason` makes equal to it."""

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from ...dialects.graph import Value, attention, const, normalisation, recurrent, sampling
 from ...dialects.graph import elementwise as ops
+from ...dialects.graph.agreement import as_named
 from ...dialects.graph.contractions import matmul
-from ...dialects.graph.movement import gather
+from ...dialects.graph.movement import conform, gather
 from ...dialects.graph.value import from_sizes
 from ...errors import require
-from ...runtime.extents import Size, may
+from ...runtime.extents import Size, may, same
 from .arranging import broadcast_to, concat, pad, positions, reshape, transpose
 from .formulas import widen
 
@@ -36,6 +37,18 @@ def share_heads(data: Value, heads: Size) -> Value:
     require(own and heads % own == 0, f"{heads} heads cannot share {own} heads evenly")
     repeats = [1, heads // own] + [1] * (data.rank - 2)
     return data if heads == own else sampling.repeat(data, repeats=repeats)
+
+
+def like_other_pasts(past: Value) -> Value:
+    """With one length for all the layers that name it alike, so that they share their kernels."""
+    require(past.rank == 4, f"the past needs four axes, not the shape {past.shape}")
+    batch, heads, length, size = past.shape
+    shape = as_named(batch), heads, as_named(length), size
+    return past if same(shape, past.shape) else conform(past, shape=shape)
+
+
+def after_past(past: Value, new: Value) -> Value:
+    return concat([like_other_pasts(past), new], 2)
 
 
 def rotated(data: Value, places: Value, cos: Value, sin: Value, is_interleaved: bool) -> Value:

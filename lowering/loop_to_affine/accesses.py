@@ -1,7 +1,7 @@
 """The patterns for loads and stores, and for the intrinsics that load their own operands."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,7 +17,7 @@ from ...targets import intrinsics
 from ..conversion import Pattern
 from . import masks
 from .memory import SHUFFLED_VECTORS, Memory
-from .rewriter import Formulas, Point, Tiled, TileRewriter, coordinates_of, part_of
+from .rewriter import Formulas, Lane, Point, Tiled, TileRewriter, coordinates_of, part_of
 
 # A formula of more primitives than this is built for a few points at once, to overlap latencies.
 _LONG_FORMULA = 8
@@ -202,37 +202,51 @@ class LowerIntrinsic(Pattern[TileRewriter]):
     matches = (loop.IntrinsicOp,)
 
     def rewrite(self, op: loop.IntrinsicOp, rewriter: TileRewriter) -> Sequence[Tiled]:
-        out, intrinsic, step = rewriter.out, intrinsics.lookup(op.callee.data), Tiled.coordinate()
-        (total,) = rewriter.operands(op)
+        intrinsic, step = intrinsics.lookup(op.callee.data), Tiled.coordinate()
+        out, (total,), rounds = rewriter.out, rewriter.operands(op), intrinsic.rounds
         rewriter.convert_block(op.body.block, [step])
         assert op.body.block.last_op is not None
         yielded = (value.owner for value in op.body.block.last_op.operands)
         loads = [load for load in yielded if isinstance(load, loop.LoadOp)]
+        depth = intrinsic.depth // (rounds.count if rounds else 1)
 
-        def operand(
-            load: loop.LoadOp, elements: Sequence[tuple[int, int]], point: Point
-        ) -> SSAValue:
-            """`elements` gives, for each of its own lanes, the result's lane and the sum's step."""
-            formulas, part = rewriter.formulas(load.offset, load.indices), part_of(point)
-            assert part is not None
-            steps = {turn for _, turn in elements}
-            reads = {n: [*map(_Read.of, formulas.by_lane(point | {step: n}))] for n in steps}
-            lanes = [
-                reads[turn][lane % len(reads[turn])] if lane < part.count else None
-                for lane, turn in elements
-            ]
-            lanes += [None] * (power_of_two(len(lanes)) - len(lanes))
-            return _load(out, load, rewriter.values[load.buffer].at({}), lanes)
-
-        def build(point: Point) -> SSAValue:
+        def operands(out: Memory, point: Point, first: Lane) -> Iterator[SSAValue]:
+            """For `depth` steps from the first. An element has a lane of the result, and a step."""
             part = part_of(point)
             wanted = intrinsic.lanes, intrinsic.depth, len(intrinsic.operands)
             if part is None or (part.width, op.depth.data, len(loads)) != wanted:
                 raise Error(
                     f"{intrinsic.name} needs {intrinsic.lanes} lanes, {intrinsic.depth} deep"
                 )
-            pairs = zip(loads, intrinsic.elements, strict=True)
-            operands = [operand(load, elements, point) for load, elements in pairs]
-            return intrinsic.emit(out, total.vector(point, out), operands)
+            for load, every in zip(loads, intrinsic.elements, strict=True):
+                formulas = rewriter.formulas(load.offset, load.indices)
+                elements = [(lane, turn) for lane, turn in every if turn < depth]
+                reads = {
+                    turn: [*map(_Read.of, formulas.by_lane(point | {step: first + turn}))]
+                    for turn in {turn for _, turn in elements}
+                }
+                lanes = [
+                    reads[turn][lane % len(reads[turn])] if lane < part.count else None
+                    for lane, turn in elements
+                ]
+                lanes += [None] * (power_of_two(len(lanes)) - len(lanes))
+                yield _load(out, load, rewriter.values[load.buffer].at({}), lanes)
 
-        return [Tiled(rewriter.points[0], build)]
+        def build(point: Point) -> SSAValue:
+            given = [*operands(out, point, 0)]
+            return intrinsic.emit(out, total.vector(point, out), given)
+
+        result, points = Tiled(rewriter.points[0], build), rewriter.points
+        if rounds is not None:
+            zero = out.constant(0, dtype_of(op.result.type), intrinsic.lanes)
+            repeated = out.loop(Index.of(0), Index.of(rounds.count), [zero] * len(points))
+            body = out.nested(repeated.regions[0].block)
+            counter, *carried = body.block.args
+            first = body.dimension(counter, rounds.count) * depth
+            pairs = zip(carried, points, strict=True)
+            out.close_loop(
+                repeated, [intrinsic.emit(body, s, [*operands(body, p, first)]) for s, p in pairs]
+            )
+            for point, sums in zip(points, repeated.results, strict=True):
+                result.define(point, rounds.settle(out, total.vector(point, out), sums))
+        return [result]

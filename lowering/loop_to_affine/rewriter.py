@@ -26,7 +26,7 @@ class Part:
 
 
 # A position for each coordinate of the tiles around an op.
-Point = dict["Tiled", int | Part]
+Point = dict["Tiled", int | Index | Part]
 Lane = Index | int
 
 
@@ -56,7 +56,7 @@ class Tiled:
         index: Callable[[Point, Lane], Index] = _no_index,
     ) -> None:
         self.coordinates, self._build, self.index = tuple(coordinates), build, index
-        self._built: dict[tuple[int | Part, ...], SSAValue] = {}
+        self._built: dict[tuple[int | Index | Part, ...], SSAValue] = {}
 
     @staticmethod
     def coordinate() -> "Tiled":
@@ -75,7 +75,7 @@ class Tiled:
         """An index that is the same at every point."""
         return Tiled(index=lambda point, lane: index)
 
-    def position(self, point: Point) -> tuple[int | Part, ...]:
+    def position(self, point: Point) -> tuple[int | Index | Part, ...]:
         return tuple([point[coordinate] for coordinate in self.coordinates])
 
     def varies(self, point: Point) -> bool:

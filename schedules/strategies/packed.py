@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...dialects.element import FLOATS
 from ...dialects.te.expression import Load
 from ...dialects.te.layout import Layout
 from ...dialects.te.schedule import Loop, Mark, Schedule
@@ -56,10 +55,12 @@ class _Packed(ContractionStrategy):
         return min(self.tiles(request), key=lambda tile: tile.cycles)
 
     def _widths(self, request: Request) -> Iterator[tuple[int, int]]:
-        """Integer codes stay unpacked in registers for all the rows, and so leave room for few."""
-        vectors, rows = self.target.vector_registers // 16, 4
-        if self.found.term.dtype in FLOATS:
-            vectors, rows = vectors + 1, 3 + vectors
+        """Only a block's sums stay in registers. The totals are touched once a block."""
+        registers = self.target.vector_registers
+        vectors = 4 if self.target.architecture == "aarch64" else 2
+        rows = (
+            registers * 5 // 8 if self.found.term.dtype in FLOATS else registers // 2
+        ) // vectors
         if not any(map(request.is_wide, self.rows)):
             vectors = self.lone_width(self.unit.lanes) // self.unit.lanes
         yield vectors * self.unit.lanes, rows

@@ -34,6 +34,17 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Rounds:
+    """An implementation that takes the sum's steps in `count` equal runs, as a loop.
+
+    Meanwhile it accumulates from zero, in a form of its own, which `settle` adds to the total.
+    """
+
+    count: int
+    settle: Callable[[Instructions, SSAValue, SSAValue], SSAValue]
+
+
+@dataclass(frozen=True)
 class Intrinsic:
     """Adds a small sum of products to each lane of an accumulator.
 
@@ -54,6 +65,7 @@ class Intrinsic:
     available: Callable[[Target], bool] = lambda target: True
     cost: float = 1
     spare_registers: int = 0
+    rounds: Rounds | None = None
 
     @cached_property
     def block(self) -> Block:
@@ -138,10 +150,13 @@ class Intrinsic:
 
     def sample(self) -> ir.Block:
         """One use, as a block over the accumulator and the operands."""
-        sizes = [(math.prod(shape), dtype) for shape, dtype in self.operands]
+        count = self.rounds.count if self.rounds else 1
+        sizes = [(math.prod(shape) // count, dtype) for shape, dtype in self.operands]
         types = [value_type(t, 1 << (n - 1).bit_length() if n > 1 else None) for n, t in sizes]
         block = ir.Block(arg_types=[value_type(self.block.term.dtype, self.lanes), *types])
-        result = self.emit(Instructions(block), block.args[0], block.args[1:])
+        result = self.emit(out := Instructions(block), block.args[0], block.args[1:])
+        if self.rounds:
+            result = self.rounds.settle(out, block.args[0], result)
         block.add_op(loop.YieldOp.create(operands=[result]))
         return block
 

@@ -1,10 +1,10 @@
 """Dot products of int8 data with weights of 2, 4 or 8 bits, which are unpacked in registers.
 
-Each lane has four bytes of weights in each *word*. There is a row of data for each code in a byte.
+Each lane has a *word* of four bytes of weights. There is a row of data for each code in a byte.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
@@ -15,41 +15,33 @@ from ...dialects.graph.packed import BITS, byte_product
 from ...dialects.instructions import Instructions
 from ..target import Target
 from .integers import PMADDWD, everywhere, has_vnni
-from .intrinsic import Intrinsic, register
+from .intrinsic import Intrinsic, Rounds, register
 
 # Vectors of codes, each with the vector of data that multiplies it.
 _Pairs = Sequence[tuple[SSAValue, SSAValue]]
-# How many weights of a lane one use takes. More would overflow a sum in int16.
-_DEPTHS = (16, 32)
-
-PACKED_DOTS: list[Intrinsic] = []
+# The products of so many codes of 4 bits, shared between two sums, cannot overflow int16.
+_SHORT_SUM = 32
 
 
 @dataclass(frozen=True)
 class _Method:
-    """`add` gives a total, plus the products in each four bytes.
+    """`add` gives a total, plus the products in each word. It takes codes of up to `widest` bits.
 
-    It takes codes of up to `widest` bits, and `cost` instructions for each pair.
+    It costs `each` instructions for a pair, and `once` more.
     """
 
     name: str
     lanes: int
-    add: Callable[[Instructions, SSAValue, _Pairs], SSAValue]
     available: Callable[[Target], bool]
-    cost: float
+    add: Callable[[Instructions, SSAValue, _Pairs], SSAValue]
+    each: float
+    once: float = 0
     widest: int = 4
+    settle: Callable[[Instructions, SSAValue, SSAValue], SSAValue] | None = None
 
 
 def _sum(out: Instructions, values: Sequence[SSAValue]) -> SSAValue:
     return functools.reduce(lambda a, b: out.apply("add", a, b), values)
-
-
-def _pmaddubsw(name: str, out: Instructions, total: SSAValue, pairs: _Pairs) -> SSAValue:
-    lanes = lanes_of(total.type) or 1
-    halves = _sum(out, [out.call(name, *pair, dtype="int16", lanes=2 * lanes) for pair in pairs])
-    ones = out.constant(1, "int16", 2 * lanes)
-    whole = out.call(PMADDWD[32 * lanes], halves, ones, dtype="int32", lanes=lanes)
-    return out.apply("add", total, whole)
 
 
 def _dot(name: str, out: Instructions, total: SSAValue, pairs: _Pairs) -> SSAValue:
@@ -71,9 +63,36 @@ def _widening(out: Instructions, total: SSAValue, pairs: _Pairs) -> SSAValue:
     return out.apply("add", total, sums)
 
 
-def _register(method: _Method, bits: int, depth: int) -> None:
-    lanes, parts, size = method.lanes, 8 // bits, depth * bits // 8
-    width = min(bits, method.widest)
+def _x86(bits: int, pmaddubsw: str, feature: str) -> Iterator[_Method]:
+    lanes = bits // 32
+
+    def is_native(target: Target) -> bool:
+        return target.vector_bytes * 8 == bits and target.has(feature)
+
+    def add_halves(out: Instructions, halves: SSAValue, pairs: _Pairs) -> SSAValue:
+        products = [out.call(pmaddubsw, *pair, dtype="int16", lanes=2 * lanes) for pair in pairs]
+        sums = _sum(out, [out.apply("bitcast", halves, dtype="int16"), *products])
+        return out.apply("bitcast", sums, dtype="int32")
+
+    def settle(out: Instructions, total: SSAValue, halves: SSAValue) -> SSAValue:
+        factors = out.apply("bitcast", halves, dtype="int16"), out.constant(1, "int16", 2 * lanes)
+        return _sum(out, [total, out.call(PMADDWD[bits], *factors, dtype="int32", lanes=lanes)])
+
+    def add(out: Instructions, total: SSAValue, pairs: _Pairs) -> SSAValue:
+        return settle(out, total, add_halves(out, out.constant(0, "int32", lanes), pairs))
+
+    def is_fused(target: Target) -> bool:
+        return bits > 128 and is_native(target) and has_vnni(target)
+
+    yield _Method(f"pmaddubsw{bits}", lanes, is_native, add, 2, 1)
+    yield _Method(f"pmaddubsw{bits}_short", lanes, is_native, add_halves, 2, settle=settle)
+    vnni = functools.partial(_dot, f"llvm.x86.avx512.vpdpbusd.{bits}")
+    yield _Method(f"vpdpbusd{bits}", lanes, is_fused, vnni, 1, widest=8)
+
+
+def _register(method: _Method, bits: int) -> None:
+    lanes, parts, width = method.lanes, 8 // bits, min(bits, method.widest)
+    words = _SHORT_SUM // (4 * parts) if method.settle else 1
 
     def description(*operands: te.Tensor) -> te.Tensor:
         *rows, codes = operands
@@ -81,42 +100,28 @@ def _register(method: _Method, bits: int, depth: int) -> None:
         def term(i: te.Index, j: te.Index) -> te.Expr:
             return byte_product([row[j] for row in rows], codes[j // 4, i, j % 4])
 
-        return te.compute([lanes], lambda i: te.sum(size, lambda j: term(i, j)))
+        return te.compute([lanes], lambda i: te.sum(4 * words, lambda j: term(i, j)))
 
     def implementation(out: Instructions, total: SSAValue, *operands: SSAValue) -> SSAValue:
         *rows, codes = operands
 
-        def pair(word: int, part: int, shift: int) -> tuple[SSAValue, SSAValue]:
-            own = out.shuffle(codes, range(4 * lanes * word, 4 * lanes * (word + 1)))
-            own = out.apply("shr", own, out.constant(part * bits + shift, "uint8", 4 * lanes))
+        def pair(row: SSAValue, shift: int) -> tuple[SSAValue, SSAValue]:
+            own = out.apply("shr", codes, out.constant(shift, "uint8", 4 * lanes))
             own = out.apply("and", own, out.constant(2**width - 1, "uint8", 4 * lanes))
-            return own, everywhere(out, rows[part], lanes, "int8", word)
-
-        def add(start: SSAValue, shift: int) -> SSAValue:
-            pairs = [pair(word, part, shift) for word in range(size // 4) for part in range(parts)]
-            return method.add(out, start, pairs)
+            return own, everywhere(out, row, lanes, "int8")
 
         if width < bits:  # The high half of each code counts apart.
-            high = add(out.constant(0, "int32", lanes), width)
-            total = out.apply("add", total, out.apply("shl", high, out.constant(4, "int32", lanes)))
-        return add(total, 0)
+            high = method.add(out, out.constant(0, "int32", lanes), [pair(rows[0], width)])
+            total = _sum(out, [total, out.apply("shl", high, out.constant(width, "int32", lanes))])
+        return method.add(out, total, [pair(row, n * bits) for n, row in enumerate(rows)])
 
-    operands = (*[((size,), "int8")] * parts, ((size // 4, lanes, 4), "uint8"))
-    name, cost = f"{method.name}_{depth}x{bits}", method.cost * depth / 4 * bits / width
-    own = Intrinsic(name, operands, description, implementation, method.available, cost, 2)
-    PACKED_DOTS.append(register(own))
-
-
-def _x86(bits: int, pmaddubsw: str, feature: str) -> list[_Method]:
-    def is_native(target: Target) -> bool:
-        return target.vector_bytes * 8 == bits and target.has(feature)
-
-    lanes, vnni = bits // 32, functools.partial(_dot, f"llvm.x86.avx512.vpdpbusd.{bits}")
-    plain = _Method(
-        f"pmaddubsw{bits}", lanes, functools.partial(_pmaddubsw, pmaddubsw), is_native, 2
+    operands = (*[((4 * words,), "int8")] * parts, ((words, lanes, 4), "uint8"))
+    cost = (method.each * parts + method.once) * words * bits / width
+    rounds = method.settle and Rounds(words, method.settle)
+    name = f"{method.name}_{bits}bit"
+    register(
+        Intrinsic(name, operands, description, implementation, method.available, cost, 2, rounds)
     )
-    fused = _Method(f"vpdpbusd{bits}", lanes, vnni, lambda t: is_native(t) and has_vnni(t), 1, 8)
-    return [plain, fused] if bits > 128 else [plain]
 
 
 _SDOT = functools.partial(_dot, "llvm.aarch64.neon.sdot.v4i32.v16i8")
@@ -124,9 +129,11 @@ for _method in (
     *_x86(128, "llvm.x86.ssse3.pmadd.ub.sw.128", "ssse3"),
     *_x86(256, "llvm.x86.avx2.pmadd.ub.sw", "avx2"),
     *_x86(512, "llvm.x86.avx512.pmaddubs.w.512", "avx512bw"),
-    _Method("sdot", 4, _SDOT, lambda target: target.has("dotprod"), 1),
-    _Method("widening", 4, _widening, lambda t: t.vector_bytes == 16 or t.architecture == "c", 3),
+    _Method("sdot", 4, lambda target: target.has("dotprod"), _SDOT, 1),
+    _Method(
+        "widening", 4, lambda t: t.vector_bytes == 16 or t.architecture == "c", _widening, 2.5, 2
+    ),
 ):
     for _bits in BITS:
-        for _depth in _DEPTHS:
-            _register(_method, _bits, _depth)
+        if _bits <= _method.widest or _method.settle is None:
+            _register(_method, _bits)

@@ -8,9 +8,10 @@ from ....dialects.graph.attention import rotary
 from ....dialects.graph.movement import gather
 from ....errors import require
 from ....runtime.extents import Size
-from ...common.arranging import concat, transpose
+from ...common.arranging import transpose
 from ...common.attention import (
     Sight,
+    after_past,
     attend,
     attend_linearly,
     join_heads,
@@ -54,7 +55,7 @@ def attention(
         key, value = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     if past_key is not None and past_value is not None:
         require(lengths is None, "it has both past keys and the lengths of an outer cache")
-        key, value = concat([past_key, key], 2), concat([past_value, value], 2)
+        key, value = after_past(past_key, key), after_past(past_value, value)
     past: Size | Value = 0 if past_key is None else past_key.shape[2]
     past = past if lengths is None else lengths - query.shape[2]
     behind, ahead = (None if size < 0 else size for size in (left_window_size, right_window_size))

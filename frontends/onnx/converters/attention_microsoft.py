@@ -11,7 +11,15 @@ from ....errors import Error, require
 from ....runtime.demands import demand
 from ....runtime.extents import Size, compare, maximum, minimum
 from ...common.arranging import broadcast_to, concat, positions, reshape, split, transpose
-from ...common.attention import Sight, attend, join_heads, rotated, split_heads
+from ...common.attention import (
+    Sight,
+    after_past,
+    attend,
+    join_heads,
+    like_other_pasts,
+    rotated,
+    split_heads,
+)
 from ..conversion import Node
 from ..registry import converter
 from .precision import in_float32
@@ -49,7 +57,7 @@ def _attend_after_past(
     if is_causal:
         demand(compare(queries, "fills", key.shape[2]), "causal queries need a new key each")
     if past:
-        key, value = concat([past[0], key], 2), concat([past[1], value], 2)
+        key, value = after_past(past[0], key), after_past(past[1], value)
     keys = key.shape[2]
     biases = [b for b in (_padding_bias(mask, query, keys, hidden), bias) if b is not None]
     total = functools.reduce(ops.add, biases) if biases else None
@@ -198,7 +206,12 @@ def group_query_attention(
         query = split_heads(query, num_heads)
         key, value = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     (batch, _, count, _), total = query.shape, node.size(longest)
-    held = 0 if past_key is None else past_key.shape[2]
+    require((past_key is None) == (past_value is None), "past keys and values go together")
+    past_key, past_value = (
+        new[:, :, :0] if past is None else like_other_pasts(past)
+        for past, new in ((past_key, key), (past_value, value))
+    )
+    held = past_key.shape[2]
     demand(
         minimum(abs(total - held - count), maximum(total - held, 0)) <= 0,
         "the attention mask must cover the past and the new tokens, or fit in the past",
@@ -216,10 +229,8 @@ def group_query_attention(
         counted = positions(count) + (starts[:, None] if places is None else places[:1, :1])
         places = counted if places is None else ops.where(is_first, counted, places)
         query, key = (rotated(x, places, cos, sin, bool(rotary_interleaved)) for x in (query, key))
-    key, value = (
-        append(new[:, :, :0] if past is None else past, new, starts, length=total)
-        for past, new in ((past_key, key), (past_value, value))
-    )
+    key = append(past_key, key, starts, length=total)
+    value = append(past_value, value, starts, length=total)
     if sinks is None and smooth_softmax == 1:
         sinks = broadcast_to(const(0, query.dtype), [num_heads])
     behind = None if local_window_size < 0 else local_window_size - 1

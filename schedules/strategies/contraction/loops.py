@@ -4,7 +4,7 @@ from ....dialects.element import itemsize
 from ....dialects.index import Division
 from ....dialects.te.layout import Layout
 from ....dialects.te.schedule import Loop, Mark, Schedule
-from ....runtime.extents import Extent, may, same
+from ....runtime.extents import Extent, may
 from ....runtime.rounding import round_up
 from ....runtime.sizes import hint
 from ... import choices
@@ -17,8 +17,6 @@ from .tiles import Tile, TileChooser
 _ROWS_WORTH_PACKING = 8
 # In elements: steps this far apart each touch a cache line of their own.
 _FAR_APART = 16
-# More rows than this are typically the pixels of an image.
-_MOST_TOKENS = 1024
 
 
 class ContractionStrategy(TileChooser):
@@ -56,16 +54,6 @@ class ContractionStrategy(TileChooser):
         label = f"{name or 'contraction'} {tile.rows}x{tile.columns}"
         loops = (*outer, *self.sum_loops(), *inner)
         return Schedule(loops, label, name, prefetch=prefetch or lone is not None, lone=lone)
-
-    def may_be_lone(self, request: Request) -> bool:
-        """Whether it is a layer of some size that a call may give a single row, as a token is."""
-        weights = self.found.streamed.tensor
-        is_large = weights.constant is not None and hint(weights.bytes) > self.target.l1_bytes
-        is_dense = self.found.broadcast.fill is None and not self.batch
-        is_whole = same(self.found.group, self.axes[self.found.column].extent)
-        may_be_one = request.is_open(self.rows) and all(request.is_open([n]) for n in self.rows)
-        is_short = request.size(self.rows) <= _MOST_TOKENS
-        return all([request.is_threaded, is_large, is_dense, is_whole, may_be_one, is_short])
 
     def lone_width(self, panel: int) -> int:
         """The columns of a tile of one row: enough sums to hide their latency."""

@@ -12,7 +12,7 @@ from ....dialects.te.stage import Stage
 from ....dialects.te.traversal import Rewriter
 from ....errors import Error
 from ....locks import cached_property
-from ....runtime.extents import Extent, is_open, proves
+from ....runtime.extents import Extent, is_open, proves, same
 from ....runtime.rounding import ceil_div
 from ....runtime.sizes import hint
 from ....targets.intrinsics import INTRINSICS, Intrinsic
@@ -27,6 +27,8 @@ _MOST_VECTORS = 8
 _NEAR = 1.3
 # Tiles are chosen for at least this many open rows in all, and open columns.
 _OPEN_ROWS, _OPEN_COLUMNS = 24, 128
+# More rows than this are typically the pixels of an image.
+_MOST_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -135,8 +137,11 @@ class TileChooser(Strategy):
         # A tile within one line can tell which taps it may skip.
         keeps_lines = self.found.is_widely_padded or self._has_ragged_lines(request)
         flat = [] if keeps_lines or self.found.band else [tuple(self.rows)]
+        options = dict.fromkeys([tuple(self.rows[-1:]), *flat])
+        if self.may_be_lone(request):  # Several sequences may have a token each.
+            options = {a: None for a in flat if self._are_even(a, request)} or options
         for width, most in self._widths(request):
-            for axes in dict.fromkeys([tuple(self.rows[-1:]), *flat]):
+            for axes in options:
                 is_even = self._are_even(axes, request)
                 addressable = self.target.even_rows if is_even else self.target.address_registers
                 height = request.size(axes)
@@ -148,6 +153,16 @@ class TileChooser(Strategy):
                 for rows in range(min(most, addressable, height), 0, -1):
                     if period % rows == 0:
                         yield Tile(axes, rows, width, price(rows))
+
+    def may_be_lone(self, request: Request) -> bool:
+        """Whether it is a layer of some size that a call may give a single row, as a token is."""
+        weights = self.found.streamed.tensor
+        is_large = weights.constant is not None and hint(weights.bytes) > self.target.l1_bytes
+        is_dense = self.found.broadcast.fill is None and not self.batch
+        is_whole = same(self.found.group, self.axes[self.found.column].extent)
+        may_be_one = request.is_open(self.rows) and all(request.is_open([n]) for n in self.rows)
+        is_short = request.size(self.rows) <= _MOST_TOKENS
+        return all([request.is_threaded, is_large, is_dense, is_whole, may_be_one, is_short])
 
     def _has_ragged_lines(self, request: Request) -> bool:
         """Whether an inner axis of the rows is a band of an open one, which may stop short."""
