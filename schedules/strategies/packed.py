@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ...dialects.element import FLOATS
 from ...dialects.te.expression import Load
 from ...dialects.te.layout import Layout
 from ...dialects.te.schedule import Loop, Mark, Schedule
@@ -58,9 +59,8 @@ class _Packed(ContractionStrategy):
         """Only a block's sums stay in registers. The totals are touched once a block."""
         registers = self.target.vector_registers
         vectors = 4 if self.target.architecture == "aarch64" else 2
-        rows = (
-            registers * 5 // 8 if self.found.term.dtype in FLOATS else registers // 2
-        ) // vectors
+        sums = registers * 5 // 8 if self.found.term.dtype in FLOATS else registers // 2
+        rows = sums // vectors
         if not any(map(request.is_wide, self.rows)):
             vectors = self.lone_width(self.unit.lanes) // self.unit.lanes
         yield vectors * self.unit.lanes, rows
