@@ -1,12 +1,14 @@
 """A stream's carried values, kept as one compiled code reads them.
 
-A language model carries sixty, and has a few milliseconds for a token. So their shapes and
-addresses stay in tables, and a step does nothing for each of them unless one needs more memory.
+A language model carries sixty, and has a few milliseconds for a token, after which Python's own
+code is cold. So shapes and addresses stay in tables, which a step reads through plain memory views
+and not through NumPy. It runs no Python for a carried value unless that needs more memory.
 """
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from itertools import groupby
+from operator import gt
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from . import feeds as checks
 from .abi import TENSOR_FIELDS
 from .carry import Carried
 from .executable import Pointers, Runner, shapes_of
-from .feeds import Array
+from .feeds import Array, Shapes
 from .flow import Calls
 from .measuring import Measured, Refused, require_shapes, tensors
 from .summary import Port
@@ -23,27 +25,31 @@ from .table import Head
 from .table import Port as Record
 
 
-@dataclass
 class _Tensors:
-    """Tensors of the C ABI that have only shapes. `rows` is a view with a row for each."""
+    """Tensors of the C ABI that have only shapes. `extents` has a view of each one's."""
 
-    fields: "ctypes.Array[ctypes.c_int64]"
-    rows: Array
-
-    @staticmethod
-    def of(shapes: Sequence[Sequence[int]]) -> "_Tensors":
-        fields = tensors(shapes)
-        return _Tensors(
-            fields, np.frombuffer(memoryview(fields), np.int64).reshape(-1, TENSOR_FIELDS)
-        )
-
-    def shape(self, number: int, rank: int) -> tuple[int, ...]:
-        start = number * TENSOR_FIELDS + 1
-        return tuple(self.fields[start : start + rank])
+    def __init__(self, shapes: Sequence[Sequence[int]]) -> None:
+        self.fields = tensors(shapes)
+        self.view = memoryview(self.fields).cast("B").cast("q")
+        starts = range(1, len(self.view), TENSOR_FIELDS)
+        self.extents = [self.view[at : at + len(s)] for at, s in zip(starts, shapes, strict=True)]
 
     def set_shape(self, number: int, shape: tuple[int, ...]) -> None:
-        start = number * TENSOR_FIELDS + 1
-        self.fields[start : start + len(shape)] = list(shape)
+        if len(shape) != len(extents := self.extents[number]):
+            raise Refused
+        for axis, extent in enumerate(shape):
+            extents[axis] = extent
+
+
+def _spans(carried: Sequence[Carried]) -> list[tuple[slice, slice]]:
+    """The fields of each run of inputs that come from a run of outputs. Decoders have one."""
+
+    def fields(first: int, count: int) -> slice:
+        return slice(first * TENSOR_FIELDS, (first + count) * TENSOR_FIELDS)
+
+    groups = groupby(enumerate(carried), lambda at: (at[1].input - at[0], at[1].output - at[0]))
+    runs = [[each for _, each in group] for _, group in groups]
+    return [(fields(run[0].input, len(run)), fields(run[0].output, len(run))) for run in runs]
 
 
 class _Turn:
@@ -53,51 +59,45 @@ class _Turn:
     """
 
     def __init__(
-        self,
-        runner: Runner,
-        shapes: Sequence[Sequence[int]],
-        values: list[Array],
-        results: list[Array],
+        self, runner: Runner, shapes: Shapes, values: list[Array], results: list[Array]
     ) -> None:
-        self.values, self.results, self.given = values, results, _Tensors.of(shapes)
+        self.values, self.results, self.given = values, results, _Tensors(shapes)
         self.inputs = (ctypes.c_void_p * len(runner.inputs))()
         self.outputs = (ctypes.c_void_p * len(runner.outputs))()
         self.pointers = Pointers(self.inputs, self.outputs)
         for each, value, result in zip(runner.carried, values, results, strict=True):
             self.inputs[each.input] = value.ctypes.data
             self.outputs[each.output] = result.ctypes.data
-        self.room = np.array([result.nbytes for result in results], np.intp)
+        self.room = [result.nbytes for result in results]
 
 
 class Carrier:
-    """`arrays` are all the inputs of the first step, which the runner must take.
+    """`arrays` are all the inputs of the first step. Raises `Refused` unless the runner takes them.
 
     A value with a store has one piece of memory, and any other has two.
     """
 
     def __init__(self, runner: Runner, arrays: Sequence[Array]) -> None:
-        self._runner, carried = runner, runner.carried
-        self._inputs = np.array([each.input for each in carried], np.intp)
-        self._outputs = np.array([each.output for each in carried], np.intp)
-        self._fed = [n for n in range(len(runner.inputs)) if n not in self._inputs]
-        self._shown = [n for n in range(len(runner.outputs)) if n not in self._outputs]
-        self._ranks = [len(runner.inputs[number].shape) for number in self._fed]
-        shapes = shapes_of(arrays)
+        carried, shapes = runner.carried, shapes_of(arrays)
         ports = runner.at(shapes)[1]
-        self._found = _Tensors.of([port.shape for port in ports])
+        self._runner, self._spans = runner, _spans(carried)
+        self._fed = sorted(set(range(len(arrays))) - {each.input for each in carried})
+        self._shown = sorted(set(range(len(ports))) - {each.output for each in carried})
+        self._late = [(n, each) for n, each in enumerate(carried) if -1 in ports[each.output].shape]
+        self._found = _Tensors([port.shape for port in ports])
+        self._ports = [ports[number] for number in self._shown]
         self._fixed = tuple(shapes[number] for number in self._fed)
-        self._late = [(k, each) for k, each in enumerate(carried) if -1 in ports[each.output].shape]
         self._measured = None
-        if runner.measure is not None:
+        if runner.measure is None:  # Nothing will check the carried shapes again.
+            following = {each.input: ports[each.output].shape for each in carried}
+            require_shapes(runner.inputs, tuple(following.get(*pair) for pair in enumerate(shapes)))
+        else:
             table = (ctypes.c_size_t * runner.table_words)()
             runner.measure(table, tensors(shapes), self._found.fields)
             self._measured = Measured.of(table, ports)
-            self._words = np.frombuffer(memoryview(table), np.intp)
-            records = table[Head.FIRST_PORT] + len(Record) * (len(arrays) + self._outputs)
-            self._sizes = records + Record.BYTES
-        else:  # Nothing will check the carried shapes again.
-            following = {each.input: ports[each.output].shape for each in carried}
-            require_shapes(runner.inputs, tuple(following.get(*pair) for pair in enumerate(shapes)))
+            self._word = memoryview(table).cast("B").cast("n").__getitem__
+            first = table[Head.FIRST_PORT] + len(Record) * len(arrays) + Record.BYTES
+            self._sizes = [first + len(Record) * each.output for each in carried]
 
         values, results = [], []
         for each in carried:
@@ -106,9 +106,7 @@ class Carrier:
             results.append(values[-1] if each.store else checks.blank(port))
         self._set_memory(shapes, values, results)
 
-    def _set_memory(
-        self, shapes: Sequence[Sequence[int]], values: list[Array], results: list[Array]
-    ) -> None:
+    def _set_memory(self, shapes: Shapes, values: list[Array], results: list[Array]) -> None:
         runner = self._runner
         self._turns = _Turn(runner, shapes, values, results), _Turn(runner, shapes, results, values)
 
@@ -118,33 +116,32 @@ class Carrier:
         feeds: Sequence[Array],
         out: Mapping[str, Array] | None,
         calls: Calls,
-    ) -> list[Array]:
-        """From the inputs that are not carried, to such outputs. Raises `Refused`."""
-        runner = self._runner
+    ) -> dict[int, Array]:
+        """From the inputs that are not carried, to such outputs in order. Raises `Refused`."""
         self._measure(feeds)
-        ports = [self._port(number) for number in self._shown]
         if out is None:
-            shown = list(map(checks.blank, ports))
+            shown = list(map(checks.blank, self._ports))
         else:
-            shown = checks.destinations(ports, out, names, feeds)
-        turn, following = self._turns
-        for number, array in zip(self._fed, feeds, strict=True):
-            turn.inputs[number] = array.ctypes.data
-        results = dict(zip(self._shown, shown, strict=True))
-        for number, array in results.items():
-            turn.outputs[number] = array.ctypes.data
-        runner.run_at(turn.pointers, results, self._measured, calls)
-        shown = [results[number] for number in self._shown]
-        if out is not None:
-            checks.deliver(ports, shown, out)
-        if self._measured is not None:
-            following.given.rows[self._inputs] = self._found.rows.take(self._outputs, 0)
+            shown = checks.destinations(self._ports, out, names, feeds)
+        (turn, following), results = self._turns, {}
+        for position, number in enumerate(self._fed):
+            turn.inputs[number] = feeds[position].ctypes.data
+        for position, number in enumerate(self._shown):
+            results[number] = shown[position]
+            turn.outputs[number] = shown[position].ctypes.data
+        self._runner.run_at(turn.pointers, results, self._measured, calls)
+
+        for inputs, outputs in self._spans:
+            following.given.view[inputs] = self._found.view[outputs]
         for position, each in self._late:
-            value = following.values[position] = results[each.output]
+            value = following.values[position] = results.pop(each.output)
             following.inputs[each.input] = value.ctypes.data
             following.given.set_shape(each.input, value.shape)
+        if out is not None:
+            checks.deliver(self._ports, shown := [*results.values()], out)
+            results = dict(zip(results, shown, strict=True))
         self._turns = following, turn
-        return shown
+        return results
 
     def _measure(self, feeds: Sequence[Array]) -> None:
         """Find the outputs' shapes, and make room for those that are carried."""
@@ -153,43 +150,39 @@ class Carrier:
             if shapes_of(feeds) != self._fixed:
                 raise Refused
             return
-        for number, rank, array in zip(self._fed, self._ranks, feeds, strict=True):
-            if array.ndim != rank:
-                raise Refused
-            turn.given.set_shape(number, array.shape)
+        for position, number in enumerate(self._fed):
+            turn.given.set_shape(number, feeds[position].shape)
         if measure(self._measured.table, turn.given.fields, self._found.fields):
             raise Refused
+        for position, port in enumerate(self._ports):
+            if (shape := tuple(self._found.extents[self._shown[position]])) != port.shape:
+                self._ports[position] = Port(port.name, shape, port.dtype)
         # A store's memory is whole blocks, so it has room if it has as many bytes.
-        if np.count_nonzero(lacks := self._words.take(self._sizes) > turn.room):
-            self._grow(np.flatnonzero(lacks).tolist())
+        if any(map(gt, map(self._word, self._sizes), turn.room)):
+            self._grow()
 
-    def _port(self, number: int) -> Port:
-        port = self._runner.outputs[number]
-        return Port(port.name, self._found.shape(number, len(port.shape)), port.dtype)
-
-    def _grow(self, positions: Sequence[int]) -> None:
-        runner, turn = self._runner, self._turns[0]
+    def _grow(self) -> None:
+        turn = self._turns[0]
         values, results = [*turn.values], [*turn.results]
-        for position in positions:
-            each, old = runner.carried[position], results[position]
-            size = int(self._words[self._sizes[position]])
+        for position, each in enumerate(self._runner.carried):
+            old, size = results[position], self._word(self._sizes[position])
+            if size <= old.nbytes:
+                continue
             if each.store:
-                port = self._port(each.output)
-                size = each.store.bytes([*map(int, port.shape)], np.dtype(port.dtype).itemsize)
+                itemsize = np.dtype(self._runner.outputs[each.output].dtype).itemsize
+                size = each.store.bytes(self._found.extents[each.output], itemsize)
             results[position] = allocate(max(size, 2 * old.nbytes), has_huge_pages=False)
             if each.store:
                 values[position] = results[position]
                 values[position][: old.size] = old
-        shapes = [turn.given.shape(n, len(port.shape)) for n, port in enumerate(runner.inputs)]
-        self._set_memory(shapes, values, results)
+        self._set_memory(tuple(map(tuple, turn.given.extents)), values, results)
 
     def state(self) -> dict[str, Array]:
         """Row-major copies, by input name."""
         runner, turn = self._runner, self._turns[0]
 
         def copied(each: Carried, memory: Array) -> tuple[str, Array]:
-            port = runner.inputs[each.input]
-            shape = turn.given.shape(each.input, len(port.shape))
+            port, shape = runner.inputs[each.input], tuple(turn.given.extents[each.input])
             array = checks.blank(Port(port.name, shape, port.dtype))
             if each.store:
                 each.store.read(memory, array)

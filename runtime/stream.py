@@ -67,7 +67,7 @@ class Stream:
             try:
                 if carrier := self._carrier(arrays):
                     results = carrier.step(self._names, arrays, out, self._model._calls)
-                    return dict(zip(self._shown, results, strict=True))
+                    return dict(zip(self._shown, results.values(), strict=True))
             except Refused:
                 pass  # The model has other code for these shapes, or says what is wrong.
             return self._call(arrays, out)
