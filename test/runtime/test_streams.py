@@ -3,7 +3,7 @@
 import copy
 import pickle
 import platform
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 
@@ -19,6 +19,7 @@ import stepwell as sw
 from checking import random
 from onnx_models import parse
 from stepwell.runtime import carrier, store, system
+from stepwell.runtime.executable import Frames
 from stepwell.tools import cli
 
 pytestmark = pytest.mark.host_only
@@ -165,6 +166,49 @@ def test_the_results_of_a_branch_are_carried():
     for goes_on, x in (True, [1.0]), (False, [2.0, 3.0]), (True, [4.0]):
         stream.run({"goes_on": goes_on, "x": x})
     assert_array_equal(stream.state()["past"], [-2, -3, 4])
+
+
+def test_a_value_that_decides_a_shape_may_change():
+    model = parse(
+        """g (float[2, 2] state, int64[1] axes) => (float[2, 2] next) {
+            sums = ReduceSum(state, axes)\n next = Add(state, sums)
+        }"""
+    )
+    state = random((2, 2))
+    stream = (compiled := sw.compile(model, carry=NEXT)).stream({"state": state})
+    for axis in 0, 1, 0:
+        stream.run({"axes": [axis]})
+        state = state + state.sum(axis, keepdims=True)
+    assert_allclose(stream.state()["state"], state, rtol=1e-6)
+    assert "axes" in compiled.pinned
+
+
+def test_ctrl_c_leaves_the_state(monkeypatch):
+    stream, call = attention().stream(empty_past()), Frames.call
+    stream.run({"x": random((1, 3, 8))})
+    before = stream.state()
+
+    def stopped(*arguments):
+        call(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Frames, "call", stopped)
+    with pytest.raises(KeyboardInterrupt):
+        stream.run({"x": random((1, 99, 8))})
+    np.testing.assert_equal(stream.state(), before)
+
+
+def test_an_endless_step_can_be_interrupted():
+    total = sw.var("state", ()) + sw.while_loop(lambda x: x > 0, lambda x: x - 1, sw.var("x", ()))
+    model = sw.compile({"next": total}, carry=NEXT)
+    stream = model.stream({"state": 1.0})
+    with ThreadPoolExecutor(1) as pool:
+        endless = pool.submit(stream.run, {"x": 1e30})
+        while not wait([endless], 0.02).done:
+            model.interrupt()
+    assert "interrupted" in str(endless.exception())
+    stream.run({"x": 2.5})
+    assert stream.state()["state"] == 0.5
 
 
 def test_a_stream_follows_the_models_seed():
