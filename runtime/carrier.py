@@ -95,7 +95,7 @@ class Carrier:
             table = (ctypes.c_size_t * runner.table_words)()
             runner.measure(table, tensors(shapes), self._found.fields)
             self._measured = Measured.of(table, ports)
-            self._word = memoryview(table).cast("B").cast("n").__getitem__
+            self._word = (ctypes.c_ssize_t * len(table)).from_buffer(table).__getitem__
             first = table[Head.FIRST_PORT] + len(Record) * len(arrays) + Record.BYTES
             self._sizes = [first + len(Record) * each.output for each in carried]
 

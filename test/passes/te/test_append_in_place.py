@@ -10,9 +10,9 @@ from checking import random
 
 
 def test_attention_reads_its_past_where_it_lies():
-    model = sw.compile(decoder(), carry=PAST, specialize=False)
-    assert len(stores(model)) == 2
-    assert "pack" not in model.ir("te")
+    plan = sw.compile(decoder(), carry=PAST, target="x86-64-v4").ir("loop")
+    assert plan.count("store = ") == 2
+    assert "pack" not in plan
 
 
 @pytest.mark.host_only
