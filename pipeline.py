@@ -21,6 +21,7 @@ from .lowering.graph_to_te import GraphToTE
 from .lowering.loop_to_affine import LoopToAffine
 from .lowering.plan_to_llvm import PlanToLLVM
 from .lowering.te_to_loop import TEToLoop
+from .passes.graph.find_attention import FindAttention
 from .passes.graph.fit_integers import FitIntegers
 from .passes.graph.fold_batch_norm import FoldBatchNorm
 from .passes.graph.fold_constants import FoldConstants
@@ -66,6 +67,7 @@ def built_in(threads: int = FuseRows.threads) -> list[tuple[StagePass, int]]:
         (UseIntegerWinograd(), 3),
         (FitIntegers(), 2),
         (FoldBatchNorm(), 1),
+        (FindAttention(), 3),
         (UseSparse(), 3),
         (UseWinograd(), 3),
         (NarrowWeights(), 2),

@@ -21,9 +21,9 @@ BAND = 24
 # A band's keys begin at a whole panel, and end at a whole vector or at the last key.
 FIRST_KEY_STEP, _LAST_KEY_STEP = 64, 16
 # No score makes up for a bias this far below another. Exporters mask with -3.4e38 or less.
-_HIDING = 1e30
+HIDING = 1e30
 _OPTIONAL = ("spans", "bias", "sinks")
-_IN_ROWS = Layout.of(range(4))
+_IN_ROWS = Layout.of(range(4), skewed=True)
 
 _Bounds = Callable[[Index, Index], tuple[Index, Index] | None]
 
@@ -78,7 +78,7 @@ def unmasked_spans(bias: Tensor) -> Tensor:
     batch, heads, queries, keys = bias.shape
 
     def least_seen(b: Index, h: Index, i: Index) -> Expr:
-        return te.max(keys, lambda j: te.widen(bias[b, h, i, j])) - _HIDING
+        return te.max(keys, lambda j: te.widen(bias[b, h, i, j])) - HIDING
 
     floors = te.compute([batch, heads, queries], least_seen, name="max")
 
@@ -155,10 +155,10 @@ def attention(
     def head(h: Index, row: Index) -> Index:
         return h * group + row % group
 
-    def scaled(b: Index, h: Index, row: Index, d: Index) -> Expr:
-        return query[b, head(h, row), row // group, d].astype(exact) * scale
+    def of_row(b: Index, h: Index, row: Index, d: Index) -> Expr:
+        return query[b, head(h, row), row // group, d].astype(exact)
 
-    rows = te.compute([*outer, depth], scaled, name="rows", layout=_IN_ROWS)
+    rows = te.compute([*outer, depth], of_row, name="rows", layout=_IN_ROWS if group > 1 else None)
     limits = None
     if spans is not None:
 
@@ -168,7 +168,7 @@ def attention(
         limits = te.compute([batch, outer[2], 2], limit, name="limits", layout=Layout.of(range(3)))
 
     def score(b: Index, h: Index, row: Index, j: Index) -> Expr:
-        total = te.sum(depth, lambda d: rows[b, h, row, d] * key[b, h, j, d].astype(exact))
+        total = te.sum(depth, lambda d: rows[b, h, row, d] * key[b, h, j, d].astype(exact)) * scale
         if softcap:
             total = te.apply("tanh", total / softcap) * softcap
         if bias is not None:

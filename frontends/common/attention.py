@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from ...dialects.graph import Value, attention, const, normalisation, recurrent, sampling
 from ...dialects.graph import elementwise as ops
 from ...dialects.graph.agreement import as_named
+from ...dialects.graph.attending import attended
 from ...dialects.graph.contractions import matmul
 from ...dialects.graph.movement import conform, gather
 from ...dialects.graph.value import from_sizes
 from ...errors import require
-from ...runtime.extents import Size, may, same
+from ...runtime.extents import Size, same
 from .arranging import broadcast_to, concat, pad, positions, reshape, transpose
 from .formulas import widen
 
@@ -104,24 +105,15 @@ def attend(
     scale: float | None = None,
     softcap: float = 0.0,
     sinks: Value | None = None,
-    unseeing: float = 0.0,
 ) -> Value:
     (batch, _, queries, _), keys = query.shape, key.shape[2]
-    bias, spans = sight.bias(keys, widen(query).dtype), sight.spans(batch, queries, keys)
-    if bias is not None:
-        require(bias.rank <= 4, f"a mask of the shape {bias.shape} has too many axes")
-        bias = reshape(bias, [*[1] * (4 - bias.rank), *bias.shape])
-        if spans is None and may(bias.shape[2] > 1) and may(bias.shape[3] > 1):
-            whole = broadcast_to(bias, [*bias.shape[:3], keys])
-            spans = broadcast_to(attention.unmasked_spans(whole), [batch, queries, 2])
-    named = {"spans": spans, "bias": bias, "sinks": sinks}
-    others = {name: operand for name, operand in named.items() if operand is not None}
-    return attention.attention(
-        *(query, key, value, *others.values()),
+    return attended(
+        *(query, key, value),
+        spans=sight.spans(batch, queries, keys),
+        bias=sight.bias(keys, widen(query).dtype),
+        sinks=sinks,
         scale=_scale(query, scale),
         softcap=max(softcap, 0.0),
-        given=[*others],
-        unseeing=unseeing,
     )
 
 

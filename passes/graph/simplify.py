@@ -73,7 +73,7 @@ class Simplify(GraphPass):
     def rewrite(self, module: ModuleOp) -> None:
         _drop_dead_ops(module)
         super().rewrite(module)
-        _merge_equal_ops(module)
+        merge_equal_ops(module)
 
 
 def _drop_dead_ops(module: ModuleOp) -> None:
@@ -83,7 +83,7 @@ def _drop_dead_ops(module: ModuleOp) -> None:
             block.erase_op(op)
 
 
-def _merge_equal_ops(module: ModuleOp) -> None:
+def merge_equal_ops(module: ModuleOp) -> None:
     """Large constants are compared by identity, which saves hashing all the weights."""
     block = main_function(module).body.block
     seen: dict[object, Operation] = {}
