@@ -33,6 +33,7 @@ from .passes.graph.use_bit_serial import UseBitSerial
 from .passes.graph.use_integer_winograd import UseIntegerWinograd
 from .passes.graph.use_integers import UseIntegers
 from .passes.graph.use_sparse import UseSparse
+from .passes.graph.use_sum_tables import UseSumTables
 from .passes.graph.use_winograd import UseWinograd
 from .passes.plan_memory import PlanMemory
 from .passes.staged import STAGES, Stage, StagePass, stage_of
@@ -68,6 +69,7 @@ def built_in(threads: int = FuseRows.threads) -> list[tuple[StagePass, int]]:
         (FitIntegers(), 2),
         (FoldBatchNorm(), 1),
         (FindAttention(), 3),
+        (UseSumTables(), 2),
         (UseSparse(), 3),
         (UseWinograd(), 3),
         (NarrowWeights(), 2),

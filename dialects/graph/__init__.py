@@ -28,6 +28,7 @@ from . import (  # noqa: F401
     sorting,
     sparse,
     special,
+    sum_tables,
     winograd,
     winograd_1d,
 )

@@ -22,6 +22,8 @@ from .quantisation import ROUNDER
 BITS = (2, 4, 8)
 # The greatest magnitude of a rounded activation.
 MOST_STEPS = 127
+# Four magnitudes that add up to 252 steps add up to less than 256 once each is rounded.
+_GROUP_SHARE = MOST_STEPS / 252
 # A block of zeros gets a step all the same, and its reciprocal is finite.
 _LEAST_PEAK = 2.0**-100
 
@@ -39,7 +41,7 @@ def byte_product(data: Sequence[Expr], byte: Expr) -> Expr:
     return functools.reduce(operator.add, products)
 
 
-def _in_rows(shape: Sequence[Size]) -> Layout:
+def in_rows(shape: Sequence[Size]) -> Layout:
     return Layout.of(range(len(shape)))
 
 
@@ -74,7 +76,7 @@ def _by_blocks(data: Tensor, block: int, room: int) -> Tensor:
         return te.select(position < block, data.padded([*i[:-1], number * block + position]), 0)
 
     shape = [*outer, ceil_div(depth, block) * room]
-    return te.compute(shape, element, name="pad", layout=_in_rows(shape))
+    return te.compute(shape, element, name="pad", layout=in_rows(shape))
 
 
 @define
@@ -123,7 +125,7 @@ def packed_dense(
         return _over_blocks(blocks, of_block, exact).astype(data.dtype)
 
     shape = [*data.shape[:-1], units]
-    return te.compute(shape, element, layout=_in_rows(shape))
+    return te.compute(shape, element, layout=in_rows(shape))
 
 
 @define
@@ -131,7 +133,8 @@ def round_blocks(data: Tensor, *, bits: int, block: int, zero_point: float = 1) 
     """The last axis as blocks of int8, for weights of `bits`: codes, steps and offsets.
 
     The codes are (..., blocks, parts, bytes), where a byte of weights meets one code of each part.
-    A block's offset is its sum, times minus the `zero_point`.
+    A block's offset is its sum, times minus the `zero_point`. For 2 bits, the steps are large
+    enough for `sum_tables`: the magnitudes that meet one byte add up to less than 256.
     """
     require(data.rank and data.dtype == "float32", "the input must be float32, with an axis")
     require(bits in BITS and block > 0, "it needs 2, 4 or 8 bits, and a block size")
@@ -140,10 +143,18 @@ def round_blocks(data: Tensor, *, bits: int, block: int, zero_point: float = 1) 
     rows, room = _by_blocks(data, block, size * parts), size * parts
 
     def step(*i: Index) -> Expr:
-        peak = te.max(room, lambda k: abs(rows[*i[:-1], i[-1] * room + k]))
+        def least_peak(j: Index) -> Expr:
+            sizes = [abs(rows[*i[:-1], i[-1] * room + j * parts + part]) for part in range(parts)]
+            share = functools.reduce(operator.add, [x * _GROUP_SHARE for x in sizes])
+            return functools.reduce(te.maximum, sizes, share)
+
+        if bits == 2:
+            peak = te.max(size, least_peak)
+        else:
+            peak = te.max(room, lambda k: abs(rows[*i[:-1], i[-1] * room + k]))
         return te.maximum(peak, _LEAST_PEAK) / MOST_STEPS
 
-    steps = te.compute(shape, step, name="steps", layout=_in_rows(shape))
+    steps = te.compute(shape, step, name="steps", layout=in_rows(shape))
 
     def code(*i: Index) -> Expr:
         *row, b, part, j = i
@@ -151,13 +162,13 @@ def round_blocks(data: Tensor, *, bits: int, block: int, zero_point: float = 1) 
         return te.apply("bitcast", rounded, dtype="int32").astype("int8")
 
     whole = [*shape, parts, size]
-    codes = te.compute(whole, code, name="codes", layout=_in_rows(whole))
+    codes = te.compute(whole, code, name="codes", layout=in_rows(whole))
 
     def offset(*i: Index) -> Expr:
         total = te.sum([parts, size], lambda part, j: codes[*i, part, j].astype("int32"))
         return total.astype("float32") * steps[i] * -zero_point
 
-    return [codes, steps, te.compute(shape, offset, name="offsets", layout=_in_rows(shape))]
+    return [codes, steps, te.compute(shape, offset, name="offsets", layout=in_rows(shape))]
 
 
 @define
@@ -174,7 +185,7 @@ def rounded_dense(
     One zero point for all the weights is in the offsets, and is left out here.
     """
     require(data.rank >= 3 and data.dtype == "int8", "the input must come from `round_blocks`")
-    *outer, blocks, parts, size = data.shape
+    blocks, parts, size = data.shape[-3:]
     require(parts in (1, 2, 4), "the input must come from `round_blocks`")
     _check(codes, scales, zero_points, 8 // int(parts))
     require(
@@ -182,20 +193,40 @@ def rounded_dense(
         f"the input has {blocks} blocks of {size} bytes, but the codes are {codes}",
     )
 
+    def whole(row: list[Index], unit: Index, b: Index) -> Expr:
+        def term(j: Index) -> Expr:
+            return byte_product([data[*row, b, p, j] for p in range(parts)], codes[unit, b, j])
+
+        return te.sum(size, term)
+
+    return scaled_blocks(whole, codes.shape[0], steps, offsets, scales, *zero_points)
+
+
+def scaled_blocks(
+    whole: Callable[[list[Index], Index, Index], Expr],
+    units: Size,
+    steps: Tensor,
+    offsets: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    addends: Tensor | None = None,
+) -> Tensor:
+    """The sum over blocks of `(whole * step + offset * zero point + addend) * scale`."""
+    *outer, blocks = steps.shape
+
     def element(*i: Index) -> Expr:
         *row, unit = i
 
         def of_block(b: Index) -> Expr:
-            def term(j: Index) -> Expr:
-                return byte_product([data[*row, b, p, j] for p in range(parts)], codes[unit, b, j])
-
             offset = offsets[*row, b]
-            for zero in zero_points:
-                offset *= _of_block(zero, unit, b).astype("float32")
-            total = te.apply("fma", te.sum(size, term).astype("float32"), steps[*row, b], offset)
+            if zero_points is not None:
+                offset *= _of_block(zero_points, unit, b).astype("float32")
+            if addends is not None:
+                offset += addends[*row, b]
+            total = te.apply("fma", whole(row, unit, b).astype("float32"), steps[*row, b], offset)
             return total * scales[unit, b].astype("float32")
 
         return _over_blocks(blocks, of_block, "float32")
 
-    shape = [*outer, codes.shape[0]]
-    return te.compute(shape, element, layout=_in_rows(shape))
+    shape = [*outer, units]
+    return te.compute(shape, element, layout=in_rows(shape))

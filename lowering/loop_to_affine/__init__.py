@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ... import targets
 from ...dialects import plan
 from ...passes.staged import StagePass
 from .accesses import LowerIntrinsic, LowerLoad, LowerPrefetch, LowerStore
@@ -27,4 +28,4 @@ class LoopToAffine(StagePass):
     def run(self, module: ModuleOp) -> None:
         for function in plan.functions(module).values():
             if any(op.dialect_name() == "loop" for op in plan.top_ops(function)):
-                TileRewriter(self.patterns, function).convert(function)
+                TileRewriter(self.patterns, function, targets.of_module(module)).convert(function)

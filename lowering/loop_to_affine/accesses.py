@@ -8,12 +8,13 @@ from functools import partial
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import loop, plan, scalar
-from ...dialects.element import dtype_of, length_of
-from ...dialects.index import Index
+from ...dialects.element import dtype_of, lanes_of, length_of
+from ...dialects.index import Index, Var
 from ...errors import Error
 from ...runtime.extents import may, proves
 from ...runtime.rounding import power_of_two
 from ...targets import intrinsics
+from ...targets.intrinsics import lookups
 from ..conversion import Pattern
 from . import masks
 from .memory import SHUFFLED_VECTORS, Memory
@@ -22,6 +23,7 @@ from .rewriter import Formulas, Lane, Point, Tiled, TileRewriter, coordinates_of
 # A formula of more primitives than this is built for a few points at once, to overlap latencies.
 _LONG_FORMULA = 8
 _INTERLEAVED_POINTS = 4
+_TABLE_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,28 @@ def _masked_load(
     return out.shuffle(span, picks)
 
 
+def _looked_up(
+    out: Memory, op: loop.LoadOp, rewriter: TileRewriter, point: Point
+) -> SSAValue | None:
+    """A table of 16 floats, at an unchecked index in each lane, is permuted in registers."""
+    buffer = op.operands[0]
+    is_table = length_of(buffer.type) == _TABLE_LENGTH and dtype_of(buffer.type) == "float32"
+    if not is_table or len(op.indices) != 1 or op.fill is not None:
+        return None
+    index, own = op.indices[0].owner, Var("entry", _TABLE_LENGTH).index
+    if (
+        not isinstance(index, loop.IndexOp)
+        or index.checked is not None
+        or op.offset.decode([own]) != (own,)
+    ):
+        return None
+    numbers = rewriter.values[index.operands[0]].at(point)
+    if dtype_of(numbers.type) != "int32" or lanes_of(numbers.type) is None:
+        return None
+    table = out.load(rewriter.values[buffer].at({}), Index.of(0), _TABLE_LENGTH)
+    return lookups.permuted(out, rewriter.target, table, numbers)
+
+
 class LowerLoad(Pattern[TileRewriter]):
     """loop.load -> a scalar load where the lanes agree, and otherwise vector loads and shuffles."""
 
@@ -116,6 +140,8 @@ class LowerLoad(Pattern[TileRewriter]):
             buffer, part = operands[0].at({}), part_of(point)
             if part and part.count == part.width and (start := formulas.dense_from(point)):
                 return out.load(buffer, start, part.width)
+            if part and (value := _looked_up(out, op, rewriter, point)) is not None:
+                return value
             lanes: list[_Read | None] = list(map(_Read.of, formulas.by_lane(point)))
             if part is not None and len(lanes) > 1:
                 lanes += [None] * (part.width - part.count)

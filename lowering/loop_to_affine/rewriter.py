@@ -12,6 +12,7 @@ from ...dialects.formula import FormulasAttr
 from ...dialects.index import Index, Var
 from ...errors import Error, require
 from ...runtime.extents import Size
+from ...targets import Target
 from ..conversion import Pattern, Rewriter
 from .memory import Memory
 
@@ -157,8 +158,9 @@ class TileRewriter(Rewriter[Tiled]):
     terminators = loop.YieldOp, func.ReturnOp
     out: Memory
 
-    def __init__(self, patterns: Iterable[Pattern[Any]], kernel: Operation) -> None:
+    def __init__(self, patterns: Iterable[Pattern[Any]], kernel: Operation, target: Target) -> None:
         super().__init__(patterns, kernel)
+        self.target = target
         self.points: list[Point] = [{}]
 
     def formulas(self, formulas: FormulasAttr, operands: Sequence[SSAValue]) -> Formulas:

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import graph
@@ -14,27 +12,12 @@ from ...dialects.graph import GraphOp, Value
 from ...dialects.graph import elementwise as ew
 from ...dialects.graph.contractions import dense, matmul
 from ...dialects.graph.movement import gather, transpose
-from ...dialects.graph.packed import BITS
 from ...dialects.graph.packed_matrix import PackedMatrix
 from ...dialects.graph.quantisation import dequantise_blocks
-from ...runtime.rounding import ceil_div
 from ...targets import Target
 from .codes import array_of
 from .fold_constants import FoldConstantOp
 from .graph_pass import GraphPass
-
-
-def _packed(codes: NDArray[Any], scales: Value, zeros: NDArray[Any], block: int) -> PackedMatrix:
-    """In the fewest bits that hold the codes, counted from the least."""
-    (units, depth), least = codes.shape, int(codes.min())
-    bits = next(bits for bits in BITS if int(codes.max()) - least < 2**bits)
-    parts, blocks = 8 // bits, ceil_div(depth, block)
-    rows = np.pad((codes - least).view(np.uint8), [(0, 0), (0, -depth % block)])
-    rows = np.pad(rows.reshape(units, blocks, block), [(0, 0), (0, 0), (0, -block % parts)])
-    data = np.bitwise_or.reduce([rows[..., part::parts] << part * bits for part in range(parts)])
-    zeros = zeros.astype(np.int16) - least
-    zero = int(zeros.flat[0]) if (zeros == zeros.flat[0]).all() else graph.wrap(zeros)
-    return PackedMatrix(graph.wrap(data), scales, zero, bits, block, depth)
 
 
 @dataclass
@@ -78,7 +61,7 @@ class UsePackedMatrix(graph.Pattern):
             if along == 0:
                 codes, scales, zeros = codes.T, scales.T, zeros.T
             block = min(op.attrs["block"], codes.shape[1])
-            self.made[op] = _packed(codes, graph.wrap(scales), zeros, block)
+            self.made[op] = PackedMatrix.of(codes, graph.wrap(scales), zeros, block)
         return self.made[op]
 
 

@@ -104,7 +104,7 @@ def ranges_read(root: Stage, needed: Mapping[Stage, Box]) -> dict[Stage, Ranges]
     `needed` has the root's box and the regions, each after those of its producers.
     """
     found: dict[Stage, Ranges] = {root: {}}
-    for stage, box in reversed(needed.items()):
+    for stage, box in reversed([*needed.items()]):
         steps = [Var("step", span.extent) for span in box]
         own = (span.start + step.index for span, step in zip(box, steps, strict=True))
         place = Rewriter(dict(zip(stage.axes, own, strict=True)))

@@ -30,7 +30,9 @@ def match(stage: Stage, target: Target) -> Strategy | None:
         return None
     data = [node for node in loads([term]) if column not in node.variables]
     streams = [node for node in _streams(stage) if node in loads([scaled])]
-    codes = [node for node in streams if node.dtype == "uint8" and node.tensor.rank == 3]
+    codes = [
+        node for node in streams if node.dtype in ("uint8", "uint16") and node.tensor.rank == 3
+    ]
     are_plain = all(n.fill is None and n.indices[0] == column.index for n in streams)
     if not (data and codes and are_plain) or not codes[0].variables.isdisjoint(stage.axes[:-1]):
         return None
@@ -92,7 +94,7 @@ class _Packed(ContractionStrategy):
         copies = []
         for tensor in dict.fromkeys(node.tensor for node in self.streams):
             order = [(0, width), *((axis, 1) for axis in range(1, tensor.rank)), (0, 1)]
-            if tensor is self.found.streamed.tensor and self.unit.intrinsic:
+            if tensor is self.found.streamed.tensor and self.unit.run > 1:
                 order[-2:] = [(2, self.unit.run), (0, 1), (2, 1)]
             copies.append(Reordered.of(self.stage, tensor, Layout(tuple(order))))
         return tuple(copies)

@@ -1,7 +1,15 @@
 """Multiply-accumulate instructions. Each family has a file, and importing it registers them."""
 
-from . import floats, integers, packed, popcount
-from .intrinsic import INTRINSICS, Intrinsic, lookup, proven_calls, register, register_own
+from functools import cache
+
+from xdsl.ir import Block
+
+from ...dialects import scalar
+from ...dialects.element import value_type
+from ...dialects.instructions import Instructions
+from ..target import Target
+from . import floats, integers, lookups, packed, popcount
+from .intrinsic import INTRINSICS, Intrinsic, built_in, lookup, register, register_own
 
 __all__ = [
     "INTRINSICS",
@@ -9,6 +17,7 @@ __all__ = [
     "floats",
     "integers",
     "lookup",
+    "lookups",
     "packed",
     "popcount",
     "proven_calls",
@@ -17,6 +26,16 @@ __all__ = [
 ]
 
 _BUILT_IN = dict(INTRINSICS)
+
+
+@cache
+def proven_calls(target: Target) -> frozenset[str]:
+    """The LLVM intrinsics that our own instructions call on a target, which it surely selects."""
+    lookup = Block(arg_types=[value_type("float32", 16), value_type("int32", target.lanes(4))])
+    lookups.permuted(Instructions(lookup), target, *lookup.args)
+    blocks = [lookup, *(intrinsic.sample() for intrinsic in built_in(target))]
+    ops = (op for block in blocks for op in block.ops)
+    return frozenset(op.callee.data for op in ops if isinstance(op, scalar.CallOp))
 
 
 def is_extended() -> bool:

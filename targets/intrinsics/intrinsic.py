@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 
 from xdsl import ir
 from xdsl.ir import SSAValue
@@ -233,9 +233,7 @@ def lookup(name: str) -> Intrinsic:
     return found
 
 
-@cache
-def proven_calls(target: Target) -> frozenset[str]:
-    """The LLVM intrinsics that our own instructions call on a target, which it surely selects."""
-    ours = [i for name, i in INTRINSICS.items() if name not in _OWN and i.available(target)]
-    ops = (op for intrinsic in ours for op in intrinsic.sample().ops)
-    return frozenset(op.callee.data for op in ops if isinstance(op, scalar.CallOp))
+def built_in(target: Target) -> list[Intrinsic]:
+    return [
+        each for name, each in INTRINSICS.items() if name not in _OWN and each.available(target)
+    ]

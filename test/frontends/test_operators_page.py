@@ -12,6 +12,8 @@ PAGE = Path(__file__).resolve().parents[2] / "docs" / "operators.md"
 FAMILIES = {
     "functions": "Through their function bodies",
     "quantised_microsoft": "Quantised",
+    "attention_microsoft": "Attention",
+    "low_bit": "Packed weights",
     "fused": "Fused by onnxruntime",
     "qonnx": "Low-bit quantisers",
     "shapes": "Rearranging",

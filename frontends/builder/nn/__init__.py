@@ -8,6 +8,7 @@ from . import (
     bit_serial,
     contractions,
     enlarging,
+    language,
     normalisation,
     pooling,
     sparse,
@@ -19,13 +20,22 @@ if TYPE_CHECKING:
     from .bit_serial import *  # noqa: F403
     from .contractions import *  # noqa: F403
     from .enlarging import *  # noqa: F403
+    from .language import *  # noqa: F403
     from .normalisation import *  # noqa: F403
     from .pooling import *  # noqa: F403
     from .sparse import *  # noqa: F403
     from .spatial import *  # noqa: F403
 else:
     _OPS = ops_of(
-        activations, bit_serial, contractions, enlarging, normalisation, pooling, sparse, spatial
+        activations,
+        bit_serial,
+        contractions,
+        enlarging,
+        language,
+        normalisation,
+        pooling,
+        sparse,
+        spatial,
     )
     globals().update(_OPS)
     __all__ = list(_OPS)
