@@ -4,6 +4,7 @@ from ...errors import require
 from ...runtime.extents import may, same
 from .attention import FIRST_KEY_STEP, attention, unmasked_spans
 from .movement import broadcast_to, reshape
+from .quantisation import arrange
 from .value import Value
 
 
@@ -22,6 +23,9 @@ def attended(
     if bias is not None:
         require(bias.rank <= 4, f"a mask of the shape {bias.shape} has too many axes")
         bias = reshape(bias, shape=[*[1] * (4 - bias.rank), *bias.shape])
+        if not (same(bias.shape[3], keys) or same(bias.shape[3], 1)):
+            # Only a call tells whether it broadcasts. A copy is quicker to read for every head.
+            bias = arrange(broadcast_to(bias, shape=[*bias.shape[:3], keys]), order=range(4))
         may_skip = may(bias.shape[2] > 1) and may(keys > FIRST_KEY_STEP)
         if spans is None and may_skip and same(bias.shape[3], keys):
             spans = broadcast_to(unmasked_spans(bias), shape=[batch, queries, 2])

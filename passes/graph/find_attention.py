@@ -109,21 +109,21 @@ def _masks(op: GraphOp) -> Iterator[tuple[Value, Value]]:
 
 def _softmax_behind(shares: Value) -> tuple[Value, float] | None:
     """Its operand, and what a query that sees nothing gets: PyTorch puts 0 in place of NaN."""
-    op, unseeing, uses = graph.producer(shares, ew.where, sole=True), math.nan, 1
-    if op is not None:
-        condition, fill, shares = graph.operands(op)
-        test = graph.producer(condition, ew.not_equal, sole=True)
-        if _number(fill) != 0 or test is None or set(test.operands) != {shares.ssa}:
+    unseeing, uses = math.nan, 1
+    while (op := graph.producer(shares)) is not None and _uses(op) == uses:
+        operands, uses = graph.operands(op), 1
+        if op.DEFINITION is softmax:
+            is_last = op.attrs["axis"] % shares.rank == shares.rank - 1
+            return (operands[0], unseeing) if is_last else None
+        if op.DEFINITION is ew.where and _number(operands[1]) == 0:
+            test = graph.producer(operands[0], ew.not_equal, sole=True)
+            if test is None or set(test.operands) != {op.operands[2]}:
+                return None
+            unseeing, uses = 0.0, 3
+        elif not _keeps_rows(op):
             return None
-        unseeing, uses = 0.0, 3
-    while (op := graph.producer(shares)) is not None and _keeps_rows(op):
-        if _uses(op) != uses:
-            return None
-        (shares,), uses = graph.operands(op), 1
-    op = graph.producer(shares, softmax)
-    if op is None or op.attrs["axis"] % shares.rank != shares.rank - 1:
-        return None
-    return (graph.operands(op)[0], unseeing) if _uses(op) == uses else None
+        shares = operands[-1]
+    return None
 
 
 def _by_heads(value: Value, outer: Sequence[Size], is_transposed: bool) -> tuple[Value, float]:

@@ -180,8 +180,9 @@ def test_rotary_embeddings(shape, places, attributes):
         sw.compile(model).run(feeds | {"x1": np.full_like(feeds["x1"], -1)})
 
 
-PLAIN = """g (float[b, 4, s, 16] q, float[b, 2, s, 16] nk, float[b, 2, s, 16] nv, float[b, 1, s, t] mask,
-    float[b, 2, p, 16] pk, float[b, 2, p, 16] pv) => (float[b, 4, s, 16] y, float[b, 2, t, 16] k, float[b, 2, t, 16] v) {
+PLAIN = """g (float[b, 4, s, 16] q, float[b, 2, s, 16] nk, float[b, 2, s, 16] nv,
+    float[b, 1, s, t] mask, float[b, 2, p, 16] pk, float[b, 2, p, 16] pv)
+    => (float[b, 4, s, 16] y, float[b, 2, t, 16] k, float[b, 2, t, 16] v) {
     k = Concat <axis = 2> (pk, nk)
     v = Concat <axis = 2> (pv, nv)
     k5 = Unsqueeze(k, two)
@@ -201,6 +202,7 @@ PLAIN = """g (float[b, 4, s, 16] q, float[b, 2, s, 16] nk, float[b, 2, s, 16] nv
     y = MatMul(safe, values) }"""
 
 
+@pytest.mark.host_only
 def test_the_form_that_pytorch_exports_copies_no_past():
     shapes = {"two": [2], "twice": [1, 1, 2, 1, 1], "heads": [0, 4, -1, 16]}
     numbers = {"half": np.array(0.5, np.float32), "zero": np.array(0, np.float32)}
