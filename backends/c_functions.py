@@ -21,13 +21,13 @@ def library(callees: Mapping[str, Callee], target: Target) -> Iterator[Path]:
         yield object_file.with_suffix(".so")
 
 
-def joined(code: bytes | bytearray, callees: Mapping[str, Callee], target: Target) -> bytearray:
+def joined(code: bytes, callees: Mapping[str, Callee], target: Target) -> bytes:
     """An object file that calls these symbols, with their definitions added."""
     with _compiled(callees, target, "hidden") as object_file:
         model, whole = object_file.with_name("model.o"), object_file.with_name("whole.o")
         model.write_bytes(code)
         toolchain.join_objects([model, object_file], whole, target)
-        return bytearray(whole.read_bytes())
+        return whole.read_bytes()
 
 
 @contextmanager

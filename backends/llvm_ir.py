@@ -112,7 +112,7 @@ class _Printer:
                 return f"{_symbol(op.sym_name.data)} = internal constant {type_} [{words}]"
             case extras.WeightsOp():
                 return (
-                    f"{_symbol(op.sym_name.data)} = internal constant [{op.layout()[1]} x i8] "
+                    f"{_symbol(op.sym_name.data)} = internal constant [{ALIGNMENT} x i8] "
                     f'zeroinitializer, section "{WEIGHTS_SECTION}", align {ALIGNMENT}'
                 )
         raise Error(f"{op.name} is left. Lower the module to the llvm stage first.")

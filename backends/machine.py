@@ -74,5 +74,5 @@ def assembly(module: ModuleOp, target: Target) -> str:
 
 
 def object_code(module: ModuleOp, target: Target) -> bytes:
-    """A position-independent ELF object. Its weights, if it has any, are still zeros."""
+    """A position-independent ELF object. Its weights, if it has any, are still a stub."""
     return bytes(_machine(target).emit_object(optimised(module, target)))

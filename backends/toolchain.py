@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import Error, require
 from ..targets import Target, is_host_architecture
+from .llvm_ir import WEIGHTS_SECTION
 
 _GNU_TRIPLES = {
     "x86_64": "x86_64-linux-gnu",
@@ -17,10 +18,15 @@ _GNU_TRIPLES = {
 }
 # Zig links against this release of glibc, so that a library loads on older systems too.
 _OLDEST_GLIBC = "2.28"
+# Code reaches its variables by 32-bit offsets, so weights this large must not lie between the two.
+FAR_BYTES = 1 << 30
+_FAR_ADDRESS = 1 << 30
 
 
-def link_library(object_file: Path, library: Path, target: Target) -> None:
+def link_library(object_file: Path, library: Path, target: Target, weight_bytes: int = 0) -> None:
     flags = ["-pthread", "-lm", "-Wl,-z,defs", *_page_flags(target)]
+    if weight_bytes > FAR_BYTES and target.index_bits == 64:
+        flags.append(f"-Wl,--section-start={WEIGHTS_SECTION}={_FAR_ADDRESS:#x}")
     _run(target, ["-shared", object_file, "-o", library, *flags])
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from xdsl.printer import Printer
 
 from ..errors import Error
 from ..locks import cached_property
+from ..runtime import paging
 from . import element, literal
 
 INLINE_ELEMENTS = 64
@@ -52,28 +54,53 @@ class Constant:
         self._array = loaded.array
 
     def require_loaded(self) -> None:
-        if self._array is None:
+        if not self.is_loaded:
             raise Error(
                 f"constant {self.digest} ({element.describe(self.shape, self.dtype)}) has no "
                 "values. Keep the weights file beside the .mlir file that it was written with."
             )
 
     @property
-    def array(self) -> NDArray[Any]:
+    def stored(self) -> NDArray[Any]:
+        """The array that holds the values, perhaps in another type. `values` gives them."""
         self.require_loaded()
         assert self._array is not None
         return self._array
 
+    def values(self, part: NDArray[Any]) -> NDArray[Any]:
+        """What a part of `stored` stands for."""
+        return part
+
+    @property
+    def array(self) -> NDArray[Any]:
+        """All the values at once. For a large weight, `slabs` takes less memory."""
+        return self.values(paging.reading(self.stored))
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The axes as they lie in memory, outermost first. Those of one element come last."""
+        strides = self.stored.strides
+        return tuple(
+            sorted(range(len(strides)), key=lambda n: (self.shape[n] == 1, -abs(strides[n])))
+        )
+
+    def slabs(self) -> Iterator[NDArray[Any]]:
+        """The values, a few megabytes at a time, as they lie in memory."""
+        return (self.values(part) for _, part in paging.slabs(self.stored.transpose(self.order)))
+
     @cached_property
     def digest(self) -> str:
         state = hashlib.sha256(element.describe(self.shape, self.dtype).encode())
-        state.update(np.ascontiguousarray(self.array).reshape(-1).view(np.uint8).data)
+        for _, part in paging.slabs(self.stored.squeeze()):
+            state.update(np.ascontiguousarray(self.values(part)).reshape(-1).view(np.uint8).data)
         return state.hexdigest()[:32]
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Equal keys mean equal values. It may cost less than the digest."""
-        return self.digest
+        if not self.is_loaded or self.stored.flags.c_contiguous:
+            return self.digest
+        return derived_key(Constant(self.stored.transpose(self.order)).digest, self.order)
 
     def write(self, room: NDArray[np.uint8]) -> None:
         """Put the values into these bytes, row-major."""
@@ -87,6 +114,11 @@ class Constant:
 
     def __hash__(self) -> int:
         return hash((self.shape, self.dtype))
+
+
+def derived_key(key: str, change: object) -> str:
+    """The key of what some change, which its text tells from any other, makes of a constant."""
+    return hashlib.sha256(f"{key}{change}".encode()).hexdigest()[:32]
 
 
 @irdl_attr_definition

@@ -175,7 +175,7 @@ class TableOp(IRDLOperation):
 class WeightsOp(IRDLOperation):
     """Read-only arrays, end to end and each aligned.
 
-    LLVM sees only zeros, since it is slow on large constants. The values go into its object file.
+    LLVM sees only a stub, since it is slow on large constants. The values go into its object file.
     """
 
     name = "llvmx.weights"

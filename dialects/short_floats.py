@@ -9,25 +9,75 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..locks import cached_property
 from . import te
+from .array import Constant, derived_key
 from .te.expression import Expr, Load
 from .te.traversal import loads
 
 BFLOAT16_BITS = "uint16"
 _UPPER_HALF = int(sys.byteorder == "little")
+_GLANCE = 256
+
+
+class Converted(Constant):
+    """A 16-bit constant as float32, or the reverse. Its values are made as they are read."""
+
+    def __init__(self, source: Constant, dtype: str) -> None:
+        self.shape, self.dtype, self.source = source.shape, dtype, source
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.source.is_loaded
+
+    @property
+    def stored(self) -> NDArray[Any]:
+        return self.source.stored
+
+    def values(self, part: NDArray[Any]) -> NDArray[Any]:
+        part = self.source.values(part)
+        if self.dtype == BFLOAT16_BITS:
+            return part[..., None].view(np.uint16)[..., _UPPER_HALF].copy("K")
+        if part.dtype == BFLOAT16_BITS:
+            return np.asarray(np.left_shift(part, 16, dtype=np.uint32)).view(np.float32)
+        return part.astype(self.dtype)
+
+    @cached_property
+    def key(self) -> str:
+        return derived_key(self.source.key, self.dtype)
+
+
+def converted(constant: Constant, dtype: str) -> Constant:
+    """The same values in another of the three forms, which must be able to hold them."""
+    if isinstance(constant, Converted) and constant.source.dtype == dtype:
+        return constant.source
+    return Converted(constant, dtype)
+
+
+def narrowed_constant(constant: Constant, *, allows_float16: bool = True) -> Constant | None:
+    """A float32 constant as bfloat16 bits or as float16. None if either would change a value."""
+    forms = [BFLOAT16_BITS, "float16"] if allows_float16 else [BFLOAT16_BITS]
+    if isinstance(constant, Converted) and constant.source.dtype in forms:
+        return constant.source
+    # A glance turns most float32 weights away.
+    glance = constant.values(constant.stored.transpose(constant.order).flat[:_GLANCE])
+    for dtype in forms:
+        if _fits(glance, dtype) and all(_fits(slab, dtype) for slab in constant.slabs()):
+            return Converted(constant, dtype)
+    return None
 
 
 def narrowed(array: NDArray[np.float32], *, allows_float16: bool = True) -> NDArray[Any] | None:
-    """The same values as bfloat16 bits, which are a view, or as float16. None if neither can."""
-    halves = array[..., None].view(BFLOAT16_BITS)
-    # The first part turns most float32 weights away, before all are read.
-    if not any(x.any() for x in np.array_split(np.atleast_1d(halves[..., 1 - _UPPER_HALF]), 64)):
-        return halves[..., _UPPER_HALF]
+    """As `narrowed_constant`, for an array."""
+    narrow = narrowed_constant(Constant(array), allows_float16=allows_float16)
+    return None if narrow is None else narrow.array
+
+
+def _fits(array: NDArray[np.float32], dtype: str) -> bool:
+    if dtype == BFLOAT16_BITS:
+        return not np.bitwise_or.reduce(array.view(np.uint32), axis=None) & 0xFFFF
     with np.errstate(over="ignore"):
-        parts = np.array_split(np.atleast_1d(array), 64)
-        if allows_float16 and all(np.array_equal(x.astype(np.float16), x) for x in parts):
-            return array.astype(np.float16)
-    return None
+        return np.array_equal(array.astype(np.float16), array)
 
 
 def widened(element: Expr) -> Expr:

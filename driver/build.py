@@ -11,7 +11,7 @@ from ..dialects.signature import open_sizes
 from ..locks import LOCK
 from ..lowering import launch_table, launches
 from ..passes.staged import STAGES, Stage, stage_of
-from ..runtime import Executable, abi, system, weights
+from ..runtime import Executable, abi, paging, system, weights
 from ..runtime.model import thread_count
 from ..schedules import choices
 from . import export, kernels, workers
@@ -99,6 +99,7 @@ def _place_weights(module: ModuleOp) -> dict[str, weights.Placed]:
         op.value = ConstantAttr(Constant.named(key, constant.shape, constant.dtype))
     placed = weights.filled(sizes, lambda key, room: constants[key].write(room))
     constants.clear()
+    paging.release()
     # Each stage's IR holds a copy of the weights, in reference cycles. None of it is old yet.
     gc.collect(1)
     if sum(sizes.values()) > _WORTH_TRIMMING_BYTES:

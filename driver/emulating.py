@@ -34,4 +34,4 @@ def _emulated(image: Image, threads: int) -> Driver:
         toolchain.link_loader(program.with_name("driver.c"), program, target)
 
     command = [*emulator, "-L", str(toolchain.system_root(target))]
-    return Driver(image, command, link, threads, image.data)
+    return Driver(image, command, link, threads, bytes(image.data))

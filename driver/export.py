@@ -1,20 +1,24 @@
 """A module at the affine stage as a library, an object or C; and those, run where it cannot be."""
 
+import math
 import os
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from .. import pipeline, runtime, targets
 from ..backends import abi, c, c_functions, driver, machine, symbols, toolchain
 from ..backends.llvm_ir import WEIGHTS_SECTION
 from ..dialects import foreign
+from ..dialects.array import Constant
+from ..dialects.element import itemsize
 from ..dialects.llvm_extras import WeightsOp
+from ..dialects.plan import aligned
 from ..errors import require
 from ..lowering.launches import summarise
 from ..lowering.plan_to_llvm import PlanToLLVM
+from ..runtime import paging, weights
 from ..runtime.elf import Elf
 from ..runtime.emulator import Emulated, emulator_command
 from ..runtime.files import scratch
@@ -44,28 +48,41 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
         header = abi.header(summarise(module), name, target)
         abi.header_beside(draft).write_text(header, encoding="ascii")
         object_file = draft.with_suffix(".o")
-        object_file.write_bytes(_whole_object(module, name))
+        weight_bytes = _write_object(module, name, object_file)
         if suffix == ".so":
-            toolchain.link_library(object_file, draft, target)
+            toolchain.link_library(object_file, draft, target, weight_bytes)
+            object_file.unlink()
             seal(draft)
 
 
-def _whole_object(whole: ModuleOp, name: str) -> bytearray:
-    """Kernels, interpreter, C ABI and weights, as one object file."""
+def _write_object(whole: ModuleOp, name: str, path: Path) -> int:
+    """Kernels, interpreter and C ABI, and after them the weights, whose size this gives."""
     target = targets.of_module(whole)
     to_llvm, last = pipeline.cut(pipeline.steps(), "affine", "llvm")
     pipeline.run(whole, [to_llvm, replace(last, pass_=PlanToLLVM(name))])
-    code = bytearray(machine.object_code(whole, target))
-    elf, callees = Elf(code), foreign.declared(whole)
-    symbols.require_known(elf.undefined_symbols() - callees.keys())
+    code, callees = machine.object_code(whole, target), foreign.declared(whole)
+    symbols.require_known(Elf(code).undefined_symbols() - callees.keys())
+    if callees:
+        code = c_functions.joined(code, callees, target)
     (blob,) = (op for op in whole.ops if isinstance(op, WeightsOp))
-    section, (offsets, size) = elf.section(WEIGHTS_SECTION), blob.layout()
-    assert section is not None
-    assert section.size >= size
-    for constant, offset in zip(blob.arrays, offsets, strict=True):
-        array = constant.data.array
-        np.ndarray(array.shape, array.dtype, code, section.offset + offset)[...] = array
-    return c_functions.joined(code, callees, target) if callees else code
+    elf, start, (offsets, size) = Elf(code), aligned(len(code)), blob.layout()
+    stub = elf.section(WEIGHTS_SECTION)
+    assert stub is not None
+    size = max(size, stub.size)
+    with path.open("wb") as file:
+        file.write(elf.moved(stub, start, size))
+        for constant, offset in zip(blob.arrays, offsets, strict=True):
+            file.seek(start + offset)
+            file.write(_packed(constant.data).data)
+        file.truncate(start + size)
+    paging.release()
+    return size
+
+
+def _packed(constant: Constant) -> weights.Placed:
+    """The bytes that the model's own kernels read, if it has any, and else new ones."""
+    size = math.prod(constant.shape) * itemsize(constant.dtype)
+    return weights.filled({constant.key: size}, lambda _, room: constant.write(room))[constant.key]
 
 
 def runnable(module: ModuleOp, threads: int) -> runtime.Executable:

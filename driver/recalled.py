@@ -22,11 +22,12 @@ from numpy.typing import ArrayLike
 
 from ..errors import Error
 from ..frontends import detect
+from ..frontends.model_files import ModelFiles
 from ..locks import LOCK, cached_property
+from ..runtime import paging
 from ..runtime.carry import resolved
 from ..runtime.executable import Executable, Runner, shapes_of
 from ..runtime.feeds import Array, Code, Shapes
-from ..runtime.files import note_input, scratch
 from ..runtime.measuring import Refused
 from ..runtime.model import Model, TensorSpec, thread_count
 from ..runtime.profile import Profile
@@ -44,53 +45,47 @@ Specs = tuple[TensorSpec, ...]
 Reader = Callable[..., "CompiledModel"]
 # How a tensor names its side file: the key "location", then the name's length, and the name.
 _SIDE_FILE = re.compile(rb"\x08location(?:\x12([\x01-\x7f]))?")
-_MOST_BYTES = 2**31
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The bytes of a model's file, and of its side files by name."""
+    """A private copy of a model's file, and of its side files by name."""
 
     path: Path
-    content: bytes
-    side_files: Mapping[str, bytes]
+    content: memoryview
+    side_files: dict[str, memoryview]
 
     @classmethod
     def of(cls, path: Path) -> Self | None:
-        """None unless it is ONNX, and its side files can be read and are plainly beside it."""
+        """None unless it is ONNX, and all its side files can be read."""
         try:
             if detect.format_of_file(path) != "onnx":
                 return None
-            content, names = _read(path), set[str]()
+            files = ModelFiles(path)
+            content, names = files.read(path), set[str]()
             for found in _SIDE_FILE.finditer(content):
                 end = found.end() + ord(found[1] or b"\0")
-                names.add(content[found.end() : end].decode())
-            if any(Path(name).name != name for name in names):
-                return None
-            return cls(path, content, {name: _read(path.parent / name) for name in sorted(names)})
+                names.add(bytes(content[found.end() : end]).decode())
+            return cls(path, content, {name: files.side_file(name) for name in sorted(names)})
         except (Error, OSError, ValueError):
             return None
 
     def key(self, arguments: Any, options: Options) -> str | None:
-        files = self.content, *self.side_files.values()
-        return keys.key([[hashlib.sha256(data).hexdigest() for data in files], arguments], options)
+        digests = [_digest(data) for data in (self.content, *self.side_files.values())]
+        paging.release()
+        return keys.key([digests, arguments], options)
 
     def source(self) -> "Source":
         from ..frontends import onnx
 
-        if not self.side_files:
-            return onnx.read(self.content, str(self.path))
-        with scratch() as folder:
-            for name, data in {**self.side_files, self.path.name: self.content}.items():
-                Path(folder, name).write_bytes(data)
-            return onnx.read(Path(folder, self.path.name), str(self.path))
+        return onnx.read(self.content, str(self.path), ModelFiles(None, self.side_files))
 
 
-def _read(path: Path) -> bytes:
-    note_input(path)
-    if not path.is_file() or path.stat().st_size >= _MOST_BYTES:
-        raise OSError("it is not a plain file, or is too large to hold")
-    return path.read_bytes()
+def _digest(data: memoryview) -> str:
+    state = hashlib.sha256()
+    for piece in paging.pieces(data):
+        state.update(piece)
+    return state.hexdigest()
 
 
 def cached(
@@ -112,28 +107,19 @@ def cached(
             origin = Origin(snapshot, key, options.threads, lambda source: read(source, *own))
             return Recalled(inputs, outputs, found, origin)
     on_miss()
-    # The importer reads side files again, and they may have changed by then.
-    is_whole = snapshot is not None and not snapshot.side_files
-    source = snapshot.source() if snapshot and is_whole else path
+    source = snapshot.source() if snapshot else path
     del snapshot
-    model, own = read(source, *arguments), copy.deepcopy(arguments) if key else None
-    where = Path(path).absolute()
-
-    def is_unchanged() -> bool:
-        again = None if is_whole else Snapshot.of(where)
-        return is_whole or (again is not None and again.key(own, options) == key)
-
+    model = read(source, *arguments)
     if key:
-        model.on_compiled = partial(_remember, key, is_unchanged, waited=False)
+        model.on_compiled = partial(_remember, key, waited=False)
     model.prepare()
     if key:
-        model.on_compiled = partial(_remember, key, is_unchanged, waited=True)
+        model.on_compiled = partial(_remember, key, waited=True)
     return model
 
 
 def _remember(
     key: str,
-    is_unchanged: Callable[[], bool],
     model: Model,
     executable: Executable,
     typical: Shapes,
@@ -141,7 +127,7 @@ def _remember(
     waited: bool,
 ) -> None:
     entry = executable.cache_key if isinstance(executable, Linked) else None
-    if entry and keys.is_unedited() and is_unchanged():
+    if entry and keys.is_unedited():
         if waited := waited and executable.summary.is_open:
             store.write(_key_at(key, typical), entry)
         sides = model.inputs, model.outputs
@@ -168,7 +154,7 @@ class Origin:
 
 
 class Recalled(Model):
-    """It keeps the files' bytes, and imports them only if it is asked for more than to run."""
+    """It keeps a copy of the files, and imports them only if it is asked for more than to run."""
 
     def __init__(
         self, inputs: Specs, outputs: Specs, executable: Linked | None, origin: Origin
@@ -204,7 +190,7 @@ class Recalled(Model):
             if entry := store.read(_key_at(key, typical), lambda record, file: str(record)):
                 self._executable = executables.load(entry, thread_count(self._origin.threads))
             if self._executable is None:
-                self._whole.on_compiled = partial(_remember, key, lambda: True, waited=True)
+                self._whole.on_compiled = partial(_remember, key, waited=True)
             else:
                 self._typical = dict(zip(self._input_names, typical, strict=True))
             self._awaits_call = False

@@ -1,12 +1,14 @@
 """As much of the ELF format as it takes to check an object file or a library before using it."""
 
+import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 from ..errors import Error, require
 
 MAGIC = b"\x7fELF"
+_STRING = re.compile(rb"[^\0]*")
 _ARCHITECTURES = {62: "x86_64", 183: "aarch64", 40: "arm"}
 _SYMBOL_TABLE, _STRING_TABLE, _NOTE, _NO_BITS = 2, 3, 7, 8
 _SHARED_OBJECT, _IN_MEMORY, _WRITABLE_SEGMENT = 3, 2, 2
@@ -47,7 +49,7 @@ class Segment:
 class Elf:
     """A little-endian ELF file. Raises `Error` if any part of it is missing."""
 
-    def __init__(self, data: bytes | bytearray) -> None:
+    def __init__(self, data: bytes | memoryview) -> None:
         self._data = data
         try:
             header, section, self._symbol = _LAYOUTS[data[4]]
@@ -58,6 +60,7 @@ class Elf:
             self._sections = [
                 Section(*struct.unpack_from(section, data, start + i * size)) for i in range(count)
             ]
+            self._table = start, size, section
             self._names = self._sections[names]
             layout, fields = _SEGMENT_LAYOUTS[data[4]]
             rows = (
@@ -95,14 +98,22 @@ class Elf:
         )
 
     def _string(self, table: Section, offset: int) -> str:
-        start = table.offset + offset
-        return self._data[start : self._data.find(0, start)].decode(errors="replace")
+        text = _STRING.match(self._data, min(table.offset + offset, len(self._data)))
+        assert text is not None
+        return text[0].decode(errors="replace")
 
     def name(self, section: Section) -> str:
         return self._string(self._names, section.name)
 
     def section(self, name: str) -> Section | None:
         return next((s for s in self._sections if self.name(s) == name), None)
+
+    def moved(self, section: Section, offset: int, size: int) -> bytes:
+        """The file's bytes, saying that this section has this size and lies at this offset."""
+        start, step, layout = self._table
+        data, row = bytearray(self._data), astuple(replace(section, offset=offset, size=size))
+        struct.pack_into(layout, data, start + self._sections.index(section) * step, *row)
+        return bytes(data)
 
     def loaded_sections(self) -> list[Section]:
         """Those whose bytes a program uses. `strip` may remove or change any other."""

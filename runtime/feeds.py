@@ -107,7 +107,8 @@ def _as_array(name: str, value: Any) -> Array:
 
 
 def _check_kind(name: str, array: Array, dtype: np.dtype[Any]) -> None:
-    if _KINDS.get(array.dtype.kind) != _KINDS[dtype.kind]:
+    kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind  # That of `ml_dtypes`.
+    if _KINDS.get(kind) != _KINDS[dtype.kind]:
         raise Error(
             f'input "{name}" must be {dtype}, and {array.dtype} is another kind of value. '
             f'If converting is what you mean, use `.astype("{dtype}")`.'

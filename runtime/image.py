@@ -3,9 +3,10 @@
 import json
 import os
 import re
+import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ import numpy as np
 
 from ..errors import Error, require
 from ..limits import MAX_RANK
+from . import paging
 from .abi import CARRY_FORMAT, FLOW_FORMAT, OPEN_FORMAT
 from .carry import Carried
 from .elf import MAGIC, Elf
 from .feeds import Shape
+from .system import memory_file
 
 NEWEST_FORMAT = CARRY_FORMAT
 _HEAD = rb'\{"format": "stepwell", "format_version": '
@@ -34,13 +37,17 @@ class Port:
 
 
 class Image:
-    """The bytes of a library for any CPU. Raises `Error` unless they are ours, and undamaged."""
+    """The bytes of a library for any CPU. Raises `Error` unless they are ours, and undamaged.
 
-    def __init__(self, data: bytes) -> None:
+    With a `descriptor`, they are that private file's, which stays open for the block of `opened`.
+    """
+
+    def __init__(self, data: bytes | memoryview, descriptor: int | None = None) -> None:
         require(len(data) >= len(MAGIC), "the file is empty or cut short. Copy or export it again.")
-        require(data.startswith(MAGIC), "it is not a shared library. For a model, use `compile`.")
+        is_elf = data[: len(MAGIC)] == MAGIC
+        require(is_elf, "it is not a shared library. For a model, use `compile`.")
         elf = Elf(data)
-        self.data, self.architecture = data, elf.architecture
+        self.data, self.descriptor, self.architecture = data, descriptor, elf.architecture
         text, manifest = _manifest(elf, data)
         require(elf.is_library, "it is not linked as a shared library. Export a .so file.")
         try:
@@ -78,26 +85,37 @@ class Image:
 def opened(path: str | os.PathLike[str]) -> Iterator[Image]:
     """The image of a file. An error in the block names the file too."""
     try:
-        try:
-            data = Path(path).read_bytes()
-        except OSError as error:
-            raise Error(f"cannot be read: {error.strerror}") from None
-        except MemoryError:
-            raise Error("cannot be read: there is not enough memory") from None
-        yield Image(data)
+        with ExitStack() as stack:
+            try:
+                image = _read(Path(path), stack)
+            except OSError as error:
+                raise Error(f"cannot be read: {error.strerror}") from None
+            except MemoryError:
+                raise Error("cannot be read: there is not enough memory") from None
+            yield image
     except Error as error:
         raise Error(f"{path}: {error}") from None
 
 
+def _read(path: Path, stack: ExitStack) -> Image:
+    """A large library goes straight to the file that it is loaded from, and so is held once."""
+    with path.open("rb") as file:
+        if sys.platform != "linux" or os.fstat(file.fileno()).st_size <= paging.HELD_BYTES:
+            return Image(file.read())
+        descriptor = stack.enter_context(memory_file(file))
+    return Image(paging.mapped(descriptor, os.fstat(descriptor).st_size), descriptor)
+
+
 def seal(path: Path) -> None:
     """Write the checksum of a library that has just been linked into its manifest."""
-    data = path.read_bytes()
-    try:
-        elf = Elf(data)
-        slot = _slot(_manifest(elf, data)[0])
-    except Error:  # A user's own compiler may link for a system whose files `load` never reads.
-        return
     with path.open("r+b") as file:
+        size = path.stat().st_size
+        data = paging.mapped(file.fileno(), size) if size > paging.HELD_BYTES else file.read()
+        try:
+            elf = Elf(data)
+            slot = _slot(_manifest(elf, data)[0])
+        except Error:  # A user's compiler may link for a system whose files `load` never reads.
+            return
         file.seek(slot)
         file.write(_checksum(elf, data, slot).encode())
 
@@ -107,7 +125,7 @@ def _slot(manifest: re.Match[bytes]) -> int:
     return manifest.start() + manifest[0].rfind(_CHECKSUM_KEY) + len(_CHECKSUM_KEY)
 
 
-def _checksum(elf: Elf, data: bytes, slot: int) -> str:
+def _checksum(elf: Elf, data: bytes | memoryview, slot: int) -> str:
     """The CRC-32 of all that is loaded but its own digits. It is part of the stored format."""
     numbers = [str(number) for row in elf.placements() for number in row]
     checksum, view = zlib.crc32(" ".join(numbers).encode()), memoryview(data)
@@ -115,11 +133,12 @@ def _checksum(elf: Elf, data: bytes, slot: int) -> str:
         start, end = section.offset, section.offset + section.size
         if start <= slot < end:
             checksum, start = zlib.crc32(view[start:slot], checksum), slot + len(_UNSEALED)
-        checksum = zlib.crc32(view[start:end], checksum)
+        for piece in paging.pieces(view[start:end]):
+            checksum = zlib.crc32(piece, checksum)
     return f"{checksum:08x}"
 
 
-def _manifest(elf: Elf, data: bytes) -> tuple[re.Match[bytes], dict[str, Any]]:
+def _manifest(elf: Elf, data: bytes | memoryview) -> tuple[re.Match[bytes], dict[str, Any]]:
     """The one C string that is a manifest from end to end.
 
     A model's weights may hold any bytes, so their section is passed over. Its names may be any
@@ -131,7 +150,7 @@ def _manifest(elf: Elf, data: bytes) -> tuple[re.Match[bytes], dict[str, Any]]:
     found = []
     for text in texts:
         with suppress(ValueError, RecursionError):
-            if data.startswith(b"\0", text.end()):
+            if data[text.end() : text.end() + 1] == b"\0":
                 found.append((text, json.loads(text[0])))
     require(found, _DAMAGED)
     require(len(found) == 1, f"it holds {len(found)} models. Export each to a .so of its own.")

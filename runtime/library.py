@@ -1,12 +1,12 @@
 """An exported library, loaded into this process."""
 
 import ctypes
-import mmap
 import os
 import platform
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from .executable import Arrays, Executable, Outputs, Runner
 from .feeds import Code, Shapes
 from .flow import Calls
 from .image import Image, opened
+from .paging import mapped
 from .summary import Summary
 from .system import architecture, default_threads, memory_file
 
@@ -83,11 +84,12 @@ class Library(Runner):
 
     def _open(self, image: Image) -> ctypes.CDLL:
         try:
-            with memory_file(image.data) as descriptor:
+            own = image.descriptor
+            with memory_file(image.data) if own is None else nullcontext(own) as descriptor:
                 library = ctypes.CDLL(_unique_path(descriptor))
                 release = f"{image.prefix}_release"
                 weakref.finalize(self, _close, library, release).atexit = False
-                self._copy = _mapped(descriptor, len(image.data))
+                self._copy = mapped(descriptor, len(image.data))
         except OSError as error:
             raise Error(f"the system cannot load it: {error}") from None
         return library
@@ -130,19 +132,6 @@ def _unique_path(descriptor: int) -> str:
     """
     steps = f"{os.fstat(descriptor).st_ino:b}".replace("0", "/").replace("1", "./")
     return f"/proc/self/fd/{steps}{descriptor}"
-
-
-def _mapped(descriptor: int, size: int) -> "ctypes.Array[ctypes.c_char]":
-    """A file's bytes, without a copy. Python's own `mmap` would keep a descriptor open."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.restype = ctypes.c_ssize_t
-    start = ctypes.c_long(0)
-    address = libc.mmap(None, _SIZE(size), mmap.PROT_READ, mmap.MAP_SHARED, descriptor, start)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    view = (ctypes.c_char * size).from_address(address)
-    weakref.finalize(view, libc.munmap, _POINTER(address), _SIZE(size)).atexit = False
-    return view
 
 
 def _close(library: ctypes.CDLL, release: str) -> None:

@@ -9,9 +9,11 @@ import mmap
 import os
 import platform
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -109,7 +111,7 @@ def library_addresses(path: Path, names: Iterable[str]) -> dict[str, int]:
 
 
 @contextlib.contextmanager
-def memory_file(data: bytes) -> Iterator[int]:
+def memory_file(data: bytes | memoryview | BinaryIO) -> Iterator[int]:
     """The descriptor of a file with no name, which not even a crash leaves behind.
 
     It lasts only for the block, since a process may close every descriptor that it does not know.
@@ -119,7 +121,10 @@ def memory_file(data: bytes) -> Iterator[int]:
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     with os.fdopen(descriptor, "wb") as file:
-        file.write(data)
+        if isinstance(data, bytes | memoryview):
+            file.write(data)
+        else:
+            shutil.copyfileobj(data, file)
         file.flush()
         yield descriptor
 

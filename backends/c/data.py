@@ -43,7 +43,7 @@ def literal(data: bytes) -> str:
     return '"' + "".join(map(_escape, data)) + '"'
 
 
-def definition(name: str, data: bytes) -> Iterator[str]:
+def definition(name: str, data: bytes | memoryview) -> Iterator[str]:
     """An object that starts with these bytes, in pieces. `&name` is their address."""
     count = max(ceil_div(len(data), ROW_BYTES), 1)
     width = max(ceil_div(len(data), count), 1)

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sized
 from pathlib import Path
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ... import targets
@@ -118,7 +119,9 @@ def _kernels(
 def _weights(summary: Summary) -> Iterator[str]:
     for position, constant in enumerate(summary.constants):
         yield f"\n{_comment(describe(constant.shape, constant.dtype))}\n"
-        yield from data.definition(f"weights_{position}", constant.array.tobytes())
+        yield from data.definition(
+            f"weights_{position}", np.ravel(constant.array).view(np.uint8).data
+        )
 
 
 def _table(summary: Summary, program: Program, kernels: Sized) -> Iterator[str]:

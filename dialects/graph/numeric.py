@@ -13,6 +13,8 @@ from ..te import Expr, Index, Tensor
 from .definition import define
 from .elementwise import broadcast_load, broadcast_shape, elementwise
 
+_QUIET = 0x40  # The bit that makes a bfloat16 a quiet NaN.
+
 
 @elementwise
 def sign(x: Expr) -> Expr:
@@ -36,6 +38,15 @@ def from_bfloat16(bits: Expr) -> Expr:
     """The float32 whose upper half is these bits."""
     require(bits.dtype == BFLOAT16_BITS, f"the bits of a bfloat16 must be {BFLOAT16_BITS}")
     return widened(bits)
+
+
+@elementwise
+def to_bfloat16(x: Expr) -> Expr:
+    """The bits of the nearest bfloat16. A tie goes to the even one, and NaN stays NaN."""
+    require(x.dtype == "float32", "the input must be float32. Cast it first.")
+    bits = te.apply("bitcast", x, dtype="uint32")
+    nearest = (bits + ((bits >> 16) & 1) + 0x7FFF) >> 16
+    return te.select(te.equal(x, x), nearest, (bits >> 16) | _QUIET).astype(BFLOAT16_BITS)
 
 
 @define

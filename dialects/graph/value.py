@@ -339,6 +339,10 @@ class Value:
         constant = stored.data if isinstance(stored, ConstantAttr) else None
         return Value(shape_of(ssa.type), dtype_of(ssa.type), constant=constant, ssa=ssa)
 
+    @staticmethod
+    def holding(constant: Constant) -> Value:
+        return Value(constant.shape, constant.dtype, constant=constant)
+
     @property
     def rank(self) -> int:
         return len(self.shape)
@@ -468,8 +472,7 @@ def from_sizes(
 
 def wrap(array: np.ndarray[Any, Any]) -> Value:
     """A constant, not copied: nothing else may change the array."""
-    constant = Constant(array)
-    return Value(constant.shape, constant.dtype, constant=constant)
+    return Value.holding(Constant(array))
 
 
 def post_order(outputs: Iterable[Value], seen: Container[Value] = ()) -> list[Value]:

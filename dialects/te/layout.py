@@ -1,6 +1,5 @@
 """Where a tensor's elements are in memory. Stages index logically, whatever the layout."""
 
-import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -15,10 +14,11 @@ from xdsl.printer import Printer
 
 from ...errors import require
 from ...locks import cached_property
+from ...runtime import paging
 from ...runtime.extents import Size, is_open, may, remembered, same
 from ...runtime.rounding import ceil_div, round_up
 from .. import literal
-from ..array import Constant
+from ..array import Constant, derived_key
 from ..index import Index, strided
 
 # In elements. For float32, a quarter of the 4 KiB after which L1's sets repeat, and one cache line.
@@ -92,11 +92,23 @@ class Layout:
                 rests[axis] %= step
         return strided(parts, _strides(self, tuple(shape))[1:])
 
-    def pack(self, array: NDArray[Any], packed: NDArray[Any]) -> None:
-        """Write the array as it lies in memory. Unused parts of blocks hold the fill, or 0."""
-        shape, fill = array.shape, np.array(self.fill or 0, array.dtype)
+    def pack(self, constant: Constant, packed: NDArray[Any]) -> None:
+        """Write a constant as it lies in memory. Unused parts of blocks hold the fill, or 0."""
+        size, *strides = map(int, _strides(self, constant.shape))
+        fill = np.array(self.fill or 0, constant.dtype)
+        if size > math.prod(constant.shape):
+            packed[...] = fill
         if self.halo:
-            array = np.pad(array, self.halo, constant_values=fill)
+            constant = Constant(np.pad(constant.array, self.halo, constant_values=fill))
+        axis = next(iter(constant.order), 0)
+        steps = zip(self.order, strides, strict=True)
+        unit, stride = next(((step, s) for (own, step), s in steps if own == axis), (1, 0))
+        for start, part in paging.slabs(constant.stored, axis, unit):
+            array = self._in_blocks(constant.values(part), fill)
+            _copy(array, packed[start // unit * stride :], strides)
+
+    def _in_blocks(self, array: NDArray[Any], fill: NDArray[Any]) -> NDArray[Any]:
+        """With an axis for each dimension in memory."""
         dimensions = [(axis, 1) for axis in range(array.ndim)]
         for axis, step in self.order:
             if step > 1:
@@ -107,42 +119,42 @@ class Layout:
                 blocks = array.shape[at] // step
                 array = array.reshape(*array.shape[:at], blocks, step, *array.shape[at + 1 :])
                 dimensions.insert(at, (axis, step))
-        array = array.transpose([dimensions.index(d) for d in self.order])
-        size, *strides = map(int, _strides(self, shape))
-        if size > array.size:
-            packed[...] = fill
-        steps = [stride * array.itemsize for stride in strides]
-        room = np.lib.stride_tricks.as_strided(packed, array.shape, steps)
-        if array.ndim and array.size and array.strides[-1] == steps[-1] == array.itemsize:
-            # NumPy copies short runs slowly, so one that is contiguous moves as one element.
-            run = np.dtype((np.void, array.shape[-1] * array.itemsize))
-            room, array = room.view(run), array.view(run)
-        room[...] = array
+        return array.transpose([dimensions.index(d) for d in self.order])
+
+
+def _copy(array: NDArray[Any], packed: NDArray[Any], strides: Sequence[int]) -> None:
+    steps = [stride * array.itemsize for stride in strides]
+    room = np.lib.stride_tricks.as_strided(packed, array.shape, steps)
+    if array.ndim and array.size and array.strides[-1] == steps[-1] == array.itemsize:
+        # NumPy copies short runs slowly, so one that is contiguous moves as one element.
+        run = np.dtype((np.void, array.shape[-1] * array.itemsize))
+        room, array = room.view(run), array.view(run)
+    room[...] = array
 
 
 class Packed(Constant):
-    """A constant, flat and in a layout. The JIT writes it straight to where kernels read it."""
+    """A constant, flat and in a layout. It is written straight to where kernels read it."""
 
     def __init__(self, source: Constant, layout: Layout) -> None:
         source.require_loaded()
         self.shape, self.dtype = (int(layout.size(source.shape)),), source.dtype
         self._source, self._layout = source, layout
 
-    @cached_property
-    def _array(self) -> NDArray[Any]:
-        self._layout.pack(self._source.array, packed := np.empty(self.shape, self.dtype))
+    @property
+    def stored(self) -> NDArray[Any]:
+        self._layout.pack(self._source, packed := np.empty(self.shape, self.dtype))
         return packed
 
     @property
     def is_loaded(self) -> bool:
         return True
 
-    @property
+    @cached_property
     def key(self) -> str:
-        return hashlib.sha256(f"{self._source.digest}{self._layout}".encode()).hexdigest()[:32]
+        return derived_key(self._source.key, self._layout)
 
     def write(self, room: NDArray[np.uint8]) -> None:
-        self._layout.pack(self._source.array, room.view(self.dtype))
+        self._layout.pack(self._source, room.view(self.dtype))
 
 
 def _skewed(stride: Size, is_walked_as_one: bool) -> Size:

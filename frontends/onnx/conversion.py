@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...dialects import graph
+from ...dialects.element import FLOATS
 from ...dialects.graph import Value
 from ...dialects.graph.branching import past_refusals
 from ...dialects.graph.measuring import written
@@ -25,7 +26,7 @@ from .half_floats import HalfFloats
 from .operands import Operand as Operand
 from .operands import TensorList, settled
 from .structure import Function, Functions, Graph, Op, Reference
-from .weights import NARROW, Weight, code_of, type_name
+from .weights import BFLOAT16, NARROW, Weight, code_of, type_name
 
 _EDITS_SEQUENCE = ("SequenceInsert", "SequenceErase")
 READS_SEQUENCE = (*_EDITS_SEQUENCE, "SequenceAt", "SequenceLength", "ConcatFromSequence")
@@ -40,6 +41,8 @@ _TAKES_ANYTHING = (
 )
 # A subgraph may read more than the node's operands, and onnxruntime keeps weights quantised.
 _NEVER_FOLDED = ("If", "Loop", "Scan", "DequantizeLinear", "Bernoulli", "Multinomial", "Dropout")
+_CHOOSES_TYPE = ("If", "Loop", "Scan", "SequenceMap")
+_TYPE_ATTRIBUTES = frozenset(["to", "dtype", "output_dtype"])
 
 
 class BadBranch(Exception):
@@ -86,10 +89,22 @@ class Conversion:
     def value_of(self, weight: Weight) -> Value:
         if weight.value is None:
             raise Error(f"tensors of {weight.type_name.lower()} are not supported")
-        if weight.type_name in NARROW:
+        if weight.type_name in (*NARROW, BFLOAT16):
             self.narrow[weight.value] = weight.type_name
         self.folded.add(weight.value)
         return weight.value
+
+    def note_bfloat16s(self, op: Op, inputs: Sequence[Operand], results: Sequence[Operand]) -> None:
+        """A node whose float operands are all bfloat16 gives that too, unless it names a type."""
+        floats = [x for x in inputs if isinstance(x, Value) and x.dtype in FLOATS]
+        if not floats or any(self.narrow.get(x) != BFLOAT16 for x in floats):
+            return
+        if op.type in _CHOOSES_TYPE or not _TYPE_ATTRIBUTES.isdisjoint(op.attributes):
+            return
+        # A norm's further results are its statistics, in float32.
+        for result in results[:1] if op.type.endswith("Normalization") else results:
+            if isinstance(result, Value) and result.dtype == "float32":
+                self.narrow[result] = BFLOAT16
 
     def note_folded(self, op: Op, inputs: Sequence[Operand], results: Sequence[Operand]) -> None:
         given = [operand for operand in inputs if operand is not None]
@@ -173,6 +188,7 @@ class Scope:
             if isinstance(result, Value):
                 check_tensor(f'its output "{name}"', result.shape, result.dtype)
             self.conversion.count_ops(result)
+        self.conversion.note_bfloat16s(op, inputs, results)
         self.conversion.note_folded(op, inputs, results)
         return results
 
@@ -301,8 +317,8 @@ class Node:
         return self._conversion.narrow.get(value) or type_name(code_of(value.dtype))
 
     def declare(self, value: Value, name: str) -> Value:
-        """Note that a new int8 or uint8 value stands for the narrower ONNX type of this name."""
-        if name in NARROW:
+        """Note that a new value stands for the narrower ONNX type of this name."""
+        if name in (*NARROW, BFLOAT16):
             self._conversion.narrow[value] = name
         return value
 

@@ -21,6 +21,11 @@ _MOVES = {
 }
 
 
+def rounded_to_bfloat16(value: Value) -> Value:
+    """The nearest bfloat16 to a float32, as a float32."""
+    return numeric.from_bfloat16(numeric.to_bfloat16(value))
+
+
 class HalfFloats:
     """Rebuilds the values of one model, each at most once."""
 

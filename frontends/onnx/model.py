@@ -14,14 +14,20 @@ from google.protobuf.message import DecodeError
 
 from ...dialects.graph import Value, source
 from ...errors import Error, require
+from ...runtime import paging
 from ...runtime.extents import is_open
 from ..common.known import DependsOnData
+from ..model_files import ModelFiles
 from ..source import Declared, NeedsValues, Source
 from . import structure, weights
 from .conversion import BadBranch, Conversion, Scope
+from .half_floats import rounded_to_bfloat16
 from .operands import settled
 from .refusal import Faults, Inspection, refusal
 from .structure import Functions, Graph, text
+from .weights import BFLOAT16
+
+_LFS_POINTER = b"version https://git-lfs"
 
 
 @contextmanager
@@ -44,6 +50,7 @@ class OnnxModel:
     opsets: Mapping[str, int]
     functions: Functions
     unusable: Mapping[str, str]  # The inputs whose types we lack, and those types.
+    bfloat16s: frozenset[str]  # The inputs and outputs that are declared so.
 
     def check(self, outputs: Sequence[str]) -> None:
         with _named(self.label):
@@ -76,14 +83,19 @@ class OnnxModel:
         has_open_input = any(is_open(*feed.shape) for feed in feeds.values())
         conversion = Conversion(self.functions, Inspection(self.functions).branch, has_open_input)
         scope = Scope(conversion, ChainMap({**self.graph.weights, **feeds}), self.opsets)
+        conversion.narrow |= {feeds[name]: BFLOAT16 for name in self.bfloat16s & feeds.keys()}
         with _named(self.label):
             self._convert_all(scope, outputs)
             results = []
             for name in outputs:
                 with source(f'the output "{name}"'):
                     value = settled(scope[name])
-                if not isinstance(value, Value):
-                    raise Error(f'the output "{name}" is a sequence. Ask for tensors in `outputs`.')
+                    if not isinstance(value, Value):
+                        advice = "Ask for tensors in `outputs`."
+                        raise Error(f'the output "{name}" is a sequence. {advice}')
+                    is_declared = name in self.bfloat16s and value.dtype == "float32"
+                    if is_declared or conversion.narrow.get(value) == BFLOAT16:
+                        value = rounded_to_bfloat16(value)
                 if narrow := conversion.narrow.get(value):
                     raise Error(f'the output "{name}" is {narrow.lower()}, which no array can hold')
                 results.append(conversion.half_floats.widened(value))
@@ -112,27 +124,33 @@ class OnnxModel:
             raise refusal(self.graph, outputs, faults)
 
 
-def read(model: Any, label: str | None = None) -> Source:
-    """Read a path, bytes, an `onnx.ModelProto` or PyTorch's `ONNXProgram`. It is not modified."""
+def read(model: Any, label: str | None = None, files: ModelFiles | None = None) -> Source:
+    """Read a path, bytes, an `onnx.ModelProto` or PyTorch's `ONNXProgram`. It is not modified.
+
+    Bytes that come from a file may be given with the `files` that go with it.
+    """
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     label = label or (str(path) if path else "the ONNX model")
     with _named(label):
         proto = _proto(model, path)
         if path is not None:
+            files = ModelFiles(path)
             weights.note_side_files(proto, path)
-        graph = structure.parse_graph(proto.graph, path)
+        graph = structure.parse_graph(proto.graph, files)
         require(graph.outputs, "it has no outputs. Export the model again.")
         require(len(set(graph.inputs)) == len(graph.inputs), "two of its inputs have one name")
         functions = {}
         for function in proto.functions:
             key = structure.domain_name(function.domain), text(function.name), function.overload
-            functions[key] = structure.parse_function(function, path)
+            functions[key] = structure.parse_function(function, files)
     types = {text(info.name): info.type for info in proto.graph.input}
     unusable = {name: what for name in graph.inputs if (what := _unusable(types[name]))}
     inputs = tuple(_declared(name, types[name]) for name in graph.inputs if name not in unusable)
     opsets = structure.opsets_of(proto.opset_import)
     outputs = tuple(dict.fromkeys(graph.outputs))
-    return OnnxModel(label, inputs, outputs, graph, opsets, functions, unusable)
+    ports = *proto.graph.input, *proto.graph.output
+    bfloat16s = frozenset(text(info.name) for info in ports if _element(info.type) == BFLOAT16)
+    return OnnxModel(label, inputs, outputs, graph, opsets, functions, unusable, bfloat16s)
 
 
 def _proto(model: Any, path: Path | None) -> onnx.ModelProto:
@@ -142,13 +160,13 @@ def _proto(model: Any, path: Path | None) -> onnx.ModelProto:
         except OSError as error:
             raise Error(f"cannot read it: {error.strerror}") from None
     if isinstance(model, bytes | bytearray | memoryview):
-        content = bytes(model)
-        if content.startswith(b"version https://git-lfs"):
+        if bytes(model[: len(_LFS_POINTER)]) == _LFS_POINTER:
             raise Error("it is a Git LFS pointer, not the model. Fetch that with `git lfs pull`.")
         try:
-            model = onnx.ModelProto.FromString(content)
+            model = onnx.ModelProto.FromString(memoryview(model))
         except (DecodeError, UnicodeDecodeError):
             model = onnx.ModelProto()
+        paging.release()
     elif hasattr(model, "model_proto"):
         model = model.model_proto
     elif hasattr(model, "forward") and hasattr(model, "state_dict"):
@@ -169,17 +187,22 @@ def _proto(model: Any, path: Path | None) -> onnx.ModelProto:
     return model
 
 
+def _element(type_: onnx.TypeProto) -> str:
+    return weights.type_name(type_.tensor_type.elem_type)
+
+
 def _unusable(type_: onnx.TypeProto) -> str | None:
     if not type_.HasField("tensor_type"):
         return (type_.WhichOneof("value") or "undefined").removesuffix("_type")
-    name = weights.type_name(type_.tensor_type.elem_type)
-    return None if name in weights.DTYPES else name.lower()
+    name = _element(type_)
+    return None if name in weights.DTYPES or name == BFLOAT16 else name.lower()
 
 
 def _declared(name: str, type_: onnx.TypeProto) -> Declared:
     tensor = type_.tensor_type
     shape = tuple(map(_extent, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return Declared(name, shape, weights.dtype_of(tensor.elem_type))
+    dtype = "float32" if _element(type_) == BFLOAT16 else weights.dtype_of(tensor.elem_type)
+    return Declared(name, shape, dtype)
 
 
 def _extent(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import onnx
 from onnx import AttributeProto
 
 from ...errors import Error, require
+from ..model_files import ModelFiles
 from . import weights
 from .weights import Weight
 
@@ -81,22 +81,22 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {domain_name(entry.domain): entry.version for entry in imports}
 
 
-def parse_graph(proto: onnx.GraphProto, path: Path | None) -> Graph:
-    stored = {text(t.name): weights.load(t, path) for t in proto.initializer}
-    stored |= {text(t.values.name): weights.load(t, path) for t in proto.sparse_initializer}
+def parse_graph(proto: onnx.GraphProto, files: ModelFiles | None) -> Graph:
+    stored = {text(t.name): weights.load(t, files) for t in proto.initializer}
+    stored |= {text(t.values.name): weights.load(t, files) for t in proto.sparse_initializer}
     inputs = [name for info in proto.input if (name := text(info.name)) not in stored]
-    return _assemble(inputs, [text(info.name) for info in proto.output], stored, proto.node, path)
+    return _assemble(inputs, [text(info.name) for info in proto.output], stored, proto.node, files)
 
 
-def parse_function(proto: onnx.FunctionProto, path: Path | None) -> Function:
+def parse_function(proto: onnx.FunctionProto, files: ModelFiles | None) -> Function:
     inputs, outputs = list(map(text, proto.input)), list(map(text, proto.output))
     defaults = dict.fromkeys(map(text, proto.attribute))
-    defaults |= {text(given.name): attribute(given, path) for given in proto.attribute_proto}
-    graph = _assemble(inputs, outputs, {}, proto.node, path)
+    defaults |= {text(given.name): attribute(given, files) for given in proto.attribute_proto}
+    graph = _assemble(inputs, outputs, {}, proto.node, files)
     return Function(graph, opsets_of(proto.opset_import), defaults)
 
 
-def attribute(proto: AttributeProto, path: Path | None) -> Any:
+def attribute(proto: AttributeProto, files: ModelFiles | None) -> Any:
     """Numbers and strings as they are, lists as tuples, a tensor as a `Weight`."""
     if proto.ref_attr_name:
         return Reference(text(proto.ref_attr_name))
@@ -105,9 +105,9 @@ def attribute(proto: AttributeProto, path: Path | None) -> Any:
 
     def plain(item: Any) -> Any:
         if isinstance(item, onnx.TensorProto | onnx.SparseTensorProto):
-            return weights.load(item, path)
+            return weights.load(item, files)
         if isinstance(item, onnx.GraphProto):
-            return parse_graph(item, path)
+            return parse_graph(item, files)
         if isinstance(item, onnx.TypeProto):
             return onnx.helper.printable_type(item)
         return text(item) if isinstance(item, bytes) else item
@@ -116,9 +116,9 @@ def attribute(proto: AttributeProto, path: Path | None) -> Any:
     return tuple(map(plain, value)) if isinstance(value, list) else plain(value)
 
 
-def _parse_op(proto: onnx.NodeProto, path: Path | None) -> Op:
+def _parse_op(proto: onnx.NodeProto, files: ModelFiles | None) -> Op:
     inputs, outputs = tuple(map(text, proto.input)), tuple(map(text, proto.output))
-    attributes = {text(given.name): attribute(given, path) for given in proto.attribute}
+    attributes = {text(given.name): attribute(given, files) for given in proto.attribute}
     captured = [name for g in attributes.values() if isinstance(g, Graph) for name in g.free]
     return Op(
         text(proto.name) or next(filter(None, outputs), ""),
@@ -137,9 +137,9 @@ def _assemble(
     outputs: Sequence[str],
     stored: Mapping[str, Weight],
     nodes: Iterable[onnx.NodeProto],
-    path: Path | None,
+    files: ModelFiles | None,
 ) -> Graph:
-    ops = [_parse_op(node, path) for node in nodes]
+    ops = [_parse_op(node, files) for node in nodes]
     given = {*inputs, *stored}
     makers: dict[str, Op] = {}
     for op in ops:

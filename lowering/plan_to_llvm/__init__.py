@@ -41,7 +41,7 @@ class PlanToLLVM(StagePass):
         require_prefix(self.prefix)
         summary, builder = launches.summarise(module), ModuleBuilder(targets.of_module(module))
         _require_addressable(summary, builder.target)
-        constants = {op.value.data.digest: op.value for op in launches.constant_ops(module)}
+        constants = {op.value.data.key: op.value for op in launches.constant_ops(module)}
         for name, function in plan.kernels(module).items():
             require(not function.body.blocks, f"@{name} is left. Run affine-to-llvm first.")
         for kernel in module.ops:
@@ -56,7 +56,7 @@ class PlanToLLVM(StagePass):
         weights = WeightsOp.create(properties={"sym_name": StringAttr(_WEIGHTS), "arrays": arrays})
         builder.add(_WEIGHTS, weights)
         offset_of = dict(zip(constants, weights.layout()[0], strict=True))
-        offsets = [offset_of[constant.digest] for constant in summary.constants]
+        offsets = [offset_of[constant.key] for constant in summary.constants]
         table = program(summary, builder.target, doors, _WEIGHTS, offsets)
         builder.table(PROGRAM, table.words)
         add_interpreter(builder, has_flow=summary.has_flow)

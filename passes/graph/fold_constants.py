@@ -18,7 +18,6 @@ from ...dialects.te.stage import Tensor, stages_of
 from ...runtime.extents import product
 from ...schedules.analysis import access
 from ...targets import Target
-from .codes import array_of
 from .graph_pass import GraphPass
 
 # A result may be this many times its operands (Winograd's weights are 4), or this many elements.
@@ -45,11 +44,11 @@ class FoldConstantOp(graph.Pattern):
             super().match_and_rewrite(op, rewriter)
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Sequence[Value] | None:
-        arrays = [array for array in map(array_of, inputs) if array is not None]
-        if len(arrays) < len(inputs) or symbols_in(op.attrs):
+        constants = [x.constant for x in inputs if x.constant and x.constant.is_loaded]
+        if len(constants) < len(inputs) or symbols_in(op.attrs):
             return None
         size = int(sum(product(shape_of(type_)) for type_ in op.result_types))
-        given, block = sum(array.size for array in arrays), op.parent
+        given, block = sum(math.prod(constant.shape) for constant in constants), op.parent
         assert block is not None
         key = weakref.ref(block, _room.pop)  # No Python runs as it dies: see `Interned`.
         if key not in _room:
@@ -67,8 +66,8 @@ class FoldConstantOp(graph.Pattern):
         if work > max(_WORK * (given + size), _LITTLE_WORK):
             return None
         _room[key] -= gain
-        folded = evaluator.evaluate(results, dict(zip(operands, arrays, strict=True)))
-        return [graph.wrap(array) for array in folded]
+        folded = evaluator.fold(results, dict(zip(operands, constants, strict=True)))
+        return [Value.holding(constant) for constant in folded]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...dialects import graph, short_floats
+from ...dialects import graph
 from ...dialects.element import itemsize
 from ...dialects.graph import GraphOp, Value
 from ...dialects.graph import elementwise as ew
@@ -17,9 +17,10 @@ from ...dialects.graph.contractions import conv, dense, matmul
 from ...dialects.graph.movement import gather, transpose
 from ...dialects.graph.numeric import from_bfloat16
 from ...dialects.graph.rewriting import is_hidden
+from ...dialects.short_floats import narrowed_constant
 from ...runtime.sizes import hint
 from ...targets import Target
-from .codes import LAYERS, array_of
+from .codes import LAYERS
 from .graph_pass import GraphPass
 
 
@@ -37,11 +38,13 @@ class _Narrowing(graph.Pattern):
 
     def narrowed(self, weight: Value) -> Value | None:
         """An operand in 16 bits, if it is a large float32 constant and loses nothing by that."""
-        array = array_of(weight)
-        if array is None or weight.dtype != "float32" or array.nbytes <= self.target.l1_bytes:
+        known = weight.constant
+        if known is None or not known.is_loaded or weight.dtype != "float32":
             return None
-        narrow = short_floats.narrowed(array, allows_float16=self.target.converts_half_floats)
-        return None if narrow is None else graph.wrap(narrow)
+        if _bytes(weight) <= self.target.l1_bytes:
+            return None
+        narrow = narrowed_constant(known, allows_float16=self.target.converts_half_floats)
+        return None if narrow is None else Value.holding(narrow)
 
 
 class NarrowLayerWeights(_Narrowing):

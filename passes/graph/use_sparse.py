@@ -5,6 +5,7 @@ transposition. Layers are therefore chosen in runs. A depthwise convolution, or 
 with no zeros, joins a run as a sparse layer too where that saves more than it costs.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects import graph, te
+from ...dialects.array import Constant
 from ...dialects.element import dtype_of, shape_of
 from ...dialects.graph import Definition, GraphOp, Value
 from ...dialects.graph import elementwise as ew
@@ -28,7 +30,7 @@ from ...schedules.analysis import cost
 from ...schedules.strategies import sparse
 from ...schedules.strategy import Request
 from ...targets import Target
-from .codes import LAYERS, array_of, is_plain_3x3
+from .codes import LAYERS, is_plain_3x3
 from .graph_pass import GraphPass
 
 # A run needs a layer with at least this share of zeros, so that a dense model stays as it is.
@@ -45,10 +47,15 @@ class _Layer:
     """A layer that could be sparse, in blocks of `height` rows, and would save `gain` cycles."""
 
     op: GraphOp
-    matrix: NDArray[Any]
+    weight: Constant
     is_pruned: bool
     height: int = 1
     gain: float = -math.inf
+
+    @property
+    def matrix(self) -> NDArray[Any]:
+        array = self.weight.array
+        return array.T if self.op.DEFINITION is matmul else array.reshape(len(array), -1)
 
 
 @dataclass(frozen=True)
@@ -88,13 +95,14 @@ def _as_layer(op: GraphOp) -> _Layer | None:
     if op.DEFINITION not in LAYERS or is_hidden(op.DEFINITION):
         return None
     data, weight = graph.operands(op)
-    if (array := array_of(weight)) is None or not _size(op.results[0]) or not weight.size:
+    known = weight.constant
+    if known is None or not known.is_loaded or not _size(op.results[0]) or not weight.size:
         return None
     floats = data.dtype == weight.dtype == dtype_of(op.results[0].type) == "float32"
     if not floats or weight.rank != (4 if op.DEFINITION is conv else 2):
         return None
-    matrix = array.T if op.DEFINITION is matmul else array.reshape(len(array), -1)
-    return _Layer(op, matrix, int(np.count_nonzero(matrix != 0)) <= (1 - _PRUNED) * matrix.size)
+    counts = itertools.accumulate(int(np.count_nonzero(slab != 0)) for slab in known.slabs())
+    return _Layer(op, known, all(count <= (1 - _PRUNED) * hint(weight.size) for count in counts))
 
 
 def _size(value: SSAValue) -> int:
@@ -226,7 +234,8 @@ class LayerToSparse(graph.Pattern):
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         if (layer := self.layers.get(op)) is None:
             return None
-        blocks = layer.matrix.reshape(-1, layer.height, layer.matrix.shape[1])
+        matrix = layer.matrix
+        blocks = matrix.reshape(-1, layer.height, matrix.shape[1])
         rows, columns = np.nonzero((blocks != 0).any(axis=1))
         values = blocks[rows, :, columns]
         indptr = np.searchsorted(rows, np.arange(len(blocks) + 1))

@@ -135,6 +135,8 @@ class UseWinograd(GraphPass):
     name = "use-winograd"
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
-        exact = intolerant(module)
+        # `intolerant` reads the weights of other layers too, which may be gigabytes.
+        has_convolutions = any(isinstance(op, conv.op) for op in module.walk())
+        exact = intolerant(module) if has_convolutions else set()
         layers = [ConvToWinograd(target, exact), Conv1dToWinograd(target, exact)]
         return [*layers, FoldConstantOp(), WeighChannels()]

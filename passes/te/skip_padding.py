@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...dialects.short_floats import converted, widened_load
 from ...dialects.te.expression import Apply, Expr
 from ...dialects.te.stage import Program, Stage
 from ...schedules.strategies import contraction
@@ -35,10 +36,15 @@ def _adds_zeros(stage: Stage) -> bool:
     factors = term.operands if isinstance(term, Apply) and term.name == "mul" else ()
     if {*map(_uncast, factors)} != {found.broadcast, found.streamed} or fill is None or fill.value:
         return False
-    return weights is not None and weights.is_loaded and bool(np.isfinite(weights.array).all())
+    if weights is None or not weights.is_loaded:
+        return False
+    if any(widened_load(factor) is found.streamed for factor in factors):
+        weights = converted(weights, "float32")
+    return bool(np.isfinite(weights.array).all())
 
 
 def _uncast(value: Expr) -> Expr:
     while isinstance(value, Apply) and value.name == "cast":
         (value,) = value.operands
-    return value
+    node = widened_load(value)
+    return node if node is not None and node.tensor.constant else value

@@ -174,7 +174,7 @@ SIGNALLED = """
 import signal, sys, stepwell as sw
 from stepwell.backends import toolchain
 
-def link(object_file, library, target):
+def link(object_file, library, *others):
     signal.raise_signal(int(sys.argv[1]))
     library.touch()
 

@@ -14,9 +14,12 @@ from ....runtime.extents import same
 from ...common.arranging import broadcast_to
 from .. import weights
 from ..conversion import Node
+from ..half_floats import rounded_to_bfloat16
 from ..registry import convert_each, converter
+from ..weights import BFLOAT16
 from .precision import in_float32
 
+_CAST_TYPES = (*weights.DTYPES, BFLOAT16)
 _UNARY: dict[str, Callable[..., Value]] = {
     "Abs": ops.abs_, "Neg": ops.negative, "Sqrt": ops.sqrt, "Exp": ops.exp, "Log": ops.log,
     "Expm1": ops.expm1, "Log1p": ops.log1p, "Floor": ops.floor, "Ceil": ops.ceil,
@@ -138,12 +141,14 @@ def clip(node: Node, x: Value, low: Value | None = None, high: Value | None = No
 
 def _lacks_type(attributes: Mapping[str, Any]) -> str | None:
     name = weights.type_name(attributes["to"]) if "to" in attributes else "FLOAT"
-    return None if name in weights.DTYPES else f"a cast to {name.lower()} is not supported"
+    return None if name in _CAST_TYPES else f"a cast to {name.lower()} is not supported"
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
 @converter("Cast", since=6, refuse=_lacks_type)
 def cast(node: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    if weights.type_name(to) == BFLOAT16:
+        return _to_bfloat16(node, x)
     dtype = weights.dtype_of(to)
     if dtype == "float16" and x.dtype != dtype and node.is_folded(x):
         return node.half_floats.stored(x)
@@ -151,9 +156,15 @@ def cast(node: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = 
 
 
 def _cast(node: Node, x: Value, dtype: str) -> Value:
-    if node.type_name(x) in weights.NARROW:
+    if node.type_name(x) not in weights.DTYPES:  # A new value, which no longer stands for that.
         return ops.cast(x, dtype=dtype)
     return node.half_floats.cast(x, dtype)
+
+
+def _to_bfloat16(node: Node, x: Value) -> Value:
+    if node.type_name(x) == BFLOAT16:
+        return x
+    return node.declare(rounded_to_bfloat16(_cast(node, x, "float32")), BFLOAT16)
 
 
 @converter("CastLike")
@@ -161,11 +172,14 @@ def cast_like(
     node: Node, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
     name = node.type_name(like)
-    require(name in weights.DTYPES, f"a cast to {name.lower()} is not supported")
-    return _cast(node, x, like.dtype)
+    require(name in _CAST_TYPES, f"a cast to {name.lower()} is not supported")
+    return _to_bfloat16(node, x) if name == BFLOAT16 else _cast(node, x, like.dtype)
 
 
 @converter("BitCast", refuse=_lacks_type)
 def bit_cast(node: Node, x: Value, *, to: int) -> Value:
-    require(node.type_name(x) in weights.DTYPES, "a bit cast of narrow integers is not supported")
-    return numeric.bitcast(x, dtype=weights.dtype_of(to))
+    require(node.type_name(x) in _CAST_TYPES, "a bit cast of narrow integers is not supported")
+    bits = numeric.to_bfloat16(x) if node.type_name(x) == BFLOAT16 else x
+    if weights.type_name(to) == BFLOAT16:
+        return node.declare(numeric.from_bfloat16(numeric.bitcast(bits, dtype="uint16")), BFLOAT16)
+    return numeric.bitcast(bits, dtype=weights.dtype_of(to))
