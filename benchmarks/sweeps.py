@@ -1,4 +1,4 @@
-"""What the scripts share that vary one thing, and plot the speed as a multiple of onnxruntime's."""
+"""What the scripts share that vary one thing, and plot it beside onnxruntime."""
 
 import argparse
 import os
@@ -15,6 +15,8 @@ from onnx import helper
 from stepwell.tools import timing
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
+OPSETS = ("", 17), ("com.microsoft", 1)
+SPEED = "speed, as a multiple of onnxruntime's"
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,12 @@ class Sweep:
         return f"{timing.cpu_name()}, threads: {self.threads}"
 
     def save(self, graph: onnx.GraphProto) -> Path:
-        path, opsets = self.folder / "model.onnx", [helper.make_opsetid("", 17)]
+        path, opsets = self.folder / "model.onnx", [helper.make_opsetid(*each) for each in OPSETS]
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
         return path
 
     @contextmanager
-    def axes(self, label: str, ticks: Iterable[int]) -> Iterator[Any]:
+    def axes(self, label: str, ticks: Iterable[int], measure: str = SPEED) -> Iterator[Any]:
         """Matplotlib's, to draw on. The plot is written at the end."""
         from matplotlib.figure import Figure
 
@@ -41,7 +43,7 @@ class Sweep:
         axes = figure.subplots()
         yield axes
         axes.set(title=self.title, xlabel=label, xticks=ticks, ylim=0)
-        axes.set_ylabel("speed, as a multiple of onnxruntime's")
+        axes.set_ylabel(measure)
         axes.grid(alpha=0.3)
         axes.legend()
         self.plot.parent.mkdir(parents=True, exist_ok=True)

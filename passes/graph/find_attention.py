@@ -20,7 +20,7 @@ from ...dialects.index import Index, Var, ravel, unravel
 from ...dialects.te.expression import Load
 from ...dialects.te.stage import Tensor
 from ...dialects.te.traversal import Rewriter
-from ...runtime.extents import Size, exact_quotient, product, same
+from ...runtime.extents import Size, exact_quotient, is_open, product, same
 from ...targets import Target
 from .codes import array_of
 from .fold_constants import FoldConstantOp
@@ -81,7 +81,7 @@ class _Scores:
         if (scaled := _scaled(op)) is not None:
             return _Scores._times(*scaled)
         for data, bias in _masks(op):
-            if data.shape == value.shape and (found := _Scores.of(data)) is not None:
+            if _has_shape(data, value.shape) and (found := _Scores.of(data)) is not None:
                 return replace(found, biases=(*found.biases, (bias, value.shape)))
         return None
 
@@ -92,6 +92,12 @@ class _Scores:
         if found is None or found.biases or found.softcap:
             return None
         return replace(found, scale=found.scale * factor, softcap=0.0 if cap is None else factor)
+
+
+def _has_shape(scores: Value, shape: Sequence[Size]) -> bool:
+    """An open count of keys may be written in another way. The op demands that of the values."""
+    has_rows = scores.shape[:-1] == shape[:-1]
+    return scores.shape == shape or (has_rows and is_open(*scores.shape[-1:]))
 
 
 def _masks(op: GraphOp) -> Iterator[tuple[Value, Value]]:
