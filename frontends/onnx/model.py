@@ -160,10 +160,11 @@ def _proto(model: Any, path: Path | None) -> onnx.ModelProto:
         except OSError as error:
             raise Error(f"cannot read it: {error.strerror}") from None
     if isinstance(model, bytes | bytearray | memoryview):
-        if bytes(model[: len(_LFS_POINTER)]) == _LFS_POINTER:
+        content = bytes(model) if isinstance(model, bytearray) else model
+        if bytes(content[: len(_LFS_POINTER)]) == _LFS_POINTER:
             raise Error("it is a Git LFS pointer, not the model. Fetch that with `git lfs pull`.")
         try:
-            model = onnx.ModelProto.FromString(memoryview(model))
+            model = onnx.ModelProto.FromString(content)
         except (DecodeError, UnicodeDecodeError):
             model = onnx.ModelProto()
         paging.release()
