@@ -75,7 +75,7 @@ class _Scores:
             return None
         kind, operands = op.DEFINITION, graph.operands(op)
         if kind is matmul:
-            return None if op.attrs["out_dtype"] else _Scores(*operands)
+            return None if op.attrs["out_dtype"] else _Scores(operands[0], operands[1])
         if _keeps_rows(op):
             return _Scores.of(operands[0])
         if (scaled := _scaled(op)) is not None:

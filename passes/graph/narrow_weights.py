@@ -16,7 +16,9 @@ from ...dialects.graph import elementwise as ew
 from ...dialects.graph.contractions import conv, dense, matmul
 from ...dialects.graph.movement import gather, transpose
 from ...dialects.graph.numeric import from_bfloat16
+from ...dialects.graph.packed import packed_dense, rounded_dense
 from ...dialects.graph.rewriting import is_hidden
+from ...dialects.graph.sum_tables import table_dense
 from ...dialects.short_floats import narrowed_constant
 from ...runtime.sizes import hint
 from ...targets import Target
@@ -91,6 +93,18 @@ class NarrowTables(_Narrowing):
         return None if narrow is None else _widened(graph.rebuild(op, narrow, indices))
 
 
+class NarrowScales(_Narrowing):
+    """packed_dense(x, codes, scales) -> packed_dense(x, codes, widen(scales)), and its kin."""
+
+    matches = (packed_dense, rounded_dense, table_dense)
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
+        position = 2 if op.DEFINITION is packed_dense else 4
+        if (narrow := self.narrowed(inputs[position])) is None:
+            return None
+        return graph.rebuild(op, *inputs[:position], _widened(narrow), *inputs[position + 1 :])
+
+
 class NarrowTerms(_Narrowing):
     """add(x, w) -> add(x, widen(w in 16 bits)), if each element of w is read once."""
 
@@ -113,5 +127,5 @@ class NarrowWeights(GraphPass):
         constants = (op.result for op in module.walk() if isinstance(op, graph.ConstantOp))
         # Weights that cannot all stay in L2 come from further away on every run, however small.
         are_cached = sum(_bytes(Value.of(each)) for each in constants) <= target.l2_bytes
-        kinds = NarrowLayerWeights, NarrowLeftWeights, NarrowTables, NarrowTerms
+        kinds = NarrowLayerWeights, NarrowLeftWeights, NarrowTables, NarrowScales, NarrowTerms
         return [] if are_cached else [kind(target) for kind in kinds]

@@ -301,6 +301,41 @@ def product(g):
     return g.op("matmul", x, _weights(g, [*batch, depth, g.extent()], x.dtype, depth), **options)
 
 
+@recipe(3)
+def packed(g):
+    x, bits = g.operand(["float32"], _SOME, exact=True), g.one_of(2, 2, 4, 4, 8)
+    block, units = g.one_of(3, 8, 16, 32, 40, 64), g.one_of(g.extent(), g.extent(), 259)
+    blocks = units, -(-x.shape[-1] // block)
+    codes = g.leaf(g.numbers.integers(0, 256, (*blocks, -(-block * bits // 8)), np.uint8), 0.9)
+    scales = g.leaf(g.data(blocks, "float32") / 2**bits, 0.9)
+    zeros = g.leaf(g.numbers.integers(0, 2**bits, g.one_of(blocks, ()), np.uint8), 0.9)
+    if g.chance(0.4):
+        levels = g.data([16], "float32").tolist() if bits == 4 and g.chance(0.3) else []
+        sizes = {"bits": bits, "block": block, "levels": levels}
+        return g.op("packed_dense", x, codes, scales, zeros, rounds=True, **sizes)
+    if not np.isfinite(g.arrays[x]).all():
+        raise UnsuitableError
+    rounded = g.results("round_blocks", x, bits=bits, block=block, zero_point=g.one_of(1, 8))
+    return g.op("rounded_dense", *rounded, codes, scales, *[zeros][: g.between(0, 1)], rounds=True)
+
+
+@recipe(3)
+def attention(g):
+    query = g.operand(["float32"], [4])
+    batch, heads, queries, depth = query.shape
+    shared = g.one_of(*(n for n in range(1, heads + 2) if heads % n == 0))
+    keys = g.one_of(g.extent(), g.between(60, 140))
+    key, value = (g.fresh([batch, shared, keys, n], "float32", 0.2) for n in (depth, g.extent()))
+    others = {
+        "spans": g.leaf(np.sort(g.numbers.integers(-3, keys + 4, (batch, queries, 2))), 0.2),
+        "bias": g.fresh([g.one_of(1, n) for n in (batch, heads, queries, keys)], "float32"),
+        "sinks": g.fresh([heads], "float32"),
+    }
+    given = [name for name in others if g.chance(0.7 if name == "spans" else 0.3)]
+    options = {"scale": 0.3, "softcap": g.one_of(0.0, 2.0), "given": given}
+    return g.op("attention", query, key, value, *map(others.get, given), rounds=True, **options)
+
+
 @recipe(4)
 def gather(g):
     x = g.operand(ranks=range(1, 5))

@@ -63,15 +63,15 @@ def attention(
     The queries are the last of the keys' times. `window` is how many keys a causal query sees, with
     its own. A mask of bools allows keys. A query that sees nothing gives zeros.
     """
-    operands = [*map(expression, (query, key, value))]
-    require(all(x.rank == 4 for x in operands), "queries, keys and values need four axes")
+    q, k, v = map(expression, (query, key, value))
+    require(all(x.rank == 4 for x in (q, k, v)), "queries, keys and values need four axes")
     behind = None if window is None else whole_number(window, "window") - 1
     require(behind is None or (causal and behind >= 0), "a window needs `causal`, and a key")
-    past = operands[1].shape[2] - operands[0].shape[2]
+    past = k.shape[2] - q.shape[2]
     sight = Sight(
         None if mask is None else expression(mask), past, None, behind, 0 if causal else None
     )
-    return attend(*operands, sight, scale=scale, softcap=softcap)
+    return attend(q, k, v, sight, scale=scale, softcap=softcap)
 
 
 @op

@@ -78,6 +78,8 @@ def recognise(stage: Stage) -> SparseProduct | None:
     (reduction,) = stage.reductions
     if reduction.condition is not None:
         return None  # It seldom runs, so its operands are not worth packing.
+    if access.band_of(reduction) is not None:
+        return None
     bounds = [atom.value for atom in computed_in(reduction.bounds)]
     rows = [n for n, a in enumerate(stage.axes) if any(a in i.variables for i in reduction.bounds)]
     if len(rows) != 1 or not bounds or not reduction.combined or is_open(stage.shape[rows[0]]):
