@@ -42,6 +42,7 @@ class BodyWriter(ExpressionWriter):
         self.numbers: dict[Var, int] = {}
         self.lane: Var | None = None
         self.passes: tuple[Index, int] = (Index.of(0), 1)
+        self.has_one_row = False
         self._floor: int | None = None
         # At the edge of an open axis: the tile's lane, and what is at least 0 in lanes in use.
         self._live: tuple[Var, Sequence[Index]] | None = None

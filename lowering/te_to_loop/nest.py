@@ -197,7 +197,7 @@ class Nest:
     def _tile(self, cursor: Cursor, loops: Sequence[Loop]) -> None:
         writer = self.writer
         writer.schedule, writer.numbers, writer.passes = self.schedule, self.numbers, self.passes
-        stage = self.stage
+        writer.has_one_row, stage = len({step.axes for step in loops}) == 1, self.stage
         stage = _without_needless_guards(writer, stage) if is_open(*stage.shape) else stage
         write_tile(writer, stage, loops, cursor)
 

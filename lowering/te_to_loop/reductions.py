@@ -8,21 +8,22 @@ from typing import Any
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Region, SSAValue
 
-from ...dialects import loop, plan, scalar
-from ...dialects.element import FLOATS, dtype_of, itemsize
+from ...dialects import loop, scalar
+from ...dialects.element import FLOATS, dtype_of
 from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.language import identity
 from ...dialects.te.schedule import Loop, Mark, vector_width
-from ...dialects.te.traversal import Rewriter, loads, outside_reductions, walk
+from ...dialects.te.traversal import Rewriter, loads
 from ...errors import Error
-from ...runtime.extents import Extent, is_open, most, same
+from ...runtime.extents import Extent, most, same
 from ...runtime.rounding import ceil_div, round_up
-from ...schedules.analysis import access, cost
+from ...schedules.analysis import cost
 from ...schedules.analysis.regions import Span, reach_of
 from ...targets import intrinsics
 from .body import BodyWriter, clamped
 from .cursor import Cursor
+from .prefetching import prefetch
 
 Values = Sequence[SSAValue]
 Leaf = Callable[[Cursor, Values, int], Values]
@@ -311,32 +312,8 @@ class _Fold:
             return self.step(cursor, carried, depth, is_masked=bool(ends))
 
     def prefetch(self, cursor: Cursor) -> None:
-        """Fetch the next tile's panels of weights. Each pass over these panels fetches a share."""
-        writer, lane, combined = self.writer, self.writer.lane, self.reduction.combined
-        if combined is None or lane is None:
-            return
-        for node in walk([self.rewriter(cursor)(combined[1])], outside_reductions):
-            if not isinstance(node, e.Load) or lane not in node.variables:
-                continue
-            if node.tensor.constant is None or access.is_loaded(node.indices):
-                continue
-            storage = writer.storages[node.tensor]
-            whole = storage.offset(node.indices)
-            offset = whole.substitute({lane: Index.of(0)})
-            inside = {v for v in offset.variables if writer.depths[v] > writer.depths[lane]}
-            start = offset.substitute(dict.fromkeys(inside, Index.of(0)))
-            walked = offset - start
-            stride = math.gcd(*(factor for _, factor in walked.terms))
-            if not walked.terms or not walked.is_affine or is_open(walked.high):
-                continue
-            panel, (turn, turns) = int(walked.high) + stride, writer.passes
-            across = whole.substitute({lane: Index.of(lane.extent - 1)}) - offset
-            count = 1 if across.terms else across.constant // panel + 1
-            pace = ceil_div(stride * count, turns)
-            ahead = start + panel * count + (turn * (panel // stride) + walked // stride) * pace
-            for line in range(0, pace, plan.ALIGNMENT // itemsize(node.dtype)):
-                offsets = writer.formulas([ahead + line])
-                writer.append(loop.PrefetchOp.of(storage.buffer, offset=offsets))
+        if self.reduction.combined is not None:
+            prefetch(self.writer, self.rewriter(cursor)(self.term))
 
 
 def _step_counts(loops: Sequence[Loop], cursor: Cursor) -> list[int]:

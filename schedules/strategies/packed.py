@@ -10,6 +10,8 @@ from ...dialects.te.schedule import Loop, Mark, Schedule
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import loads, reductions
 from ...runtime.extents import is_open
+from ...runtime.rounding import round_up
+from ...runtime.sizes import hint
 from ...targets.target import Target
 from ..analysis import access, cost
 from ..copies import Copy, Reordered
@@ -63,9 +65,14 @@ class _Packed(ContractionStrategy):
         vectors = 4 if self.target.architecture == "aarch64" else 2
         sums = registers * 5 // 8 if self.found.term.dtype in FLOATS else registers // 2
         rows = sums // vectors
-        if not any(map(request.is_wide, self.rows)):
-            vectors = self.lone_width(self.unit.lanes) // self.unit.lanes
-        yield vectors * self.unit.lanes, rows
+        width = vectors * self.unit.lanes
+        yield width if any(map(request.is_wide, self.rows)) else self.lone_width(width), rows
+
+    def lone_width(self, panel: int) -> int:
+        """Integer sums have no latency to hide."""
+        return (
+            panel if self.unit.intrinsic else round_up(self.target.latency * self.unit.lanes, panel)
+        )
 
     def tile_cycles(self, rows: int, vectors: int, steps: float) -> float:
         each = (rows + _UNPACKING) * self.unit.cost * steps
@@ -73,8 +80,9 @@ class _Packed(ContractionStrategy):
         return cost.integers_issued(vectors * each, self.target)
 
     def schedule(self, request: Request, tile: Tile) -> Schedule:
-        schedule = super().schedule(request, tile)
-        return replace(schedule, strategy=f"packed {schedule.strategy}", is_fixed=True)
+        schedule, codes = super().schedule(request, tile), self.found.streamed.tensor
+        label, is_large = f"packed {schedule.strategy}", hint(codes.bytes) > self.target.l1_bytes
+        return replace(schedule, strategy=label, is_fixed=True, prefetch=is_large)
 
     def sum_loops(self) -> list[Loop]:
         """The codes of one byte are unrolled, so that their shifts are constants."""
@@ -89,9 +97,8 @@ class _Packed(ContractionStrategy):
         return True
 
     def panels(self, tile: Tile) -> tuple[Copy, ...]:
-        """A panel of an intrinsic's is one vector wide, with four bytes to a lane."""
-        width = self.unit.lanes if self.unit.intrinsic else tile.columns
-        copies = []
+        """In the order of the loops. For a dot product, four bytes of a lane lie together."""
+        width, copies = tile.columns, []
         for tensor in dict.fromkeys(node.tensor for node in self.streams):
             order = [(0, width), *((axis, 1) for axis in range(1, tensor.rank)), (0, 1)]
             if tensor is self.found.streamed.tensor and self.unit.run > 1:

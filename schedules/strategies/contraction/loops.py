@@ -4,8 +4,8 @@ from ....dialects.element import itemsize
 from ....dialects.index import Division
 from ....dialects.te.layout import Layout
 from ....dialects.te.schedule import Loop, Mark, Schedule
-from ....runtime.extents import Extent, may
-from ....runtime.rounding import round_up
+from ....runtime.extents import Extent, is_open, may
+from ....runtime.rounding import ceil_div, round_up
 from ....runtime.sizes import hint
 from ... import choices
 from ...analysis import access, cost
@@ -49,6 +49,11 @@ class ContractionStrategy(TileChooser):
         inner += vector_loops(column, steps[-1], self.unit.lanes)
         is_large = hint(self.found.streamed.tensor.bytes) > self.target.l2_bytes // 2
         prefetch = is_large and (request.is_open(self.rows) or request.size(self.rows) > tile.rows)
+        weights = self.found.streamed.tensor
+        if weights.constant is None:  # A copy that was just packed is in the cache.
+            prefetch = (
+                self.is_packed and weights.storage.order[0][1] > 1 and is_open(*weights.shape)
+            )
         prefetch = choices.pick("prefetch", self.stage, prefetch, choices.switch)
         name = intrinsic.name if intrinsic else None
         label = f"{name or 'contraction'} {tile.rows}x{tile.columns}"
@@ -56,8 +61,18 @@ class ContractionStrategy(TileChooser):
         return Schedule(loops, label, name, prefetch=prefetch or lone is not None, lone=lone)
 
     def lone_width(self, panel: int) -> int:
-        """The columns of a tile of one row: enough sums to hide their latency."""
-        return round_up(self.target.latency * self.unit.lanes, panel)
+        """The columns of a tile of one row.
+
+        Each panel is a stream from memory, and more streams are faster. Threads should still get equal shares.
+        """
+        lanes, columns = self.unit.lanes, self.whole.size([self.found.column])
+        least, most = (
+            round_up(n, panel) for n in (self.target.latency * lanes, min(8 * lanes, 64))
+        )
+        for width in range(most, least, -panel):
+            if (tasks := ceil_div(columns, width)) % 4 == 0 or tasks >= cost.ENOUGH_TASKS:
+                return width
+        return least
 
     def joined(self, axes: list[int]) -> tuple[int, ...]:
         """The last axis, and those before it that the broadcast operand holds end to end."""
