@@ -63,7 +63,7 @@ class ContractionStrategy(TileChooser):
     def lone_width(self, panel: int) -> int:
         """The columns of a tile of one row.
 
-        Each panel is a stream from memory, and more streams are faster. Threads should still get equal shares.
+        Each panel is a stream from memory, and more are faster. Threads still get equal shares.
         """
         lanes, columns = self.unit.lanes, self.whole.size([self.found.column])
         least, most = (
