@@ -138,8 +138,10 @@ class TileChooser(Strategy):
         keeps_lines = self.found.is_widely_padded or self._has_ragged_lines(request)
         flat = [] if keeps_lines or self.found.band else [tuple(self.rows)]
         options = dict.fromkeys([tuple(self.rows[-1:]), *flat])
+        least = _OPEN_ROWS
         if self.may_be_lone(request):  # Several sequences may have a token each.
             options = {a: None for a in flat if self._are_even(a, request)} or options
+            least *= 2  # The shortest call has a tile of its own.
         for width, most in self._widths(request):
             for axes in options:
                 is_even = self._are_even(axes, request)
@@ -147,7 +149,7 @@ class TileChooser(Strategy):
                 height = request.size(axes)
                 if request.is_open(axes):
                     is_all = math.prod(request.sizes[n] for n in self.rows if n not in axes) == 1
-                    height = max(height // 8, _OPEN_ROWS) if is_all else max(height // 2, 8)
+                    height = max(height // 8, least) if is_all else max(height // 2, 8)
                 price = self._pricing(request, axes, height, width)
                 period = self.found.band.get(self.axes[axes[-1]], 0) if axes else 0
                 for rows in range(min(most, addressable, height), 0, -1):
@@ -239,6 +241,8 @@ class TileChooser(Strategy):
 
     def tile_cycles(self, rows: int, vectors: int, steps: float) -> float:
         instructions, registers = self.unit.cost, self.unit.streamed_registers
+        if self.found.term.dtype in FLOATS and self.found.streamed.dtype != self.found.term.dtype:
+            instructions += 1 / rows  # Each vector of weights is widened once.
         return cost.contraction_tile(rows, vectors, steps, instructions, registers, self.target)
 
 
