@@ -17,6 +17,8 @@ from .tiles import Tile, TileChooser
 _ROWS_WORTH_PACKING = 8
 # In elements: steps this far apart each touch a cache line of their own.
 _FAR_APART = 16
+# Steps of a dense layer's sum in one turn. The loop's own work counts on a core that is shared.
+_UNROLLED = 4
 
 
 class ContractionStrategy(TileChooser):
@@ -93,9 +95,11 @@ class ContractionStrategy(TileChooser):
         for divisor in sorted((each for each in divisors if isinstance(each, int)), reverse=True):
             if divisor % depth == 0 and divisor > depth:
                 loops.append(Loop(group, divisor))
-        if self.unit.intrinsic is None:
-            return [*loops, Loop(group)]
-        return [*loops, Loop(group, depth), Loop(group, 1, Mark.TENSORIZE)]
+        if self.unit.intrinsic is not None:
+            return [*loops, Loop(group, depth), Loop(group, 1, Mark.TENSORIZE)]
+        if self.may_be_lone(self.whole) and self.whole.size(group) % _UNROLLED == 0 and not divisors:
+            return [*loops, Loop(group, _UNROLLED), Loop(group, 1, Mark.UNROLL)]
+        return [*loops, Loop(group)]
 
     def chunk(self, request: Request) -> int:
         """How many rows to finish, over all panels, before the next.
