@@ -21,10 +21,13 @@ _GLANCE = 256
 
 
 class Converted(Constant):
-    """A 16-bit constant as float32, or the reverse. Its values are made as they are read."""
+    """A 16-bit constant as float32, or the reverse. Its values are made as they are read.
 
-    def __init__(self, source: Constant, dtype: str) -> None:
-        self.shape, self.dtype, self.source = source.shape, dtype, source
+    As float16, they may be multiplied by a `factor` first.
+    """
+
+    def __init__(self, source: Constant, dtype: str, factor: int = 1) -> None:
+        self.shape, self.dtype, self.source, self.factor = source.shape, dtype, source, factor
 
     @property
     def is_loaded(self) -> bool:
@@ -40,16 +43,16 @@ class Converted(Constant):
             return part[..., None].view(np.uint16)[..., _UPPER_HALF].copy("K")
         if part.dtype == BFLOAT16_BITS:
             return np.asarray(np.left_shift(part, 16, dtype=np.uint32)).view(np.float32)
-        return part.astype(self.dtype)
+        return (part if self.factor == 1 else part * self.factor).astype(self.dtype)
 
     @cached_property
     def key(self) -> str:
-        return derived_key(self.source.key, self.dtype)
+        return derived_key(self.source.key, (self.dtype, self.factor))
 
 
 def converted(constant: Constant, dtype: str) -> Constant:
     """The same values in another of the three forms, which must be able to hold them."""
-    if isinstance(constant, Converted) and constant.source.dtype == dtype:
+    if isinstance(constant, Converted) and (constant.source.dtype, constant.factor) == (dtype, 1):
         return constant.source
     return Converted(constant, dtype)
 
@@ -65,6 +68,16 @@ def narrowed_constant(constant: Constant, *, allows_float16: bool = True) -> Con
         if _fits(glance, dtype) and all(_fits(slab, dtype) for slab in constant.slabs()):
             return Converted(constant, dtype)
     return None
+
+
+def scaled_halves(constant: Constant, factor: int) -> Constant | None:
+    """A float32 constant times a power of two, as float16. None if that would round a value."""
+    with np.errstate(over="ignore"):
+        fits = all(
+            _fits(slab * factor, "float16") and np.isfinite(slab * factor).all()
+            for slab in constant.slabs()
+        )
+    return Converted(constant, "float16", factor) if fits else None
 
 
 def narrowed(array: NDArray[np.float32], *, allows_float16: bool = True) -> NDArray[Any] | None:

@@ -37,7 +37,7 @@ def _moved(stage: Stage, node: Load, source: Constant) -> Constant:
     if source.shape == stage.shape and node.indices == tuple(axis.index for axis in stage.axes):
         return source
     if isinstance(source, Converted):
-        return Converted(_moved(stage, node, source.source), source.dtype)
+        return Converted(_moved(stage, node, source.source), source.dtype, source.factor)
     given, result = Tensor(source.shape, source.dtype), Tensor(stage.shape, source.dtype)
     move = replace(stage, bodies=(load(given, node.indices, None),), results=(result,))
     return Constant(evaluate(move.results, {given: source.array})[0])

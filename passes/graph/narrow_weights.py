@@ -19,11 +19,14 @@ from ...dialects.graph.numeric import from_bfloat16
 from ...dialects.graph.packed import packed_dense, rounded_dense
 from ...dialects.graph.rewriting import is_hidden
 from ...dialects.graph.sum_tables import table_dense
-from ...dialects.short_floats import narrowed_constant
+from ...dialects.short_floats import BFLOAT16_BITS, narrowed_constant, scaled_halves
 from ...runtime.sizes import hint
 from ...targets import Target
 from .codes import LAYERS
 from .graph_pass import GraphPass
+
+# Times this, a bfloat16 weight from 2e-9 to 16 is a float16.
+_FACTOR = 4096
 
 
 def _bytes(constant: Value) -> int:
@@ -48,6 +51,17 @@ class _Narrowing(graph.Pattern):
         narrow = narrowed_constant(known, allows_float16=self.target.converts_half_floats)
         return None if narrow is None else Value.holding(narrow)
 
+    def scaled(self, weight: Value, narrow: Value) -> Value | None:
+        """bfloat16 weights times `_FACTOR`, as float16, if they fit and that is quicker.
+
+        AVX2 widens float16 in one instruction and bfloat16 in two, and few rows of a tile share it.
+        """
+        is_quicker = self.target.has("f16c") and self.target.vector_registers <= 16
+        if narrow.dtype != BFLOAT16_BITS or weight.constant is None or not is_quicker:
+            return None
+        halves = scaled_halves(weight.constant, _FACTOR)
+        return None if halves is None else Value.holding(halves)
+
 
 class NarrowLayerWeights(_Narrowing):
     """dense(x, w) -> dense(x, widen(w in 16 bits)), and so for conv and matmul."""
@@ -61,6 +75,8 @@ class NarrowLayerWeights(_Narrowing):
             return None
         if data.dtype != "float32" or (narrow := self.narrowed(weight)) is None:
             return None
+        if op.DEFINITION is not conv and (scaled := self.scaled(weight, narrow)) is not None:
+            return graph.rebuild(op, data * (1 / _FACTOR), _widened(scaled))
         return graph.rebuild(op, data, _widened(narrow))
 
 
@@ -89,8 +105,12 @@ class NarrowTables(_Narrowing):
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         table, indices = inputs
-        narrow = self.narrowed(table)
-        return None if narrow is None else _widened(graph.rebuild(op, narrow, indices))
+        if (narrow := self.narrowed(table)) is None:
+            return None
+        # The last layer may have the same weights, which are then stored once.
+        if (scaled := self.scaled(table, narrow)) is not None:
+            return _widened(graph.rebuild(op, scaled, indices)) * (1 / _FACTOR)
+        return _widened(graph.rebuild(op, narrow, indices))
 
 
 class NarrowScales(_Narrowing):

@@ -97,7 +97,11 @@ class ContractionStrategy(TileChooser):
                 loops.append(Loop(group, divisor))
         if self.unit.intrinsic is not None:
             return [*loops, Loop(group, depth), Loop(group, 1, Mark.TENSORIZE)]
-        if self.may_be_lone(self.whole) and self.whole.size(group) % _UNROLLED == 0 and not divisors:
+        if (
+            self.may_be_lone(self.whole)
+            and self.whole.size(group) % _UNROLLED == 0
+            and not divisors
+        ):
             return [*loops, Loop(group, _UNROLLED), Loop(group, 1, Mark.UNROLL)]
         return [*loops, Loop(group)]
 
