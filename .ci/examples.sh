@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every example as a user would, with the newest packages. Three fetch models from Hugging Face.
+# Runs every example as a user would, with the newest packages. Four fetch models from Hugging Face.
 # usage: examples.sh PYTHON SCRATCH_FOLDER
 set -euo pipefail
 export ORT_DISABLE_TELEMETRY=1
@@ -8,10 +8,16 @@ checkout=$(realpath "$(dirname "$0")/..")
 cd "$2/examples"
 
 bin/pip install --quiet --editable "${checkout}[demo,dask]"
+flite -voice slt -t "The quick brown fox jumps over the lazy dog." -o speech.wav
 for example in "$checkout"/examples/*.py; do
   name=$(basename "$example" .py)
+  arguments=()
+  case $name in
+    generate_text) continue ;; # Its model is exported by PyTorch. `make test` runs it on a small one.
+    transcribe) arguments=(speech.wav) ;;
+  esac
   printf -- '-- %s (at %d s)\n' "$name" "$SECONDS"
-  STEPWELL_CACHE_DIR=$PWD/cache bin/python "$example" | tee "$name.txt"
+  STEPWELL_CACHE_DIR=$PWD/cache bin/python "$example" "${arguments[@]}" | tee "$name.txt"
 done
 
 # The others check their own results. The demo would go on without its trained weights.
@@ -20,3 +26,4 @@ awk '/kitten/ { near = $1 } /Interest/ { far = $1 } END { exit !(near > 0.5 && f
   serve_text.txt
 # PyTorch's DETR puts the cup at [172, 18, 411, 287].
 grep --quiet --extended-regexp '9.\..% +cup +\[17., 1., 41., 28.\]' detect_objects.txt
+grep --quiet --ignore-case 'quick brown fox jumps over the lazy dog' transcribe.txt

@@ -72,12 +72,10 @@ def narrowed_constant(constant: Constant, *, allows_float16: bool = True) -> Con
 
 def scaled_halves(constant: Constant, factor: int) -> Constant | None:
     """A float32 constant times a power of two, as float16. None if that would round a value."""
+    halves, slabs = Converted(constant, "float16", factor), constant.slabs()
     with np.errstate(over="ignore"):
-        fits = all(
-            _fits(slab * factor, "float16") and np.isfinite(slab * factor).all()
-            for slab in constant.slabs()
-        )
-    return Converted(constant, "float16", factor) if fits else None
+        backs = (slab.astype(np.float32) / factor for slab in halves.slabs())
+        return halves if all(map(np.array_equal, backs, slabs)) else None
 
 
 def narrowed(array: NDArray[np.float32], *, allows_float16: bool = True) -> NDArray[Any] | None:

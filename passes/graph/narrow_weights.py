@@ -25,8 +25,8 @@ from ...targets import Target
 from .codes import LAYERS
 from .graph_pass import GraphPass
 
-# Times this, a bfloat16 weight from 2e-9 to 16 is a float16.
-_FACTOR = 4096
+# Times the last, any bfloat16 from 2e-9 to 16 is a float16.
+_FACTORS = 1, 4096
 
 
 def _bytes(constant: Value) -> int:
@@ -35,6 +35,10 @@ def _bytes(constant: Value) -> int:
 
 def _widened(narrow: Value) -> Value:
     return narrow.astype("float32") if narrow.dtype == "float16" else from_bfloat16(narrow)
+
+
+def _over(value: Value, factor: int) -> Value:
+    return value if factor == 1 else value * (1 / factor)
 
 
 @dataclass
@@ -51,16 +55,19 @@ class _Narrowing(graph.Pattern):
         narrow = narrowed_constant(known, allows_float16=self.target.converts_half_floats)
         return None if narrow is None else Value.holding(narrow)
 
-    def scaled(self, weight: Value, narrow: Value) -> Value | None:
-        """bfloat16 weights times `_FACTOR`, as float16, if they fit and that is quicker.
+    def scaled(self, weight: Value) -> tuple[Value, int] | None:
+        """As `narrowed`, but perhaps times a factor, which makes float16 of bfloat16.
 
-        AVX2 widens float16 in one instruction and bfloat16 in two, and few rows of a tile share it.
+        AVX2 widens the one in one instruction and the other in two, which few rows of a tile share.
         """
-        is_quicker = self.target.has("f16c") and self.target.vector_registers <= 16
-        if narrow.dtype != BFLOAT16_BITS or weight.constant is None or not is_quicker:
+        if (narrow := self.narrowed(weight)) is None:
             return None
-        halves = scaled_halves(weight.constant, _FACTOR)
-        return None if halves is None else Value.holding(halves)
+        is_slow = self.target.has("f16c") and self.target.vector_registers <= 16
+        if is_slow and narrow.dtype == BFLOAT16_BITS and weight.constant is not None:
+            for factor in _FACTORS:
+                if (halves := scaled_halves(weight.constant, factor)) is not None:
+                    return Value.holding(halves), factor
+        return narrow, 1
 
 
 class NarrowLayerWeights(_Narrowing):
@@ -73,11 +80,10 @@ class NarrowLayerWeights(_Narrowing):
         # A convolution reads its weights for every pixel, so those that fit in L2 come from there.
         if op.DEFINITION is conv and _bytes(weight) <= self.target.l2_bytes:
             return None
-        if data.dtype != "float32" or (narrow := self.narrowed(weight)) is None:
+        if data.dtype != "float32" or (found := self.scaled(weight)) is None:
             return None
-        if op.DEFINITION is not conv and (scaled := self.scaled(weight, narrow)) is not None:
-            return graph.rebuild(op, data * (1 / _FACTOR), _widened(scaled))
-        return graph.rebuild(op, data, _widened(narrow))
+        narrow, factor = found
+        return graph.rebuild(op, _over(data, factor), _widened(narrow))
 
 
 class NarrowLeftWeights(_Narrowing):
@@ -105,12 +111,11 @@ class NarrowTables(_Narrowing):
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         table, indices = inputs
-        if (narrow := self.narrowed(table)) is None:
+        # It takes the form of the last layer's weights, which may be the same, to be stored once.
+        if (found := self.scaled(table)) is None:
             return None
-        # The last layer may have the same weights, which are then stored once.
-        if (scaled := self.scaled(table, narrow)) is not None:
-            return _widened(graph.rebuild(op, scaled, indices)) * (1 / _FACTOR)
-        return _widened(graph.rebuild(op, narrow, indices))
+        narrow, factor = found
+        return _over(_widened(graph.rebuild(op, narrow, indices)), factor)
 
 
 class NarrowScales(_Narrowing):

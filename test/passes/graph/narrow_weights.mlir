@@ -16,6 +16,20 @@ func.func @exact(%x: tensor<1x512xf32>) -> tensor<1x512xf32> {
 
 // -----
 
+// The weights are 2^-30, which only bfloat16 holds.
+// CHECK-LABEL: @scaled
+// CHECK: graph.constant {{.*}}0.00024414
+// CHECK: %[[X:.*]] = graph.multiply(%x
+// CHECK: %[[WIDE:.*]] = graph.cast
+// CHECK-NEXT: graph.dense(%[[X]], %[[WIDE]])
+func.func @scaled(%x: tensor<1x512xf32>) -> tensor<1x512xf32> {
+  %w = graph.constant [9.313225746154785e-10] : tensor<512x512xf32>
+  %y = graph.dense(%x, %w) : tensor<1x512xf32>
+  func.return %y : tensor<1x512xf32>
+}
+
+// -----
+
 // CHECK-LABEL: @inexact
 // CHECK-NOT: 16>
 func.func @inexact(%x: tensor<1x512xf32>) -> tensor<1x512xf32> {
@@ -55,7 +69,7 @@ func.func @left(%x: tensor<512x3xf32>) -> tensor<512x3xf32> {
 // CHECK-NEXT: %[[R:.*]] = graph.gather(%[[W]], %i)
 // CHECK-NEXT: graph.from_bfloat16(%[[R]])
 func.func @table(%i: tensor<2xi64>) -> tensor<2x512xf32> {
-  %w = graph.constant [0.5] : tensor<512x512xf32>
+  %w = graph.constant [131072.0] : tensor<512x512xf32>
   %y = graph.gather(%w, %i) : tensor<2x512xf32>
   func.return %y : tensor<2x512xf32>
 }

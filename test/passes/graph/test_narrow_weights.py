@@ -22,6 +22,20 @@ def test_bfloat16_values_are_widened_inside_the_product(target):
     assert text.count("te.compute") == 1 and "520x531xui16" in text
 
 
+@pytest.mark.host_only
+def test_bfloat16_values_as_scaled_float16_lose_nothing():
+    table = truncated(random((600, 520)))
+    table[0, :3] = 2.0**-29 * 255 / 128, -15.9375, 0
+    rows = sw.take(sw.const(table), sw.var("i", (2,), "int64"), axis=0)
+    outputs = {"rows": rows, "product": sw.nn.dense(sw.var("x", (3, 520)), table)}
+    feeds = {"i": np.array([0, 599]), "x": np.eye(3, 520, dtype=np.float32) * 2.0**100}
+    model = sw.compile(outputs, target="x86-64-v3")
+    assert "xui16" not in model.ir("te") and "xf16" in model.ir("te")
+    results = model.run(feeds)
+    np.testing.assert_array_equal(results["rows"], table[[0, 599]])
+    np.testing.assert_array_equal(results["product"], table.T[:3] * 2.0**100)
+
+
 @pytest.mark.parametrize("shape", [(), (3,), (70, 3)])
 @pytest.mark.parametrize(
     ("value", "dtype"),
