@@ -78,12 +78,6 @@ def scaled_halves(constant: Constant, factor: int) -> Constant | None:
         return halves if all(map(np.array_equal, backs, slabs)) else None
 
 
-def narrowed(array: NDArray[np.float32], *, allows_float16: bool = True) -> NDArray[Any] | None:
-    """As `narrowed_constant`, for an array."""
-    narrow = narrowed_constant(Constant(array), allows_float16=allows_float16)
-    return None if narrow is None else narrow.array
-
-
 def _fits(array: NDArray[np.float32], dtype: str) -> bool:
     if dtype == BFLOAT16_BITS:
         return not np.bitwise_or.reduce(array.view(np.uint32), axis=None) & 0xFFFF

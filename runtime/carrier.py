@@ -8,7 +8,7 @@ and not through NumPy. It runs no Python for a carried value unless that needs m
 import ctypes
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from operator import gt
+from operator import eq, gt
 
 import numpy as np
 
@@ -104,11 +104,30 @@ class Carrier:
             array, port = arrays[each.input], ports[each.output]
             values.append(each.store.holding(array, port.shape) if each.store else array.copy())
             results.append(values[-1] if each.store else checks.blank(port))
-        self._set_memory(shapes, values, results)
+        self._turns = self._both_turns(shapes, values, results)
+        stored = [(each, 1 + each.store.axis) for each in carried if each.store]
+        self._held = [each.input * TENSOR_FIELDS + field for each, field in stored]
+        self._lengths = [each.output * TENSOR_FIELDS + field for each, field in stored]
 
-    def _set_memory(self, shapes: Shapes, values: list[Array], results: list[Array]) -> None:
+    def _both_turns(
+        self, shapes: Shapes, values: list[Array], results: list[Array]
+    ) -> tuple[_Turn, _Turn]:
         runner = self._runner
-        self._turns = _Turn(runner, shapes, values, results), _Turn(runner, shapes, results, values)
+        return _Turn(runner, shapes, values, results), _Turn(runner, shapes, results, values)
+
+    def _safe_turns(self) -> tuple[_Turn, _Turn]:
+        """A call that does not lengthen a store writes over it, and may fail. It gets a copy."""
+        turn = self._turns[0]
+        held = map(turn.given.view.__getitem__, self._held)
+        if not any(map(eq, held, map(self._found.view.__getitem__, self._lengths))):
+            return self._turns
+        values, results = [*turn.values], [*turn.results]
+        for position, each in enumerate(self._runner.carried):
+            if each.store:
+                copy = allocate(values[position].size, has_huge_pages=False)
+                copy[...] = values[position]
+                values[position] = results[position] = copy
+        return self._both_turns(tuple(map(tuple, turn.given.extents)), values, results)
 
     def step(
         self,
@@ -123,7 +142,7 @@ class Carrier:
             shown = list(map(checks.blank, self._ports))
         else:
             shown = checks.destinations(self._ports, out, names, feeds)
-        (turn, following), results = self._turns, {}
+        (turn, following), results = self._safe_turns(), {}
         for position, number in enumerate(self._fed):
             turn.inputs[number] = feeds[position].ctypes.data
         for position, number in enumerate(self._shown):
@@ -175,7 +194,7 @@ class Carrier:
             if each.store:
                 values[position] = results[position]
                 values[position][: old.size] = old
-        self._set_memory(tuple(map(tuple, turn.given.extents)), values, results)
+        self._turns = self._both_turns(tuple(map(tuple, turn.given.extents)), values, results)
 
     def state(self) -> dict[str, Array]:
         """Row-major copies, by input name."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import stepwell as sw
 from checking import random
 from onnx_models import parse
 from stepwell import extend, te
@@ -66,7 +67,7 @@ TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
 
 
 @extend.op
-def overwrite_from(past, new, starts):
+def overwrite_from(past, new, starts, *, grows: bool = True):
     """Each sequence of the batch keeps `starts` positions of its past. The rest is padding."""
     batch, heads, length, head = past.shape
 
@@ -74,7 +75,17 @@ def overwrite_from(past, new, starts):
         start = te.as_index(starts[b], length + 1)
         return te.select(t >= start, new.padded([b, h, t - start, d]), past.padded([b, h, t, d]))
 
-    return te.compute([batch, heads, length + new.shape[2], head], element)
+    return te.compute([batch, heads, length + grows * new.shape[2], head], element)
+
+
+def rewinding(**options):
+    """It overwrites a past of 1x1xpx2 from `starts`, and only then finds whether `row` is there."""
+    past, new = sw.var("past", (1, 1, "p", 2)), sw.var("new", (1, 1, 1, 2))
+    present = overwrite_from(past, new, sw.var("starts", (1,), "int32"), grows=False)
+    y = sw.take(present, sw.var("row", (1,), "int32"), axis=2, mode="raise")
+    model = sw.compile({"all": present, "y": y}, carry={"all": "past"}, **options)
+    assert len(stores(model)) == 1
+    return model
 
 
 def overwritten(past, new, starts):

@@ -68,7 +68,15 @@ static int sw_place({name}_stream *stream, const sw_word *table, const {name}_te
     }} else {{
       const int64_t kept = sw_bytes(carry, value->shape, block);
       if (!sw_reserve(stream, &value->data, &stream->memory[i].bytes, bytes, kept)) return 0;
-      given[carry[SW_CARRY_INPUT]] = results[output] = value->data;
+      results[output] = value->data;
+      /* A call that does not lengthen a store writes over it, and may fail. It gets a copy. */
+      const sw_word axis = carry[SW_CARRY_AXIS];
+      if (kept && value->shape[axis] == outputs[output].shape[axis]) {{
+        if (!sw_reserve(stream, &stream->memory[i].spare, &stream->memory[i].spare_bytes, kept, 0))
+          return 0;
+        results[output] = memcpy(stream->memory[i].spare, value->data, (size_t)kept);
+      }}
+      given[carry[SW_CARRY_INPUT]] = results[output];
     }}
   }}
   return 1;
@@ -128,8 +136,9 @@ int {name}_stream_run({name}_stream *stream, const {name}_tensor inputs[], {name
   for (int i = 0; i < {name}_CARRIED_COUNT; i++) {{
     {name}_tensor *value = &stream->values[i], *result = &outputs[sw_carried[i][SW_CARRY_OUTPUT]];
     memcpy(value->shape, result->shape, sizeof value->shape);
+    const int is_in_place = sw_carried[i][SW_CARRY_AXIS] >= 0 && result->data == value->data;
     result->data = NULL;
-    if (sw_carried[i][SW_CARRY_AXIS] >= 0) continue;
+    if (is_in_place) continue;
     void *const data = value->data;
     const size_t bytes = stream->memory[i].bytes;
     value->data = stream->memory[i].spare;

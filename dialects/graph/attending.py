@@ -16,7 +16,7 @@ def attended(
     spans: Value | None = None,
     bias: Value | None = None,
     sinks: Value | None = None,
-    **attributes: float,
+    **attributes: float | str,
 ) -> Value:
     """With no spans, a bias for each query gives them: a causal mask then skips its zeros too."""
     (batch, _, queries, _), keys = query.shape, key.shape[2]

@@ -130,7 +130,8 @@ def attention(
     scale: float,
     softcap: float = 0.0,
     given: Sequence[str] = (),
-    unseeing: float = 0.0,
+    hides: bool = False,
+    undefined: str = "",
 ) -> Tensor:
     """`softmax(query @ key.T * scale) @ value`. Neighbouring query heads may share a key head.
 
@@ -138,12 +139,15 @@ def attention(
     - "spans", int64 (batch, queries, 2): a query sees the keys from the first number up to the
       second. Those that no query near it sees are skipped.
     - "bias", which broadcasts to (batch, heads, queries, keys) and is added to the capped scores.
+      With `hides`, one below -1e30 takes the place of its score, which may then be NaN.
     - "sinks": for each head, the score of one more key, whose value is 0.
 
-    A query that sees nothing gives `unseeing`, which is 0 or NaN.
+    A query that sees none of its keys gives 0, and one with a NaN score gives NaN. If `undefined`
+    is "zero" or "nan", both give that.
     """
     named = dict(zip(given, others, strict=True))
     require(set(named) <= set(_OPTIONAL), f"its other operands may be {', '.join(_OPTIONAL)}")
+    require(undefined in ("", "zero", "nan"), '`undefined` may be "zero" or "nan"')
     spans, bias, sinks = map(named.get, _OPTIONAL)
     group = _check(query, key, value, spans, bias, sinks)
     (batch, heads, queries, depth), (_, shared, keys, width) = query.shape, value.shape
@@ -173,7 +177,8 @@ def attention(
             total = te.apply("tanh", total / softcap) * softcap
         if bias is not None:
             at = b, head(h, row), row // group, j
-            total += broadcast_load(bias, at, (batch, heads, queries, keys)).astype(exact)
+            added = broadcast_load(bias, at, (batch, heads, queries, keys)).astype(exact)
+            total = te.select(added < -HIDING, added, total + added) if hides else total + added
         if limits is None:
             return total
         position = te.index_value(j, "int32")
@@ -203,7 +208,9 @@ def attention(
         total = te.sum(keys, lambda j: powers[b, h, row, j], bounds=bounds(b, row))
         if sinks is not None:
             total += power(sinks[head(h, row)].astype(exact) - peaks[b, h, row])
-        return te.select(te.equal(total, 0), unseeing, 1 / total)
+        if undefined == "nan":  # With no keys at all, the sum of values is 0.
+            total = te.select(te.index_value(keys) > 0, total, 1)
+        return te.select(te.equal(total, 0), math.nan if undefined == "nan" else 0, 1 / total)
 
     factors = te.compute(outer, factor, name="sum")
 
@@ -211,7 +218,9 @@ def attention(
         def term(j: Index) -> Expr:
             return powers[b, h, row, j] * value[b, h, j, e].astype(exact)
 
-        return te.sum(keys, term, bounds=bounds(b, row)) * factors[b, h, row]
+        share = factors[b, h, row]
+        total = te.sum(keys, term, bounds=bounds(b, row)) * share
+        return te.select(te.equal(share, share), total, 0) if undefined == "zero" else total
 
     mixed = te.compute([*outer, width], mix, name="values", layout=_IN_ROWS)
     return te.compute(

@@ -6,6 +6,7 @@ Queries, keys and values are (batch, heads, time, size). Several query heads may
 import math
 from dataclasses import dataclass
 
+from ...dialects.element import FLOATS
 from ...dialects.graph import Value, attention, const, normalisation, recurrent, sampling
 from ...dialects.graph import elementwise as ops
 from ...dialects.graph.agreement import as_named
@@ -14,6 +15,7 @@ from ...dialects.graph.contractions import matmul
 from ...dialects.graph.movement import conform, gather
 from ...dialects.graph.value import from_sizes
 from ...errors import require
+from ...runtime.demands import demand
 from ...runtime.extents import Size, same
 from .arranging import broadcast_to, concat, pad, positions, reshape, transpose
 from .formulas import widen
@@ -60,6 +62,15 @@ def rotated(data: Value, places: Value, cos: Value, sin: Value, is_interleaved: 
     return attention.rotary(data, *angles, interleaved=is_interleaved)
 
 
+def lengthened(mask: Value | None, keys: Size) -> Value | None:
+    """A mask that hides the keys which it was too short for."""
+    if mask is None or not mask.rank:
+        return mask
+    demand(mask.shape[-1] <= keys, "the mask must not have more columns than there are keys")
+    missing = {mask.rank - 1: (0, keys - mask.shape[-1])}
+    return pad(mask, missing, -math.inf if mask.dtype in FLOATS else 0)
+
+
 @dataclass(frozen=True)
 class Sight:
     """Which keys each query sees. None is no limit."""
@@ -70,14 +81,13 @@ class Sight:
     behind: int | None = None  # How far a query sees back.
     ahead: int | None = None  # How far it sees forward: 0 is causal.
 
-    def bias(self, keys: Size, dtype: str) -> Value | None:
-        """The mask, as what is added to the scores. It hides the keys that it is too short for."""
+    def bias(self, dtype: str) -> Value | None:
+        """The mask, as what is added to the scores."""
         if (mask := self.mask) is None:
             return None
-        missing = {mask.rank - 1: (0, keys - mask.shape[-1])} if mask.rank else {}
         if mask.dtype == "bool":
-            return ops.where(pad(mask, missing), const(0, dtype), -math.inf)
-        return pad(mask.astype(dtype), missing, -math.inf)
+            return ops.where(mask, const(0, dtype), -math.inf)
+        return mask.astype(dtype)
 
     def spans(self, batch: Size, queries: Size, keys: Size) -> Value | None:
         """The rules, as `graph.attention` takes them."""
@@ -110,7 +120,7 @@ def attend(
     return attended(
         *(query, key, value),
         spans=sight.spans(batch, queries, keys),
-        bias=sight.bias(keys, widen(query).dtype),
+        bias=sight.bias(widen(query).dtype),
         sinks=sinks,
         scale=_scale(query, scale),
         softcap=max(softcap, 0.0),
@@ -129,7 +139,7 @@ def scores(
     columns = transpose(share_heads(widen(key), heads), [0, 1, 3, 2])
     raw = matmul(widen(query), columns) * _scale(query, scale)
     capped = ops.tanh(raw / softcap) * softcap if softcap > 0 else raw
-    bias = sight.bias(keys, raw.dtype)
+    bias = sight.bias(raw.dtype)
     biased = capped if bias is None else capped + bias
     if (spans := sight.spans(batch, queries, keys)) is not None:
         first, end = spans[:, None, :, :1], spans[:, None, :, 1:]

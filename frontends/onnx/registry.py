@@ -94,6 +94,9 @@ def converter(
     return register
 
 
+microsoft = functools.partial(converter, domain="com.microsoft")
+
+
 def convert_each(table: Mapping[str, Any], body: Callable[..., Any], *, since: int = 1) -> None:
     """Register `body(meaning, node, ...)` for each op of a table from names to meanings."""
     for op, meaning in table.items():

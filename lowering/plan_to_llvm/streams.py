@@ -119,8 +119,15 @@ def add_placing(module: ModuleBuilder, summary: Summary) -> None:
                 room = b.field(value.memory, _Memory.BYTES)
                 kept = value.bytes(value.tensor, value[Carry.BLOCK])
                 pass_on(b, b.call(_RESERVE, i32, allocator, value.tensor, room, size, kept))
-                for position in value[Carry.INPUT], number:
-                    b.store(b.load(value.tensor, POINTER), b.field(pointers, position))
+                result = b.field(pointers, number)
+                b.store(b.load(value.tensor, POINTER), result)
+                # A call that does not lengthen a store overwrites it, and may fail. It gets a copy.
+                ends = value.tensor, value.among(outputs, Carry.OUTPUT)
+                is_as_long = b.icmp("eq", *(_extent(b, end, value[Carry.AXIS]) for end in ends))
+                with b.if_(b.op("and", is_as_long, b.icmp("sgt", kept, 0))):
+                    b.store(spare := value.reserve_spare(allocator, kept), result)
+                    _copy(b, spare, b.load(value.tensor, POINTER), kept)
+                b.store(b.load(result, POINTER), b.field(pointers, value[Carry.INPUT]))
         b.return_(b.constant(0, i32))
 
 
@@ -271,8 +278,9 @@ def _add_run(module: ModuleBuilder, summary: Summary, name: str) -> None:
         with _each(b, summary, stream) as value:
             result = value.among(outputs, Carry.OUTPUT)
             _copy(b, b.offset(value.tensor, 8), b.offset(result, 8), _TENSOR_BYTES - 8)
+            has_moved = b.icmp("ne", b.load(result, b.word), b.load(value.tensor, b.word))
             b.store(b.null(), result)
-            with b.if_(b.icmp("slt", value[Carry.AXIS], 0)):
+            with b.if_(b.op("or", has_moved, b.icmp("slt", value[Carry.AXIS], 0))):
                 spare, room, spare_room = (b.field(value.memory, field) for field in _Memory)
                 _swap(b, value.tensor, spare)
                 _swap(b, room, spare_room)

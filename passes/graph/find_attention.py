@@ -1,6 +1,5 @@
 """find-attention: two products around a softmax, as exporters write them, become one op."""
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -40,7 +39,8 @@ def _scaled(op: GraphOp | None) -> tuple[Value, float] | None:
     if op is None or op.DEFINITION not in (ew.multiply, ew.divide):
         return None
     operands, is_product = graph.operands(op), op.DEFINITION is ew.multiply
-    for data, other in [operands, operands[::-1]][: 1 + is_product]:
+    orders = [operands, operands[::-1]] if is_product else [operands]
+    for data, other in orders:
         number = _number(other)
         if number and 0 < number < math.inf and data.shape == Value.of(op.results[0]).shape:
             return data, number if is_product else 1 / number
@@ -59,14 +59,23 @@ def _uses(op: GraphOp) -> int:
 
 
 @dataclass(frozen=True)
+class _Mask:
+    """A bias for scores of this shape. If it `hides`, it replaces them wherever it is not 0."""
+
+    bias: Value
+    shape: tuple[Size, ...]
+    hides: bool = False
+
+
+@dataclass(frozen=True)
 class _Scores:
-    """`capped(scale * query @ columns) + sum(biases)`. Each bias has the shape that it fills."""
+    """`capped(scale * query @ columns)`, and then each mask in turn."""
 
     query: Value
     columns: Value
     scale: float = 1.0
     softcap: float = 0.0
-    biases: tuple[tuple[Value, tuple[Size, ...]], ...] = ()
+    masks: tuple[_Mask, ...] = ()
 
     @staticmethod
     def of(value: Value) -> "_Scores | None":
@@ -80,16 +89,16 @@ class _Scores:
             return _Scores.of(operands[0])
         if (scaled := _scaled(op)) is not None:
             return _Scores._times(*scaled)
-        for data, bias in _masks(op):
+        for data, mask in _masks(op):
             if _has_shape(data, value.shape) and (found := _Scores.of(data)) is not None:
-                return replace(found, biases=(*found.biases, (bias, value.shape)))
+                return replace(found, masks=(*found.masks, mask))
         return None
 
     @staticmethod
     def _times(data: Value, factor: float) -> "_Scores | None":
         cap = graph.producer(data, ew.tanh, sole=True)
         found = _Scores.of(data if cap is None else graph.operands(cap)[0])
-        if found is None or found.biases or found.softcap:
+        if found is None or found.masks or found.softcap:
             return None
         return replace(found, scale=found.scale * factor, softcap=0.0 if cap is None else factor)
 
@@ -100,32 +109,32 @@ def _has_shape(scores: Value, shape: Sequence[Size]) -> bool:
     return scores.shape == shape or (has_rows and is_open(*scores.shape[-1:]))
 
 
-def _masks(op: GraphOp) -> Iterator[tuple[Value, Value]]:
-    """Each way to see the op as scores plus a bias."""
-    operands = graph.operands(op)
+def _masks(op: GraphOp) -> Iterator[tuple[Value, _Mask]]:
+    """Each way to see the op as scores under a mask."""
+    operands, shape = graph.operands(op), Value.of(op.results[0]).shape
     if op.DEFINITION is ew.add:
-        yield from ((operands[n], operands[1 - n]) for n in (0, 1))
+        yield from ((operands[n], _Mask(operands[1 - n], shape)) for n in (0, 1))
     elif op.DEFINITION is ew.where:
         condition, first, second = operands
         if (_number(second) or 0) < -HIDING:
-            yield first, ew.where(condition, 0, second)
+            yield first, _Mask(ew.where(condition, 0, second), shape, hides=True)
         if (_number(first) or 0) < -HIDING:
-            yield second, ew.where(condition, first, 0)
+            yield second, _Mask(ew.where(condition, first, 0), shape, hides=True)
 
 
-def _softmax_behind(shares: Value) -> tuple[Value, float] | None:
-    """Its operand, and what a query that sees nothing gets: PyTorch puts 0 in place of NaN."""
-    unseeing, uses = math.nan, 1
+def _softmax_behind(shares: Value) -> tuple[Value, str] | None:
+    """Its operand, and what becomes of its NaN: PyTorch writes `where(p != p, 0, p)`."""
+    undefined, uses = "nan", 1
     while (op := graph.producer(shares)) is not None and _uses(op) == uses:
         operands, uses = graph.operands(op), 1
         if op.DEFINITION is softmax:
             is_last = op.attrs["axis"] % shares.rank == shares.rank - 1
-            return (operands[0], unseeing) if is_last else None
+            return (operands[0], undefined) if is_last else None
         if op.DEFINITION is ew.where and _number(operands[1]) == 0:
             test = graph.producer(operands[0], ew.not_equal, sole=True)
             if test is None or set(test.operands) != {op.operands[2]}:
                 return None
-            unseeing, uses = 0.0, 3
+            undefined, uses = "zero", 3  # `p` stands three times.
         elif not _keeps_rows(op):
             return None
         shares = operands[-1]
@@ -143,7 +152,8 @@ def _by_heads(value: Value, outer: Sequence[Size], is_transposed: bool) -> tuple
     leading = unravel(ravel((b, h), outer), value.shape[:-2]) if value.rank == 3 else (b, h)
     indices: Sequence[Index] = (*leading, *((d, t) if is_transposed else (t, d)))
     plain = reshape(value, shape=(*outer, *last))
-    found, factor = (transpose(plain, axes=(0, 1, 3, 2)) if is_transposed else plain, 1.0), 1.0
+    plain = transpose(plain, axes=(0, 1, 3, 2)) if is_transposed else plain
+    found, factor = (plain, 1.0), 1.0
     while True:
         if (group := _group(value, shape)) and [*indices] == [b, h // group, t, d]:
             found = value, factor
@@ -183,7 +193,7 @@ class FuseAttention(graph.Pattern):
         operands = scores.query, scores.columns, values
         if any(x.rank not in (3, 4) or x.shape[:-2] != shares.shape[:-2] for x in operands):
             return None
-        summed = [own for _, own in scores.biases]
+        summed = [mask.shape for mask in scores.masks]
         if any(own[-2:-1] != scores.query.shape[-2:-1] for own in (shares.shape, *summed)):
             return None
         outer = _batch_and_heads(summed, values)
@@ -195,13 +205,13 @@ class FuseAttention(graph.Pattern):
             return None
         query = reshape(scores.query, shape=(*outer, *scores.query.shape[-2:]))
         whole = *outer, query.shape[2], key.shape[2]
-        biases = [_spelt_as(bias, own, whole) for bias, own in scores.biases]
         result = attended(
             *(query, key, value),
-            bias=functools.reduce(ew.add, biases) if biases else None,
+            bias=_one_bias(scores.masks, whole),
+            hides=any(mask.hides for mask in scores.masks),
             scale=scores.scale * factor,
             softcap=scores.softcap,
-            unseeing=behind[1],
+            undefined=behind[1],
         )
         return reshape(result, shape=Value.of(op.results[0]).shape)
 
@@ -213,7 +223,19 @@ def _batch_and_heads(summed: Sequence[tuple[Size, ...]], values: Value) -> tuple
         op = graph.producer(values, reshape) if values.rank == 3 else None
         shapes.append(values.shape if op is None else graph.operands(op)[0].shape)
     leading = {own[:-2] if len(own) == 4 else (1, *own[:-2]) for own in shapes}
-    return leading.pop() if len(leading) == 1 and len(next(iter(leading))) == 2 else None
+    first, *others = leading
+    return first if len(first) == 2 and not others else None
+
+
+def _one_bias(masks: Sequence[_Mask], whole: Sequence[Size]) -> Value | None:
+    total = None
+    for mask in masks:
+        bias = _spelt_as(mask.bias, mask.shape, whole)
+        if total is None:
+            total = bias
+        else:
+            total = ew.where(ew.equal(bias, 0), total, bias) if mask.hides else total + bias
+    return total
 
 
 def _spelt_as(bias: Value, own: Sequence[Size], whole: Sequence[Size]) -> Value:

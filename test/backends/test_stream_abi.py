@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from carrying import TABLE, accumulator, stores
+from carrying import TABLE, accumulator, rewinding, stores
 from numpy.testing import assert_array_equal
 from test_call_abi import printed
 
@@ -124,3 +124,31 @@ def test_a_fixed_state_needs_what_its_macros_say(tmp_path, target):
     model = sw.compile(accumulator(), carry={"next": "state"}, target=target)
     sums = np.cumsum([0, *TABLE[[0, 1, 3, 0], 2]])
     assert [*map(float, printed(tmp_path, model, target, FIXED))] == [*sums, TABLE[1, 2]]
+
+
+REWINDING = r"""
+int main(void) {
+  float past[] = {1, 2, 3, 4, 5, 6}, new[] = {7, 8};
+  int32_t start, row, starts[] = {0, 2, 0, 1}, rows[] = {3, 0, 3, 0};
+  net_tensor inputs[] = {{past, {1, 1, 3, 2}}, {new, {1, 1, 1, 2}}, {&start, {1}}, {&row, {1}}};
+  net_tensor outputs[2], state[4];
+  heap own = {memory, sizeof memory};
+  net_stream stream;
+  if (net_stream_start(&stream, inputs, bump, &own)) return 1;
+  for (int i = 0; i < 4; i++) {
+    start = starts[i], row = rows[i];
+    if ((net_stream_run(&stream, inputs, outputs, bump, &own, 1) == 0) != (row == 0)) return 2;
+    if (net_stream_state(&stream, state, bump, &own)) return 3;
+    for (int j = 0; j < 6; j++) printf("%g", ((float *)state[0].data)[j]);
+    puts("");
+  }
+  return 0;
+}
+"""
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("target", FORMS)
+def test_a_call_that_goes_back_and_fails_leaves_the_past(tmp_path, target):
+    lines = printed(tmp_path, rewinding(target=target), target, REWINDING)
+    assert lines == ["123456", "123478", "123478", "127800"]

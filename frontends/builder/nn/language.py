@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ....dialects.array import Constant
 from ....dialects.element import INTEGERS
 from ....dialects.graph import Value
 from ....dialects.graph.attention import rotary as turned
@@ -39,7 +40,14 @@ def packed_dense(
     fits = given.constant is not None and given.dtype in INTEGERS and given.rank == 2 and given.size
     require(fits, "codes must be a matrix of integers, or with `bits`, packed bytes")
     assert given.constant is not None
-    zeros, wanted = np.asarray(zero_points), (given.shape[0], ceil_div(given.shape[1], block))
+    known = (
+        zero_points.constant
+        if isinstance(zero_points, Value)
+        else Constant(np.asarray(zero_points))
+    )
+    require(known is not None, "without `bits`, zero_points must be constant")
+    assert known is not None
+    zeros, wanted = known.array, (given.shape[0], ceil_div(given.shape[1], block))
     require(zeros.shape in ((), wanted), f"zero_points must be a number, or of shape {wanted}")
     return PackedMatrix.of(given.constant.array, factors, zeros, block).dense(
         x, rounds_data=round_data

@@ -15,6 +15,7 @@ from ...common.attention import (
     attend,
     attend_linearly,
     join_heads,
+    lengthened,
     scores,
     share_heads,
     split_heads,
@@ -59,7 +60,7 @@ def attention(
     past: Size | Value = 0 if past_key is None else past_key.shape[2]
     past = past if lengths is None else lengths - query.shape[2]
     behind, ahead = (None if size < 0 else size for size in (left_window_size, right_window_size))
-    sight = Sight(mask, past, lengths, behind, 0 if is_causal else ahead)
+    sight = Sight(lengthened(mask, key.shape[2]), past, lengths, behind, 0 if is_causal else ahead)
     if weights.type_name(softmax_precision) == "DOUBLE":
         query = query.astype("float64")
     result = attend(query, key, value, sight, scale=scale, softcap=softcap)

@@ -16,15 +16,14 @@ from ...common.attention import (
     after_past,
     attend,
     join_heads,
+    lengthened,
     like_other_pasts,
     rotated,
     split_heads,
 )
 from ..conversion import Node
-from ..registry import converter
+from ..registry import microsoft
 from .precision import in_float32
-
-microsoft = functools.partial(converter, domain="com.microsoft")
 
 
 def _padding_bias(mask: Value | None, query: Value, keys: Size, hidden: float) -> Value | None:
@@ -37,9 +36,8 @@ def _padding_bias(mask: Value | None, query: Value, keys: Size, hidden: float) -
     for own, extent in zip(mask.shape, wanted, strict=True):
         demand(own == extent, f"a mask of shape {mask.shape} is not supported")
     seen = positions(keys) < mask.astype("int64")[:, None] if mask.rank == 1 else mask > 0
-    return (~(seen[:, None] if seen.rank == 3 else seen[:, None, None])).astype(
-        query.dtype
-    ) * hidden
+    by_head = seen[:, None] if seen.rank == 3 else seen[:, None, None]
+    return ops.where(by_head, const(0, query.dtype), hidden)
 
 
 def _attend_after_past(
@@ -212,8 +210,9 @@ def group_query_attention(
         for past, new in ((past_key, key), (past_value, value))
     )
     held = past_key.shape[2]
+    misfit, overhang = abs(total - held - count), maximum(total - held, 0)
     demand(
-        minimum(abs(total - held - count), maximum(total - held, 0)) <= 0,
+        minimum(misfit, overhang) <= 0,
         "the attention mask must cover the past and the new tokens, or fit in the past",
     )
     ends, is_first = reshape(lasts, [batch]).astype("int64") + 1, from_sizes(total - count) == 0
@@ -234,6 +233,8 @@ def group_query_attention(
     if sinks is None and smooth_softmax == 1:
         sinks = broadcast_to(const(0, query.dtype), [num_heads])
     behind = None if local_window_size < 0 else local_window_size - 1
-    sight = Sight(attention_bias, starts, ends, behind, 0 if causal else None)
+    sight = Sight(
+        lengthened(attention_bias, key.shape[2]), starts, ends, behind, 0 if causal else None
+    )
     result = attend(query, key, value, sight, scale=scale or None, softcap=softcap, sinks=sinks)
     return [join_heads(result), key, value]

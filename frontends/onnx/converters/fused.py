@@ -9,14 +9,12 @@ from ....dialects.graph import elementwise as ops
 from ....errors import Error, require
 from ...common.arranging import move_axis, positions
 from ..conversion import Node
-from ..registry import converter, sharing_attributes
+from ..registry import converter, microsoft, sharing_attributes
 from . import activations
 from .arithmetic import clip_6
 from .convolution import conv
 from .matrices import gemm, scaled
 from .normalisation import layer_normalization, rms_normalization
-
-microsoft = functools.partial(converter, domain="com.microsoft")
 
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "Relu": lambda node, x: ops.relu(x),

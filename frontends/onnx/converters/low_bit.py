@@ -1,6 +1,5 @@
 """onnxruntime's ops on weights that are quantised by blocks."""
 
-import functools
 import math
 
 from ....dialects.graph import Value, const
@@ -13,9 +12,7 @@ from ....errors import require
 from ....runtime.rounding import ceil_div
 from ...common.arranging import reshape
 from ..conversion import Node
-from ..registry import converter
-
-microsoft = functools.partial(converter, domain="com.microsoft")
+from ..registry import microsoft
 
 # The `accuracy_level` that lets a runtime round the activations to int8.
 _INT8_ACCURACY = 4

@@ -1,6 +1,5 @@
 """What onnxruntime's quantisers write in the `com.microsoft` domain."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +11,8 @@ from ...common import quantisation
 from ...common.arranging import concat, flatten, move_axis, reshape, transpose
 from ...common.quantisation import integer_matmul, product_scale, rescaled, scalar, zero_or
 from ..conversion import Node
-from ..registry import REASONS, converter
+from ..registry import REASONS, microsoft
 from . import pooling, quantised
-
-microsoft = functools.partial(converter, domain="com.microsoft")
 
 for _op in "QAttention", "QEmbedLayerNormalization", "DynamicQuantizeLSTM":
     REASONS["com.microsoft", _op] = (

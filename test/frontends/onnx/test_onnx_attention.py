@@ -254,3 +254,57 @@ def test_the_builder_s_rotary_embeddings():
     turned = (x[..., :8] + 1j * x[..., 8:]) * (cos + 1j * sin)
     expected = np.concatenate([turned.real, turned.imag], -1)
     check(sw.nn.rotary(sw.var("x", x.shape), cos, sin), {"x": x}, expected, opt_levels=[3])
+
+
+@pytest.mark.host_only
+def test_a_mask_broadcasts_or_fits():
+    q, x = sw.var("q", (1, 2, 3, 4)), random((1, 2, 3, 4))
+    shares = np.exp(x @ x.swapaxes(2, 3) / 2)
+    expected = shares / shares.sum(-1, keepdims=True) @ x
+    check(
+        sw.nn.attention(q, q, q, np.ones((3, 1), bool)), {"q": x}, expected, opt_levels=[3], **CLOSE
+    )
+    for columns in 2, 7:
+        with pytest.raises(sw.Error, match="does not broadcast"):
+            sw.nn.attention(q, q, q, np.zeros((3, columns), np.float32))
+    text = "g (float[1, 2, 3, 4] q, float[3, 7] m) => (float[] y) { y = Attention(q, q, q, m) }"
+    with pytest.raises(sw.Error, match="more columns than there are keys"):
+        sw.compile(parse(text, opset=24))
+
+
+@pytest.mark.host_only
+def test_padding_may_be_hidden_by_minus_infinity():
+    inputs = [
+        *(random((2, 3, 8), seed=n) for n in range(3)),
+        None,
+        np.int32([[1, 1, 1], [1, 1, 0]]),
+    ]
+    model, feeds = single("MultiHeadAttention", inputs, num_heads=2, mask_filter_value=-np.inf)
+    assert_same(sw.compile(model).run(feeds), onnxruntime_results(model, feeds), **CLOSE)
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("last", ["p = Identity(r)", "n = IsNaN(r)\n p = Where(n, zero, r)"])
+def test_found_attention_keeps_what_where_does(last):
+    """It replaces a NaN, and an earlier mask. There may be no keys at all."""
+    model = parse(
+        f"""g (float[1, 2, 6, 4] q, float[1, 2, t, 4] k, float[1, 2, t, 4] v, float[t] padding,
+            bool[6, t] seen) => (float[] y) {{
+        columns = Transpose <perm = [0, 1, 3, 2]> (k)
+        raw = MatMul(q, columns)
+        padded = Add(raw, padding)
+        masked = Where(seen, padded, least)
+        r = Softmax(masked)
+        {last}
+        y = MatMul(p, v) }}""",
+        least=np.array(np.finfo(np.float32).min),
+        zero=np.array(0, np.float32),
+    )
+    compiled = sw.compile(model, specialize=False)
+    assert "graph.attention" in compiled.ir("graph")
+    for keys in 7, 0:
+        q, k, v = (random((1, 2, count, 4), seed=n) for n, count in enumerate((6, keys, keys)))
+        q[0, 0, 4, 0], k[:, :, 6:] = np.nan, np.nan
+        padding = np.where(np.arange(keys) < 2, np.finfo(np.float32).min, np.float32(0))
+        feeds = {"q": q, "k": k, "v": v, "padding": padding, "seen": np.tri(6, keys, dtype=bool)}
+        assert_same(compiled.run(feeds), onnxruntime_results(model, feeds), **CLOSE)

@@ -2,7 +2,7 @@
 
 // CHECK-LABEL: @grouped_and_capped
 // CHECK: %[[SPANS:.*]] = graph.unmasked_spans
-// CHECK: graph.attention(%q, %k, %v, %[[SPANS]], {{.*}}) {scale = 0.25, softcap = 8.0, given = ["spans", "bias"], unseeing = nan}
+// CHECK: graph.attention(%q, %k, %v, %[[SPANS]], {{.*}}) {scale = 0.25, softcap = 8.0, given = ["spans", "bias"], hides = true, undefined = "nan"}
 // CHECK-NOT: softmax
 func.func @grouped_and_capped(%q: tensor<1x4x3x8xf32>, %k: tensor<1x2x99x8xf32>, %v: tensor<1x2x99x8xf32>, %seen: tensor<3x99xi1>) -> tensor<1x4x3x8xf32> {
   %keys = graph.repeat(%k) {repeats = [1, 2, 1, 1]} : tensor<1x4x99x8xf32>

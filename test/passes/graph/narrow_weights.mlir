@@ -90,7 +90,7 @@ func.func @term_read_twice(%x: tensor<2x512x512xf32>) -> tensor<2x512x512xf32> {
 // CHECK-LABEL: @many_layers
 // CHECK-COUNT-2: graph.from_bfloat16
 func.func @many_layers(%x: tensor<1x200xf32>) -> tensor<1x200xf32> {
-  %v = graph.constant [0.5] : tensor<200x200xf32>
+  %v = graph.constant [131072.0] : tensor<200x200xf32>
   %w = graph.constant [1048576.0] : tensor<200x200xf32>
   %h = graph.dense(%x, %v) : tensor<1x200xf32>
   %y = graph.matmul(%h, %w) : tensor<1x200xf32>

@@ -5,7 +5,8 @@ import pytest
 
 import stepwell as sw
 from checking import check, random
-from stepwell.dialects.short_floats import narrowed
+from stepwell.dialects.array import Constant
+from stepwell.dialects.short_floats import narrowed_constant
 
 
 def truncated(array):
@@ -44,7 +45,7 @@ def test_bfloat16_values_as_scaled_float16_lose_nothing():
 def test_the_last_value_decides_the_form(shape, value, dtype):
     array = np.ones(shape, np.float32)
     array.flat[-1] = value
-    narrow = narrowed(array.T)
+    narrow = narrowed_constant(Constant(array.T))
     assert (narrow if narrow is None else narrow.dtype) == dtype
     if dtype == "uint16":
-        np.testing.assert_array_equal(narrow, array.T.view(np.uint32) >> 16)
+        np.testing.assert_array_equal(narrow.array, array.T.view(np.uint32) >> 16)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from carrying import PAST, decoder, overwrite_from, overwritten, stores
+from carrying import PAST, decoder, overwrite_from, overwritten, rewinding, stores
 from numpy.testing import assert_allclose, assert_array_equal
 
 import stepwell as sw
@@ -53,3 +53,15 @@ def test_data_may_say_where_to_append_if_nothing_else_reads_the_past(reads_past)
         assert_allclose(y, part @ expected.swapaxes(2, 3), atol=1e-5)
     assert_array_equal(stream.state()["past"], expected)
     assert len(stores(model)) == (not reads_past)
+
+
+@pytest.mark.host_only
+def test_a_call_that_goes_back_and_fails_leaves_the_past():
+    past, new = random((1, 1, 5, 2)), np.ones((1, 1, 1, 2), np.float32)
+    stream = rewinding().stream({"past": past})
+    with pytest.raises(sw.Error, match="out of range"):
+        stream.run({"new": new, "starts": [1], "row": [5]})
+    assert_array_equal(stream.state()["past"], past)
+    for start in 3, 2:
+        stream.run({"new": new, "starts": [start], "row": [0]})
+    assert_array_equal(stream.state()["past"][0, 0], [*past[0, 0, :2], [1, 1], [0, 0], [0, 0]])
