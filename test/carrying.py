@@ -82,7 +82,7 @@ def rewinding(**options):
     """It overwrites a past of 1x1xpx2 from `starts`, and only then finds whether `row` is there."""
     past, new = sw.var("past", (1, 1, "p", 2)), sw.var("new", (1, 1, 1, 2))
     present = overwrite_from(past, new, sw.var("starts", (1,), "int32"), grows=False)
-    y = sw.take(present, sw.var("row", (1,), "int32"), axis=2, mode="raise")
+    y = sw.take(present, sw.var("row", (1,), "int32"), axis=2, mode="fast")
     model = sw.compile({"all": present, "y": y}, carry={"all": "past"}, **options)
     assert len(stores(model)) == 1
     return model
