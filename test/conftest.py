@@ -1,6 +1,7 @@
 """Settings for every test. Its folder is on the import path, so any test can import `checking`."""
 
 import os
+import signal
 import tempfile
 
 import pytest
@@ -11,6 +12,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 _CACHE = tempfile.TemporaryDirectory(prefix="stepwell-cache-")
 os.environ["STEPWELL_CACHE_DIR"] = _CACHE.name
 os.environ["STEPWELL_CACHE_BYTES"] = "0"  # So that no test owes its result to an earlier one.
+# A shell's background job ignores Ctrl-C, and the tests that send it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
