@@ -20,8 +20,8 @@ from ..dialects.literal import Number
 from ..dialects.plan import ALIGNMENT
 from ..errors import Error
 from ..targets import Target
+from .toolchain import WEIGHTS_SECTION
 
-WEIGHTS_SECTION = ".stepwell.weights"
 _FLOATS = {"f16": "half", "f32": "float", "f64": "double"}
 _PREDICATES = [flag.value for flag in llvm.ICmpPredicateFlag]
 

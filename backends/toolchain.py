@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ..errors import Error, require
 from ..targets import Target, is_host_architecture
-from .llvm_ir import WEIGHTS_SECTION
 
 _GNU_TRIPLES = {
     "x86_64": "x86_64-linux-gnu",
@@ -17,6 +16,7 @@ _GNU_TRIPLES = {
     "arm": "arm-linux-gnueabihf",
 }
 # Zig links against this release of glibc, so that a library loads on older systems too.
+WEIGHTS_SECTION = ".stepwell.weights"
 _OLDEST_GLIBC = "2.28"
 # Code reaches its variables by 32-bit offsets, so weights this large must not lie between the two.
 FAR_BYTES = 1 << 30

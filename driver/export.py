@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from .. import pipeline, runtime, targets
 from ..backends import abi, c, c_functions, driver, machine, symbols, toolchain
-from ..backends.llvm_ir import WEIGHTS_SECTION
+from ..backends.toolchain import WEIGHTS_SECTION
 from ..dialects import foreign
 from ..dialects.array import Constant
 from ..dialects.element import itemsize

@@ -3,9 +3,11 @@
 import os
 import signal
 import tempfile
+import zlib
+from functools import partial
 
 import pytest
-from every_level import build_and_schedule_for_all
+from every_level import LEVELS, build_and_schedule_for
 from hypothesis import HealthCheck, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -28,6 +30,7 @@ pytest.register_assert_rewrite("checking")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail the run if a test is skipped")
+    parser.addoption("--other-levels", action="store_true", help="take each test's other CPUs")
 
 
 def pytest_sessionfinish(session):
@@ -43,7 +46,11 @@ def pytest_unconfigure():
 
 @pytest.fixture(autouse=True)
 def every_level(request, monkeypatch):
-    """Whatever a test builds is verified after each pass, and scheduled for the other CPUs too."""
+    """Whatever a test builds is verified after each pass, and scheduled for half the CPUs."""
     if not request.node.get_closest_marker("host_only"):
         monkeypatch.setattr("stepwell.driver.build.ALWAYS_VERIFIES", True)
-        monkeypatch.setattr("stepwell.driver.build.build_afresh", build_and_schedule_for_all)
+        first = zlib.crc32(request.node.nodeid.encode()) + request.config.getoption(
+            "--other-levels"
+        )
+        build = partial(build_and_schedule_for, [*LEVELS][first % 2 :: 2])
+        monkeypatch.setattr("stepwell.driver.build.build_afresh", build)

@@ -16,14 +16,14 @@ LEVELS = {
 _build = build.build_afresh
 
 
-def build_and_schedule_for_all(module, options, *more):
-    """In place of `build_afresh`: what is built for the host must become loops on every level."""
+def build_and_schedule_for(names, module, options, *more):
+    """In place of `build_afresh`: what is built for the host must become loops on these levels."""
     is_for_host = targets.lookup(options.target).name == "host"
     if is_for_host and options.opt_level >= 2 and stage_of(module) == "graph":
-        for name, target in LEVELS.items():
+        for name in names:
             try:
                 with mock.patch.object(build, "ALWAYS_VERIFIES", False):  # That would take minutes.
-                    build.lower(module.clone(), "loop", replace(options, target=target))
+                    build.lower(module.clone(), "loop", replace(options, target=LEVELS[name]))
             except Exception as error:
                 error.add_note(f"while compiling for {name}")
                 raise

@@ -48,9 +48,13 @@ def test_few_vector_kernels(name):
     text, opset, most = LAYERS[name]
     model = sw.compile(parse(text, opset), target="x86-64-v3", threads=2)
     stages = model.ir("te")
-    assert '<"scalar"' not in stages and '<"plain"' not in stages
+    # Only the bounds of attention's bands, two numbers for 24 queries, are not on vectors.
+    assert stages.count('<"scalar"') <= stages.count('"attention.bands"')
+    assert '<"plain"' not in stages
     assert not re.search(r'te.compute "(transpose|reshape)"', stages)
-    assert model.ir("loop").count("plan.launch") <= most
+    # What is made of a mask alone is made once, for all the layers.
+    launches = re.findall(r'plan.launch.*strategy = "([\w.]+)', model.ir("loop"))
+    assert 0 < sum(not re.search("spans|bands|limits", name) for name in launches) <= most
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from portable import pretended
 
 import stepwell as sw
 from checking import check, onnxruntime_results, random
@@ -112,6 +113,25 @@ def test_each_cpu_multiplies_packed_codes(target):
             np.float32(rounded(data, 32, bits) @ ((codes - 1) * scales.repeat(32, 1)).T)
         )
     check(parts, {"x": data}, expected, targets=[target], rtol=1e-4, atol=1e-4, **ONCE)
+
+
+@pytest.mark.parametrize(
+    ("width", "more", "bits", "name"),
+    [
+        (64, "avx512vnni", 2, "vpdpbusd512_2bit"),
+        (64, "avx512vnni", 4, "vpdpbusd512_4bit"),
+        (32, "avxvnni", 8, "vpdpbusd256_8bit"),
+        (64, "", 2, "pshufb512_sums"),
+        (64, "", 4, "pmaddubsw512"),
+    ],
+)
+@pytest.mark.host_only
+def test_instructions_that_no_emulator_has(monkeypatch, width, more, bits, name):
+    target = pretended(monkeypatch, width, {32: "avx2", 64: "avx512bw"}[width], more)
+    made, real = n_bits(300, 512, bits, 32, "packed", accuracy=4)
+    compiled = sw.compile(made, target=target)
+    assert name in compiled.ir("te")
+    holds(compiled, real, lambda x: rounded(x, 32, bits))
 
 
 @pytest.mark.parametrize(

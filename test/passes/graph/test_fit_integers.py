@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from portable import pretended
 
 import stepwell as sw
 from checking import assert_same, random, skip_unless_runnable
 from stepwell import targets
 from stepwell.dialects.graph.contractions import conv, dense, matmul
 from stepwell.dialects.graph.quantisation import centre
-from stepwell.dialects.instructions import Instructions
-from stepwell.targets.intrinsics import integers
 
 
 def convolved(x, w, stride=1, pad=0, dilation=1, groups=1):
@@ -125,32 +124,17 @@ def test_groups_and_operands_known_only_at_run_time(target):
     unusual_layers().check(target)
 
 
-def portable_call(out, callee, *operands, dtype, lanes):
-    """x86's dot products as Intel's manual defines them: the first factor's bytes are unsigned."""
-    *total, a, b = operands
-    if "vpdpbusd" in callee:
-        a, b = out.apply("bitcast", a, dtype="uint8"), out.apply("bitcast", b, dtype="int8")
-    products = out.apply("mul", *(out.apply("cast", x, dtype="int32") for x in (a, b)))
-    depth = 4 if "vpdpbusd" in callee else 2
-    first, *rest = total + [
-        out.shuffle(products, range(step, lanes * depth, depth)) for step in range(depth)
-    ]
-    for term in rest:
-        first = out.apply("add", first, term)
-    return first
-
-
 @pytest.mark.parametrize(
-    ("width", "has_vnni", "name"),
-    [(64, True, "vpdpbusd512"), (32, True, "vpdpbusd256"), (64, False, "pmaddwd512")],
+    ("width", "features", "name"),
+    [
+        (64, ["avx512bw", "avx512vnni"], "vpdpbusd512"),
+        (32, ["avx2", "avxvnni"], "vpdpbusd256"),
+        (64, ["avx512bw"], "pmaddwd512"),
+    ],
 )
-def test_instructions_that_no_emulator_has(monkeypatch, tmp_path, width, has_vnni, name):
-    skip_unless_runnable("x86-64-v2")
-    monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(Instructions, "call", portable_call)
-    monkeypatch.setattr(integers, "_has_pmaddwd", lambda target: True)
-    monkeypatch.setattr(integers, "_has_vnni", lambda target: has_vnni)
-    target = replace(targets.lookup("x86-64-v2"), vector_bytes=width)
+@pytest.mark.host_only
+def test_instructions_that_no_emulator_has(monkeypatch, width, features, name):
+    target = pretended(monkeypatch, width, *features)
     for layers in usual_layers(), narrow_groups():
         assert name in layers.check(target).ir("te")
 
