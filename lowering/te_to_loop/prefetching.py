@@ -1,7 +1,7 @@
 """What a step of a sum fetches ahead of its use."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...dialects import loop, plan
 from ...dialects.element import itemsize
@@ -17,15 +17,26 @@ from .body import BodyWriter
 _STREAM_BYTES = 16384
 
 
-def prefetch(writer: BodyWriter, term: Expr) -> None:
-    """For each operand that the term streams."""
-    for node in walk([term], outside_reductions):
-        if isinstance(node, Load) and writer.lane in node.variables:
-            assert writer.lane is not None
-            find = _next_block if node.tensor.constant is None else _next_panels
-            for offset in find(writer, node, writer.lane):
-                buffer = writer.storages[node.tensor].buffer
-                writer.append(loop.PrefetchOp.of(buffer, offset=writer.formulas([offset])))
+def prefetch(writer: BodyWriter, term: Callable[[int], Expr], steps: int) -> None:
+    """For each operand that a sum streams, in one turn of these steps."""
+    if (lane := writer.lane) is None:
+        return
+
+    def streamed(step: int) -> list[Load]:
+        nodes = walk([term(step)], outside_reductions)
+        return [node for node in nodes if isinstance(node, Load) and lane in node.variables]
+
+    def fetch(node: Load, offsets: Iterator[Index]) -> None:
+        for offset in offsets:
+            buffer = writer.storages[node.tensor].buffer
+            writer.append(loop.PrefetchOp.of(buffer, offset=writer.formulas([offset])))
+
+    for position, node in enumerate(streamed(0)):
+        if node.tensor.constant is not None:
+            fetch(node, _next_panels(writer, node, lane))
+            continue
+        for step in range(steps):
+            fetch(node, _next_block(writer, streamed(step)[position], lane))
 
 
 def _line(node: Load) -> int:

@@ -111,17 +111,17 @@ class _Fold:
         count, tail = extent // first.step, extent % first.step
         is_innermost = leaf == self.step and all(s.mark is not Mark.SERIAL for s in rest)
         is_bounded = self.axes[first.axes[0]] is self.reduction.axes[0] and self.reduction.bounds
+        if is_bounded:
+            count, tail = ceil_div(extent, first.step), 0
         if is_bounded or isinstance(count, Extent) or (count > 1 and first.mark is not Mark.UNROLL):
             variable = Var(self.axes[first.axes[0]].name, count)
-            bounds = writer.formulas(
-                self.reduction.bounds if is_bounded else self.taps(first, cursor)
-            )
+            bounds = writer.formulas((self.bounded if is_bounded else self.taps)(first, cursor))
             accumulators = [e.Accumulator(dtype_of(value.type)) for value in carried]
             types = [IndexType(), *(value.type for value in carried)]
             with writer.scope([variable, *accumulators], types) as block:
                 inner = cursor.narrowed(first.axes, variable.index * first.step, first.step)
                 if writer.schedule.prefetch and is_innermost:
-                    self.prefetch(inner)
+                    self.prefetch(first, inner)
                 results = self.nest(rest, inner, block.args[1:], len(writer.blocks) - 1, leaf)
                 block.add_op(loop.YieldOp.create(operands=results))
             writer.blocks[depth].add_op(op := loop.ForOp.of(count, bounds, carried, Region(block)))
@@ -130,12 +130,23 @@ class _Fold:
             for start in range(0, count * first.step, first.step):
                 inner = cursor.narrowed(first.axes, start, first.step)
                 if writer.schedule.prefetch and is_innermost and first.mark is Mark.SERIAL:
-                    self.prefetch(inner)
+                    self.prefetch(first, inner)
                 carried = self.nest(rest, inner, carried, depth, leaf)
         if tail:
             inner = cursor.narrowed(first.axes, count * first.step, tail)
             carried = self.nest(rest, inner, carried, depth, leaf)
         return carried
+
+    def bounded(self, step: Loop, cursor: Cursor) -> Sequence[Index]:
+        """The steps between the bounds. The lower is a whole step, but the last may be short."""
+        (low, high), span = self.reduction.bounds, cursor.span(step.axes)
+        if step.step > 1:
+            return [low // step.step, (high + step.step - 1) // step.step]
+        is_in_block = any(other.axes == step.axes and other.step > 1 for other in self.loops)
+        left = high - span.start
+        return (
+            [Index.of(0), clamped(span.extent, [left], span.extent)] if is_in_block else [low, high]
+        )
 
     def taps(self, step: Loop, cursor: Cursor) -> Sequence[Index]:
         """The bounds of the steps at which the tile reads more than padding, if it may skip any."""
@@ -311,9 +322,12 @@ class _Fold:
         with self.writer.masked(lane, [end - 1 - cursor.span(axes).start for end in ends]):
             return self.step(cursor, carried, depth, is_masked=bool(ends))
 
-    def prefetch(self, cursor: Cursor) -> None:
+    def prefetch(self, step: Loop, cursor: Cursor) -> None:
+        def term(number: int) -> e.Expr:
+            return self.rewriter(cursor.narrowed(step.axes, number, 1))(self.term)
+
         if self.reduction.combined is not None:
-            prefetch(self.writer, self.rewriter(cursor)(self.term))
+            prefetch(self.writer, term, step.step)
 
 
 def _step_counts(loops: Sequence[Loop], cursor: Cursor) -> list[int]:

@@ -165,7 +165,9 @@ def _check_reduction(
         require(in_order, "only a sum, a maximum or the like can be reordered or vectorised")
     if reduction.bounds:
         first = [loop for loop in own if numbers[0] in loop.axes]
-        is_plain = first == [Loop((numbers[0],))]
+        whole, step = Loop((numbers[0],)), first[0].step if first else 1
+        is_aligned = reduction.bounds[0] % step == Index.of(0)
+        is_plain = first == [whole] or (first == [Loop(whole.axes, step), whole] and is_aligned)
         is_split = len(numbers) == 1 and len(own) > 1 and own[0].mark is Mark.SERIAL
         fits = is_plain or (is_split and own[-1].mark is Mark.VECTOR)
         require(fits, "a loop with loaded bounds must stay as it is, or be split into vectors")

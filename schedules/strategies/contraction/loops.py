@@ -1,7 +1,7 @@
 """The loops around a tile, and the copies that put its operands in the order they are read."""
 
 from ....dialects.element import itemsize
-from ....dialects.index import Division
+from ....dialects.index import Division, Index, Var
 from ....dialects.te.layout import Layout
 from ....dialects.te.schedule import Loop, Mark, Schedule
 from ....runtime.extents import Extent, is_open, may
@@ -19,6 +19,13 @@ _ROWS_WORTH_PACKING = 8
 _FAR_APART = 16
 # Steps of a dense layer's sum in one turn. The loop's own work counts on a core that is shared.
 _UNROLLED = 4
+
+
+def _divisors(offset: Index, axis: Var) -> list[int]:
+    """The constants by which an offset divides the axis, largest first."""
+    divisions = [atom for atom in offset.atoms() if isinstance(atom, Division)]
+    divisors = {atom.divisor for atom in divisions if atom.dividend.atom is axis}
+    return sorted((each for each in divisors if isinstance(each, int)), reverse=True)
 
 
 class ContractionStrategy(TileChooser):
@@ -90,20 +97,30 @@ class ContractionStrategy(TileChooser):
         group = self.joined(self.sums if last.extent % depth == 0 else self.sums[-1:])
         loops = [Loop((number,)) for number in self.sums if number not in group]
         # A reshaped operand is divided by a constant: step by that, and the division is gone.
-        divisions = [atom for atom in self.offset.atoms() if isinstance(atom, Division)]
-        divisors = {atom.divisor for atom in divisions if atom.dividend.atom is last}
-        for divisor in sorted((each for each in divisors if isinstance(each, int)), reverse=True):
+        for divisor in (divisors := _divisors(self.offset, last)):
             if divisor % depth == 0 and divisor > depth:
                 loops.append(Loop(group, divisor))
         if self.unit.intrinsic is not None:
             return [*loops, Loop(group, depth), Loop(group, 1, Mark.TENSORIZE)]
+        if self.found.band:
+            return [*self.blocks_of_store(), Loop(group)]
+        is_open_product = self.may_be_lone(self.whole) or (
+            self.batch and self.whole.is_open(self.rows)
+        )
         if (
-            self.may_be_lone(self.whole)
+            is_open_product
             and self.whole.size(group) % _UNROLLED == 0
             and not divisors
+            and not self.whole.is_open(group)
         ):
             return [*loops, Loop(group, _UNROLLED), Loop(group, 1, Mark.UNROLL)]
         return [*loops, Loop(group)]
+
+    def blocks_of_store(self) -> list[Loop]:
+        """A bounded sum walks a stream's store block by block, so that no step needs a division."""
+        (number,), low = self.sums, self.found.reduction.bounds[0]
+        steps = _divisors(access.offset(self.found.streamed), self.axes[number])
+        return [Loop((number,), step) for step in steps if low % step == Index.of(0)][:1]
 
     def chunk(self, request: Request) -> int:
         """How many rows to finish, over all panels, before the next.
