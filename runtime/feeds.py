@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..errors import Error
 from .extents import Extent
+from .recycling import LEAST_BYTES, recycled
 
 Array = NDArray[Any]
 Shape = tuple[int | str | None, ...]
@@ -131,10 +132,14 @@ def wrong_shape(name: str, given: Sequence[object], expected: Shape, advice: str
 
 def blank(port: Port) -> Array:
     """A new array for an output. It is empty if the data decides the shape."""
+    shape, dtype = (0,) if -1 in port.shape else port.shape, np.dtype(port.dtype)
     try:
-        return np.empty(0 if -1 in port.shape else port.shape, port.dtype)
-    except (MemoryError, ValueError):  # NumPy limits an empty array's other extents too.
-        raise _no_memory(f'output "{port.name}"', port.shape, np.dtype(port.dtype)) from None
+        if (size := math.prod(shape) * dtype.itemsize) >= LEAST_BYTES:
+            return recycled(size).view(dtype).reshape(shape)
+        return np.empty(shape, dtype)
+    # NumPy limits an empty array's other extents too.
+    except (MemoryError, OSError, OverflowError, ValueError):
+        raise _no_memory(f'output "{port.name}"', port.shape, dtype) from None
 
 
 def _no_memory(what: str, shape: Sequence[int], dtype: np.dtype[Any]) -> Error:

@@ -85,15 +85,20 @@ def _unescaped(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), field)
 
 
+def huge_pages(size: int) -> mmap.mmap:
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # The kernel may have been built without them.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
+
+
 def allocate(size: int, *, has_huge_pages: bool = True) -> NDArray[np.uint8]:
     """Aligned bytes. Large blocks lie on huge pages, which spare the TLB but round memory up."""
     try:
         if size < _HUGE_PAGE // 2 or not has_huge_pages:
             alignment, block = ALIGNMENT, np.empty(size + ALIGNMENT, np.uint8)
         else:
-            pages = mmap.mmap(-1, size + 2 * _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-            with contextlib.suppress(OSError):  # The kernel may have been built without them.
-                pages.madvise(mmap.MADV_HUGEPAGE)
+            pages = huge_pages(size + 2 * _HUGE_PAGE)
             alignment, block = _HUGE_PAGE, np.frombuffer(pages, np.uint8)
     except (OSError, MemoryError, OverflowError):
         raise Error(f"the model needs {size:,} bytes of memory, which cannot be had") from None
