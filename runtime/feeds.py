@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, Protocol
 
 import numpy as np
@@ -47,7 +49,12 @@ def spell(shape: Sequence[object] | None) -> str:
 
 
 def spell_inputs(names: Sequence[str], shapes: Shapes) -> str:
-    return ", ".join(f'"{name}" {spell(shape)}' for name, shape in zip(names, shapes, strict=True))
+    """A run of many with one shape, as a decoder's past is, stands as its first."""
+    parts = []
+    for shape, group in groupby(zip(names, shapes, strict=True), key=itemgetter(1)):
+        run = [f'"{name}" {spell(shape)}' for name, _ in group]
+        parts += run if len(run) <= 3 else [f"{run[0]} and {len(run) - 1} more of that shape"]
+    return ", ".join(parts)
 
 
 def quoted(names: Collection[object]) -> str:

@@ -127,6 +127,8 @@ class _Tile:
                 size = 1
             else:
                 size = edge_rows(extent, vectors) if step is short[-1] else extent
+                while is_sparse and extent % size:  # Rows beyond the tile may have other bounds.
+                    size += 1
             sizes.append((step, size))
         return sizes
 

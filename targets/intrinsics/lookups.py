@@ -95,10 +95,10 @@ def permuted(
     lanes = lanes_of(indices.type)
     if lanes != target.lanes(4):
         return None
-    if lanes == 16:
+    if lanes == 16 and target.has("avx512f"):
         name = "llvm.x86.avx512.permvar.sf.512"
         return out.call(name, table, indices, dtype="float32", lanes=lanes)
-    if target.has("avx2"):
+    if lanes == 8 and target.has("avx2"):
         halves = (out.shuffle(table, range(start, start + 8)) for start in (0, 8))
         low, high = (
             out.call("llvm.x86.avx2.permps", half, indices, dtype="float32", lanes=8)

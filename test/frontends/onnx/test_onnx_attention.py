@@ -308,3 +308,14 @@ def test_found_attention_keeps_what_where_does(last):
         padding = np.where(np.arange(keys) < 2, np.finfo(np.float32).min, np.float32(0))
         feeds = {"q": q, "k": k, "v": v, "padding": padding, "seen": np.tri(6, keys, dtype=bool)}
         assert_same(compiled.run(feeds), onnxruntime_results(model, feeds), **CLOSE)
+
+
+@pytest.mark.host_only
+def test_the_edge_of_a_tile_stays_within_its_band():
+    """Three vectors take 8 rows, whose edge would go 3 at a time."""
+    x = random((1, 1, 47, 12))
+    shares = np.exp(x @ x.swapaxes(2, 3) / 12**0.5) * np.tri(47)
+    q = sw.var("q", (1, 1, "n", 12))
+    compiled = sw.compile(sw.nn.attention(q, q, q, causal=True), target="rasp5")
+    assert "values (contraction 8x12)" in compiled.ir("loop")
+    np.testing.assert_allclose(compiled(x), shares / shares.sum(-1, keepdims=True) @ x, **CLOSE)
