@@ -1,4 +1,4 @@
-"""Attention, and the two ops that feed it: rotary embeddings, and a past that grows.
+"""Attention, and the ops that feed it: rotary embeddings, and a past that grows.
 
 Queries, keys and values are (batch, heads, time, size).
 """
@@ -69,6 +69,17 @@ def append(past: Tensor, new: Tensor, starts: Tensor, *, length: Size) -> Tensor
         return te.select(t >= start, new.padded([b, h, t - start, d]), past.padded([b, h, t, d]))
 
     return te.compute([batch, heads, maximum(length, held), size], element)
+
+
+@define
+def times_from(data: Tensor, starts: Tensor, *, length: Size) -> Tensor:
+    """`length` times of each sequence, from its own start on, and zeros past its end."""
+    require(data.rank == 4 and starts.rank == 1, "it needs four axes, and a vector")
+    batch, heads, held, size = data.shape
+    return te.compute(
+        [batch, heads, length, size],
+        lambda b, h, t, d: data.padded([b, h, te.as_index(starts[b], held + 1) + t, d]),
+    )
 
 
 @define

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ....dialects.graph import Value, const
 from ....dialects.graph import elementwise as ops
-from ....dialects.graph.attention import append
+from ....dialects.graph.attention import append, times_from
 from ....dialects.graph.value import from_sizes
 from ....errors import Error, require
 from ....runtime.demands import demand
@@ -164,6 +164,13 @@ def rotary_embedding(
     return result if data.rank == 4 else join_heads(result)
 
 
+def _dropped(tokens: Value, held: Size, window: int) -> Value:
+    """How many of these a past of a fixed length has lost. When full, it keeps just a window."""
+    run = from_sizes(held - window + 1)
+    excess = ops.maximum(tokens - from_sizes(held), 0)
+    return ops.floor_divide(excess + run - 1, run) * run
+
+
 @microsoft("GroupQueryAttention")
 @in_float32
 def group_query_attention(
@@ -188,6 +195,7 @@ def group_query_attention(
     local_window_size: int = -1,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
+    sliding_window_cache: int = 0,
     smooth_softmax: int = -1,
     softcap: float = 0.0,
 ) -> list[Value]:
@@ -210,11 +218,19 @@ def group_query_attention(
         for past, new in ((past_key, key), (past_value, value))
     )
     held = past_key.shape[2]
-    misfit, overhang = abs(total - held - count), maximum(total - held, 0)
-    demand(
-        minimum(misfit, overhang) <= 0,
-        "the attention mask must cover the past and the new tokens, or fit in the past",
-    )
+    if sliding_window_cache:
+        is_plain = local_window_size > 0 and attention_bias is None
+        require(is_plain, "sliding_window_cache needs a window, and no bias")
+        demand(
+            held >= local_window_size,
+            f"this past has a fixed length. Start it as zeros for {local_window_size} tokens.",
+        )
+    else:
+        misfit, overhang = abs(total - held - count), maximum(total - held, 0)
+        demand(
+            minimum(misfit, overhang) <= 0,
+            "the attention mask must cover the past and the new tokens, or fit in the past",
+        )
     ends, is_first = reshape(lasts, [batch]).astype("int64") + 1, from_sizes(total - count) == 0
     starts = ops.where(is_first, 0, ends - count)
     starts = ops.where((ends > 0) & (ends <= from_sizes(total)), starts, -1)
@@ -228,6 +244,9 @@ def group_query_attention(
         counted = positions(count) + (starts[:, None] if places is None else places[:1, :1])
         places = counted if places is None else ops.where(is_first, counted, places)
         query, key = (rotated(x, places, cos, sin, bool(rotary_interleaved)) for x in (query, key))
+    if sliding_window_cache:  # From here on, times count from the oldest that the past still holds.
+        before, after = (_dropped(tokens, held, local_window_size) for tokens in (starts, ends))
+        starts, ends, total = starts - before, ends - before, held + count
     key = append(past_key, key, starts, length=total)
     value = append(past_value, value, starts, length=total)
     if sinks is None and smooth_softmax == 1:
@@ -237,4 +256,6 @@ def group_query_attention(
         lengthened(attention_bias, key.shape[2]), starts, ends, behind, 0 if causal else None
     )
     result = attend(query, key, value, sight, scale=scale or None, softcap=softcap, sinks=sinks)
+    if sliding_window_cache:
+        key, value = (times_from(x, after - before, length=held) for x in (key, value))
     return [join_heads(result), key, value]

@@ -319,3 +319,21 @@ def test_the_edge_of_a_tile_stays_within_its_band():
     compiled = sw.compile(sw.nn.attention(q, q, q, causal=True), target="rasp5")
     assert "values (contraction 8x12)" in compiled.ir("loop")
     np.testing.assert_allclose(compiled(x), shares / shares.sum(-1, keepdims=True) @ x, **CLOSE)
+
+
+@pytest.mark.host_only
+def test_a_past_of_a_window_s_size_drops_its_oldest():
+    model = grouped(", local_window_size = 9, sliding_window_cache = 1")
+    compiled = carrying(model)
+    for room in 9, 13:
+        past = dict.fromkeys(["pk", "pv"], np.zeros((1, 2, room, 16), np.float32))
+        stream, held = compiled.stream(past), 0
+        for count in 5, 1, 30, 1, 1, 1, 1, 1, 7, 1:
+            expected = onnxruntime_results(model, tokens(held, count) | past)
+            past = {"pk": expected.pop("k"), "pv": expected.pop("v")}
+            assert_same(stream.run(tokens(held, count)), expected, **CLOSE)
+            held += count
+        for name, own in stream.state().items():  # Rows beyond the window may hold anything.
+            np.testing.assert_allclose(own[:, :, :9], past[name][:, :, :9], **CLOSE)
+    with pytest.raises(sw.Error, match="as zeros for 9 tokens"):
+        compiled.stream({name: own[:, :, :0] for name, own in past.items()}).run(tokens(0, 1))
