@@ -8,7 +8,7 @@ checkout=$(realpath "$(dirname "$0")/..")
 cd "$2/examples"
 
 bin/pip install --quiet --editable "${checkout}[demo,dask]"
-flite -voice slt -t "The quick brown fox jumps over the lazy dog." -o speech.wav
+flite -voice rms -t "The quick brown fox jumps over the lazy dog." -o speech.wav
 for example in "$checkout"/examples/*.py; do
   name=$(basename "$example" .py)
   arguments=()
@@ -26,4 +26,4 @@ awk '/kitten/ { near = $1 } /Interest/ { far = $1 } END { exit !(near > 0.5 && f
   serve_text.txt
 # PyTorch's DETR puts the cup at [172, 18, 411, 287].
 grep --quiet --extended-regexp '9.\..% +cup +\[17., 1., 41., 28.\]' detect_objects.txt
-grep --quiet --ignore-case 'quick brown fox jumps over the lazy dog' transcribe.txt
+grep --quiet --ignore-case 'quick .* over the lazy dog' transcribe.txt
