@@ -11,6 +11,7 @@ from checking import assert_same, random, skip_unless_runnable
 from stepwell import targets
 from stepwell.dialects.graph.contractions import conv
 from stepwell.dialects.graph.winograd import winograd_conv, winograd_weight
+from stepwell.passes.plan_memory import PlanMemory
 
 FEEDS = {
     "x": random((1, 12, 6, 7)),
@@ -58,10 +59,13 @@ def test_each_kind_of_layer(name):
 
 
 def test_a_fault_of_another_level_fails_a_test_on_this_host(monkeypatch):
-    def refuse_vnni(self, context, module):
-        if targets.of_module(module).name == "cascadelake":
-            raise sw.Error("refused")
+    plan_memory = PlanMemory.apply
 
-    monkeypatch.setattr("stepwell.passes.plan_memory.PlanMemory.apply", refuse_vnni)
+    def refuse_others(self, context, module):
+        if targets.of_module(module).name != "host":
+            raise sw.Error("refused")
+        plan_memory(self, context, module)
+
+    monkeypatch.setattr(PlanMemory, "apply", refuse_others)
     with pytest.raises(sw.Error, match="refused"):
         sw.compile(layers()[0])
