@@ -30,6 +30,7 @@ from .passes.graph.narrow_weights import NarrowWeights
 from .passes.graph.pack_weights import PackWeights
 from .passes.graph.simplify import Simplify
 from .passes.graph.use_bit_serial import UseBitSerial
+from .passes.graph.use_half_floats import UseHalfFloats
 from .passes.graph.use_integer_winograd import UseIntegerWinograd
 from .passes.graph.use_integers import UseIntegers
 from .passes.graph.use_sparse import UseSparse
@@ -55,7 +56,9 @@ from .runtime.sizes import typically
 from .runtime.system import without_collection
 
 
-def built_in(threads: int = FuseRows.threads) -> list[tuple[StagePass, int]]:
+def built_in(
+    threads: int = FuseRows.threads, precision: str | None = None
+) -> list[tuple[StagePass, int]]:
     """Each pass, with the least `opt_level` that runs it."""
     return [
         (InlineCalls(), 0),
@@ -72,6 +75,7 @@ def built_in(threads: int = FuseRows.threads) -> list[tuple[StagePass, int]]:
         (UseSumTables(), 2),
         (UseSparse(), 3),
         (UseWinograd(), 3),
+        (UseHalfFloats(precision), 3),
         (NarrowWeights(), 2),
         (GraphToTE(), 0),
         (FuseStages(), 1),
@@ -116,14 +120,18 @@ class Step:
 
 
 def steps(
-    opt_level: int = 3, users: Sequence[ModulePass] = (), threads: int = FuseRows.threads
+    opt_level: int = 3,
+    users: Sequence[ModulePass] = (),
+    threads: int = FuseRows.threads,
+    precision: str | None = None,
 ) -> list[Step]:
     """The passes that run at this level, with a user's among them.
 
     A user's pass may say `opt_level`, the least level that runs it, and `requires`, the names of
     passes that must run before it, whatever the level.
     """
-    every = [Step(own, own.leaves or own.stages[0], level) for own, level in built_in(threads)]
+    ours = built_in(threads, precision)
+    every = [Step(own, own.leaves or own.stages[0], level) for own, level in ours]
     for user in users:
         _insert(user, every)
     running: set[Step] = set()

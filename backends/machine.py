@@ -30,9 +30,11 @@ def _machine(target: Target) -> binding.TargetMachine:
     """The baseline CPU with the target's features. `target.cpu` only tunes the code."""
     require(target.architecture != "c", "target c is printed as C, and has no LLVM stage")
     initialise()
+    # 32-bit ARM's older scheduler gathers a loop's loads at its top, and then spills them.
+    scheduling = ["use-misched"] if target.architecture == "arm" else []
     return binding.Target.from_triple(target.triple).create_target_machine(
         cpu="x86-64" if target.architecture == "x86_64" else "generic",
-        features=",".join(f"+{feature}" for feature in sorted(target.features)),
+        features=",".join(f"+{feature}" for feature in [*sorted(target.features), *scheduling]),
         opt=2,
         reloc="pic",
         codemodel="small",

@@ -22,6 +22,7 @@ FORMAT = 2
 FORMAT_ATTRIBUTE = "stepwell.format"
 SIZES_ATTRIBUTE = "stepwell.sizes"
 CARRY_ATTRIBUTE = "stepwell.carry"
+PRECISION_ATTRIBUTE = "stepwell.precision"
 _BAD_CARRY = f'{CARRY_ATTRIBUTE} must list pairs of names, as in [["output", "input"]]'
 
 
@@ -55,6 +56,17 @@ def set_carry(module: ModuleOp, pairs: Mapping[str, str]) -> None:
     if pairs:
         listed = (ArrayAttr(map(StringAttr, pair)) for pair in pairs.items())
         module.attributes[CARRY_ATTRIBUTE] = ArrayAttr(listed)
+
+
+def precision(module: ModuleOp) -> str:
+    """The type that the model declares its layers in, though its graph computes in float32."""
+    found = module.attributes.get(PRECISION_ATTRIBUTE)
+    return found.data if isinstance(found, StringAttr) else "float32"
+
+
+def set_precision(module: ModuleOp, name: str) -> None:
+    if name != "float32":
+        module.attributes[PRECISION_ATTRIBUTE] = StringAttr(name)
 
 
 def _set_format(module: ModuleOp) -> None:

@@ -52,6 +52,7 @@ def compile(
     typical: InputShapes | None = None,
     specialize: bool = True,
     check: bool = False,
+    precision: str | None = None,
 ) -> Model:
     """Compile a model, which is never modified.
 
@@ -74,8 +75,10 @@ def compile(
             By default they are near those of the first call.
         specialize: If false, all compiling is done now, and no call compiles.
         check: Evaluate the model after each pass, and name the one that changes its result.
+        precision: "float16" or "bfloat16" lets layers multiply in that type, on a CPU that does so
+            faster, and "float32" forbids it. By default it is the type of the model's own layers.
     """
-    options = Options(target, threads, opt_level, passes, tuning, check=check)
+    options = Options(target, threads, opt_level, passes, tuning, check, precision)
     is_on_disk = is_stored(model)
 
     def read(

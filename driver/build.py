@@ -87,7 +87,8 @@ def _verifies(options: Options) -> bool:
 
 
 def _steps(options: Options) -> list[pipeline.Step]:
-    return pipeline.steps(options.opt_level, options.passes, thread_count(options.threads))
+    threads = thread_count(options.threads)
+    return pipeline.steps(options.opt_level, options.passes, threads, options.precision)
 
 
 def _place_weights(module: ModuleOp) -> dict[str, weights.Placed]:

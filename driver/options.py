@@ -17,6 +17,8 @@ from .tuning_log import Log, Machine
 if TYPE_CHECKING:
     from xdsl.passes import ModulePass
 
+PRECISIONS = "float32", "float16", "bfloat16"
+
 
 @dataclass(frozen=True)
 class Options:
@@ -28,6 +30,7 @@ class Options:
     passes: Sequence["ModulePass"] = ()
     tuning: str | os.PathLike[str] | Log | None = None
     check: bool = False
+    precision: str | None = None
 
     def __post_init__(self) -> None:
         with IMPORTING:  # Asking for the host imports llvmlite, and calls it.
@@ -35,6 +38,10 @@ class Options:
         thread_count(self.threads)
         is_level = not isinstance(self.opt_level, bool | float) and self.opt_level in range(4)
         require(is_level, f"opt_level must be 0, 1, 2 or 3, not {self.opt_level!r}")
+        is_known = self.precision is None or self.precision in PRECISIONS
+        require(
+            is_known, f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}"
+        )
         passes = tuple(self.passes) if isinstance(self.passes, Iterable) else (self.passes,)
         for given in passes:
             from xdsl.passes import ModulePass

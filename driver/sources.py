@@ -179,6 +179,7 @@ class Graph:
             named = list(zip(self.output_names, results, strict=True))
             module = graph.to_module(list(variables.values()), named, demanded())
             signature.set_carry(module, self.carry)
+            signature.set_precision(module, self._source.precision)
             check_limits(module)
         return module
 

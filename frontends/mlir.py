@@ -207,7 +207,8 @@ def as_source(module: ModuleOp, label: str) -> Source:
     hinted = [(v.name_hint, v) for v in places if v.name_hint and hints[v.name_hint] == 1]
     named = {name: places[value] for name, value in (*hinted, *inputs, *outputs)}
     sizes = bound_sizes(variables, steps, signature.open_sizes(module))
-    return _NamedRecording(variables, steps, named, sizes, label, tuple(n for n, _ in outputs))
+    precision, returned = signature.precision(module), tuple(name for name, _ in outputs)
+    return _NamedRecording(variables, steps, named, sizes, label, precision, returned)
 
 
 def _steps(

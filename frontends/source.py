@@ -50,6 +50,10 @@ class Source(Protocol):
     @property
     def output_names(self) -> tuple[str, ...]: ...
 
+    @property
+    def precision(self) -> str:
+        """The type that its layers may multiply in: "float32", "float16" or "bfloat16"."""
+
     def check(self, outputs: Sequence[str]) -> None:
         """Refuse, in one message, whatever these outputs need that no shapes could make work."""
 

@@ -42,6 +42,8 @@ def legalise(node: Expr, target: Target) -> Expr | None:
     if "float16" in (node.dtype, node.operands[0].dtype):
         if node.name == "cast":
             return half_floats.cast(node.operands[0], node.dtype, target)
+        if node.name == "fma" and target.has("fullfp16"):
+            return None
         wide = te.apply(node.name, *[half_floats.cast(x, "float32", target) for x in node.operands])
         legal = legalise(wide, target)
         return half_floats.cast(wide if legal is None else legal, node.dtype, target)

@@ -216,6 +216,11 @@ class Builder:
         type_ = value_type(dtype_of(first.type), len(lanes))
         return self.emit("shufflevector", (first, second), type_, mask=_integers(*lanes))
 
+    def member(self, structure: SSAValue, number: int) -> SSAValue:
+        assert isinstance(structure.type, llvm.LLVMStructType)
+        type_, position = structure.type.types.data[number], DenseArrayBase.from_list(i64, [number])
+        return self.emit("extractvalue", [structure], type_, position=position)
+
     # Calls
 
     def intrinsic(

@@ -9,6 +9,7 @@ from ..dialects import signature
 from ..dialects.element import FLOATS, dtype_of, shape_of
 from ..errors import Error, require
 from ..runtime.extents import Undecided, evaluate
+from .graph.use_half_floats import UseHalfFloats
 
 # Of a float output's largest value. Folding and Winograd round differently, by far less.
 _TOLERANCE = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-6}
@@ -46,12 +47,15 @@ class Watch:
         results = evaluator.evaluate_module(self.module, self.inputs)
         require(len(results) == len(self.expected), f'pass "{pass_.name}" changed the outputs')
         names = [name for name, _ in signature.named_outputs(self.module)]
+        rounding = pass_.error(self.module) if isinstance(pass_, UseHalfFloats) else 0
         for name, new, old in zip(names, results, self.expected, strict=True):
             changed = f'pass "{pass_.name}" changed output "{name}"'
             require((new.shape, new.dtype) == (old.shape, old.dtype), f"{changed} in shape or type")
             same = new == old
             if old.dtype.name in FLOATS:
-                slack = _TOLERANCE[old.dtype.name] * np.abs(old[np.isfinite(old)]).max(initial=0)
+                slack = max(_TOLERANCE[old.dtype.name], rounding) * np.abs(
+                    old[np.isfinite(old)]
+                ).max(initial=0)
                 same = np.isclose(new, old, rtol=0, atol=slack, equal_nan=True)
             if not same.all():
                 raise Error(

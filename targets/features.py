@@ -42,13 +42,16 @@ _X86 = {
     "avx512vl": Feature("7.0.ebx", 31, "avx512f"),
     "avx512vbmi": Feature("7.0.ecx", 1, "avx512bw"),
     "avx512vnni": Feature("7.0.ecx", 11, "avx512f"),
+    "avx512bf16": Feature("7.1.eax", 5, "avx512bw"),
     "avx512bitalg": Feature("7.0.ecx", 12, "avx512bw"),
     "avx512vpopcntdq": Feature("7.0.ecx", 14, "avx512f"),
 }
 _AARCH64 = {
     "neon": Feature("hwcap", 1),
+    "fullfp16": Feature("hwcap", 10, "neon"),
     "dotprod": Feature("hwcap", 20, "neon"),
     "i8mm": Feature("hwcap2", 13, "neon"),
+    "bf16": Feature("hwcap2", 14, "neon"),
 }
 _ARM = {
     "neon": Feature("hwcap", 12),
@@ -100,6 +103,8 @@ def with_implied(architecture: str, names: Iterable[str]) -> frozenset[str]:
 
 # What an intrinsic needs, by a part of its name. The first match decides.
 _INTRINSIC_NEEDS = {
+    r"\.x86\.avx512bf16": "avx512bf16",
+    r"\.neon\.bf": "bf16",
     r"\.x86\.avx512\.vpdp\w+\.512": "avx512vnni",
     r"\.x86\.avx512\.vpdp": "avx512vnni|avxvnni",
     r"\.x86\.avx512\.(pmadd|pshuf\.b|pack|psad|pmul)": "avx512bw",

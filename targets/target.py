@@ -38,14 +38,18 @@ class Target:
     address_registers: int = 0
     even_rows: int = 0
     uneven_percent: int = 0
+    # Multiply-accumulates of each sum in one iteration. The loop's own work counts on a narrow or
+    # shared core.
+    unrolled_steps: int = 0
 
     def __post_init__(self) -> None:
         usual = {"integer_pipes": 2, "address_registers": 8, "even_rows": 14, "uneven_percent": 3}
+        usual["unrolled_steps"] = 1
         match self.architecture:
             case "x86_64":
-                usual.update(integer_pipes=3)
+                usual.update(integer_pipes=3, unrolled_steps=4)
             case "aarch64":
-                usual.update(address_registers=14)
+                usual.update(address_registers=14, unrolled_steps=4)
             case "arm":
                 # A vector load has no room for an offset, so an uneven row costs an add each step.
                 usual.update(address_registers=6, even_rows=6, uneven_percent=20)

@@ -19,10 +19,20 @@ def _looked_up(out, table, indices, lanes):
     return found
 
 
+def _pairs_of_bfloat16(out, total, a, b, lanes):
+    """The upper halves are added first."""
+    for name, bits in ("and", -(2**16)), ("shl", 16):
+        halves = (out.apply(name, x, out.constant(bits, "int32", lanes)) for x in (a, b))
+        total = out.apply("fma", *(out.apply("bitcast", x, dtype="float32") for x in halves), total)
+    return total
+
+
 def _call(out, callee, *operands, dtype, lanes):
     *total, a, b = operands
     if "pshuf" in callee:
         return _looked_up(out, a, b, lanes)
+    if "dpbf16" in callee:
+        return _pairs_of_bfloat16(out, *operands, lanes)
     if "dpbusd" in callee or ".ub" in callee or "ubs" in callee:
         a, b = out.apply("bitcast", a, dtype="uint8"), out.apply("bitcast", b, dtype="int8")
     products = out.apply("mul", *(out.apply("cast", x, dtype=dtype) for x in (a, b)))

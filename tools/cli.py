@@ -42,6 +42,11 @@ def _model_options() -> argparse.ArgumentParser:
     ):
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=meaning)
     parser.add_argument("-O", "--opt-level", type=int, choices=range(4), default=3)
+    parser.add_argument(
+        "--precision",
+        choices=("float32", "float16", "bfloat16"),
+        help="the type that layers may multiply in; by default, the model's own",
+    )
     parser.add_argument("--check", action="store_true", help="name a pass that changes the result")
     _plugin_option(parser, "plugins")
     parser.set_defaults(threads=None, tuning=None, inputs=[], carry=[], output=None, trace=None)

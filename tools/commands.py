@@ -113,7 +113,7 @@ def _model_job(arguments: Namespace) -> Job:
     options = Options(
         arguments.target, arguments.threads, arguments.opt_level, passes, arguments.tuning
     )
-    options = replace(options, check=arguments.check)
+    options = replace(options, check=arguments.check, precision=arguments.precision)
     with progress(f"reading {arguments.model}"):
         source = sources.read(arguments.model)
     params = inputs.read_arrays(arguments.param, [spec.name for spec in source.inputs])
@@ -226,6 +226,7 @@ def tune(arguments: Namespace) -> None:
         threads=job.options.threads,
         opt_level=job.options.opt_level,
         passes=job.options.passes,
+        precision=job.options.precision,
     )
     print(outcome)
 

@@ -30,8 +30,10 @@ from ..dialects.te.stage import Control
 from ..driver import build
 from ..driver.options import Options
 from ..errors import Error
+from ..passes.graph.use_half_floats import UseHalfFloats
 from ..runtime.executable import shapes_of
 from ..runtime.feeds import Array, blank
+from ..targets import lookup
 from .regions import Sampling, as_model
 
 # The error allowed, as a share of a tensor's largest value. Winograd's is under 1e-4 a layer.
@@ -100,6 +102,7 @@ def verify(module: ModuleOp, inputs: Sequence[Array], options: Options) -> Repor
 class _Checker:
     def __init__(self, module: ModuleOp, inputs: Sequence[Array], options: Options) -> None:
         self._module, self._inputs, self._options = module, inputs, options
+        self._rounding = UseHalfFloats(options.precision).error(module, lookup(options.target))
         block = main_function(module).body.block
         self._given: dict[SSAValue, Array] = dict(zip(block.args, inputs, strict=True))
         self._constants: set[SSAValue] = set()
@@ -158,6 +161,7 @@ class _Checker:
         for region, program in zip(op.regions, regions, strict=True):
             for operands, values in call.samples(program):
                 module, inputs = as_model(region.block, operands, values, self._sizes)
+                signature.set_precision(module, signature.precision(self._module))
                 try:
                     report = verify(module, inputs, self._options)
                 except Error as error:
@@ -174,18 +178,18 @@ class _Checker:
             expected |= results
         outputs = signature.named_outputs(self._module)
         got = self._run([value for _, value in outputs])
-        wrong = [(name, v) for name, v in outputs if _wrong(got[v], expected[v]).any()]
+        wrong = [(name, v) for name, v in outputs if self._wrong(got[v], expected[v]).any()]
         if not wrong:
             return None
         cut = cache(lambda layer: self._run(layer.results))
 
         def differs(layer: Layer) -> bool:
-            return any(_wrong(array, expected[v]).any() for v, array in cut(layer).items())
+            return any(self._wrong(array, expected[v]).any() for v, array in cut(layer).items())
 
         first = self._first(differs, wrong[0][1])
         if first is None:
             name, value = wrong[0]
-            how = _describe(got[value], expected[value], _wrong(got[value], expected[value]))
+            how = _describe(got[value], expected[value], self._wrong(got[value], expected[value]))
             raise Error(f'output "{name}" differs from the reference, though no layer does: {how}')
         # A sort may turn on a difference in its operands that no nudge of them all makes.
         own = self._given | self._run([*first.operands, *first.results])
@@ -210,6 +214,15 @@ class _Checker:
             found = layers[bisect_left(layers, True, 0, len(layers) - 1, key=differs)]
             suspects = found.operands
 
+    def _wrong(self, got: Array, expected: Array) -> Array:
+        if got.shape != expected.shape:
+            return np.ones(got.shape if got.size else (), bool)
+        if expected.dtype.kind != "f":
+            return np.asarray(got != expected)
+        share = max(TOLERANCES[expected.dtype.name], self._rounding)
+        allowed = share * _scale(expected) + np.finfo(expected.dtype).tiny
+        return np.asarray(~np.isclose(got, expected, 0, float(allowed), equal_nan=True))
+
     def _require_close(
         self,
         layer: Layer,
@@ -220,13 +233,13 @@ class _Checker:
         when: str,
     ) -> None:
         for value in layer.results:
-            wrong = _wrong(got[value], expected[value])
+            wrong = self._wrong(got[value], expected[value])
             for sign in (1, -1) if wrong.any() else ():
                 nudged = {
                     v: operands[v] if v in self._constants else _nudged(operands[v], sign)
                     for v in layer.operands
                 }
-                wrong &= _wrong(got[value], layer.evaluate(nudged, moment)[0][value])
+                wrong &= self._wrong(got[value], layer.evaluate(nudged, moment)[0][value])
             if wrong.any():
                 how = _describe(got[value], expected[value], wrong)
                 raise Error(f"the first layer that differs{when} is {layer.name}: {how}")
@@ -264,15 +277,6 @@ def _scale(array: Array) -> float:
 
 def _nudged(array: Array, sign: int) -> Array:
     return np.asarray(array + sign * _NUDGE * _scale(array)) if array.dtype.kind == "f" else array
-
-
-def _wrong(got: Array, expected: Array) -> Array:
-    if got.shape != expected.shape:
-        return np.ones(got.shape if got.size else (), bool)
-    if expected.dtype.kind != "f":
-        return np.asarray(got != expected)
-    allowed = TOLERANCES[expected.dtype.name] * _scale(expected) + np.finfo(expected.dtype).tiny
-    return np.asarray(~np.isclose(got, expected, 0, float(allowed), equal_nan=True))
 
 
 def _error(got: Array, expected: Array) -> float:

@@ -29,7 +29,7 @@ from . import trials
 from .trials import Job, Menu, Result
 
 # Those that reshape kernels come first, since they change what the later ones are about.
-_ORDER = ("winograd", "fusion", "tile", "chunk", "prefetch")
+_ORDER = ("winograd", "fusion", "depth", "tile", "unroll", "chunk", "prefetch")
 _MOST_OPTIONS = 6
 # A kernel must gain this much to be proposed, and the whole model this much for it to be kept.
 _PROMISING, _FASTER = 0.97, 0.997
@@ -72,6 +72,7 @@ def tune(
     threads: int | None = None,
     opt_level: int = 3,
     passes: Sequence[ModulePass] = (),
+    precision: str | None = None,
 ) -> Outcome:
     """Search for faster schedules, and write them to a log for `compile(model, tuning=log)`.
 
@@ -91,7 +92,7 @@ def tune(
     require(is_time, f"the budget must be a number of seconds above 0, not {budget!r}")
     require(isinstance(log, str | os.PathLike), f"the log must be a path, not {log!r}")
     deadline, path = time.monotonic() + budget, Path(log)
-    options = Options(target, threads, opt_level, passes)
+    options = Options(target, threads, opt_level, passes, precision=precision)
     can_time = executor is not None or targets.runs_on_host(targets.lookup(target))
     require(can_time, "this CPU cannot time code for that target. Tune on the machine itself.")
     stored = Log.resume(path)

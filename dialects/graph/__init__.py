@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     contractions,
     control,
     elementwise,
+    half_layers,
     indexed,
     integer_winograd,
     movement,

@@ -45,7 +45,8 @@ class Schedule:
     """A stage's loops, outermost first.
 
     Parallel loops come first. Unrolled and vector loops over the result's axes come last, and form
-    the *tile*: all of it is computed at once, so a reduction keeps a tile of accumulators.
+    the *tile*: all of it is computed at once, so a reduction keeps a tile of accumulators. A
+    reduction's loop may stand outside serial ones, and its partial results then wait in scratch.
 
     `at` makes the stage part of its readers' kernel: inside that many loops of the kernel's last
     stage, it computes just the region that is read there, into the thread's own scratch.
@@ -70,6 +71,15 @@ class Schedule:
     skips_padding: bool = False
     lone: int | None = None
     appends: int | None = None
+
+    def around_tile(self, rank: int) -> tuple[Loop, ...]:
+        """The loops as far as the last parallel or serial one over the result's `rank` axes."""
+        ends = [
+            position + 1
+            for position, loop in enumerate(self.loops)
+            if loop.axes[0] < rank and loop.mark in (Mark.PARALLEL, Mark.SERIAL)
+        ]
+        return self.loops[: max(ends, default=0)]
 
     def __str__(self) -> str:
         text = f"[{', '.join(map(str, self.loops))}]"

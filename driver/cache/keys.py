@@ -39,7 +39,7 @@ def key(model: object, options: Options) -> str | None:
     machines = _spell(targets.lookup(options.target)), _spell(targets.host())
     settings = thread_count(options.threads), int(options.opt_level), sorted(options.tuned.items())
     try:
-        text = json.dumps([version, machines, settings, model])
+        text = json.dumps([version, machines, settings, options.precision, model])
     except (TypeError, ValueError):
         return None
     return hashlib.sha256(text.encode()).hexdigest()

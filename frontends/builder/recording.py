@@ -49,6 +49,7 @@ class Recording:
     results: dict[str, Reference]
     sizes: OpenSizes
     label: str = "the expression"
+    precision: str = "float32"
 
     @property
     def inputs(self) -> tuple[Declared, ...]:

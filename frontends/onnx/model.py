@@ -28,6 +28,7 @@ from .structure import Functions, Graph, text
 from .weights import BFLOAT16
 
 _LFS_POINTER = b"version https://git-lfs"
+_LAYERS = "Conv", "ConvTranspose", "Gemm", "MatMul"
 
 
 @contextmanager
@@ -51,6 +52,13 @@ class OnnxModel:
     functions: Functions
     unusable: Mapping[str, str]  # The inputs whose types we lack, and those types.
     bfloat16s: frozenset[str]  # The inputs and outputs that are declared so.
+
+    @property
+    def precision(self) -> str:
+        """A layer has the type of its weights. A model whose layers differ counts as float32."""
+        names = (name for op in self.graph.ops if op.kind in _LAYERS for name in op.reads)
+        types = {self.graph.weights[n].type_name for n in names if n in self.graph.weights}
+        return types.pop().lower() if types in ({"FLOAT16"}, {BFLOAT16}) else "float32"
 
     def check(self, outputs: Sequence[str]) -> None:
         with _named(self.label):

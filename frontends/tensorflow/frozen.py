@@ -36,6 +36,7 @@ class FrozenGraph:
     nodes: dict[str, Node]
     inputs: tuple[Declared, ...]
     output_names: tuple[str, ...]
+    precision: str = "float32"
 
     @classmethod
     def of(cls, label: str, nodes: dict[str, Node]) -> "FrozenGraph":

@@ -86,7 +86,9 @@ def _loop(rewriter: LLVMRewriter, region: Region, *operands: SSAValue) -> Sequen
         b.fork(b.icmp("slt", begin, end), body, [begin, *inits], after, inits)
     carried = rewriter.convert_region(region, b.start(body))
     index = b.emit("add", (body.args[0], step), begin.type, overflowFlags=_NO_SIGNED_WRAP)
-    b.fork(b.icmp("slt", index, end), body, [index, *carried], after, carried)
+    # Only where the test is for equality does LLVM drop the counter, and compare a pointer.
+    goes_on = b.icmp("ne" if b.known.get(step, [0])[0] == 1 else "slt", index, end)
+    b.fork(goes_on, body, [index, *carried], after, carried)
     return b.start(after)
 
 

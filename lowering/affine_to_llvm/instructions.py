@@ -9,14 +9,14 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import accesses, plan, scalar
 from ...dialects.accesses import Access
-from ...dialects.element import itemsize, lanes_of
+from ...dialects.element import itemsize, lanes_of, value_type
 from ...dialects.foreign import C_FUNCTION, Callee
 from ...errors import Error, require
 from ...runtime.rounding import ceil_div
 from ...targets.features import can_select
 from ...targets.intrinsics import proven_calls
 from ..conversion import Pattern
-from ..llvm_builder import POINTER, like, mangled
+from ..llvm_builder import POINTER, Builder, like, mangled
 from . import primitives
 from .rewriter import LLVMRewriter
 
@@ -42,7 +42,17 @@ class LowerLoad(Pattern[LLVMRewriter]):
         type_ = rewriter.types.of(result)
         if rewriter.types.dtype(result) == "bool":
             return [b.icmp("ne", b.load(address, like(type_, "int8")), 0)]
+        if b.target.architecture == "arm" and type_ == value_type("float32", 8):
+            return [_load_pair(b, address)]
         return [b.load(address, type_)]
+
+
+def _load_pair(b: Builder, address: SSAValue) -> SSAValue:
+    """32-bit ARM fills two vectors with one instruction, which LLVM never picks by itself."""
+    half = value_type("float32", 4)
+    pair = llvm.LLVMStructType.from_type_list([half, half])
+    (both,) = b.intrinsic("llvm.arm.neon.vld1x2.v4f32.p0", [address], pair).results
+    return b.shuffle(b.member(both, 0), b.member(both, 1), range(8))
 
 
 class LowerStore(Pattern[LLVMRewriter]):
@@ -133,6 +143,8 @@ class LowerPrimitive(Pattern[LLVMRewriter]):
 
     def rewrite(self, op: scalar.PrimitiveOp, rewriter: LLVMRewriter) -> Values:
         name, dtype = op.PRIMITIVE.name, rewriter.types.dtype(op.operands[-1])
+        if dtype == "float16" and name == "fma" and rewriter.builder.target.has("fullfp16"):
+            return [primitives.half_fma(rewriter.builder, *rewriter.operands(op))]
         if dtype == "float16" and name != "select":
             raise Error(f"{op.name} on float16 is left. Expand float16 first.")
         return [primitives.RULES[name](rewriter.builder, dtype, *rewriter.operands(op))]

@@ -134,6 +134,13 @@ def _saturate(b: Builder, source: str, x: SSAValue, dtype: str) -> SSAValue:
     return b.select(b.fcmp("olt", x, high + 1), b.cast(name, x, type_), high)
 
 
+def half_fma(b: Builder, *operands: SSAValue) -> SSAValue:
+    """The one primitive that a target may have for float16, whose values travel as their bits."""
+    bits = operands[0].type
+    result = b.math("fma", *(b.cast("bitcast", x, like(bits, "float16")) for x in operands))
+    return b.cast("bitcast", result, bits)
+
+
 def _cast_half(b: Builder, source: str, x: SSAValue, dtype: str) -> SSAValue:
     require(
         b.target.converts_half_floats and "float32" in (source, dtype),

@@ -1,7 +1,7 @@
 """The patterns for loads and stores, and for the intrinsics that load their own operands."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -161,6 +161,8 @@ class LowerStore(Pattern[TileRewriter]):
         formula = _formula(op.operands[0], op.parent_block())
         interleaved = formula if len(formula) > _LONG_FORMULA else []
         count = _INTERLEAVED_POINTS if interleaved else 1
+        if _updates(op):  # At an open edge rows repeat, and each must add to the old value.
+            interleaved, count = formula, len(rewriter.points)
         for start in range(0, len(rewriter.points), count):
             points = rewriter.points[start : start + count]
             for value, point in itertools.product(interleaved, points):
@@ -168,6 +170,13 @@ class LowerStore(Pattern[TileRewriter]):
             for point in points:
                 _store(out, buffer.at({}), formulas, stored, point)
         return ()
+
+
+def _updates(op: loop.StoreOp) -> bool:
+    """Whether it stores a primitive of a load from the same buffer."""
+    made = op.operands[0].owner
+    sources = [x.owner for x in made.operands] if isinstance(made, scalar.PrimitiveOp) else []
+    return any(isinstance(x, loop.LoadOp) and x.buffer is op.operands[1] for x in sources)
 
 
 def _store(out: Memory, buffer: SSAValue, formulas: Formulas, stored: Tiled, point: Point) -> None:
@@ -234,45 +243,60 @@ class LowerIntrinsic(Pattern[TileRewriter]):
         assert op.body.block.last_op is not None
         yielded = (value.owner for value in op.body.block.last_op.operands)
         loads = [load for load in yielded if isinstance(load, loop.LoadOp)]
-        depth = intrinsic.depth // (rounds.count if rounds else 1)
+        points, parts = rewriter.points, [*filter(None, map(part_of, rewriter.points))]
+        wanted = intrinsic.lanes, intrinsic.depth, len(intrinsic.operands)
+        if not parts or any((part.width, op.depth.data, len(loads)) != wanted for part in parts):
+            raise Error(f"{intrinsic.name} needs {intrinsic.lanes} lanes, {intrinsic.depth} deep")
 
-        def operands(out: Memory, point: Point, first: Lane) -> Iterator[SSAValue]:
-            """For `depth` steps from the first. An element has a lane of the result, and a step."""
-            part = part_of(point)
-            wanted = intrinsic.lanes, intrinsic.depth, len(intrinsic.operands)
-            if part is None or (part.width, op.depth.data, len(loads)) != wanted:
-                raise Error(
-                    f"{intrinsic.name} needs {intrinsic.lanes} lanes, {intrinsic.depth} deep"
-                )
-            for load, every in zip(loads, intrinsic.elements, strict=True):
-                formulas = rewriter.formulas(load.offset, load.indices)
-                elements = [(lane, turn) for lane, turn in every if turn < depth]
-                reads = {
-                    turn: [*map(_Read.of, formulas.by_lane(point | {step: first + turn}))]
-                    for turn in {turn for _, turn in elements}
-                }
-                lanes = [
-                    reads[turn][lane % len(reads[turn])] if lane < part.count else None
-                    for lane, turn in elements
-                ]
-                lanes += [None] * (power_of_two(len(lanes)) - len(lanes))
-                yield _load(out, load, rewriter.values[load.buffer].at({}), lanes)
+        def operand(out: Memory, number: int, point: Point, first: Lane) -> SSAValue:
+            """One run of steps, from the first. An element has a lane of the result, and a step."""
+            load, part = loads[number], part_of(point)
+            assert part is not None
+            formulas = rewriter.formulas(load.offset, load.indices)
+            depth = intrinsic.depth // intrinsic.runs_of(number)
+            elements = [(lane, at) for lane, at in intrinsic.elements[number] if at < depth]
+            reads = {
+                at: [*map(_Read.of, formulas.by_lane(point | {step: first + at}))]
+                for at in {at for _, at in elements}
+            }
+            lanes = [
+                reads[at][lane % len(reads[at])] if lane < part.count else None
+                for lane, at in elements
+            ]
+            lanes += [None] * (power_of_two(len(lanes)) - len(lanes))
+            return _load(out, load, rewriter.values[load.buffer].at({}), lanes)
 
-        def build(point: Point) -> SSAValue:
-            given = [*operands(out, point, 0)]
-            return intrinsic.emit(out, total.vector(point, out), given)
+        def add_round(out: Memory, sums: Sequence[SSAValue], first: Lane) -> list[SSAValue]:
+            """In turns, the tile goes vector by vector, so that only one of weights is live."""
+            sums, built = list(sums), dict[tuple[object, ...], SSAValue]()
+            run = intrinsic.depth // (rounds.count if rounds else 1) // intrinsic.turns
+            order = [*range(len(points))]
+            if intrinsic.turns > 1:
+                order.sort(key=lambda at: parts[at].start)
+            for turn, at in itertools.product(range(intrinsic.turns), order):
+                given = []
+                for number, load in enumerate(loads):
+                    skipped = turn * run if intrinsic.is_streamed(number) else 0
+                    own = (c for c in rewriter.values[load.result].coordinates if c is not step)
+                    key = number, skipped, *(points[at][coordinate] for coordinate in own)
+                    if key not in built:
+                        built[key] = operand(out, number, points[at], first + skipped)
+                    given.append(built[key])
+                sums[at] = intrinsic.emit(out, sums[at], given, turn)
+            return sums
 
-        result, points = Tiled(rewriter.points[0], build), rewriter.points
-        if rounds is not None:
-            zero = out.constant(0, dtype_of(op.result.type), intrinsic.lanes)
+        totals = [total.vector(point, out) for point in points]
+        if rounds is None:
+            totals = add_round(out, totals, 0)
+        else:
+            zero = intrinsic.zero(out)
             repeated = out.loop(Index.of(0), Index.of(rounds.count), [zero] * len(points))
             body = out.nested(repeated.regions[0].block)
             counter, *carried = body.block.args
-            first = body.dimension(counter, rounds.count) * depth
-            pairs = zip(carried, points, strict=True)
-            out.close_loop(
-                repeated, [intrinsic.emit(body, s, [*operands(body, p, first)]) for s, p in pairs]
-            )
-            for point, sums in zip(points, repeated.results, strict=True):
-                result.define(point, rounds.settle(out, total.vector(point, out), sums))
+            first = body.dimension(counter, rounds.count) * (intrinsic.depth // rounds.count)
+            out.close_loop(repeated, add_round(body, carried, first))
+            totals = [*map(partial(rounds.settle, out), totals, repeated.results)]
+        result = Tiled(points[0])
+        for point, value in zip(points, totals, strict=True):
+            result.define(point, value)
         return [result]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import DenseArrayBase, i32, i64
+from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
 from ...targets.features import AUXILIARY_KEYS, FEATURES
@@ -58,7 +58,4 @@ def _assembly(b: Builder, instruction: str, constraints: str, *inputs: int) -> l
     operands = [b.constant(value, i32) for value in inputs]
     type_ = llvm.LLVMStructType.from_type_list([i32] * count)
     op = b.add(llvm.InlineAsmOp(instruction, constraints, operands, [type_], has_side_effects=True))
-    return [
-        b.emit("extractvalue", op.results, i32, position=DenseArrayBase.from_list(i64, [i]))
-        for i in range(count)
-    ]
+    return [b.member(op.results[0], number) for number in range(count)]

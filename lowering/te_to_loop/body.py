@@ -12,7 +12,7 @@ from ...dialects import loop, scalar, te
 from ...dialects.element import memref_type
 from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
-from ...dialects.te.schedule import Schedule
+from ...dialects.te.schedule import Loop, Schedule
 from ...dialects.te.stage import Tensor
 from ...dialects.te.traversal import Rewriter, computed_in
 from ...dialects.te.writing import ExpressionWriter
@@ -21,6 +21,7 @@ from ...runtime.rounding import ceil_div
 from ...schedules.analysis.regions import Span
 from ...targets.target import Target
 from ..approximations import legalise
+from .cursor import Cursor
 from .storage import Storage
 
 
@@ -43,6 +44,9 @@ class BodyWriter(ExpressionWriter):
         self.lane: Var | None = None
         self.passes: tuple[Index, int] = (Index.of(0), 1)
         self.has_one_row = False
+        # A reduction's loops that stand outside serial ones, and what they have left of its axes.
+        self.hoisted: Sequence[Loop] = ()
+        self.summed = Cursor()
         self._floor: int | None = None
         # At the edge of an open axis: the tile's lane, and what is at least 0 in lanes in use.
         self._live: tuple[Var, Sequence[Index]] | None = None

@@ -12,11 +12,12 @@ from ...dialects.te.stage import Stage, Tensor
 from ...runtime.extents import Extent, Size, is_open, product
 from ...runtime.rounding import ceil_div
 from ...schedules.analysis import access
-from ...schedules.analysis.regions import Box, Span
+from ...schedules.analysis.regions import Box, Span, whole
 from ...schedules.strategies.vector import streaming
 from ...schedules.strategy import vector_loops
 from .body import BodyWriter
 from .cursor import Cursor
+from .partial_sums import PartialSums
 from .tile import name_of, write_tile
 
 
@@ -64,9 +65,9 @@ class Nest:
         enter: Hook | None = None,
     ) -> None:
         self.writer, self.stage, self.schedule, self.enter = writer, stage, schedule, enter
-        spatial = [step for step in schedule.loops if step.axes[0] < len(stage.axes)]
-        self.outer = [step for step in spatial if step.mark in (Mark.PARALLEL, Mark.SERIAL)]
-        self.inner = spatial[len(self.outer) :]
+        self.rank = len(stage.axes)
+        self.outer = [*schedule.around_tile(self.rank)]
+        self.inner = [s for s in schedule.loops[len(self.outer) :] if s.axes[0] < self.rank]
         self.numbers = {axis: number for number, axis in enumerate(stage.all_axes)}
         self.coordinates: Sequence[Index] = ()
         self.follows = Index.of(0)
@@ -104,9 +105,21 @@ class Nest:
             self._tile(cursor, self.inner)
         elif depth < len(self.coordinates):
             self._parallel(depth, cursor)
+        elif self.outer[depth].axes[0] >= self.rank and (self.rank,) not in cursor.spans:
+            self._by_partial_sums(depth, cursor)
         else:
             for piece in self._pieces(self.outer[depth], cursor):
                 self._serial(depth, piece)
+
+    def _by_partial_sums(self, depth: int, cursor: Cursor) -> None:
+        stages = PartialSums.of(self.writer, self.stage, cursor)
+        spatial = tuple(step for step in self.schedule.loops if step.axes[0] < self.rank)
+        plain = replace(self.schedule, loops=spatial)
+        sums = Cursor.over(whole([axis.extent for axis in self.stage.all_axes]))
+        Nest(self.writer, stages.starting, plain)._inner_loops(depth, cursor)
+        adding = Nest(self.writer, stages.adding, self.schedule)
+        adding._inner_loops(depth, Cursor(sums.spans | cursor.spans))
+        Nest(self.writer, stages.finishing, plain)._inner_loops(depth, cursor)
 
     def _cut(self, depth: int, cursor: Cursor) -> tuple[Span, int]:
         """The span that a loop covers in equal steps, and the tail after it, unless it is open."""
@@ -138,7 +151,8 @@ class Nest:
         if isinstance(steps, Extent) or (body.ends and steps > _OPEN_PASSES):
             steps, position = _OPEN_PASSES, position % _OPEN_PASSES
         earlier, total = self.passes
-        if any(step.axes == tiled.axes for tiled in self.inner if tiled.mark is Mark.VECTOR):
+        is_columns = any(step.axes == s.axes for s in self.inner if s.mark is Mark.VECTOR)
+        if is_columns or step.axes[0] >= self.rank:
             self.passes = (Index.of(0), 1)
         elif steps > 1:
             self.passes = (earlier * steps + position, total * steps)
@@ -197,6 +211,9 @@ class Nest:
     def _tile(self, cursor: Cursor, loops: Sequence[Loop]) -> None:
         writer = self.writer
         writer.schedule, writer.numbers, writer.passes = self.schedule, self.numbers, self.passes
+        sums = {axes: span for axes, span in cursor.spans.items() if axes[0] >= self.rank}
+        writer.hoisted, writer.summed = self.outer, Cursor(sums)
+        cursor = Cursor({axes: span for axes, span in cursor.spans.items() if axes not in sums})
         writer.has_one_row, stage = len({step.axes for step in loops}) == 1, self.stage
         stage = _without_needless_guards(writer, stage) if is_open(*stage.shape) else stage
         write_tile(writer, stage, loops, cursor)

@@ -49,17 +49,26 @@ class _Fold:
     def __init__(self, writer: BodyWriter, reduction: e.Reduction) -> None:
         self.writer, self.reduction = writer, reduction
         self.axes = {writer.numbers[axis]: axis for axis in reduction.axes}
-        self.loops = [step for step in writer.schedule.loops if step.axes[0] in self.axes]
+        own = [step for step in writer.schedule.loops if step.axes[0] in self.axes]
+        self.loops = [step for step in own if not writer.summed.spans or step not in writer.hoisted]
 
     def write(self) -> Values:
         writer = self.writer
-        cursor = Cursor({(n,): Span(Index.of(0), axis.extent) for n, axis in self.axes.items()})
+        spans = {(n,): Span(Index.of(0), axis.extent) for n, axis in self.axes.items()}
+        left = {axes: span for axes, span in writer.summed.spans.items() if axes[0] in self.axes}
+        cursor = Cursor({**spans, **left})
         inits = [*map(writer.value, self.reduction.inits)]
         depth = writer.depth(self.reduction.variables)
         if self.loops and self.loops[-1].mark is Mark.VECTOR:
             is_bounded = self.reduction.bounds and len(self.axes) == 1
             write = self.between_bounds if is_bounded else self.across_lanes
             return [write(cursor, inits[0], depth)]
+        # A lone tile has no loops around it, but must add up the same blocks as the others.
+        hoisted = [step for step in self.loops if step in writer.hoisted]
+        if hoisted:
+            return self.by_parts(
+                hoisted, self.loops[len(hoisted) :], cursor, inits, depth, self.step
+            )
         return self.in_blocks(self.loops, cursor, inits, depth, self.step)
 
     def block_size(self, steps: int) -> int | None:
@@ -86,15 +95,29 @@ class _Fold:
             return self.nest(loops, cursor, carried, depth, leaf)
         cut = next(n for n in range(len(loops)) if math.prod(counts[n + 1 :]) <= size)
         steps = cost.even_step(counts[cut], size // math.prod(counts[cut + 1 :]))
+        outer = [*loops[:cut], Loop(loops[cut].axes, loops[cut].step * steps)]
+        return self.by_parts(outer, loops[cut:], cursor, carried, depth, leaf)
 
-        def partial_sum(at: Cursor, total: Values, depth: int) -> Values:
-            zero = self.writer.value(identity("add", dtype_of(total[0].type)))
-            (part,) = self.in_blocks(loops[cut:], at, [zero], depth, leaf)
-            self.writer.blocks[depth].add_op(op := scalar.apply("add", [total[0], part]))
+    def by_parts(
+        self,
+        outer: Sequence[Loop],
+        inner: Sequence[Loop],
+        cursor: Cursor,
+        carried: Values,
+        depth: int,
+        leaf: Leaf,
+    ) -> Values:
+        """Each step of the outer loops adds what the inner ones sum from zero."""
+        assert self.reduction.combined is not None
+        combiner = self.reduction.combined[0]
+
+        def add_part(at: Cursor, total: Values, depth: int) -> Values:
+            zero = self.writer.value(identity(combiner, dtype_of(total[0].type)))
+            (part,) = self.in_blocks(inner, at, [zero], depth, leaf)
+            self.writer.blocks[depth].add_op(op := scalar.apply(combiner, [total[0], part]))
             return [op.result]
 
-        outer = [*loops[:cut], Loop(loops[cut].axes, loops[cut].step * steps)]
-        return self.nest(outer, cursor, carried, depth, partial_sum)
+        return self.nest(outer, cursor, carried, depth, add_part)
 
     def nest(
         self, loops: Sequence[Loop], cursor: Cursor, carried: Values, depth: int, leaf: Leaf

@@ -25,7 +25,7 @@ from .storage import Storage
 
 
 def name_of(stage: Stage, step: Loop) -> str:
-    return "".join(stage.axes[axis].name for axis in step.axes)
+    return "".join(stage.all_axes[axis].name for axis in step.axes)
 
 
 def write_tile(writer: BodyWriter, stage: Stage, loops: Sequence[Loop], cursor: Cursor) -> None:

@@ -84,6 +84,8 @@ def contraction_tile(
     loading = max(issued(rows + streamed, target), from_cache)
     # Accumulators just enough to cover the latency leave no slack for a late load.
     busiest = max(arithmetic, loading, target.latency * 1.2)
+    if target.architecture == "aarch64":  # One instruction loads a pair of vectors.
+        loading = issued(rows + streamed / 2, target)
     # Loads are not quite free on a shared core, nor on the narrow ones with 16-byte vectors.
     exposed = 0.25 if target.vector_bytes > 16 else 0.7
     step = busiest + exposed * (loading + 2)

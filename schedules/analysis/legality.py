@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ...dialects.index import Index, Var, unravel
 from ...dialects.te.expression import Reduction
+from ...dialects.te.language import identity
 from ...dialects.te.schedule import Loop, Mark, Schedule, vector_width
 from ...dialects.te.stage import Stage
 from ...dialects.te.traversal import Rewriter, reductions
@@ -13,7 +14,7 @@ from ...errors import Error, require
 from ...runtime.extents import Extent, Size, Undecided, maximum, may, product
 from ...runtime.rounding import ceil_div
 from ...targets import intrinsics
-from . import appending
+from . import access, appending
 
 # Loops over the result's axes nest in this order.
 _NESTING = {Mark.PARALLEL: 0, Mark.SERIAL: 1, Mark.UNROLL: 2, Mark.VECTOR: 3, Mark.TENSORIZE: 3}
@@ -38,12 +39,14 @@ def _check(stage: Stage, schedule: Schedule) -> None:
     spatial = [loop for loop in schedule.loops if loop.axes[0] < rank]
     require(all(max(loop.axes) < rank for loop in spatial), "a fused loop mixes in a reduction")
     _check_order(schedule, spatial)
+    _check_partial_sums(stage, schedule)
     require(_tile_size(stage, spatial) <= _LARGEST_TILE, "the tile is too large. Split it.")
     has_vector = any(loop.mark is Mark.VECTOR for loop in spatial)
+    around = schedule.around_tile(rank)
     for reduction in stage.reductions:
         numbers = [axes.index(axis) for axis in reduction.axes]
         own = [loop for loop in schedule.loops if loop.axes[0] in numbers]
-        _check_reduction(reduction, numbers, own, has_vector)
+        _check_reduction(reduction, numbers, own[len(set(own) & set(around)) :], has_vector)
         is_short = _unrolled_steps(extents, own) <= _LONGEST_CHAIN
         require(is_short, f"a reduction can be unrolled {_LONGEST_CHAIN} times at most. Split it.")
         if own and own[-1].mark is Mark.VECTOR:
@@ -61,6 +64,29 @@ def _check(stage: Stage, schedule: Schedule) -> None:
     if schedule.appends is not None:
         _check_appending(stage, schedule, schedule.appends)
     require(stage.is_pure or schedule.at is None, "a scan or a scatter is computed whole")
+
+
+def _check_partial_sums(stage: Stage, schedule: Schedule) -> None:
+    """The loops of reductions that stand outside serial ones."""
+    rank = len(stage.axes)
+    around = schedule.around_tile(rank)
+    if not (hoisted := [loop for loop in around if loop.axes[0] >= rank]):
+        return
+    inside = around[around.index(hoisted[0]) :]
+    is_serial = all(loop.mark is Mark.SERIAL for loop in inside)
+    require(is_serial, "a reduction goes inside parallel loops, and is serial outside serial ones")
+    reduction, *others = access.outer_reductions(stage)
+    is_alone = stage.is_pure and not others and schedule.appends is None
+    is_own = all(stage.all_axes[n] in reduction.axes for loop in hoisted for n in loop.axes)
+    require(is_alone and is_own, "only a stage's one reduction can stand outside serial loops")
+    combiner, term = reduction.combined or ("", None)
+    is_plain = term is not None and term.dtype != "float16" and not reduction.bounds
+    is_plain = is_plain and reduction.inits[0] is identity(combiner, reduction.inits[0].dtype)
+    require(is_plain, "only a whole sum, a maximum or the like can stand outside serial loops")
+    is_inside = schedule.lone is None or schedule.lone <= len(around) - len(inside)
+    require(is_inside, "`lone` must stand outside a reduction's loops")
+    for loop in hoisted:
+        _fixed(product(stage.all_axes[n].extent for n in loop.axes), "a reduction's outer loop")
 
 
 def _check_lone(stage: Stage, schedule: Schedule, spatial: Sequence[Loop]) -> None:
@@ -103,8 +129,6 @@ def _check_order(schedule: Schedule, spatial: Sequence[Loop]) -> None:
     levels = [_NESTING[loop.mark] for loop in spatial]
     ordered = levels == sorted(levels) and levels.count(_NESTING[Mark.VECTOR]) <= 1
     require(ordered, "loops must run parallel, serial, unrolled, then at most one vector")
-    outer = _outside_tile(spatial)
-    require(list(schedule.loops[: len(outer)]) == outer, "reductions go inside all serial loops")
     parallel = [axis for loop in spatial if loop.mark is Mark.PARALLEL for axis in loop.axes]
     require(len(set(parallel)) == len(parallel), "an axis can have only one parallel loop")
     require(not parallel or schedule.at is None, "a stage inside another cannot be parallel")
@@ -120,10 +144,10 @@ def _within(extent: Size, step: int) -> int:
     return step if isinstance(extent, Extent) else min(extent, step)
 
 
-def _fixed(extent: Size) -> int:
+def _fixed(extent: Size, what: str = "") -> int:
     if isinstance(extent, Extent):
-        what = f"an unrolled or vector loop has the open extent {extent}. Split it first."
-        raise Undecided(what, extent.symbols)
+        message = f"{what or 'an unrolled or vector loop'} has the open extent {extent}."
+        raise Undecided(message if what else f"{message} Split it first.", extent.symbols)
     return extent
 
 

@@ -8,13 +8,14 @@ from ...dialects import scalar
 from ...dialects.element import value_type
 from ...dialects.instructions import Instructions
 from ..target import Target
-from . import floats, integers, lookups, packed, popcount
+from . import floats, halves, integers, lookups, packed, popcount
 from .intrinsic import INTRINSICS, Intrinsic, built_in, lookup, register, register_own
 
 __all__ = [
     "INTRINSICS",
     "Intrinsic",
     "floats",
+    "halves",
     "integers",
     "lookup",
     "lookups",

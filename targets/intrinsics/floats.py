@@ -17,37 +17,39 @@ def _widened(out: Instructions, weights: SSAValue, dtype: str) -> SSAValue:
     )
 
 
-def _by_lane(
-    name: str, architecture: str, depth: int, spare_registers: int, dtype: str = "float32"
-) -> Intrinsic:
-    """NEON multiplies by one lane of a register, so one load serves `depth` steps.
+def _by_lane(name: str, architecture: str, spare_registers: int, dtype: str = "float32") -> None:
+    """NEON multiplies by one lane of a register, so one load of the data serves four steps.
 
-    On 32-bit ARM only the unfused `vmla` can do that.
+    On 32-bit ARM only the unfused `vmla` can do that, and one load of weights serves two steps.
     """
+    run = 2 if architecture == "arm" else 1
 
-    def implementation(out: Instructions, total: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
-        for step in range(depth):
+    def implementation(
+        out: Instructions, total: SSAValue, a: SSAValue, b: SSAValue, turn: int
+    ) -> SSAValue:
+        for step in range(run):
             weights = _widened(out, out.shuffle(b, range(4 * step, 4 * step + 4)), dtype)
-            factors = out.shuffle(a, [step] * 4), weights
+            factors = out.shuffle(a, [turn * run + step] * 4), weights
             if architecture == "arm":
                 total = out.apply("add", total, out.apply("mul", *factors))
             else:
                 total = out.apply("fma", *factors, total)
         return total
 
-    return Intrinsic(
+    intrinsic = Intrinsic(
         name,
-        (((depth,), "float32"), ((depth, 4), dtype)),
-        lambda a, b: te.compute([4], lambda i: te.sum(depth, lambda j: a[j] * widened(b[j, i]))),
+        (((4,), "float32"), ((4, 4), dtype)),
+        lambda a, b: te.compute([4], lambda i: te.sum(4, lambda j: a[j] * widened(b[j, i]))),
         implementation,
         lambda target: target.architecture == architecture,
-        cost=depth,
+        cost=4,
         spare_registers=spare_registers,
+        turns=4 // run,
     )
+    register(intrinsic)
 
 
-# An in-order core needs its loads early, and LLVM spills rather than issue them late.
-register(_by_lane("fmla_by_lane", "aarch64", 4, spare_registers=5))
-register(_by_lane("vmla_by_lane", "arm", 2, spare_registers=1))
-register(_by_lane("fmla_by_lane_bf16", "aarch64", 4, spare_registers=9, dtype=BFLOAT16_BITS))
-register(_by_lane("fmla_by_lane_f16", "aarch64", 4, spare_registers=9, dtype="float16"))
+_by_lane("fmla_by_lane", "aarch64", 0)
+_by_lane("vmla_by_lane", "arm", 0)
+_by_lane("fmla_by_lane_bf16", "aarch64", 3, BFLOAT16_BITS)
+_by_lane("fmla_by_lane_f16", "aarch64", 3, "float16")

@@ -38,10 +38,12 @@ class Rounds:
     """An implementation that takes the sum's steps in `count` equal runs, as a loop.
 
     Meanwhile it accumulates from zero, in a form of its own, which `settle` adds to the total.
+    That form has the total's type, unless it names a `dtype`.
     """
 
     count: int
     settle: Callable[[Instructions, SSAValue, SSAValue], SSAValue]
+    dtype: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,10 @@ class Intrinsic:
 
     For the cost model: `cost` is how many vector instructions one use takes, and `spare_registers`
     how many it needs beside its operands.
+
+    With `turns`, the function takes one equal run of the steps, whose number is its last argument.
+    It gets just that run of an operand that differs between lanes, and the whole of any other, so
+    that it can multiply by one lane of a register. A whole tile takes a turn before the next.
     """
 
     name: str
@@ -66,6 +72,7 @@ class Intrinsic:
     cost: float = 1
     spare_registers: int = 0
     rounds: Rounds | None = None
+    turns: int = 1
 
     @cached_property
     def block(self) -> Block:
@@ -98,6 +105,15 @@ class Intrinsic:
     @property
     def cost_of_a_product(self) -> float:
         return self.cost / self.lanes / self.depth
+
+    def is_streamed(self, operand: int) -> bool:
+        """Whether an operand differs between lanes."""
+        return self.block.lane in self.block.loads[operand].variables
+
+    def runs_of(self, operand: int) -> int:
+        """In how many parts the implementation gets an operand."""
+        rounds = self.rounds.count if self.rounds else 1
+        return rounds * self.turns if self.is_streamed(operand) else rounds
 
     @cached_property
     def elements(self) -> tuple[tuple[tuple[int, int], ...], ...]:
@@ -150,17 +166,27 @@ class Intrinsic:
 
     def sample(self) -> ir.Block:
         """One use, as a block over the accumulator and the operands."""
-        count = self.rounds.count if self.rounds else 1
-        sizes = [(math.prod(shape) // count, dtype) for shape, dtype in self.operands]
+        sizes = [
+            (math.prod(shape) // self.runs_of(number), dtype)
+            for number, (shape, dtype) in enumerate(self.operands)
+        ]
         types = [value_type(t, 1 << (n - 1).bit_length() if n > 1 else None) for n, t in sizes]
         block = ir.Block(arg_types=[value_type(self.block.term.dtype, self.lanes), *types])
-        result = self.emit(out := Instructions(block), block.args[0], block.args[1:])
+        out = Instructions(block)
+        result = self.emit(out, self.zero(out) if self.rounds else block.args[0], block.args[1:])
         if self.rounds:
             result = self.rounds.settle(out, block.args[0], result)
         block.add_op(loop.YieldOp.create(operands=[result]))
         return block
 
-    def emit(self, out: Instructions, total: SSAValue, operands: Sequence[SSAValue]) -> SSAValue:
+    def zero(self, out: Instructions) -> SSAValue:
+        """What its rounds start from."""
+        assert self.rounds is not None
+        return out.constant(0, self.rounds.dtype or self.block.term.dtype, self.lanes)
+
+    def emit(
+        self, out: Instructions, total: SSAValue, operands: Sequence[SSAValue], turn: int = 0
+    ) -> SSAValue:
         if isinstance(function := self.implementation, CFunction):
             call = scalar.CallOp.of(function.name, [total, *operands], total.type, function.source)
             out.block.add_op(call)
@@ -169,7 +195,7 @@ class Intrinsic:
             dtype, lanes = dtype_of(total.type), lanes_of(total.type)
             return out.call(self.implementation, total, *operands, dtype=dtype, lanes=lanes)
         assert callable(self.implementation)
-        result = self.implementation(out, total, *operands)
+        result = self.implementation(out, total, *operands, *[turn] * (self.turns > 1))
         require(result.type == total.type, f"intrinsic {self.name} must give {total.type}")
         return result
 

@@ -75,9 +75,9 @@ def _popcount(
 
     def description(a: Tensor, w: Tensor, *masks: Tensor) -> Tensor:
         def term(i: Index, j: Index) -> Expr:
-            bits = a[j] ^ w[i, j]
+            bits = a[j] ^ w[j // 4, i, j % 4]
             for mask in masks:
-                bits &= mask[i, j]
+                bits &= mask[j // 4, i, j % 4]
             return te.apply("popcount", bits).astype("int32")
 
         return te.compute([lanes], lambda i: te.sum(depth, lambda j: term(i, j)))
@@ -86,7 +86,7 @@ def _popcount(
         a, w, *masks = (out.apply("bitcast", operand, dtype="uint32") for operand in operands)
         differences = []
         for word in range(words):
-            own = range(word, lanes * words, words)
+            own = range(word * lanes, (word + 1) * lanes)
             bits = out.apply("xor", out.splat(out.extract(a, word), lanes), out.shuffle(w, own))
             for mask in masks:
                 bits = out.apply("and", bits, out.shuffle(mask, own))
@@ -96,9 +96,9 @@ def _popcount(
     # AVX-512 does any logic of three operands in one instruction.
     masking = 0 if count is _vpopcnt else words
     for method, planes, more in ("popcount", 1, 0), ("ternary", 2, masking):
-        operands = (((depth,), "uint8"), *[((lanes, depth), "uint8")] * planes)
+        operands = (((depth,), "uint8"), *[((words, lanes, 4), "uint8")] * planes)
         label = f"{name}_masked_{8 * depth}" if method == "ternary" else f"{name}_{8 * depth}"
-        spare = planes + (_MASKS if count is _portable else 0)
+        spare = planes + (_MASKS if count is _portable else words - 1)
         intrinsic = Intrinsic(
             label, operands, description, implementation, available, cost + more, spare
         )

@@ -416,3 +416,22 @@ def test_a_faulty_description_is_refused_where_it_is_written():
 
     with pytest.raises(sw.Error, match="built-in intrinsic named fmla_by_lane"):
         define(fmla_by_lane)
+
+
+@pytest.mark.parametrize("rows", [9, "n"])
+@pytest.mark.parametrize("target", ["host", "c"])
+def test_a_sum_may_stand_outside_serial_loops(rows, target):
+    @extend.schedule("dense")
+    def blocked(loops):
+        (i, j), (k,) = loops.spatial, loops.reduction
+        (i_outer, i_inner), (k_outer, k_inner) = loops.split(i, 4), loops.split(k, 16)
+        j_outer, j_inner = loops.split(j, 8)
+        loops.reorder(j_outer, k_outer, i_outer, k_inner, i_inner, j_inner)
+        loops.parallelise(j_outer)
+        loops.unroll(i_inner)
+        loops.vectorise(j_inner)
+
+    a, b = random((9, 50)), random((19, 50), seed=1)
+    layer = sw.nn.relu(sw.nn.dense(sw.var("a", (rows, 50)), b) + 1.0)
+    expected = np.maximum(a @ b.T + 1, 0)
+    check(layer, {"a": a}, expected, opt_levels=[2], targets=[target], specialize=False)

@@ -93,6 +93,12 @@ def _edited(stage, random, threaded):
         if random.random() < 0.2 and size * count(loop) <= _MOST_UNROLLED:
             size *= count(loop)
             loops.unroll(loop)
-    loops.reorder(*spatial, *sums, *tile)
-    loops.parallelise(*spatial[: random.choice([0, 1, 1, 2]) * threaded])
+    order, parallel = [*spatial, *sums], spatial[: random.choice([0, 1, 1, 2]) * threaded]
+    hoisted = sums[: random.choice([0, 1, 1, 2])]  # These go outside serial loops.
+    places = sorted(random.randint(len(parallel), len(spatial)) for _ in hoisted)
+    for before, (place, loop) in enumerate(zip(places, hoisted, strict=True)):
+        order.remove(loop)
+        order.insert(place + before, loop)
+    loops.reorder(*order, *tile)
+    loops.parallelise(*parallel)
     return loops.schedule("random")

@@ -80,9 +80,9 @@ func.func @main(%x: tensor<4x8xf32>) -> tensor<4x16xf32> {
 
 // -----
 
-// CHECK: reductions go inside all serial loops
+// CHECK: a reduction goes inside parallel loops
 func.func @main(%x: tensor<4x8xf32>) -> tensor<4x16xf32> {
-  %y = te.compute "s" (%i < 4, %j < 16) -> tensor<4x16xf32> schedule <"" [d0, d2, d1]> {
+  %y = te.compute "s" (%i < 4, %j < 16) -> tensor<4x16xf32> schedule <"" [d2, parallel d0, d1]> {
     %zero = scalar.constant 0.0 : f32
     %sum = te.reduce (%k < 8) init(%a = %zero) {
       %v = te.load %x[%i, %k]

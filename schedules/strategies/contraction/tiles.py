@@ -23,6 +23,10 @@ from ...strategy import Parts, Request, Strategy, parts
 from .recognition import Contraction
 
 _MOST_VECTORS = 8
+# With more rows kept in registers, LLVM spills some.
+_MOST_HELD_ROWS = 7
+# In float32 elements: how far from its base register an `ldp` reaches.
+_PAIR_REACH = 256
 # Tuning is offered the tiles that should take at most this many times as long as the best.
 _NEAR = 1.3
 # Tiles are chosen for at least this many open rows in all, and open columns.
@@ -35,7 +39,8 @@ _MOST_TOKENS = 1024
 class Unit:
     """One multiply-accumulate: `lanes` sums, each `depth` steps on, in `cost` instructions.
 
-    Its streamed operand holds `run` steps of one lane together.
+    Its streamed operand holds `run` steps of one lane together. One that goes in several `turns`
+    keeps a register for each row of the tile, and of the streamed operand only one turn.
     """
 
     lanes: int
@@ -45,11 +50,12 @@ class Unit:
     spare_registers: int = 0
     intrinsic: Intrinsic | None = None
     run: int = 1
+    turns: int = 1
 
     @staticmethod
     def of(intrinsic: Intrinsic, depth: int, registers: int, run: int = 1) -> "Unit":
-        spare = intrinsic.spare_registers
-        return Unit(intrinsic.lanes, depth, intrinsic.cost, registers, spare, intrinsic, run)
+        spare, turns = intrinsic.spare_registers, intrinsic.turns
+        return Unit(intrinsic.lanes, depth, intrinsic.cost, registers, spare, intrinsic, run, turns)
 
 
 @dataclass(frozen=True)
@@ -221,9 +227,19 @@ class TileChooser(Strategy):
         for width in widths:
             vectors = ceil_div(width, lanes)
             most = max((free - vectors * unit.streamed_registers) // vectors, 1)
+            if unit.turns > 1:
+                kept = 1 + unit.spare_registers + vectors + self._has_near_rows
+                most = max((self.target.vector_registers - kept) // (vectors + 1), 1)
+                most = min(most, _MOST_HELD_ROWS)
             crowds_out_rows = most == 1 and vectors > 1 and any(map(request.is_wide, self.rows))
             if self.is_packed or not crowds_out_rows:
                 yield width, most
+
+    @property
+    def _has_near_rows(self) -> bool:
+        """Whether AArch64 would load two steps of a row at once, which takes one more register."""
+        strides = (hint(self.offset.stride(self.axes[number]) or 0) for number in self.rows[-1:])
+        return self.target.architecture == "aarch64" and sum(strides) < _PAIR_REACH
 
     def _packed_width(self) -> int:
         node, axis = self.found.streamed, self.axes[self.found.column]
