@@ -84,7 +84,8 @@ def _family(names: str, arity: int, dtypes: tuple[str, ...]) -> list[Primitive]:
 # the least integer divided by -1 is itself. `min` and `max` propagate NaN. `round` goes half to
 # even. A shift by the width or more (the count is read as unsigned) shifts every bit out. `cast`
 # from a float to an integer truncates and saturates, and NaN gives 0; `cast` to bool tests for
-# non-zero. `fma` rounds once where the target can. `not_nan` gives its operand.
+# non-zero. `fma` rounds once where the target can. `not_nan` gives its operand. So does
+# `half_range`, whose operand must be from -64 to 64: nothing checks that.
 PRIMITIVES = {
     primitive.name: primitive
     for primitive in (
@@ -98,7 +99,7 @@ PRIMITIVES = {
         *_family("and or xor", 2, _BITS),
         *_family("not", 1, _BITS),
         *_family("shl shr", 2, INTEGERS),
-        *_family("popcount", 1, INTEGERS),
+        *_family("popcount half_range", 1, INTEGERS),
         *(Primitive(name, 2, _ALL, "bool") for name in ("eq", "ne", "lt", "le")),
         Primitive("select", 3, _ALL),
         Primitive("cast", 1, _ALL, "any"),

@@ -84,6 +84,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "fma": _in_float64(lambda a, b, c: a * b + c),
     "pow": _in_float64(np.float_power),
     "not_nan": np.positive,
+    "half_range": np.positive,
     "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,

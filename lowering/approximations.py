@@ -4,7 +4,9 @@ libm's functions take one lane at a time, so the common float32 ones become bran
 that vectorise with the rest of a body. The coefficients are minimax fits, lowest power first.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from ..dialects import te
@@ -33,6 +35,14 @@ _ROOT_HALF_BITS = 0x3F3504F3
 # erf(x) / x as a ratio of polynomials in x^2, for |x| <= 3.9.
 _ERF_ABOVE = (1.1283791, 0.18966673, 0.052668076, 0.003738343, 0.0002850623, 2.0664766e-06)
 _ERF_BELOW = (1.0, 0.50142056, 0.11381892, 0.014914271, 0.0011573758, 3.827006e-05)
+# 2^232 / (2 pi). In parts of 29 bits, its products with a float32 are exact in float64.
+_TURN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9458EAF7
+_TURN_PARTS = (
+    *((_TURN >> 232 - end) % 2**29 / 2**end for end in range(29, 146, 29)),
+    _TURN % 2 ** (232 - 145) / 2**232,
+)
+# sin(2 pi v) / v as a polynomial in v^2, for |v| <= 1/4.
+_SINE = (6.28318527383, -41.3416774859, 81.6022316507, -76.5750005107, 39.7109752439)
 
 
 def legalise(node: Expr, target: Target) -> Expr | None:
@@ -130,11 +140,32 @@ def _log1p(x: Expr) -> Expr:
     return te.select(te.equal(rounded, 1), x, _log(rounded, (x - (rounded - 1)) / rounded))
 
 
+def _sine(x: Expr, phase: float) -> Expr:
+    """Of `x` plus a part of a turn. Whole turns are dropped exactly, however large `x` is."""
+    wide = x.astype("float64")
+
+    def fraction(turns: Expr) -> Expr:
+        return turns - te.apply("round", turns)
+
+    *leading, last = _TURN_PARTS
+    turns = functools.reduce(operator.add, (fraction(wide * part) for part in leading))
+    turns = fraction(_fma(wide, last, turns) + phase)
+    within_quarter = te.select(
+        turns > 0.25, 0.5 - turns, te.select(turns < -0.25, -0.5 - turns, turns)
+    )
+    value = within_quarter * _polynomial(within_quarter * within_quarter, _SINE)
+    return (
+        value.astype("float32") if phase else te.select(te.equal(x, 0), x, value.astype("float32"))
+    )
+
+
 _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
     "erf": _erf,
     "log": _log,
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 0.25),
     "log1p": _log1p,
 }

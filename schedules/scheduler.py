@@ -7,6 +7,7 @@ from ..dialects.te.stage import Stage
 from ..runtime.extents import Size
 from ..targets.target import Target
 from . import choices, user_schedules
+from .analysis.legality import scatters_rows
 from .analysis.structure import structure_of
 from .strategies import bit_planes, contraction, packed, recurrence, sparse, vector
 from .strategy import Proposal, Request, Strategy
@@ -59,4 +60,5 @@ def _match(stage: Stage, target: Target) -> Strategy:
         for match in _BUILT_IN:
             if (strategy := match(stage, target)) is not None:
                 return strategy
-    return Strategy(stage, target)
+    is_by_rows = stage.scatter is not None and 0 not in stage.shape and scatters_rows(stage)
+    return vector.RowScatter(stage, target) if is_by_rows else Strategy(stage, target)

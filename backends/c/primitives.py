@@ -32,6 +32,7 @@ _FLOAT = {
 # {u} is an unsigned type that is not promoted to int, and {own} the one of the operands' width.
 _UNSIGNED = {
     **_ANY,
+    "half_range": "a",
     "add": "({u})a + ({u})b",
     "sub": "({u})a - ({u})b",
     "mul": "({u})a * ({u})b",

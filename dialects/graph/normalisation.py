@@ -54,13 +54,17 @@ def log_softmax(data: Tensor, *, axis: int = -1) -> Tensor:
     def shifted(i: Sequence[Index]) -> Expr:
         return te.widen(data[i]) - peak(i)
 
+    # The peak's own term, 1, stays out of the sum: it would round away the small ones.
+    ties = _statistic(data, [axis], "add", lambda i: (shifted(i) >= 0).astype("int32"), "ties")
+
     def log_sum(extents: list[Size], place: Callable[..., list[Index]]) -> Expr:
-        """The peak's own term, 1, stays out of the sum: it would round away the small ones."""
-        ties = te.sum(extents, lambda r: (shifted(place(r)) >= 0).astype("int32"))
-        rest = te.sum(
-            extents, lambda r: te.select(shifted(place(r)) >= 0, 0, te.exp(shifted(place(r))))
-        )
-        return te.apply("log1p", rest + (ties - 1).astype(rest.dtype))
+        def term(r: Index) -> Expr:
+            x = shifted(place(r))
+            lowest = least_normal_exponent(x.dtype)
+            return te.select((x >= 0) | (x < lowest), 0, te.exp(te.maximum(x, lowest)))
+
+        rest = te.sum(extents, term)
+        return te.apply("log1p", rest + (ties(place(Index.of(0))) - 1).astype(rest.dtype))
 
     logs = reduce_axes(data.shape, [axis], True, log_sum, "sum")
     return te.compute(

@@ -15,6 +15,8 @@ from .definition import define
 from .elementwise import elementwise, require_float
 from .reductions import normal_axis
 
+# Two products of a byte with weights up to this size add up within 16 bits.
+HALF_RANGE = 64
 # A float32 of this size has no bits below the point, so adding it rounds half to even, and leaves
 # the whole number in the low bits of the sum.
 ROUNDER = 1.5 * 2**23
@@ -124,3 +126,9 @@ def whole(x: Expr) -> Expr:
 def arrange(data: Tensor, *, order: Sequence[int]) -> Tensor:
     """The same tensor, with its axes in this order in memory."""
     return te.compute(data.shape, lambda *i: data[i], layout=Layout.of(order))
+
+
+@elementwise
+def half_range(x: Expr) -> Expr:
+    """Integers that are known to lie within `HALF_RANGE` of 0. Nothing checks that."""
+    return te.apply("half_range", x)

@@ -1,5 +1,6 @@
 """The greatest elements of each row, in order. A threshold picks them, and only they are sorted."""
 
+import math
 from collections.abc import Sequence
 
 from ...errors import require
@@ -18,6 +19,8 @@ _MOST_SORTED = 2**30
 _STRIP_BITS = 5
 _STRIP = 2**_STRIP_BITS
 _LANES = 8
+# Up to this many are found by a pass for each.
+_FEW = 6
 
 
 def _key(value: Expr, largest: bool) -> Expr:
@@ -64,7 +67,8 @@ def _threshold(keys: Tensor, k: Size) -> Tensor:
 
 
 def _chosen(keys: Tensor, k: Size) -> Tensor:
-    """Where the `k` greatest are: those above the threshold, then the first that equal it."""
+    """Where the `k` greatest are, in order of position: those above the threshold, and the first
+    that equal it."""
     (height, count), limit = keys.shape, _threshold(keys, k)
 
     def tally(totals: Sequence[Tensor], row: Index, i: Index) -> list[Expr]:
@@ -77,12 +81,13 @@ def _chosen(keys: Tensor, k: Size) -> Tensor:
 
     def position(row: Index, j: Index) -> Expr:
         place = te.index_value(j, "int32")
-        spare, bits = place - above.padded([row, count - 1]), _bits(count)
+        spare = te.index_value(k, "int32") - above.padded([row, count - 1])
+        bits = _bits(count)
 
         def bisect(passed: Sequence[Expr], step: Index) -> list[Expr]:
             trial = passed[0] + (te.const(1, "int32") << te.index_value(bits - 1 - step, "int32"))
             at = clamped_index(trial - 1, count)
-            is_before = te.select(spare < 0, above[row, at] <= place, level[row, at] <= spare)
+            is_before = above[row, at] + te.minimum(level[row, at], spare) <= place
             return [te.select(is_before, trial, passed[0])]
 
         needed = (_unused_bits(count, bits), bits) if is_open(count) else None
@@ -216,6 +221,70 @@ def _taken(rows: Tensor, positions: Tensor, name: str) -> Tensor:
     )
 
 
+def _one_by_one(keys: Tensor, k: int) -> Tensor:
+    """Each is the greatest below the one before, of the keys with their positions as low bits."""
+    (height, count), (least, greatest) = keys.shape, limits("int64")
+
+    def joined(row: Index, i: Index) -> Expr:
+        return (keys[row, i].astype("int64") << 31) - te.index_value(i, "int64")
+
+    distinct = te.compute(keys.shape, joined, name="distinct")
+    found: list[Tensor] = []
+
+    def following(row: Index) -> Expr:
+        ceiling = found[-1][row] if found else te.const(greatest, "int64")
+        return te.max(
+            count, lambda r: te.select(distinct[row, r] < ceiling, distinct[row, r], least)
+        )
+
+    for _ in range(k):
+        found.append(te.compute([height], following, name="greatest"))
+    return te.compute(
+        [height, k], lambda row, j: -te.pick(j, [x[row] for x in found]) & 2**31 - 1, name="found"
+    )
+
+
+def _by_blocks(keys: Tensor, k: int, block: int) -> Tensor:
+    """The greatest keys lie in the blocks whose peaks come first, so only those are searched."""
+    (height, count), least = keys.shape, limits(keys.dtype)[0]
+    peaks = te.compute(
+        [height, ceil_div(count, block)],
+        lambda row, b: te.max(block, lambda i: keys.padded([row, b * block + i], least)),
+        name="peaks",
+    )
+    best = _chosen(peaks, k)
+
+    def start(row: Index, number: Index) -> Index:
+        return clamped_index(best[row, number], peaks.shape[1]) * block
+
+    kept = te.compute(
+        [height, k, block],
+        lambda row, b, i: keys.padded([row, start(row, b) + i], least),
+        name="blocks",
+        layout=te.Layout.of(range(3)),
+    )
+    found = _greatest(
+        te.compute([height, k * block], lambda r, i: kept[r, i // block, i % block]), k
+    )
+
+    def position(row: Index, j: Index) -> Expr:
+        place = clamped_index(found[row, j], k * block)
+        return te.index_value(start(row, place // block) + place % block, "int32")
+
+    return te.compute([height, k], position, name="position")
+
+
+def _greatest(keys: Tensor, k: Size) -> Tensor:
+    """The positions of each row's first `k` keys, in order."""
+    count = keys.shape[1]
+    if proves(2 * k > count) or same(k, count):
+        return _order(keys)
+    if isinstance(k, int) and k <= _FEW and itemsize(keys.dtype) <= 4:
+        return _one_by_one(keys, k)
+    chosen = _chosen(keys, k)
+    return _taken(chosen, _order(_taken(keys, chosen, "kept")), "found")
+
+
 @define
 def top_k(rows: Tensor, *, k: Size, largest: bool = True) -> tuple[Tensor, ...]:
     """The first `k` of each row of a matrix once stably sorted, and their int64 positions."""
@@ -227,11 +296,10 @@ def top_k(rows: Tensor, *, k: Size, largest: bool = True) -> tuple[Tensor, ...]:
             [height, k], lambda *i: [te.const(0, rows.dtype), te.const(0, "int64")]
         )
     keys = te.compute(rows.shape, lambda *i: _key(rows[i], largest), name="keys")
-    if proves(2 * k > count) or same(k, count):
-        found = _order(keys)
-    else:
-        chosen = _chosen(keys, k)
-        found = _taken(chosen, _order(_taken(keys, chosen, "kept")), "found")
+    # Blocks of about this length leave as many peaks as keys to search.
+    block = 0 if is_open(count, k) else round_up(math.isqrt(int(count // k)), _STRIP)
+    is_long = block and 2 * k * block <= count
+    found = _by_blocks(keys, int(k), block) if is_long else _greatest(keys, k)
     return te.compute_many(
         [height, k],
         lambda row, j: [

@@ -193,6 +193,15 @@ def pad_from_data(
         places = on.minimum(places % (2 * extent), (-1 - places) % (2 * extent))
     else:
         places %= extent
+    if (
+        on is np
+        and axis == data.rank - 1
+        and 0 <= min(before, after) <= max(before, after) < extent
+    ):
+        # Along memory a gather goes element by element, so it takes only the margins.
+        margins = (places[: int(before)], places[int(before + extent) :])
+        first, second = (movement.gather(data, each.astype(dtype), axis=axis) for each in margins)
+        return movement.concat(*(x for x in (first, data, second) if x.shape[axis]), axis=axis)
     return movement.gather(data, places.astype(dtype), axis=axis)
 
 

@@ -190,6 +190,7 @@ RULES: dict[str, Rule] = {
     "max": _by_kind(partial(_extremum, "maximum"), _intrinsic("smax"), _intrinsic("umax")),
     "fma": _fma,
     "not_nan": lambda b, _, x: x,
+    "half_range": lambda b, _, x: x,
     "sqrt": _intrinsic("sqrt"),
     "floor": partial(_round, "floor"),
     "ceil": partial(_round, "ceil"),

@@ -9,7 +9,8 @@ from ...dialects.index import Index, Var
 from ...dialects.te import expression as e
 from ...dialects.te.schedule import Loop, Mark, Schedule, vector_width
 from ...dialects.te.stage import Stage, Tensor
-from ...runtime.extents import Extent, Size, is_open, product
+from ...dialects.te.traversal import loads
+from ...runtime.extents import Extent, Size, is_open, product, proves
 from ...runtime.rounding import ceil_div
 from ...schedules.analysis import access
 from ...schedules.analysis.regions import Box, Span, whole
@@ -188,6 +189,12 @@ class Nest:
     def _pieces(self, step: Loop, cursor: Cursor) -> list[Cursor]:
         """Cut the vector axis where a guard changes, so that no guard differs between lanes."""
         span = cursor.span(step.axes)
+        is_scan = step.axes == (self.stage.scan_axis,) and proves(span.extent >= 1)
+        if is_scan and self._starts_apart():
+            return [
+                cursor.narrowed(step.axes, 0, 1),
+                cursor.narrowed(step.axes, 1, span.extent - 1),
+            ]
         is_vector = bool(self.inner) and self.inner[-1] == Loop(step.axes, 1, Mark.VECTOR)
         if not is_vector or len(step.axes) > 1 or span.start.terms or self.schedule.intrinsic:
             return [cursor]
@@ -207,6 +214,13 @@ class Nest:
                         cuts.add(min(max(edge - span.start.constant, 0), span.extent))
         edges = sorted(cuts)
         return [cursor.narrowed(step.axes, a, b - a) for a, b in pairwise(edges)]
+
+    def _starts_apart(self) -> bool:
+        """Whether a scan's sums read the step before, which needs a guard only in the first."""
+        assert self.stage.scan_axis is not None
+        before = self.stage.axes[self.stage.scan_axis].index - 1
+        summed = loads(update for each in self.stage.reductions for update in each.updates)
+        return any(node.fill is not None and before in node.indices for node in summed)
 
     def _tile(self, cursor: Cursor, loops: Sequence[Loop]) -> None:
         writer = self.writer

@@ -18,6 +18,7 @@ from ...dialects.graph import GraphOp, Value, movement, reductions
 from ...dialects.graph import elementwise as ew
 from ...dialects.graph.contractions import conv, dense
 from ...dialects.graph.quantisation import (
+    HALF_RANGE,
     LARGEST_WHOLE,
     arrange,
     centre,
@@ -97,6 +98,7 @@ class FitOperands(graph.Pattern):
     """
 
     forms: Sequence[Form]
+    half_range_forms: Sequence[Form]
     matches = LAYERS
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
@@ -111,7 +113,7 @@ class FitOperands(graph.Pattern):
             return None
         data, weight = map(Codes.behind, inputs)
         sums = self.in_floats(op, data, weight)
-        for form in self.ranked(op, data) if sums is None else ():
+        for form in self.ranked(op, data, weight) if sums is None else ():
             if (sums := self.in_form(op, data, weight, form)) is not None:
                 break
         return None if sums is None else sums.astype(dtype)
@@ -131,12 +133,13 @@ class FitOperands(graph.Pattern):
         sums = graph.rebuild(op, a.value, steps, pad_value=fill, out_dtype="float32")
         return whole(sums - _total(op, steps).astype("float32") * fill if fill else sums)
 
-    def ranked(self, op: GraphOp, data: Codes) -> list[Form]:
+    def ranked(self, op: GraphOp, data: Codes, weight: Codes) -> list[Form]:
         shape = [*map(hint, shape_of(op.results[0].type))]
         rows = math.prod(shape) // shape[output_axes(op)[1]]
         wanted = "int8" if rows <= _FEW_ROWS else "int16"
+        is_small = weight.value.constant is not None and weight.magnitude <= HALF_RANGE
         return sorted(
-            self.forms,
+            self.half_range_forms if is_small else self.forms,
             key=lambda f: (f.instructions, f.weight != wanted, f.data != data.value.dtype),
         )
 
@@ -252,7 +255,8 @@ class FitIntegers(GraphPass):
         return [FoldConstantOp(), QuantiseToOperand(), KeepWholeFloats()]
 
     def rewrite(self, module: ModuleOp) -> None:
-        pattern = FitOperands(forms(targets.of_module(module)))
+        target = targets.of_module(module)
+        pattern = FitOperands(forms(target), forms(target, is_half_range=True))
         has_changed = PatternRewriteWalker(pattern, apply_recursively=False).rewrite_module(module)
         if has_changed or any(isinstance(op, centre.op) for op in module.walk()):
             Simplify().rewrite(module)

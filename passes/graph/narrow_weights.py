@@ -1,7 +1,8 @@
 """narrow-weights: store weights in 16 bits, as bfloat16 or float16, where that changes no value.
 
 A product of few rows takes as long as reading its weights does. Each narrow constant is followed by
-the op that widens it, which `fuse-stages` puts inside its readers' loops.
+the op that widens it, which `fuse-stages` puts inside its readers' loops. Bytes of half the
+range are marked in the same way, for the one instruction that needs to know.
 """
 
 from collections.abc import Sequence
@@ -17,12 +18,14 @@ from ...dialects.graph.contractions import conv, dense, matmul
 from ...dialects.graph.movement import gather, transpose
 from ...dialects.graph.numeric import from_bfloat16
 from ...dialects.graph.packed import packed_dense, rounded_dense
+from ...dialects.graph.quantisation import HALF_RANGE, half_range
 from ...dialects.graph.rewriting import is_hidden
 from ...dialects.graph.sum_tables import table_dense
 from ...dialects.short_floats import BFLOAT16_BITS, narrowed_constant, scaled_halves
 from ...runtime.sizes import hint
+from ...schedules.analysis.integers import forms
 from ...targets import Target
-from .codes import LAYERS
+from .codes import LAYERS, Codes
 from .graph_pass import GraphPass
 
 # Times the last, any bfloat16 from 2e-9 to 16 is a float16.
@@ -144,6 +147,19 @@ class NarrowTerms(_Narrowing):
         return None
 
 
+class NoteHalfRange(graph.Pattern):
+    """dense(bytes, w) -> dense(bytes, half_range(w)), where w has at most 7 bits."""
+
+    matches = LAYERS
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
+        data, weight = inputs
+        if (data.dtype, weight.dtype) != ("uint8", "int8") or weight.constant is None:
+            return None
+        is_small = Codes.of(weight).magnitude <= HALF_RANGE
+        return graph.rebuild(op, data, half_range(weight)) if is_small else None
+
+
 @dataclass(frozen=True)
 class NarrowWeights(GraphPass):
     name = "narrow-weights"
@@ -153,4 +169,6 @@ class NarrowWeights(GraphPass):
         # Weights that cannot all stay in L2 come from further away on every run, however small.
         are_cached = sum(_bytes(Value.of(each)) for each in constants) <= target.l2_bytes
         kinds = NarrowLayerWeights, NarrowLeftWeights, NarrowTables, NarrowScales, NarrowTerms
-        return [] if are_cached else [kind(target) for kind in kinds]
+        patterns: list[graph.Pattern] = [] if are_cached else [kind(target) for kind in kinds]
+        takes_half_range = forms(target, is_half_range=True)[0] != forms(target)[0]
+        return [*patterns, NoteHalfRange()] if takes_half_range else patterns

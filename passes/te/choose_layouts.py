@@ -37,6 +37,7 @@ class ChooseLayouts(TEPass):
         stages, ports = program.stages(), program.ports()
         reading = readers(stages)
         latest: dict[tuple[int, Tensor], _Joined] = {}  # By the axis and the first part.
+        chosen: set[Tensor] = set()
         for stage in stages:
             is_free = stage.schedule is None and not stage.is_claimed
             joined = access.concatenated(stage) if is_free else None
@@ -44,6 +45,9 @@ class ChooseLayouts(TEPass):
                 if result.layout is None and result not in ports:
                     order = _joined_order(joined[1]) if joined else _order(stage)
                     result.layout = Layout.of(order, skewed=True)
+                    chosen.update(
+                        [result] * (not joined and not stage.reductions and stage.is_pure)
+                    )
             whole = stage.results[0]
             if joined and whole.size and not whole.storage.is_blocked:
                 axis, parts = joined
@@ -51,6 +55,21 @@ class ChooseLayouts(TEPass):
                 pieces = _extending(latest.get((axis, first)), parts)
                 _place_parts(stage, axis, pieces, reading, ports)
                 latest[axis, first] = whole, parts
+        for stage in stages:
+            for tensor in filter(chosen.__contains__, stage.inputs):
+                if reading[tensor] == [stage] and _is_enlarged(tensor, stage):
+                    tensor.layout = Layout.of(stage.results[0].storage.axes, skewed=True)
+
+
+def _is_enlarged(tensor: Tensor, reader: Stage) -> bool:
+    """Whether a reader makes far more of it, axis by axis. It is cheaper to transpose it first."""
+    result = reader.results[0]
+    if reader.reductions or reader.schedule or tensor.rank != result.rank:
+        return False
+    indices = [node.indices for node in reader.loads if node.tensor is tensor]
+    pairs = (pair for own in indices for pair in zip(own, reader.axes, strict=True))
+    is_by_axis = all(index.variables <= {axis} for index, axis in pairs)
+    return is_by_axis and hint(result.size) >= 2 * hint(tensor.size) and not tensor.storage.halo
 
 
 def _order(stage: Stage) -> Sequence[int]:

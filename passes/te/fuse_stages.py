@@ -23,7 +23,7 @@ _LARGEST_BODY = 160
 # spelled out as up to `_SPELLED_OUT` primitives in a row.
 _DEEPEST_BODY = 200
 _SPELLED_OUT = 24
-_FUNCTIONS = {"exp", "expm1", "log", "log1p", "tanh", "erf"}
+_FUNCTIONS = {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"}
 # Each reshape in a chain can multiply the atoms of an index, so a long chain is cut.
 _LARGEST_INDEX = 48
 # For the same reason, a view may bring only so many divisions into a load.
@@ -80,10 +80,12 @@ def _is_uniform(stage: Stage) -> bool:
 
 
 def _widens_weights(stage: Stage) -> bool:
-    """Whether it only widens a 16-bit constant, which its readers do faster than they load."""
-    if not isinstance(stage.bodies[0], Apply) or len(stage.loads) != 1:
+    """Whether it only widens a 16-bit constant, which its readers do faster than they load; or
+    only vouches for a constant's range."""
+    if not isinstance(body := stage.bodies[0], Apply) or len(stage.loads) != 1:
         return False
-    node = widened_load(stage.bodies[0])
+    (only,) = stage.loads
+    node = only if body.name == "half_range" and body.operands == (only,) else widened_load(body)
     return node is not None and node.tensor.constant is not None and access.is_aligned(node, stage)
 
 

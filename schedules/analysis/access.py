@@ -23,7 +23,7 @@ from ...runtime.sizes import hint
 # An axis that picks between formulas is unrolled, if it repeats within this many steps.
 _LONGEST_PERIOD = 10
 # Roughly the instructions for each primitive that takes more than one.
-_SLOW = {"exp": 12, "tanh": 16, "erf": 16, "log": 16, "div": 4, "sqrt": 5}
+_SLOW = {"exp": 12, "tanh": 16, "erf": 16, "log": 16, "sin": 80, "cos": 80, "div": 4, "sqrt": 5}
 
 
 def assuming(stage: Stage, truth: bool) -> tuple[Expr, ...]:

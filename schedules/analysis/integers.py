@@ -4,6 +4,7 @@ import itertools
 from contextlib import suppress
 from dataclasses import dataclass
 
+from ...dialects import te
 from ...dialects.index import Var
 from ...dialects.te.stage import Tensor
 from ...errors import Error
@@ -27,17 +28,20 @@ class Form:
     instructions: float
 
 
-def forms(target: Target) -> list[Form]:
-    """The fastest first. The last needs no intrinsic: it widens, multiplies and adds."""
+def forms(target: Target, *, is_half_range: bool = False) -> list[Form]:
+    """The fastest first. The last needs no intrinsic: it widens, multiplies and adds.
+
+    With `is_half_range`, the weights are known to need only half of a byte's range.
+    """
     available = [intrinsic for intrinsic in INTRINSICS.values() if intrinsic.available(target)]
     lane, step = Var("lane", 2), Var("step", 2)
     found = []
     for data, weight in itertools.product(_DATA, _WEIGHTS):
         a, b = Tensor((2,), data)[step.index], Tensor((2, 2), weight)[lane.index, step.index]
-        product = a.astype("int32") * b.astype("int32")
-        for intrinsic in available:
+        weights = [b, te.apply("half_range", b)] if is_half_range else [b]
+        for intrinsic, factor in itertools.product(available, weights):
             with suppress(Error):
-                intrinsic.match(product, lane, step)
+                intrinsic.match(a.astype("int32") * factor.astype("int32"), lane, step)
                 found.append(Form(data, weight, intrinsic.depth, intrinsic.cost_of_a_product))
     plain = Form("int16", "int16", 1, 3 / target.lanes(4))
     return [*sorted(found, key=lambda form: (form.instructions, form.depth)), plain]

@@ -58,7 +58,7 @@ def _check(stage: Stage, schedule: Schedule) -> None:
     tensorized = any(loop.mark is Mark.TENSORIZE for loop in schedule.loops)
     require(tensorized == (schedule.intrinsic is not None), "tensorize needs an intrinsic")
     if stage.scatter is not None:
-        require(schedule.loops == stage.plain_schedule.loops, "a scatter runs in plain order")
+        _check_scatter(stage, schedule)
     if stage.scan_axis is not None:
         _check_scan(stage, stage.scan_axis, spatial)
     if schedule.appends is not None:
@@ -87,6 +87,24 @@ def _check_partial_sums(stage: Stage, schedule: Schedule) -> None:
     require(is_inside, "`lone` must stand outside a reduction's loops")
     for loop in hoisted:
         _fixed(product(stage.all_axes[n].extent for n in loop.axes), "a reduction's outer loop")
+
+
+def scatters_rows(stage: Stage) -> bool:
+    """Whether a scatter's updates along their last axis go side by side, and so never collide."""
+    assert stage.scatter is not None
+    if not stage.axes or not stage.scatter.position or stage.reductions:
+        return False
+    *others, last = stage.scatter.position
+    axis = stage.axes[-1]
+    return last == axis.index and all(axis not in index.variables for index in others)
+
+
+def _check_scatter(stage: Stage, schedule: Schedule) -> None:
+    loops, plain = [*schedule.loops], [*stage.plain_schedule.loops]
+    if scatters_rows(stage):
+        last = plain.pop().axes
+        loops = [loop for loop in loops if loop.axes != last]
+    require(loops == plain, "a scatter runs in plain order")
 
 
 def _check_lone(stage: Stage, schedule: Schedule, spatial: Sequence[Loop]) -> None:

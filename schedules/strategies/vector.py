@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...dialects.element import itemsize
-from ...dialects.index import Index, Var
+from ...dialects.index import Var
 from ...dialects.te.expression import Reduction
 from ...dialects.te.layout import Layout
 from ...dialects.te.schedule import Loop, Mark, Schedule
@@ -48,6 +48,14 @@ def streaming(order: Sequence[int], dtype: str, target: Target) -> Schedule:
     return Schedule(tuple(loops), "vector")
 
 
+class RowScatter(Strategy):
+    """A scatter of whole rows takes them in order, a vector at a time."""
+
+    def propose(self, request: Request) -> Proposal:
+        order, dtype = range(len(self.stage.axes)), self.stage.results[0].dtype
+        return Proposal(streaming(order, dtype, self.target))
+
+
 @dataclass
 class _Tile:
     """`steps` of some unrolled axes, by `vectors` along the axes of `group`."""
@@ -81,10 +89,6 @@ class _Vector(AxisChooser):
         schedule = Schedule((*free, *ordered, *tile.sums, *rare, *inner), tile.name)
         return Proposal(schedule, () if vector is None else (*self.repacked(self.axes[vector]),))
 
-    @property
-    def is_guarded(self) -> bool:
-        return any(node.fill is not None for node in self.offsets)
-
     def repacked(self, axis: Var) -> Iterator[Reordered]:
         """Constants, laid out so that the vector axis runs along them."""
         for tensor, node in {node.tensor: node for node in self.offsets}.items():
@@ -92,20 +96,6 @@ class _Vector(AxisChooser):
             if last is not None and self.offsets[node].stride(axis) != 1:
                 layout = Layout.of([*(a for a in range(tensor.rank) if a != last), last])
                 yield Reordered.of(self.stage, tensor, layout)
-
-    def contiguous(
-        self, request: Request, order: Sequence[int], among: Sequence[Index]
-    ) -> tuple[int, ...]:
-        """The last axis, and as many before it as every access walks together with it."""
-        group: tuple[int, ...] = (order[-1],)
-        for number in () if self.is_guarded else reversed(order[:-1]):
-            inner, outer = self.axes[group[0]], self.axes[number]
-            joins = all(access.runs_on(index, outer, inner, inner.extent) for index in among)
-            is_free = number not in self.fixed and number not in self.periods
-            if not joins or not is_free or request.sizes[group[0]] != inner.extent:
-                break
-            group = (number, *group)
-        return group
 
     def sum_order(self, reduction: Reduction) -> list[int]:
         """The axes of a reduction, in the order in which its operand lies in memory."""
@@ -128,8 +118,7 @@ class _Vector(AxisChooser):
         extent = request.extents[vector]
         # Its tail would be much of the work.
         if request.is_open([vector]) or (extent % self.lanes and extent < 8 * self.lanes):
-            accesses = [*self.offsets.values(), self.result]
-            tile.group = self.contiguous(request, [*order, vector], accesses)
+            tile.group = self.contiguous(request, [*order, vector], self.accesses)
         if not steps:
             self.jam(request, tile, [n for n in order if n not in (*tile.group, *self.fixed)])
         return tile

@@ -48,6 +48,9 @@ class AxisChooser(Strategy):
             number: self._instructions(number) for number in self._candidates()
         }
         whole = Request.of(stage)
+        self.accesses = [*self.offsets.values(), self.result]
+        self._order = [n for n in stage.results[0].storage.axes if whole.is_wide(n)]
+        self._innermost = self._order[-1] if self._order else None
         self._best = min([*self._along, None], key=lambda axis: self._per_element(axis, whole))
 
     def vector_axis(self, request: Request) -> int | None:
@@ -56,6 +59,24 @@ class AxisChooser(Strategy):
     def cycles(self, request: Request) -> float:
         each = self._per_element(self.vector_axis(request), request)
         return cost.issued(each * request.size(range(self.rank)), self.target)
+
+    @property
+    def is_guarded(self) -> bool:
+        return any(node.fill is not None for node in self.offsets)
+
+    def contiguous(
+        self, request: Request, order: Sequence[int], among: Sequence[Index]
+    ) -> tuple[int, ...]:
+        """The last axis, and as many before it as every access walks together with it."""
+        group: tuple[int, ...] = (order[-1],)
+        for number in () if self.is_guarded else reversed(order[:-1]):
+            inner, outer = self.axes[group[0]], self.axes[number]
+            joins = all(access.runs_on(index, outer, inner, inner.extent) for index in among)
+            is_free = number not in self.fixed and number not in self.periods
+            if not joins or not is_free or request.sizes[group[0]] != inner.extent:
+                break
+            group = (number, *group)
+        return group
 
     def _widest_element(self) -> int:
         updates = [update for reduction in self.reductions for update in reduction.updates]
@@ -104,6 +125,8 @@ class AxisChooser(Strategy):
         if number is None:
             return self._operations
         extent = request.extents[number]
+        if number == self._innermost and extent < self.lanes:
+            extent = request.size(self.contiguous(request, self._order, self.accesses))
         is_open_axis = request.is_open([number])  # It ends in a part of a vector, which is slower.
         used_lanes = extent / (
             extent / self.lanes + 1 if is_open_axis else ceil_div(extent, self.lanes)

@@ -4,6 +4,7 @@ In each, `a` is a few steps of one row of the data, and `b` those steps of each 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from xdsl.ir import SSAValue
 
@@ -21,6 +22,11 @@ PMADDWD = {
     256: "llvm.x86.avx2.pmadd.wd",
     512: "llvm.x86.avx512.pmaddw.d.512",
 }
+PMADDUBSW = {
+    128: "llvm.x86.ssse3.pmadd.ub.sw.128",
+    256: "llvm.x86.avx2.pmadd.ub.sw",
+    512: "llvm.x86.avx512.pmaddubs.w.512",
+}
 
 
 def _dot(
@@ -33,12 +39,13 @@ def _dot(
     available: Available,
     cost: float,
     spare_registers: int = 0,
+    weight: Callable[[te.Expr], te.Expr] = lambda element: element,
 ) -> None:
     """`b` holds `run` steps of each lane in turn, and then the next `run` of each."""
 
     def description(a: te.Tensor, b: te.Tensor) -> te.Tensor:
         def product(i: te.Index, j: te.Index) -> te.Expr:
-            return a[j].astype("int32") * b[j // run, i, j % run].astype("int32")
+            return a[j].astype("int32") * weight(b[j // run, i, j % run]).astype("int32")
 
         return te.compute([lanes], lambda i: te.sum(depth, lambda j: product(i, j)))
 
@@ -75,6 +82,16 @@ def _x86(bits: int) -> None:
         a, b = everywhere(out, a, lanes, "int16"), out.apply("cast", b, dtype="int16")
         return out.apply("add", total, out.call(pmaddwd, a, b, dtype="int32", lanes=lanes))
 
+    def has_bytes(target: Target) -> bool:
+        return is_native(target) and target.has("ssse3") and not has_vnni(target)
+
+    def small_quads(out: Instructions, total: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
+        """It saturates at 16 bits, which weights of half the range cannot reach."""
+        a = everywhere(out, a, lanes, "uint8")
+        sums = out.call(PMADDUBSW[bits], a, b, dtype="int16", lanes=2 * lanes)
+        ones = out.constant(1, "int16", 2 * lanes)
+        return out.apply("add", total, out.call(pmaddwd, sums, ones, dtype="int32", lanes=lanes))
+
     def vnni(name: str, data: str, weight: str) -> Implementation:
         def emit(out: Instructions, total: SSAValue, a: SSAValue, b: SSAValue) -> SSAValue:
             a, b = everywhere(out, a, lanes, data), out.apply("cast", b, dtype=weight)
@@ -89,6 +106,9 @@ def _x86(bits: int) -> None:
         if bits > 128:
             words = vnni("vpdpwssd", "int16", "int16")
             _dot(f"vpdpwssd{bits}{suffix}", ("int16", weight), lanes, 2, 2, words, with_vnni, 1)
+    halves = partial(te.apply, "half_range")
+    name, types = f"pmaddubsw{bits}", ("uint8", "int8")
+    _dot(name, types, lanes, 4, 4, small_quads, has_bytes, 2.1, 2, halves)
     if bits > 128:
         quads = vnni("vpdpbusd", "uint8", "int8")
         _dot(f"vpdpbusd{bits}", ("uint8", "int8"), lanes, 4, 4, quads, with_vnni, 1)

@@ -14,7 +14,7 @@ from ...dialects.element import lanes_of
 from ...dialects.graph.packed import BITS, byte_product
 from ...dialects.instructions import Instructions
 from ..target import Target
-from .integers import PMADDWD, everywhere, has_vnni
+from .integers import PMADDUBSW, PMADDWD, everywhere, has_vnni
 from .intrinsic import Intrinsic, Rounds, register
 
 # Vectors of codes, each with the vector of data that multiplies it.
@@ -126,9 +126,9 @@ def _register(method: _Method, bits: int) -> None:
 
 _SDOT = functools.partial(_dot, "llvm.aarch64.neon.sdot.v4i32.v16i8")
 for _method in (
-    *_x86(128, "llvm.x86.ssse3.pmadd.ub.sw.128", "ssse3"),
-    *_x86(256, "llvm.x86.avx2.pmadd.ub.sw", "avx2"),
-    *_x86(512, "llvm.x86.avx512.pmaddubs.w.512", "avx512bw"),
+    *_x86(128, PMADDUBSW[128], "ssse3"),
+    *_x86(256, PMADDUBSW[256], "avx2"),
+    *_x86(512, PMADDUBSW[512], "avx512bw"),
     _Method("sdot", 4, lambda target: target.has("dotprod"), _SDOT, 1),
     _Method(
         "widening", 4, lambda t: t.vector_bytes == 16 or t.architecture == "c", _widening, 2.5, 2

@@ -85,6 +85,7 @@ NUMPY = {
     "pow": np.power,
     "round": np.rint,
     "not_nan": np.positive,
+    "half_range": np.positive,
     "erf": np.vectorize(math.erf),
     "fma": lambda x, y, z: x * y + z,
     "and": operator.and_,

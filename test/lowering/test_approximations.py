@@ -22,6 +22,8 @@ FUNCTIONS = {
     "exp": (np.exp, 3),
     "expm1": (np.expm1, 3),
     "tanh": (np.tanh, 4),
+    "sin": (np.sin, 1),
+    "cos": (np.cos, 1),
     "log": (np.log, 2),
     "log1p": (np.log1p, 2),
     "erf": (np.vectorize(math.erf), 7),

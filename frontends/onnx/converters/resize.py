@@ -140,8 +140,10 @@ def resize(
         cubic_coeff_a if mode == "cubic" else None, bool(exclude_outside), bool(antialias)
     )
     masks = []
-    shrinking_first = sorted(by_axis.items(), key=lambda item: _typical_factor(item[1]))
-    for axis, stretch in shrinking_first:
+    # The last axis is gathered element by element, so it goes where the tensor is smallest.
+    grown = [axis for axis, stretch in by_axis.items() if _typical_factor(stretch) > 1]
+    for axis in [*sorted(by_axis.keys() - grown), *sorted(grown, reverse=True)]:
+        stretch = by_axis[axis]
         numbers = [1 if stretch.scale is None else stretch.scale, *stretch.region]
         is_known = not any(isinstance(number, Value) for number in numbers)
         if is_known and numbers == [1, 0, 1] and same(stretch.old, stretch.new):
