@@ -38,6 +38,13 @@ _WHOLE = (*INTEGERS, "index")
 _NUMBERS = (*_WHOLE, *FLOATS)
 _BITS = (*_WHOLE, "bool")
 _ALL = (*DTYPES, "index")
+# Each takes two int32 words as several integers of these types, the lowest first, and adds their
+# products to its third operand. `loop-to-affine` turns them into instructions.
+WORD_PRODUCTS = {
+    "dot_i16": ("int16", "int16"),
+    "dot_u8": ("uint8", "int8"),
+    "dot_i8": ("int8", "int8"),
+}
 
 
 @dataclass(frozen=True)
@@ -100,6 +107,7 @@ PRIMITIVES = {
         *_family("not", 1, _BITS),
         *_family("shl shr", 2, INTEGERS),
         *_family("popcount half_range", 1, INTEGERS),
+        *(Primitive(name, 3, ("int32",)) for name in WORD_PRODUCTS),
         *(Primitive(name, 2, _ALL, "bool") for name in ("eq", "ne", "lt", "le")),
         Primitive("select", 3, _ALL),
         Primitive("cast", 1, _ALL, "any"),

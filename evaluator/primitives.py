@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..dialects.element import INTEGERS, limits
+from ..dialects.scalar import WORD_PRODUCTS
 
 Array = NDArray[Any]
 
@@ -25,6 +26,16 @@ def _divide(a: Array, b: Array) -> Any:
 
 def _remainder(a: Array, b: Array) -> Any:
     return np.fmod(a, np.abs(b) if a.dtype.kind == "i" else b)  # The least integer by -1 may trap.
+
+
+def _word_product(types: tuple[str, str], a: Array, b: Array, total: Array) -> Any:
+    for shift in range(0, 32, 8 * np.dtype(types[0]).itemsize):
+        x, y = (
+            (word >> shift).astype(t).astype(np.int32)
+            for word, t in zip((a, b), types, strict=True)
+        )
+        total = total + x * y
+    return total
 
 
 def _popcount(a: Array) -> Any:
@@ -110,6 +121,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "shl": np.left_shift,  # NumPy too reads the count as unsigned, and shifts every bit out.
     "shr": np.right_shift,
     "popcount": _popcount,
+    **{name: partial(_word_product, types) for name, types in WORD_PRODUCTS.items()},
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..dialects import literal
+from ..dialects.element import itemsize
+from ..dialects.scalar import WORD_PRODUCTS
 from ..dialects.te.expression import Apply
 from ..dialects.te.layout import Layout
 from ..dialects.te.schedule import Mark
@@ -55,9 +57,10 @@ def multiply_adds(stage: Stage) -> Size:
         if reduction.bounds and stage.scan_axis is not None:
             continue  # A search, whose extent says nothing of how long it runs.
         names = {node.name for node in walk(reduction.updates) if isinstance(node, Apply)}
-        if names & {"mul", "fma", "popcount"}:
+        packed = [4 // itemsize(WORD_PRODUCTS[name][0]) for name in names & WORD_PRODUCTS.keys()]
+        if packed or names & {"mul", "fma", "popcount"}:
             inner = [access.steps(r) for r in stage.reductions if r.variables & {*reduction.axes}]
-            count = access.steps(reduction) * max(inner, default=1)
+            count = access.steps(reduction) * max(inner, default=1) * max(packed, default=1)
             count *= bit_planes.products_in_a_step(stage) * math.prod(map(hint, stage.shape))
             opened = [
                 axis.extent for axis in (*stage.axes, *reduction.axes) if is_open(axis.extent)

@@ -34,9 +34,12 @@ def latencies(
 
 
 def onnxruntime_call(
-    model: Path | bytes, feeds: Mapping[str, Array], threads: int
+    model: Path | bytes, feeds: Mapping[str, Array], threads: int, *, is_exact: bool = False
 ) -> Callable[[], Any]:
-    """A function that runs the model in onnxruntime, with its defaults."""
+    """A function that runs the model in onnxruntime, with its defaults.
+
+    On x86 without VNNI those saturate int8 sums, unless `is_exact`.
+    """
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     try:
         import onnxruntime
@@ -44,6 +47,8 @@ def onnxruntime_call(
         raise Error("onnxruntime is not installed. Run `pip install onnxruntime`.") from None
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
+    if is_exact:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     try:
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         session.run(None, feeds)

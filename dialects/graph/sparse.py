@@ -1,9 +1,14 @@
 """Layers whose weight is SciPy's `(data, indices, indptr)`: CSR, or BSR if `data` has three axes.
 
 A row of the matrix is an output channel. Columns may be in any order, and repeated ones add up.
+
+With `words`, which names one of `WORD_PRODUCTS`, each entry is an int32 that holds the weights of 2
+or 4 neighbouring channels, and a column counts such words.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +18,8 @@ from numpy.typing import NDArray
 from ...errors import Error, require
 from ...runtime.extents import Size
 from .. import te
-from ..element import INTEGERS
+from ..element import INTEGERS, itemsize
+from ..scalar import WORD_PRODUCTS
 from ..te import Expr, Index, Layout, Tensor
 from .contractions import dot
 from .definition import define
@@ -83,7 +89,7 @@ class _Matrix:
         self.indices = _checked(indices, "indices", columns // self.width, lambda i: indices[i])
 
     def times(
-        self, row: Index, element: Callable[[Index], Expr], data: Tensor, out_dtype: str
+        self, row: Index, element: Callable[[Index], Expr], data: Tensor, out_dtype: str, words: str
     ) -> Expr:
         """The sum of a row's entries, each times `element(its column)` of `data`."""
 
@@ -96,22 +102,70 @@ class _Matrix:
             te.as_index(self.indptr.padded(row // self.height + end), self.count + 1, checked=False)
             for end in (0, 1)
         )
-        return dot([self.count, self.width], factors, data, self.values, out_dtype, (low, high))
+        extents = self.count, self.width
+        if not words:
+            return dot(extents, factors, data, self.values, out_dtype, (low, high))
+        require(self.values.dtype == "int32", "words of weights must be int32")
+        total = te.sum(extents, lambda *r: te.apply(words, *factors(*r), 0), bounds=(low, high))
+        return total.astype(out_dtype or "int32")
+
+
+def word_length(words: str) -> int:
+    """How many channels share a word."""
+    require(words in WORD_PRODUCTS, f"words must be one of {', '.join(WORD_PRODUCTS)}")
+    return 4 // itemsize(WORD_PRODUCTS[words][0])
+
+
+def as_words(array: NDArray[Any], words: str) -> NDArray[np.int32]:
+    """Integers along the last axis, a few to an int32."""
+    return np.ascontiguousarray(array.astype(f"<u{4 // word_length(words)}")).view("<i4")
+
+
+def _word(parts: Sequence[Expr]) -> Expr:
+    bits = 32 // len(parts)
+    fields = (
+        part.astype(f"uint{bits}").astype("int32") << n * bits for n, part in enumerate(parts)
+    )
+    return functools.reduce(operator.or_, fields)
+
+
+def _in_words(data: Tensor, axis: int, words: str, layout: Layout) -> Tensor:
+    length = word_length(words)
+    fits = data.dtype in INTEGERS and np.can_cast(data.dtype, WORD_PRODUCTS[words][0])
+    require(fits, f"{words} cannot take an input of {data.dtype}")
+    channels = int(data.shape[axis])
+    require(channels % length == 0, f"{channels} channels do not fill words of {length}")
+
+    def word(*i: Index) -> Expr:
+        return _word([data[*i[:axis], i[axis] * length + n, *i[axis + 1 :]] for n in range(length)])
+
+    shape = [*data.shape[:axis], channels // length, *data.shape[axis + 1 :]]
+    return te.compute(shape, word, name="words", layout=layout)
 
 
 @define
 def sparse_dense(
-    data: Tensor, values: Tensor, indices: Tensor, indptr: Tensor, *, out_dtype: str = ""
+    data: Tensor,
+    values: Tensor,
+    indices: Tensor,
+    indptr: Tensor,
+    *,
+    out_dtype: str = "",
+    words: str = "",
 ) -> Tensor:
     """(..., depth) by a sparse (units, depth): `data @ weight.T`."""
     require(data.rank >= 1, "the input needs an axis")
+    # Vectors run along the batch, since all of it meets the same weights.
+    layout = Layout.of([data.rank - 1, *range(data.rank - 1)])
+    data = _in_words(data, data.rank - 1, words, layout) if words else data
     batch, depth = data.shape[:-1], int(data.shape[-1])
     matrix = _Matrix(values, indices, indptr, depth)
     return te.compute(
         [*batch, matrix.rows],
-        lambda *i: matrix.times(i[-1], lambda k: data[*i[:-1], k % max(depth, 1)], data, out_dtype),
-        # Vectors run along the batch, since all of it meets the same weights.
-        layout=Layout.of([len(batch), *range(len(batch))]),
+        lambda *i: matrix.times(
+            i[-1], lambda k: data[*i[:-1], k % max(depth, 1)], data, out_dtype, words
+        ),
+        layout=layout,
     )
 
 
@@ -130,12 +184,16 @@ def sparse_conv2d(
     channels_last: bool = False,
     pad_value: float = 0,
     out_dtype: str = "",
+    words: str = "",
 ) -> Tensor:
     """`conv` of (batch, channels, height, width), by a sparse (outputs, channels / groups * taps).
 
     Columns run over (channel, y, x) of the kernel, or with `channels_last` over (y, x, channel).
     """
     require(data.rank == 4, "the input needs 4 axes")
+    if words:
+        data = _in_words(data, 1, words, Layout.of(range(4)))
+        pad_value = int(as_words(np.full(word_length(words), int(pad_value)), words)[0])
     geometry = windows(data.shape[2:], kernel, strides, dilations, pads)
     channels = int(data.shape[1])
     splits = type(groups) is int and groups > 0 and channels % groups == 0
@@ -155,7 +213,7 @@ def sparse_conv2d(
             channel = group * depth + c
             return data.padded([n, channel, *sources(geometry, pixel, taps)], pad_value)
 
-        return matrix.times(k, source, data, out_dtype)
+        return matrix.times(k, source, data, out_dtype, words)
 
     shape = [data.shape[0], matrix.rows, *counts(geometry)]
     return te.compute(shape, element, layout=Layout.of(range(4)))

@@ -9,6 +9,7 @@ from ...dialects.element import dtype_of, lanes_of, limits
 from ...dialects.index import Index
 from ...dialects.te.expression import fits_32_bits
 from ...runtime.extents import Extent, Size, proves
+from ...targets.intrinsics import words
 from ..conversion import Pattern
 from .memory import Memory
 from .rewriter import Formulas, Lane, Part, Point, Tiled, TileRewriter, coordinates_of, part_of
@@ -47,7 +48,10 @@ class LowerPrimitive(Pattern[TileRewriter]):
             if fault is not None:
                 _check_operand(out, values[-1], fault, part_of(point))
             lanes = max([lanes_of(value.type) or 0 for value in values]) or None
-            return out.apply(name, *[out.splat(value, lanes) for value in values], dtype=dtype)
+            values = [out.splat(value, lanes) for value in values]
+            if name in scalar.WORD_PRODUCTS:
+                return words.emit(out, rewriter.target, name, *values)
+            return out.apply(name, *values, dtype=dtype)
 
         return [Tiled(coordinates_of(operands), build)]
 

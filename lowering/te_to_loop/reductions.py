@@ -201,6 +201,10 @@ class _Fold:
         match reduction.combined:
             case "add", e.Apply(name="mul", operands=(a, b)) if a.dtype in FLOATS:
                 updates = (e.apply("fma", a, b, reduction.accumulators[0]),)
+            case "add", e.Apply(name=name, operands=(a, b, e.Const(value=0))) if (
+                name in scalar.WORD_PRODUCTS
+            ):
+                updates = (e.apply(name, a, b, reduction.accumulators[0]),)
         rewrite = self.rewriter(cursor, dict(zip(reduction.accumulators, current, strict=True)))
         updates = tuple(map(rewrite, updates))
         if is_masked:

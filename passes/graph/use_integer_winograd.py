@@ -27,6 +27,14 @@ from .codes import Codes, array_of, is_plain_3x3
 from .fold_constants import FoldConstantOp
 from .graph_pass import GraphPass
 
+_SPARSE_PAIRS = 0.25
+
+
+def _is_left_to_sparse(weight: NDArray[Any]) -> bool:
+    """Whether so few pairs of channels have weights that `use-sparse` should do better."""
+    pairs = (weight[:, :-1:2] != 0) | (weight[:, 1::2] != 0)
+    return bool(np.count_nonzero(pairs) < _SPARSE_PAIRS * pairs.size)
+
 
 def _largest_sum(data: Codes, weight: NDArray[Any]) -> int:
     """How far from 0 any output can be."""
@@ -52,7 +60,7 @@ class ConvToIntegerWinograd(graph.Pattern):
             return None
         if not {data.dtype, weight.dtype, dtype_of(result)} <= {*INTEGERS}:
             return None
-        if (array := array_of(weight)) is None:
+        if (array := array_of(weight)) is None or _is_left_to_sparse(array):
             return None
         codes, shape = Codes.behind(data), tuple(map(hint, shape_of(result)))
         sizes = codes.magnitude, Codes.of(weight).magnitude, _largest_sum(codes, array)

@@ -23,20 +23,25 @@ from ...dialects.graph import Definition, GraphOp, Value
 from ...dialects.graph import elementwise as ew
 from ...dialects.graph.contractions import conv, matmul
 from ...dialects.graph.rewriting import is_hidden
-from ...dialects.graph.sparse import sparse_conv2d, sparse_dense
+from ...dialects.graph.sparse import as_words, sparse_conv2d, sparse_dense, word_length
 from ...dialects.plan import main_function
+from ...dialects.scalar import WORD_PRODUCTS
+from ...locks import cached_property
 from ...runtime.sizes import hint
 from ...schedules.analysis import cost
+from ...schedules.analysis.integers import forms
 from ...schedules.strategies import sparse
 from ...schedules.strategy import Request
 from ...targets import Target
-from .codes import LAYERS, is_plain_3x3
+from ...targets.intrinsics import words
+from .codes import LAYERS, Codes, holds, is_plain_3x3, output_axes
 from .graph_pass import GraphPass
 
 # A run needs a layer with at least this share of zeros, so that a dense model stays as it is.
 _PRUNED = 0.4
 # Estimates are rough, and dense layers also gain by fusion: a sparse one is charged this much more.
 _MARGIN = 1.15
+_CODES = "uint8", "int8", "int16"
 _BLOCK_HEIGHTS = (1, 2, 4, 8, 16)
 # Blocks with fewer weights than this share are mostly chance, and not worth their zeros.
 _LEAST_FILL = 0.6
@@ -48,14 +53,23 @@ class _Layer:
 
     op: GraphOp
     weight: Constant
-    is_pruned: bool
+    words: str
     height: int = 1
     gain: float = -math.inf
 
+    @cached_property
+    def is_pruned(self) -> bool:
+        most = (1 - _PRUNED) * math.prod(self.weight.shape)
+        counts = (int(np.count_nonzero(slab != 0)) for slab in self.weight.slabs())
+        return all(count <= most for count in itertools.accumulate(counts))
+
     @property
     def matrix(self) -> NDArray[Any]:
-        array = self.weight.array
-        return array.T if self.op.DEFINITION is matmul else array.reshape(len(array), -1)
+        """A row for each output. With `words`, an element holds the weights of a few channels."""
+        array = self.weight.array.T if self.op.DEFINITION is matmul else self.weight.array
+        if self.words:
+            array = np.moveaxis(as_words(np.moveaxis(array, 1, -1), self.words), -1, 1)
+        return array.reshape(len(array), -1)
 
 
 @dataclass(frozen=True)
@@ -91,18 +105,32 @@ class _Zone:
         return cost.TRANSPOSITION * max(moved, default=0)
 
 
-def _as_layer(op: GraphOp) -> _Layer | None:
+def _as_layer(op: GraphOp, target: Target) -> _Layer | None:
     if op.DEFINITION not in LAYERS or is_hidden(op.DEFINITION):
         return None
     data, weight = graph.operands(op)
-    known = weight.constant
+    known, result = weight.constant, dtype_of(op.results[0].type)
     if known is None or not known.is_loaded or not _size(op.results[0]) or not weight.size:
         return None
-    floats = data.dtype == weight.dtype == dtype_of(op.results[0].type) == "float32"
-    if not floats or weight.rank != (4 if op.DEFINITION is conv else 2):
+    if weight.rank != (4 if op.DEFINITION is conv else 2):
         return None
-    counts = itertools.accumulate(int(np.count_nonzero(slab != 0)) for slab in known.slabs())
-    return _Layer(op, known, all(count <= (1 - _PRUNED) * hint(weight.size) for count in counts))
+    if weight.dtype == result == "float32" and data.dtype in ("float32", *_CODES):
+        return _Layer(op, known, "")
+    if result == "int32" and {data.dtype, weight.dtype} <= {*_CODES}:
+        return _Layer(op, known, _words(op, target))
+    return None
+
+
+def _words(op: GraphOp, target: Target) -> str:
+    """The product of words that takes the most channels at once, if the target has any."""
+    data, weight = graph.operands(op)
+    channels, codes = weight.shape[0 if op.DEFINITION is matmul else 1], Codes.of(weight)
+    for name in sorted(WORD_PRODUCTS, key=word_length, reverse=True):
+        data_type, weight_type = WORD_PRODUCTS[name]
+        fits = np.can_cast(data.dtype, data_type) and holds(weight_type, codes.low, codes.high)
+        if fits and channels % word_length(name) == 0 and words.instruction(target, name):
+            return name
+    return ""
 
 
 def _size(value: SSAValue) -> int:
@@ -113,19 +141,23 @@ def _typical_shape(value: SSAValue) -> tuple[int, ...]:
     return tuple(map(hint, shape_of(value.type)))
 
 
-def _sparse_form(op: GraphOp) -> tuple[Definition, dict[str, Any]]:
-    """The op that replaces this one, and all its attributes."""
+def _sparse_form(layer: _Layer) -> tuple[Definition, dict[str, Any]]:
+    """The op that replaces the layer's, and all its attributes."""
+    op, attributes = layer.op, {**layer.op.attrs, "words": layer.words}
     if op.DEFINITION is not conv:
-        return sparse_dense, dict(op.attrs)
-    return sparse_conv2d, {**op.attrs, "kernel": shape_of(op.operands[1].type)[2:]}
+        return sparse_dense, attributes
+    return sparse_conv2d, {**attributes, "kernel": layer.weight.shape[2:]}
 
 
 def _dense_cycles(layer: _Layer, target: Target) -> float:
     """The better of the direct and Winograd's forms."""
-    op, (outputs, depth) = layer.op, layer.matrix.shape
-    result = op.results[0]
-    is_depthwise = op.DEFINITION is conv and shape_of(op.operands[1].type)[1] == 1
-    options = [cost.dense_layer(_size(result) // outputs, outputs, depth, is_depthwise, target)]
+    op, shape, result = layer.op, layer.weight.shape, layer.op.results[0]
+    outputs = shape[output_axes(op)[0]]
+    rows, depth = _size(result) // outputs, math.prod(shape) // outputs
+    if dtype_of(result.type) == "int32":
+        return cost.multiplying_layer(rows, outputs, depth, forms(target)[0], target)
+    is_depthwise = op.DEFINITION is conv and shape[1] == 1
+    options = [cost.dense_layer(rows, outputs, depth, is_depthwise, target)]
     if is_plain_3x3(op):
         estimate = cost.Conv3x3(_typical_shape(result), depth // 9, target)
         options += [estimate.in_floats(tile) for tile in (2, 4)]
@@ -134,19 +166,19 @@ def _dense_cycles(layer: _Layer, target: Target) -> float:
 
 def _estimate(layer: _Layer, target: Target) -> None:
     """Find the best height of blocks. A block stays within a group, which shares its inputs."""
-    definition, attributes = _sparse_form(layer.op)
-    data = te.Tensor(shape_of(layer.op.operands[0].type), "float32")
-    occupied, before = layer.matrix != 0, _dense_cycles(layer, target)
+    (definition, attributes), matrix = _sparse_form(layer), layer.matrix
+    data = te.Tensor(shape_of(type_ := layer.op.operands[0].type), dtype_of(type_))
+    occupied, before = matrix != 0, _dense_cycles(layer, target)
     entries = np.count_nonzero(occupied)
     for height in _BLOCK_HEIGHTS:
-        if len(layer.matrix) // attributes.get("groups", 1) % height:
+        if len(matrix) // attributes.get("groups", 1) % height:
             break
         occupied = occupied[::2] | occupied[1::2] if height > 1 else occupied
         count = max(int(np.count_nonzero(occupied)), 1)
         if height > 1 and count * height * _LEAST_FILL > entries:
             break
         shapes = [(count, height, 1), (count,), (len(occupied) + 1,)]
-        arrays = map(te.Tensor, shapes, ["float32", "int32", "int32"])
+        arrays = map(te.Tensor, shapes, [matrix.dtype.name, "int32", "int32"])
         (result,) = definition.expand([data, *arrays], definition.bind(attributes))
         assert result.stage is not None
         if (strategy := sparse.match(result.stage, target)) is None:
@@ -239,7 +271,7 @@ class LayerToSparse(graph.Pattern):
         rows, columns = np.nonzero((blocks != 0).any(axis=1))
         values = blocks[rows, :, columns]
         indptr = np.searchsorted(rows, np.arange(len(blocks) + 1))
-        definition, attributes = _sparse_form(op)
+        definition, attributes = _sparse_form(layer)
         return definition(
             inputs[0],
             values[:, 0] if layer.height == 1 else values[:, :, None],
@@ -255,7 +287,7 @@ class UseSparse(GraphPass):
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
         ops = [op for op in main_function(module).body.block.ops if isinstance(op, GraphOp)]
-        layers = {op: layer for op in ops if (layer := _as_layer(op))}
+        layers = {op: layer for op in ops if (layer := _as_layer(op, target))}
         if not any(layer.is_pruned for layer in layers.values()):
             return []
         for layer in layers.values():

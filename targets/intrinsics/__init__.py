@@ -8,7 +8,7 @@ from ...dialects import scalar
 from ...dialects.element import value_type
 from ...dialects.instructions import Instructions
 from ..target import Target
-from . import floats, halves, integers, lookups, packed, popcount
+from . import floats, halves, integers, lookups, packed, popcount, words
 from .intrinsic import INTRINSICS, Intrinsic, built_in, lookup, register, register_own
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "proven_calls",
     "register",
     "register_own",
+    "words",
 ]
 
 _BUILT_IN = dict(INTRINSICS)

@@ -61,7 +61,7 @@ def everywhere(out: Instructions, a: SSAValue, lanes: int, dtype: str, word: int
     return out.apply("bitcast", out.splat(out.extract(words, word), lanes), dtype=dtype)
 
 
-def _has_pmaddwd(target: Target) -> bool:
+def has_pmaddwd(target: Target) -> bool:
     return target.has({32: "avx2", 64: "avx512bw"}.get(target.vector_bytes, "sse2"))
 
 
@@ -73,7 +73,7 @@ def _x86(bits: int) -> None:
     lanes, pmaddwd = bits // 32, PMADDWD[bits]
 
     def is_native(target: Target) -> bool:
-        return _has_pmaddwd(target) and target.vector_bytes * 8 == bits
+        return has_pmaddwd(target) and target.vector_bytes * 8 == bits
 
     def with_vnni(target: Target) -> bool:
         return is_native(target) and has_vnni(target)

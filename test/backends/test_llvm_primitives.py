@@ -135,7 +135,7 @@ class Case:
 def cases(target):
     dtypes = [dtype for dtype in DTYPES if dtype != "float16"]
     for primitive, dtype in itertools.product(scalar.PRIMITIVES.values(), dtypes):
-        if dtype in primitive.dtypes and primitive.result != "any":
+        if dtype in primitive.dtypes and primitive.name in RULES:
             yield Case(primitive.name, dtype, "bool" if primitive.result == "bool" else dtype)
     yield from (Case("cast", *pair) for pair in itertools.permutations(dtypes, 2))
     yield from (Case("bitcast", *pair) for pair in [("float32", "uint32"), ("int16", "float16")])
@@ -198,7 +198,7 @@ def model(target, all_cases, lanes):
 
 
 def test_every_primitive_has_a_rule():
-    assert {*RULES, "cast", "bitcast"} == set(scalar.PRIMITIVES)
+    assert {*RULES, "cast", "bitcast", *scalar.WORD_PRODUCTS} == set(scalar.PRIMITIVES)
 
 
 @pytest.mark.parametrize(

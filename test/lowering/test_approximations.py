@@ -106,3 +106,12 @@ def test_half_arithmetic_rounds_at_each_step(target):
 def test_fusion_knows_each_function_that_is_spelled_out():
     """It bounds the depth of a body by them, and cannot import their table."""
     assert set(approximations._FUNCTIONS) == fuse_stages._FUNCTIONS
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_whole_turns_are_dropped_from_any_float(name):
+    """The first is the float32 nearest to a multiple of pi / 2."""
+    bits = np.arange(0, 0x7F800000, 0x3F01, dtype="uint32")
+    x = np.concatenate([np.float32([16367173 * 2.0**72, np.pi, np.pi / 2]), bits.view("float32")])
+    got = run(lambda value: te.apply(name, value), x)
+    np.testing.assert_allclose(got, getattr(np, name)(np.float64(x)), rtol=2**-22)

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from ....dialects import te
 from ....dialects.element import itemsize, limits
 from ....dialects.index import Index
-from ....dialects.te.expression import Expr, Load, Reduction, load
+from ....dialects.literal import Number
+from ....dialects.te.expression import Expr, Load, Reduction, holds, load
 from ....dialects.te.layout import Layout
 from ....dialects.te.schedule import Loop, Mark, Schedule
 from ....dialects.te.stage import Stage, Tensor
+from ....dialects.te.traversal import Rewriter
 from ....runtime.extents import is_open, is_wide
 from ....runtime.rounding import ceil_div
 from ....runtime.sizes import hint
@@ -74,7 +76,7 @@ class SparsePanels:
                 indices[source] += panel * band.served * walks[source].stride
             for axis, step in zip(inner, place[len(self.bands) :], strict=True):
                 indices[axis.source] += step * axis.stride
-            return data.padded(indices, 0 if node.fill is None else node.fill.value)
+            return _element(data, indices, 0 if node.fill is None else node.fill.value)
 
         pairs = list(zip(positions, self.bands, strict=True))
         shape = [position.high // band.served + 1 for position, band in pairs]
@@ -106,6 +108,24 @@ class SparsePanels:
         else:
             request = Request.of(packer, (1,) * len(self.bands) + packer.shape[len(self.bands) :])
         _by_lines(packer, request, self.target).changed(at=self.at).apply(packer)
+
+
+def _element(data: Tensor, indices: Sequence[Index], fill: Number) -> Expr:
+    """Words are put together here, since their narrow parts are less to read."""
+    maker = data.stage
+    if maker is None or not maker.is_pure or maker.reductions or len(maker.results) > 1:
+        return data.padded(indices, fill)
+    parts = maker.loads
+    are_plain = all(part.fill is None and not access.is_loaded(part.indices) for part in parts)
+    is_word = sum(itemsize(part.dtype) for part in parts) <= itemsize(data.dtype)
+    if len(parts) < 2 or len({part.tensor for part in parts}) > 1 or not (are_plain and is_word):
+        return data.padded(indices, fill)
+    place = dict(zip(maker.axes, indices, strict=True))
+    known = {p: p.tensor.padded([index.substitute(place) for index in p.indices]) for p in parts}
+    value = Rewriter(place, known=known)(maker.bodies[0])
+    for index, extent in zip(indices, data.shape, strict=True):
+        value = te.select(holds(index), te.select(holds(extent - 1 - index), value, fill), fill)
+    return value
 
 
 def _within_panel(inner: Sequence[_Inner], stage: Stage, reduction: Reduction) -> list[Index]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import stepwell as sw
-from checking import assert_same, random, skip_unless_runnable
+from checking import assert_same, check, random, skip_unless_runnable
 from stepwell.dialects.graph import sorting
 from stepwell.runtime.extents import minimum
 
@@ -49,3 +49,22 @@ def test_an_open_k_may_be_zero():
         data = keys((1, count), "int64")
         places, _ = model.run({"rows": data, "like": np.zeros(k, "float32")}).values()
         np.testing.assert_array_equal(places, np.argsort(~data, kind="stable")[:, :k])
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize(
+    ("count", "k", "dtype"),
+    [(50, 1, "float32"), (70, 6, "float32"), (1001, 5, "float32"), (2050, 21, "int64")],
+)
+def test_a_few_of_many_come_in_stable_order(count, k, dtype):
+    """The last row's ties lie in the last block, beside its padding."""
+    data = keys((4, count), dtype)
+    data[1], data[2:] = random((count,)) * 2, data.max()
+    data[2, ::37], data[3, -2:] = 5, 0
+    rows = sw.var("rows", data.shape, dtype)
+    order = np.argsort(data, kind="stable")[:, :k]
+    graph, expected = (
+        sorting.top_k.results(rows, k=k, largest=False),
+        np.take_along_axis(data, order, 1),
+    )
+    check(list(graph), {"rows": data}, [expected, order], opt_levels=[3])

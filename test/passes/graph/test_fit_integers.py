@@ -182,3 +182,15 @@ def test_winograd_is_exact_up_to_its_limits(channels, tile):
     layers.conv(data, layers.operand((32, channels, 3, 3), "int8", 0, False), pad=1)
     skip_unless_runnable("x86-64-v2")
     assert f"tile = {tile}" in layers.check("x86-64-v2").ir("graph")
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize(("largest", "instruction"), [(64, "pmaddubsw256"), (65, "pmaddwd256")])
+def test_only_weights_of_half_the_range_are_added_in_16_bits(largest, instruction):
+    skip_unless_runnable("x86-64-v3")
+    data, weight = np.full((7, 70), 255, "uint8"), np.full((19, 70), largest, "int8")
+    weight[::2] *= -1
+    layer = sw.nn.dense(sw.var("x", data.shape, "uint8"), weight, out_dtype="int32")
+    model = sw.compile(layer, target="x86-64-v3")
+    assert instruction in model.ir("te")
+    np.testing.assert_array_equal(model(data), np.int32(data) @ weight.T)
