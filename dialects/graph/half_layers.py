@@ -24,7 +24,7 @@ def product(a: Expr, b: Expr) -> Expr:
     return widened(a) * widened(b)
 
 
-def _in_halves(result: Tensor, data: Tensor, weight: Tensor) -> Tensor:
+def _in_halves(result: Tensor | Sequence[Tensor], data: Tensor, weight: Tensor) -> Tensor:
     fits = data.dtype == weight.dtype and data.dtype in ("float16", BFLOAT16_BITS)
     require(fits, f"the operands must both be float16, or both be {BFLOAT16_BITS}")
 
@@ -34,6 +34,7 @@ def _in_halves(result: Tensor, data: Tensor, weight: Tensor) -> Tensor:
                 return product(a, b) if isinstance(a, Load) and isinstance(b, Load) else None
         return None
 
+    assert isinstance(result, Tensor)
     assert result.stage is not None
     result.stage.rewrite(rule)
     return result

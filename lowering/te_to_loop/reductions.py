@@ -54,9 +54,10 @@ class _Fold:
 
     def write(self) -> Values:
         writer = self.writer
+        spans: dict[tuple[int, ...], Span]
         spans = {(n,): Span(Index.of(0), axis.extent) for n, axis in self.axes.items()}
         left = {axes: span for axes, span in writer.summed.spans.items() if axes[0] in self.axes}
-        cursor = Cursor({**spans, **left})
+        cursor = Cursor(spans | left)
         inits = [*map(writer.value, self.reduction.inits)]
         depth = writer.depth(self.reduction.variables)
         if self.loops and self.loops[-1].mark is Mark.VECTOR:

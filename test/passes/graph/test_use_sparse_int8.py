@@ -11,7 +11,7 @@ from stepwell.dialects.graph.quantisation import centre
 from stepwell.dialects.graph.sparse import as_words, sparse_dense
 
 pytestmark = pytest.mark.host_only
-IMAGE, ROWS, ZERO = random((1, 64, 9, 13), "uint8"), random((43, 256), "uint8"), np.uint8(7)
+IMAGE, ROWS, ZERO = random((1, 64, 9, 13), "uint8"), random((43, 1024), "uint8"), np.uint8(7)
 
 
 def pruned(shape):
@@ -20,11 +20,11 @@ def pruned(shape):
     return random(shape, "int8") * mask.repeat(4, 1)
 
 
-FILTERS, MATRIX = pruned((96, 64, 3, 3)), pruned((200, 256))
+FILTERS, MATRIX = pruned((96, 64, 3, 3)), pruned((1000, 1024))
 
 
 def layers(rows=43):
-    image, x = sw.var("image", IMAGE.shape, "uint8"), sw.var("x", (rows, 256), "uint8")
+    image, x = sw.var("image", IMAGE.shape, "uint8"), sw.var("x", (rows, 1024), "uint8")
     return [
         conv(centre(image, ZERO), FILTERS, pads=[1] * 4, strides=[1, 2], out_dtype="int32"),
         matmul(centre(x, ZERO), MATRIX.T, out_dtype="int32"),
@@ -63,7 +63,7 @@ def test_each_target_takes_its_own_words(target, words, instruction, monkeypatch
 def test_the_rows_may_be_open():
     feeds = {"image": IMAGE, "x": ROWS}
     check(
-        layers("n"), feeds, expected(), opt_levels=[3], specialize=False, typical={"x": (64, 256)}
+        layers("n"), feeds, expected(), opt_levels=[3], specialize=False, typical={"x": (64, 1024)}
     )
 
 
@@ -72,7 +72,7 @@ def test_the_rows_may_be_open():
 def test_words_mean_the_same_where_no_instruction_has_them(words, count):
     matrix = as_words(MATRIX, words)
     rows, columns = np.nonzero(matrix)
-    starts, x = np.searchsorted(rows, np.arange(201)), sw.var("x", (count, 256), "uint8")
+    starts, x = np.searchsorted(rows, np.arange(1001)), sw.var("x", (count, 1024), "uint8")
     layer = sparse_dense(x, matrix[rows, columns], columns, starts, words=words)
     right = np.int32(ROWS[:count]) @ MATRIX.T
     check(layer, {"x": ROWS[:count]}, right, opt_levels=[0, 2], targets=["host", "c"])
