@@ -85,7 +85,7 @@ def _feature_flags(target: Target) -> list[str]:
     if target.architecture == "x86_64":
         return [f"-m{name}" for name in features]
     if target.architecture == "aarch64":
-        more = "".join(f"+{name}" for name in features if name != "neon")
+        more = "".join(f"+{name.removeprefix('full')}" for name in features if name != "neon")
         return [f"-march=armv8.2-a{more}" if more else "-march=armv8-a"]
     if target.has("fp-armv8"):
         return ["-march=armv8-a", "-mfpu=neon-fp-armv8"]

@@ -21,6 +21,7 @@ class _Replayed:
     inputs: tuple
     output_names: tuple
     label: str = "the case"
+    precision: str = "float32"
 
     def check(self, outputs):
         pass

@@ -180,7 +180,9 @@ def test_any_choices_give_the_right_result(seed, tmp_path):
 
     y = conv(sw.var("x", (1, 16, 12, 14)), 24, 16, 3, 3, padding=1)
     y = conv(conv(conv(y, 40, 24, 1, 1), 40, 1, 3, 3, padding=1, groups=40), 16, 40, 1, 1)
-    feeds, generator = {"x": random((1, 16, 12, 14))}, chance.Random(seed)
+    deep = sw.nn.dense(sw.var("z", (84, 8192)), sw.const(random((96, 8192)) / 90))
+    feeds = {"x": random((1, 16, 12, 14)), "z": random((84, 8192))}
+    y, generator = [y, deep], chance.Random(seed)
     with choices.watched() as offers:
         default = sw.compile(y, threads=1).ir("te")
     assert {offer.decision for offer in offers} == {*search._ORDER}

@@ -152,8 +152,9 @@ def test_a_table_is_looked_up_in_float16():
 def test_large_weights_stay_float16(op, data, weight, attributes):
     arrays = random(data, "float16"), random(weight, "float16", seed=1)
     source, feeds = single(op, 18, *arrays, fed=1, **attributes)
-    check(source, feeds, opt_levels=[3], targets=["host", "rasp5"], rtol=1e-3, atol=1e-3)
-    text = sw.compile(source, target="rasp5").ir("te")
+    options = {"opt_levels": [3], "targets": ["host", "rasp5"], "precision": "float32"}
+    check(source, feeds, rtol=1e-3, atol=1e-3, **options)
+    text = sw.compile(source, target="rasp5", precision="float32").ir("te")
     assert re.findall(r"te\.constant .* : tensor<[\dx]+(\w+)>", text) == ["f16"]
 
 
