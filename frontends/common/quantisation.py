@@ -12,8 +12,12 @@ from ...dialects.graph.value import matrix_product
 from ...errors import require
 from ...runtime.extents import is_open
 from ...runtime.rounding import ceil_div
+from ...runtime.sizes import hint
 from .arranging import along, pad, reshape, select, unsqueeze
 from .formulas import widen
+
+# The range of rows this long is found row by row, which threads can share.
+_LONG_ROW = 64
 
 
 def zero_or(zero_point: Value | None, dtype: str) -> Value:
@@ -52,8 +56,11 @@ def with_parameters(
 
 def quantise_by_range(data: Value) -> tuple[Value, Value, Value]:
     """uint8 codes that span the data and 0, their scale and zero point. Zeros have the scale 1."""
-    least = ops.minimum(reductions.min_(data, axes=range(data.rank)), 0)
-    greatest = ops.maximum(reductions.max_(data, axes=range(data.rank)), 0)
+    least = greatest = data
+    if data.rank > 1 and hint(data.shape[-1]) >= _LONG_ROW:
+        least, greatest = reductions.min_(data, axes=[-1]), reductions.max_(data, axes=[-1])
+    least = ops.minimum(reductions.min_(least, axes=range(least.rank)), 0)
+    greatest = ops.maximum(reductions.max_(greatest, axes=range(greatest.rank)), 0)
     scale = ops.where(least == greatest, 1, (greatest - least) / 255)
     zero_point = quantise(-least, scale, const(0, "uint8"))
     return quantise(data, scale, zero_point), scale, zero_point

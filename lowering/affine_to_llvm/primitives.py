@@ -88,11 +88,17 @@ def _extremum(name: str, b: Builder, dtype: str, x: SSAValue, y: SSAValue) -> SS
     is_neon = b.target.architecture == "arm" and dtype == "float32" and (lanes_of(x.type) or 1) > 1
     if is_neon or b.target.architecture == "aarch64":
         return b.math(name, x, y)
-    if _is_number(b, y):
+    if not _is_number(b, x):  # An accumulator comes first, and so waits for no test.
         x, y = y, x
     # This is x86's `maxps` or `minps`, which gives its second operand if either is NaN.
     result = b.select(b.fcmp("ogt" if name == "maximum" else "olt", x, y), x, y)
-    return result if _is_number(b, x) else b.select(b.fcmp("uno", x, x), x, result)
+    if _is_number(b, x):
+        return result
+    if not lanes_of(x.type):
+        return b.select(b.fcmp("uno", x, x), x, result)
+    bits = like(x.type, dtype.replace("float", "int"))
+    nans = b.cast("sext", b.fcmp("uno", x, x), bits)
+    return b.cast("bitcast", b.op("or", b.cast("bitcast", result, bits), nans), x.type)
 
 
 def _is_number(b: Builder, value: SSAValue) -> bool:

@@ -145,22 +145,28 @@ class _Vector(AxisChooser):
             window = self.window(free, outermost[0])
         else:
             operations = access.operation_count(self.stage.roots, with_reductions=False)
-            budget = _CHAINS if operations > cost.LONG_FORMULA else 1
+            is_long = operations > cost.LONG_FORMULA
+            budget = _CHAINS if is_long or self.shares_loads(request, tile) else 1
         if window is not None:
             # Neighbouring windows share loads, if a row of taps stays in registers.
             sliding, tap = window
-            if (
-                not request.is_open([tap])
-                and extents[tap] <= _LONGEST_WINDOW
-                and tile.sums[-1:] == [Loop((tap,))]
-            ):
-                tile.sums[-1] = Loop((tap,), 1, Mark.UNROLL)
-                budget = min(budget, max(registers - 2 * extents[tap] + 1, 4))
+            (last,) = tile.sums[-1].axes if tile.sums else (tap,)
+            is_along = last == tap or self.window(tile.group, outermost[0]) is not None
+            is_short = not request.is_open([last]) and extents[last] <= _LONGEST_WINDOW
+            if tile.sums and is_along and is_short:
+                tile.sums[-1] = Loop((last,), 1, Mark.UNROLL)
+                budget = min(budget, max(registers - 2 * extents[last] + 1, 4))
             tile.steps[sliding] = request.step([sliding], budget)
             budget //= tile.steps[sliding]
         tile.vectors = request.step(tile.group, budget * self.lanes, self.lanes) // self.lanes
         if window is None and free and budget // tile.vectors > 1:
             tile.steps[free[-1]] = request.step(free[-1:], budget // tile.vectors)
+
+    def shares_loads(self, request: Request, tile: _Tile) -> bool:
+        """Whether a long row loads the same element for every vector, as a scale or a mean."""
+        axis = self.axes[tile.group[-1]]
+        is_long = not request.is_open(tile.group) and request.size(tile.group) >= 7 * self.lanes
+        return is_long and any(offset.stride(axis) == 0 for offset in self.offsets.values())
 
     def window(self, order: Sequence[int], reduction: Reduction) -> tuple[int, int] | None:
         """The innermost axis along which a window slides, and the window's own axis."""
