@@ -15,6 +15,8 @@ from .te_pass import TEPass
 
 # Padding far wider than the tensor is left to guards.
 _LARGEST_GROWTH = 16
+# This many fill vectors well.
+_CHANNELS = 16
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,16 @@ def _pad(stage: Stage, nodes: list[Load], ports: set[Tensor]) -> None:
 
 
 def _copy_layout(stage: Stage, node: Load) -> Layout:
-    """The source's order, but that the axis which the reader walks innermost goes innermost."""
+    """The source's order, but that the axis which the reader walks innermost goes innermost.
+
+    If a large window moves along that in strides, channels make cheaper vectors.
+    """
     order = list(node.tensor.storage.axes)
-    for last in stage.results[0].storage.axes[-1:]:
-        axis = stage.axes[last]
+    axes = [stage.axes[number] for number in stage.results[0].storage.axes]
+    for axis in axes[-1:]:
+        is_strided = all(index.stride(axis) != 1 for index in node.indices)
+        if is_strided and access.volume(node, stage.all_axes) >= 4 * hint(node.tensor.size):
+            channels = [a for a in axes if a.index in node.indices and hint(a.extent) >= _CHANNELS]
+            axis = channels[-1] if channels else axis
         order.sort(key=lambda number: node.indices[number].stride(axis) == 1)
     return Layout.of(order, skewed=True)
