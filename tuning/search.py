@@ -29,7 +29,7 @@ from . import trials
 from .trials import Job, Menu, Result
 
 # Those that reshape kernels come first, since they change what the later ones are about.
-_ORDER = ("winograd", "fusion", "depth", "tile", "unroll", "chunk", "prefetch")
+_ORDER = ("winograd", "fusion", "sparse", "depth", "tile", "unroll", "chunk", "prefetch")
 _MOST_OPTIONS = 6
 # A kernel must gain this much to be proposed, and the whole model this much for it to be kept.
 _PROMISING, _FASTER = 0.97, 0.997

@@ -171,11 +171,13 @@ def _interleaved(
 
 
 def _ratio(after: NDArray[Any], before: NDArray[Any]) -> float:
-    """The worse of the two halves of the runs, by each launch's best: noise only adds time."""
-    halves = [
-        [half.min(axis=0).sum() for half in np.array_split(times, 2)] for times in (after, before)
-    ]
-    return max(float(new / old) if old else 1.0 for new, old in zip(*halves, strict=True))
+    """The worse of the two halves of the runs, by the median of each run against its rival's.
+
+    The best times would not serve: on a busy host, one variant may meet a quiet moment alone.
+    """
+    new, old = after.sum(axis=1), before.sum(axis=1)
+    ratios = np.divide(new, old, out=np.ones(len(old)), where=old > 0)
+    return max(float(np.median(half)) for half in np.array_split(ratios, 2))
 
 
 def _whole(new: _Variant, after: NDArray[Any], old: _Variant, before: NDArray[Any]) -> float:

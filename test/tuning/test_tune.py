@@ -178,11 +178,13 @@ def test_any_choices_give_the_right_result(seed, tmp_path):
         weight = random(shape, seed=sum(shape)) / np.float32(np.sqrt(np.prod(shape[1:])))
         return sw.nn.relu(sw.nn.conv2d(x, sw.const(weight), **attributes))
 
-    y = conv(sw.var("x", (1, 16, 12, 14)), 24, 16, 3, 3, padding=1)
+    x = sw.var("x", (1, 16, 12, 14))
+    sparse = sw.nn.sparse_conv2d(x, (random((3,)), [5, 70, 143], [0, 1, 3]), 3, padding=1)
+    y = conv(x, 24, 16, 3, 3, padding=1)
     y = conv(conv(conv(y, 40, 24, 1, 1), 40, 1, 3, 3, padding=1, groups=40), 16, 40, 1, 1)
     deep = sw.nn.dense(sw.var("z", (84, 8192)), sw.const(random((96, 8192)) / 90))
     feeds = {"x": random((1, 16, 12, 14)), "z": random((84, 8192))}
-    y, generator = [y, deep], chance.Random(seed)
+    y, generator = [y, deep, sparse], chance.Random(seed)
     with choices.watched() as offers:
         default = sw.compile(y, threads=1).ir("te")
     assert {offer.decision for offer in offers} == {*search._ORDER}

@@ -14,12 +14,13 @@ from ....dialects.te.traversal import loads
 from ....runtime.extents import product, proves
 from ....runtime.rounding import ceil_div
 from ....targets.target import Target
+from ... import choices
 from ...analysis import cost
 from ...copies import Copy, Reordered
 from ...strategy import Proposal, Request, Strategy, vector_loops
 from .panels import Band, SparsePanels
 from .recognition import SparseProduct, recognise
-from .tiles import Cut, Problem, best_cut
+from .tiles import Cut, Problem, ranked_cuts
 
 __all__ = ["match", "recognise"]
 
@@ -86,14 +87,15 @@ class _FewPixels(_Sparse):
 
 
 class _ManyPixels(_Sparse):
-    def best_cut(self) -> Cut:
-        return best_cut(Problem.of(self.stage, self.found), self.target)
+    def cuts(self) -> tuple[Cut, ...]:
+        return ranked_cuts(Problem.of(self.stage, self.found), self.target)
 
     def cycles(self, request: Request) -> float:
-        return self.best_cut().cycles
+        return self.cuts()[0].cycles
 
     def propose(self, request: Request) -> Proposal:
-        found, cut, mark = self.found, self.best_cut(), self.mark(request)
+        found, cuts, mark = self.found, self.cuts(), self.mark(request)
+        cut = choices.pick("sparse", self.stage, cuts[0], lambda: ((c.label, c) for c in cuts))
         # The last two pixel axes are cut as a plane. Any before them count its images.
         images, plane = found.pixels[:-2], found.pixels[-2:]
         sizes = zip(plane, cut.band[-len(plane) :], cut.held[-len(plane) :], strict=True)

@@ -90,10 +90,14 @@ class Cut:
     is_shared: bool
     cycles: float
 
+    @property
+    def label(self) -> str:
+        return f"{self.rows}x{self.tile[0]}x{self.tile[1]}, {self.band[0]} lines"
+
 
 @lru_cache(maxsize=256)
-def best_cut(problem: Problem, target: Target) -> Cut:
-    return min(_Cutter(problem, target).cuts(), key=lambda cut: cut.cycles)
+def ranked_cuts(problem: Problem, target: Target) -> tuple[Cut, ...]:
+    return tuple(sorted(_Cutter(problem, target).cuts(), key=lambda cut: cut.cycles))
 
 
 class _Cutter:
