@@ -131,7 +131,8 @@ def sparse_step(
     fetched = read if is_aligned else read + 48
     memory = fetched * (
         _missing(footprint, target.l1_bytes) / target.l2_bandwidth
-        + _missing(footprint, target.l2_bytes) / target.shared_bandwidth
+        # Weights and results pass through L2 too.
+        + _missing(2 * footprint, target.l2_bytes) / target.shared_bandwidth
     )
     arithmetic = issued(rows * vectors * (1 if target.has_multiply_add else 2), target)
     return overlapped(max(target.latency, loads, arithmetic), memory) + 0.5
@@ -139,7 +140,7 @@ def sparse_step(
 
 def sparse_row(accumulators: int, planes: int) -> float:
     """A mispredicted exit from a row's loop, and the epilogue. Rows of few planes are regular."""
-    return (10 if planes <= 4 else 30) + 3 * accumulators
+    return (10 if planes <= 4 else 16) + 4 * accumulators
 
 
 def sparse_weights(size: int, footprint: int, tiles: float, target: Target) -> float:
