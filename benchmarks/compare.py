@@ -2,7 +2,8 @@
 
 MODEL.npz holds the inputs of MODEL.onnx; without it they are random. Where MODEL_float.onnx exists,
 the other engines run that. The engines take turns in blocks of calls, and a latency is the best
-block's median. An engine whose result is not onnxruntime's gets no time.
+block's median. An engine whose result is not onnxruntime's gets no time. onnxruntime runs in its
+exact mode, since on x86 without VNNI its default saturates int8 sums.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from engines import ENGINES, Call, Feeds
 from stepwell.driver import kernels
 from stepwell.driver.sources import import_model
 from stepwell.runtime.random_inputs import completed
+from stepwell.runtime.typical import typical_shapes
 from stepwell.tools import inputs, timing
 
 
@@ -41,7 +43,9 @@ class Row:
 def feeds_for(path: Path) -> Feeds:
     specs, stored = import_model(path).inputs, path.with_suffix(".npz")
     files = [str(stored)] if stored.exists() else []
-    return completed(specs, inputs.read_arrays(files, [spec.name for spec in specs]))
+    given = inputs.read_arrays(files, [spec.name for spec in specs])
+    shapes = {name: array.shape for name, array in given.items()}
+    return completed(specs, given, typical_shapes(specs, shapes))
 
 
 def relative_error(call: Call, expected: list[np.ndarray]) -> float:
@@ -53,7 +57,7 @@ def relative_error(call: Call, expected: list[np.ndarray]) -> float:
 def measure(path: Path, threads: int, is_cold: bool, arguments: argparse.Namespace) -> Row:
     feeds, plain = feeds_for(path), path.with_stem(f"{path.stem}_float")
     theirs = plain if plain.exists() else path
-    expected = timing.onnxruntime_call(theirs, feeds, 1)()
+    expected = ENGINES["onnxruntime"](theirs, feeds, 1)()
     calls, compile_seconds = {}, None
     for engine in arguments.engines:
         start = time.perf_counter()

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -84,7 +85,7 @@ def _convert_for_ncnn(path: Path, feeds: Feeds, folder: Path) -> None:
 
 ENGINES = {
     "Stepwell": stepwell_call,
-    "onnxruntime": onnxruntime_call,
+    "onnxruntime": partial(onnxruntime_call, is_exact=True),
     "OpenVINO": openvino_call,
     "ncnn": ncnn_call,
 }

@@ -162,13 +162,12 @@ class ContractionStrategy(TileChooser):
         return [*loops, *steps, *tensorized]
 
     def unrolling(self, axes: tuple[int, ...]) -> int:
-        """How many of the unit's steps one iteration takes."""
-
+        """The unit's steps in one iteration. A loop of few iterations gains nothing, and spills."""
         units = (self.block or self.whole.size(axes)) / self.unit.depth
         is_short = self.unit.cost / self.unit.turns < 2 and self.unit.cost <= _LONGEST_UNROLLED
         if self.whole.is_open(axes) or not is_short:
             return 1
-        counts = [n for n in (8, 4, 3, 2) if units % n == 0 and units >= 2 * n]
+        counts = [n for n in (8, 4, 3, 2) if units % n == 0 and units >= 4 * n]
         usual = next((n for n in counts if n <= self.target.unrolled_steps), 1)
         return choices.pick(
             "unroll", self.stage, usual, lambda: ((f"by {n}", n) for n in (*counts, 1))
