@@ -12,7 +12,9 @@ from ...dialects import graph
 from ...dialects.graph import ConstantOp, GraphOp, Value
 from ...dialects.graph import elementwise as ew
 from ...dialects.graph.movement import broadcast_to, conform, reshape, transpose
+from ...dialects.graph.normalisation import standardise
 from ...dialects.plan import main_function
+from ...runtime.extents import is_open, same
 from ...targets import Target
 from .codes import array_of
 from .graph_pass import GraphPass
@@ -50,6 +52,29 @@ class MergeViews(graph.Pattern):
         return transpose(data, axes=[inner.attrs["axes"][a] % data.rank for a in op.attrs["axes"]])
 
 
+class KeepImageAxes(graph.Pattern):
+    """standardise(reshape(x, [n, groups, -1])) -> the same over x's own axes.
+
+    PyTorch writes a group norm so. An image's axes, once joined, are not in order in memory.
+    """
+
+    matches = (standardise,)
+
+    def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
+        (flat,), inner = inputs, graph.producer(inputs[0], reshape)
+        if inner is None or flat.rank != 3 or op.attrs["axes"] not in ((2,), (-1,)):
+            return None
+        (data,), (batch, groups, _) = graph.operands(inner), flat.shape
+        if data.rank < 4 or is_open(groups, data.shape[1]) or not same(batch, data.shape[0]):
+            return None
+        if not groups or data.shape[1] % groups or not same(data.size, flat.size):
+            return None
+        shape = batch, groups, data.shape[1] // groups, *data.shape[2:]
+        split = reshape(data, shape=shape)
+        standard = standardise(split, axes=range(2, split.rank), epsilon=op.attrs["epsilon"])
+        return reshape(standard, shape=flat.shape)
+
+
 class ExpandSmallPowers(graph.Pattern):
     """x ** 2 -> x * x, and x ** 3 -> x * x * x. `pow` is a scalar call of the C library."""
 
@@ -68,7 +93,7 @@ class Simplify(GraphPass):
     name = "simplify"
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
-        return [DropIdentityViews(), MergeViews(), ExpandSmallPowers()]
+        return [DropIdentityViews(), MergeViews(), KeepImageAxes(), ExpandSmallPowers()]
 
     def rewrite(self, module: ModuleOp) -> None:
         _drop_dead_ops(module)

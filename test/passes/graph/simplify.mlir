@@ -47,3 +47,17 @@ func.func @powers(%x: tensor<4xf32>) -> tensor<4xf32> {
   %b = graph.power(%a, %odd) : tensor<4xf32>
   func.return %b : tensor<4xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @a_group_norm_keeps_the_images_axes
+// CHECK-NEXT: graph.reshape(%x) {shape = [1, 2, 3, 4, 5]}
+// CHECK-NEXT: graph.standardise({{.*}}) {axes = [2, 3, 4]
+// CHECK-NEXT: graph.reshape({{.*}}) {shape = [1, 6, 4, 5]}
+// CHECK-NEXT: func.return
+func.func @a_group_norm_keeps_the_images_axes(%x: tensor<1x6x4x5xf32>) -> tensor<1x6x4x5xf32> {
+  %a = graph.reshape(%x) {shape = [1, 2, 60]} : tensor<1x2x60xf32>
+  %b = graph.standardise(%a) {axes = [2]} : tensor<1x2x60xf32>
+  %c = graph.reshape(%b) {shape = [1, 6, 4, 5]} : tensor<1x6x4x5xf32>
+  func.return %c : tensor<1x6x4x5xf32>
+}

@@ -5,6 +5,7 @@ import pytest
 
 import stepwell as sw
 from checking import check, random
+from onnx_models import parse
 
 
 @pytest.mark.parametrize(
@@ -30,3 +31,14 @@ def test_concatenations_with_the_same_leading_parts(joins, axis):
     # The first is an output itself, and the others lie in the workspace.
     outputs = [wholes[0], *(-whole for whole in wholes[1:])]
     check(outputs, {"x": data}, [expected[0], *(-array for array in expected[1:])])
+
+
+def test_a_large_strided_window_reads_an_input_channels_last():
+    x, w = random((1, 24, 9, 11)), random((24, 1, 5, 5))
+    source = parse(
+        """g (float[1, 24, 9, 11] x) => (float[] y) {
+            y = Conv<group = 24, strides = [2, 2], pads = [2, 2, 2, 2]>(x, w) }""",
+        w=w,
+    )
+    check(source, {"x": x}, opt_levels=[2])
+    assert "#te.layout<[d0, d2, d3, d1] halo" in sw.compile(source).ir("te")
