@@ -65,6 +65,7 @@ def precision(module: ModuleOp) -> str:
 
 
 def set_precision(module: ModuleOp, name: str) -> None:
+    module.attributes.pop(PRECISION_ATTRIBUTE, None)
     if name != "float32":
         module.attributes[PRECISION_ATTRIBUTE] = StringAttr(name)
 

@@ -38,7 +38,7 @@ class Options:
         thread_count(self.threads)
         is_level = not isinstance(self.opt_level, bool | float) and self.opt_level in range(4)
         require(is_level, f"opt_level must be 0, 1, 2 or 3, not {self.opt_level!r}")
-        is_known = self.precision is None or self.precision in PRECISIONS
+        is_known = isinstance(self.precision, str | None) and self.precision in (None, *PRECISIONS)
         require(
             is_known, f"precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}"
         )

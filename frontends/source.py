@@ -52,7 +52,7 @@ class Source(Protocol):
 
     @property
     def precision(self) -> str:
-        """The type that its layers may multiply in: "float32", "float16" or "bfloat16"."""
+        """What the layers of its last conversion may multiply in: "float32", or a 16-bit type."""
 
     def check(self, outputs: Sequence[str]) -> None:
         """Refuse, in one message, whatever these outputs need that no shapes could make work."""

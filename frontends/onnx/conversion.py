@@ -10,6 +10,7 @@ from ...dialects import graph
 from ...dialects.element import FLOATS
 from ...dialects.graph import Value
 from ...dialects.graph.branching import past_refusals
+from ...dialects.graph.contractions import conv, dense, matmul
 from ...dialects.graph.measuring import written
 from ...dialects.graph.value import post_order
 from ...errors import Error, require
@@ -66,15 +67,24 @@ class Conversion:
     folded: set[Value] = field(default_factory=set)
     nodes: int = 0
     ops: int = 0  # Graph ops, of which one node may make any number.
+    # The ONNX types of the floats that are read by nodes that made a layer.
+    layer_types: set[str] = field(default_factory=set)
     _counted: set[Value] = field(default_factory=set)
 
-    def count_ops(self, result: Operand) -> None:
-        """Refuse the model as soon as its graph is past the limit."""
+    def type_name(self, value: Value) -> str:
+        return self.narrow.get(value) or type_name(code_of(value.dtype))
+
+    def note_ops(self, inputs: Sequence[Operand], result: Operand) -> None:
+        """Note new layers, and refuse the model as soon as its graph is past the limit."""
         given = result.items if isinstance(result, TensorList) else [result]
         new = post_order([root for root in given if isinstance(root, Value)], self._counted)
         self._counted.update(new)
-        self.ops += sum(value.node is not None for value in new)
+        definitions = [value.node.definition for value in new if value.node is not None]
+        self.ops += len(definitions)
         check_node_count(self.ops)
+        if any(definition in (conv, dense, matmul) for definition in definitions):
+            floats = (x for x in inputs if isinstance(x, Value) and x.dtype in FLOATS)
+            self.layer_types.update(map(self.type_name, floats))
 
     def simplified(self, result: Operand) -> Operand:
         """Shape arithmetic on open sizes, as its outcome. Much of that is constant after all."""
@@ -187,7 +197,7 @@ class Scope:
             require(result is not None or not name, f'its output "{name}" is not supported')
             if isinstance(result, Value):
                 check_tensor(f'its output "{name}"', result.shape, result.dtype)
-            self.conversion.count_ops(result)
+            self.conversion.note_ops(inputs, result)
         self.conversion.note_bfloat16s(op, inputs, results)
         self.conversion.note_folded(op, inputs, results)
         return results
@@ -314,7 +324,7 @@ class Node:
 
     def type_name(self, value: Value) -> str:
         """A value's ONNX type, such as "FLOAT". It is "INT4" for an int8 that stands for one."""
-        return self._conversion.narrow.get(value) or type_name(code_of(value.dtype))
+        return self._conversion.type_name(value)
 
     def declare(self, value: Value, name: str) -> Value:
         """Note that a new value stands for the narrower ONNX type of this name."""

@@ -5,7 +5,7 @@ import os
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,6 @@ from .structure import Functions, Graph, text
 from .weights import BFLOAT16
 
 _LFS_POINTER = b"version https://git-lfs"
-_LAYERS = "Conv", "ConvTranspose", "Gemm", "MatMul"
 
 
 @contextmanager
@@ -52,13 +51,13 @@ class OnnxModel:
     functions: Functions
     unusable: Mapping[str, str]  # The inputs whose types we lack, and those types.
     bfloat16s: frozenset[str]  # The inputs and outputs that are declared so.
+    _layer_types: set[str] = field(default_factory=set)
 
     @property
     def precision(self) -> str:
-        """A layer has the type of its weights. A model whose layers differ counts as float32."""
-        names = (name for op in self.graph.ops if op.kind in _LAYERS for name in op.reads)
-        types = {self.graph.weights[n].type_name for n in names if n in self.graph.weights}
-        return types.pop().lower() if types in ({"FLOAT16"}, {BFLOAT16}) else "float32"
+        """A model whose layers differ counts as float32."""
+        types = self._layer_types
+        return min(types).lower() if types in ({"FLOAT16"}, {BFLOAT16}) else "float32"
 
     def check(self, outputs: Sequence[str]) -> None:
         with _named(self.label):
@@ -88,12 +87,14 @@ class OnnxModel:
 
     def convert(self, feeds: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
         self.check(outputs)
+        self._layer_types.clear()
         has_open_input = any(is_open(*feed.shape) for feed in feeds.values())
         conversion = Conversion(self.functions, Inspection(self.functions).branch, has_open_input)
         scope = Scope(conversion, ChainMap({**self.graph.weights, **feeds}), self.opsets)
         conversion.narrow |= {feeds[name]: BFLOAT16 for name in self.bfloat16s & feeds.keys()}
         with _named(self.label):
             self._convert_all(scope, outputs)
+            self._layer_types.update(conversion.layer_types)
             results = []
             for name in outputs:
                 with source(f'the output "{name}"'):

@@ -17,6 +17,7 @@ from ...dialects.graph.half_layers import RUN, half_conv, half_dense
 from ...dialects.graph.movement import transpose
 from ...dialects.graph.numeric import bitcast, to_bfloat16
 from ...dialects.short_floats import converted, narrowed_constant
+from ...errors import require
 from ...targets import Target
 from ...targets.intrinsics import halves
 from .codes import LAYERS
@@ -33,8 +34,17 @@ _EXPONENT_BITS = 0x7F800000
 _ERRORS = {"float16": 1e-2, "bfloat16": 4e-2}
 
 
+def _mixed_axes(op: GraphOp, data: Value, weight: Value) -> Sequence[int]:
+    """The axes of the data that must share a scale."""
+    if op.DEFINITION is not conv:
+        return [-1]
+    pads = op.attrs["pads"]
+    is_pointwise = {*weight.shape[2:], *op.attrs["strides"]} == {1}
+    return [1] if is_pointwise and (isinstance(pads, str) or not any(pads)) else range(1, data.rank)
+
+
 def _scaled_to_halves(data: Value, axes: Sequence[int], largest: float) -> tuple[Value, Value]:
-    """The data in float16, and the power of two that takes it back, for each row or image.
+    """The data in float16, and the power of two that takes it back, for each row, pixel or image.
 
     No `RUN` products with weights up to `largest` can overflow, and small data keeps its digits.
     """
@@ -68,7 +78,7 @@ class LayerToHalves(graph.Pattern):
             largest = float(np.max([np.abs(slab).max() for slab in known.slabs()]))
             if not _HALF_WEIGHTS[0] <= largest <= _HALF_WEIGHTS[1]:
                 return None
-            data, unit = _scaled_to_halves(data, range(1, data.rank) if is_conv else [-1], largest)
+            data, unit = _scaled_to_halves(data, _mixed_axes(op, data, weight), largest)
             weight = Value.holding(converted(known, "float16"))
         else:
             exact = narrowed_constant(known, allows_float16=False)
@@ -98,6 +108,20 @@ class UseHalfFloats(GraphPass):
     def error(self, module: ModuleOp, target: Target | None = None) -> float:
         """How far it may move a result, as a share of the result's largest value."""
         return _ERRORS.get(self.used(module, target or targets.of_module(module)) or "", 0)
+
+    def run(self, module: ModuleOp) -> None:
+        """The module keeps the choice, so that a saved graph opens with it."""
+        if self.precision:
+            declared, layers = signature.precision(module), (half_conv, half_dense)
+            is_made = any(
+                isinstance(op, GraphOp) and op.DEFINITION in layers for op in module.walk()
+            )
+            advice = f"For {self.precision}, compile the model that it was saved from."
+            require(
+                declared == self.precision or not is_made, f"its layers are {declared}. {advice}"
+            )
+            signature.set_precision(module, self.precision)
+        super().run(module)
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
         precision = self.used(module, target)

@@ -9,6 +9,7 @@ from portable import pretended
 
 import stepwell as sw
 from checking import random, skip_unless_runnable
+from onnx_models import parse
 from stepwell import targets
 from stepwell.driver.options import Options
 from stepwell.driver.sources import import_model
@@ -126,3 +127,40 @@ def test_verify_and_check_allow_for_the_rounding():
 def test_an_unknown_precision_is_refused():
     with pytest.raises(sw.Error, match="precision must be one of float32, float16, bfloat16"):
         sw.compile(layers(), precision="half")
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "v = Cast<to = 1>(w)  y = MatMul(x, v)",
+        'v = Cast<to = 1>(w)  y = Einsum<equation = "ij,jk->ik">(x, v)',
+        """v = Cast<to = 1>(w)  y = If<then_branch = a () => (float[] p) { p = MatMul(x, v) },
+            else_branch = b () => (float[] q) { n = Neg(x)  q = MatMul(n, v) }>(c)""",
+    ],
+)
+def test_one_float32_layer_keeps_the_model_in_float32(nodes):
+    ports = "g (float[7, 64] x, float16[7, 64] h, bool c) => (float[] y, float16[] z)"
+    source = parse(f"{ports} {{ {nodes}  z = MatMul(h, w) }}", w=MATRIX.T.astype("float16"))
+    assert "half_dense" not in sw.compile(source, target="rasp5").ir("graph")
+    assert "half_dense" in sw.compile(source, target="rasp5", outputs=["z"]).ir("graph")
+
+
+def test_a_saved_graph_keeps_its_precision(tmp_path):
+    skip_unless_runnable("rasp5")
+    path, layer = tmp_path / "net.mlir", sw.nn.dense(sw.var("x", ROWS.shape), MATRIX)
+    sw.compile(layer, target="rasp5", precision="float16").save(path)
+    assert verify(import_model(path).module((ROWS.shape,), {}), [ROWS], Options("rasp5")).errors
+    with pytest.raises(sw.Error, match=r"its layers are float16\. For float32, compile the model"):
+        sw.compile(path, precision="float32")
+    sw.compile(onnx_layer(TensorProto.FLOAT16), target="rasp5", precision="float32").save(path)
+    assert "half_dense" not in sw.compile(path, target="rasp5").ir("graph")
+
+
+def test_a_bright_pixel_costs_the_others_of_a_pointwise_layer_no_digits():
+    skip_unless_runnable("rasp5")
+    image, filters = IMAGE.copy(), FILTERS[..., :1, :1]
+    image[:, :, 0, 0] *= 1e12
+    layer = sw.nn.conv2d(sw.var("x", image.shape), filters)
+    got = sw.compile(layer, target="rasp5", precision="float16")(image)
+    expected = np.einsum("ncyx,kc->nyxk", np.float64(image), filters[..., 0, 0])
+    assert_near(got.transpose(0, 2, 3, 1).reshape(60, 34), expected.reshape(60, 34), "float16")
