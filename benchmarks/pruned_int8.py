@@ -74,10 +74,12 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--sparsity", type=float, default=0.9)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--keep", type=Path, metavar="FILE.onnx", help="write the int8 model here")
     arguments = parser.parse_args()
     feeds = feeds_for(arguments.model)
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["STEPWELL_CACHE_DIR"], path = folder, Path(folder, "pruned.onnx")
+        os.environ["STEPWELL_CACHE_DIR"] = folder
+        path = arguments.keep or Path(folder, "pruned.onnx")
         write_pruned_int8(arguments.model, feeds, arguments.sparsity, path)
         print(f"{timing.cpu_name()}. Latencies are in ms.\n")
         print("| Threads | Stepwell | onnxruntime, exact | Speed | Its default | Speed |")
