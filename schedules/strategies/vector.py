@@ -146,7 +146,7 @@ class _Vector(AxisChooser):
         else:
             operations = access.operation_count(self.stage.roots, with_reductions=False)
             is_long = operations > cost.LONG_FORMULA
-            budget = _CHAINS if is_long or self.shares_loads(request, tile) else 1
+            budget = _CHAINS if is_long or self.shares_work(request, tile) else 1
         if window is not None:
             # Neighbouring windows share loads, if a row of taps stays in registers.
             sliding, tap = window
@@ -162,11 +162,12 @@ class _Vector(AxisChooser):
         if window is None and free and budget // tile.vectors > 1:
             tile.steps[free[-1]] = request.step(free[-1:], budget // tile.vectors)
 
-    def shares_loads(self, request: Request, tile: _Tile) -> bool:
-        """Whether a long row loads the same element for every vector, as a scale or a mean."""
+    def shares_work(self, request: Request, tile: _Tile) -> bool:
+        """Whether the vectors of a long row share a load, or a scan's test for its first step."""
         axis = self.axes[tile.group[-1]]
         is_long = not request.is_open(tile.group) and request.size(tile.group) >= 7 * self.lanes
-        return is_long and any(offset.stride(axis) == 0 for offset in self.offsets.values())
+        is_shared = any(offset.stride(axis) == 0 for offset in self.offsets.values())
+        return is_long and (is_shared or self.stage.scan_axis is not None)
 
     def window(self, order: Sequence[int], reduction: Reduction) -> tuple[int, int] | None:
         """The innermost axis along which a window slides, and the window's own axis."""
