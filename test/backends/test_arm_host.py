@@ -50,7 +50,7 @@ def test_a_small_cnn_on_two_threads(tmp_path):
         "STEPWELL_CACHE_DIR": str(tmp_path / "cache"),
     }
     said = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
-    assert said.splitlines() == ["aarch64 dotprod neon", "1 worker"]
+    assert said.splitlines() == ["aarch64 dotprod fullfp16 neon", "1 worker"]
     pooled = (
         np.maximum(conv(given["x"], given["first"]), 0).reshape(1, 32, 12, 2, 12, 2).max((3, 5))
     )

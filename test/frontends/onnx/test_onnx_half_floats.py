@@ -180,6 +180,7 @@ def test_large_tables_and_left_operands_stay_float16(body, data, dtype):
     weight, feeds = random((601, 1024), dtype, seed=1), {"x": random(data, "float16")}
     source = with_weight(weight)
     expected = onnxruntime_results(with_weight(weight.astype(np.float16)), feeds)
-    check(source, feeds, expected, opt_levels=[3], targets=["host", "rasp5"], rtol=1e-3, atol=1e-3)
-    text = sw.compile(source, target="rasp5").ir("graph")
+    options = {"opt_levels": [3], "targets": ["host", "rasp5"], "precision": "float32"}
+    check(source, feeds, expected, rtol=1e-3, atol=1e-3, **options)
+    text = sw.compile(source, target="rasp5", precision="float32").ir("graph")
     assert re.findall(r"graph\.constant .* : tensor<601x1024x(\w+)>", text) == ["f16"]
