@@ -53,9 +53,8 @@ class Watch:
             require((new.shape, new.dtype) == (old.shape, old.dtype), f"{changed} in shape or type")
             same = new == old
             if old.dtype.name in FLOATS:
-                slack = max(_TOLERANCE[old.dtype.name], rounding) * np.abs(
-                    old[np.isfinite(old)]
-                ).max(initial=0)
+                share = max(_TOLERANCE[old.dtype.name], rounding)
+                slack = share * np.abs(old[np.isfinite(old)]).max(initial=0)
                 same = np.isclose(new, old, rtol=0, atol=slack, equal_nan=True)
             if not same.all():
                 raise Error(

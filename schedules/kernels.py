@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..dialects import literal
-from ..dialects.element import itemsize
+from ..dialects.graph.sparse import word_length
 from ..dialects.scalar import WORD_PRODUCTS
 from ..dialects.te.expression import Apply
 from ..dialects.te.layout import Layout
@@ -57,7 +57,7 @@ def multiply_adds(stage: Stage) -> Size:
         if reduction.bounds and stage.scan_axis is not None:
             continue  # A search, whose extent says nothing of how long it runs.
         names = {node.name for node in walk(reduction.updates) if isinstance(node, Apply)}
-        packed = [4 // itemsize(WORD_PRODUCTS[name][0]) for name in names & WORD_PRODUCTS.keys()]
+        packed = [*map(word_length, names & WORD_PRODUCTS.keys())]
         if packed or names & {"mul", "fma", "popcount"}:
             inner = [access.steps(r) for r in stage.reductions if r.variables & {*reduction.axes}]
             count = access.steps(reduction) * max(inner, default=1) * max(packed, default=1)

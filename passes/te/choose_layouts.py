@@ -45,9 +45,8 @@ class ChooseLayouts(TEPass):
                 if result.layout is None and result not in ports:
                     order = _joined_order(joined[1]) if joined else _order(stage)
                     result.layout = Layout.of(order, skewed=True)
-                    chosen.update(
-                        [result] * (not joined and not stage.reductions and stage.is_pure)
-                    )
+                    if not joined and not stage.reductions and stage.is_pure:
+                        chosen.add(result)
             whole = stage.results[0]
             if joined and whole.size and not whole.storage.is_blocked:
                 axis, parts = joined

@@ -9,6 +9,7 @@ from ...dialects.element import lanes_of
 from ...dialects.graph.sum_tables import ENTRIES, looked_up
 from ...dialects.instructions import Instructions
 from ..target import Target
+from .integers import PMADDUBSW
 from .intrinsic import Intrinsic, register
 
 # Gives a total, plus the entry of a table for each even byte of indices, and twice for each odd.
@@ -41,13 +42,13 @@ def _register(name: str, lanes: int, add: _Add, available: Callable[[Target], bo
     )
 
 
-def _x86(bits: int, pshufb: str, pmaddubsw: str, feature: str) -> None:
+def _x86(bits: int, pshufb: str, feature: str) -> None:
     def add(out: Instructions, total: SSAValue, table: SSAValue, indices: SSAValue) -> SSAValue:
         repeated = out.shuffle(table, [lane % ENTRIES for lane in range(bits // 8)])
         found = out.call(pshufb, repeated, indices, dtype="uint8", lanes=bits // 8)
         planes = out.constant([1, 2] * (bits // 16), "int8")
         return out.apply(
-            "add", total, out.call(pmaddubsw, found, planes, dtype="uint16", lanes=bits // 16)
+            "add", total, out.call(PMADDUBSW[bits], found, planes, dtype="uint16", lanes=bits // 16)
         )
 
     _register(
@@ -81,9 +82,9 @@ def _vtbl(out: Instructions, total: SSAValue, table: SSAValue, indices: SSAValue
     return out.apply("add", total, _odd_bytes(out, found))
 
 
-_x86(128, "llvm.x86.ssse3.pshuf.b.128", "llvm.x86.ssse3.pmadd.ub.sw.128", "ssse3")
-_x86(256, "llvm.x86.avx2.pshuf.b", "llvm.x86.avx2.pmadd.ub.sw", "avx2")
-_x86(512, "llvm.x86.avx512.pshuf.b.512", "llvm.x86.avx512.pmaddubs.w.512", "avx512bw")
+_x86(128, "llvm.x86.ssse3.pshuf.b.128", "ssse3")
+_x86(256, "llvm.x86.avx2.pshuf.b", "avx2")
+_x86(512, "llvm.x86.avx512.pshuf.b.512", "avx512bw")
 _register("tbl_sums", 8, _tbl, lambda target: target.architecture == "aarch64")
 _register("vtbl_sums", 8, _vtbl, lambda target: target.architecture == "arm")
 

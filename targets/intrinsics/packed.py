@@ -63,14 +63,16 @@ def _widening(out: Instructions, total: SSAValue, pairs: _Pairs) -> SSAValue:
     return out.apply("add", total, sums)
 
 
-def _x86(bits: int, pmaddubsw: str, feature: str) -> Iterator[_Method]:
+def _x86(bits: int, feature: str) -> Iterator[_Method]:
     lanes = bits // 32
 
     def is_native(target: Target) -> bool:
         return target.vector_bytes * 8 == bits and target.has(feature)
 
     def add_halves(out: Instructions, halves: SSAValue, pairs: _Pairs) -> SSAValue:
-        products = [out.call(pmaddubsw, *pair, dtype="int16", lanes=2 * lanes) for pair in pairs]
+        products = [
+            out.call(PMADDUBSW[bits], *pair, dtype="int16", lanes=2 * lanes) for pair in pairs
+        ]
         sums = _sum(out, [out.apply("bitcast", halves, dtype="int16"), *products])
         return out.apply("bitcast", sums, dtype="int32")
 
@@ -126,9 +128,9 @@ def _register(method: _Method, bits: int) -> None:
 
 _SDOT = functools.partial(_dot, "llvm.aarch64.neon.sdot.v4i32.v16i8")
 for _method in (
-    *_x86(128, PMADDUBSW[128], "ssse3"),
-    *_x86(256, PMADDUBSW[256], "avx2"),
-    *_x86(512, PMADDUBSW[512], "avx512bw"),
+    *_x86(128, "ssse3"),
+    *_x86(256, "avx2"),
+    *_x86(512, "avx512bw"),
     _Method("sdot", 4, lambda target: target.has("dotprod"), _SDOT, 1),
     _Method(
         "widening", 4, lambda t: t.vector_bytes == 16 or t.architecture == "c", _widening, 2.5, 2
