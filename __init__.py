@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from .frontends.builder import image as image
     from .frontends.builder import nn as nn
     from .frontends.imported import from_onnx as from_onnx
+    from .frontends.imported import from_pytorch as from_pytorch
     from .frontends.imported import from_tensorflow as from_tensorflow
+    from .frontends.imported import from_tflite as from_tflite
     from .runtime.loading import load as load
     from .runtime.model import Model as Model
     from .runtime.model import TensorSpec as TensorSpec
@@ -44,7 +46,9 @@ else:
         "compile": ".driver.api",
         "evaluate": ".driver.api",
         "from_onnx": ".frontends.imported",
+        "from_pytorch": ".frontends.imported",
         "from_tensorflow": ".frontends.imported",
+        "from_tflite": ".frontends.imported",
         "load": ".runtime.loading",
         "tune": ".tuning.search",
     }

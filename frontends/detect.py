@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, Literal
 from ..errors import Error, require
 from ..runtime.files import note_input
 
-Format = Literal["onnx", "tensorflow", "mlir"]
+Format = Literal["onnx", "tensorflow", "tflite", "pytorch", "mlir"]
 _HEAD_BYTES = 4096
 _MOST_PROTOBUF_BYTES = 2**31 - 1
 
@@ -27,8 +27,7 @@ GRAPH_DEF_TEXT = re.compile(rb"\s*node\s*\{")
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _NOT_MODELS = {
     b"\x7fELF": "it is a compiled library. Open it with `stepwell.load`.",
-    b"PK\x03\x04": "it is a zip archive, such as a PyTorch checkpoint. Export the model to ONNX.",
-    b"\x89HDF": "it is an HDF5 file, such as Keras saves. Export the model to ONNX.",
+    b"\x89HDF": "it is an HDF5 file, such as Keras saves. Convert it to TFLite or ONNX.",
     b"\x93NUMPY": "it is a NumPy array",
     b"\x1f\x8b": "it is compressed with gzip. Unpack it first.",
     b"version https://git-lfs": "it is a Git LFS pointer. Fetch the real file: `git lfs pull`.",
@@ -59,6 +58,8 @@ def format_of_model(model: Any) -> Format:
     if isinstance(model, bytes):
         return _format_of(model[:_HEAD_BYTES], "the model")
     if not isinstance(model, str | os.PathLike):
+        if hasattr(model, "graph_signature") or hasattr(model, "state_dict"):
+            return "pytorch"
         return "tensorflow" if type(model).__name__ == "GraphDef" else "onnx"
     require("\n" not in str(model), "a string is taken as a path. Pass a model's text as bytes.")
     if os.path.isfile(Path(model, "saved_model.pb")):  # noqa: PTH113  This one never raises.
@@ -71,7 +72,7 @@ def format_of_file(path: Path) -> Format:
     with opened(path) as file:
         format_ = _format_of(file.read(_HEAD_BYTES), str(path))
         require(
-            format_ == "mlir" or path.stat().st_size <= _MOST_PROTOBUF_BYTES,
+            format_ not in ("onnx", "tensorflow") or path.stat().st_size <= _MOST_PROTOBUF_BYTES,
             f"{path} is longer than the 2 GiB that an ONNX or GraphDef file can hold. "
             "Save a larger model as ONNX with external data.",
         )
@@ -79,7 +80,11 @@ def format_of_file(path: Path) -> Format:
 
 
 def _format_of(head: bytes, label: str) -> Format:
-    """Raises `Error`, saying what the file is, where it is plainly none of the three."""
+    """Raises `Error`, saying what the file is, where it is plainly none of them."""
+    if head[4:8] == b"TFL3":
+        return "tflite"
+    if head.startswith(b"PK\x03\x04"):  # That importer explains any other zip archive.
+        return "pytorch"
     for magic, what in _NOT_MODELS.items():
         if head.startswith(magic):
             raise Error(f"{label} is not a model to compile: {what}")

@@ -53,6 +53,35 @@ def from_tensorflow(
         return _expressions(tensorflow.read(model), shapes, inputs, outputs)
 
 
+def from_tflite(
+    model: Any,
+    *,
+    shapes: Shapes = None,
+    inputs: Inputs = None,
+    outputs: Sequence[str] | None = None,
+    signature: str | None = None,
+) -> Any:
+    """As `from_onnx`, for a `.tflite` file. `signature` is as `compile` takes it."""
+    with LOCK:
+        from . import tflite
+
+        return _expressions(tflite.read(model, signature=signature), shapes, inputs, outputs)
+
+
+def from_pytorch(
+    model: Any,
+    *,
+    shapes: Shapes = None,
+    inputs: Inputs = None,
+    outputs: Sequence[str] | None = None,
+) -> Any:
+    """As `from_onnx`, for an `ExportedProgram` or a `.pt2` file."""
+    with LOCK:
+        from . import pytorch
+
+        return _expressions(pytorch.read(model), shapes, inputs, outputs)
+
+
 def _expressions(
     source: Source, shapes: Shapes, inputs: Inputs, outputs: Sequence[str] | None
 ) -> Value | tuple[Value, ...]:

@@ -1,6 +1,7 @@
 """What every importer gives: a parsed model that can be turned into a graph, for any shapes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
@@ -34,6 +35,17 @@ class NeedsPins(Error):
     def __init__(self, axes: Mapping[tuple[int, int], str]) -> None:
         super().__init__("; ".join(dict.fromkeys(axes.values())))
         self.axes = dict(axes)
+
+
+@contextmanager
+def named(label: str) -> Iterator[None]:
+    """Errors raised inside begin with the model's name."""
+    try:
+        yield
+    except NeedsValues:
+        raise
+    except Error as error:
+        raise Error(f"{label}: {error}") from error.__cause__
 
 
 @runtime_checkable

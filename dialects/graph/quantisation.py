@@ -105,6 +105,18 @@ def requantise(
 
 
 @elementwise
+def rescale(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
+    """`x * multiplier / 2**(31 + shift)` in int32, rounded twice as gemmlowp has it.
+
+    The first 31 bits go with ties rounding up, and the other `shift` with ties away from zero.
+    """
+    require(x.dtype == multiplier.dtype == shift.dtype == "int32", "the operands must be int32")
+    high = ((x.astype("int64") * multiplier.astype("int64") + 2**30) >> 31).astype("int32")
+    mask = (te.const(1, "int32") << shift) - 1
+    return (high >> shift) + ((high & mask) > (mask >> 1) - (high >> 31)).astype("int32")
+
+
+@elementwise
 def centre(codes: Expr, zero_point: Expr, *, dtype: str = "") -> Expr:
     """`codes - zero_point`, by default in a signed type of twice the width."""
     require(codes.dtype in INTEGERS, "the codes must be integers")

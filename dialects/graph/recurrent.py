@@ -82,10 +82,12 @@ def lstm(
     activations: Sequence[Activation],
     clip: float = math.inf,
     coupled: bool = False,
+    cell_clip: float = math.inf,
 ) -> tuple[Tensor, ...]:
     """The hidden states and the cells. The gates are input, output, forget and candidate.
 
-    With `coupled`, the forget gate is one minus the input gate.
+    With `coupled`, the forget gate is one minus the input gate. `clip` bounds what each
+    activation is given, and `cell_clip` the cell.
     """
     steps, batch, units = _sizes(projected, weight, hidden, 4)
     require(cell.shape == hidden.shape, "the initial cell must have the initial state's shape")
@@ -104,6 +106,7 @@ def lstm(
         old = states[1].padded([t - 1, n, j])
         admit = gate(0, old)
         new = (1 - admit if coupled else gate(2, old)) * old + admit * gate(3, None)
+        new = new if cell_clip == math.inf else te.clip(new, -cell_clip, cell_clip)
         output = gate(1, new) * _activate(emitting, new)
         return [te.select(t < 1, hidden[n, j], output), te.select(t < 1, cell[n, j], new)]
 

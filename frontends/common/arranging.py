@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.element import FLOATS
-from ...dialects.graph import Value, elementwise, movement, numeric
+from ...dialects.graph import Value, elementwise, indexed, movement, numeric
 from ...dialects.graph.agreement import agreed
 from ...dialects.graph.elementwise import broadcast_shape
 from ...dialects.graph.reductions import normal_axes, normal_axis
@@ -203,6 +203,14 @@ def pad_from_data(
         first, second = (movement.gather(data, each.astype(dtype), axis=axis) for each in margins)
         return movement.concat(*(x for x in (first, data, second) if x.shape[axis]), axis=axis)
     return movement.gather(data, places.astype(dtype), axis=axis)
+
+
+def reverse_within(data: Value, lengths: Value, time_axis: int, batch_axis: int) -> Value:
+    """Reverse the start of each sequence, and leave its padding in place."""
+    time = positions(data.shape[time_axis], data.rank - time_axis - 1)
+    last = along(lengths.astype("int64"), batch_axis, data) - 1
+    sources = broadcast_to(elementwise.where(time <= last, last - time, time), data.shape)
+    return indexed.gather_elements(data, sources, axis=time_axis)
 
 
 def depth_to_space(data: Value, block: int, block_first: bool) -> Value:

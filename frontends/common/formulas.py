@@ -3,10 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from ...dialects.graph import Value, reductions, sorting
+from ...dialects.graph import Value, numeric, reductions, sorting
 from ...dialects.graph import elementwise as ops
 from ...runtime.extents import Size, product
 from .arranging import move_axis, reshape
+
+# From the paper that introduced SELU (Klambauer and others, 2017).
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def widen(value: Value) -> Value:
@@ -34,6 +37,30 @@ def gelu(x: Value, *, by_tanh: bool = False) -> Value:
     if by_tanh:
         return x * 0.5 * (ops.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
     return x * 0.5 * (ops.erf(x * math.sqrt(0.5)) + 1)
+
+
+def hard_sigmoid(x: Value, *, alpha: float = 1 / 6, beta: float = 0.5) -> Value:
+    return ops.minimum(ops.maximum(x * alpha + beta, 0), 1)
+
+
+def hard_swish(x: Value) -> Value:
+    return x * hard_sigmoid(x)
+
+
+def mish(x: Value) -> Value:
+    return x * ops.tanh(softplus(x))
+
+
+def has_sign_bit(x: Value) -> Value:
+    """Whether a float is negative, or is -0."""
+    return numeric.bitcast(x, dtype=x.dtype.replace("float", "int")) < 0
+
+
+def atan2(y: Value, x: Value) -> Value:
+    rise, run = abs(y), abs(x)
+    acute = ops.atan(ops.where(rise == run, (rise > 0).astype(y.dtype), rise / run))
+    angle = ops.where(has_sign_bit(x), math.pi - acute, acute)
+    return ops.where(has_sign_bit(y), -angle, angle)
 
 
 def log_sum_exp(x: Value, *, axes: Sequence[int], keepdims: bool) -> Value:

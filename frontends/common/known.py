@@ -122,7 +122,8 @@ class Known:
         return entry
 
     def measured(self, entries: Sequence[Any]) -> list[Any]:
-        """With a new extent for each `Datum`, which must then not be negative."""
+        """With a new extent for each `Datum` or scalar value, which must then not be negative."""
+        entries = [Datum(entry, ()) if isinstance(entry, Value) else entry for entry in entries]
         data = {e.key: e for e in entries if isinstance(e, Datum) and e.key not in self._made}
         if data:
             scalars = [reshape(each.scalar.astype("int64"), [1]) for each in data.values()]

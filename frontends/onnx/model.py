@@ -3,8 +3,7 @@
 import difflib
 import os
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from ...runtime import paging
 from ...runtime.extents import is_open
 from ..common.known import DependsOnData
 from ..model_files import ModelFiles
-from ..source import Declared, NeedsValues, Source
+from ..source import Declared, NeedsValues, Source, named
 from . import structure, weights
 from .conversion import BadBranch, Conversion, Scope
 from .half_floats import rounded_to_bfloat16
@@ -28,17 +27,6 @@ from .structure import Functions, Graph, text
 from .weights import BFLOAT16
 
 _LFS_POINTER = b"version https://git-lfs"
-
-
-@contextmanager
-def _named(label: str) -> Iterator[None]:
-    """Errors raised inside begin with the model's name."""
-    try:
-        yield
-    except NeedsValues:
-        raise
-    except Error as error:
-        raise Error(f"{label}: {error}") from error.__cause__
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,7 +48,7 @@ class OnnxModel:
         return min(types).lower() if types in ({"FLOAT16"}, {BFLOAT16}) else "float32"
 
     def check(self, outputs: Sequence[str]) -> None:
-        with _named(self.label):
+        with named(self.label):
             self._check_names(outputs)
             ops, data = self.graph.needed(outputs), set(self.graph.inputs)
             inspection = Inspection(self.functions)
@@ -92,7 +80,7 @@ class OnnxModel:
         conversion = Conversion(self.functions, Inspection(self.functions).branch, has_open_input)
         scope = Scope(conversion, ChainMap({**self.graph.weights, **feeds}), self.opsets)
         conversion.narrow |= {feeds[name]: BFLOAT16 for name in self.bfloat16s & feeds.keys()}
-        with _named(self.label):
+        with named(self.label):
             self._convert_all(scope, outputs)
             self._layer_types.update(conversion.layer_types)
             results = []
@@ -140,7 +128,7 @@ def read(model: Any, label: str | None = None, files: ModelFiles | None = None) 
     """
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     label = label or (str(path) if path else "the ONNX model")
-    with _named(label):
+    with named(label):
         proto = _proto(model, path)
         if path is not None:
             files = ModelFiles(path)

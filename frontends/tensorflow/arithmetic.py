@@ -11,13 +11,9 @@ from ...dialects.graph import Value, special
 from ...dialects.graph.subscript import greater
 from ...errors import require
 from .. import builder as b
-from ..common import formulas
+from ..common import drawing, einsum, formulas
 from ..source import NeedsValues
 from .converter import CONVERTERS, Attributes, Converter, converts, numbers, plainly
-
-# From the paper that introduced SELU (Klambauer and others, 2017).
-_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-
 
 _PLAIN: dict[str, Callable[..., Value]] = {
     "Abs": b.abs,
@@ -29,6 +25,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Asin": b.asin,
     "Asinh": b.asinh,
     "Atan": b.atan,
+    "Atan2": formulas.atan2,
     "Atanh": b.atanh,
     "BitwiseAnd": b.bitwise_and,
     "BitwiseOr": b.bitwise_or,
@@ -70,11 +67,12 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Reciprocal": lambda x: 1 / x,
     "Relu": b.nn.relu,
     "Relu6": lambda x: b.clip(x, 0, 6),
+    "RightShift": b.right_shift,
     "Rint": b.rint,
     "Round": lambda x: b.rint(x) if x.dtype in FLOATS else x,
     "Rsqrt": b.rsqrt,
     "SelectV2": b.where,
-    "Selu": lambda x: formulas.elu(x, alpha=_SELU_ALPHA) * _SELU_SCALE,
+    "Selu": lambda x: formulas.elu(x, alpha=formulas.SELU_ALPHA) * formulas.SELU_SCALE,
     "Sigmoid": b.sigmoid,
     "Sign": b.sign,
     "Sin": b.sin,
@@ -175,7 +173,31 @@ def _cumsum(attribute: Attributes, x: Value, along: Value) -> Value:
 @converts("TopKV2")
 def _top_k(attribute: Attributes, x: Value, k: Value) -> list[Value]:
     attribute.ignore("sorted")
-    count = numbers(k)
+    (count,) = attribute.walk.sizes(k)
     require(count >= 0, f"k is {count}")
     found = b.topk(x, greater(count, 1), dtype=attribute("index_type", "int32"))
     return [part[..., :count] for part in found]
+
+
+@converts("Einsum")
+def _einsum(attribute: Attributes, *operands: Value) -> Value:
+    return einsum.einsum(attribute("equation"), operands)
+
+
+@converts("RandomUniform")
+def _uniform(attribute: Attributes, shape: Value) -> Value:
+    """With no more bits than 1 plus it can hold: dropout takes `floor(keep_prob + uniform)`."""
+    dtype = attribute("dtype")
+    require(dtype in FLOATS, f"it cannot draw {dtype}")
+    steps = 2.0 ** np.finfo(dtype).nmant
+    drawn = drawing.uniform(attribute.walk.sizes(shape), dtype, _seed(attribute))
+    return b.floor(drawn * steps) / steps
+
+
+@converts("RandomStandardNormal")
+def _normal(attribute: Attributes, shape: Value) -> Value:
+    return drawing.normal(attribute.walk.sizes(shape), attribute("dtype"), _seed(attribute))
+
+
+def _seed(attribute: Attributes) -> float | None:
+    return float(attribute("seed", 0) * 2**20 + attribute("seed2", 0)) or None

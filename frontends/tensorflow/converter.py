@@ -1,14 +1,14 @@
 """The table of converters, and what one sees of its node."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...dialects.graph import Value
 from ...dialects.graph.value import post_order, symbols_in
-from ...errors import Error
+from ...errors import Error, require
 from ..common.known import Known
+from ..common.walk import Walk
 from ..source import NeedsValues
-from .nodes import Node
 
 # These only repeat the types or the number of the operands, or steer gradients and GPUs.
 _REDUNDANT = {
@@ -22,9 +22,9 @@ _REQUIRED: Any = object()
 class Attributes:
     """A node's attributes. One that its converter never asks for is an error."""
 
-    def __init__(self, node: Node) -> None:
-        self._values = node.attributes
-        self.unread = set(node.attributes) - _REDUNDANT
+    def __init__(self, values: Mapping[str, Any], walk: Walk) -> None:
+        self._values, self.walk = values, walk
+        self.unread = set(values) - _REDUNDANT
 
     def __call__(self, name: str, default: Any = _REQUIRED) -> Any:
         self.unread.discard(name)
@@ -55,6 +55,13 @@ def converts(*ops: str) -> Callable[[Converter], Converter]:
         return converter
 
     return register
+
+
+def converted(op: str, attributes: Attributes, operands: Sequence[Value]) -> Sequence[Value]:
+    made = CONVERTERS[op](attributes, *operands)
+    unread = ", ".join(f'"{name}"' for name in sorted(attributes.unread))
+    require(not unread, f"the attribute {unread} is not supported")
+    return [made] if isinstance(made, Value) else made
 
 
 def plainly(function: Callable[..., Value]) -> Converter:

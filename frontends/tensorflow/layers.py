@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from ...dialects.graph import Value, numeric
+from ...dialects.graph.subscript import Span
 from ...dialects.graph.value import from_sizes
 from ...dialects.graph.window import windows
 from ...errors import require
 from ...runtime.demands import demand
-from ...runtime.extents import Size, exact_quotient, is_open, is_positive
+from ...runtime.extents import Size, exact_quotient, is_open, is_positive, maximum
 from .. import builder as b
 from ..builder.nn.windows import pads
+from ..builder.shaping import reordered
 from ..common import resizing
+from ..common.transposed_conv import phased_conv
 from .converter import CONVERTERS, Attributes, converts, numbers
 from .simplify import DILATED
 
@@ -91,27 +94,32 @@ def _dilated(attribute: Attributes, x: Value, weight: Value, *settings: Value) -
     return b.nn.batch_to_space_nd(convolved, last_block, crops)
 
 
+def transposed_conv(
+    x: Value, weight: Value, sizes: Sequence[Size], *, groups: int, **window: Any
+) -> Value:
+    """The gradient of the convolution that takes an image of these sizes to `x`, channels first."""
+    forward = windows(sizes, weight.shape[2:], **window)
+    fits = [w.count for w in forward] == [*x.shape[2:]]
+    require(fits, f"no convolution takes an image of {tuple(sizes)} to {x.shape[2:]}")
+    strides, dilations = [w.stride for w in forward], [w.dilation for w in forward]
+    kept = [Span(w.before, w.size) for w in forward]
+    return phased_conv(x, weight, strides, dilations, groups, kept)
+
+
 def _transposed(rank: int, attribute: Attributes, shape: Value, weight: Value, x: Value) -> Value:
-    """The gradient of the convolution that takes `shape` to the shape of `x`."""
     window, wanted = _Window(attribute, rank), numbers(shape)
-    sizes = wanted if len(wanted) == rank else window.of(wanted)
-    strides, dilations = window.spatial("strides"), window.spatial("dilations")
-    padding = window.padding()
-    forward = windows(sizes, weight.shape[:-2], strides, dilations, pads(padding, rank))
-    fits = [w.count for w in forward] == window.of(x.shape)
-    require(fits, f"no convolution takes the shape {wanted} to that of {x!r}")
     channels = wanted[window.layout.index("C")] if len(wanted) > rank else weight.shape[-2]
-    y = (b.nn.conv3d_transpose if rank == 3 else b.nn.conv2d_transpose)(
-        x,
-        weight,
-        strides=strides,
-        padding=[w.before for w in forward] + [w.after for w in forward],
-        dilation=dilations,
+    logical = f"NC{window.letters}"
+    y = transposed_conv(
+        reordered(x, window.layout, logical),
+        reordered(weight, f"{window.letters}OI", f"IO{window.letters}"),
+        wanted if len(wanted) == rank else window.of(wanted),
         groups=channels // weight.shape[-2],
-        data_layout=window.layout,
-        kernel_layout=f"{window.letters}OI",
-        output_padding=[(w.padded - w.span) % w.stride for w in forward],
+        strides=window.spatial("strides"),
+        dilations=window.spatial("dilations"),
+        pads=pads(window.padding(), rank),
     )
+    y = reordered(y, logical, window.layout)
     require(len(wanted) == rank or list(y.shape) == wanted, f"the result is {y!r}, not {wanted}")
     return y
 
@@ -153,15 +161,20 @@ def _bias_add(attribute: Attributes, x: Value, bias: Value) -> Value:
 @converts("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def _batch_norm(
     attribute: Attributes, x: Value, gamma: Value, beta: Value, mean: Value, variance: Value
-) -> Value:
-    """With `is_training`, the statistics are the batch's own."""
-    attribute.ignore("exponential_avg_factor")
+) -> list[Value]:
+    """With `is_training`, the statistics are the batch's own. It gives the running ones too."""
+    share = attribute("exponential_avg_factor", 1.0)
     layout = attribute.choice("data_format", "NHWC", "NCHW", "NDHWC", "NCDHW")
     axis = 1 if layout.startswith("NC") else -1
+    running = [mean, variance]
     if attribute("is_training", True):
-        wide = x.astype(gamma.dtype)
+        wide, count = x.astype(gamma.dtype), x.size // maximum(x.shape[axis], 1)
         mean, variance = b.mean(wide, axis, exclude=True), b.variance(wide, axis, exclude=True)
-    return b.nn.batch_norm(x, gamma, beta, mean, variance, axis, attribute("epsilon", 1e-4))[0]
+        own = [mean, variance * count / maximum(count - 1, 1)]
+        pairs = zip(running, own, strict=True)
+        running = own if share == 1 else [old * (1 - share) + new * share for old, new in pairs]
+    y = b.nn.batch_norm(x, gamma, beta, mean, variance, axis, attribute("epsilon", 1e-4))[0]
+    return [y, *running]
 
 
 @converts("LRN")
@@ -194,7 +207,9 @@ def _coordinates(attribute: Attributes) -> str:
 @converts("ResizeBilinear")
 def _resize_bilinear(attribute: Attributes, x: Value, size: Value) -> Value:
     mode = _coordinates(attribute)
-    return b.image.resize2d(x.astype("float32"), numbers(size), None, "NHWC", "linear", mode)
+    return b.image.resize2d(
+        x.astype("float32"), attribute.walk.sizes(size), None, "NHWC", "linear", mode
+    )
 
 
 @converts("ResizeNearestNeighbor")
@@ -202,8 +217,9 @@ def _resize_nearest(attribute: Attributes, x: Value, size: Value) -> Value:
     """TensorFlow finds each source in float32, and ties fall as that has it."""
     mode = _coordinates(attribute)
     require(x.rank == 4, f"the input needs 4 axes, not {x!r}")
-    for axis, count in zip((1, 2), numbers(size), strict=True):
-        require(0 < count < 2**24, f"the size {count} is out of range")
+    for axis, count in zip((1, 2), attribute.walk.sizes(size), strict=True):
+        for condition in count > 0, count < 2**24:
+            demand(condition, f"the size {count} is out of range")
         extent, centre = x.shape[axis], 0.5 if mode == "half_pixel" else 0.0
         if is_open(extent, count):
             x = _nearest_at_any_size(x, axis, count, mode == "align_corners", centre)

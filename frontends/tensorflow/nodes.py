@@ -1,6 +1,7 @@
 """A GraphDef's nodes as plain Python values."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +16,16 @@ DAMAGED = "The file is damaged or cut short, or is not a frozen GraphDef."
 # A protobuf holds 2 GiB at most. A few listed values can claim more, but only in a damaged file.
 _MOST_ELEMENTS = 2**31
 _REFERENCE_TYPES = 100
+# Up to this version of the format, a placeholder's empty shape stands for an unknown one.
+_LAST_WITHOUT_SCALAR_INPUTS = 21
+# The positions of the results that are not their op's first, by their names.
+_LATER_RESULTS = {
+    **dict.fromkeys(["batch_mean", "idx", "indices", "output_true", "value_index"], 1),
+    "batch_variance": 2,
+    "reserve_space_1": 3,
+    "reserve_space_2": 4,
+    "reserve_space_3": 5,
+}
 
 
 class Port(NamedTuple):
@@ -44,21 +55,59 @@ class Node:
     attributes: dict[str, Any]
 
 
-def parse(data: bytes) -> dict[str, Node]:
+@dataclass(frozen=True, eq=False)
+class Function:
+    """Its `parameters` are placeholders among its nodes."""
+
+    nodes: dict[str, Node]
+    parameters: tuple[str, ...]
+    results: tuple[Port, ...]
+
+
+def parse(data: bytes) -> tuple[dict[str, Node], dict[str, Function]]:
+    """The graph's nodes, and its library of functions."""
     try:
         graph = graph_def_class().FromString(data)
     except DecodeError:
         raise Error(f"it does not parse. {DAMAGED}") from None
     require(graph.node, f"it has no nodes. {DAMAGED}")
-    nodes: dict[str, Node] = {}
-    for proto in graph.node:
+    nodes = _nodes(graph.node, Port.named, {})
+    if graph.versions.producer <= _LAST_WITHOUT_SCALAR_INPUTS:
+        for node in nodes.values():
+            if node.op == "Placeholder" and node.attributes.get("shape") == ():
+                node.attributes["shape"] = None
+    return nodes, {f.signature.name: _function(f) for f in graph.library.function}
+
+
+def _function(proto: Any) -> Function:
+    parameters = tuple(argument.name for argument in proto.signature.input_arg)
+    given = {name: Node(name, "Placeholder", (), (), {}) for name in parameters}
+    nodes = _nodes(proto.node_def, _port_in_function, given)
+    returned = {entry.key: _port_in_function(entry.value) for entry in proto.ret}
+    results = [returned.get(result.name, Port("")) for result in proto.signature.output_arg]
+    lacks = f'the function "{proto.signature.name}" lacks one of its results.'
+    require(all(port.node in nodes for port in results), f"{lacks} {DAMAGED}")
+    return Function(nodes, parameters, tuple(results))
+
+
+def _port_in_function(text: str) -> Port:
+    """There a result is `node:its name:its place in a list`."""
+    named, place = Port.named(text)
+    node, _, result = named.partition(":")
+    return Port(node, _LATER_RESULTS.get(result, 0) + place)
+
+
+def _nodes(
+    protos: Iterable[Any], port_of: Callable[[str], Port], nodes: dict[str, Node]
+) -> dict[str, Node]:
+    for proto in protos:
         require(proto.name and proto.op, f"a node has no name or no op. {DAMAGED}")
         require(proto.name not in nodes, f'two nodes are named "{proto.name}". {DAMAGED}')
         try:
-            attributes = {e.key: _attribute(e.value) for e in proto.attr if e.key[:1] != "_"}
+            attributes = _attributes(proto)
         except Error as error:
             raise Error(f'node "{proto.name}" ({proto.op}): {error}. {DAMAGED}') from None
-        inputs = tuple(Port.named(name) for name in proto.input if name[:1] != "^")
+        inputs = tuple(port_of(name) for name in proto.input if name[:1] != "^")
         after = tuple(name[1:] for name in proto.input if name[:1] == "^")
         nodes[proto.name] = Node(proto.name, proto.op, inputs, after, attributes)
     for node in nodes.values():
@@ -66,6 +115,20 @@ def parse(data: bytes) -> dict[str, Node]:
             missing = f'node "{node.name}" reads "{port}", which does not exist.'
             require(port.node in nodes, f"{missing} {DAMAGED}")
     return nodes
+
+
+def attributes_of(node: bytes) -> dict[str, Any]:
+    """Those of one serialised NodeDef."""
+    graph = graph_def_class()()
+    try:
+        graph.node.add().ParseFromString(node)
+    except DecodeError:
+        raise Error("its attributes do not parse") from None
+    return _attributes(graph.node[0])
+
+
+def _attributes(node: Any) -> dict[str, Any]:
+    return {e.key: _attribute(e.value) for e in node.attr if e.key[:1] != "_"}
 
 
 def _attribute(value: Any) -> Any:
@@ -79,6 +142,8 @@ def _attribute(value: Any) -> Any:
 def _plain(kind: str, value: Any) -> Any:
     if kind == "s":
         return value.decode(errors="replace")
+    if kind == "func":
+        return value.name
     if kind == "type":
         code = value % _REFERENCE_TYPES
         return DTYPES[code][0] if code in DTYPES else OTHER_DTYPES.get(code, f"type {code}")

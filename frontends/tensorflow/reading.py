@@ -20,7 +20,7 @@ def read(model: Any) -> Source:
         require(not SAVED_MODEL.match(data), f"this is a SavedModel. {FREEZING}")
         is_text = GRAPH_DEF_TEXT.match(data)
         require(not is_text, "this GraphDef is text. Write it with `as_text=False`.")
-        return FrozenGraph.of(label, parse(data))
+        return FrozenGraph.of(label, *parse(data))
     except Error as error:
         raise Error(f"{label}: {error}") from None
 

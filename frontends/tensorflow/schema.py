@@ -10,12 +10,19 @@ _PACKAGE = "stepwell_tensorflow"
 # Each field is its number, name and type; `*` marks a repeated one. The numbers are those of
 # tensorflow/core/framework/*.proto. Enums are read as integers, and a map as its list of entries.
 _MESSAGES = {
-    "GraphDef": "1 node *NodeDef",
+    "GraphDef": "1 node *NodeDef, 2 library Library, 4 versions Versions",
+    "Versions": "1 producer int32",
+    "Library": "1 function *FunctionDef",
+    "FunctionDef": "1 signature OpDef, 3 node_def *NodeDef, 4 ret *TextEntry",
+    "OpDef": "1 name string, 2 input_arg *Named, 3 output_arg *Named",
+    "Named": "1 name string",
+    "TextEntry": "1 key string, 2 value string",
     "NodeDef": "1 name string, 2 op string, 3 input *string, 5 attr *AttrEntry",
     "AttrEntry": "1 key string, 2 value AttrValue",
     "AttrValue": "1 list AttrList, 2 s bytes, 3 i int64, 4 f float, 5 b bool, 6 type int32, "
-    "7 shape Shape, 8 tensor Tensor",
-    "AttrList": "2 s *bytes, 3 i *int64, 4 f *float, 5 b *bool, 6 type *int32, 7 shape *Shape",
+    "7 shape Shape, 8 tensor Tensor, 10 func Named",
+    "AttrList": "2 s *bytes, 3 i *int64, 4 f *float, 5 b *bool, 6 type *int32, 7 shape *Shape, "
+    "9 func *Named",
     "Shape": "2 dim *Dim, 3 unknown_rank bool",
     "Dim": "1 size int64",
     "Tensor": "1 dtype int32, 2 tensor_shape Shape, 4 tensor_content bytes, 5 float_val *float, "

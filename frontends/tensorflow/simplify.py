@@ -1,15 +1,22 @@
-"""Two idioms of TensorFlow that are undone on its own nodes, before any is converted."""
+"""What is worked out on TensorFlow's own nodes, before any is converted."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from ...dialects.array import Constant
 from .nodes import Node, Port
 
 DILATED = "SpaceToBatchND+Conv+BatchToSpaceND"
 _PASSING_ON = "Identity", "IdentityN", "PlaceholderWithDefault"
 
 
-def drop_dead_branches(nodes: dict[str, Node]) -> dict[str, Node]:
+def simplified(nodes: dict[str, Node]) -> dict[str, Node]:
+    return _join_dilated_convolutions(_drop_dead_branches(nodes))
+
+
+def _drop_dead_branches(nodes: dict[str, Node]) -> dict[str, Node]:
     """Keep the taken side of each Switch on a constant, such as Keras's learning phase."""
     nodes = dict(nodes)
     readers: dict[Port | str, list[str]] = defaultdict(list)
@@ -44,18 +51,42 @@ def drop_dead_branches(nodes: dict[str, Node]) -> dict[str, Node]:
     }
 
 
-def truth(nodes: dict[str, Node], port: Port) -> bool | None:
-    """A condition's value, if it is a constant."""
+def origin(nodes: dict[str, Node], port: Port) -> Port:
+    """The result that this one only hands on."""
     node, seen = nodes[port.node], set()
     while node.op in _PASSING_ON and port.position < len(node.inputs) and port not in seen:
         seen.add(port)
         port = node.inputs[port.position]
         node = nodes[port.node]
+    return port
+
+
+def number(nodes: dict[str, Node], port: Port) -> Any:
+    """A scalar's value if it is a constant, and else None."""
+    node = nodes[origin(nodes, port).node]
     value = node.attributes.get("value") if node.op == "Const" else None
-    return bool(value.array) if value is not None and getattr(value, "shape", None) == () else None
+    return value.array.item() if isinstance(value, Constant) and not value.shape else None
 
 
-def join_dilated_convolutions(nodes: dict[str, Node]) -> dict[str, Node]:
+def truth(nodes: dict[str, Node], port: Port) -> bool | None:
+    return None if (value := number(nodes, port)) is None else bool(value)
+
+
+def outside_branches(nodes: Sequence[Node]) -> list[Node]:
+    """Those that do not lie between a Switch and a Merge."""
+    readers: dict[str, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for port in node.inputs:
+            readers[port.node].append(node)
+    pending, inside = [node for node in nodes if node.op == "Switch"], set[str]()
+    while pending:
+        new = {n.name: n for n in readers[pending.pop().name] if n.name not in inside}
+        pending += [node for node in new.values() if node.op != "Merge"]
+        inside.update(new)
+    return [node for node in nodes if node.name not in inside]
+
+
+def _join_dilated_convolutions(nodes: dict[str, Node]) -> dict[str, Node]:
     """BatchToSpaceND(conv(SpaceToBatchND(x, block, paddings), w), block, crops) -> one node."""
 
     def joined(last: Node) -> Node:

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 
 from stepwell.frontends.onnx import registry
-from stepwell.frontends.tensorflow.frozen import CONVERTERS as TENSORFLOW
+from stepwell.frontends.tensorflow.conversion import OPS as TENSORFLOW
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "operators.md"
 FAMILIES = {

@@ -48,13 +48,13 @@ def celu(node: Node, x: Value, *, alpha: float = 1.0) -> Value:
 @converter("HardSigmoid")
 @in_float32
 def hard_sigmoid(node: Node, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return ops.minimum(ops.maximum(x * alpha + beta, 0), 1)
+    return formulas.hard_sigmoid(x, alpha=alpha, beta=beta)
 
 
 @converter("HardSwish")
 @in_float32
 def hard_swish(node: Node, x: Value) -> Value:
-    return ops.multiply(x, hard_sigmoid(node, x, alpha=1 / 6))
+    return formulas.hard_swish(x)
 
 
 @converter("Softplus")
@@ -69,7 +69,7 @@ def softsign(node: Node, x: Value) -> Value:
 
 @converter("Mish")
 def mish(node: Node, x: Value) -> Value:
-    return x * ops.tanh(formulas.softplus(x))
+    return formulas.mish(x)
 
 
 @converter("Swish")

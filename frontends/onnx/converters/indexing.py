@@ -12,7 +12,7 @@ from ....errors import require
 from ....runtime.demands import demand
 from ....runtime.extents import same
 from ...common import formulas, selecting
-from ...common.arranging import along, broadcast_to, positions, reshape, unsqueeze
+from ...common.arranging import along, broadcast_to, positions, reshape, reverse_within, unsqueeze
 from ..conversion import Node
 from ..registry import converter
 
@@ -99,14 +99,6 @@ def one_hot(node: Node, indices: Value, depth: Value, values: Value, *, axis: in
     chosen = unsqueeze(indices.astype("int64"), [axis])
     chosen = chosen if node.version < 11 else ops.where(chosen < 0, chosen + count, chosen)
     return ops.where(ops.equal(chosen, positions(count, indices.rank - axis)), values[1], values[0])
-
-
-def reverse_within(data: Value, lengths: Value, time_axis: int, batch_axis: int) -> Value:
-    """Reverse the start of each sequence, and leave its padding in place."""
-    time = positions(data.shape[time_axis], data.rank - time_axis - 1)
-    last = along(lengths.astype("int64"), batch_axis, data) - 1
-    sources = broadcast_to(ops.where(time <= last, last - time, time), data.shape)
-    return indexed.gather_elements(data, sources, axis=time_axis)
 
 
 @converter("ReverseSequence")

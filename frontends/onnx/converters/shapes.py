@@ -2,14 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import reduce
 
-from ....dialects.graph import Value, const, movement
+from ....dialects.graph import Value, const
 from ....dialects.graph import elementwise as ops
 from ....dialects.graph.measuring import written
 from ....dialects.graph.reductions import normal_axes, normal_axis
 from ....dialects.graph.subscript import Span, greater, lesser, sliced
-from ....dialects.graph.value import from_sizes
 from ....errors import require
 from ....limits import check_tensor
 from ....runtime.demands import demand, follows
@@ -17,6 +15,7 @@ from ....runtime.extents import Size, is_open, is_positive, same, symbols_of
 from ....runtime.rounding import ceil_div
 from ...common import arranging
 from ...common.arranging import broadcast_to, reshape, select, transpose
+from ...common.deciding import reshape_by_data, scalar_of, slice_by_data
 from ...common.symbolic import Datum
 from ..conversion import Node
 from ..registry import convert_each, converter
@@ -29,7 +28,7 @@ Ints = Value | Sequence[int]
 def reshape_(node: Node, data: Value, shape: Value, *, allowzero: int = 0) -> Value:
     given = [entry for entry in node.entries(shape) if not isinstance(entry, Datum)]
     if len(given) < shape.size:
-        return _reshape_by_data(node, data, node.entries(shape), bool(allowzero))
+        return reshape_by_data(node.measured, data, node.entries(shape), bool(allowzero))
     misfit = f"a tensor of shape {data.shape} cannot take the shape {tuple(given)}"
     extents = list(given)
     for axis, extent in enumerate(() if allowzero else given):
@@ -41,29 +40,6 @@ def reshape_(node: Node, data: Value, shape: Value, *, allowzero: int = 0) -> Va
             # A 0 would copy the input's extent, which changes nothing only if that is 0 too.
             demand(extent >= (1 if own is None else is_positive(own)), misfit)
     return reshape(data, arranging.inferred(extents, data.size, misfit))
-
-
-def _scalar(entry: Size | Datum) -> Value:
-    return entry.scalar.astype("int64") if isinstance(entry, Datum) else from_sizes(entry)
-
-
-def _reshape_by_data(
-    node: Node, data: Value, entries: list[Size | Datum], allows_zero: bool
-) -> Value:
-    """Any extent from the data may be 0 or -1, so the model works out what those stand for."""
-    extents: list[Size | Value] = []
-    for axis, entry in enumerate(entries):
-        copied = 0 if allows_zero or axis >= data.rank else data.shape[axis]
-        if isinstance(entry, int):
-            extents.append(copied if entry == 0 else entry)
-        else:
-            extents.append(ops.where(_scalar(entry) == 0, from_sizes(copied), _scalar(entry)))
-    if not any(isinstance(extent, int) and extent == -1 for extent in extents):
-        scalars = [e if isinstance(e, Value) else from_sizes(e) for e in extents]
-        rest = from_sizes(data.size) // ops.maximum(abs(reduce(ops.multiply, scalars)), 1)
-        extents = [ops.where(e == -1, rest, e) if isinstance(e, Value) else e for e in extents]
-    misfit = f"a tensor of shape {data.shape} cannot take the shape that the data gives"
-    return reshape(data, arranging.inferred(node.measured(extents), data.size, misfit))
 
 
 @converter("Flatten")
@@ -176,7 +152,7 @@ def slice_(
     for axis, start, end, step in zip(which, first, last, strides, strict=True):
         extent = data.shape[axis]
         if isinstance(start, Datum) or isinstance(end, Datum) or not isinstance(step, int):
-            data = _slice_by_data(node, data, axis, start, end, step)
+            data = slice_by_data(node.measured, data, axis, start, end, step)
             continue
         require(step, "a step is 0")
         # Unlike Python's, a backward slice that starts before the first element includes it.
@@ -187,27 +163,11 @@ def slice_(
     return select(data, ranges)
 
 
-def _slice_by_data(node: Node, data: Value, axis: int, *entries: Size | Datum) -> Value:
-    (start, end, step), extent = map(_scalar, entries), data.shape[axis]
-    back = (step < 0).astype("int64")
-    start, end = (ops.where(bound < 0, bound + extent, bound) for bound in (start, end))
-    first = ops.minimum(ops.maximum(start, 0), extent - back)
-    count = arranging.counted_steps(first, ops.clip(end, -back, extent - back), step)
-    own, _, stride = entries
-    if not isinstance(stride, int):
-        places = arranging.positions(node.measured([count])[0]) * step + first
-        return movement.gather(data, places, axis=axis)
-    require(stride, "a step is 0")
-    offset = 0 if isinstance(own, int) and own == 0 else ops.maximum(first, 0)
-    begin, length = node.measured([offset, count])
-    return select(data, {axis: Span(begin, length, stride)})
-
-
 def _signed(node: Node, entries: Sequence[Size | Datum]) -> list[Size]:
     """Each number from the data as the difference of two extents."""
 
     def parts(sign: int) -> list[Size]:
-        own = [ops.relu(_scalar(e) * sign) if isinstance(e, Datum) else 0 for e in entries]
+        own = [ops.relu(scalar_of(e) * sign) if isinstance(e, Datum) else 0 for e in entries]
         return node.measured(own)
 
     triples = zip(entries, parts(1), parts(-1), strict=True)

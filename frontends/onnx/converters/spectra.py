@@ -1,56 +1,19 @@
-"""Fourier transforms, as matrix products, and the mel scale."""
+"""Fourier transforms, and the mel scale."""
 
 import math
 
 import numpy as np
 
-from ....dialects.graph import Value, const, contractions, movement
+from ....dialects.graph import Value, const, movement
 from ....dialects.graph.reductions import normal_axis
 from ....errors import require
 from ....limits import check_tensor
-from ....runtime.extents import product
-from ....runtime.feeds import Array
 from ...common.arranging import move_axis, pad, positions, reshape
+from ...common.fourier import transform
 from .. import weights
 from ..conversion import Node
 from ..registry import converter
 from .precision import in_float32
-
-# A longer transform is split into two shorter ones, so that its cost is not quadratic.
-_DIRECT = 256
-_LARGEST_PRIME = 4096
-
-
-def _turns(rows: int, columns: int, period: int, sign: int) -> tuple[Array, Array]:
-    """The cosines and sines of `sign * row * column / period` of a circle."""
-    angles = np.outer(np.arange(rows), np.arange(columns)) % period * (sign * 2 * np.pi / period)
-    # Half a turn's sine stays inexact. Vocoders take `atan(im / re)`, even of a constant frame.
-    return np.cos(angles), np.sin(angles)
-
-
-def _transform(signal: Value, sign: int, bins: int) -> Value:
-    """The first `bins` frequencies of (..., length, 1 or 2), as (..., bins, 2)."""
-    outer, (length, parts) = signal.shape[:-2], map(int, signal.shape[-2:])
-    check_tensor("the transform", [*outer, bins, 2], signal.dtype)
-    rows = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
-    if length <= _DIRECT or rows == 1:
-        prime = f"its length has the prime factor {length}. Pad the signal to a rounder length."
-        require(length <= _LARGEST_PRIME, prime)
-        cos, sin = _turns(length, bins, length, sign)
-        of_real, of_imaginary = np.stack([cos, sin], -1), np.stack([-sin, cos], -1)
-        table = np.stack([of_real, of_imaginary][:parts], 1)
-        matrix = const(table.reshape(length * parts, 2 * bins), signal.dtype)
-        flat = reshape(signal, [product(outer), length * parts])
-        return reshape(contractions.matmul(flat, matrix), [*outer, bins, 2])
-    # Cooley and Tukey: transform the columns, turn each element, and transform the rows.
-    columns = length // rows
-    grid = reshape(signal, [product(outer), rows, columns, parts])
-    half = move_axis(_transform(move_axis(grid, 1, 2), sign, rows), 2, 1)
-    cos, sin = _turns(rows, columns, length, sign)
-    straight, crossed = const(cos[..., None], half.dtype), np.stack([-sin, sin], -1)
-    turned = half * straight + half[..., ::-1] * const(crossed, half.dtype)
-    whole = move_axis(_transform(turned, sign, columns), 1, 2)
-    return reshape(whole, [*outer, length, 2])[..., :bins, :]
 
 
 def _fitted(signal: Value, length: int) -> Value:
@@ -90,9 +53,9 @@ def dft(
         signal = _fitted(signal, half) * const(counts, signal.dtype)
     signal = _fitted(signal, length)
     if inverse:
-        result = _transform(signal, 1, length)[..., : 1 if onesided else 2] / length
+        result = transform(signal, 1, length)[..., : 1 if onesided else 2] / length
     else:
-        result = _transform(signal, -1, half if onesided else length)
+        result = transform(signal, -1, half if onesided else length)
     return move_axis(result, -2, axis)
 
 
@@ -116,7 +79,7 @@ def stft(
     places = positions((samples - length) // step + 1, 1) * step + positions(length)
     frames = movement.gather(signal, places, axis=1)
     frames = frames if window is None else frames * reshape(window, [length, 1])
-    return _transform(frames, -1, length // 2 + 1 if onesided else length)
+    return transform(frames, -1, length // 2 + 1 if onesided else length)
 
 
 @converter("MelWeightMatrix")

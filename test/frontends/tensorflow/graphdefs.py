@@ -8,8 +8,9 @@ CODES = {name: code for code, (name, _) in DTYPES.items()}
 
 
 class Graph:
-    def __init__(self):
+    def __init__(self, version=22):
         self.proto = graph_def_class()()
+        self.proto.versions.producer = version
 
     def node(self, op, *inputs, name=None, **attributes):
         """Inputs are names, or values for constants. Gives the node's name."""

@@ -1,0 +1,5 @@
+"""The importer of `.tflite` files. It needs neither TensorFlow nor LiteRT."""
+
+from .model import read
+
+__all__ = ["read"]
