@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.element import FLOATS
+from ...dialects.element import FLOATS, SIGNED
 from ...dialects.graph import Value, elementwise, indexed, movement, numeric
 from ...dialects.graph.agreement import agreed
 from ...dialects.graph.elementwise import broadcast_shape
@@ -203,6 +203,11 @@ def pad_from_data(
         first, second = (movement.gather(data, each.astype(dtype), axis=axis) for each in margins)
         return movement.concat(*(x for x in (first, data, second) if x.shape[axis]), axis=axis)
     return movement.gather(data, places.astype(dtype), axis=axis)
+
+
+def from_start(indices: Value) -> Value:
+    """Indices that may not count from the end. Unsigned, a negative one is out of any range."""
+    return indices.astype("uint64") if indices.dtype in SIGNED else indices
 
 
 def reverse_within(data: Value, lengths: Value, time_axis: int, batch_axis: int) -> Value:

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.graph import Value, const, movement, resizing, sampling
+from ...dialects.graph import Value, const, elementwise, movement, numeric, resizing, sampling
 from ...dialects.graph.resizing import GIVEN, ROUNDINGS, Filter, Stretch
+from ...dialects.graph.value import from_sizes
 from ...runtime.demands import demand
-from ...runtime.extents import Size, exact_quotient, is_open, is_positive
+from ...runtime.extents import Size, exact_quotient, is_open, is_positive, same
 from ...runtime.feeds import Array
 from .arranging import select
+from .known import Known
 
 # Up to here, float32 holds the halves between whole numbers.
 _MOST_IN_FLOAT32 = 2**23
@@ -112,6 +114,39 @@ def nearest(data: Value, axis: int, stretch: Stretch, rounding: str) -> Value:
     if step > 0 and (np.diff(places) == step).all():
         return select(data, {axis: range(places[0], places[-1] + 1, step)})
     return movement.gather(data, const(places), axis=axis)
+
+
+def nearest_in_float32(
+    data: Value,
+    axis: int,
+    count: Size,
+    *,
+    centre: float,
+    aligns: bool = False,
+    step: float | None = None,
+) -> Value:
+    """As TensorFlow and PyTorch have it: `floor((i + centre) * step)`, with float32's ties.
+
+    By default the step is the ratio of the sizes. If it `aligns` the corners, it rounds.
+    """
+    extent = data.shape[axis]
+    for condition in count > 0, count < _MOST_IN_FLOAT32:
+        demand(condition, f"the size {count} is out of range")
+    demand(extent > 0, "an empty image cannot be resized")
+    repeats = exact_quotient(count, extent)
+    # float32 divides by a power of two exactly.
+    is_exact = isinstance(repeats, int) and repeats.bit_count() == 1 and step in (None, 1 / repeats)
+    if is_exact and not aligns and repeats:
+        return data if same(repeats, 1) else repeat(data, axis, repeats)
+    corners = is_positive(count - 1) if aligns else 0
+    old, new = (from_sizes(size - corners, "float32") for size in (extent, count))
+    places = (numeric.arange(count=count, dtype="float32") + centre) * (step or old / new)
+    places = (places.astype("float64") + from_sizes(corners, "float64") / 2).astype("int64")
+    places = elementwise.minimum(places, extent - 1)
+    known = Known().array(places) if places.is_constant else None
+    if known is not None and repeats and np.array_equal(known, np.arange(len(known)) // repeats):
+        return repeat(data, axis, repeats)
+    return movement.gather(data, places, axis=axis)
 
 
 def interpolate(data: Value, axis: int, stretch: Stretch, kind: Filter) -> Value:

@@ -94,7 +94,7 @@ def _truncated(dividend: Size, divisor: Size) -> Size:
     return upward(dividend) - (0 if follows(dividend >= 0) else upward(-dividend))
 
 
-_COMPARISONS: dict[str, Callable[..., Size]] = {
+COMPARISONS: dict[str, Callable[..., Size]] = {
     "eq": _equals,
     "ne": lambda a, b: 1 - _equals(a, b),
     "lt": lambda a, b: _reaches(b, a + 1),
@@ -110,19 +110,19 @@ _LINEAR: dict[str, Callable[..., Size]] = {
     "max": greater,
 }
 _ON_INTEGERS: dict[str, Callable[..., Size]] = {
-    **_COMPARISONS,
+    **COMPARISONS,
     **_LINEAR,
     "mul": operator.mul,
     "div": _truncated,
     "rem": lambda a, b: a - _truncated(a, b) * b,
 }
 _ON_BOOLS: dict[str, Callable[..., Size]] = {
-    **_COMPARISONS,
+    **COMPARISONS,
     "and": lesser,
     "min": lesser,
     "or": greater,
     "max": greater,
-    "xor": _COMPARISONS["ne"],
+    "xor": COMPARISONS["ne"],
     "not": lambda a: 1 - a,
 }
 
@@ -182,8 +182,8 @@ def _on_floats(name: str, operands: Sequence[Element], dtype: str) -> Element:
             return _float(a.numerator * b.denominator, a.denominator * b.numerator, dtype)
         common = max(int(x.denominator) for x in ratios)
         scaled = [x.numerator * (common // x.denominator) for x in ratios]
-        if name in _COMPARISONS:
-            return _COMPARISONS[name](*scaled)
+        if name in COMPARISONS:
+            return COMPARISONS[name](*scaled)
         if name in _LINEAR:
             return _float(_LINEAR[name](*scaled), common, dtype)
     _give_up(f'the "{name}"', *operands)

@@ -167,16 +167,6 @@ def _proto(model: Any, path: Path | None) -> onnx.ModelProto:
         paging.release()
     elif hasattr(model, "model_proto"):
         model = model.model_proto
-    elif hasattr(model, "forward") and hasattr(model, "state_dict"):
-        raise Error(
-            "a PyTorch module must be exported first. Write: "
-            "stepwell.compile(torch.onnx.export(module.eval(), (example_input,), dynamo=True))"
-        )
-    elif hasattr(model, "graph_signature"):
-        raise Error(
-            "PyTorch's ExportedProgram must become ONNX first. Write: "
-            "stepwell.compile(torch.onnx.export(program))"
-        )
     if not isinstance(model, onnx.ModelProto):
         raise Error(f"a {type(model).__name__} is not a path, bytes, ModelProto or ONNXProgram")
     # The opsets follow the graph in a file, so one that was cut between them still parses.

@@ -4,15 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from ...dialects.graph import Value, numeric
+from ...dialects.graph import Value
 from ...dialects.graph.subscript import Span
-from ...dialects.graph.value import from_sizes
 from ...dialects.graph.window import windows
 from ...errors import require
-from ...runtime.demands import demand
-from ...runtime.extents import Size, exact_quotient, is_open, is_positive, maximum
+from ...runtime.extents import Size, is_open, maximum
 from .. import builder as b
 from ..builder.nn.windows import pads
 from ..builder.shaping import reordered
@@ -214,38 +210,11 @@ def _resize_bilinear(attribute: Attributes, x: Value, size: Value) -> Value:
 
 @converts("ResizeNearestNeighbor")
 def _resize_nearest(attribute: Attributes, x: Value, size: Value) -> Value:
-    """TensorFlow finds each source in float32, and ties fall as that has it."""
     mode = _coordinates(attribute)
     require(x.rank == 4, f"the input needs 4 axes, not {x!r}")
     for axis, count in zip((1, 2), attribute.walk.sizes(size), strict=True):
-        for condition in count > 0, count < 2**24:
-            demand(condition, f"the size {count} is out of range")
-        extent, centre = x.shape[axis], 0.5 if mode == "half_pixel" else 0.0
-        if is_open(extent, count):
-            x = _nearest_at_any_size(x, axis, count, mode == "align_corners", centre)
-            continue
-        corners = 1 if mode == "align_corners" and count > 1 else 0
-        scale = np.float32(int(extent) - corners) / np.float32(count - corners)
-        places = (np.arange(count, dtype=np.float32) + centre) * scale
-        sources = np.minimum(np.floor(places.astype(np.float64) + corners / 2), int(extent) - 1)
-        repeats = count // extent
-        if np.array_equal(sources, np.arange(int(extent)).repeat(repeats)):
-            x = b.repeat(x, repeats, axis)
-        else:
-            x = b.take(x, sources.astype(np.int32), axis, mode="fast")
+        centre = 0.5 if mode == "half_pixel" else 0.0
+        x = resizing.nearest_in_float32(
+            x, axis, count, centre=centre, aligns=mode == "align_corners"
+        )
     return x
-
-
-def _nearest_at_any_size(x: Value, axis: int, count: Size, aligns: bool, centre: float) -> Value:
-    """The same by graph ops. float32 divides by a power of two exactly, so that only repeats."""
-    extent = x.shape[axis]
-    demand(extent > 0, "an empty image cannot be resized")
-    repeats = exact_quotient(count, extent)
-    if not aligns and isinstance(repeats, int) and repeats.bit_count() == 1:
-        demand(count < 2**23, f"the size {count} is out of range")
-        return resizing.repeat(x, axis, repeats)
-    corners = is_positive(count - 1) if aligns else 0
-    scale = from_sizes(extent - corners, "float32") / from_sizes(count - corners, "float32")
-    places = (numeric.arange(count=count, dtype="float32") + centre) * scale
-    shift = from_sizes(corners, "float64") / 2
-    return b.take(x, (places.astype("float64") + shift).astype("int64"), axis, mode="clip")

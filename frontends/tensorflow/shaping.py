@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...dialects.array import Constant
-from ...dialects.element import FLOATS, SIGNED
+from ...dialects.element import FLOATS
 from ...dialects.graph import Value, indexed, movement, numeric
 from ...dialects.graph.subscript import Span, greater
 from ...dialects.graph.value import from_sizes
@@ -16,7 +16,15 @@ from ...runtime.extents import Size, is_open, maximum, may, same
 from .. import builder as b
 from ..builder.calls import several_axes
 from ..common import selecting
-from ..common.arranging import counted_steps, inferred, reshape, reverse_within, select, step_count
+from ..common.arranging import (
+    counted_steps,
+    from_start,
+    inferred,
+    reshape,
+    reverse_within,
+    select,
+    step_count,
+)
 from ..common.deciding import has_data, reshape_by_data, scalar_of, slice_by_data
 from ..common.symbolic import Datum
 from .converter import CONVERTERS, Attributes, converts, numbers, plainly
@@ -228,22 +236,17 @@ def _reverse(attribute: Attributes, x: Value, axes: Value) -> Value:
     return x
 
 
-def _from_start(indices: Value) -> Value:
-    """TensorFlow counts no index from the end. Unsigned, a negative one is out of any range."""
-    return indices.astype("uint64") if indices.dtype in SIGNED else indices
-
-
 @converts("Gather", "GatherV2")
 def _gather(attribute: Attributes, x: Value, indices: Value, axis: Value | None = None) -> Value:
     attribute.ignore("validate_indices")
     along = 0 if axis is None else numbers(axis)
-    return b.take(x, _from_start(indices), along, attribute("batch_dims", 0), mode="fast")
+    return b.take(x, from_start(indices), along, attribute("batch_dims", 0), mode="fast")
 
 
 @converts("GatherNd")
 def _gather_nd(attribute: Attributes, x: Value, indices: Value) -> Value:
     attribute.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
-    return indexed.gather_nd(x, _from_start(indices))
+    return indexed.gather_nd(x, from_start(indices))
 
 
 @converts("ScatterNd")
@@ -251,7 +254,7 @@ def _scatter_nd(attribute: Attributes, indices: Value, updates: Value, shape: Va
     attribute.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
     zeros = b.zeros(attribute.walk.sizes(shape), updates.dtype)
     combine = "max" if updates.dtype == "bool" else "add"
-    return indexed.scatter_nd(zeros, _from_start(indices), updates, combine=combine)
+    return indexed.scatter_nd(zeros, from_start(indices), updates, combine=combine)
 
 
 @converts("ReverseSequence")

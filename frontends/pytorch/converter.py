@@ -1,0 +1,63 @@
+"""The table of converters, and what one sees of its node."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...dialects.graph import Value, wrap
+from ...dialects.graph.reductions import normal_axis
+from ...dialects.graph.value import from_sizes
+from ...runtime.extents import Extent
+from ..common.walk import Walk
+from .structure import Node, held
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node that is being converted.
+
+    Its arguments are values, Python numbers, or lists. A symbolic integer or bool is an extent,
+    and a symbolic float a float64 scalar.
+    """
+
+    node: Node
+    walk: Walk
+
+    @property
+    def dtype(self) -> str:
+        return held(self.node.dtype)
+
+    def cast(self, operand: Any, dtype: str | None = None) -> Value:
+        """A tensor or a number in the result's type, as PyTorch converts it."""
+        dtype = dtype or self.dtype
+        if isinstance(operand, Value | Extent):
+            return (operand if isinstance(operand, Value) else from_sizes(operand)).astype(dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return wrap(np.array(operand).astype(dtype))
+
+
+def axis_of(x: Value, dim: int) -> int:
+    """A scalar counts as having one axis."""
+    return normal_axis(dim, max(x.rank, 1))
+
+
+Converter = Callable[..., Any]
+# By the op's name within `aten`, and its overload unless that is the default: "add.Tensor".
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(ops: str) -> Callable[[Converter], Converter]:
+    """Register `converter(call, *arguments)` for these ops, which spaces part."""
+
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(ops.split(), converter))
+        return converter
+
+    return register
+
+
+def convert_each(table: dict[str, Converter]) -> None:
+    for ops, converter in table.items():
+        converts(ops)(converter)
