@@ -28,6 +28,7 @@ from .passes.graph.fold_constants import FoldConstants
 from .passes.graph.inline_calls import InlineCalls
 from .passes.graph.narrow_weights import NarrowWeights
 from .passes.graph.pack_weights import PackWeights
+from .passes.graph.rescale_in_floats import RescaleInFloats
 from .passes.graph.simplify import Simplify
 from .passes.graph.use_bit_serial import UseBitSerial
 from .passes.graph.use_half_floats import UseHalfFloats
@@ -67,6 +68,7 @@ def built_in(
         (FoldConstants(), 1),
         # A user's passes run here, unless they require a later one.
         (UseIntegers(), 1),
+        (RescaleInFloats(), 3),
         (UseBitSerial(), 2),
         (UseIntegerWinograd(), 3),
         (FitIntegers(), 2),

@@ -24,6 +24,7 @@ from ..dialects import graph, signature
 from ..dialects.element import shape_of
 from ..dialects.flow import FlowOp
 from ..dialects.graph.expansion import to_program
+from ..dialects.graph.quantisation import rescale
 from ..dialects.graph.value import symbols_in, with_sizes
 from ..dialects.plan import main_function
 from ..dialects.te.stage import Control
@@ -40,6 +41,8 @@ from .regions import Sampling, as_model
 TOLERANCES = {"float16": 1e-2, "float32": 1e-3, "float64": 1e-9}
 # How far a layer's operands may be from a tie that it rounds, or a threshold that it compares.
 _NUDGE = 1e-5
+# Integers cannot be nudged, so the fixed-point multiplier that scales them is.
+_MULTIPLIER_NUDGE = 1e-4
 
 Arrays = Mapping[SSAValue, Array]
 
@@ -239,6 +242,10 @@ class _Checker:
                     v: operands[v] if v in self._constants else _nudged(operands[v], sign)
                     for v in layer.operands
                 }
+                for op in (op for op in layer.ops if isinstance(op, rescale.op)):
+                    if (multiplier := nudged.get(op.operands[1])) is not None:
+                        moved = np.minimum(multiplier * (1 + sign * _MULTIPLIER_NUDGE), 2**31 - 1)
+                        nudged[op.operands[1]] = np.asarray(moved).astype(multiplier.dtype)
                 wrong &= self._wrong(got[value], layer.evaluate(nudged, moment)[0][value])
             if wrong.any():
                 how = _describe(got[value], expected[value], wrong)

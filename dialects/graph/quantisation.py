@@ -105,15 +105,21 @@ def requantise(
 
 
 @elementwise
-def rescale(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
-    """`x * multiplier / 2**(31 + shift)` in int32, rounded twice as gemmlowp has it.
+def rescale(x: Expr, multiplier: Expr, shift: Expr, *, twice: bool = True) -> Expr:
+    """`x * multiplier / 2**(31 + shift)` in int32, with ties away from zero.
 
-    The first 31 bits go with ties rounding up, and the other `shift` with ties away from zero.
+    If it rounds `twice`, as gemmlowp does, the first 31 bits go first, with ties rounding up.
     """
     require(x.dtype == multiplier.dtype == shift.dtype == "int32", "the operands must be int32")
-    high = ((x.astype("int64") * multiplier.astype("int64") + 2**30) >> 31).astype("int32")
-    mask = (te.const(1, "int32") << shift) - 1
-    return (high >> shift) + ((high & mask) > (mask >> 1) - (high >> 31)).astype("int32")
+    wide = x.astype("int64") * multiplier.astype("int64")
+    if not twice:
+        return _halved(wide, shift.astype("int64") + 31).astype("int32")
+    return _halved(((wide + 2**30) >> 31).astype("int32"), shift)
+
+
+def _halved(x: Expr, times: Expr) -> Expr:
+    mask = (te.const(1, x.dtype) << times) - 1
+    return (x >> times) + ((x & mask) > (mask >> 1) + (x < 0).astype(x.dtype)).astype(x.dtype)
 
 
 @elementwise

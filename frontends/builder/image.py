@@ -51,8 +51,10 @@ def _resize(rank: int) -> Callable[..., Value]:
         check_tensor("the result", [*x.shape[:2], *sizes], x.dtype)
         if method != "nearest_neighbor":
             x = x.astype("float64" if x.dtype == "float64" else "float32")
-        for axis, (old, new) in enumerate(zip(x.shape[2:], sizes, strict=True), 2):
-            stretch = Stretch(old, new, mode)
+        pairs = enumerate(zip(x.shape[2:], sizes, strict=True), 2)
+        stretches = {axis: Stretch(old, new, mode) for axis, (old, new) in pairs}
+        for axis in resizing.cheapest_order(stretches):
+            stretch = stretches[axis]
             if method == "nearest_neighbor":
                 x = resizing.nearest(x, axis, stretch, _ROUNDINGS[rounding])
             elif not resizing.is_identity(stretch):

@@ -24,14 +24,15 @@ def _constant(array: ArrayLike, dtype: str) -> Value:
     return wrap(np.asarray(array, dtype))
 
 
-def scaled(x: Value, factor: ArrayLike, divisor: int = 1) -> Value:
+def scaled(x: Value, factor: ArrayLike, divisor: int = 1, *, twice: bool = True) -> Value:
     """int32 `x * factor / divisor`. The factor may be an array that broadcasts."""
     multiplier, exponent = _parts(factor)
     spare = np.minimum(divisor.bit_length() - 1, np.minimum(32, 31 + exponent))
     multiplier, exponent = (multiplier << spare) // divisor, exponent - spare
     if (exponent > 0).any():
         x = x << _constant(np.maximum(exponent, 0), "int32")
-    return rescale(x, _constant(multiplier, "int32"), _constant(np.maximum(-exponent, 0), "int32"))
+    shift = _constant(np.maximum(-exponent, 0), "int32")
+    return rescale(x, _constant(multiplier, "int32"), shift, twice=twice)
 
 
 def scaled_wide(x: Value, factor: ArrayLike) -> Value:

@@ -1,5 +1,6 @@
 """Resizing one axis, from tables that are made here, or in each call where a size is open."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...dialects.graph.value import from_sizes
 from ...runtime.demands import demand
 from ...runtime.extents import Size, exact_quotient, is_open, is_positive, same
 from ...runtime.feeds import Array
+from ...runtime.sizes import hint
 from .arranging import select
 from .known import Known
 
@@ -57,6 +59,17 @@ def _fields(record: Stretch | Filter) -> list[Any]:
 
 def _steps(stretch: Stretch) -> Array:
     return np.arange(int(stretch.new), dtype=np.float64)
+
+
+def cheapest_order(stretches: Mapping[int, Stretch]) -> list[int]:
+    """The last axis is gathered element by element, so it goes where the tensor is smallest."""
+
+    def grows(stretch: Stretch) -> bool:
+        is_given = isinstance(stretch.scale, int | float)
+        return bool(stretch.scale > 1 if is_given else hint(stretch.new) > hint(stretch.old))
+
+    grown = [axis for axis, stretch in stretches.items() if grows(stretch)]
+    return [*sorted(stretches.keys() - grown), *sorted(grown, reverse=True)]
 
 
 def is_identity(stretch: Stretch) -> bool:

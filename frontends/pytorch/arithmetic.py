@@ -82,8 +82,12 @@ def _comparison(compare: Definition) -> Converter:
 
 
 _COMPARISONS = {
-    "eq": ops.equal, "ne": ops.not_equal, "lt": ops.less, "le": ops.less_equal,
-    "gt": ops.greater, "ge": ops.greater_equal,
+    "eq": ops.equal,
+    "ne": ops.not_equal,
+    "lt": ops.less,
+    "le": ops.less_equal,
+    "gt": ops.greater,
+    "ge": ops.greater_equal,
 }
 convert_each({f"{n}.Scalar {n}.Tensor": _comparison(op) for n, op in _COMPARISONS.items()})
 

@@ -11,7 +11,6 @@ from ...dialects.graph.resizing import Filter, Stretch
 from ...dialects.graph.value import from_sizes, matrix_product
 from ...errors import Error, require
 from ...runtime.extents import Size, is_open, product, same
-from ...runtime.sizes import hint
 from .. import builder as b
 from ..common import attention, einsum, formulas, resizing
 from ..common.arranging import along, broadcast_to, common_shape, reshape
@@ -200,26 +199,27 @@ def _adaptive(pool: Callable[..., Value], call: Call, x: Value, sizes: Sequence[
     return [y, None] if "max" in call.node.op else y
 
 
-def _resize(mode: str, call: Call, x: Value, sizes: Any, *settings: Any) -> Value:
-    """A given scale, and not the ratio of the sizes, decides where each pixel comes from."""
+def _resize(kind: Filter | float, call: Call, x: Value, sizes: Any, *settings: Any) -> Value:
+    """By a filter, or from the nearest pixel to a place that lies `kind` past each one's start.
+
+    A given scale, and not the ratio of the sizes, decides where each pixel comes from.
+    """
     *aligned, scales = settings
-    transformation = {"nearest": "asymmetric", "exact": "tf_half_pixel_for_nn"}.get(mode)
-    transformation = transformation or ("align_corners" if aligned[0] else "half_pixel")
-    stretches, dtype = {}, x.dtype
+    mode, stretches = "align_corners" if any(aligned) else "half_pixel", {}
     for number, old in enumerate(x.shape[2:]):
         scale = scales[number] if scales else None
         new = sizes[number] if sizes else _scaled_size(call, old, scale)
-        is_kept = same(new, old) and mode != "cubic"
-        stretches[number + 2] = Stretch(old, new, transformation, None if is_kept else scale)
-    # The last axis is gathered element by element, so it goes where the tensor is smallest.
-    grown = [axis for axis, each in stretches.items() if hint(each.new) > hint(each.old)]
-    for axis in [*sorted(stretches.keys() - grown), *reversed(grown)]:
+        is_kept = same(new, old) and not (isinstance(kind, Filter) and kind.cubic)
+        stretches[number + 2] = Stretch(old, new, mode, None if is_kept else scale)
+    for axis in resizing.cheapest_order(stretches):
         stretch = stretches[axis]
-        if mode in ("nearest", "exact"):
-            x = _nearest(x, axis, stretch)
+        if not isinstance(kind, Filter):
+            is_doubled = not kind and same(stretch.new, stretch.old * 2)
+            step = None if stretch.scale is None or is_doubled else 1 / stretch.scale
+            x = resizing.nearest_in_float32(x, axis, stretch.new, centre=kind, step=step)
         elif not resizing.is_identity(stretch):
-            require(dtype in FLOATS, f"it cannot interpolate {dtype}. Convert the image to floats.")
-            x = resizing.interpolate(x, axis, stretch, Filter(-0.75 if mode == "cubic" else None))
+            require(x.dtype in FLOATS, f"it cannot interpolate {x.dtype}. Convert that to floats.")
+            x = resizing.interpolate(x, axis, stretch, kind)
     return x
 
 
@@ -227,20 +227,6 @@ def _scaled_size(call: Call, old: Size, scale: Any) -> Size:
     if isinstance(scale, float) and is_open(old) and resizing.stays_open(scale):
         return resizing.scaled(old, scale)
     return call.walk.sizes((call.cast(old, "float64") * scale).astype("int64"))[0]
-
-
-def _nearest(x: Value, axis: int, stretch: Stretch) -> Value:
-    """PyTorch multiplies by the inverse scale in float32, and ties fall as that has it."""
-    old, new, centre = (
-        stretch.old,
-        stretch.new,
-        0.0 if stretch.transformation == "asymmetric" else 0.5,
-    )
-    if stretch.scale is None:
-        return resizing.nearest_in_float32(x, axis, new, centre=centre)
-    if same(new, old * 2) and not centre:
-        return resizing.repeat(x, axis, 2)
-    return resizing.nearest_in_float32(x, axis, new, centre=centre, step=1 / stretch.scale)
 
 
 for _rank, _kind in enumerate(["linear1d", "bilinear2d", "trilinear3d"], 1):
@@ -258,9 +244,9 @@ for _rank, _kind in enumerate(["linear1d", "bilinear2d", "trilinear3d"], 1):
         convert_each({op: _on_images(_rank, converter) for op, converter in _POOLS.items()})
     convert_each(
         {
-            f"_upsample_nearest_exact{_rank}d.vec": partial(_resize, "exact"),
-            f"upsample_{_kind}.vec": partial(_resize, "linear"),
-            f"upsample_nearest{_rank}d.vec": partial(_resize, "nearest"),
+            f"_upsample_nearest_exact{_rank}d.vec": partial(_resize, 0.5),
+            f"upsample_{_kind}.vec": partial(_resize, Filter()),
+            f"upsample_nearest{_rank}d.vec": partial(_resize, 0.0),
         }
     )
 
@@ -271,6 +257,8 @@ convert_each(
         "_softmax": _softmax(normalisation.softmax),
         "bmm dot matmul mm mv": lambda call, x, y: matrix_product(x, y),
         "einsum": lambda call, equation, operands, _: einsum.einsum(equation, operands),
-        "upsample_bicubic2d.vec": partial(_resize, "cubic"),
+        "upsample_bicubic2d.vec": partial(_resize, Filter(-0.75)),
+        "_upsample_bicubic2d_aa.vec": partial(_resize, Filter(-0.5, True, True)),
+        "_upsample_bilinear2d_aa.vec": partial(_resize, Filter(None, True, True)),
     }
 )

@@ -124,10 +124,24 @@ convert_each(
 )
 
 _SYNTAX: dict[type, str] = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "floordiv", ast.Mod: "mod",
-    ast.Div: "truediv", ast.Pow: "pow", ast.USub: "neg", ast.UAdd: "pos", ast.Not: "not",
-    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
-    ast.And: "and_", ast.Or: "or_",
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Div: "truediv",
+    ast.Pow: "pow",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Not: "not",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+    ast.And: "and_",
+    ast.Or: "or_",
 }
 # SymPy's constructors, in which a file spells a size that follows from another.
 _CONSTRUCTORS = {"Add": "add", "Mul": "mul", "Integer": "pos"}

@@ -140,10 +140,15 @@ def _by_sign(op: Op, steps: Value, negative: Value) -> Value:
     )
 
 
+def _requantised(op: Op, x: Value, activation: str) -> Value:
+    factor = float(op.scale(0)) / float(op.scale())
+    return op.codes(fixed_point.scaled(steps_of(op, 0, x), factor), activation)
+
+
 def _clamp(kind: str) -> None:
     @_or_on_codes(kind, lambda op, x: activated(x, kind))
     def on_codes(op: Op, x: Value) -> Value:
-        return op.codes(fixed_point.scaled(steps_of(op, 0, x), op.scale(0) / op.scale()), kind)
+        return _requantised(op, x, kind)
 
 
 for _kind in "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1":
@@ -156,7 +161,7 @@ def _quantize(op: Op, x: Value) -> Value:
         require(op.result.grid, "its result has no scale")
         assert op.result.grid is not None
         return op.codes(b.round(x / wrap(op.result.grid.scale)))
-    return op.codes(fixed_point.scaled(steps_of(op, 0, x), float(op.scale(0)) / float(op.scale())))
+    return _requantised(op, x, "NONE")
 
 
 @converts("DEQUANTIZE")

@@ -33,6 +33,7 @@ class _Layer:
     places: tuple[int, int, int] = (0, 1, 2)
     sample_axes: tuple[int, ...] = (-1,)
     asymmetric: bool = True
+    rounds_twice: bool = True
 
     def __call__(self, op: Op, data: Value, weight: Value, bias: Value | None) -> Value:
         own, theirs = op.grid(self.places[0]), op.grid(self.places[1])
@@ -50,14 +51,14 @@ class _Layer:
         count = like.shape[self.axis]
         require(numbers.size in (1, count), f"its weight needs a scale for each of {count} outputs")
         trailing = like.rank - 1 - self.axis % like.rank
-        return numbers.reshape([-1] + [1] * trailing if numbers.size > 1 else [])
+        return np.asarray(numbers).reshape([-1] + [1] * trailing if numbers.size > 1 else [])
 
     def _on_codes(
         self, op: Op, data: Value, own: Grid, weight: Value, theirs: Grid, bias: Value | None
     ) -> Value:
         scale, steps = op.scale(self.places[0]), centre(weight, wrap(theirs.zero))
         # The older, unsigned kernels multiply the two scales in float32.
-        exact = np.float32 if data.dtype == "uint8" else np.float64
+        exact = np.float32 if data.dtype == "uint8" and self.rounds_twice else np.float64
         factor = (theirs.scale.astype(exact) * scale).astype(np.float64) / op.scale()
         is_wide = data.dtype == "int16" and (bias is None or bias.dtype == "int64")
         if data.dtype == "int16":
@@ -65,8 +66,12 @@ class _Layer:
         else:
             sums = self.multiply(centre(data, wrap(own.zero)), steps, "int32")
         sums = sums if bias is None else sums + along(bias, self.axis, sums)
-        scaled = fixed_point.scaled_wide if is_wide else fixed_point.scaled
-        return op.codes(scaled(sums, self._by_channel(factor, sums)))
+        factor = self._by_channel(factor, sums)
+        if not is_wide:
+            return op.codes(fixed_point.scaled(sums, factor, twice=self.rounds_twice))
+        if self.rounds_twice:
+            return op.codes(fixed_point.scaled_wide(sums, factor))
+        return op.codes(b.round(sums.astype("float64") * wrap(factor)))
 
     def _wide_sums(self, data: Value, own: Grid, steps: Value) -> Value:
         """Sums of 16-bit data could overflow int32, so its two bytes are summed apart."""
@@ -146,6 +151,7 @@ def _fully_connected(op: Op, x: Value, weight: Value, bias: Value | None = None)
     layer = _Layer(
         lambda data, matrix, dtype: contractions.dense(data, matrix, out_dtype=dtype),
         asymmetric=bool(op.get("asymmetric_quantize_inputs")),
+        rounds_twice=False,
     )
     return layer(op, x, weight, bias)
 

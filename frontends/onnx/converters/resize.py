@@ -15,10 +15,9 @@ from ....errors import require
 from ....limits import check_tensor
 from ....runtime.demands import demand
 from ....runtime.extents import Size, is_open, product, same
-from ....runtime.sizes import hint
 from ...common.arranging import along, broadcast_to, reshape
 from ...common.formulas import widen
-from ...common.resizing import interpolate, nearest, outside, scaled, stays_open
+from ...common.resizing import cheapest_order, interpolate, nearest, outside, scaled, stays_open
 from ..conversion import Node
 from ..registry import converter
 
@@ -87,11 +86,6 @@ def _stretches(
     ]
 
 
-def _typical_factor(stretch: Stretch) -> float:
-    is_given = isinstance(stretch.scale, int | float)
-    return float(stretch.scale if is_given else hint(stretch.new) / hint(stretch.old))
-
-
 @converter("Resize", since=11)
 def resize(
     node: Node,
@@ -140,9 +134,7 @@ def resize(
         cubic_coeff_a if mode == "cubic" else None, bool(exclude_outside), bool(antialias)
     )
     masks = []
-    # The last axis is gathered element by element, so it goes where the tensor is smallest.
-    grown = [axis for axis, stretch in by_axis.items() if _typical_factor(stretch) > 1]
-    for axis in [*sorted(by_axis.keys() - grown), *sorted(grown, reverse=True)]:
+    for axis in cheapest_order(by_axis):
         stretch = by_axis[axis]
         numbers = [1 if stretch.scale is None else stretch.scale, *stretch.region]
         is_known = not any(isinstance(number, Value) for number in numbers)
