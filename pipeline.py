@@ -22,6 +22,7 @@ from .lowering.loop_to_affine import LoopToAffine
 from .lowering.plan_to_llvm import PlanToLLVM
 from .lowering.te_to_loop import TEToLoop
 from .passes.graph.find_attention import FindAttention
+from .passes.graph.find_convolutions import FindConvolutions
 from .passes.graph.fit_integers import FitIntegers
 from .passes.graph.fold_batch_norm import FoldBatchNorm
 from .passes.graph.fold_constants import FoldConstants
@@ -67,6 +68,7 @@ def built_in(
         (PackWeights(), 1),
         (FoldConstants(), 1),
         # A user's passes run here, unless they require a later one.
+        (FindConvolutions(), 1),
         (UseIntegers(), 1),
         (RescaleInFloats(), 3),
         (UseBitSerial(), 2),

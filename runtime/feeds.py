@@ -115,7 +115,7 @@ def _as_array(name: str, value: Any) -> Array:
 
 
 def _check_kind(name: str, array: Array, dtype: np.dtype[Any]) -> None:
-    kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind  # That of `ml_dtypes`.
+    kind = "f" if "float" in array.dtype.name else array.dtype.kind  # As those of `ml_dtypes`.
     if _KINDS.get(kind) != _KINDS[dtype.kind]:
         raise Error(
             f'input "{name}" must be {dtype}, and {array.dtype} is another kind of value. '

@@ -25,9 +25,9 @@ from ..source import NeedsValues
 from . import registry
 from .half_floats import HalfFloats
 from .operands import Operand as Operand
-from .operands import TensorList, settled
+from .operands import Refused, TensorList, settled
 from .structure import Function, Functions, Graph, Op, Reference
-from .weights import BFLOAT16, NARROW, Weight, code_of, type_name
+from .weights import BFLOAT16, IN_FLOAT32, NARROW, Weight, code_of, type_name
 
 _EDITS_SEQUENCE = ("SequenceInsert", "SequenceErase")
 READS_SEQUENCE = (*_EDITS_SEQUENCE, "SequenceAt", "SequenceLength", "ConcatFromSequence")
@@ -99,7 +99,7 @@ class Conversion:
     def value_of(self, weight: Weight) -> Value:
         if weight.value is None:
             raise Error(f"tensors of {weight.type_name.lower()} are not supported")
-        if weight.type_name in (*NARROW, BFLOAT16):
+        if weight.type_name in (*NARROW, *IN_FLOAT32):
             self.narrow[weight.value] = weight.type_name
         self.folded.add(weight.value)
         return weight.value
@@ -140,6 +140,8 @@ class Scope:
     def __getitem__(self, name: str) -> Operand:
         require(not name or name in self.tensors, f'nothing defines the tensor "{name}"')
         found = self.tensors[name] if name else None
+        if isinstance(found, Refused):
+            raise Error(found.reason)
         return self.conversion.value_of(found) if isinstance(found, Weight) else found
 
     def run(self, body: Graph, outputs: Sequence[str]) -> list[Operand]:
@@ -328,7 +330,7 @@ class Node:
 
     def declare(self, value: Value, name: str) -> Value:
         """Note that a new value stands for the narrower ONNX type of this name."""
-        if name in (*NARROW, BFLOAT16):
+        if name in (*NARROW, *IN_FLOAT32):
             self._conversion.narrow[value] = name
         return value
 

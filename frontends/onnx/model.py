@@ -38,7 +38,9 @@ class OnnxModel:
     opsets: Mapping[str, int]
     functions: Functions
     unusable: Mapping[str, str]  # The inputs whose types we lack, and those types.
-    bfloat16s: frozenset[str]  # The inputs and outputs that are declared so.
+    in_float32: Mapping[
+        str, str
+    ]  # The inputs and outputs that float32 stands for, and their types.
     _layer_types: set[str] = field(default_factory=set)
 
     @property
@@ -79,7 +81,7 @@ class OnnxModel:
         has_open_input = any(is_open(*feed.shape) for feed in feeds.values())
         conversion = Conversion(self.functions, Inspection(self.functions).branch, has_open_input)
         scope = Scope(conversion, ChainMap({**self.graph.weights, **feeds}), self.opsets)
-        conversion.narrow |= {feeds[name]: BFLOAT16 for name in self.bfloat16s & feeds.keys()}
+        conversion.narrow |= {feeds[n]: type_ for n, type_ in self.in_float32.items() if n in feeds}
         with named(self.label):
             self._convert_all(scope, outputs)
             self._layer_types.update(conversion.layer_types)
@@ -90,10 +92,10 @@ class OnnxModel:
                     if not isinstance(value, Value):
                         advice = "Ask for tensors in `outputs`."
                         raise Error(f'the output "{name}" is a sequence. {advice}')
-                    is_declared = name in self.bfloat16s and value.dtype == "float32"
+                    is_declared = self.in_float32.get(name) == BFLOAT16 and value.dtype == "float32"
                     if is_declared or conversion.narrow.get(value) == BFLOAT16:
                         value = rounded_to_bfloat16(value)
-                if narrow := conversion.narrow.get(value):
+                if (narrow := conversion.narrow.get(value, "")) in weights.NARROW:
                     raise Error(f'the output "{name}" is {narrow.lower()}, which no array can hold')
                 results.append(conversion.half_floats.widened(value))
             return results
@@ -146,8 +148,9 @@ def read(model: Any, label: str | None = None, files: ModelFiles | None = None) 
     opsets = structure.opsets_of(proto.opset_import)
     outputs = tuple(dict.fromkeys(graph.outputs))
     ports = *proto.graph.input, *proto.graph.output
-    bfloat16s = frozenset(text(info.name) for info in ports if _element(info.type) == BFLOAT16)
-    return OnnxModel(label, inputs, outputs, graph, opsets, functions, unusable, bfloat16s)
+    elements = {text(info.name): _element(info.type) for info in ports}
+    in_float32 = {name: type_ for name, type_ in elements.items() if type_ in weights.IN_FLOAT32}
+    return OnnxModel(label, inputs, outputs, graph, opsets, functions, unusable, in_float32)
 
 
 def _proto(model: Any, path: Path | None) -> onnx.ModelProto:
@@ -183,13 +186,14 @@ def _unusable(type_: onnx.TypeProto) -> str | None:
     if not type_.HasField("tensor_type"):
         return (type_.WhichOneof("value") or "undefined").removesuffix("_type")
     name = _element(type_)
-    return None if name in weights.DTYPES or name == BFLOAT16 else name.lower()
+    return None if name in weights.DTYPES or name in weights.IN_FLOAT32 else name.lower()
 
 
 def _declared(name: str, type_: onnx.TypeProto) -> Declared:
     tensor = type_.tensor_type
     shape = tuple(map(_extent, tensor.shape.dim)) if tensor.HasField("shape") else None
-    dtype = "float32" if _element(type_) == BFLOAT16 else weights.dtype_of(tensor.elem_type)
+    is_float32 = _element(type_) in weights.IN_FLOAT32
+    dtype = "float32" if is_float32 else weights.dtype_of(tensor.elem_type)
     return Declared(name, shape, dtype)
 
 

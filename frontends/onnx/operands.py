@@ -60,7 +60,14 @@ class Unsure:
         return self.held.stacked(0)[0]
 
 
-Operand = Value | TensorList | Packed | Unsure | Absent | None
+@dataclass(frozen=True)
+class Refused:
+    """An output that cannot be computed. The node's others can, so only its use is an error."""
+
+    reason: str
+
+
+Operand = Value | TensorList | Packed | Unsure | Absent | Refused | None
 
 
 @dataclass(frozen=True)

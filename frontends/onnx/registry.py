@@ -16,6 +16,8 @@ from .weights import Weight
 NEWEST_OPSET = 29
 DATA_DEPENDENT = "its output's shape depends on the data"
 
+_MACHINE_LEARNING = "ai.onnx.ml"
+
 _Body = TypeVar("_Body", bound=Callable[..., Any])
 _Parameter = inspect.Parameter
 _ATTRIBUTE_TYPES = {"INT": int, "FLOAT": float, "STRING": str, "GRAPH": Graph, "TENSOR": Weight}
@@ -95,6 +97,7 @@ def converter(
 
 
 microsoft = functools.partial(converter, domain="com.microsoft")
+machine_learning = functools.partial(converter, domain=_MACHINE_LEARNING)
 
 
 def convert_each(table: Mapping[str, Any], body: Callable[..., Any], *, since: int = 1) -> None:
@@ -117,17 +120,17 @@ def sharing_attributes(other: Callable[..., Any]) -> Callable[[_Body], _Body]:
 
 
 @functools.cache
-def schema_of(op_type: str, version: int) -> onnx.defs.OpSchema | None:
+def schema_of(op_type: str, version: int, domain: str = "") -> onnx.defs.OpSchema | None:
     """What the standard says of one of its ops, in an opset."""
     try:
-        return onnx.defs.get_schema(op_type, version)
+        return onnx.defs.get_schema(op_type, version, domain)
     except (onnx.defs.SchemaError, TypeError):
         return None
 
 
 @functools.cache
-def _attributes_of(op_type: str, version: int) -> dict[str, Any]:
-    schema = schema_of(op_type, version)
+def _attributes_of(op_type: str, version: int, domain: str) -> dict[str, Any]:
+    schema = schema_of(op_type, version, domain)
     return schema.attributes if schema else {}
 
 
@@ -149,6 +152,8 @@ def find(op: Op, opsets: Mapping[str, int], attributes: Mapping[str, Any]) -> Co
     found = versions[since]
     if not op.domain:
         _check_standard(op, version, since, attributes)
+    elif op.domain == _MACHINE_LEARNING and schema_of(op.type, version, op.domain):
+        _check_declared(op, version, attributes)
     found.check_attributes(attributes)
     return found
 
@@ -164,14 +169,18 @@ def _check_standard(op: Op, version: int, since: int, attributes: Mapping[str, A
         return
     most = schema.max_input
     require(not any(op.inputs[most:]), f"in opset {version} it takes at most {most} inputs")
-    declared = _attributes_of(op.type, version)
+    _check_declared(op, version, attributes)
+
+
+def _check_declared(op: Op, version: int, attributes: Mapping[str, Any]) -> None:
+    declared = _attributes_of(op.type, version, op.domain)
     for name, attribute in declared.items():
         require(name in attributes or not attribute.required, f'its attribute "{name}" is missing')
     for name, value in attributes.items():
         require(name in declared, f'in opset {version} it has no attribute "{name}"')
         kind = declared[name].type.name
         is_list = isinstance(value, tuple)
-        items = value if is_list else [value]
+        items = value[:1] if is_list else [value]  # A list has one type.
         wanted = _ATTRIBUTE_TYPES.get(kind.removesuffix("S"), object)
         fits = is_list == kind.endswith("S") and all(isinstance(item, wanted) for item in items)
         require(fits or isinstance(value, Reference), f'its attribute "{name}" must be {kind}')

@@ -103,6 +103,11 @@ def attribute(proto: AttributeProto, files: ModelFiles | None) -> Any:
     known = proto.type != AttributeProto.UNDEFINED
     require(known, f'the attribute "{text(proto.name)}" has no type. Export the model again.')
 
+    if proto.type in (AttributeProto.INTS, AttributeProto.FLOATS):  # A forest has millions.
+        return tuple(proto.ints if proto.type == AttributeProto.INTS else proto.floats)
+    if proto.type == AttributeProto.STRINGS:
+        return tuple(map({item: text(item) for item in set(proto.strings)}.get, proto.strings))
+
     def plain(item: Any) -> Any:
         if isinstance(item, onnx.TensorProto | onnx.SparseTensorProto):
             return weights.load(item, files)

@@ -17,6 +17,7 @@ from ...errors import Error, require
 from ...runtime.feeds import Array
 from ...runtime.files import note_input
 from ...runtime.rounding import ceil_div
+from ..common.small_floats import PowersOfTwo, SmallFloat
 from ..model_files import ModelFiles, folders_of
 
 # Element types by their ONNX names. The narrow integers are held in a byte each.
@@ -24,8 +25,18 @@ DTYPES = {"BOOL": "bool", "FLOAT16": "float16", "FLOAT": "float32", "DOUBLE": "f
     f"{sign}INT{bits}": f"{sign.lower()}int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)
 }
 NARROW = {"INT2": "int8", "UINT2": "uint8", "INT4": "int8", "UINT4": "uint8"}
-BFLOAT16 = "BFLOAT16"  # A float32 value stands for one.
-_STORED = DTYPES | NARROW | {BFLOAT16: BFLOAT16_BITS}
+BFLOAT16 = "BFLOAT16"
+SMALL_FLOATS: dict[str, SmallFloat | PowersOfTwo] = {
+    "FLOAT8E4M3FN": SmallFloat(4, 3, bias=7, largest=448),
+    "FLOAT8E4M3FNUZ": SmallFloat(4, 3, bias=8, largest=240, has_negative_zero=False),
+    "FLOAT8E5M2": SmallFloat(5, 2, bias=15, largest=57344, beyond=math.inf),
+    "FLOAT8E5M2FNUZ": SmallFloat(5, 2, bias=16, largest=57344, has_negative_zero=False),
+    "FLOAT4E2M1": SmallFloat(2, 1, bias=1, largest=6, beyond=None),
+    "FLOAT8E8M0": PowersOfTwo(),
+}
+# A float32 value stands for each of these, and a bfloat16 holds every one of their numbers.
+IN_FLOAT32 = (BFLOAT16, *SMALL_FLOATS)
+_STORED = DTYPES | NARROW | dict.fromkeys(IN_FLOAT32, BFLOAT16_BITS)
 _TYPE_NAMES: dict[int, str] = {code: name for name, code in TensorProto.DataType.items()}
 _SPARSE_ELEMENTS = 2**30  # A sparse tensor is stored whole, and a small file can claim any size.
 
@@ -87,13 +98,15 @@ def load(tensor: TensorProto | SparseTensorProto, files: ModelFiles | None) -> W
         raise Error(f'the tensor "{dense.name}" is damaged: {error}. Export it again.') from None
     except Error as error:
         raise Error(f'the tensor "{dense.name}": {error}') from None
-    if name == BFLOAT16:
+    if name in IN_FLOAT32:
         return Weight(Value.holding(converted(Constant(array), "float32")), name)
     return Weight(wrap(array), name)
 
 
 def _array(tensor: TensorProto, files: ModelFiles | None) -> Array:
     name, is_outside = type_name(tensor.data_type), tensor.data_location == TensorProto.EXTERNAL
+    if name in SMALL_FLOATS:
+        return _small_floats(tensor, files, SMALL_FLOATS[name])
     if name in NARROW:
         if is_outside:
             packed = bytes(_side_bytes(tensor, files, int(name[-1])))
@@ -110,6 +123,22 @@ def _array(tensor: TensorProto, files: ModelFiles | None) -> Array:
         array = numpy_helper.to_array(tensor)
     array = array.reshape(tuple(tensor.dims))
     return np.asarray(array.view(np.uint8) != 0) if array.dtype == bool else array
+
+
+def _small_floats(
+    tensor: TensorProto, files: ModelFiles | None, form: SmallFloat | PowersOfTwo
+) -> Array:
+    """As the bits of bfloat16s. Two codes of 4 bits share a byte, the first in its low half."""
+    if tensor.data_location == TensorProto.EXTERNAL:
+        codes = np.frombuffer(_side_bytes(tensor, files, form.bits), np.uint8)
+    elif tensor.HasField("raw_data"):
+        codes = np.frombuffer(tensor.raw_data, np.uint8)
+    else:
+        codes = np.array(tensor.int32_data, np.int32).astype(np.uint8)
+    if form.bits == 4:
+        codes = np.stack([codes & 15, codes >> 4], axis=1).ravel()[: math.prod(tensor.dims)]
+    table = (form.values().view(np.uint32) >> 16).astype(BFLOAT16_BITS)
+    return table[codes].reshape(tuple(tensor.dims))
 
 
 def _side_bytes(tensor: TensorProto, files: ModelFiles | None, bits: int) -> memoryview:

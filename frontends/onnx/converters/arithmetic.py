@@ -19,7 +19,7 @@ from ..registry import convert_each, converter
 from ..weights import BFLOAT16
 from .precision import in_float32
 
-_CAST_TYPES = (*weights.DTYPES, BFLOAT16)
+_CAST_TYPES = (*weights.DTYPES, *weights.IN_FLOAT32)
 _UNARY: dict[str, Callable[..., Value]] = {
     "Abs": ops.abs_, "Neg": ops.negative, "Sqrt": ops.sqrt, "Exp": ops.exp, "Log": ops.log,
     "Expm1": ops.expm1, "Log1p": ops.log1p, "Floor": ops.floor, "Ceil": ops.ceil,
@@ -144,11 +144,10 @@ def _lacks_type(attributes: Mapping[str, Any]) -> str | None:
     return None if name in _CAST_TYPES else f"a cast to {name.lower()} is not supported"
 
 
-# `saturate` and `round_mode` concern only the 8-bit floats, which are refused.
 @converter("Cast", since=6, refuse=_lacks_type)
 def cast(node: Node, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    if weights.type_name(to) == BFLOAT16:
-        return _to_bfloat16(node, x)
+    if weights.type_name(to) in weights.IN_FLOAT32:
+        return _narrowed(node, x, weights.type_name(to), saturate, round_mode)
     dtype = weights.dtype_of(to)
     if dtype == "float16" and x.dtype != dtype and node.is_folded(x):
         return node.half_floats.stored(x)
@@ -161,10 +160,14 @@ def _cast(node: Node, x: Value, dtype: str) -> Value:
     return node.half_floats.cast(x, dtype)
 
 
-def _to_bfloat16(node: Node, x: Value) -> Value:
-    if node.type_name(x) == BFLOAT16:
+def _narrowed(node: Node, x: Value, name: str, saturate: int, round_mode: str) -> Value:
+    """A cast to one of the floats that float32 stands for."""
+    if node.type_name(x) == name:
         return x
-    return node.declare(rounded_to_bfloat16(_cast(node, x, "float32")), BFLOAT16)
+    wide = _cast(node, x, "float32")
+    if name == BFLOAT16:
+        return node.declare(rounded_to_bfloat16(wide), name)
+    return node.declare(weights.SMALL_FLOATS[name].rounded(wide, bool(saturate), round_mode), name)
 
 
 @converter("CastLike")
@@ -173,12 +176,16 @@ def cast_like(
 ) -> Value:
     name = node.type_name(like)
     require(name in _CAST_TYPES, f"a cast to {name.lower()} is not supported")
-    return _to_bfloat16(node, x) if name == BFLOAT16 else _cast(node, x, like.dtype)
+    if name in weights.IN_FLOAT32:
+        return _narrowed(node, x, name, saturate, round_mode)
+    return _cast(node, x, like.dtype)
 
 
 @converter("BitCast", refuse=_lacks_type)
 def bit_cast(node: Node, x: Value, *, to: int) -> Value:
-    require(node.type_name(x) in _CAST_TYPES, "a bit cast of narrow integers is not supported")
+    for name in node.type_name(x), weights.type_name(to):
+        is_whole = name in weights.DTYPES or name == BFLOAT16
+        require(is_whole, f"a bit cast of {name.lower()} is not supported")
     bits = numeric.to_bfloat16(x) if node.type_name(x) == BFLOAT16 else x
     if weights.type_name(to) == BFLOAT16:
         return node.declare(numeric.from_bfloat16(numeric.bitcast(bits, dtype="uint16")), BFLOAT16)

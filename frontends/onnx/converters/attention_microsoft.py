@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 from ....dialects.graph import Value, const
 from ....dialects.graph import elementwise as ops
@@ -90,10 +91,18 @@ def self_attention(
     """The past and the present are keys and values, stacked."""
     widths: Sequence[Size] = qkv_hidden_sizes or [weight.shape[1] // 3] * 3
     parts = _biased([data @ part for part in split(weight, widths, 1)], bias)
+    settings = mask, attention_bias, mask_filter_value, scale, unidirectional
+    return attend_to_self(node, parts, num_heads, past, *settings)
+
+
+def attend_to_self(
+    node: Node, parts: Sequence[Value], heads: int, past: Value | None, *settings: Any
+) -> list[Value]:
+    """`Attention`, once it has its queries, keys and values. `settings` begin with the mask."""
     result, key, value = _attend_after_past(
-        [split_heads(part, num_heads) for part in parts],
+        [split_heads(part, heads) for part in parts],
         [] if past is None else [past[0], past[1]],
-        *(mask, attention_bias, mask_filter_value, scale, unidirectional),
+        *settings,
     )
     return [result, concat([key[None], value[None]], 0)] if node.wants(1) else [result]
 

@@ -1,8 +1,7 @@
 """Softmax, and the normalisations."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from ....dialects.graph import Value, normalisation, pooling, reductions
 from ....dialects.graph import elementwise as ops
@@ -46,12 +45,7 @@ convert_each(_SOFTMAXES, _over_rows)
 convert_each(_SOFTMAXES, _over_axis, since=13)
 
 
-def _is_training(attributes: Mapping[str, Any]) -> str | None:
-    training = attributes.get("training_mode")
-    return "it is in training mode; export the model for inference" if training else None
-
-
-@converter("BatchNormalization", since=7, refuse=_is_training)
+@converter("BatchNormalization", since=7)
 def batch_normalization(
     node: Node,
     data: Value,
@@ -64,14 +58,29 @@ def batch_normalization(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Value:
-    trains = any(node.op.outputs[1:])
-    require(not trains, "it gives running statistics, as in training. Export it for inference.")
-    statistics = [scale, bias, mean, variance]
-    if spatial and data.rank > 1:
-        return normalisation.batch_norm(data, *statistics, epsilon=epsilon)
-    flat = [reshape(value, [value.size]) for value in statistics]
-    return reshape(normalisation.batch_norm(flatten(data, 1), *flat, epsilon=epsilon), data.shape)
+) -> list[Value]:
+    """In training it uses the batch's own statistics. Before opset 14, further outputs say so.
+
+    Those are the running mean and variance, and then the batch's mean and inverse deviation.
+    """
+    has_more = any(node.op.outputs[1:])
+    require(training_mode or not has_more or node.version < 14, "only training has more outputs")
+    x, statistics = data, [scale, bias, mean, variance]
+    if not spatial or data.rank < 2:
+        x, statistics = flatten(data, 1), [reshape(value, [value.size]) for value in statistics]
+    if not (training_mode or has_more):
+        return [reshape(normalisation.batch_norm(x, *statistics, epsilon=epsilon), data.shape)]
+    wide, axes = widen(x), [0, *range(2, x.rank)]
+    own_mean = reductions.mean(wide, axes=axes)
+    centred = wide - along(own_mean, 1, x)
+    own_variance = reductions.mean(centred * centred, axes=axes)
+    result = normalisation.batch_norm(x, *statistics[:2], own_mean, own_variance, epsilon=epsilon)
+    running = [
+        old.astype(own.dtype) * momentum + own * (1 - momentum)
+        for old, own in zip(statistics[2:], (own_mean, own_variance), strict=True)
+    ]
+    more = *running, own_mean, 1 / ops.sqrt(own_variance + epsilon)
+    return [reshape(result, data.shape), *(reshape(v, mean.shape).astype(mean.dtype) for v in more)]
 
 
 def _stashed(data: Value, stash_type: int) -> Value:
@@ -158,7 +167,7 @@ def group_normalization(
     return reshape(x, data.shape).astype(data.dtype)
 
 
-@converter("MeanVarianceNormalization")
+@converter("MeanVarianceNormalization", since=9)
 @in_float32
 def mean_variance_normalization(
     node: Node, data: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9

@@ -1,7 +1,7 @@
 """QONNX's quantisers, as Brevitas writes them. Each becomes its formula in elementwise ops."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,25 @@ from numpy.typing import NDArray
 from ....dialects.graph import Value, const
 from ....dialects.graph import elementwise as ew
 from ....errors import Error, require
+from ...common.small_floats import with_mantissa
 from ..conversion import Node
 from ..registry import UNDECLARED_DOMAINS, converter
 
-DOMAINS = ("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas")
+DOMAINS = ("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas", "finn")
+UNDECLARED_DOMAINS.update(DOMAINS)
+
+_Body = TypeVar("_Body", bound=Callable[..., Any])
+
+
+def general(op: str) -> Callable[[_Body], _Body]:
+    """Register a converter under each name that QONNX's general domain has had."""
+
+    def register(body: _Body) -> _Body:
+        for domain in DOMAINS:
+            converter(op, domain=domain)(body)
+        return body
+
+    return register
 
 
 def _by_size(rounding: Callable[[Value], Value]) -> Callable[[Value], Value]:
@@ -60,10 +75,13 @@ def _sign(x: Value) -> Value:
     return ew.where(x >= 0, const(1, x.dtype), const(-1, x.dtype))
 
 
+@general("BipolarQuant")
 def bipolar_quant(node: Node, x: Value, scale: Value) -> Value:
     return _sign(x) * scale.astype(x.dtype)
 
 
+@general("Quant")
+@general("IntQuant")
 def quant(
     node: Node,
     x: Value,
@@ -84,6 +102,7 @@ def quant(
     return (_rounded(_clipped(steps, bits, signed, narrow), rounding_mode) - zero_point) * scale
 
 
+@general("Trunc")
 def trunc(
     node: Node,
     x: Value,
@@ -112,13 +131,38 @@ def trunc(
     return (_rounded(kept, rounding_mode) - zero_point / dropped) * new_scale
 
 
-_BODIES: dict[str, Callable[..., Any]] = {
-    "BipolarQuant": bipolar_quant,
-    "IntQuant": quant,
-    "Quant": quant,
-    "Trunc": trunc,
-}
-UNDECLARED_DOMAINS.update(DOMAINS)
-for _domain in DOMAINS:
-    for _op, _body in _BODIES.items():
-        converter(_op, domain=_domain)(_body)
+@general("FloatQuant")
+def float_quant(
+    node: Node,
+    x: Value,
+    scale: Value,
+    exponent_width: Value,
+    mantissa_width: Value,
+    exponent_bias: Value,
+    max_value: Value,
+    *,
+    has_inf: int = 0,
+    has_infinity: int = 0,
+    has_nan: int = 0,
+    has_subnormal: int = 1,
+    rounding_mode: str = "ROUND",
+    saturation: int = 1,
+) -> Value:
+    """As in qonnx, it has subnormal numbers whatever `has_subnormal` says."""
+    is_infinite = has_inf or has_infinity
+    require(saturation or is_infinite or has_nan, "it needs saturation, has_inf or has_nan")
+    exponent, mantissa, bias, stated = (
+        node.array(given).astype(np.float64)
+        for given in (exponent_width, mantissa_width, exponent_bias, max_value)
+    )
+    fits = np.all((exponent >= 0) & (exponent <= 8) & (mantissa >= 0) & (mantissa <= 23))
+    require(fits and np.all(abs(bias) <= 256), "its format must fit in a float32")
+    largest = np.minimum((2 - 2**-mantissa) * 2 ** (2**exponent - 1 - bias), stated)
+    limit = const(np.minimum(largest, np.finfo(np.float32).max), "float32")
+    steps = (x / scale.astype(x.dtype)).astype("float32")
+    near = with_mantissa(steps, mantissa, bias, lambda y: _rounded(y, rounding_mode))
+    if saturation:
+        kept = ew.clip(near, -limit, limit)
+    else:
+        kept = ew.where(abs(near) > limit, near * (np.inf if is_infinite else np.nan), near)
+    return kept.astype(x.dtype) * scale.astype(x.dtype)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ....dialects.element import FLOATS
 from ....dialects.graph import Value
+from ....dialects.graph import elementwise as ops
 from ....dialects.graph.quantisation import dequantise, dequantise_blocks, quantise
 from ....errors import require
 from ...common import quantisation
@@ -21,12 +22,11 @@ _NARROW_CODES = {"INT2": (-2, 1), "UINT2": (0, 3), "INT4": (-8, 7), "UINT4": (0,
 def _lacks_type(attributes: Mapping[str, Any]) -> str | None:
     for key in "output_dtype", "precision":
         name = weights.type_name(attributes.get(key) or 1)
-        if name not in weights.DTYPES and name not in weights.NARROW:
+        if name not in (*weights.DTYPES, *weights.NARROW, *weights.SMALL_FLOATS):
             return f"tensors of {name.lower()} are not supported"
     return None
 
 
-# `saturate` concerns only the 8-bit floats, which are refused.
 @converter("QuantizeLinear", domain="com.microsoft")
 @converter("QuantizeLinear", since=10, refuse=_lacks_type)
 def quantize_linear(
@@ -44,16 +44,24 @@ def quantize_linear(
     stated = weights.type_name(output_dtype) if output_dtype else None
     name = (stated or "UINT8") if zero_point is None else node.type_name(zero_point)
     require(stated in (None, name), f"output_dtype is {stated}, but the zero point is {name}")
-    zero = zero_or(zero_point, (weights.DTYPES | weights.NARROW)[name])
+    form = weights.SMALL_FLOATS.get(name)
+    zero = zero_or(zero_point, "float32" if form else (weights.DTYPES | weights.NARROW)[name])
     exact = weights.dtype_of(precision) if precision else scale.dtype
     exact = exact if exact in FLOATS else "float64"
     low, high = _NARROW_CODES.get(name, (None, None))
 
     def op(x: Value, scale: Value, zero: Value) -> Value:
+        if form:
+            steps = (x.astype(exact) / scale.astype(exact)).astype("float32")
+            return form.rounded(ops.where(zero == 0, steps, steps + zero), bool(saturate), "up")
         codes = quantise(x.astype(exact), scale.astype(exact), zero, low=low, high=high)
         return node.half_floats.as_written(codes) if precision else codes
 
     return node.declare(with_parameters(op, data, scale, zero, axis, block_size), name)
+
+
+def _scaled(codes: Value, scale: Value, zero: Value) -> Value:
+    return (codes - zero) * widen(scale)
 
 
 @converter("DequantizeLinear", domain="com.microsoft")
@@ -71,7 +79,9 @@ def dequantize_linear(
     dtype = weights.dtype_of(output_dtype) if output_dtype else scale.dtype
     scale = scale if dtype == scale.dtype else widen(scale)
     zero = zero_or(zero_point, codes.dtype)
-
+    if codes.dtype in FLOATS:  # They stand for floats of 8 or 4 bits.
+        real = with_parameters(_scaled, codes, scale, zero, axis, block_size).astype(dtype)
+        return node.half_floats.stored(real) if dtype == "float16" and codes.is_constant else real
     if block_size and scale.size != 1:
         zero = scalar(zero) if zero.size == 1 else zero
         real = dequantise_blocks(codes, scale, zero, axis=axis, block=block_size)

@@ -5,19 +5,18 @@ from typing import Any
 
 from ....dialects.graph import Value, normalisation, reductions
 from ....dialects.graph import elementwise as ops
+from ....dialects.graph.movement import gather
 from ....dialects.graph.quantisation import dequantise, quantise
 from ....errors import Error, require
 from ...common import quantisation
-from ...common.arranging import concat, flatten, move_axis, reshape, transpose
+from ...common.arranging import concat, flatten, move_axis, positions, reshape, split, transpose
 from ...common.quantisation import integer_matmul, product_scale, rescaled, scalar, zero_or
 from ..conversion import Node
-from ..registry import REASONS, microsoft
+from ..registry import microsoft
 from . import pooling, quantised
-
-for _op in "QAttention", "QEmbedLayerNormalization", "DynamicQuantizeLSTM":
-    REASONS["com.microsoft", _op] = (
-        "it is not supported; leave this layer out of the quantiser's op_types_to_quantize"
-    )
+from .attention_microsoft import attend_to_self
+from .normalisation import layer_normalization
+from .recurrent import CodedWeight, lstm
 
 
 def _real(codes: Value | None, scale: Value | None, zero_point: Value | None) -> Value:
@@ -177,3 +176,65 @@ def dynamic_quantize_matmul(
 ) -> Value:
     codes, a_scale, a_zero = quantisation.quantise_by_range(a)
     return matmul_integer_to_float(node, codes, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@microsoft("QAttention")
+def qattention(
+    node: Node,
+    data: Value,
+    weight: Value,
+    bias: Value,
+    data_scale: Value,
+    weight_scale: Value,
+    mask: Value | None = None,
+    data_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    past: Value | None = None,
+    *,
+    num_heads: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = -10000.0,
+    past_present_share_buffer: int = 0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> list[Value]:
+    """`Attention`, whose first product alone is on codes."""
+    is_plain = not do_rotary and not past_present_share_buffer
+    require(is_plain, "do_rotary and past_present_share_buffer are not supported")
+    operands = data, weight, data_scale, weight_scale, data_zero, weight_zero, bias
+    projected = matmul_integer_to_float(node, *operands)
+    parts = split(projected.astype("float32"), [weight.shape[1] // 3] * 3, -1)
+    past = None if past is None else past.astype("float32")
+    settings = mask, None, mask_filter_value, scale, unidirectional
+    results = attend_to_self(node, parts, num_heads, past, *settings)
+    return [result.astype(projected.dtype) for result in results]
+
+
+@microsoft("DynamicQuantizeLSTM")
+def dynamic_quantize_lstm(node: Node, *inputs: Value, **attributes: Any) -> list[Value]:
+    """The input is quantised. The state is not, so its product is in floats."""
+    is_whole = len(inputs) == 12 and all(x is not None for x in (*inputs[:3], *inputs[8:]))
+    require(is_whole, "it needs X, W and R, and a scale and a zero point for both weights")
+    data, weight, recurrence, *optional = inputs[:8]
+    coded, real = CodedWeight(weight, *inputs[8:10]), CodedWeight(recurrence, *inputs[10:]).real()
+    return lstm(node, data, coded, real, *optional, **attributes)
+
+
+@microsoft("QEmbedLayerNormalization")
+def qembed_layer_normalization(
+    node: Node, tokens: Value, *inputs: Value | None, epsilon: float = 1e-12
+) -> list[Value]:
+    """After the segments come three tables, a scale and a shift, the mask, and their parameters."""
+    require(len(inputs) == 17, f"it takes 18 inputs, not {len(inputs) + 1}")
+    segments, mask = inputs[0], inputs[6]
+
+    def real(number: int, rows: Value | None = None) -> Value:
+        codes = inputs[1 + number]
+        codes = codes if rows is None or codes is None else gather(codes, rows)
+        return _real(codes, inputs[7 + number], inputs[12 + number])
+
+    total = real(0, tokens) + real(1, positions(tokens.shape[1]))
+    if segments is not None:
+        total += real(2, segments)
+    lengths = reductions.sum_(tokens * 0 if mask is None else mask, axes=[1])
+    return [layer_normalization(node, total, real(3), real(4), epsilon=epsilon)[0], lengths]

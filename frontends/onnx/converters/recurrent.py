@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ....dialects.graph import Value, const, contractions, indexed, recurrent
 from ....dialects.graph import elementwise as ops
+from ....dialects.graph.quantisation import dequantise
 from ....dialects.graph.recurrent import Activation
 from ....errors import require
-from ...common.arranging import broadcast_to, concat, move_axis, positions, transpose
+from ....runtime.extents import Size
+from ...common.arranging import broadcast_to, concat, move_axis, positions, reshape, transpose
+from ...common.quantisation import integer_matmul, product_scale, quantise_by_range
 from ..conversion import Node
 from ..registry import converter
 from .indexing import reverse_within
@@ -28,6 +32,30 @@ _BETAS = {"affine": 0.0, "scaledtanh": 1.0, "hardsigmoid": 0.5}
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
+@dataclass(frozen=True, eq=False)
+class CodedWeight:
+    """(directions, depth, columns) codes. Each direction has one scale, or one for each column."""
+
+    codes: Value
+    scale: Value
+    zero: Value
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return self.codes.shape
+
+    def real(self) -> Value:
+        """In floats, and with its depth last."""
+        scale, zero = (reshape(p, [*p.shape, 1, 1][:3]) for p in (self.scale, self.zero))
+        return dequantise(transpose(self.codes, [0, 2, 1]), scale, zero)
+
+    def product(self, data: Value, direction: int) -> Value:
+        """On 8-bit codes that span the data."""
+        codes, scale, zero = quantise_by_range(data)
+        sums = integer_matmul(codes, self.codes[direction], zero, self.zero[direction])
+        return sums.astype("float32") * product_scale(sums, scale, self.scale[direction])
+
+
 def _activations(
     names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[Activation]:
@@ -44,7 +72,7 @@ def _layer(
     scan: Callable[..., Sequence[Value]],
     usual: Sequence[str],
     data: Value,
-    weight: Value,
+    weight: Value | CodedWeight,
     recurrence: Value,
     bias: Value | None,
     lengths: Value | None,
@@ -65,7 +93,9 @@ def _layer(
     """
     require(direction in _DIRECTIONS, f'"{direction}" is not a direction')
     ways = _DIRECTIONS[direction]
-    require(data.rank == weight.rank == recurrence.rank == 3, "X, W and R need three axes each")
+    require(
+        data.rank == len(weight.shape) == recurrence.rank == 3, "X, W and R need three axes each"
+    )
     fits = weight.shape[0] == recurrence.shape[0] == len(ways)
     require(fits, f"a {direction} layer needs {len(ways)} sets of weights")
     units = recurrence.shape[2]
@@ -83,7 +113,10 @@ def _layer(
 
     columns = []
     for d, backward in enumerate(ways):
-        projected = contractions.dense(turned(data, backward), weight[d])
+        if isinstance(weight, CodedWeight):
+            projected = weight.product(turned(data, backward), d)
+        else:
+            projected = contractions.dense(turned(data, backward), weight[d])
         states = scan(
             d,
             projected if bias is None else projected + bias[d],
@@ -160,12 +193,10 @@ def gru(
     return _layer(scan, ["sigmoid", "tanh"], *operands, [hidden], **attributes)
 
 
-@converter("LSTM", since=7)
-@in_float32
 def lstm(
     node: Node,
     data: Value,
-    weight: Value,
+    weight: Value | CodedWeight,
     recurrence: Value,
     bias: Value | None = None,
     lengths: Value | None = None,
@@ -182,3 +213,6 @@ def lstm(
 
     operands = data, weight, recurrence, _both(bias), lengths
     return _layer(scan, ["sigmoid", "tanh", "tanh"], *operands, [hidden, cell], **attributes)
+
+
+converter("LSTM", since=7)(in_float32(lstm))

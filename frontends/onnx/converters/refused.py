@@ -13,6 +13,7 @@ REASONS.update({("", op): reason for reason, ops in _STANDARD.items() for op in 
 REASONS["com.microsoft.nchwc", "*"] = (
     "onnxruntime laid this file out for one CPU; compile the unoptimised file"
 )
-REASONS["ai.onnx.ml", "*"] = "the ops of classical machine learning are not supported"
+for _op in "CastMap", "CategoryMapper", "DictVectorizer":
+    REASONS["ai.onnx.ml", _op] = "maps and text are not supported; give the model numeric features"
 REASONS["ai.onnx.preview", "*"] = "the op is a preview, whose meaning may change"
 REASONS["ai.onnx.preview.training", "*"] = "Stepwell does not train"

@@ -16,9 +16,10 @@ from ....dialects.element import FLOATS
 from ....dialects.graph import GraphOp, Value, quantisation
 from ....dialects.graph import elementwise as ew
 from ....dialects.graph.bit_planes import bit_plane_conv, not_nan, threshold
+from ....dialects.graph.movement import pad, transpose
 from ....dialects.graph.normalisation import batch_norm
 from ....dialects.graph.pooling import max_pool
-from ....runtime.extents import is_open, may
+from ....runtime.extents import is_open, may, proves
 from ..codes import array_of
 from .grids import Quantised
 from .ranges import Array, selects
@@ -35,7 +36,7 @@ _LAST_KEYS = {
 _ORDERED = {ew.maximum, ew.minimum, ew.clip, ew.relu}
 _ORDERED |= {ew.less, ew.less_equal, ew.greater, ew.greater_equal}
 _ORDERED_ON_FLOATS = {ew.add, ew.subtract, ew.multiply, ew.negative, ew.round_, ew.floor, ew.ceil}
-_ORDERED_IN_FIRST = {ew.divide, ew.where, batch_norm}
+_ORDERED_IN_FIRST = {ew.divide, ew.where, batch_norm, threshold}
 _ORDERED_IN_FIRST |= {quantisation.quantise, quantisation.requantise, quantisation.dequantise}
 
 
@@ -45,18 +46,35 @@ def codes_of(value: Value, levels: Array, quantised: Quantised) -> Value:
     A NaN in the tensor stops the run. So codes are made after a view that may have dropped one.
     """
     op = graph.producer(value)
+
+    def encode(x: Array) -> Array:
+        return np.asarray(quantised.codes[0, np.searchsorted(levels[:-1], x)])
+
     if op is not None and selects(op) and not _may_drop_nan(op, value):
-        return graph.rebuild(op, codes_of(graph.operands(op)[0], levels, quantised))
+        codes = codes_of(graph.operands(op)[0], levels, quantised)
+        if op.DEFINITION is transpose:
+            return _transposed(codes, op.attrs["axes"])
+        return graph.rebuild(op, codes)
+    if op is not None and op.DEFINITION is pad and all(proves(n >= 0) for n in op.attrs["pads"]):
+        fill = encode(np.array(op.attrs["value"]).astype(value.dtype)).item()
+        return graph.rebuild(op, codes_of(graph.operands(op)[0], levels, quantised), value=fill)
     grid, scale = quantised.grid, float(quantised.scales[0]) or 1.0
-    if grid.top <= _MOST_THRESHOLDS:
-        codes = quantised.codes[0]
-        found = _by_thresholds(value, lambda x: codes[np.searchsorted(levels[:-1], x)], grid.top)
-        if found is not None:
-            return found
+    found = _by_thresholds(value, encode, grid.top) if grid.top <= _MOST_THRESHOLDS else None
+    if found is not None:
+        return found
     if value.dtype not in FLOATS:
         return ((value.astype("int32") - grid.low) / grid.step).astype("uint8")
     shifted = not_nan(value) - scale * grid.low if grid.low else not_nan(value)
     return quantisation.quantise(shifted, scale * grid.step, np.uint8(0), high=grid.top)
+
+
+def _transposed(value: Value, axes: Sequence[int]) -> Value:
+    """Merged with a transpose just made, so that those around a channels-last layer cancel."""
+    order = [axis % value.rank for axis in axes]
+    if value.node is not None and value.node.definition is transpose:
+        inner = value.node.attributes["axes"]
+        value, order = value.node.operands[0], [inner[axis] for axis in order]
+    return value if order == sorted(order) else transpose(value, axes=order)
 
 
 def _may_drop_nan(op: GraphOp, result: Value) -> bool:
@@ -67,6 +85,8 @@ def _may_drop_nan(op: GraphOp, result: Value) -> bool:
 def _ordered_operand(op: GraphOp, result: Value) -> Value | None:
     """The op's one operand that is not constant, if the op is monotonic in it."""
     given, kind = graph.operands(op), op.DEFINITION
+    if kind is transpose:
+        return given[0]
     free = [each for each in given if array_of(each) is None]
     if len(free) != 1 or free[0].shape != result.shape:
         return None
@@ -91,12 +111,17 @@ def _varying_axes(op: GraphOp, rank: int) -> set[int]:
 
 
 def _chain(value: Value) -> tuple[Value, list[GraphOp], set[int]] | None:
-    """The longest monotonic run of ops that ends here: its source, its ops and its channel axis."""
+    """The longest monotonic run of ops that ends here: its source, its ops and its channel axis.
+
+    That is an axis of the source, since the run may hold transposes.
+    """
     found, ops, axes = None, list[GraphOp](), set[int]()
     while (op := graph.producer(value)) and (source := _ordered_operand(op, value)) is not None:
         axes = axes | _varying_axes(op, value.rank)
         if len(axes) > 1:
             break
+        if op.DEFINITION is transpose:
+            axes = {op.attrs["axes"][axis] % value.rank for axis in axes}
         value, ops = source, [op, *ops]
         is_sum = value.dtype == "int32" and graph.producer(value, bit_plane_conv)
         if value.dtype == "float32" or is_sum:
@@ -134,7 +159,10 @@ def _by_thresholds(value: Value, encode: Callable[[Array], Array], top: int) -> 
     if is_open(*(source.shape[a] for a in axes)):
         return None
     shape = [int(source.shape[a]) if a in axes else 1 for a in range(source.rank)]
-    channels, spare = shape[axis], int(axis == 0)
+    channels, spare, order = shape[axis], int(axis == 0), list(range(source.rank))
+    for op in ops:
+        if op.DEFINITION is transpose:
+            order = [order[a] for a in op.attrs["axes"]]
     if is_float:
         # NaN reaches no threshold. That is right only if the ops too give it the least code.
         of_nan = functools.reduce(_apply, ops, np.full(shape, np.nan, np.float32))
@@ -147,7 +175,8 @@ def _by_thresholds(value: Value, encode: Callable[[Array], Array], top: int) -> 
         """Keys and codes are (probes, channels)."""
         x = _numbers(keys, source.dtype)
         x = (x * flip if is_float else x ^ flip).reshape(-1, channels, *[1] * (source.rank - 2))
-        y = np.moveaxis(_run(ops, np.moveaxis(x, (0, 1), (spare, axis))), (spare, axis), (0, 1))
+        y = _run(ops, np.moveaxis(x, (0, 1), (spare, axis)))
+        y = np.moveaxis(y, (order.index(spare), order.index(axis)), (0, 1))
         return encode(y.reshape(-1, channels))
 
     def within(last: int) -> Value:
@@ -163,7 +192,7 @@ def _by_thresholds(value: Value, encode: Callable[[Array], Array], top: int) -> 
 
     for last in _LAST_KEYS[source.dtype]:
         with contextlib.suppress(FloatingPointError):
-            return within(last)
+            return _transposed(within(last), order)
     return None
 
 

@@ -16,9 +16,11 @@ from xdsl.ir import SSAValue
 
 from .... import evaluator
 from ....dialects import graph
-from ....dialects.element import FLOATS, INTEGERS, limits
+from ....dialects.element import FLOATS, INTEGERS, dtype_of, limits
 from ....dialects.graph import GraphOp, Value, movement, numeric, pooling, quantisation
 from ....dialects.graph import elementwise as ew
+from ....dialects.graph.bit_planes import threshold
+from ....dialects.graph.searching import count_reached
 from ....dialects.graph.value import symbols_in
 from ....dialects.graph.window import windows
 from ....errors import Error
@@ -33,6 +35,8 @@ _MOST_COMBINATIONS = 1 << 16
 _REACH = 24
 # Whole numbers up to this are exact in every float type.
 _EXACT = 2**11
+# More than the rounding of any window's sum can make a mean grow by.
+_MEAN_ERROR = 1.001
 _STEPS = {ew.round_: np.rint, ew.floor: np.floor, ew.ceil: np.ceil, numeric.sign: np.sign}
 _ARITHMETIC = {ew.add: operator.add, ew.subtract: operator.sub, ew.multiply: operator.mul}
 VIEWS = (
@@ -112,6 +116,13 @@ class Ranges:
 
     def _of_op(self, op: GraphOp, dtype: str, reach: int) -> Range | None:
         kind, joins = op.DEFINITION, (movement.concat, movement.pad)
+        if kind is threshold:
+            return Range(0, len(op.operands) - 2, True)
+        if kind is count_reached:
+            return Range(0, int(graph.operands(op)[1].shape[-1]), True)
+        if kind is pooling.avg_pool and dtype == "float32":
+            inner = self._range(graph.operands(op)[0], reach)
+            return Range(min(inner.low, 0) * _MEAN_ERROR, max(inner.high, 0) * _MEAN_ERROR)
         if not (kind in ew.ELEMENTWISE or kind in joins or selects(op)):
             return None
         given = [self._range(operand, reach) for operand in graph.operands(op)]
@@ -194,4 +205,10 @@ def _float_bounds(op: GraphOp, given: list[Range]) -> Range | None:
         ends = [_ARITHMETIC[kind](a, b) for a in left for b in right]
         if all(abs(end) <= _EXACT for end in ends):
             return Range(min(ends), max(ends), True)
+    if kind is ew.multiply and dtype_of(op.results[0].type) == "float32":
+        # Rounding keeps the order, so the products of the bounds are bounds.
+        with np.errstate(all="ignore"):
+            products = np.outer(*(np.array([each.low, each.high], np.float32) for each in given))
+        if np.isfinite(products).all():
+            return Range(products.min().item(), products.max().item())
     return None

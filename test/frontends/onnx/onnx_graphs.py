@@ -22,7 +22,7 @@ def parse(text, opset=18, domains=""):
     )
 
 
-def single(op, opset, *operands, outputs=1, fed=1, domain="", **attributes):
+def single(op, opset, *operands, outputs=1, fed=1, domain="", version=1, **attributes):
     """A model of one node, and its feeds. Operands after the first `fed` are initializers."""
     names = ["" if array is None else f"x{i}" for i, array in enumerate(operands)]
     given = [(name, np.asarray(array)) for name, array in zip(names, operands, strict=True) if name]
@@ -37,7 +37,9 @@ def single(op, opset, *operands, outputs=1, fed=1, domain="", **attributes):
         [onnx.ValueInfoProto(name=name) for name in results],
         [numpy_helper.from_array(array, name) for name, array in given[fed:]],
     )
-    opsets = [helper.make_opsetid("", opset)] + [helper.make_opsetid(domain, 1)] * bool(domain)
+    opsets = [helper.make_opsetid("", opset)] + [helper.make_opsetid(domain, version)] * bool(
+        domain
+    )
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), dict(given[:fed])
 
 

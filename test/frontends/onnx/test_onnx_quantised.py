@@ -118,7 +118,7 @@ def test_weights_of_four_bits_in_blocks(zero_points):
     [
         ("QuantizeLinear", (random((2, 3)), scales(4)), {}, "axis 1 has 3 elements"),
         ("DequantizeLinear", (A, scales(3, 9)), {"block_size": 4}, r"shape \(3, 10\)"),
-        ("QuantizeLinear", (floats(1), F(1)), {"output_dtype": 17}, "float8e4m3fn"),
+        ("QuantizeLinear", (floats(1), F(1)), {"output_dtype": 14}, "complex64"),
         ("MatMulInteger", (A, B, S(1)), {}, "one type"),
         ("QLinearAdd", (X, None, U(0), Y, *OTHER, *OUT), MICROSOFT, "missing"),
     ],

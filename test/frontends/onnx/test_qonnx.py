@@ -54,7 +54,7 @@ def test_ranges(constants, signed, narrow, expected):
     gives(model("IntQuant", constants, signed=signed, narrow=narrow), expected)
 
 
-@pytest.mark.parametrize(("domain", "version"), list(zip(DOMAINS, [2, 1, 0], strict=True)))
+@pytest.mark.parametrize(("domain", "version"), list(zip(DOMAINS, [2, 1, 0, 1], strict=True)))
 def test_each_domain_even_with_no_opset(domain, version):
     gives(model("BipolarQuant", [3], domain, version), [-3] * 4 + [3] * 6)
 

@@ -36,3 +36,21 @@ func.func @main(%x: tensor<4x256xf32>) -> tensor<4x32xf32> attributes {inputs = 
 // CHECK-LABEL: func.func @main
 // CHECK-NOT: graph.bit_plane_conv
 // CHECK: graph.dense(
+
+// -----
+
+// Thresholds are found through the transposes of a channels-last network, which then cancel.
+func.func @main(%x: tensor<1x128x4x4xf32>) -> tensor<1x32x2x2xf32> attributes {inputs = ["x"], outputs = ["y"]} {
+  %one = graph.constant [1.0] : tensor<f32>
+  %limits = graph.broadcast_to(%one) {shape = [128]} : tensor<128xf32>
+  %last = graph.transpose(%x) {axes = [0, 2, 3, 1]} : tensor<1x4x4x128xf32>
+  %codes = graph.threshold(%last, %one, %limits) : tensor<1x4x4x128xui8>
+  %real = graph.cast(%codes) {dtype = "float32"} : tensor<1x4x4x128xf32>
+  %first = graph.transpose(%real) {axes = [0, 3, 1, 2]} : tensor<1x128x4x4xf32>
+  %w = graph.broadcast_to(%one) {shape = [32, 128, 3, 3]} : tensor<32x128x3x3xf32>
+  %y = graph.conv(%first, %w) : tensor<1x32x2x2xf32>
+  func.return %y : tensor<1x32x2x2xf32>
+}
+// CHECK-LABEL: func.func @main
+// CHECK-NOT: graph.transpose
+// CHECK: graph.bit_plane_conv(
