@@ -1,8 +1,9 @@
 """Ensembles of decision trees, as the tables that `walk_trees` follows.
 
 Every kind of test becomes `column <= limit`, which NaN fails. A column is a feature, its negative,
-or whether it is in a set. A node of the tables stands for one way out of a test, so that the two
-ways lie side by side even where tests share what follows them.
+or whether it is in a set. Columns are integers in the order of the floats, so that `x < 0` is
+`x <= -1` even on a CPU without subnormal numbers. A node of the tables stands for one way out of a
+test, so that the two ways lie side by side even where tests share what follows them.
 """
 
 import enum
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...dialects.graph import Value, const, movement, reductions, wrap
+from ...dialects.graph import Value, const, movement, numeric, reductions, wrap
 from ...dialects.graph import elementwise as ops
 from ...dialects.graph.searching import DEEPEST_TREE, combine_leaves, walk_trees
 from ...errors import require
@@ -116,7 +117,7 @@ def scores(data: Value, trees: Trees, votes: Votes, combine: str = "add") -> Val
     ends = walk_trees(
         columns,
         wrap(np.stack([np.append(column_of, 0)[test], following], axis=1).astype(np.int32)),
-        wrap(np.append(limits, np.nan)[test].astype(data.dtype)),
+        wrap(np.append(limits, np.iinfo(columns.dtype).min)[test].astype(columns.dtype)),
         const(children.size + members, "int32"),
         const(np.append(depths, 0)[members].max(axis=1), "int32"),
     )
@@ -168,25 +169,31 @@ def _comparisons(data: Value, trees: Trees) -> tuple[Value, Integers, NDArray[An
     is_swapped = np.where(is_set, tests == Test.NEQ, trees.missing_passes)
     is_negated = ~is_set & (np.isin(tests, [Test.GTE, Test.GT]) != is_swapped)
     is_strict = np.isin(tests, [Test.LT, Test.GT]) != is_swapped
-    signed = np.where(is_negated, -limits, limits)
-    with np.errstate(over="ignore"):
-        below = np.where(signed == -np.inf, np.nan, np.nextafter(signed, -np.inf))
-    bounds = np.where(is_set, 0, np.where(is_strict, below, signed))
-    bounds[~is_set & is_swapped & np.isnan(limits)] = np.inf
+    bits = limits.view(f"int{8 * limits.itemsize}")
+    ends = np.iinfo(bits.dtype)
+    places = np.where((bits < 0) != is_negated, -1, 1) * (bits & ends.max) - is_strict
+    bounds = np.where(np.isnan(limits), np.where(is_swapped, ends.max - 1, ends.min), places)
+    bounds[is_set] = 0
 
     parts, column_of = list[Value](), np.zeros(len(tests), np.int64)
     for chosen, sign in (~is_set & ~is_negated, 1), (is_negated, -1):
         used, places = np.unique(trees.features[chosen], return_inverse=True)
         column_of[chosen] = sum(int(part.shape[1]) for part in parts) + places
         if used.size:
-            taken = _features(data, used)
-            parts.append(taken if sign > 0 else -taken)
+            parts.append(_in_order(_features(data, used), sign, bits.dtype.name))
     if is_set.any():
         outside, places = _outside_sets(data, trees, limits)
         column_of[is_set] = sum(int(part.shape[1]) for part in parts) + places
-        parts.append(outside)
+        parts.append(outside.astype(bits.dtype))
     children = np.where(is_swapped[:, None], trees.children[:, ::-1], trees.children)
-    return concat(parts or [data], 1), column_of, bounds, children
+    return concat(parts or [_in_order(data, 1, bits.dtype.name)], 1), column_of, bounds, children
+
+
+def _in_order(x: Value, sign: int, dtype: str) -> Value:
+    """Integers that compare as `x * sign` does. NaN is the greatest."""
+    bits, greatest = numeric.bitcast(x, dtype=dtype), int(np.iinfo(dtype).max)
+    size = bits & greatest
+    return ops.where(x != x, greatest, ops.where(bits < 0, size * -sign, size * sign))
 
 
 def _features(data: Value, used: Integers) -> Value:

@@ -62,11 +62,11 @@ def test_a_forest_runs_on_any_batch(targets_of):
         assert_same(compiled.run({"x0": rows}), onnxruntime_results(model, {"x0": rows}))
 
 
-def test_trees_at_the_lowest_level_and_in_c():
-    attributes = forest("target", lambda tree: [0], 3)
+@pytest.mark.parametrize(("target", "level"), [("host", 0), ("c", 2), ("rasp4b", 3)])
+def test_trees_on_other_targets(target, level):
+    attributes = forest("target", lambda tree: [0])
     model, feeds = single("TreeEnsembleRegressor", 17, ROWS, n_targets=1, **attributes, **ML)
-    check(model, feeds, opt_levels=[0])
-    check(model, feeds, opt_levels=[2], targets=["c"])
+    check(model, feeds, opt_levels=[level], targets=[target])
 
 
 @pytest.mark.parametrize("function", ["SUM", "AVERAGE", "MIN", "MAX"])
