@@ -53,12 +53,14 @@ def compile(
     specialize: bool = True,
     check: bool = False,
     precision: str | None = None,
+    signature: str | None = None,
 ) -> Model:
     """Compile a model, which is never modified.
 
     Args:
-        model: The path or bytes of an ONNX, frozen GraphDef or `.mlir` file; a `ModelProto`,
-            `ONNXProgram`, `GraphDef` or `ModuleOp`; or a builder expression, or a list of them.
+        model: The path or bytes of an ONNX, `.tflite`, `.pt2`, frozen GraphDef or `.mlir` file; a
+            `ModelProto`, `ONNXProgram`, `ExportedProgram`, `GraphDef` or `ModuleOp`; or a builder
+            expression, or a list of them.
         shapes: `{input name: shape}`, which closes those dimensions; or a list of such, all
             compiled now. For what stays open, one compile serves every size.
         params: `{input name: array}`, for inputs to bind as constants.
@@ -77,6 +79,8 @@ def compile(
         check: Evaluate the model after each pass, and name the one that changes its result.
         precision: "float16" or "bfloat16" lets layers multiply in that type, on a CPU that does so
             faster, and "float32" forbids it. By default it is the type of the model's own layers.
+        signature: The signature of a `.tflite` file to compile, under its own names for the inputs
+            and the outputs. By default it is the first subgraph, under its tensors' names.
     """
     options = Options(target, threads, opt_level, passes, tuning, check, precision)
     is_on_disk = is_stored(model)
@@ -84,6 +88,10 @@ def compile(
     def read(
         source: Any, shapes: Any, outputs: Any, typical: Any, specialize: bool, carry: Any
     ) -> "CompiledModel":
+        if signature is not None:
+            from .sources import read as read_source
+
+            source = read_source(source, signature)
         arguments = source, shapes, params, outputs, options, typical, specialize
         return uncompiled(*arguments, is_on_disk, carry)
 
@@ -96,7 +104,7 @@ def compile(
             if is_large and targets.runs_on_host(targets.lookup(target)):
                 children.start()
 
-        if is_on_disk and params is None:
+        if is_on_disk and params is None and signature is None:
             arguments = [shapes, outputs, typical, specialize, carry]
             found = recalled.cached(model, arguments, options, read, on_miss)
             return found.carrying(carry) if isinstance(found, recalled.Recalled) else found

@@ -1,4 +1,4 @@
-"""The cache by file: from an ONNX file's bytes straight to the entry of its graph.
+"""The cache by file: from a model file's bytes straight to the entry of its graph.
 
 It spares the time to import the compiler and the model. It serves a model that is compiled
 without `params`, and whose calls all run one code.
@@ -52,21 +52,24 @@ class Snapshot:
     """A private copy of a model's file, and of its side files by name."""
 
     path: Path
+    format: detect.Format
     content: memoryview
     side_files: dict[str, memoryview]
 
     @classmethod
     def of(cls, path: Path) -> Self | None:
-        """None unless it is ONNX, and all its side files can be read."""
+        """None unless it is ONNX or TFLite, and all its side files can be read."""
         try:
-            if detect.format_of_file(path) != "onnx":
+            if (format_ := detect.format_of_file(path)) not in ("onnx", "tflite"):
                 return None
             files = ModelFiles(path)
             content, names = files.read(path), set[str]()
-            for found in _SIDE_FILE.finditer(content):
+            for found in _SIDE_FILE.finditer(content) if format_ == "onnx" else ():
                 end = found.end() + ord(found[1] or b"\0")
                 names.add(bytes(content[found.end() : end]).decode())
-            return cls(path, content, {name: files.side_file(name) for name in sorted(names)})
+            return cls(
+                path, format_, content, {name: files.side_file(name) for name in sorted(names)}
+            )
         except (Error, OSError, ValueError):
             return None
 
@@ -76,6 +79,10 @@ class Snapshot:
         return keys.key([digests, arguments], options)
 
     def source(self) -> "Source":
+        if self.format == "tflite":
+            from ..frontends import tflite
+
+            return tflite.read(self.content, str(self.path))
         from ..frontends import onnx
 
         return onnx.read(self.content, str(self.path), ModelFiles(None, self.side_files))

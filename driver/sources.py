@@ -84,8 +84,15 @@ def output_types(module: ModuleOp) -> list[Type]:
     return [(shape_of(v.type), dtype_of(v.type)) for _, v in signature.named_outputs(module)]
 
 
-def read(model: Any) -> "Source | Lowered":
+def read(model: Any, signature: str | None = None) -> "Source | Lowered":
     """Parse and check a model of any kind. One that is read already is returned as it is."""
+    if isinstance(model, bytearray | memoryview):
+        model = bytes(model)
+    if signature is not None:
+        require(detect.format_of_model(model) == "tflite", "only a .tflite file has signatures")
+        from ..frontends import tflite
+
+        return tflite.read(model, signature=signature)
     if isinstance(model, Lowered | Source):
         return model
     is_compiled = isinstance(model, Model)
@@ -96,8 +103,6 @@ def read(model: Any) -> "Source | Lowered":
         from ..frontends import builder
 
         return builder.as_source(model)
-    if isinstance(model, bytearray | memoryview):
-        model = bytes(model)
     format_ = detect.format_of_model(model)
     if format_ == "mlir":
         path, data = None, model

@@ -32,7 +32,10 @@ def _plugin_option(parser: argparse.ArgumentParser, destination: str) -> None:
 
 def _model_options() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument("model", type=Path, metavar="MODEL", help="ONNX, GraphDef or .mlir file")
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="an ONNX, .tflite, .pt2, GraphDef or .mlir file"
+    )
+    parser.add_argument("--signature", metavar="KEY", help="which one of a .tflite file to take")
     parser.add_argument("--target", default="host", help="as `stepwell targets` lists them")
     for flag, metavar, meaning in (
         ("--shape", "NAME=1x3x224x224", "compile for just this shape of an open input"),
@@ -86,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     compile_.add_argument("--name", help="the prefix of the C symbols; default: OUT's stem")
     compile_.set_defaults(usage_error=compile_.error)
     bench = command("bench", "Measure a model's latency.", model, call)
-    bench.add_argument("--against", choices=["onnxruntime"], help="also time this engine")
+    bench.add_argument("--against", choices=["onnxruntime", "litert"], help="also time this engine")
     bench.add_argument("--profile", action="store_true", help="print the table of kernels")
     bench.add_argument("--trace", type=Path, metavar="FILE", help="write a Chrome trace of a run")
     verify = command("verify", "Compare each layer with the reference.", model, call)

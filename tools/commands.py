@@ -97,7 +97,7 @@ def _is_library(path: Path) -> bool:
 
 def _library_job(arguments: Namespace) -> Job:
     has_options = arguments.param or arguments.tensor or arguments.tuning or arguments.carry
-    is_plain = arguments.target == "host" and not has_options
+    is_plain = arguments.target == "host" and not (has_options or arguments.signature)
     require(is_plain, f"{arguments.model} is compiled already, so it takes no compiler options")
     loader = load_or_emulate if arguments.command == "run" else load
     model = loader(arguments.model, threads=arguments.threads)
@@ -115,7 +115,7 @@ def _model_job(arguments: Namespace) -> Job:
     )
     options = replace(options, check=arguments.check, precision=arguments.precision)
     with progress(f"reading {arguments.model}"):
-        source = sources.read(arguments.model)
+        source = sources.read(arguments.model, arguments.signature)
     params = inputs.read_arrays(arguments.param, [spec.name for spec in source.inputs])
     outputs = arguments.tensor or None
     imported = sources.import_model(source, params, outputs)
@@ -165,8 +165,8 @@ def bench(arguments: Namespace) -> None:
     feeds, threads = job.feeds(), thread_count(arguments.threads)
     peers = []
     if arguments.against:
-        bound = feeds | job.params
-        peers.append(timing.onnxruntime_call(arguments.model, bound, threads))
+        require(not arguments.signature, "--against takes a whole file, and no --signature")
+        peers.append(timing.PEERS[arguments.against](arguments.model, feeds | job.params, threads))
     start = time.perf_counter()
     model = job.model()
     with progress(f"compiling {arguments.model}"):
@@ -179,7 +179,8 @@ def bench(arguments: Namespace) -> None:
         print(spell_inputs(list(feeds), tuple(array.shape for array in feeds.values())))
     print(f"stepwell     {ours * 1e3:10.3f} ms   first result after {ready:.1f} s")
     for seconds in theirs:
-        print(f"onnxruntime  {seconds * 1e3:10.3f} ms   stepwell is {seconds / ours:.2f}x as fast")
+        ratio = f"stepwell is {seconds / ours:.2f}x as fast"
+        print(f"{arguments.against:13}{seconds * 1e3:10.3f} ms   {ratio}")
     if arguments.profile or arguments.trace:
         profile = model.profile(feeds)
         if arguments.profile:

@@ -57,6 +57,38 @@ def onnxruntime_call(
     return lambda: session.run(None, feeds)
 
 
+def litert_call(model: Path, feeds: Mapping[str, Array], threads: int) -> Callable[[], Any]:
+    """A function that runs the model in LiteRT, with its default kernels: XNNPACK's."""
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:
+        raise Error("LiteRT is not installed. Run `pip install ai-edge-litert`.") from None
+
+    def run() -> list[Array]:
+        for index, array in inputs.items():
+            engine.set_tensor(index, array)
+        engine.invoke()
+        return [engine.get_tensor(port["index"]) for port in outputs]
+
+    try:
+        engine = Interpreter(str(model), num_threads=threads)
+        inputs = {port["index"]: feeds[port["name"]] for port in engine.get_input_details()}
+        for index, array in inputs.items():
+            engine.resize_tensor_input(index, array.shape)
+        engine.allocate_tensors()
+        outputs = engine.get_output_details()
+        run()
+    except (ValueError, RuntimeError, KeyError) as error:
+        raise Error(f"LiteRT cannot run this model: {error}") from None
+    return run
+
+
+PEERS: dict[str, Callable[..., Callable[[], Any]]] = {
+    "onnxruntime": onnxruntime_call,
+    "litert": litert_call,
+}
+
+
 def cpu_name() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = [line.partition(":")[2] for line in lines if line.startswith(("model name", "Model"))]

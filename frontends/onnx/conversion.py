@@ -277,8 +277,7 @@ class Node:
 
     def measured(self, entries: Sequence[Size | Datum | Value]) -> list[Size]:
         """These as extents. A value is a scalar that is computed from `Datum`s."""
-        given = [Datum(entry, ()) if isinstance(entry, Value) else entry for entry in entries]
-        return self._conversion.known.measured(given)
+        return self._conversion.known.measured(entries)
 
     def ready(self, value: Value) -> Value:
         """The value as an op of `graph.control` must be given it."""

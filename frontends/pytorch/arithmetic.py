@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ...dialects.element import FLOATS
 from ...dialects.graph import Definition, Value, numeric, reductions, scans, special
 from ...dialects.graph import elementwise as ops
-from ...dialects.graph.subscript import greater
 from ...errors import require
-from ...runtime.extents import Size, is_open, product, same
+from ...runtime.extents import Size, product
 from .. import builder as b
 from ..common import formulas
 from ..common.arranging import reshape
@@ -30,7 +31,7 @@ def _on_bools(logical: Definition, otherwise: Definition) -> Callable[[Value, Va
 
 
 _UNARY = "abs acos acosh asin asinh atan atanh bitwise_not cos cosh erf exp expm1 log log10 log1p"
-_UNARY += " log2 logical_not rsqrt sigmoid sign sin sinh sqrt tan tanh"
+_UNARY += " log2 logical_not rsqrt sigmoid sin sinh sqrt tan tanh"
 _add, _multiply = _on_bools(ops.bitwise_or, ops.add), _on_bools(ops.bitwise_and, ops.multiply)
 _PROMOTING: dict[str, Callable[..., Value]] = {
     **{name: getattr(b, name) for name in _UNARY.split()},
@@ -70,6 +71,7 @@ convert_each(
         "isnan": lambda call, x: x != x,
         "leaky_relu": lambda call, x, slope: ops.leaky_relu(x, alpha=slope),
         "round": _rounding(ops.round_),
+        "round.decimals": lambda call, x, places: ops.round_(x * 10.0**places) / 10.0**places,
         "sign": lambda call, x: ops.where(x == x, numeric.sign(x), 0),
         "trunc": _rounding(b.trunc),
         "where.self": lambda call, test, x, y: b.where(test, call.cast(x), call.cast(y)),
@@ -230,19 +232,36 @@ def _norm(call: Call, x: Value, order: float, dims: Any, keeps: bool) -> Value:
     return result
 
 
-@converts("topk")
-def _top_k(call: Call, x: Value, k: Size, dim: int, largest: bool, _: bool = True) -> list[Value]:
-    require(x.rank, "a scalar has no axis to sort")
-    count = k if is_open(k) or not same(k, 0) else greater(k, 1)
-    found = formulas.top_k(x, count, dim, largest)
-    return [
-        b.strided_slice(part, [0], [k], axes=[dim]) if k is not count else part for part in found
-    ]
+@converts("_cdist_forward")
+def _distances(call: Call, x: Value, y: Value, order: float, *_: Any) -> Value:
+    distances: Value = _norm(call, x[..., None, :] - y[..., None, :, :], order, [-1], False)
+    return distances
+
+
+def _sorted(x: Value, dim: int, descends: bool, count: Size | None = None) -> list[Value]:
+    if not x.rank:
+        return [each[0] for each in _sorted(x[None], 0, descends)]
+    return formulas.top_k(x, x.shape[dim] if count is None else count, dim, descends)
+
+
+def _insertions(call: Call, bounds: Value, x: Any, _: bool, is_right: bool, *others: Any) -> Value:
+    """How many bounds lie before each element. NaN lies after them all."""
+    side, sorter = others or (None, None)
+    require(sorter is None, "`sorter` is not supported. Sort the sequence first.")
+    x = x if isinstance(x, Value) else call.cast(x, "float64")
+    exact = np.result_type(x.dtype, bounds.dtype)
+    x, bounds = x[..., None].astype(exact), bounds.astype(exact)
+    bounds = bounds[..., None, :] if bounds.rank > 1 else bounds
+    is_after = x < bounds if is_right or side == "right" else x <= bounds
+    return reductions.sum_(call.cast(~is_after), axes=[-1])
 
 
 convert_each(
     {
-        "sort": lambda call, x, dim, down: _top_k(call, x, x.shape[dim], dim, down),
-        "sort.stable": lambda call, x, _, dim, down: _top_k(call, x, x.shape[dim], dim, down),
+        "bucketize.Tensor": lambda call, x, bounds, *rest: _insertions(call, bounds, x, *rest),
+        "searchsorted.Scalar searchsorted.Tensor": _insertions,
+        "sort": lambda call, x, dim, descends: _sorted(x, dim, descends),
+        "sort.stable": lambda call, x, _, dim, descends: _sorted(x, dim, descends),
+        "topk": lambda call, x, k, dim, largest, _: _sorted(x, dim, largest, k),
     }
 )

@@ -145,9 +145,16 @@ def _index_add(call: Call, x: Value, dim: int, index: Value, source: Value, alph
 
 @converts("masked_scatter")
 def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
+    x = broadcast_to(x, common_shape(x.shape, mask.shape))
     places = _chosen(call, broadcast_to(mask, x.shape))
     updates = select(reshape(source, [source.size]), {0: Span(0, places.size)})
     return reshape(indexed.scatter_elements(reshape(x, [x.size]), places, updates), x.shape)
+
+
+@converts("masked_select")
+def _masked_select(call: Call, x: Value, mask: Value) -> Value:
+    x = broadcast_to(x, common_shape(x.shape, mask.shape))
+    return reshape(x, [x.size])[_chosen(call, broadcast_to(mask, x.shape))]
 
 
 convert_each(

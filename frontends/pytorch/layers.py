@@ -1,5 +1,6 @@
 """Convolutions, products, attention, norms, pools and resizing."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -96,7 +97,7 @@ def _softmax(op: Callable[..., Value]) -> Converter:
 @converts("_safe_softmax")
 def _safe_softmax(call: Call, x: Value, dim: int) -> Value:
     """A row that is all masked gives zeros."""
-    is_masked = reductions.max_(x, axes=[dim], keepdims=True) == -float("inf")
+    is_masked = reductions.max_(x, axes=[dim], keepdims=True) == -math.inf
     return ops.where(is_masked, 0, normalisation.softmax(call.cast(x), axis=dim))
 
 
@@ -163,7 +164,7 @@ def _on_images(rank: int, converter: Converter) -> Converter:
         if x.rank > rank + 1:
             return converter(call, x, *settings)
         made = converter(call, x[None], *settings)
-        return made[0] if isinstance(made, Value) else [each[0] for each in made]
+        return made[0] if isinstance(made, Value) else [x if x is None else x[0] for x in made]
 
     return convert
 
@@ -190,8 +191,12 @@ def _max_pool(call: Call, x: Value, *settings: Any) -> list[Value]:
 
 def _average_pool(call: Call, x: Value, *settings: Any) -> Value:
     *window, counts_padding, divisor = settings
-    require(divisor is None, "divisor_override is not supported")
-    return pooling.avg_pool(x, count_include_pad=counts_padding, **_window(x, *window))
+    geometry = _window(x, *window)
+    if divisor is None:
+        return pooling.avg_pool(x, count_include_pad=counts_padding, **geometry)
+    require(not geometry["ceil_mode"], "divisor_override is not supported with ceil_mode")
+    mean = pooling.avg_pool(x, count_include_pad=True, **geometry)
+    return mean * (math.prod(geometry["kernel"]) / divisor)
 
 
 def _adaptive(pool: Callable[..., Value], call: Call, x: Value, sizes: Sequence[Size]) -> Any:

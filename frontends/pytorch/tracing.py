@@ -24,7 +24,7 @@ from .structure import HALVES, Graph, Name, Node, held
 # The arguments that say where a tensor is stored. Its type is the node's own.
 IGNORED = "device", "dtype", "layout", "memory_format", "pin_memory"
 # Ops that Core ATen keeps, and that PyTorch can write in those that have converters.
-_DECOMPOSED = "addmv col2im fmax fmin grid_sampler_2d hypot index_copy logit round.decimals xlogy"
+_DECOMPOSED = "addmv col2im fmax fmin grid_sampler_2d hypot index_copy logit xlogy"
 _COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
 _LAYERS = "addmm", "convolution", "linear", "mm"
 _WEIGHT_KINDS = "PARAMETER", "BUFFER", "CONSTANT_TENSOR"

@@ -150,14 +150,8 @@ def test_a_side_file_that_cannot_be_had_is_named(split_file):
 def test_what_is_not_a_model_is_told_what_to_do():
     with pytest.raises(sw.Error, match="git lfs pull"):
         importer.read(b"version https://git-lfs.github.com/spec/v1\n")
-    with pytest.raises(sw.Error, match="torch.onnx.export"):
-        importer.read(SimpleNamespace(forward=None, state_dict=None))
-
-
-def test_an_exported_program_is_told_the_line_to_write():
-    program = type("ExportedProgram", (), {"graph_signature": None})()
-    with pytest.raises(sw.Error, match=r"torch.onnx.export\(program\)"):
-        sw.compile(program)
+    with pytest.raises(sw.Error, match="torch.export.export"):
+        sw.compile(SimpleNamespace(forward=None, state_dict=None))
 
 
 def test_damaged_files_raise_nothing_but_our_error():

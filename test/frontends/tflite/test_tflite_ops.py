@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
-from checking import assert_same, random
 from flatbuffers import flexbuffers
 from lite_files import (
     NONE,
@@ -23,6 +22,7 @@ from lite_files import (
 )
 
 import stepwell as sw
+from checking import assert_same, random
 from stepwell.frontends.tensorflow.schema import graph_def_class
 from stepwell.frontends.tflite.structure import OPS
 
@@ -52,14 +52,18 @@ def files():
         yield single(kind, [INTS // 60, [0]], "bool")
     yield from (single(kind, [FLAGS, FLAGS[0]], "bool") for kind in ("LOGICAL_AND", "LOGICAL_OR"))
     yield single("LOGICAL_NOT", [FLAGS], "bool")
-    yield from (single(kind, [INTS, abs(INTS) % 5], "int32") for kind in ("BITWISE_XOR", "RIGHT_SHIFT"))
+    yield from (
+        single(kind, [INTS, abs(INTS) % 5], "int32") for kind in ("BITWISE_XOR", "RIGHT_SHIFT")
+    )
     yield single("POW", [abs(X), Y])
     yield single("ATAN2", [*np.float32(np.meshgrid(*[[-2, -0.0, 0, 1, np.inf]] * 2))])
     yield single("ADD_N", [X, X * 2, -X / 3])
     yield from (single("GELU", [X], "float32", "Gelu", approximate=a) for a in (False, True))
     yield single("LEAKY_RELU", [X], "float32", "LeakyRelu", alpha=0.3)
     yield single("SOFTMAX", [X], "float32", "Softmax", beta=0.7)
-    yield single("L2_NORMALIZATION", [X * np.float32([0, 1])[:, None, None, None]], options="L2Norm")
+    yield single(
+        "L2_NORMALIZATION", [X * np.float32([0, 1])[:, None, None, None]], options="L2Norm"
+    )
     yield single("FAKE_QUANT", [X], options="FakeQuant", min=-1.1, max=2.0, numBits=5)
     yield single("CUMSUM", [X, fixed(1)], options="Cumsum", exclusive=True, reverse=True)
     yield single("BUCKETIZE", [X], "int32", "Bucketize", boundaries=[-1.0, 0.0, 0.5])
@@ -97,8 +101,17 @@ def files():
     yield single("FULLY_CONNECTED", [X, weight(7, 20), None], options="FullyConnected")
     layer = [X, weight(7, 4), weight(7)]
     yield single("FULLY_CONNECTED", layer, options="FullyConnected", keepNumDims=True)
-    yield single("BATCH_MATMUL", [X, X[0, :, :3].repeat(2, 2)[..., :5]], options="BatchMatMul", adjX=True, adjY=True)
-    for kind, options in ("BILINEAR", "ResizeBilinear"), ("NEAREST_NEIGHBOR", "ResizeNearestNeighbor"):
+    yield single(
+        "BATCH_MATMUL",
+        [X, X[0, :, :3].repeat(2, 2)[..., :5]],
+        options="BatchMatMul",
+        adjX=True,
+        adjY=True,
+    )
+    for kind, options in (
+        ("BILINEAR", "ResizeBilinear"),
+        ("NEAREST_NEIGHBOR", "ResizeNearestNeighbor"),
+    ):
         for how in {}, {"alignCorners": True}, {"halfPixelCenters": True}:
             yield single(f"RESIZE_{kind}", [X, [4, 12]], options=options, **how)
 
@@ -118,7 +131,9 @@ def files():
         yield single("SLICE", [X, begin, size])
         begin, end = bounds(np.int32([1, -2, 1, 0])), bounds(np.int32([2, 0, 9, 3]))
         masks = {"shrinkAxisMask": 1, "endMask": 2, "beginMask": 8}
-        yield single("STRIDED_SLICE", [X, begin, end, [1, -2, 2, 1]], options="StridedSlice", **masks)
+        yield single(
+            "STRIDED_SLICE", [X, begin, end, [1, -2, 2, 1]], options="StridedSlice", **masks
+        )
         masks = {"ellipsisMask": 1, "newAxisMask": 4, "shrinkAxisMask": 2}
         yield single("STRIDED_SLICE", [X, begin, end, [1] * 4], options="StridedSlice", **masks)
         yield single("PAD", [Y, bounds(SOME)])
@@ -195,8 +210,16 @@ def lstm_operands(units, features, *, coupled=False, peepholes=False, projected=
     ("cell", "options", "is_normalised"),
     [
         ({}, {"fusedActivationFunction": TANH, "cellClip": 0.6}, False),
-        ({"coupled": True, "peepholes": True}, {"fusedActivationFunction": RELU, "timeMajor": True}, False),
-        ({"projected": 3, "peepholes": True}, {"fusedActivationFunction": TANH, "projClip": 0.4}, True),
+        (
+            {"coupled": True, "peepholes": True},
+            {"fusedActivationFunction": RELU, "timeMajor": True},
+            False,
+        ),
+        (
+            {"projected": 3, "peepholes": True},
+            {"fusedActivationFunction": TANH, "projClip": 0.4},
+            True,
+        ),
         ({"coupled": True}, {"fusedActivationFunction": RELU6, "cellClip": 0.6}, False),
     ],
 )
@@ -241,7 +264,9 @@ def detector(dtype, **options):
     if dtype == "uint8":
         operands = [
             fed(random((1, 60, 4), "uint8"), 0.02, 128),
-            fed(np.random.default_rng(1).permutation(240).astype("uint8").reshape(1, 60, 4), 1 / 256),
+            fed(
+                np.random.default_rng(1).permutation(240).astype("uint8").reshape(1, 60, 4), 1 / 256
+            ),
             fixed((anchors * 255).astype("uint8"), 1 / 255),
         ]
     usual = {"max_detections": 8, "max_classes_per_detection": 1, "num_classes": 3}
@@ -262,7 +287,7 @@ def detector(dtype, **options):
     ],
 )
 def test_the_end_of_a_detector(dtype, options):
-    check_file(detector(dtype, **options))
+    check_file(detector(dtype, **options), opt_levels=[] if options else [3])
 
 
 @pytest.mark.parametrize("more", [[], [fixed(0.0)]])
@@ -271,7 +296,7 @@ def test_non_maximum_suppression(more):
     boxes, scores = np.hstack([corners, corners + 1]), random([30], seed=1)
     results = ["int32", *["float32"] * len(more), "int32"]
     operands = [boxes, scores, fixed(12), fixed(0.3), fixed(-0.2), *more]
-    check_file(single(f"NON_MAX_SUPPRESSION_V{4 + len(more)}", operands, results))
+    check_file(single(f"NON_MAX_SUPPRESSION_V{4 + len(more)}", operands, results), opt_levels=[])
 
 
 def test_mediapipes_transposed_convolution():

@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import OpResolverType
 from lite_files import (
     RELU,
     RELU6,
     RELU_N1_TO_1,
     SAME,
+    File,
+    Spec,
+    check_file,
     codes,
     fixed,
     litert,
@@ -15,7 +19,8 @@ from lite_files import (
 )
 
 import stepwell as sw
-from checking import random
+from checking import check, random
+from stepwell.tools.cli import main
 
 IMAGE = 2, 9, 8, 6
 WINDOW = {"padding": SAME, "strideH": 2, "strideW": 1}
@@ -36,7 +41,7 @@ def output(dtype, scale):
     return result(dtype, scale / finer, zero and zero + 11)
 
 
-def layer(name, dtype, x_shape, w_shape, axis, by_channel=True, bias_type=None):
+def layer(dtype, x_shape, w_shape, axis, by_channel=True, bias_type=None):
     """The data, the weight and the bias."""
     x, units = data(x_shape, dtype), w_shape[axis]
     if dtype == "uint8":
@@ -54,24 +59,24 @@ def exact_files(dtype):
     x, y = data(IMAGE, dtype), data(IMAGE, dtype, 0.047, seed=1)
     same = result(dtype, x.scale, x.zero)
     pool = {"filterHeight": 3, "filterWidth": 2, **WINDOW}
-    conv = layer("CONV_2D", dtype, IMAGE, (8, 3, 3, 6), 0)
+    conv = layer(dtype, IMAGE, (8, 3, 3, 6), 0)
     yield "conv", single("CONV_2D", conv, output(dtype, 0.09), "Conv2D", **WINDOW)
     relu = {"fusedActivationFunction": RELU6, "dilationWFactor": 2, **WINDOW}
     yield "conv relu6", single("CONV_2D", conv, output(dtype, 0.06), "Conv2D", **relu)
-    depthwise = layer("", dtype, IMAGE, (1, 3, 3, 12), 3)
+    depthwise = layer(dtype, IMAGE, (1, 3, 3, 12), 3)
     options = {"depthMultiplier": 2, "fusedActivationFunction": RELU, **WINDOW}
     yield (
         "depthwise",
         single("DEPTHWISE_CONV_2D", depthwise, output(dtype, 0.03), "DepthwiseConv2D", **options),
     )
-    x_, weight, bias = layer("", dtype, IMAGE, (5, 3, 4, 6), 0)
+    x_, weight, bias = layer(dtype, IMAGE, (5, 3, 4, 6), 0)
     operands = [[2, 18, 8, 5], weight, x_, bias]
     yield (
         "transposed",
         single("TRANSPOSE_CONV", operands, output(dtype, 0.05), "TransposeConv", **WINDOW),
     )
     for by_channel in False, True:
-        dense = layer("", dtype, (60, 4, 6), (37, 24), 0, by_channel)
+        dense = layer(dtype, (60, 4, 6), (37, 24), 0, by_channel)
         yield (
             f"dense {by_channel}",
             single("FULLY_CONNECTED", dense, output(dtype, 0.05), "FullyConnected"),
@@ -121,3 +126,133 @@ def test_the_definitions_round_as_the_reference_kernels_do(file):
     (got,), (right,) = sw.evaluate(content, file.feeds).values(), litert(content)(file.feeds)
     assert len(np.unique(right)) > 1
     np.testing.assert_array_equal(got, right, strict=True)
+
+
+def network(dtype):
+    """A residual block between float ends, with each kind of scaling."""
+    file = File()
+    op, own = file.main.op, output(dtype, 0.031)
+    x = op("QUANTIZE", [random((1, 14, 14, 16))], own)
+    _, *pointwise = layer(dtype, IMAGE, (16, 1, 1, 16), 0)
+    _, *depthwise = layer(dtype, IMAGE, (1, 3, 3, 16), 3)
+    window = {"strideH": 1, "strideW": 1}
+    y = op("CONV_2D", [x, *pointwise], own, "Conv2D", fusedActivationFunction=RELU, **window)
+    y = op("DEPTHWISE_CONV_2D", [y, *depthwise], own, "DepthwiseConv2D", **window)
+    y = op("ADD", [x, y], output(dtype, 0.062), "Add", potScaleInt16=False)
+    y = op("LEAKY_RELU", [op("MUL", [x, y], own, "Mul")], own, "LeakyRelu", alpha=0.25)
+    y = op("FULLY_CONNECTED", [y, *pointwise_matrix(dtype)], output(dtype, 0.02), "FullyConnected")
+    op("DEQUANTIZE", [y])
+    return file
+
+
+def pointwise_matrix(dtype):
+    return layer(dtype, IMAGE, (10, 16), 0)[1:]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "levels", "targets"),
+    [("int8", [2, 3], ["host"]), ("uint8", [3], ["rasp5", "c"]), ("int16", [3], ["host"])],
+)
+def test_compiled_code_gives_the_reference_kernels_bits(dtype, levels, targets):
+    check_file(network(dtype), opt_levels=levels, targets=targets, atol=0, rtol=0)
+
+
+def scaling(factor, values, activation=0, kind="CONV_2D"):
+    """Each value times the factor, as the sums of a layer."""
+    x = Spec("int8", np.int8([values % 128, values // 128]).T[None, None], 1.0)
+    weight = np.int8([[[[1, 64, 64]]]])
+    x.values = np.concatenate([x.values, x.values[..., 1:]], axis=3)
+    operands = [x, fixed(weight, factor), fixed([0], factor)]
+    options = {"fusedActivationFunction": activation}
+    if kind == "CONV_2D":
+        return single(
+            kind, operands, result("int8", 1.0), "Conv2D", strideH=1, strideW=1, **options
+        )
+    operands[1].values = weight[0, 0]
+    return single(kind, operands, result("int8", 1.0), "FullyConnected", **options)
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("kind", ["CONV_2D", "FULLY_CONNECTED"])
+@pytest.mark.parametrize("factor", [0.5, 0.125, 3 / 64, 0.0123, 1.5])
+def test_float32_puts_every_tie_where_the_integers_do(kind, factor):
+    file = scaling(factor, np.arange(-3000, 3000), RELU * (factor == 0.125), kind)
+    check_file(file)
+
+
+def test_verify_allows_for_a_near_tie(tmp_path, capsys):
+    values = np.arange(-16000, 16000)
+    for factor in np.float32(np.linspace(0.004, 0.0078, 300)):
+        file = scaling(factor, values)
+        steps = values.astype("float32") * factor + np.float32(2.0**-8)
+        (exact,) = litert(file.bytes())(file.feeds)
+        if (np.rint(steps).clip(0, 127) != exact.ravel())[values > 0].any():
+            break
+    (tmp_path / "m.tflite").write_bytes(file.bytes())
+    np.savez(tmp_path / "x.npz", **file.feeds)
+    assert not np.array_equal(sw.compile(file.bytes(), check=True)(*file.feeds.values()), exact)
+    assert main(["verify", str(tmp_path / "m.tflite"), "-i", str(tmp_path / "x.npz")]) == 0
+    assert "All 1 layers match" in capsys.readouterr().out
+
+
+def rounded_files(dtype):
+    """LiteRT's own kernels for these differ from each other."""
+    x, (_, finer) = data(IMAGE, dtype), kind(dtype)
+    least = {"int8": -128, "uint8": 0, "int16": 0}[dtype]
+    unit = result(dtype, 1 / 256 if finer == 1 else 1 / 32768, least)
+    yield "logistic", single("LOGISTIC", [x], unit)
+    yield (
+        "resize",
+        single("RESIZE_BILINEAR", [x, [5, 16]], result(dtype, x.scale, x.zero), "ResizeBilinear"),
+    )
+    if dtype != "int16":
+        yield "softmax", single("SOFTMAX", [x], unit, "Softmax", beta=1.0)
+        yield "tanh", single("TANH", [x], result(dtype, 1 / 128, least + 128))
+        yield "hard swish", single("HARD_SWISH", [x], output(dtype, 0.02))
+
+
+@pytest.mark.parametrize("file", cases(rounded_files))
+def test_other_ops_are_their_real_functions_rounded(file):
+    content = file.bytes()
+    (got,), (right,) = sw.evaluate(content, file.feeds).values(), litert(content)(file.feeds)
+    steps = 1 if got.itemsize == 1 else 256  # The 16-bit kernels interpolate in 10 bits.
+    assert got.dtype == right.dtype
+    np.testing.assert_allclose(got.astype(int), right, rtol=0, atol=steps)
+
+
+def dynamic_files():
+    x = random(IMAGE) + np.float32([0, 2]).reshape(2, 1, 1, 1)
+    bias = fixed(random([8], seed=2))
+    for by_channel in False, True:
+        weight = layer("int8", IMAGE, (8, 6), 0, by_channel)[1]
+        options = {"asymmetricQuantizeInputs": by_channel, "fusedActivationFunction": RELU}
+        yield single("FULLY_CONNECTED", [x, weight, bias], options="FullyConnected", **options)
+        weight = layer("int8", IMAGE, (8, 3, 3, 6), 0, by_channel)[1]
+        yield single("CONV_2D", [x, weight, bias], options="Conv2D", **WINDOW)
+        table = layer("int8", IMAGE, (8, 6), 0, by_channel)[1]
+        yield single("EMBEDDING_LOOKUP", [np.int32([7, 0, 3]), table])
+    operands = [x, layer("int8", IMAGE, (1, 3, 3, 6), 3)[1], fixed(bias.values[:6])]
+    yield single("DEPTHWISE_CONV_2D", operands, options="DepthwiseConv2D", **WINDOW)
+    weight = layer("int8", IMAGE, (6, 8), 0, by_channel=False)[1]
+    yield single("BATCH_MATMUL", [x, weight], options="BatchMatMul")
+
+
+@pytest.mark.parametrize("file", [*dynamic_files()])
+def test_dynamic_range_layers_round_each_sample_to_8_bits(file):
+    content = file.bytes()
+    right = litert(content, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)(file.feeds)
+    check(content, file.feeds, right, opt_levels=[3], atol=1e-4)
+
+
+def test_weights_of_four_bits():
+    values = random((8, 6), "int8") >> 4
+    file = single(
+        "FULLY_CONNECTED",
+        [data(IMAGE, "int8"), fixed(values, 0.05), None],
+        output("int8", 0.1),
+        "FullyConnected",
+    )
+    right = litert(file.bytes())(file.feeds)
+    nibbles = values.view("uint8").reshape(-1, 2) & 15
+    file.main.table.tensors[1].type, file.model.buffers[1].data = 17, nibbles @ np.uint8([1, 16])
+    check(file.bytes(), file.feeds, right, opt_levels=[])
