@@ -27,6 +27,7 @@ from .passes.graph.fit_integers import FitIntegers
 from .passes.graph.fold_batch_norm import FoldBatchNorm
 from .passes.graph.fold_constants import FoldConstants
 from .passes.graph.inline_calls import InlineCalls
+from .passes.graph.keep_channels_first import KeepChannelsFirst
 from .passes.graph.narrow_weights import NarrowWeights
 from .passes.graph.pack_weights import PackWeights
 from .passes.graph.rescale_in_floats import RescaleInFloats
@@ -69,6 +70,7 @@ def built_in(
         (FoldConstants(), 1),
         # A user's passes run here, unless they require a later one.
         (FindConvolutions(), 1),
+        (KeepChannelsFirst(), 2),
         (UseIntegers(), 1),
         (RescaleInFloats(), 3),
         (UseBitSerial(), 2),

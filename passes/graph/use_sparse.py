@@ -39,8 +39,6 @@ from .graph_pass import GraphPass
 
 # A run needs a layer with at least this share of zeros, so that a dense model stays as it is.
 _PRUNED = 0.4
-# Estimates are rough, and dense layers also gain by fusion: a sparse one is charged this much more.
-_MARGIN = 1.15
 _CODES = "uint8", "int8", "int16"
 _BLOCK_HEIGHTS = (1, 2, 4, 8, 16)
 # Blocks with fewer weights than this share are mostly chance, and not worth their zeros.
@@ -183,7 +181,7 @@ def _estimate(layer: _Layer, target: Target) -> None:
         assert result.stage is not None
         if (strategy := sparse.match(result.stage, target)) is None:
             continue
-        gain = before - _MARGIN * strategy.cycles(Request.of(result.stage))
+        gain = before - strategy.cycles(Request.of(result.stage))
         if gain > layer.gain:
             layer.height, layer.gain = height, gain
 

@@ -327,7 +327,7 @@ def dense_layer(rows: int, outputs: int, depth: int, is_depthwise: bool, target:
     vectors = rows * ceil_div(outputs, target.lanes(4))
     products = issued(vectors * (depth + _STORING_STEPS), target)
     if is_depthwise:
-        products *= 1.5  # Each product needs a load of its own.
+        products *= 2.2  # Each product needs a load of its own. Measured at 3x3 and 5x5, on Zen 3.
     size = 4 * outputs * depth
     bandwidth = target.l2_bandwidth if size <= target.l2_bytes else target.shared_bandwidth
     return overlapped(products, size / bandwidth)
