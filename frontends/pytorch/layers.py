@@ -214,7 +214,7 @@ def _resize(kind: Filter | float, call: Call, x: Value, sizes: Any, *settings: A
     for number, old in enumerate(x.shape[2:]):
         scale = scales[number] if scales else None
         new = sizes[number] if sizes else _scaled_size(call, old, scale)
-        is_kept = same(new, old) and not (isinstance(kind, Filter) and kind.cubic)
+        is_kept = same(new, old) and not (isinstance(kind, Filter) and kind.a)
         stretches[number + 2] = Stretch(old, new, mode, None if is_kept else scale)
     for axis in resizing.cheapest_order(stretches):
         stretch = stretches[axis]

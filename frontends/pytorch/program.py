@@ -52,11 +52,10 @@ def _outside(dtype: str) -> str:
 
 @dataclass(frozen=True)
 class Conditions:
-    """What a trace assumed of its sizes. Guards name inputs as `names` does, or by `order`."""
+    """What a trace assumed of its sizes. Guards name inputs by the keys of `names`, or by place."""
 
     guards: tuple[str, ...]
     names: Mapping[str, str]  # From the name that a guard spells to the graph's own.
-    order: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +64,7 @@ class Program:
 
     label: str
     graph: Graph
+    order: tuple[str, ...]  # All its arguments, those that are constants too.
     ports: tuple[Port, ...]
     results: tuple[Port, ...]
     constants: Mapping[str, Constant]
@@ -110,7 +110,7 @@ class Program:
 
     def _demand(self, walk: Walk, values: Mapping[str, Any]) -> None:
         """The graph may be wrong at any sizes but those for which it was traced."""
-        formulas = Formulas(walk, {}, ())
+        formulas = Formulas(walk, {})
         axes = [
             (port, axis, text, values[port.node].shape[axis] if port.shape else values[port.node])
             for port in self.ports
@@ -129,7 +129,7 @@ class Program:
                     demand(most is None or size <= most, f"{traced}. {_EXPORT_AGAIN}")
             for each in self.conditions:
                 inputs = {name: values.get(own) for name, own in each.names.items()}
-                guards = Formulas(walk, inputs, each.order)
+                guards = Formulas(walk, inputs)
                 for text in (text for text in each.guards if not _is_about_memory(text)):
                     guards.demand(
                         parsed(text), f"the program holds only if {text}. {_EXPORT_AGAIN}"

@@ -6,7 +6,7 @@ A bool is an extent that is 0 or 1.
 import ast
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from typing import Any
 
@@ -171,8 +171,8 @@ def symbol_name(tree: ast.AST) -> str | None:
 class Formulas:
     """Evaluates expressions over symbols, and over inputs as guards name them."""
 
-    def __init__(self, walk: Walk, inputs: Mapping[str, Any], order: Sequence[str]) -> None:
-        self._walk, self._inputs, self._order = walk, inputs, order
+    def __init__(self, walk: Walk, inputs: Mapping[str, Any]) -> None:
+        self._walk, self._inputs = walk, inputs
         self.symbols: dict[str, Size] = {}
 
     def demand(self, tree: ast.expr, message: str) -> None:
@@ -219,12 +219,12 @@ class Formulas:
         """`L['batch']['ids']` is the input that PyTorch names `batch_ids`."""
         keys: list[Any] = []
         while isinstance(tree, ast.Subscript | ast.Attribute):
-            is_named = isinstance(tree, ast.Attribute)
-            keys.insert(0, tree.attr if is_named else getattr(tree.slice, "value", None))  # type: ignore[union-attr]
+            key = tree.attr if isinstance(tree, ast.Attribute) else getattr(tree.slice, "value", "")
+            keys.insert(0, key)
             tree = tree.value
         match keys:
-            case ["flat_args", int(place)] if 0 <= place < len(self._order):
-                return self._inputs.get(self._order[place])
+            case ["flat_args", int(place)] if 0 <= place < len(self._inputs):
+                return [*self._inputs.values()][place]
         names = ("_".join(map(str, path)).lower() for path in (keys, keys[1:]))
         spelled = ("".join(c if c.isalnum() else "_" for c in name) for name in names)
         return next((self._inputs[name] for name in spelled if name in self._inputs), None)

@@ -14,7 +14,7 @@ from torch._decomp import get_decompositions
 
 from ...dialects.array import Constant
 from ...dialects.element import DTYPES
-from ...dialects.short_floats import BFLOAT16_BITS, converted
+from ...dialects.short_floats import converted
 from ...errors import Error, require
 from ...limits import check_node_count
 from .converter import CONVERTERS
@@ -67,47 +67,49 @@ def _overload(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
 
 
-def program(traced: Any, label: str, names: Mapping[int, str] | None = None) -> Program:
-    """`names` are those of the weights among its inputs, by their places."""
+def _in_core_aten(traced: Any) -> Any:
+    """But an op that has a converter stays whole."""
     with in_pytorch("bring it to Core ATen"):
         table = dict(torch.export.default_decompositions().items())
-        packets = (
-            _overload(n) if "." in n else getattr(torch.ops.aten, n) for n in _DECOMPOSED.split()
-        )
-        table |= get_decompositions([*packets])
+        table |= get_decompositions([getattr(torch.ops.aten, op) for op in _DECOMPOSED.split()])
         for name in CONVERTERS:
             table.pop(_overload(name), None)
-        core = traced.run_decompositions(table)
-    nodes = {node.name: node for node in core.graph.nodes}
-    ports, constants, layers, order = [], {}, {}, list[str]()
-    stored, weights = core.state_dict | core.constants, Weights()
+        return traced.run_decompositions(table)
+
+
+def program(traced: Any, label: str, names: Mapping[int, str] | None = None) -> Program:
+    """A trace by `exported` has `names`: those of the weights among its inputs, by their places."""
+    core = _in_core_aten(traced)
+    nodes, stored = {node.name: node for node in core.graph.nodes}, core.state_dict | core.constants
+    layers, order = dict[str, str](), list[str]()
     for spec in core.graph_signature.input_specs:
-        name, kind = spec.arg.name, spec.kind.name
-        if kind in _WEIGHT_KINDS:
-            layers[name] = spec.target
-            if nodes[name].users:
-                constants[name] = weights.constant(spec.target, stored[spec.target])
-            continue
-        require(kind == "USER_INPUT", f'its input "{name}" is no tensor')
-        if names and len(order) in names:
-            layers[name] = names[len(order)]
-        order.append(name)
-        if isinstance(example := nodes[name].meta.get("val"), torch.Tensor | torch.SymInt):
-            ports.append(_input(name, example))
-    graph = _graph(core.graph_module, layers)
+        if spec.kind.name in _WEIGHT_KINDS:
+            layers[spec.arg.name] = spec.target
+        else:
+            require(spec.kind.name == "USER_INPUT", f'its input "{spec.arg.name}" is no tensor')
+            order.append(spec.arg.name)
+    weights = {name: stored[target] for name, target in layers.items() if nodes[name].users}
+    graph = _graph(core.graph_module, layers | {order[n]: x for n, x in (names or {}).items()})
+    examples = {name: nodes[name].meta.get("val") for name in order}
+    ports = (
+        _input(n, x) for n, x in examples.items() if isinstance(x, torch.Tensor | torch.SymInt)
+    )
     results, changes = _outputs(traced, core, graph, nodes)
-    # The tracing of PyTorch's own decompositions asks whether sizes are 1 to choose strides.
-    own = [guard for guard in core._guards_code if not guard.endswith(" != 1")]
-    guards = dict.fromkeys([*own, *(traced._guards_code if names is None else ())])
+    # Tracing asks whether sizes are 1 to choose strides. Only a user's own trace may mean more.
+    guards = [guard for guard in core._guards_code if not guard.endswith(" != 1")]
+    guards += traced._guards_code if names is None else ()
     types = {node.dtype for node in graph.nodes if node.op in _LAYERS}
     return Program(
-        *(label, graph, tuple(ports), results, constants, changes),
-        {
-            str(size): _bounds(span.lower, span.upper)
-            for size, span in core.range_constraints.items()
-        },
-        (Conditions((*guards,), {name: name for name in order}, (*order,)),),
-        min(types) if len(types) == 1 and min(types) in HALVES else "float32",
+        label=label,
+        graph=graph,
+        order=(*order,),
+        ports=(*ports,),
+        results=results,
+        constants=_constants(weights),
+        changes=changes,
+        ranges={str(size): _bounds(r.lower, r.upper) for size, r in core.range_constraints.items()},
+        conditions=(Conditions((*dict.fromkeys(guards),), {name: name for name in order}),),
+        precision=min(types) if len(types) == 1 and min(types) in HALVES else "float32",
     )
 
 
@@ -168,33 +170,27 @@ def changed_state(name: str) -> Error:
     )
 
 
-class Weights:
-    """Private copies of tensors. Those that share their memory, as tied weights do, share one."""
-
-    def __init__(self) -> None:
-        self._copies: dict[object, Constant] = {}
-
-    def constant(self, name: str, tensor: Any) -> Constant:
+def _constants(tensors: Mapping[str, Any]) -> dict[str, Constant]:
+    """Private copies. Tensors that share their memory, as tied weights do, share one."""
+    copies, found = dict[object, Constant](), {}
+    for name, tensor in tensors.items():
         dtype = dtype_name(tensor)
         is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta
         is_dense = is_plain and tensor.layout == torch.strided and held(dtype) in DTYPES
         require(is_dense, f'its weight "{name}" is not a dense tensor of a plain type, with values')
         key = tensor.data_ptr(), tensor.shape, tensor.stride(), dtype
-        if key not in self._copies:
-            tensor = tensor.detach().cpu()
-            if dtype == "bfloat16":
-                array = np.array(tensor.view(torch.int16).numpy()).view(BFLOAT16_BITS)
-            else:
-                array = np.array(tensor.numpy())
-            copy = Constant(array)
-            self._copies[key] = converted(copy, "float32") if dtype in HALVES else copy
-        return self._copies[key]
+        if key not in copies:
+            bits = tensor.detach().view(torch.uint16) if dtype == "bfloat16" else tensor
+            copy = Constant(np.array(bits.numpy(force=True)))
+            copies[key] = converted(copy, "float32") if dtype in HALVES else copy
+        found[name] = copies[key]
+    return found
 
 
-def with_constants(whole: Program, constants: Mapping[str, Constant]) -> Program:
+def with_constants(whole: Program, tensors: Mapping[str, Any]) -> Program:
     """With these in place of some inputs, by the graph's names for them."""
-    ports = tuple(port for port in whole.ports if port.node not in constants)
-    return replace(whole, ports=ports, constants={**whole.constants, **constants})
+    ports = tuple(port for port in whole.ports if port.node not in tensors)
+    return replace(whole, ports=ports, constants={**whole.constants, **_constants(tensors)})
 
 
 def _graph(module: Any, layers: Mapping[str, str]) -> Graph:

@@ -1,0 +1,137 @@
+"""A captured graph, compiled for one set of weights."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from ...driver.api import compile as compile_model
+from ...errors import Error, require
+from ...frontends.pytorch import tracing
+from .captured import LEAST_SYMBOLIC, Captured
+
+_LABEL = "the graph from torch.compile"
+_VERSION = operator.attrgetter("_version")
+_SAMPLE_BYTES = 8
+
+
+class OtherSizes(Exception):
+    """A variant for open sizes does not take a call's."""
+
+
+def _traced(graph: Captured, arguments: Sequence[Any], places: Sequence[int], is_open: bool) -> Any:
+    """A program of just the arguments at these places."""
+    items = {place: arguments[place].item() for place in graph.floats}
+    numbers = {place: SimpleNamespace(item=lambda x=x: x) for place, x in items.items()}
+
+    def replayed(*given: Any) -> Any:
+        whole = dict(zip(places, given, strict=True)) | numbers
+        whole |= {n: whole[own].shape[axis] for n, (own, axis) in graph.extents.items()}
+        return graph.module.forward(*(whole[place] for place in range(len(whole))))
+
+    def example(argument: Any) -> Any:
+        """Each is a tensor of its own to the trace, also where this call passes one twice."""
+        if not isinstance(argument, torch.Tensor):
+            return argument
+        require(argument.is_cpu, f"{_LABEL} has a tensor on {argument.device}. Move it to the CPU.")
+        return argument.detach()
+
+    def open_axes(place: int) -> Sequence[int]:
+        is_symbolic = place in graph.integers and arguments[place] >= LEAST_SYMBOLIC
+        return () if not is_open else [0] if is_symbolic else graph.open_axes[place]
+
+    examples = [example(arguments[place]) for place in places]
+    return tracing.exported(replayed, examples, [*map(open_axes, places)])
+
+
+class Variant:
+    def __init__(
+        self, graph: Captured, arguments: Sequence[Any], options: Mapping[str, Any], is_open: bool
+    ) -> None:
+        places = [n for n in range(len(arguments)) if n not in (*graph.floats, *graph.extents)]
+        traced = _traced(graph, arguments, places, is_open)
+        names = {
+            n: graph.weights[place] for n, place in enumerate(places) if place in graph.weights
+        }
+        program = tracing.program(traced, _LABEL, names)
+        place_of = dict(zip(program.order, places, strict=True))
+        frozen = {
+            name: arguments[place]
+            for name, place in place_of.items()
+            if place in graph.weights and name not in program.changes and not graph.open_axes[place]
+        }
+        program = tracing.with_constants(program, frozen)
+        self.watch = Watch([arguments[place] for place in graph.weights], [*frozen.values()])
+        self._inputs = [place_of[port.node] for port in program.ports]
+        self._changed = [place_of[name] for name in program.changes]
+        self._numbers = {n: arguments[n] for n in graph.integers if n not in self._inputs}
+        self._is_open = any(port.formulas for port in program.ports)
+        # A traced value for each result that is computed, and else the result itself.
+        self._results = [
+            (True, x.meta["val"]) if isinstance(x, torch.fx.Node) else (False, x)
+            for x in traced.graph.output_node().args[0]
+        ]
+        program = replace(program, results=(*program.results, *program.changes.values()))
+        options = {"threads": torch.get_num_threads(), **options}
+        self._model = compile_model(program, **options) if program.results else lambda *_: ()
+
+    def run(self, arguments: Sequence[Any]) -> list[Any]:
+        if self._numbers and any(arguments[n] != x for n, x in self._numbers.items()):
+            raise OtherSizes
+        try:
+            made = self._model(*[_array(arguments[place]) for place in self._inputs])
+        except Error:
+            if self._is_open:
+                raise OtherSizes from None
+            raise
+        arrays = iter(made if isinstance(made, tuple) else [made])
+        results = [_like(x, next(arrays)) if is_made else x for is_made, x in self._results]
+        for place, array in zip(self._changed, arrays, strict=True):
+            arguments[place].detach().copy_(torch.from_numpy(array))
+        return results
+
+
+def _array(argument: Any) -> Any:
+    if not isinstance(argument, torch.Tensor):
+        return argument
+    return (argument.float() if argument.dtype is torch.bfloat16 else argument).numpy(force=True)
+
+
+def _like(traced: Any, array: Any) -> Any:
+    if not isinstance(traced, torch.Tensor):
+        return array.item()
+    tensor = torch.from_numpy(array)
+    return tensor.bfloat16() if traced.dtype is torch.bfloat16 else tensor
+
+
+class Watch:
+    """Whether weights still have the values that were compiled in.
+
+    PyTorch counts each change, but for those made through `.data` or NumPy. So a few bytes of each
+    tensor are compared too.
+    """
+
+    def __init__(self, held: Sequence[Any], tensors: Sequence[Any]) -> None:
+        self._held = held  # So that no other tensors take their identities.
+        self._tensors, self._counted = tensors, [x for x in tensors if not x.is_inference()]
+        self._samples = [*map(_sample, tensors)]
+        self._places, self._values = self._where(), self._what()
+
+    def _where(self) -> list[int]:
+        return [*map(torch.Tensor.data_ptr, self._tensors)]
+
+    def _what(self) -> object:
+        return [*map(_VERSION, self._counted)], b"".join(self._samples)
+
+    def is_unchanged(self) -> bool:
+        return self._where() == self._places and self._what() == self._values
+
+
+def _sample(tensor: Any) -> Any:
+    """A view of some bytes from its middle."""
+    whole = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
+    middle = (tensor.storage_offset() + tensor.numel() // 2) * tensor.element_size()
+    return whole[middle : middle + _SAMPLE_BYTES].data

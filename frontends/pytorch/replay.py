@@ -1,0 +1,124 @@
+"""Calling the ops of a graph that a `.pt2` file holds as JSON. Only listed kinds can be called."""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch._export.serde import serialize
+
+from ...errors import Error, require
+from ...limits import MAX_NESTING, check_node_count
+
+ENUMS = {
+    "as_scalar_type": serialize._SERIALIZE_TO_TORCH_DTYPE,
+    "as_layout": serialize._SERIALIZE_TO_TORCH_LAYOUT,
+    "as_memory_format": serialize._SERIALIZE_TO_TORCH_MEMORY_FORMAT,
+}
+_PLAIN = "as_int", "as_ints", "as_int_lists", "as_bool", "as_bools", "as_string", "as_strings"
+_LISTS = "as_tensors", "as_optional_tensors", "as_sym_ints", "as_sym_bools", "as_sym_floats"
+_ATEN = re.compile(r"torch\.ops\.aten\.(\w+)\.(\w+)", re.ASCII)
+_OPERATORS = "abs add and_ eq floordiv ge getitem gt le lt mod mul ne neg or_ pos pow sub truediv"
+_SYMBOLIC = "sym_float sym_int sym_ite sym_max sym_min sym_not sym_sum _sym_sqrt"
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f"_operator.{name}": getattr(operator, name) for name in _OPERATORS.split()},
+    **{f"math.{name}": getattr(math, name) for name in ("ceil", "floor", "trunc")},
+    **{f"torch.{name}": getattr(torch, name) for name in _SYMBOLIC.split()},
+    "builtins.round": round,
+}
+
+
+def _with_autocast(*arguments: Any) -> Any:
+    _, dtype, is_enabled, _, function, *operands = arguments
+    with torch.autocast("cpu", dtype, is_enabled):
+        return function(*operands)
+
+
+def _first(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *given: function(*given)[0]
+
+
+_HIGHER_ORDER: dict[str, Callable[..., Any]] = {
+    "cond": lambda test, *rest: torch.ops.higher_order.cond(test, *rest[:2], (*rest[2],)),
+    "while_loop": lambda test, body, carried, fixed: torch.ops.higher_order.while_loop(
+        _first(test), body, (*carried,), (*fixed,)
+    ),
+    "wrap_with_autocast": _with_autocast,
+    "wrap_with_set_grad_enabled": lambda _, function, *operands: function(*operands),
+}
+_FUNCTIONS |= {f"torch.ops.higher_order.{name}": each for name, each in _HIGHER_ORDER.items()}
+
+
+def _target(name: str) -> Callable[..., Any]:
+    """An op of ATen's that computes a tensor or asserts. Some others read files or print."""
+    if found := _ATEN.fullmatch(name):
+        op = getattr(getattr(torch.ops.aten, found[1], None), found[2], None)
+        is_op = isinstance(op, torch._ops.OpOverload) and found[1] != "from_file"
+        is_dispatched = is_op and torch._C._dispatch_has_kernel(op.name())  # type: ignore[union-attr]
+        if (is_dispatched and "print" not in found[1]) or (is_op and found[1].startswith("sym_")):
+            return op  # type: ignore[return-value]
+    require(name in _FUNCTIONS, f"its op {name} is not supported")
+    return _FUNCTIONS[name]
+
+
+def only(union: Mapping[str, Any]) -> tuple[str, Any]:
+    ((kind, value),) = union.items()
+    return kind, value
+
+
+def name_of(argument: Mapping[str, Any]) -> str | None:
+    """That of the tensor or the symbolic number which it stands for."""
+    kind, value = only(argument)
+    if kind in ("name", "as_name"):
+        return str(value)
+    return name_of(value) if kind == "as_tensor" or kind.startswith("as_sym_") else None
+
+
+class Replay:
+    """Calls the ops of a graph, as a file has it."""
+
+    def __init__(self) -> None:
+        self._nodes = 0
+
+    def run(self, graph: Mapping[str, Any], depth: int, *arguments: Any) -> tuple[Any, ...]:
+        require(depth < MAX_NESTING // 2, "its branches nest too deep")
+        values = dict(zip(map(name_of, graph["inputs"]), arguments, strict=True))
+        value = partial(self._value, values, depth)
+        self._nodes += len(graph["nodes"])
+        check_node_count(self._nodes)
+        for node in graph["nodes"]:
+            given = [(a["name"], value(a["arg"]), a.get("kind") == 2) for a in node["inputs"]]
+            positional = [x for _, x, is_named in given if not is_named]
+            made = _target(node["target"])(*positional, **{k: x for k, x, named in given if named})
+            outputs = node["outputs"]
+            if len(outputs) == 1 and (kind := only(outputs[0]))[0] in _LISTS:
+                outputs = kind[1]
+            results = made if isinstance(made, list | tuple) else [made]
+            values.update(zip(map(name_of, outputs), results, strict=False))
+        return tuple(map(value, graph["outputs"]))
+
+    def _value(self, values: Mapping[Any, Any], depth: int, argument: Mapping[str, Any]) -> Any:
+        (kind, value), inner = only(argument), partial(self._value, values, depth)
+        if kind in ("name", "as_name"):
+            return values[value]
+        if kind in _LISTS:
+            return [*map(inner, value)]
+        if kind in _PLAIN or kind in ENUMS:
+            return ENUMS[kind][value] if kind in ENUMS else value
+        match kind:
+            case "as_tensor" | "as_optional_tensor" | "as_sym_int" | "as_sym_bool" | "as_sym_float":
+                return inner(value)
+            case "as_none":
+                return None
+            case "as_float":
+                return float(value)
+            case "as_floats":
+                return [*map(float, value)]
+            case "as_device":
+                return torch.device("cpu")
+            case "as_graph":
+                return partial(self.run, value["graph"], depth + 1)
+        raise Error(f"an argument of the kind {kind.removeprefix('as_')} is not supported")
