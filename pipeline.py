@@ -70,9 +70,9 @@ def built_in(
         (FoldConstants(), 1),
         # A user's passes run here, unless they require a later one.
         (FindConvolutions(), 1),
+        (RescaleInFloats(), 3),
         (KeepChannelsFirst(), 2),
         (UseIntegers(), 1),
-        (RescaleInFloats(), 3),
         (UseBitSerial(), 2),
         (UseIntegerWinograd(), 3),
         (FitIntegers(), 2),

@@ -34,6 +34,7 @@ class Captured:
             if isinstance(example, torch.nn.Parameter)
             or node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
         }
+        self.own_weights = (*module.parameters(), *module.buffers())
         # A float that has changed is passed as a tensor, of which the graph takes the item.
         self.floats = [
             place

@@ -32,7 +32,7 @@ class Results:
     def __init__(self, graph: Captured) -> None:
         outputs = graph.module.graph.output_node().args[0]
         self._given = graph.traced
-        self._made = [getattr(node, "meta", {}).get("example_value") for node in outputs]
+        self._made: list[Any] = [getattr(node, "meta", {}).get("example_value") for node in outputs]
         self._differentiable = [
             place for place, x in enumerate(self._made) if getattr(x, "requires_grad", False)
         ]

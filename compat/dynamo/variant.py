@@ -1,6 +1,5 @@
 """A captured graph, compiled for one set of weights."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
@@ -12,10 +11,9 @@ from ...driver.api import compile as compile_model
 from ...errors import Error, require
 from ...frontends.pytorch import tracing
 from .captured import LEAST_SYMBOLIC, Captured
+from .watch import Watch
 
 _LABEL = "the graph from torch.compile"
-_VERSION = operator.attrgetter("_version")
-_SAMPLE_BYTES = 8
 
 
 class OtherSizes(Exception):
@@ -64,7 +62,7 @@ class Variant:
             if place in graph.weights and name not in program.changes and not graph.open_axes[place]
         }
         program = tracing.with_constants(program, frozen)
-        self.watch = Watch([arguments[place] for place in graph.weights], [*frozen.values()])
+        self.watch = Watch([*frozen.values(), *graph.own_weights])
         self._inputs = [place_of[port.node] for port in program.ports]
         self._changed = [place_of[name] for name in program.changes]
         self._numbers = {n: arguments[n] for n in graph.integers if n not in self._inputs}
@@ -105,33 +103,3 @@ def _like(traced: Any, array: Any) -> Any:
         return array.item()
     tensor = torch.from_numpy(array)
     return tensor.bfloat16() if traced.dtype is torch.bfloat16 else tensor
-
-
-class Watch:
-    """Whether weights still have the values that were compiled in.
-
-    PyTorch counts each change, but for those made through `.data` or NumPy. So a few bytes of each
-    tensor are compared too.
-    """
-
-    def __init__(self, held: Sequence[Any], tensors: Sequence[Any]) -> None:
-        self._held = held  # So that no other tensors take their identities.
-        self._tensors, self._counted = tensors, [x for x in tensors if not x.is_inference()]
-        self._samples = [*map(_sample, tensors)]
-        self._places, self._values = self._where(), self._what()
-
-    def _where(self) -> list[int]:
-        return [*map(torch.Tensor.data_ptr, self._tensors)]
-
-    def _what(self) -> object:
-        return [*map(_VERSION, self._counted)], b"".join(self._samples)
-
-    def is_unchanged(self) -> bool:
-        return self._where() == self._places and self._what() == self._values
-
-
-def _sample(tensor: Any) -> Any:
-    """A view of some bytes from its middle."""
-    whole = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
-    middle = (tensor.storage_offset() + tensor.numel() // 2) * tensor.element_size()
-    return whole[middle : middle + _SAMPLE_BYTES].data

@@ -217,8 +217,7 @@ def _moments(call: Call, x: Value, dims: Any, correction: Any, keeps: bool) -> l
 
 @converts("var.correction")
 def _variance(call: Call, *arguments: Any) -> Value:
-    variance: Value = _moments(call, *arguments)[0]
-    return variance
+    return _moments(call, *arguments)[0]
 
 
 @converts("linalg_vector_norm")
@@ -228,14 +227,12 @@ def _norm(call: Call, x: Value, order: float, dims: Any, keeps: bool) -> Value:
         return (reductions.max_ if order > 0 else reductions.min_)(size, **over)
     if order == 0:
         return reductions.sum_(call.cast(size != 0), **over)
-    result: Value = _power(call, reductions.sum_(_power(call, size, order), **over), 1 / order)
-    return result
+    return _power(call, reductions.sum_(_power(call, size, order), **over), 1 / order)
 
 
 @converts("_cdist_forward")
 def _distances(call: Call, x: Value, y: Value, order: float, *_: Any) -> Value:
-    distances: Value = _norm(call, x[..., None, :] - y[..., None, :, :], order, [-1], False)
-    return distances
+    return _norm(call, x[..., None, :] - y[..., None, :, :], order, [-1], False)
 
 
 def _sorted(x: Value, dim: int, descends: bool, count: Size | None = None) -> list[Value]:

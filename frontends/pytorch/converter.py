@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -46,12 +46,13 @@ def axis_of(x: Value, dim: int) -> int:
 Converter = Callable[..., Any]
 # By the op's name within `aten`, and its overload unless that is the default: "add.Tensor".
 CONVERTERS: dict[str, Converter] = {}
+_Converter = TypeVar("_Converter", bound=Converter)
 
 
-def converts(ops: str) -> Callable[[Converter], Converter]:
+def converts(ops: str) -> Callable[[_Converter], _Converter]:
     """Register `converter(call, *arguments)` for these ops, which spaces part."""
 
-    def register(converter: Converter) -> Converter:
+    def register(converter: _Converter) -> _Converter:
         CONVERTERS.update(dict.fromkeys(ops.split(), converter))
         return converter
 

@@ -1,7 +1,7 @@
 """Ops whose positions come from tensors."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from ...dialects.graph import Value, indexed, movement
@@ -122,8 +122,7 @@ def _scatter_reduce(
     call: Call, x: Value, dim: int, index: Value, source: Value, how: str, with_own: bool
 ) -> Value:
     def scattered(base: Value, updates: Any, by: str = "set") -> Value:
-        result: Value = _scatter(call, base, dim, index, updates, by)
-        return result
+        return _scatter(call, base, dim, index, updates, by)
 
     if how != "mean":
         # Any one of the updates may stand in for an element that is left out of an extreme.
@@ -139,8 +138,7 @@ def _scatter_reduce(
 @converts("index_add")
 def _index_add(call: Call, x: Value, dim: int, index: Value, source: Value, alpha: Any) -> Value:
     places = broadcast_to(along(_with_axis(index), axis_of(x, dim), source), source.shape)
-    result: Value = _scatter(call, x, dim, places, source * call.cast(alpha), "add")
-    return result
+    return _scatter(call, x, dim, places, source * call.cast(alpha), "add")
 
 
 @converts("masked_scatter")
@@ -163,6 +161,6 @@ convert_each(
         "nonzero": lambda call, x: transpose(
             selecting.coordinates(_chosen(call, x), x.shape), [1, 0]
         ),
-        "scatter_add": lambda call, *given: _scatter(call, *given, "add"),
+        "scatter_add": partial(_scatter, how="add"),
     }
 )

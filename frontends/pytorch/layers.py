@@ -83,7 +83,7 @@ def _attention(call: Call, *arguments: Any) -> Value:
     if same(query.shape[-3], 1):
         query = broadcast_to(query, [*query.shape[:-3], key.shape[-3], *query.shape[-2:]])
     sight = attention.Sight(mask, ahead=0 if is_causal else None)
-    y = attention.attend(*map(batched, (query, key, value)), sight, scale=scale)
+    y = attention.attend(batched(query), batched(key), batched(value), sight, scale=scale)
     return reshape(y, [*outer, *y.shape[1:]][-rank:])
 
 
@@ -196,7 +196,7 @@ def _average_pool(call: Call, x: Value, *settings: Any) -> Value:
         return pooling.avg_pool(x, count_include_pad=counts_padding, **geometry)
     require(not geometry["ceil_mode"], "divisor_override is not supported with ceil_mode")
     mean = pooling.avg_pool(x, count_include_pad=True, **geometry)
-    return mean * (math.prod(geometry["kernel"]) / divisor)
+    return mean * float(math.prod(geometry["kernel"]) / divisor)
 
 
 def _adaptive(pool: Callable[..., Value], call: Call, x: Value, sizes: Sequence[Size]) -> Any:
@@ -235,7 +235,7 @@ def _scaled_size(call: Call, old: Size, scale: Any) -> Size:
 
 
 for _rank, _kind in enumerate(["linear1d", "bilinear2d", "trilinear3d"], 1):
-    _POOLS = {
+    _POOLS: dict[str, Converter] = {
         f"_adaptive_avg_pool{_rank}d": partial(
             _adaptive, getattr(b.nn, f"adaptive_avg_pool{_rank}d")
         ),

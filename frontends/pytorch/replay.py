@@ -21,6 +21,7 @@ ENUMS = {
 _PLAIN = "as_int", "as_ints", "as_int_lists", "as_bool", "as_bools", "as_string", "as_strings"
 _LISTS = "as_tensors", "as_optional_tensors", "as_sym_ints", "as_sym_bools", "as_sym_floats"
 _ATEN = re.compile(r"torch\.ops\.aten\.(\w+)\.(\w+)", re.ASCII)
+_WITH_EFFECTS = "_print", "from_file"
 _OPERATORS = "abs add and_ eq floordiv ge getitem gt le lt mod mul ne neg or_ pos pow sub truediv"
 _SYMBOLIC = "sym_float sym_int sym_ite sym_max sym_min sym_not sym_sum _sym_sqrt"
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -37,29 +38,30 @@ def _with_autocast(*arguments: Any) -> Any:
         return function(*operands)
 
 
-def _first(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *given: function(*given)[0]
+def _cond(test: Any, then: Any, otherwise: Any, operands: Any) -> Any:
+    return torch.ops.higher_order.cond(test, then, otherwise, (*operands,))
+
+
+def _while_loop(test: Any, body: Any, carried: Any, fixed: Any) -> Any:
+    loop = torch.ops.higher_order.while_loop
+    return loop(lambda *given: test(*given)[0], body, (*carried,), (*fixed,))
 
 
 _HIGHER_ORDER: dict[str, Callable[..., Any]] = {
-    "cond": lambda test, *rest: torch.ops.higher_order.cond(test, *rest[:2], (*rest[2],)),
-    "while_loop": lambda test, body, carried, fixed: torch.ops.higher_order.while_loop(
-        _first(test), body, (*carried,), (*fixed,)
-    ),
+    "cond": _cond,
+    "while_loop": _while_loop,
     "wrap_with_autocast": _with_autocast,
     "wrap_with_set_grad_enabled": lambda _, function, *operands: function(*operands),
 }
 _FUNCTIONS |= {f"torch.ops.higher_order.{name}": each for name, each in _HIGHER_ORDER.items()}
 
 
-def _target(name: str) -> Callable[..., Any]:
-    """An op of ATen's that computes a tensor or asserts. Some others read files or print."""
-    if found := _ATEN.fullmatch(name):
-        op = getattr(getattr(torch.ops.aten, found[1], None), found[2], None)
-        is_op = isinstance(op, torch._ops.OpOverload) and found[1] != "from_file"
-        is_dispatched = is_op and torch._C._dispatch_has_kernel(op.name())  # type: ignore[union-attr]
-        if (is_dispatched and "print" not in found[1]) or (is_op and found[1].startswith("sym_")):
-            return op  # type: ignore[return-value]
+def _target(name: str) -> Any:
+    """An op of ATen's that is for tensors. Others, such as `save`, are TorchScript's own."""
+    if (found := _ATEN.fullmatch(name)) and found[1] not in _WITH_EFFECTS:
+        op: Any = getattr(getattr(torch.ops.aten, found[1], None), found[2], None)
+        if isinstance(op, torch._ops.OpOverload) and torch._C._dispatch_has_kernel(op.name()):
+            return op
     require(name in _FUNCTIONS, f"its op {name} is not supported")
     return _FUNCTIONS[name]
 

@@ -132,8 +132,7 @@ def _slice_scatter(
 def _select_scatter(call: Call, x: Value, part: Value, dim: int, index: Size) -> Value:
     place = _place(x, dim, index)
     row = arranging.unsqueeze(part, [axis_of(x, dim)])
-    result: Value = _slice_scatter(call, x, row, dim, place, place + 1, 1)
-    return result
+    return _slice_scatter(call, x, row, dim, place, place + 1, 1)
 
 
 @converts("roll")

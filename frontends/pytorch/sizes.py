@@ -92,8 +92,7 @@ def signed_size(walk: Walk, x: Value) -> Size:
     (entry,) = walk.entries(x := x.astype("int64"))
     if isinstance(entry, Size):
         return entry
-    up, down = walk.known.measured([ops.relu(x), ops.relu(-x)])
-    return up - down
+    return walk.sizes(ops.relu(x))[0] - walk.sizes(ops.relu(-x))[0]
 
 
 def _item(call: Call, x: Value) -> Any:

@@ -1,7 +1,7 @@
 """The table of converters, and what one sees of its node."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ...dialects.graph import Value
 from ...dialects.graph.value import post_order, symbols_in
@@ -45,12 +45,13 @@ class Attributes:
 
 Converter = Callable[..., Value | Sequence[Value]]
 CONVERTERS: dict[str, Converter] = {}
+_Converter = TypeVar("_Converter", bound=Converter)
 
 
-def converts(*ops: str) -> Callable[[Converter], Converter]:
+def converts(*ops: str) -> Callable[[_Converter], _Converter]:
     """Register `converter(attributes, *operands)` for these ops."""
 
-    def register(converter: Converter) -> Converter:
+    def register(converter: _Converter) -> _Converter:
         CONVERTERS.update(dict.fromkeys(ops, converter))
         return converter
 

@@ -110,7 +110,7 @@ def _transposed(rank: int, attribute: Attributes, shape: Value, weight: Value, x
         reordered(x, window.layout, logical),
         reordered(weight, f"{window.letters}OI", f"IO{window.letters}"),
         wanted if len(wanted) == rank else window.of(wanted),
-        groups=channels // weight.shape[-2],
+        groups=int(channels // weight.shape[-2]),
         strides=window.spatial("strides"),
         dilations=window.spatial("dilations"),
         pads=pads(window.padding(), rank),

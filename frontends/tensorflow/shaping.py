@@ -20,6 +20,7 @@ from ..common.arranging import (
     counted_steps,
     from_start,
     inferred,
+    positions,
     reshape,
     reverse_within,
     select,
@@ -183,7 +184,7 @@ def _strided_slice(attribute: Attributes, x: Value, *bounds: Value) -> Value:
     masks = [attribute(f"{name}_mask", 0) for name in names]
     walk, key = attribute.walk, list[Any]()
     items = [*zip(*map(walk.entries, bounds[:2]), numbers(bounds[2]), strict=True)]
-    later = {}  # The items that the data decides, by their places in the key.
+    later: dict[int, Any] = {}  # The items that the data decides, by their places in the key.
     for i, (start, stop, step) in enumerate(items):
         dots, new, single, no_start, no_stop = (mask >> i & 1 for mask in masks)
         start, stop = None if no_start and not single else start, None if no_stop else stop
@@ -261,6 +262,15 @@ def _scatter_nd(attribute: Attributes, indices: Value, updates: Value, shape: Va
 def _reverse_sequence(attribute: Attributes, x: Value, lengths: Value) -> Value:
     axes = several_axes([attribute("seq_dim"), attribute("batch_dim", 0)], x.rank)
     return reverse_within(x, lengths, *axes)
+
+
+@converts("MatrixBandPart")
+def _band(attribute: Attributes, x: Value, below: Value, above: Value) -> Value:
+    """A negative count keeps the whole triangle."""
+    attribute.ignore("Tindex")
+    offsets = (positions(x.shape[-1]) - positions(x.shape[-2], 1)).astype(below.dtype)
+    is_kept = ((below < 0) | (-offsets <= below)) & ((above < 0) | (offsets <= above))
+    return b.where(is_kept, x, b.zeros_like(x))
 
 
 @converts("Unique")

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from flatbuffers import flexbuffers
@@ -137,10 +137,11 @@ def activated(x: Value, activation: str) -> Value:
 # From the op and its inputs, of which an optional one may be None, to a result or several.
 Converter = Callable[..., Any]
 CONVERTERS: dict[str, Converter] = {}
+_Converter = TypeVar("_Converter", bound=Converter)
 
 
-def converts(*kinds: str) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
+def converts(*kinds: str) -> Callable[[_Converter], _Converter]:
+    def register(converter: _Converter) -> _Converter:
         CONVERTERS.update(dict.fromkeys(kinds, converter))
         return converter
 

@@ -30,8 +30,7 @@ def _transposed_with_bias(op: Op, x: Value, weight: Value, bias: Value) -> Value
     ]
     inputs = None, op.operator.inputs[1], op.operator.inputs[0], op.operator.inputs[2]
     usual = replace(op, operator=replace(op.operator, inputs=inputs, options=options))
-    result: Value = transposed(usual, from_sizes([1, *sizes, 1]), weight, x, bias)
-    return result
+    return transposed(usual, from_sizes([1, *sizes, 1]), weight, x, bias)
 
 
 def _flex(op: Op, *operands: Value) -> Sequence[Value]:

@@ -58,7 +58,7 @@ class _Layer:
     ) -> Value:
         scale, steps = op.scale(self.places[0]), centre(weight, wrap(theirs.zero))
         # The older, unsigned kernels multiply the two scales in float32.
-        exact = np.float32 if data.dtype == "uint8" and self.rounds_twice else np.float64
+        exact = "float32" if data.dtype == "uint8" and self.rounds_twice else "float64"
         factor = (theirs.scale.astype(exact) * scale).astype(np.float64) / op.scale()
         is_wide = data.dtype == "int16" and (bias is None or bias.dtype == "int64")
         if data.dtype == "int16":
@@ -196,7 +196,7 @@ def _nearest_codes(op: Op, x: Value) -> Value:
 
 @converts("RESIZE_BILINEAR")
 def _resize_bilinear(op: Op, x: Value, size: Value) -> Value:
-    (y,) = _resize("ResizeBilinear")(op, x, size)
+    y: Value = _resize("ResizeBilinear")(op, x, size)[0]
     if x.dtype in FLOATS:
         return y.astype(x.dtype)
     if op.result.grid is None:

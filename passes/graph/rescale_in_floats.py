@@ -106,6 +106,8 @@ def _in_floats(whole: Value, low: int, high: int) -> Value | None:
         if len(sides) == 2:
             return _sum(scaling, sides, 1 if both.DEFINITION is ew.add else -1, low, high)
     (x, bias), factor = with_constant(scaling.value, ew.add), scaling.factor
+    if graph.producer(x, ew.add, ew.subtract):  # Its ties may be many, and finer than the offsets.
+        return None
     if bias is None or abs(bias * factor).max(initial=0) > _LARGEST_BIAS:
         x, bias = scaling.value, np.zeros(())
     away, always = scaling.offsets()

@@ -11,11 +11,18 @@ from ....dialects.graph.quantisation import dequantise
 from ....dialects.graph.recurrent import Activation
 from ....errors import require
 from ....runtime.extents import Size
-from ...common.arranging import broadcast_to, concat, move_axis, positions, reshape, transpose
+from ...common.arranging import (
+    broadcast_to,
+    concat,
+    move_axis,
+    positions,
+    reshape,
+    reverse_within,
+    transpose,
+)
 from ...common.quantisation import integer_matmul, product_scale, quantise_by_range
 from ..conversion import Node
 from ..registry import converter
-from .indexing import reverse_within
 from .precision import in_float32
 
 # The activations that take these parameters, and their defaults.

@@ -71,6 +71,21 @@ def test_changed_weights_are_noticed(compiles):
     assert len(compiles) == 5
 
 
+@torch.no_grad()
+def test_a_buffer_that_each_call_replaces_becomes_an_input(compiles):
+    class Smoothing(nn.Linear):
+        def forward(self, x):
+            self.level = self.level / 2 + super().forward(x)
+            return self.level
+
+    net, x = Smoothing(8, 4), torch.randn(8)
+    net.register_buffer("level", torch.zeros(4))
+    twin, ours = copy.deepcopy(net), compiled(net)
+    for _ in range(5):
+        assert_close(ours(x), twin(x))
+    assert len(compiles) == 2
+
+
 @torch.inference_mode()
 def test_two_modules_of_one_class_keep_their_own_weights(compiles):
     nets, x = [nn.Sequential(nn.Linear(8, 4)) for _ in range(2)], torch.randn(3, 8)

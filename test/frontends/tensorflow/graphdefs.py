@@ -7,6 +7,10 @@ from stepwell.frontends.tensorflow.schema import DTYPES, graph_def_class
 CODES = {name: code for code, (name, _) in DTYPES.items()}
 
 
+class Called(str):
+    """A function's name, as an attribute."""
+
+
 class Graph:
     def __init__(self, version=22):
         self.proto = graph_def_class()()
@@ -29,6 +33,19 @@ class Graph:
             array = array.astype("float32" if array.dtype.kind == "f" else "int32")
         return self.node("Const", dtype=array.dtype, value=array)
 
+    def function(self, name, parameters, build):
+        """`build(graph, *parameters)` gives the names of its results."""
+        inner, proto = Graph(), self.proto.library.function.add()
+        results = build(inner, *parameters)
+        proto.signature.name = name
+        for parameter in parameters:
+            proto.signature.input_arg.add(name=parameter)
+        for number, result in enumerate(results):
+            proto.signature.output_arg.add(name=f"result{number}")
+            proto.ret.add(key=f"result{number}", value=result)
+        proto.node_def.extend(inner.proto.node)
+        return Called(name)
+
     def bytes(self):
         return self.proto.SerializeToString()
 
@@ -47,6 +64,8 @@ def _fill(attribute, key, value):
         attribute.type = CODES[value.name]
     elif isinstance(value, list):
         attribute.list.i.extend(value)
+    elif isinstance(value, Called):
+        attribute.func.name = value
     elif isinstance(value, str):
         attribute.s = value.encode()
     else:

@@ -140,7 +140,7 @@ def network(dtype):
     y = op("DEPTHWISE_CONV_2D", [y, *depthwise], own, "DepthwiseConv2D", **window)
     y = op("ADD", [x, y], output(dtype, 0.062), "Add", potScaleInt16=False)
     y = op("LEAKY_RELU", [op("MUL", [x, y], own, "Mul")], own, "LeakyRelu", alpha=0.25)
-    y = op("FULLY_CONNECTED", [y, *pointwise_matrix(dtype)], output(dtype, 0.02), "FullyConnected")
+    y = op("FULLY_CONNECTED", [y, *pointwise_matrix(dtype)], output(dtype, 0.0203), "FullyConnected")
     op("DEQUANTIZE", [y])
     return file
 
@@ -234,7 +234,7 @@ def dynamic_files():
     operands = [x, layer("int8", IMAGE, (1, 3, 3, 6), 3)[1], fixed(bias.values[:6])]
     yield single("DEPTHWISE_CONV_2D", operands, options="DepthwiseConv2D", **WINDOW)
     weight = layer("int8", IMAGE, (6, 8), 0, by_channel=False)[1]
-    yield single("BATCH_MATMUL", [x, weight], options="BatchMatMul")
+    yield single("BATCH_MATMUL", [x[0, 0], weight], options="BatchMatMul")
 
 
 @pytest.mark.parametrize("file", [*dynamic_files()])
