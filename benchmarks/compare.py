@@ -1,9 +1,10 @@
-"""Print a Markdown table of latencies, for ONNX files, in Stepwell and in other engines.
+"""Print a Markdown table of latencies, for ONNX or TFLite files, in Stepwell and in other engines.
 
 MODEL.npz holds the inputs of MODEL.onnx; without it they are random. Where MODEL_float.onnx exists,
 the other engines run that. The engines take turns in blocks of calls, and a latency is the best
 block's median. An engine whose result is not onnxruntime's gets no time. onnxruntime runs in its
-exact mode, since on x86 without VNNI its default saturates int8 sums.
+exact mode, since on x86 without VNNI its default saturates int8 sums. For TFLite files, LiteRT
+takes its place.
 """
 
 import argparse
@@ -33,11 +34,12 @@ class Row:
     threads: int
     seconds: dict[str, float]
     compile_seconds: float | None
+    peer: str
 
     def speed(self, engine: str) -> float | None:
-        """As a multiple of onnxruntime's."""
+        """As a multiple of the peer's."""
         seconds = self.seconds.get(engine)
-        return self.seconds["onnxruntime"] / seconds if seconds else None
+        return self.seconds[self.peer] / seconds if seconds else None
 
 
 def feeds_for(path: Path) -> Feeds:
@@ -57,7 +59,7 @@ def relative_error(call: Call, expected: list[np.ndarray]) -> float:
 def measure(path: Path, threads: int, is_cold: bool, arguments: argparse.Namespace) -> Row:
     feeds, plain = feeds_for(path), path.with_stem(f"{path.stem}_float")
     theirs = plain if plain.exists() else path
-    expected = ENGINES["onnxruntime"](theirs, feeds, 1)()
+    expected = ENGINES[arguments.engines[1]](theirs, feeds, 1)()
     calls, compile_seconds = {}, None
     for engine in arguments.engines:
         start = time.perf_counter()
@@ -74,7 +76,8 @@ def measure(path: Path, threads: int, is_cold: bool, arguments: argparse.Namespa
         else:
             print(f"{path.stem}: {engine} is off by {error:.1e}", file=sys.stderr)
     seconds = timing.latencies(list(calls.values()), arguments.rounds, arguments.block)
-    return Row(path.stem, threads, dict(zip(calls, seconds, strict=True)), compile_seconds)
+    timed = dict(zip(calls, seconds, strict=True))
+    return Row(path.stem, threads, timed, compile_seconds, arguments.engines[1])
 
 
 def markdown(row: Row, engines: list[str]) -> str:
@@ -99,7 +102,7 @@ def plot(rows: list[Row], engines: list[str], path: Path) -> None:
             panel.barh(places - 0.4 + (i + 0.5) * height, speeds, height, label=engine)
         panel.axvline(1, color="black", linewidth=0.6)
         panel.set_yticks(places, [row.model for row in shown])
-        panel.set(title=f"threads: {threads}", xlabel="speed, as a multiple of onnxruntime's")
+        panel.set(title=f"threads: {threads}", xlabel=f"speed, as a multiple of {engines[1]}'s")
     panels[0].invert_yaxis()
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.suptitle(timing.cpu_name())
@@ -119,11 +122,15 @@ def main() -> int:
         "--tolerance", type=float, default=1e-3, help="relative error; int8 networks need 0.2"
     )
     arguments = parser.parse_args()
-    engines = arguments.engines = ["Stepwell", "onnxruntime", *(arguments.more or ())]
+    peer = "LiteRT" if arguments.models[0].suffix == ".tflite" else "onnxruntime"
+    engines = arguments.engines = ["Stepwell", peer, *(arguments.more or ())]
 
-    versions = ", ".join(f"{engine} {version(engine.lower())}" for engine in engines[1:])
+    packages = {
+        engine: engine.lower().replace("litert", "ai-edge-litert") for engine in engines[1:]
+    }
+    versions = ", ".join(f"{engine} {version(package)}" for engine, package in packages.items())
     print(f"{timing.cpu_name()}, {date.today()}. {versions}. Latencies are in ms.\n")
-    print(f"| Model | Threads | {' | '.join(engines)} | Against onnxruntime | Compile (s) |")
+    print(f"| Model | Threads | {' | '.join(engines)} | Against {peer} | Compile (s) |")
     print("|---" + "|--:" * (len(engines) + 3) + "|")
     rows = []
     with tempfile.TemporaryDirectory() as cache:
@@ -139,7 +146,7 @@ def main() -> int:
     speeds = [row.speed("Stepwell") for row in rows]
     if not all(speeds):
         return 1
-    print(f"\nGeometric mean: {statistics.geometric_mean(speeds):.2f}x of onnxruntime's speed.")
+    print(f"\nGeometric mean: {statistics.geometric_mean(speeds):.2f}x of {peer}'s speed.")
     return 0
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import stepwell as sw
-from stepwell.tools.timing import onnxruntime_call
+from stepwell.tools.timing import litert_call, onnxruntime_call
 
 Feeds = dict[str, np.ndarray]
 Call = Callable[[], list[np.ndarray]]
@@ -86,6 +86,7 @@ def _convert_for_ncnn(path: Path, feeds: Feeds, folder: Path) -> None:
 ENGINES = {
     "Stepwell": stepwell_call,
     "onnxruntime": partial(onnxruntime_call, is_exact=True),
+    "LiteRT": litert_call,
     "OpenVINO": openvino_call,
     "ncnn": ncnn_call,
 }

@@ -2,7 +2,7 @@
 
 `rescale` needs 64-bit products, which halve a mobile network's speed. The offsets here put each
 tie where its rounding has it. So a result differs, by one step, only where float32's own error
-reaches across a tie: about one in 100,000.
+reaches across a tie: one or two in a million.
 """
 
 import itertools

@@ -6,7 +6,9 @@ from pathlib import Path
 import onnx
 
 from stepwell.frontends.onnx import registry
+from stepwell.frontends.pytorch.program import OPS as PYTORCH
 from stepwell.frontends.tensorflow.conversion import OPS as TENSORFLOW
+from stepwell.frontends.tflite.conversion import OPS as TFLITE
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "operators.md"
 FAMILIES = {
@@ -16,6 +18,9 @@ FAMILIES = {
     "low_bit": "Packed weights",
     "fused": "Fused by onnxruntime",
     "qonnx": "Low-bit quantisers",
+    "finn": "FINN and hls4ml layers",
+    "openvino": "Quantisers",
+    "linear_models": "Linear models and SVMs",
     "shapes": "Rearranging",
     "control": "Control flow",
 }
@@ -24,8 +29,9 @@ INTRODUCTION = f"""\
 
 <!-- Generated: run `python test/frontends/test_operators_page.py`. -->
 
-The ops that the importers take. [ONNX models](onnx.md) and [TensorFlow graphs](tensorflow.md) tell
-what else a file may hold, and [Extending](extending.md#onnx-ops) how to add an ONNX op.
+The ops that the importers take. The pages on [ONNX](onnx.md), [TFLite](tflite.md),
+[PyTorch](pytorch.md) and [TensorFlow](tensorflow.md) tell what else a file may hold, and
+[Extending](extending.md#onnx-ops) how to add an ONNX op.
 
 ## ONNX
 
@@ -51,6 +57,11 @@ def table(headings, rows):
     return "".join([f"| {lines[0]} |\n|---|---|\n", *(f"| {line} |\n" for line in lines[1:])])
 
 
+def listed(ops):
+    spelled = (f"`{op}`" if op.startswith("_") else op for op in sorted({*ops}))
+    return textwrap.fill(", ".join(spelled), 100) + "\n"
+
+
 def page():
     parts = [INTRODUCTION]
     for domain, families in onnx_ops().items():
@@ -63,8 +74,16 @@ def page():
         name = f"all of `{domain}`" if op == "*" else f"{domain}.{op}".lstrip(".")
         refused.setdefault(reason, []).append(name)
     parts += ["### Refused\n", table(["Why", "Ops"], refused.items())]
-    names = sorted(filter(str.isidentifier, TENSORFLOW))  # The rest are patterns of several ops.
-    parts += ["## TensorFlow\n", textwrap.fill(", ".join(names), 100) + "\n"]
+    names = filter(str.isidentifier, TENSORFLOW)  # The rest are patterns of several ops.
+    parts += ["## TensorFlow\n", listed(names)]
+    parts += ["## TFLite\n", listed(op for op in TFLITE if not op.startswith("Flex"))]
+    parts += ["A Flex op is taken if TensorFlow's op of that name is, and has no subgraph.\n"]
+    aten = (op.partition(".")[0] for op in PYTORCH if not op.startswith(("python.", "higher")))
+    parts += [
+        "## PyTorch\n",
+        "These of `aten`, and all that PyTorch can write in them:\n",
+        listed(aten),
+    ]
     return "\n".join(parts)
 
 

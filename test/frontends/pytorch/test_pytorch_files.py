@@ -79,6 +79,15 @@ def test_an_integer_input_and_builder_expressions():
         assert_same(got, -net(x, 5)[0])
 
 
+def test_the_manuals_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page, names = (Path(__file__).parents[3] / "docs" / "pytorch.md").read_text("utf-8"), {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    right = names["net"](names["x"]).detach()
+    for got in names["y"], names["model"](names["x"]), sw.load("net.so")(names["x"]):
+        np.testing.assert_allclose(got, right, atol=1e-6)
+
+
 def test_commands_take_a_file(content, tmp_path, capsys):
     (path := tmp_path / "net.pt2").write_bytes(content)
     assert main(["verify", str(path), "--shape", "x=3x4x5", "--shape", "more_wide=9"]) == 0

@@ -140,7 +140,9 @@ def network(dtype):
     y = op("DEPTHWISE_CONV_2D", [y, *depthwise], own, "DepthwiseConv2D", **window)
     y = op("ADD", [x, y], output(dtype, 0.062), "Add", potScaleInt16=False)
     y = op("LEAKY_RELU", [op("MUL", [x, y], own, "Mul")], own, "LeakyRelu", alpha=0.25)
-    y = op("FULLY_CONNECTED", [y, *pointwise_matrix(dtype)], output(dtype, 0.0203), "FullyConnected")
+    y = op(
+        "FULLY_CONNECTED", [y, *pointwise_matrix(dtype)], output(dtype, 0.0203), "FullyConnected"
+    )
     op("DEQUANTIZE", [y])
     return file
 
