@@ -39,6 +39,8 @@ from .graph_pass import GraphPass
 
 # A run needs a layer with at least this share of zeros, so that a dense model stays as it is.
 _PRUNED = 0.4
+# Against Winograd's form, whose estimate is rougher, a sparse layer must gain this much.
+_WINOGRAD_MARGIN = 1.15
 _CODES = "uint8", "int8", "int16"
 _BLOCK_HEIGHTS = (1, 2, 4, 8, 16)
 # Blocks with fewer weights than this share are mostly chance, and not worth their zeros.
@@ -158,7 +160,7 @@ def _dense_cycles(layer: _Layer, target: Target) -> float:
     options = [cost.dense_layer(rows, outputs, depth, is_depthwise, target)]
     if is_plain_3x3(op):
         estimate = cost.Conv3x3(_typical_shape(result), depth // 9, target)
-        options += [estimate.in_floats(tile) for tile in (2, 4)]
+        options += [estimate.in_floats(tile) / _WINOGRAD_MARGIN for tile in (2, 4)]
     return min(options)
 
 
