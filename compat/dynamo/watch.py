@@ -30,7 +30,7 @@ class Watch:
         self._counted = [x for x in self._held if not x.is_inference()]
         places = np.array([place for x in tensors for place in _middle(x)], np.intp)
         first, end = (int(places.min()), int(places.max()) + 1) if places.size else (0, 0)
-        self._memory = np.frombuffer((ctypes.c_uint8 * (end - first)).from_address(first), np.uint8)
+        self._memory = np.asarray((ctypes.c_uint8 * (end - first)).from_address(first))
         self._places = places - first
         self._state = self._now()
 

@@ -20,8 +20,10 @@ import torch
 from ...errors import Error, require
 from ...limits import MAX_TEXT_BYTES, check_tensor
 from . import tracing
-from .program import Conditions, Port, Program
+from .conditions import Conditions, Guards
+from .program import Program
 from .replay import ENUMS, Replay, name_of, only
+from .structure import Port
 
 DAMAGED = "The file is damaged or cut short. Save or copy it again."
 _SCHEMA = 8
@@ -187,16 +189,14 @@ def _program(archive: _Archive, label: str) -> Program:
         return replace(port, name=own.name, formulas=formulas)
 
     users = {each.name: node for node, each in by_node.items() if node not in weights}
+    guards = Guards((*map(str, model.get("guards_code", ())),), users)
+    ranges = {
+        str(size): (int(span["min_val"] or 0), span["max_val"] and int(span["max_val"]))
+        for size, span in model["range_constraints"].items()
+    }
     return replace(
         whole,
         ports=(*map(as_in_file, whole.ports),),
         results=(*(replace(p, name=n) for p, n in zip(whole.results, results, strict=True)),),
-        ranges={
-            str(size): (int(span["min_val"] or 0), span["max_val"] and int(span["max_val"]))
-            for size, span in model["range_constraints"].items()
-        },
-        conditions=(
-            *whole.conditions,
-            Conditions((*map(str, model.get("guards_code", ())),), users),
-        ),
+        conditions=Conditions(ranges, (*whole.conditions.guards, guards)),
     )

@@ -1,6 +1,5 @@
 """A traced program as a `Source`: what it demands of sizes, and the walk that converts it."""
 
-import ast
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,57 +9,33 @@ from ...dialects.array import Constant
 from ...dialects.element import DTYPES
 from ...dialects.graph import Value
 from ...errors import Error, require
-from ...runtime.demands import demand
 from ...runtime.extents import Size
 from ...runtime.feeds import quoted
 from ..common.walk import Walk, unsupported
 from ..source import Declared, named
 from . import arithmetic, indexing, layers, recurrent, shaping  # noqa: F401  (They fill the table.)
+from .conditions import Conditions, symbol_name
 from .converter import CONVERTERS, Call
-from .sizes import Formulas, NotUnderstood, parsed, signed_size, symbol_name
-from .structure import Graph, Name, Node, held, within
+from .sizes import signed_size
+from .structure import Graph, Name, Node, Port, held, within
 
 OPS = {*CONVERTERS, "python.getitem", "higher_order.cond", "higher_order.while_loop"}
-_EXPORT_AGAIN = "Export it again, for the sizes that it must take."
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or an output: its name, its node's name in the graph, and PyTorch's type for it.
-
-    An input has the `shape` that it was traced at, where a symbolic integer has None. `formulas`
-    are those of its open extents, by axis.
-    """
-
-    name: str
-    node: str
-    dtype: str
-    shape: tuple[int, ...] | None = None
-    formulas: tuple[tuple[int, str], ...] = ()
-
-    @property
-    def declared(self) -> Declared:
-        shape = list[int | str | None](self.shape or ())
-        for axis, formula in self.formulas if self.shape else ():
-            shape[axis] = symbol_name(parsed(formula))
-        return Declared(self.name, tuple(shape), _outside(self.dtype))
 
 
 def _outside(dtype: str) -> str:
     return "float32" if dtype == "bfloat16" else dtype
 
 
-@dataclass(frozen=True)
-class Conditions:
-    """What a trace assumed of its sizes. Guards name inputs by the keys of `names`, or by place."""
-
-    guards: tuple[str, ...]
-    names: Mapping[str, str]  # From the name that a guard spells to the graph's own.
+def _declared(port: Port) -> Declared:
+    shape = list[int | str | None](port.shape or ())
+    for axis, formula in port.formulas if port.shape else ():
+        shape[axis] = symbol_name(formula)
+    return Declared(port.name, tuple(shape), _outside(port.dtype))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """`ranges` bound the formulas of open extents. `changes` are the inputs that it writes to."""
+    """`changes` are the inputs that it writes to."""
 
     label: str
     graph: Graph
@@ -69,13 +44,12 @@ class Program:
     results: tuple[Port, ...]
     constants: Mapping[str, Constant]
     changes: Mapping[str, Port]
-    ranges: Mapping[str, tuple[int, int | None]]
-    conditions: tuple[Conditions, ...]
+    conditions: Conditions
     precision: str
 
     @property
     def inputs(self) -> tuple[Declared, ...]:
-        return tuple(port.declared for port in self.ports)
+        return tuple(map(_declared, self.ports))
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -104,62 +78,9 @@ class Program:
             for port in self.ports:
                 feed = feeds[port.name].astype(held(port.dtype))
                 values[port.node] = feed if port.shape is not None else signed_size(walk, feed)
-            self._demand(walk, values)
+            self.conditions.demand(walk, self.ports, values)
             results = _run(walk, self.graph, values, [Name(port.node) for port in wanted])
             return [_result(walk, port, x) for port, x in zip(wanted, results, strict=True)]
-
-    def _demand(self, walk: Walk, values: Mapping[str, Any]) -> None:
-        """The graph may be wrong at any sizes but those for which it was traced."""
-        formulas = Formulas(walk, {})
-        axes = [
-            (port, axis, text, values[port.node].shape[axis] if port.shape else values[port.node])
-            for port in self.ports
-            for axis, text in port.formulas
-        ]
-        try:
-            for port, axis, text, size in sorted(axes, key=lambda a: not symbol_name(parsed(a[2]))):
-                where = f'axis {axis} of input "{port.name}"'
-                _bind(formulas, parsed(text), size)
-                demand(formulas.value(parsed(text)) == size, f"{where} must be {_spelled(text)}")
-            for text, (least, most) in self.ranges.items():
-                if (size := formulas.symbols.get(text)) is not None:
-                    traced = f"the program was exported for {text} from {least} to {most or 'any'}"
-                    # PyTorch gives 2 where 0 and 1 may do as well.
-                    demand(least <= 2 or size >= least, f"{traced}. {_EXPORT_AGAIN}")
-                    demand(most is None or size <= most, f"{traced}. {_EXPORT_AGAIN}")
-            for each in self.conditions:
-                inputs = {name: values.get(own) for name, own in each.names.items()}
-                guards = Formulas(walk, inputs)
-                for text in (text for text in each.guards if not _is_about_memory(text)):
-                    guards.demand(
-                        parsed(text), f"the program holds only if {text}. {_EXPORT_AGAIN}"
-                    )
-        except (NotUnderstood, RecursionError, TypeError, ArithmeticError):
-            for port, axis, _, size in axes:
-                only = "the program's conditions on its sizes are not understood, so it takes only"
-                traced_size = port.shape[axis] if port.shape else None
-                demand(
-                    traced_size is not None and size == traced_size, f"{only} those of its example"
-                )
-
-
-def _spelled(text: str) -> str:
-    return symbol_name(parsed(text)) or text
-
-
-def _is_about_memory(guard: str) -> bool:
-    return ".stride()" in guard or ".storage_offset()" in guard
-
-
-def _bind(formulas: Formulas, tree: ast.expr, size: Size) -> None:
-    """Solve for the one new symbol of a formula. PyTorch allows only `a * symbol + b`."""
-    calls = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
-    names = {symbol_name(node) for node in ast.walk(tree) if node not in calls}
-    for name in sorted(filter(None, names - formulas.symbols.keys()))[:1]:
-        at = []
-        for formulas.symbols[name] in 0, 1:
-            at.append(formulas.value(tree))
-        formulas.symbols[name] = (size - at[0]) // (at[1] - at[0])
 
 
 def _with_subgraphs(graph: Graph, results: Sequence[Any]) -> Iterator[Node]:

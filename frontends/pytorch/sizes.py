@@ -1,13 +1,11 @@
-"""Python's arithmetic on symbolic sizes, in a graph's nodes and in a program's guards.
+"""Python's arithmetic on symbolic sizes, as a graph's nodes and a program's guards have it.
 
 A bool is an extent that is 0 or 1.
 """
 
-import ast
-import math
 import operator
-from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ...dialects.graph import Value, const
@@ -16,7 +14,7 @@ from ...dialects.graph.subscript import greater, lesser
 from ...dialects.graph.value import from_sizes
 from ...errors import Error, require
 from ...runtime.demands import demand
-from ...runtime.extents import Size, is_open, is_positive, product
+from ...runtime.extents import Size, is_open, product
 from .. import builder as b
 from ..common.symbolic import COMPARISONS
 from ..common.walk import Walk
@@ -35,7 +33,7 @@ def _swapped(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 # What each operator does to sizes, and to scalars if any operand is a float.
-_OPERATORS: dict[str, tuple[Callable[..., Any] | None, Callable[..., Value] | None]] = {
+OPERATORS: dict[str, tuple[Callable[..., Any] | None, Callable[..., Value] | None]] = {
     "add": (operator.add, ops.add),
     "sub": (operator.sub, ops.subtract),
     "mul": (operator.mul, ops.multiply),
@@ -70,7 +68,7 @@ _OPERATORS: dict[str, tuple[Callable[..., Any] | None, Callable[..., Value] | No
 
 
 def applied(walk: Walk, name: str, *operands: Any) -> Any:
-    on_sizes, on_floats = _OPERATORS[name]
+    on_sizes, on_floats = OPERATORS[name]
     if on_sizes and not any(isinstance(x, float | Value) for x in operands):
         return on_sizes(*(int(x) if isinstance(x, bool) else x for x in operands))
     if on_floats is None:
@@ -110,7 +108,7 @@ def _assert(call: Call, holds: Size, message: str) -> tuple[()]:
 CONVERTERS.update(
     {
         f"python.{name}": partial(lambda own, call, *x: applied(call.walk, own, *x), name)
-        for name in _OPERATORS
+        for name in OPERATORS
     }
 )
 convert_each(
@@ -121,109 +119,3 @@ convert_each(
         "sym_size.int": lambda call, x, dim: x.shape[dim],
     }
 )
-
-_SYNTAX: dict[type, str] = {
-    ast.Add: "add",
-    ast.Sub: "sub",
-    ast.Mult: "mul",
-    ast.FloorDiv: "floordiv",
-    ast.Mod: "mod",
-    ast.Div: "truediv",
-    ast.Pow: "pow",
-    ast.USub: "neg",
-    ast.UAdd: "pos",
-    ast.Not: "not",
-    ast.Eq: "eq",
-    ast.NotEq: "ne",
-    ast.Lt: "lt",
-    ast.LtE: "le",
-    ast.Gt: "gt",
-    ast.GtE: "ge",
-    ast.And: "and_",
-    ast.Or: "or_",
-}
-# SymPy's constructors, in which a file spells a size that follows from another.
-_CONSTRUCTORS = {"Add": "add", "Mul": "mul", "Integer": "pos"}
-_LONGEST = 10_000
-
-
-class NotUnderstood(Exception):
-    """An expression holds more than arithmetic on the sizes that are known."""
-
-
-def parsed(text: str) -> ast.expr:
-    """Its tree, which is only ever read, and never run."""
-    try:
-        require(len(text) <= _LONGEST, "")
-        return ast.parse(text, mode="eval").body
-    except (Error, SyntaxError, ValueError, RecursionError, MemoryError):
-        raise NotUnderstood from None
-
-
-def symbol_name(tree: ast.AST) -> str | None:
-    match tree:
-        case ast.Name(id=name) | ast.Call(ast.Name(id="Symbol"), [ast.Constant(str(name))]):
-            return name
-    return None
-
-
-class Formulas:
-    """Evaluates expressions over symbols, and over inputs as guards name them."""
-
-    def __init__(self, walk: Walk, inputs: Mapping[str, Any]) -> None:
-        self._walk, self._inputs = walk, inputs
-        self.symbols: dict[str, Size] = {}
-
-    def demand(self, tree: ast.expr, message: str) -> None:
-        """A comparison of sizes is demanded as it is, since proofs can then use it."""
-        match tree:
-            case ast.BoolOp(ast.And(), parts):
-                for part in parts:
-                    self.demand(part, message)
-                return
-            case ast.Compare(left, [relation], [right]) if type(relation) in _SYNTAX:
-                sides = self.value(left), self.value(right)
-                if all(isinstance(side, Size) for side in sides):
-                    return demand(getattr(operator, _SYNTAX[type(relation)])(*sides), message)
-        demand(is_positive(self.value(tree)) >= 1, message)
-
-    def value(self, tree: ast.expr) -> Any:
-        apply = partial(applied, self._walk)
-        if (name := symbol_name(tree)) in self.symbols:
-            return self.symbols[name]
-        match tree:
-            case ast.Constant(int(number) | float(number)) if math.isfinite(number):
-                return number
-            case ast.UnaryOp(op, x) if type(op) in _SYNTAX:
-                return apply(_SYNTAX[type(op)], self.value(x))
-            case ast.BinOp(x, op, y) | ast.Compare(x, [op], [y]) if type(op) in _SYNTAX:
-                return apply(_SYNTAX[type(op)], self.value(x), self.value(y))
-            case ast.BoolOp(op, parts):
-                return reduce(partial(apply, _SYNTAX[type(op)]), map(self.value, parts))
-            case ast.IfExp(test, x, y):
-                return apply("ite", *map(self.value, (test, x, y)))
-            case ast.Subscript(ast.Call(ast.Attribute(x, "size"), []), ast.Constant(int(axis))):
-                if isinstance(tensor := self._input(x), Value) and 0 <= axis < tensor.rank:
-                    return tensor.shape[axis]
-            case ast.Call(ast.Name(id=name) | ast.Attribute(attr=name), [first, *others]):
-                name = _CONSTRUCTORS.get(name, name.removeprefix("_").removeprefix("sym_"))
-                if name in _OPERATORS:
-                    values = [*map(self.value, (first, *others))]
-                    return reduce(partial(apply, name), values) if others else apply(name, *values)
-            case ast.Subscript() if isinstance(number := self._input(tree), Size):
-                return number
-        raise NotUnderstood
-
-    def _input(self, tree: ast.expr) -> Any:
-        """`L['batch']['ids']` is the input that PyTorch names `batch_ids`."""
-        keys: list[Any] = []
-        while isinstance(tree, ast.Subscript | ast.Attribute):
-            key = tree.attr if isinstance(tree, ast.Attribute) else getattr(tree.slice, "value", "")
-            keys.insert(0, key)
-            tree = tree.value
-        match keys:
-            case ["flat_args", int(place)] if 0 <= place < len(self._inputs):
-                return [*self._inputs.values()][place]
-        names = ("_".join(map(str, path)).lower() for path in (keys, keys[1:]))
-        spelled = ("".join(c if c.isalnum() else "_" for c in name) for name in names)
-        return next((self._inputs[name] for name in spelled if name in self._inputs), None)

@@ -53,6 +53,21 @@ class Graph:
         return needed[::-1]
 
 
+@dataclass(frozen=True)
+class Port:
+    """An input or an output: its name, its node's name in the graph, and PyTorch's type for it.
+
+    An input has the `shape` that it was traced at, where a symbolic integer has None. `formulas`
+    are those of its open extents, by axis.
+    """
+
+    name: str
+    node: str
+    dtype: str
+    shape: tuple[int, ...] | None = None
+    formulas: tuple[tuple[int, str], ...] = ()
+
+
 def within(argument: Any) -> Iterator[Any]:
     if isinstance(argument, tuple):
         for each in argument:

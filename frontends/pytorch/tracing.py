@@ -17,9 +17,10 @@ from ...dialects.element import DTYPES
 from ...dialects.short_floats import converted
 from ...errors import Error, require
 from ...limits import check_node_count
+from .conditions import Conditions, Guards
 from .converter import CONVERTERS
-from .program import Conditions, Port, Program
-from .structure import HALVES, Graph, Name, Node, held
+from .program import Program
+from .structure import HALVES, Graph, Name, Node, Port, held
 
 # The arguments that say where a tensor is stored. Its type is the node's own.
 IGNORED = "device", "dtype", "layout", "memory_format", "pin_memory"
@@ -98,6 +99,7 @@ def program(traced: Any, label: str, names: Mapping[int, str] | None = None) -> 
     # Tracing asks whether sizes are 1 to choose strides. Only a user's own trace may mean more.
     guards = [guard for guard in core._guards_code if not guard.endswith(" != 1")]
     guards += traced._guards_code if names is None else ()
+    ranges = {str(size): _bounds(r.lower, r.upper) for size, r in core.range_constraints.items()}
     types = {node.dtype for node in graph.nodes if node.op in _LAYERS}
     return Program(
         label=label,
@@ -107,8 +109,7 @@ def program(traced: Any, label: str, names: Mapping[int, str] | None = None) -> 
         results=results,
         constants=_constants(weights),
         changes=changes,
-        ranges={str(size): _bounds(r.lower, r.upper) for size, r in core.range_constraints.items()},
-        conditions=(Conditions((*dict.fromkeys(guards),), {name: name for name in order}),),
+        conditions=Conditions(ranges, (Guards((*dict.fromkeys(guards),), {x: x for x in order}),)),
         precision=min(types) if len(types) == 1 and min(types) in HALVES else "float32",
     )
 
