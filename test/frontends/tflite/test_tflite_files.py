@@ -257,3 +257,14 @@ def test_damaged_files_give_a_result_or_a_refusal():
     files = convolution(), pruned((4, 2)), looping(), with_variable(X[0, 0, 0]), branching()
     contents = [file.bytes() for file in (*files, network("int8"), detector("uint8"))]
     survives_damage(contents, trials=60)
+
+
+def test_a_pool_far_wider_than_its_image_is_refused():
+    def pool(width):
+        return single(
+            "MAX_POOL_2D", [X], options="Pool2D", filterHeight=2, filterWidth=width, **STEP
+        )
+
+    check_file(pool(40), opt_levels=[])
+    with pytest.raises(sw.Error, match="a window of 100000000 is far wider than the image"):
+        sw.compile(pool(10**8).bytes())
