@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from ...dialects.array import Constant
 from ...errors import Error, require
@@ -19,6 +20,8 @@ from . import weights
 
 DAMAGED = "The file is damaged or cut short. Download or convert it again."
 _VERSION = 3
+# Where the vtable of an `OperatorCode` has `builtin_code`.
+_BUILTIN_CODE_SLOT = 10
 _MOST_NAME_BYTES = 1 << 16
 # Tables may share what they point to, so a small file could claim any amount.
 _MOST_BYTES_READ = 256 << 20
@@ -154,7 +157,9 @@ class _Parser:
         return np.asarray(buffer.DataAsNumpy() if buffer.DataLength() else [], np.uint8)
 
     def _kind(self, code: Any) -> str:
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        # Below 127, `BuiltinCode()` gives the deprecated field, which some writers leave at 0.
+        stated = code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)
+        number = max(stated, code.DeprecatedBuiltinCode())
         kind = OPS.get(number, f"built-in op {number}")
         return self._text(code.CustomCode()) if kind == "CUSTOM" else kind
 

@@ -268,3 +268,10 @@ def test_a_pool_far_wider_than_its_image_is_refused():
     check_file(pool(40), opt_levels=[])
     with pytest.raises(sw.Error, match="a window of 100000000 is far wider than the image"):
         sw.compile(pool(10**8).bytes())
+
+
+@pytest.mark.parametrize("unset", ["builtinCode", "deprecatedBuiltinCode"])
+def test_either_field_of_an_operator_code_names_the_op(unset):
+    file = single("MUL", [X, -X], options="Mul")
+    setattr(file.model.operatorCodes[0], unset, 0)
+    check_file(file, opt_levels=[])
