@@ -124,6 +124,13 @@ def real(codes: Value, grid: Grid) -> Value:
     return dequantise(codes, wrap(grid.scale), wrap(grid.zero))
 
 
+def as_signed(codes: Value, grid: Grid) -> tuple[Value, Grid]:
+    """A weight of a layer on floats. LiteRT reads one typed uint8 as int8, with no zero point."""
+    if codes.dtype != "uint8":
+        return codes, grid
+    return codes.astype("int8"), Grid(grid.scale, np.zeros((), "int8"))
+
+
 def activated(x: Value, activation: str) -> Value:
     if activation == "TANH":
         return ops.tanh(x)

@@ -16,7 +16,7 @@ from .. import builder as b
 from ..common import fixed_point
 from ..common.arranging import along, move_axis, reshape, transpose
 from ..tensorflow.layers import transposed_conv
-from .converter import CONVERTERS, Converter, Op, activated, converts, like, on_reals
+from .converter import CONVERTERS, Converter, Op, activated, as_signed, converts, like, on_reals
 from .structure import Grid
 
 # A pool's window may be this much longer than one that covers the image from any pixel.
@@ -46,7 +46,7 @@ class _Layer:
         if theirs is None:
             y = self.multiply(data, weight.astype(data.dtype), "")
         else:
-            y = self._dynamic(data, weight, theirs)
+            y = self._dynamic(data, *as_signed(weight, theirs))
         y = y if bias is None else y + along(bias.astype(y.dtype), self.axis, y)
         return activated(y, op.activation)
 

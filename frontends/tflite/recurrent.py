@@ -12,7 +12,7 @@ from ...dialects.graph import Value, contractions, control, normalisation, recur
 from ...dialects.graph import elementwise as ops
 from ...errors import Error, require
 from ..common.arranging import broadcast_to, concat, move_axis, transpose
-from .converter import Op, activated, converts, real
+from .converter import Op, activated, as_signed, converts, real
 
 Operands = Sequence[Value | None]
 # The fused activations that the scans have.
@@ -24,8 +24,12 @@ _NORM_EPSILON = 1e-8
 
 def _reals(op: Op, operands: Operands, count: int) -> list[Value | None]:
     """So many inputs. Here biases, too, are what their scales say."""
-    pairs = zip(operands, op.operator.inputs, strict=False)
-    given = [real(x, t.grid) if x is not None and t and t.grid else x for x, t in pairs]
+    is_on_floats, given = op.grid(0) is None, list[Value | None]()
+    for x, tensor in zip(operands, op.operator.inputs, strict=False):
+        if x is None or tensor is None or tensor.grid is None:
+            given.append(x)
+        else:
+            given.append(real(*as_signed(x, tensor.grid)) if is_on_floats else real(x, tensor.grid))
     return given + [None] * (count - len(given))
 
 

@@ -23,7 +23,7 @@ from ..common.arranging import (
 )
 from ..common.fourier import transform
 from ..tensorflow.converter import numbers
-from .converter import CONVERTERS, Op, activated, converts, like, real
+from .converter import CONVERTERS, Op, activated, as_signed, converts, like, real
 
 _MASKS = [f"{name}_mask" for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")]
 
@@ -139,6 +139,7 @@ def _embedding_lookup(op: Op, indices: Value, table: Value) -> Value:
     (rows,), grid = op.as_tensorflow("Gather", [table, indices]), op.grid(1)
     if grid is None or op.result.dtype not in FLOATS:
         return rows
+    rows, grid = as_signed(rows, grid)
     if grid.scale.ndim < table.rank:
         return real(rows, grid)
     scales, zeros = (wrap(np.broadcast_to(x, grid.scale.shape)) for x in (grid.scale, grid.zero))

@@ -16,6 +16,7 @@ from lite_files import (
     litert,
     result,
     single,
+    state,
 )
 
 import stepwell as sw
@@ -244,6 +245,39 @@ def test_dynamic_range_layers_round_each_sample_to_8_bits(file):
     content = file.bytes()
     right = litert(content, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)(file.feeds)
     check(content, file.feeds, right, opt_levels=[3], atol=1e-4)
+
+
+def unsigned(*shape, zero=0):
+    return fixed(random(shape, "uint8", 1), 0.004, zero)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        single("FULLY_CONNECTED", [random(IMAGE), unsigned(8, 6), None], options="FullyConnected"),
+        single(
+            "CONV_2D",
+            [random(IMAGE), unsigned(8, 3, 3, 6, zero=128), fixed(random([8]))],
+            options="Conv2D",
+            **WINDOW,
+        ),
+        single("EMBEDDING_LOOKUP", [np.int32([7, 0, 3]), unsigned(8, 6)]),
+        # One step, on data that LiteRT's rounding to 8 bits leaves as it is.
+        single(
+            "UNIDIRECTIONAL_SEQUENCE_RNN",
+            [
+                np.sign(random((3, 1, 6))),
+                unsigned(8, 6),
+                unsigned(8, 8),
+                fixed(random([8])),
+                state((3, 8)),
+            ],
+            options="SequenceRNN",
+        ),
+    ],
+)
+def test_dynamic_range_weights_typed_uint8_are_signed(file):
+    check_file(file, atol=1e-4)
 
 
 def test_weights_of_four_bits():
