@@ -123,7 +123,9 @@ def _convolution(op: Op, x: Value, weight: Value, bias: Value | None = None) -> 
         filters = transpose(filters, axes)
         return contractions.conv(data, filters, groups=max(groups, 1), out_dtype=dtype, **window)
 
-    is_plain = grid is not None and not grid.scale.ndim and op.operator.kind == "CONV_2D"
+    # LiteRT rounds float data symmetrically only here. Equal scales count as one.
+    has_one_scale = grid is not None and not np.ptp(grid.scale)
+    is_plain = has_one_scale and groups <= 1 and op.operator.kind == "CONV_2D"
     layer = _Layer(multiply, 1, sample_axes=(*range(1, x.rank),), asymmetric=not is_plain)
     return move_axis(layer(op, move_axis(x, -1, 1), weight, bias), 1, -1)
 

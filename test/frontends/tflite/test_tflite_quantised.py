@@ -238,6 +238,9 @@ def dynamic_files():
     yield single("DEPTHWISE_CONV_2D", operands, options="DepthwiseConv2D", **WINDOW)
     weight = layer("int8", IMAGE, (6, 8), 0, by_channel=False)[1]
     yield single("BATCH_MATMUL", [x[0, 0], weight], options="BatchMatMul")
+    for depth in 6, 3:  # Equal scales, in one group and in two.
+        weight = fixed(random((8, 3, 3, depth), "int8", 1).clip(-127), [0.004] * 8)
+        yield single("CONV_2D", [x, weight, bias], options="Conv2D", **WINDOW)
 
 
 @pytest.mark.parametrize("file", [*dynamic_files()])
