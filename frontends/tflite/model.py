@@ -105,7 +105,10 @@ def _refused(op: Operator) -> str | None:
 
 
 def _states(file: File, entry: Signature) -> Iterator[tuple[str, Tensor]]:
-    """The variables that a call may read before it changes them, each with a tensor of its type."""
+    """The variables that can change and that a call may read before it assigns them.
+
+    Each comes with a tensor of its type.
+    """
     ops = needed_by(entry.subgraph, entry.outputs.values())
     handles = (op for op in with_subgraphs(file, ops) if op.kind == "VAR_HANDLE")
     names = {tensor: variable_name(op) for op in handles for tensor in op.outputs}
@@ -119,7 +122,21 @@ def _states(file: File, entry: Signature) -> Iterator[tuple[str, Tensor]]:
                 changed.add(name)
             elif op.kind in STEPPING:
                 yield from ((x.name, x) for x in op.inputs if x and x.is_state)
+    changed.update(_changing(file))
     yield from ((name, tensor) for name, tensor in read.items() if name in changed)
+
+
+def _changing(file: File) -> Iterator[str]:
+    """The variables that any subgraph but an initialiser assigns, or hands to another."""
+    ops = (op for graph in file.subgraphs for op in graph.operators)
+    initialisers = {op.options.get("init_subgraph_index") for op in ops if op.kind == "CALL_ONCE"}
+    for number, graph in enumerate(file.subgraphs):
+        if number in initialisers:
+            continue
+        used = {x for op in graph.operators if op.kind != "READ_VARIABLE" for x in op.inputs}
+        for op in graph.operators:
+            if op.kind == "VAR_HANDLE" and not used.isdisjoint(op.outputs):
+                yield variable_name(op)
 
 
 def read(model: Any, label: str | None = None, signature: str | None = None) -> Source:

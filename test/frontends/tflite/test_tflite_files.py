@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
 from damage import survives_damage
 from lite_files import RELU, File, Subgraph, check_file, fed, fixed, litert, result, single
 
@@ -202,6 +203,27 @@ def test_a_variable_is_a_state_that_zeros_start(first):
     )
     for row in X[0, 0]:
         assert_same(stream.run({name: row}), theirs({name: row}))
+
+
+def test_a_variable_that_another_signature_assigns_is_a_state():
+    file, row = with_variable(X[1, 1, 1]), X[0, 0, 0]
+    reader = Subgraph(file)
+    reader.op("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
+    handle = reader.op("VAR_HANDLE", [], "resource", "VarHandle", sharedName="total")
+    (total,) = reader.op("READ_VARIABLE", [handle], [reader.tensor(result(), shape=[4])])
+    reader.op("MUL", [total, row], options="Mul")
+    file.sign("step", file.main, ["x"], ["y"])
+    file.sign("infer", reader, ["x"], ["y"])
+    content = file.bytes()
+    theirs = Interpreter(model_content=content)
+    theirs.get_signature_runner("step")(x=row)
+    _, state = sw.compile(content, signature="step")(row, np.zeros(4, "float32"))
+    got, kept = sw.compile(content, signature="infer")(row, state)
+    np.testing.assert_array_equal(got, theirs.get_signature_runner("infer")(x=row)["y"])
+    np.testing.assert_array_equal(kept, state)
+
+    file.main.table.operators.pop()  # Now only the initialiser assigns it.
+    assert [spec.name for spec in sw.compile(file.bytes(), signature="infer").inputs] == ["x"]
 
 
 def test_tensors_with_no_name_or_one_name_get_their_own():
