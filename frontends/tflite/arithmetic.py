@@ -125,7 +125,9 @@ def _multiply(op: Op, x: Value, y: Value) -> Value:
 @_or_on_codes("LEAKY_RELU", like("LeakyRelu", "alpha"))
 def _leaky_relu(op: Op, x: Value) -> Value:
     steps, factor = steps_of(op, 0, x), op.scale(0) * np.float32(op["alpha"]) / op.scale()
-    return _by_sign(op, steps, fixed_point.scaled(steps, factor))
+    # The reference scales by the factor's size and then negates, which decides where ties go.
+    scaled = fixed_point.scaled(steps, abs(factor))
+    return _by_sign(op, steps, -scaled if factor < 0 else scaled)
 
 
 @_or_on_codes("PRELU", lambda op, x, slope: formulas.prelu(x, slope))

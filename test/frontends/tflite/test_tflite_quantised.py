@@ -98,6 +98,10 @@ def exact_files(dtype):
     yield "mean", single("MEAN", [x, [1, 2]], output(dtype, 0.007), "Reducer")
     yield "sum", single("SUM", [x, [-1]], output(dtype, 0.1), "Reducer", keepDims=True)
     yield "leaky", single("LEAKY_RELU", [x], output(dtype, 0.021), "LeakyRelu", alpha=0.2)
+    yield (
+        "leaky negative",
+        single("LEAKY_RELU", [x], output(dtype, 0.0155), "LeakyRelu", alpha=-0.25),
+    )
     yield "relu", single("RELU", [x], output(dtype, 0.018))
     yield "relu6", single("RELU6", [x], output(dtype, 0.07))
     if dtype != "int16":
