@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ...dialects.element import FLOATS, SIGNED
+from ...dialects.element import FLOATS, SIGNED, itemsize
 from ...dialects.graph import Value, special
 from ...dialects.graph.subscript import greater
 from ...errors import require
@@ -14,6 +14,12 @@ from .. import builder as b
 from ..common import drawing, einsum, formulas
 from ..source import NeedsValues
 from .converter import CONVERTERS, Attributes, Converter, converts, numbers, plainly
+
+
+def _right_shift(x: Value, count: Value) -> Value:
+    """The count is clamped to the bits that the type has."""
+    return b.right_shift(x, b.clip(count, 0, 8 * itemsize(x.dtype) - 1))
+
 
 _PLAIN: dict[str, Callable[..., Value]] = {
     "Abs": b.abs,
@@ -67,7 +73,7 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Reciprocal": lambda x: 1 / x,
     "Relu": b.nn.relu,
     "Relu6": lambda x: b.clip(x, 0, 6),
-    "RightShift": b.right_shift,
+    "RightShift": _right_shift,
     "Rint": b.rint,
     "Round": lambda x: b.rint(x) if x.dtype in FLOATS else x,
     "Rsqrt": b.rsqrt,

@@ -269,3 +269,12 @@ def test_a_negative_index_stops_the_run(op, more, attributes, target):
     model(np.int32([[1], [0]]))
     with pytest.raises(sw.Error, match="pick"):
         model(np.int32([[1], [-1]]))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
+def test_a_shift_clamps_its_count(dtype):
+    limits = np.iinfo(dtype)
+    data = np.array([[limits.min], [100], [limits.max]], dtype)
+    counts = np.array([-30, -1, 0, 3, limits.bits, 100]).astype(dtype)
+    expected = data >> counts.clip(0, limits.bits - 1)
+    assert_same(single("RightShift", "x", counts, data=data), expected)

@@ -313,3 +313,7 @@ def test_a_flex_op_is_tensorflows():
     options = flexbuffers.Dumps(["LeakyRelu", node.SerializeToString().decode("ascii")])
     file = single("FlexLeakyRelu", [X], custom=bytes(options))
     assert_same(sw.evaluate(file.bytes(), file.feeds), np.maximum(X, X / 2))
+
+
+def test_a_shift_clamps_its_count():
+    check_file(single("RIGHT_SHIFT", [INTS, np.int32([-30, -1, 32, 33])], "int32"))
