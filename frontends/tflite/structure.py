@@ -32,7 +32,9 @@ def names_of(enum: type) -> dict[int, str]:
 
 
 OPS = names_of(tflite.BuiltinOperator)
-TYPES = {code: name.lower() for code, name in names_of(tflite.TensorType).items()}
+# LiteRT's schema has these, and that of the `tflite` package does not.
+_NEWER_TYPES = {19: "int2", 20: "uint4", 21: "float8_e4m3fn", 22: "float8_e5m2"}
+TYPES = _NEWER_TYPES | {code: name.lower() for code, name in names_of(tflite.TensorType).items()}
 # The options that are enums, by their names.
 _ENUMS = {
     "fused_activation_function": names_of(tflite.ActivationFunctionType),

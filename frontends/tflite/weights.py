@@ -1,4 +1,4 @@
-"""The constants of a file: dense, in 4 bits, or sparse."""
+"""The constants of a file: dense, in 2 or 4 bits, or sparse."""
 
 import math
 from collections.abc import Sequence
@@ -12,10 +12,12 @@ from ...dialects.element import DTYPES as OURS
 from ...dialects.short_floats import BFLOAT16_BITS, converted
 from ...errors import require
 from ...runtime.feeds import Array
-from ...runtime.rounding import ceil_div
+from ...runtime.rounding import round_up
 
+# The bits of each type that has several values in a byte.
+_PACKED = {"int2": 2, "int4": 4}
 # The type that stands for each of the format's.
-DTYPES = {**{name: name for name in OURS}, "int4": "int8", "bfloat16": "float32"}
+DTYPES = {**{name: name for name in OURS}, **dict.fromkeys(_PACKED, "int8"), "bfloat16": "float32"}
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
 # What is unpacked may have this many elements for each byte of the file, and some more.
 _MOST_GROWTH, _SPARE_ELEMENTS = 256, 1 << 24
@@ -35,16 +37,17 @@ class Constants:
         if sparsity is not None:
             array = _dense(values, shape, sparsity)
         else:
-            needed = ceil_div(count, 2) * 2 if dtype == "int4" else count
+            needed = round_up(count, 8 // _PACKED.get(dtype, 8))
             require(values.size == needed, f"its {raw.size} bytes do not fill the shape {shape}")
             array = values[:count].reshape(shape)
         return converted(Constant(array), "float32") if dtype == "bfloat16" else Constant(array)
 
 
 def _values(raw: Array, dtype: str) -> Array:
-    if dtype == "int4":  # The low half of a byte comes first.
-        signed = raw.view(np.int8)
-        return np.stack([signed << 4 >> 4, signed >> 4], axis=1).ravel()
+    if bits := _PACKED.get(dtype):  # The low bits of a byte come first.
+        signed, spare = raw.view(np.int8), 8 - bits
+        fields = [signed << (spare - start) >> spare for start in range(0, 8, bits)]
+        return np.stack(fields, axis=1).ravel()
     if dtype == "bool":
         return np.asarray(raw != 0)
     stored = np.dtype(BFLOAT16_BITS if dtype == "bfloat16" else dtype).newbyteorder("<")

@@ -299,3 +299,12 @@ def test_weights_of_four_bits():
     nibbles = values.view("uint8").reshape(-1, 2) & 15
     file.main.table.tensors[1].type, file.model.buffers[1].data = 17, nibbles @ np.uint8([1, 16])
     check(file.bytes(), file.feeds, right, opt_levels=[])
+
+
+def test_weights_of_two_bits():
+    values = random((8, 16), "int8") >> 6
+    operands = [data((5, 16), "int8"), fixed(values, 0.05), None]
+    file = single("FULLY_CONNECTED", operands, output("int8", 0.0203), "FullyConnected")
+    packed = (values.view("uint8").reshape(-1, 4) & 3) @ np.uint8([1, 4, 16, 64])
+    file.main.table.tensors[1].type, file.model.buffers[1].data = 19, packed
+    check_file(file, opt_levels=[])
