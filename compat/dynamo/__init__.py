@@ -37,11 +37,11 @@ class _Compiled:
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         try:
-            results = self._variant(arguments).run(arguments)
+            made = self._variant(arguments).run(arguments)
         except OtherSizes:  # Tracing again has assumed more than Dynamo's guards hold.
             sizes = [x if type(x) is int else getattr(x, "shape", None) for x in arguments]
-            results = self._variant(arguments, *sizes).run(arguments)
-        return self._results.completed(results, arguments)
+            made = self._variant(arguments, *sizes).run(arguments)
+        return self._results.completed(*made, arguments)
 
     def _key(self, arguments: Sequence[Any], sizes: object) -> object:
         weights = self._weights(arguments) + self._graph.own_weights

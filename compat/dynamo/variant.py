@@ -1,15 +1,18 @@
 """A captured graph, compiled for one set of weights."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 
 from ...driver.api import compile as compile_model
 from ...errors import Error, require
 from ...frontends.pytorch import tracing
+from ...frontends.pytorch.structure import Port
 from .captured import LEAST_SYMBOLIC, Captured
 from .watch import Watch
 
@@ -24,6 +27,7 @@ def _traced(graph: Captured, arguments: Sequence[Any], places: Sequence[int], is
     """A program of just the arguments at these places."""
     items = {place: arguments[place].item() for place in graph.floats}
     numbers = {place: SimpleNamespace(item=lambda x=x: x) for place, x in items.items()}
+    seen = set[int]()
 
     def replayed(*given: Any) -> Any:
         whole = dict(zip(places, given, strict=True)) | numbers
@@ -35,7 +39,9 @@ def _traced(graph: Captured, arguments: Sequence[Any], places: Sequence[int], is
         if not isinstance(argument, torch.Tensor):
             return argument
         require(argument.is_cpu, f"{_LABEL} has a tensor on {argument.device}. Move it to the CPU.")
-        return argument.detach()
+        is_shared = (key := _storage(argument)) in seen
+        seen.add(key)
+        return argument.detach().clone() if is_shared else argument.detach()
 
     def open_axes(place: int) -> Sequence[int]:
         is_symbolic = place in graph.integers and arguments[place] >= LEAST_SYMBOLIC
@@ -60,6 +66,7 @@ class Variant:
             name: arguments[place]
             for name, place in place_of.items()
             if place in graph.weights and name not in program.changes and not graph.open_axes[place]
+            if not arguments[place].is_inference()  # PyTorch counts no changes to these.
         }
         program = tracing.with_constants(program, frozen)
         self.watch = Watch([*frozen.values(), *graph.own_weights])
@@ -67,16 +74,26 @@ class Variant:
         self._changed = [place_of[name] for name in program.changes]
         self._numbers = {n: arguments[n] for n in graph.integers if n not in self._inputs}
         self._is_open = any(port.formulas for port in program.ports)
-        # A traced value for each result that is computed, and else the result itself.
+        # What makes each result from its array, if it is computed, and else the result itself.
+        ports = iter(program.results)
         self._results = [
-            (True, x.meta["val"]) if isinstance(x, torch.fx.Node) else (False, x)
+            (_maker(x.meta["val"], next(ports)), None)
+            if isinstance(x, torch.fx.Node)
+            else (None, x)
             for x in traced.graph.output_node().args[0]
         ]
-        program = replace(program, results=(*program.results, *program.changes.values()))
+        # A graph that does nothing else is still run for its assertions.
+        tests = (n for n in program.graph.needed(()) if n.dtype == "bool")
+        wanted = *program.results, *program.changes.values()
+        wanted = wanted or tuple(Port(n.name, n.name, n.dtype) for n in tests)
+        program = replace(program, results=wanted)
         options = {"threads": torch.get_num_threads(), **options}
         self._model = compile_model(program, **options) if program.results else lambda *_: ()
 
-    def run(self, arguments: Sequence[Any]) -> list[Any]:
+    def run(self, arguments: Sequence[Any]) -> tuple[list[Any], dict[int, Any]]:
+        """The results, and the new values of arguments."""
+        if self._changed:
+            self._refuse_overlaps(arguments)
         if self._numbers and any(arguments[n] != x for n, x in self._numbers.items()):
             raise OtherSizes
         try:
@@ -86,10 +103,31 @@ class Variant:
                 raise OtherSizes from None
             raise
         arrays = iter(made if isinstance(made, tuple) else [made])
-        results = [_like(x, next(arrays)) if is_made else x for is_made, x in self._results]
-        for place, array in zip(self._changed, arrays, strict=True):
-            arguments[place].detach().copy_(torch.from_numpy(array))
-        return results
+        results = [make(next(arrays)) if make else x for make, x in self._results]
+        return results, {place: torch.from_numpy(next(arrays)) for place in self._changed}
+
+    def _refuse_overlaps(self, arguments: Sequence[Any]) -> None:
+        """The code reads all its inputs before any is written."""
+        sharing = defaultdict[int, list[int]](list)
+        for place in {*self._inputs, *self._changed}:
+            if isinstance(arguments[place], torch.Tensor):
+                sharing[_storage(arguments[place])].append(place)
+        for place in self._changed:
+            others = (arguments[n] for n in sharing[_storage(arguments[place])] if n != place)
+            require(
+                not any(np.shares_memory(_bits(arguments[place]), _bits(x)) for x in others),
+                f"{_LABEL} writes to an input that overlaps another. Pass a `.clone()` of one.",
+            )
+
+
+def _storage(tensor: Any) -> int:
+    return int(tensor.untyped_storage().data_ptr())
+
+
+def _bits(tensor: Any) -> Any:
+    return (tensor.view(torch.int16) if tensor.dtype is torch.bfloat16 else tensor).numpy(
+        force=True
+    )
 
 
 def _array(argument: Any) -> Any:
@@ -98,8 +136,10 @@ def _array(argument: Any) -> Any:
     return (argument.float() if argument.dtype is torch.bfloat16 else argument).numpy(force=True)
 
 
-def _like(traced: Any, array: Any) -> Any:
+def _maker(traced: Any, port: Port) -> Callable[[Any], Any]:
+    """Only the port has the type that autocast gives."""
     if not isinstance(traced, torch.Tensor):
-        return array.item()
-    tensor = torch.from_numpy(array)
-    return tensor.bfloat16() if traced.dtype is torch.bfloat16 else tensor
+        return lambda array: array.item()
+    if port.dtype == "bfloat16":
+        return lambda array: torch.from_numpy(array).bfloat16()
+    return cast(Callable[[Any], Any], torch.from_numpy)

@@ -15,7 +15,6 @@ from .. import builder as b
 from ..common import formulas
 from ..common.arranging import reshape
 from .converter import Call, Converter, axis_of, convert_each, converts
-from .structure import held
 
 
 def _promoting(formula: Callable[..., Value]) -> Converter:
@@ -80,7 +79,7 @@ convert_each(
 
 
 def _comparison(compare: Definition) -> Converter:
-    return lambda call, *sides: compare(*(call.cast(x, held(call.node.common)) for x in sides))
+    return lambda call, *sides: compare(*(call.stored(x, call.node.common) for x in sides))
 
 
 _COMPARISONS = {

@@ -161,12 +161,14 @@ class Conditions:
             for axis, text in port.formulas
         ]
         try:
-            formulas = _Formulas(walk, {})
+            formulas, spelled = _Formulas(walk, {}), dict[str, str]()
             for port, axis, text, size in sorted(axes, key=lambda each: not symbol_name(each[2])):
                 formulas.bind(tree := _parsed(text), size)
-                rule = f'axis {axis} of input "{port.name}" must be {symbol_name(text) or text}'
-                demand(formulas.value(tree) == size, rule)
-            self._demand_ranges(formulas.symbols)
+                own = f'axis {axis} of input "{port.name}"'
+                first = spelled.setdefault(symbol_name(text) or text, own)
+                other = "the other sizes, as in the export" if first == own else first
+                demand(formulas.value(tree) == size, f"{own} must agree with {other}")
+            self._demand_ranges(formulas.symbols, spelled)
             self._demand_guards(walk, values)
         except (_NotUnderstood, RecursionError, TypeError, ArithmeticError):
             unknown = "the program's conditions on its sizes are not understood"
@@ -174,10 +176,11 @@ class Conditions:
                 is_example = size == port.shape[axis] if port.shape else False
                 demand(is_example, f"{unknown}, so it takes only those of its example")
 
-    def _demand_ranges(self, symbols: Mapping[str, Size]) -> None:
+    def _demand_ranges(self, symbols: Mapping[str, Size], spelled: Mapping[str, str]) -> None:
         for name, (least, most) in self.ranges.items():
             if (size := symbols.get(name)) is not None:
-                traced = f"the program was exported for {name} from {least} to {most or 'any'}"
+                what = spelled.get(name, name)
+                traced = f"the program was exported for {what} from {least} to {most or 'any'}"
                 # PyTorch gives 2 where 0 and 1 may do as well.
                 demand(least <= 2 or size >= least, f"{traced}. {_EXPORT_AGAIN}")
                 demand(most is None or size <= most, f"{traced}. {_EXPORT_AGAIN}")

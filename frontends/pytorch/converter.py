@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...dialects.graph import Value, wrap
+from ...dialects.graph import Value, numeric, wrap
 from ...dialects.graph.reductions import normal_axis
 from ...dialects.graph.value import from_sizes
 from ...runtime.extents import Extent
@@ -36,6 +36,18 @@ class Call:
             return (operand if isinstance(operand, Value) else from_sizes(operand)).astype(dtype)
         with np.errstate(over="ignore", invalid="ignore"):
             return wrap(np.array(operand).astype(dtype))
+
+    def stored(self, operand: Any, dtype: str | None = None) -> Value:
+        """As `cast`, but to one of PyTorch's types, and with no more bits than that has."""
+        dtype = dtype or self.node.dtype
+        return rounded(self.cast(operand, held(dtype)), dtype)
+
+
+def rounded(x: Value, dtype: str) -> Value:
+    """In the type that stands for PyTorch's, with no more bits than that has."""
+    if dtype == "bfloat16":
+        return numeric.from_bfloat16(numeric.to_bfloat16(x.astype("float32")))
+    return x.astype(dtype).astype("float32") if dtype == "float16" else x.astype(dtype)
 
 
 def axis_of(x: Value, dim: int) -> int:

@@ -100,8 +100,7 @@ def _refused(node: Node) -> str | None:
 def _result(walk: Walk, port: Port, result: Any) -> Value:
     require(isinstance(result, Value | Size | float), f'the output "{port.name}" is no tensor')
     call = Call(Node(port.name, port.name, "", (), port.dtype), walk)
-    value = call.cast(result)
-    return shaping.rounded(value, port.dtype).astype(_outside(port.dtype))
+    return call.stored(result).astype(_outside(port.dtype))
 
 
 def _run(walk: Walk, graph: Graph, given: Mapping[str, Any], results: Sequence[Any]) -> list[Any]:

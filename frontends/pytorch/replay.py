@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,17 @@ ENUMS = {
     "as_layout": serialize._SERIALIZE_TO_TORCH_LAYOUT,
     "as_memory_format": serialize._SERIALIZE_TO_TORCH_MEMORY_FORMAT,
 }
-_PLAIN = "as_int", "as_ints", "as_int_lists", "as_bool", "as_bools", "as_string", "as_strings"
+# JSON may hold anything under any kind.
+_PLAIN: dict[str, Callable[[Any], Any]] = {
+    "as_int": operator.index,
+    "as_ints": lambda row: [*map(operator.index, row)],
+    "as_int_lists": lambda rows: [[*map(operator.index, row)] for row in rows],
+    "as_bool": bool,
+    "as_bools": lambda row: [*map(bool, row)],
+    "as_float": float,
+    "as_floats": lambda row: [*map(float, row)],
+    "as_device": lambda _: torch.device("cpu"),
+}
 _LISTS = "as_tensors", "as_optional_tensors", "as_sym_ints", "as_sym_bools", "as_sym_floats"
 _ATEN = re.compile(r"torch\.ops\.aten\.(\w+)\.(\w+)", re.ASCII)
 _WITH_EFFECTS = "_print", "from_file"
@@ -66,6 +76,16 @@ def _target(name: str) -> Any:
     return _FUNCTIONS[name]
 
 
+def _with_texts(target: Any, inputs: Sequence[Any], values: Sequence[Any]) -> Iterator[Any]:
+    """Text goes only where an op's schema has it: SymPy would run it, if it stood for a number."""
+    schema = target._schema.arguments if isinstance(target, torch._ops.OpOverload) else []
+    texts = {(n, a.name) for n, a in enumerate(schema) if str(a.type) in ("str", "Optional[str]")}
+    for place, (given, value) in enumerate(zip(inputs, values, strict=True)):
+        is_named = given.get("kind") == 2
+        is_text = any(name == given["name"] if is_named else n == place for n, name in texts)
+        yield str(given["arg"]["as_string"]) if is_text and "as_string" in given["arg"] else value
+
+
 def only(union: Mapping[str, Any]) -> tuple[str, Any]:
     ((kind, value),) = union.items()
     return kind, value
@@ -92,9 +112,12 @@ class Replay:
         self._nodes += len(graph["nodes"])
         check_node_count(self._nodes)
         for node in graph["nodes"]:
-            given = [(a["name"], value(a["arg"]), a.get("kind") == 2) for a in node["inputs"]]
-            positional = [x for _, x, is_named in given if not is_named]
-            made = _target(node["target"])(*positional, **{k: x for k, x, named in given if named})
+            target, inputs = _target(node["target"]), node["inputs"]
+            inputs = sorted(inputs, key=lambda a: a.get("kind") == 2)
+            given = [*_with_texts(target, inputs, [value(a["arg"]) for a in inputs])]
+            names = [a["name"] for a in inputs if a.get("kind") == 2]
+            count = len(given) - len(names)
+            made = target(*given[:count], **dict(zip(names, given[count:], strict=True)))
             outputs = node["outputs"]
             if len(outputs) == 1 and (kind := only(outputs[0]))[0] in _LISTS:
                 outputs = kind[1]
@@ -109,18 +132,12 @@ class Replay:
         if kind in _LISTS:
             return [*map(inner, value)]
         if kind in _PLAIN or kind in ENUMS:
-            return ENUMS[kind][value] if kind in ENUMS else value
+            return ENUMS[kind][value] if kind in ENUMS else _PLAIN[kind](value)
         match kind:
             case "as_tensor" | "as_optional_tensor" | "as_sym_int" | "as_sym_bool" | "as_sym_float":
                 return inner(value)
-            case "as_none":
+            case "as_none" | "as_string" | "as_strings":
                 return None
-            case "as_float":
-                return float(value)
-            case "as_floats":
-                return [*map(float, value)]
-            case "as_device":
-                return torch.device("cpu")
             case "as_graph":
                 return partial(self.run, value["graph"], depth + 1)
         raise Error(f"an argument of the kind {kind.removeprefix('as_')} is not supported")

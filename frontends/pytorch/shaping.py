@@ -12,11 +12,11 @@ from ...runtime.extents import Size, is_open, same
 from .. import builder as b
 from ..common import arranging, drawing
 from ..common.arranging import broadcast_to, concat, positions, reshape, select, transpose
-from .converter import Call, axis_of, convert_each, converts
+from .converter import Call, axis_of, convert_each, converts, rounded
 
 
 def _full(call: Call, shape: Sequence[Size], fill: Any = 0) -> Value:
-    return broadcast_to(call.cast(fill), shape)
+    return broadcast_to(call.stored(fill), shape)
 
 
 def _view(call: Call, x: Value, shape: Sequence[Size]) -> Value:
@@ -45,7 +45,7 @@ convert_each(
         "randn": lambda call, shape: drawing.normal(shape, call.dtype),
         "randn_like": lambda call, x: drawing.normal(x.shape, call.dtype),
         "repeat": lambda call, x, counts: b.tile(x, counts),
-        "scalar_tensor": lambda call, number: call.cast(number),
+        "scalar_tensor": lambda call, number: call.stored(number),
         "split_with_sizes": lambda call, x, sizes, dim: arranging.split(x, sizes, dim),
         "unsqueeze": lambda call, x, dim: arranging.unsqueeze(x, [dim]),
     }
@@ -56,13 +56,6 @@ def _by_blocks(move: Any, x: Value, block: int) -> Value:
     images = arranging.flatten(x, -3)
     moved = move(reshape(images, [images.shape[0], *x.shape[-3:]]), block, block_first=False)
     return reshape(moved, [*x.shape[:-3], *moved.shape[1:]])
-
-
-def rounded(x: Value, dtype: str) -> Value:
-    """In the type that stands for PyTorch's, with no more bits than that has."""
-    if dtype == "bfloat16":
-        return numeric.from_bfloat16(numeric.to_bfloat16(x.astype("float32")))
-    return x.astype(dtype).astype("float32") if dtype == "float16" else x.astype(dtype)
 
 
 @converts("_to_copy")

@@ -100,8 +100,8 @@ def _item(call: Call, x: Value) -> Any:
     return x.astype("float64") if "float" in x.dtype else signed_size(call.walk, x)
 
 
-def _assert(call: Call, holds: Size, message: str) -> tuple[()]:
-    demand(holds >= 1, message)
+def _assert(call: Call, holds: Size | Value, message: str = "an assertion fails") -> tuple[()]:
+    demand((call.walk.truth(holds) if isinstance(holds, Value) else holds) >= 1, message)
     return ()
 
 
@@ -113,7 +113,7 @@ CONVERTERS.update(
 )
 convert_each(
     {
-        "_assert_scalar": _assert,
+        "_assert_async _assert_async.msg _assert_scalar": _assert,
         "_local_scalar_dense item": _item,
         "sym_numel": lambda call, x: x.size,
         "sym_size.int": lambda call, x, dim: x.shape[dim],

@@ -6,6 +6,7 @@ from typing import Any
 
 # These are computed in float32.
 HALVES = "float16", "bfloat16"
+_ASSERTIONS = "_assert_scalar", "_assert_async", "_assert_async.msg"
 
 
 def held(dtype: str) -> str:
@@ -47,7 +48,7 @@ class Graph:
         """With the assertions, and what those need."""
         wanted, needed = {x.text for x in within(tuple(results)) if isinstance(x, Name)}, []
         for node in reversed(self.nodes):
-            if node.name in wanted or node.op == "_assert_scalar":
+            if node.name in wanted or node.op in _ASSERTIONS:
                 wanted.update(x.text for x in within(node.arguments) if isinstance(x, Name))
                 needed.append(node)
         return needed[::-1]

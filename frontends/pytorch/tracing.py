@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch._decomp import get_decompositions
+from torch._dynamo.convert_frame import compile_lock
 
 from ...dialects.array import Constant
 from ...dialects.element import DTYPES
@@ -33,9 +34,12 @@ _WEIGHT_KINDS = "PARAMETER", "BUFFER", "CONSTANT_TENSOR"
 
 @contextmanager
 def in_pytorch(doing: str) -> Iterator[None]:
-    """PyTorch's errors have no common base, and its warnings are about its own insides."""
+    """PyTorch's errors have no common base, and its warnings are about its own insides.
+
+    Its tracers patch classes, so only one thread may be in any.
+    """
     try:
-        with warnings.catch_warnings():
+        with compile_lock, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     except Error:

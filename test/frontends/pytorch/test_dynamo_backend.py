@@ -1,6 +1,7 @@
 """`torch.compile(net, backend="stepwell")` against eager PyTorch."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -121,6 +122,79 @@ def test_gradients_are_refused_when_they_are_asked_for():
         y.sum().backward()
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: (x * 1, w.relu_())[1],
+        lambda x, w: x.copy_(w * 2),
+        lambda x, w: (w[:, None] * x).t(),
+    ],
+)
+def test_no_gradient_goes_around_a_write_or_a_view(function):
+    y = compiled(function)(torch.ones(2), torch.ones(2, requires_grad=True) - 3)
+    with pytest.raises(sw.Error, match="gives no gradients"):
+        y.sum().backward()
+
+
+def test_gradients_are_recorded_where_the_function_says():
+    def function(w):
+        with torch.enable_grad():
+            y = w * 2
+        torch.set_grad_enabled(True)
+        return y, w.detach(), w[1:]
+
+    with torch.no_grad():
+        results = compiled(function)(torch.ones(2, requires_grad=True))
+        assert torch.is_grad_enabled()
+    assert [y.requires_grad for y in results] == [True, False, True]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_results_have_eagers_strides_and_share_its_memory(dynamic):
+    def function(x):
+        y = x + 1
+        return y, y[1:, 1], x.t() * 2, (x[0] * 3).expand(4, -1)
+
+    ours = compiled(function, dynamic=dynamic)
+    for x in torch.randn(2, 3), torch.randn(5, 7):
+        got, right = ours(x), function(x)
+        got[1].zero_(), right[1].zero_()
+        assert_close(got, right, check_stride=True)
+
+
+@torch.inference_mode()
+def test_changes_that_pytorch_does_not_count_are_seen_in_inference_mode():
+    net, x = small(), torch.randn(2, 3, 6, 6)
+    for _ in range(2):
+        assert_close(compiled(net)(x), net(x))
+        net[0].weight[0, 0] += 1
+
+
+def test_a_write_to_inputs_that_overlap_is_refused():
+    ours, x = compiled(lambda a, b: a.add_(1) + b), torch.zeros(4)
+    assert_close(ours(x[::2], x[1::2]), torch.ones(2))
+    with pytest.raises(sw.Error, match="overlaps another"):
+        ours(x[:3], x[1:])
+
+
+def test_assertions_on_tensors_hold():
+    def checked(x):
+        torch._assert_async((x > 0).all(), "not positive")  # As Dynamo writes `assert`.
+
+    for function in checked, lambda x: checked(x) or x * 2:
+        compiled(function)(torch.ones(2))
+        with pytest.raises(sw.Error, match="not positive"):
+            compiled(function)(-torch.ones(2))
+
+
+def test_a_number_is_rounded_before_it_is_compared_with_half_floats():
+    def function(x):
+        return x == 0.1, x > 0.1, x <= 0.3, torch.full_like(x, 0.1) - x
+
+    x = torch.tensor([0.1, 0.3]).bfloat16()
+    assert_close(compiled(function)(x), function(x), rtol=0, atol=0)
+
+
 def test_training_mode_is_refused():
     with pytest.raises(sw.Error, match=r"training mode. Call `.eval\(\)`"):
         compiled(small().train())(torch.randn(2, 3, 6, 6))
@@ -156,6 +230,24 @@ def test_a_graph_break_and_half_floats():
 
     x = torch.randn(8, 3).bfloat16().t()
     assert_close(compiled(function)(x), function(x))
+
+
+@torch.no_grad()
+def test_autocast_inside_a_graph_sets_the_types_of_results():
+    net, x = nn.Linear(8, 4), torch.randn(3, 8)
+
+    def function(x):
+        with torch.autocast("cpu"):
+            y = net(x)
+        return y, net(x)
+
+    assert_close(compiled(function)(x), function(x))
+
+
+def test_threads_may_make_the_first_call_together():
+    net, inputs = nn.Linear(8, 4).requires_grad_(False), [*torch.randn(4, 3, 8)]
+    with ThreadPoolExecutor(4) as pool:
+        assert_close([*pool.map(compiled(net), inputs)], [*map(net, inputs)])
 
 
 def test_an_unsupported_op_and_an_unknown_option_are_named():

@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +56,7 @@ def test_a_program_takes_the_sizes_that_it_was_exported_for(program, content, is
     assert_same(pickle.loads(pickle.dumps(model)).run({"x": x, "more_wide": wide}), expected)
     for rows, length, width, words in [
         (4, 7, 15, r"holds only if .*% 3"),
-        (3, 51, 103, "from 3 to 50"),
+        (3, 51, 103, 'axis 1 of input "x" from 3 to 50'),
         (3, 7, 14, "more_wide"),
     ]:
         with pytest.raises(sw.Error, match=words):
@@ -139,6 +140,23 @@ def test_nothing_in_a_file_is_run(content, tmp_path):
     ):
         with pytest.raises(sw.Error, match=words):
             sw.evaluate(refused, feeds)
+    assert not mark.exists()
+
+
+@pytest.mark.parametrize("kind", ["as_string", "as_int", "as_float"])
+def test_text_in_place_of_a_number_is_not_run(kind, tmp_path):
+    net, mark = Calling(lambda x: x * (x.shape[0] / 3)), tmp_path / "mark"
+
+    def rounding(data):
+        nodes = (model := json.loads(data))["graph_module"]["graph"]["nodes"]
+        (ratio,) = (node["outputs"][0] for node in nodes if "truediv" in node["target"])
+        inputs = [{"name": "", "arg": x} for x in (ratio, {kind: f"open({str(mark)!r}, 'w')"})]
+        nodes.append({"target": "builtins.round", "inputs": inputs, "outputs": []})
+        return json.dumps(model)
+
+    content = saved(export(net, (X,), dynamic_shapes=(({0: Dim.AUTO},),)))
+    with suppress(sw.Error):
+        sw.from_pytorch(edited(content, "model.json", rounding))
     assert not mark.exists()
 
 
