@@ -98,7 +98,7 @@ def built(module, setting):
     with ExitStack() as stack:
         if setting.eager:
             stack.enter_context(mock.patch.object(Gains, "of", _any_gain))
-            stack.enter_context(mock.patch.object(use_sparse, "_MARGIN", 0))
+            stack.enter_context(mock.patch.object(use_sparse, "_dense_cycles", lambda *_: 1e15))
             stack.enter_context(mock.patch.object(cost, "TRANSPOSITION", 0))
         if setting.schedule_seed is not None:
             _schedule(module, options, random.Random(setting.schedule_seed))

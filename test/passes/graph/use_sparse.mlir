@@ -37,14 +37,14 @@ func.func @main(%x: tensor<64x256xf32>) -> tensor<64x256xf32> {
 
 // -----
 
-// Half the weights are zeros, which is too few to gain by.
+// Just over two fifths of the weights are zeros, which is too few to gain by.
 // CHECK-LABEL: func.func @main
 // CHECK-NOT: sparse
 // CHECK: graph.dense
 func.func @main(%x: tensor<64x256xf32>) -> tensor<64x256xf32> {
   %0 = graph.constant [3.0] : tensor<1xf32>
-  %1 = graph.broadcast_to(%0) {shape = [256, 128]} : tensor<256x128xf32>
-  %w = graph.pad(%1) {pads = [0, 0, 0, 128]} : tensor<256x256xf32>
+  %1 = graph.broadcast_to(%0) {shape = [256, 152]} : tensor<256x152xf32>
+  %w = graph.pad(%1) {pads = [0, 0, 0, 104]} : tensor<256x256xf32>
   %y = graph.dense(%x, %w) : tensor<64x256xf32>
   func.return %y : tensor<64x256xf32>
 }
