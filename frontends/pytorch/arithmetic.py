@@ -14,7 +14,8 @@ from ...runtime.extents import Size, product
 from .. import builder as b
 from ..common import formulas
 from ..common.arranging import reshape
-from .converter import Call, Converter, axis_of, convert_each, converts
+from ..common.table import Converter
+from .converter import Call, axis_of, convert_each, converts
 
 
 def _promoting(formula: Callable[..., Value]) -> Converter:

@@ -1,8 +1,7 @@
 """The table of converters, and what one sees of its node."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from ...dialects.graph import Value, numeric, wrap
 from ...dialects.graph.reductions import normal_axis
 from ...dialects.graph.value import from_sizes
 from ...runtime.extents import Extent
+from ..common.table import Table
 from ..common.walk import Walk
 from .structure import Node, held
 
@@ -55,22 +55,7 @@ def axis_of(x: Value, dim: int) -> int:
     return normal_axis(dim, max(x.rank, 1))
 
 
-Converter = Callable[..., Any]
-# By the op's name within `aten`, and its overload unless that is the default: "add.Tensor".
-CONVERTERS: dict[str, Converter] = {}
-_Converter = TypeVar("_Converter", bound=Converter)
-
-
-def converts(ops: str) -> Callable[[_Converter], _Converter]:
-    """Register `converter(call, *arguments)` for these ops, which spaces part."""
-
-    def register(converter: _Converter) -> _Converter:
-        CONVERTERS.update(dict.fromkeys(ops.split(), converter))
-        return converter
-
-    return register
-
-
-def convert_each(table: dict[str, Converter]) -> None:
-    for ops, converter in table.items():
-        converts(ops)(converter)
+# Each is `converter(call, *arguments)`. An op goes by its name within `aten`, and its overload
+# unless that is the default: "add.Tensor".
+CONVERTERS = Table()
+converts, convert_each = CONVERTERS.converts, CONVERTERS.convert_each

@@ -15,8 +15,9 @@ from ...runtime.extents import Size, is_open, product, same
 from .. import builder as b
 from ..common import attention, einsum, formulas, resizing
 from ..common.arranging import along, broadcast_to, common_shape, reshape
+from ..common.table import Converter
 from .arithmetic import scaled
-from .converter import Call, Converter, convert_each, converts
+from .converter import Call, convert_each, converts
 
 TRAINING = "it is in training mode. Call `.eval()` on the module before it is exported or compiled."
 

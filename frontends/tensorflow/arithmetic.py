@@ -12,8 +12,9 @@ from ...dialects.graph.subscript import greater
 from ...errors import require
 from .. import builder as b
 from ..common import drawing, einsum, formulas
+from ..common.table import Converter
 from ..source import NeedsValues
-from .converter import CONVERTERS, Attributes, Converter, converts, numbers, plainly
+from .converter import CONVERTERS, Attributes, converts, numbers, plainly
 
 
 def _right_shift(x: Value, count: Value) -> Value:

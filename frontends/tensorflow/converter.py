@@ -1,12 +1,13 @@
 """The table of converters, and what one sees of its node."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from ...dialects.graph import Value
 from ...dialects.graph.value import post_order, symbols_in
 from ...errors import Error, require
 from ..common.known import Known
+from ..common.table import Converter, Table
 from ..common.walk import Walk
 from ..source import NeedsValues
 
@@ -43,19 +44,9 @@ class Attributes:
         self.unread.difference_update(names)
 
 
-Converter = Callable[..., Value | Sequence[Value]]
-CONVERTERS: dict[str, Converter] = {}
-_Converter = TypeVar("_Converter", bound=Converter)
-
-
-def converts(*ops: str) -> Callable[[_Converter], _Converter]:
-    """Register `converter(attributes, *operands)` for these ops."""
-
-    def register(converter: _Converter) -> _Converter:
-        CONVERTERS.update(dict.fromkeys(ops, converter))
-        return converter
-
-    return register
+# Each is `converter(attributes, *operands)`, and gives a result or several.
+CONVERTERS = Table()
+converts = CONVERTERS.converts
 
 
 def converted(op: str, attributes: Attributes, operands: Sequence[Value]) -> Sequence[Value]:

@@ -15,8 +15,9 @@ from ...runtime.extents import is_open, product
 from .. import builder as b
 from ..common import fixed_point, formulas
 from ..common.arranging import along, broadcast_to, reshape
+from ..common.table import Converter
 from ..tensorflow.converter import numbers
-from .converter import CONVERTERS, Converter, Op, activated, converts, like, on_reals, real
+from .converter import CONVERTERS, Op, activated, converts, like, on_reals, real
 
 # Each is TensorFlow's op, with no attributes.
 _PLAIN = {

@@ -1,9 +1,9 @@
 """The table of converters, and what one sees of its operator."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from flatbuffers import flexbuffers
@@ -13,6 +13,7 @@ from ...dialects.graph import Value, wrap
 from ...dialects.graph import elementwise as ops
 from ...dialects.graph.quantisation import code_range, dequantise, requantise
 from ...errors import Error, require
+from ..common.table import Converter, Table
 from ..common.walk import Walk
 from ..tensorflow import conversion  # noqa: F401  (It fills TensorFlow's table.)
 from ..tensorflow import converter as tensorflow
@@ -141,18 +142,9 @@ def activated(x: Value, activation: str) -> Value:
     return x if high is None else ops.minimum(x, number(high))
 
 
-# From the op and its inputs, of which an optional one may be None, to a result or several.
-Converter = Callable[..., Any]
-CONVERTERS: dict[str, Converter] = {}
-_Converter = TypeVar("_Converter", bound=Converter)
-
-
-def converts(*kinds: str) -> Callable[[_Converter], _Converter]:
-    def register(converter: _Converter) -> _Converter:
-        CONVERTERS.update(dict.fromkeys(kinds, converter))
-        return converter
-
-    return register
+# Each takes the op and its inputs, of which an optional one may be None, to a result or several.
+CONVERTERS = Table()
+converts = CONVERTERS.converts
 
 
 def on_reals(converter: Converter) -> Converter:

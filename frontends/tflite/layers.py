@@ -15,8 +15,9 @@ from ...runtime.extents import maximum
 from .. import builder as b
 from ..common import fixed_point
 from ..common.arranging import along, move_axis, reshape, transpose
+from ..common.table import Converter
 from ..tensorflow.layers import transposed_conv
-from .converter import CONVERTERS, Converter, Op, activated, as_signed, converts, like, on_reals
+from .converter import CONVERTERS, Op, activated, as_signed, converts, like, on_reals
 from .structure import Grid
 
 # A pool's window may be this much longer than one that covers the image from any pixel.
