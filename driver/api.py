@@ -88,11 +88,17 @@ def compile(
     def read(
         source: Any, shapes: Any, outputs: Any, typical: Any, specialize: bool, carry: Any
     ) -> "CompiledModel":
-        if signature is not None:
-            from .sources import read as read_source
+        from . import sources
 
-            source = read_source(source, signature)
-        arguments = source, shapes, params, outputs, options, typical, specialize
+        arguments = (
+            sources.read(source, signature),
+            shapes,
+            params,
+            outputs,
+            options,
+            typical,
+            specialize,
+        )
         return uncompiled(*arguments, is_on_disk, carry)
 
     # The lock covers the late imports too, which a fork must not cut in two.
@@ -104,9 +110,9 @@ def compile(
             if is_large and targets.runs_on_host(targets.lookup(target)):
                 children.start()
 
-        if is_on_disk and params is None and signature is None:
+        if is_on_disk and params is None:
             arguments = [shapes, outputs, typical, specialize, carry]
-            found = recalled.cached(model, arguments, options, read, on_miss)
+            found = recalled.cached(model, signature, arguments, options, read, on_miss)
             return found.carrying(carry) if isinstance(found, recalled.Recalled) else found
         on_miss()
         compiled = read(model, shapes, outputs, typical, specialize, carry)

@@ -55,34 +55,35 @@ class Snapshot:
     format: detect.Format
     content: memoryview
     side_files: dict[str, memoryview]
+    signature: str | None
 
     @classmethod
-    def of(cls, path: Path) -> Self | None:
+    def of(cls, path: Path, signature: str | None) -> Self | None:
         """None unless it is ONNX or TFLite, and all its side files can be read."""
         try:
-            if (format_ := detect.format_of_file(path)) not in ("onnx", "tflite"):
+            format_ = detect.format_of_file(path)
+            if format_ != "tflite" and (format_ != "onnx" or signature is not None):
                 return None
             files = ModelFiles(path)
             content, names = files.read(path), set[str]()
             for found in _SIDE_FILE.finditer(content) if format_ == "onnx" else ():
                 end = found.end() + ord(found[1] or b"\0")
                 names.add(bytes(content[found.end() : end]).decode())
-            return cls(
-                path, format_, content, {name: files.side_file(name) for name in sorted(names)}
-            )
+            side_files = {name: files.side_file(name) for name in sorted(names)}
+            return cls(path, format_, content, side_files, signature)
         except (Error, OSError, ValueError):
             return None
 
     def key(self, arguments: Any, options: Options) -> str | None:
         digests = [_digest(data) for data in (self.content, *self.side_files.values())]
         paging.release()
-        return keys.key([digests, arguments], options)
+        return keys.key([digests, self.signature, arguments], options)
 
     def source(self) -> "Source":
         if self.format == "tflite":
             from ..frontends import tflite
 
-            return tflite.read(self.content, str(self.path))
+            return tflite.read(self.content, str(self.path), self.signature)
         from ..frontends import onnx
 
         return onnx.read(self.content, str(self.path), ModelFiles(None, self.side_files))
@@ -97,13 +98,14 @@ def _digest(data: memoryview) -> str:
 
 def cached(
     path: str | os.PathLike[str],
+    signature: str | None,
     arguments: Any,
     options: Options,
     read: Reader,
     on_miss: Callable[[], None],
 ) -> Model:
     """`read(source, *arguments)` gives a model that is yet to be compiled."""
-    snapshot = Snapshot.of(Path(path)) if keys.is_usable(options) else None
+    snapshot = Snapshot.of(Path(path), signature) if keys.is_usable(options) else None
     key = snapshot.key(arguments, options) if snapshot else None
     if snapshot and key and (record := store.read(key, _record)):
         inputs, outputs, entry = record

@@ -86,6 +86,8 @@ def output_types(module: ModuleOp) -> list[Type]:
 
 def read(model: Any, signature: str | None = None) -> "Source | Lowered":
     """Parse and check a model of any kind. One that is read already is returned as it is."""
+    if isinstance(model, Lowered | Source):
+        return model
     if isinstance(model, bytearray | memoryview):
         model = bytes(model)
     if signature is not None:
@@ -93,8 +95,6 @@ def read(model: Any, signature: str | None = None) -> "Source | Lowered":
         from ..frontends import tflite
 
         return tflite.read(model, signature=signature)
-    if isinstance(model, Lowered | Source):
-        return model
     is_compiled = isinstance(model, Model)
     require(not is_compiled, "this Model is compiled already. Pass what it was compiled from.")
     if isinstance(model, ModuleOp):

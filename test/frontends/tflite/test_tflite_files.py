@@ -13,6 +13,7 @@ from lite_files import RELU, File, Subgraph, check_file, fed, fixed, litert, res
 
 import stepwell as sw
 from checking import assert_same, check, random
+from stepwell.driver.recalled import Recalled
 from stepwell.tools.cli import main
 
 X = random((2, 6, 5, 4))
@@ -69,7 +70,9 @@ def test_commands_take_a_file_and_the_cache_recalls_it(tmp_path, capsys, monkeyp
     assert "graph.add" in model.ir("graph")
 
 
-def test_a_signature_chooses_a_subgraph_and_names_its_tensors(tmp_path, capsys):
+def test_a_signature_chooses_a_subgraph_and_names_its_tensors(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("STEPWELL_CACHE_BYTES")
     file = single("NEG", [X])
     other = Subgraph(file)
     other.op("SUB", [X, X], options="Sub")
@@ -87,6 +90,13 @@ def test_a_signature_chooses_a_subgraph_and_names_its_tensors(tmp_path, capsys):
     (path := tmp_path / "model.tflite").write_bytes(file.bytes())
     assert main(["verify", str(path), "--signature", "decode"]) == 1
     assert 'no signature "decode". It has: "negate", "subtract"' in capsys.readouterr().err
+    for is_cached in False, True:
+        assert_same(sw.compile(path).run(file.feeds), {"t0_1": -X})
+        assert_same(sw.compile(path, signature="negate").run({"x": X}), {"y": -X})
+        model = sw.compile(path, signature="subtract")
+        assert isinstance(model, Recalled) == is_cached
+        np.testing.assert_array_equal(model(X, -X), 2 * X)
+        assert "graph.subtract" in model.ir("graph")
 
 
 def sparse(file, number, array, block):
