@@ -23,6 +23,10 @@ _FAMILIES = (
         *(recipes.product, recipes.reshape, recipes.transpose, recipes.slice_, recipes.concat),
         *(recipes.normalisation, recipes.reduction, recipes.pad, recipes.spread),
     ],
+    [
+        *(recipes.channels_last, recipes.patches, recipes.concat, recipes.pad, recipes.spread),
+        *(recipes.activation, recipes.arithmetic, recipes.reduction, recipes.resample),
+    ],
 )
 
 

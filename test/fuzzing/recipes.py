@@ -185,6 +185,30 @@ def search(g):
     return g.op(g.one_of("argmax", "argmin"), x, axis=_axis(g, x), **flags)
 
 
+@recipe(1)
+def thresholds(g):
+    x = g.operand(NUMBERS, exact=True)
+    rows = [g.one_of(1, extent) for extent in x.shape[g.between(0, x.rank) :]]
+    limits = np.sort(g.data([*rows, g.one_of(1, 3, 16, 37)], x.dtype))
+    return g.op("count_reached", x, g.leaf(limits, 0.8))
+
+
+@recipe(1)
+def trees(g):
+    x, nodes = g.operand(["float32"], [2], exact=True), g.between(2, 40)
+    parts, count, leaves = g.between(1, 2), g.one_of(1, 5, 16), g.between(1, 9)
+    groups = parts * g.between(1, 3)
+
+    def below(ends, *shape):
+        return g.numbers.integers(0, np.maximum(ends, 1), shape, np.int32)
+
+    links, limits = below([x.shape[1], nodes - 1], nodes, 2), g.data([nodes], x.dtype)
+    ends = g.op("walk_trees", x, links, limits, below(nodes, groups, count), below(7, groups))
+    values = g.data([leaves, g.extent()], "float32")
+    options = {"parts": parts, "combine": g.one_of("add", "add", "min", "max"), "rounds": True}
+    return g.op("combine_leaves", ends, below(leaves, nodes), values, **options)
+
+
 @recipe(5)
 def normalisation(g):
     x = g.operand(FLOATS, _SOME)
@@ -251,6 +275,30 @@ def conv(g):
     weight = _weights(g, shape, x.dtype, math.prod(shape[1:]))
     attributes |= _wider(g, x) | {"pad_value": int(g.chance(0.1))}
     return g.op("conv", x, weight, rounds=True, **attributes)
+
+
+@recipe(4)
+def channels_last(g):
+    """A layer as TFLite spells it: perhaps padded apart, and between two transposes."""
+    x = g.operand(NUMBERS, [4], shape=[1, g.between(1, 12), g.between(1, 12), g.extent()])
+    if g.chance(0.5):
+        pads = [g.one_of(0, 1, 2) if axis % 4 in (1, 2) else g.chance(0.05) for axis in range(8)]
+        x = g.op("pad", x, pads=[*map(int, pads)], value=int(g.chance(0.1)))
+    x = g.op("transpose", x, axes=[0, 3, 1, 2])
+    shape, attributes = conv_shape(g, x)
+    weight = _weights(g, shape, x.dtype, math.prod(shape[1:]))
+    return g.op("transpose", g.op("conv", x, weight, rounds=True, **attributes), axes=[0, 2, 3, 1])
+
+
+@recipe(2)
+def patches(g):
+    x = g.op("transpose", first := image(g, NUMBERS), axes=[0, *range(2, first.rank), 1])
+    kernel, walk = window(g, first)
+    columns = g.op("patches", x, kernel=kernel, **walk)
+    if g.chance(0.3):
+        return columns
+    depth = columns.shape[-1]
+    return g.op("matmul", columns, _weights(g, [depth, g.extent()], x.dtype, depth), rounds=True)
 
 
 @recipe(2)
@@ -449,6 +497,17 @@ def quantised(g):
 
     x = _layer(g, rounded(_layer_input(g), 2**-5), weight)
     return rounded(g.op("relu", x) if g.chance(0.4) else x, g.one_of(2**-4, 2**-2))
+
+
+@recipe(1)
+def rescale(g):
+    x = g.operand(["int32"])
+    shape = x.shape[-1:] if g.chance(0.5) else ()
+    multiplier, shift = (
+        g.leaf(g.numbers.integers(*ends, shape, np.int32), 0.8)
+        for ends in [(2**30, 2**31), (0, 32)]
+    )
+    return g.op("rescale", x, multiplier, shift, twice=g.chance(0.7))
 
 
 @recipe(3)
