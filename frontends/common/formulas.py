@@ -63,6 +63,19 @@ def atan2(y: Value, x: Value) -> Value:
     return ops.where(has_sign_bit(y), -angle, angle)
 
 
+def hypot(x: Value, y: Value) -> Value:
+    long, short = ops.maximum(abs(x), abs(y)), ops.minimum(abs(x), abs(y))
+    ratio = ops.where(long == short, 1, short / long)
+    is_infinite = (abs(x) == math.inf) | (abs(y) == math.inf)
+    return ops.where(is_infinite, math.inf, long * ops.sqrt(ratio * ratio + 1))
+
+
+def squared_distances(a: Value, b: Value) -> Value:
+    """From each row of `a` to each of `b`. By differences, since those of squares would cancel."""
+    gaps = a[:, :, None] - move_axis(b, 0, 1)
+    return reductions.sum_(gaps * gaps, axes=[1])
+
+
 def log_sum_exp(x: Value, *, axes: Sequence[int], keepdims: bool) -> Value:
     """Shifted by the greatest element, where that is finite, so that nothing overflows."""
     peak = reductions.max_(x, axes=axes, keepdims=True)

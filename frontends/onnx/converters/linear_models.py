@@ -9,6 +9,7 @@ from ....dialects.graph import elementwise as ops
 from ....dialects.graph.value import from_sizes
 from ....errors import require
 from ...common.arranging import broadcast_to, positions
+from ...common.formulas import squared_distances
 from .. import scoring
 from ..conversion import Node, Operand
 from ..registry import machine_learning
@@ -78,9 +79,8 @@ def _kernels(data: Value, vectors: Value, kind: str, parameters: Floats) -> Valu
     require(len(parameters) in (0, 3), "its kernel_params must be gamma, coef0 and the degree")
     rows, (gamma, offset, degree) = scoring.rows_of(data), parameters or (0, 0, 0)
     products = contractions.dense(rows, vectors)
-    if kind == "RBF":  # By differences, since those of squares would cancel.
-        gaps = rows[:, :, None] - movement.transpose(vectors, axes=[1, 0])
-        return ops.exp(reductions.sum_(gaps * gaps, axes=[1]) * -gamma)
+    if kind == "RBF":
+        return ops.exp(squared_distances(rows, vectors) * -gamma)
     if kind == "LINEAR":
         return products
     shifted = products * gamma + offset

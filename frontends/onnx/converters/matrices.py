@@ -4,12 +4,13 @@ from ....dialects.element import FLOATS
 from ....dialects.graph import Value, contractions, scans
 from ....dialects.graph import elementwise as ops
 from ....errors import require
+from ....runtime.demands import demand
 from ....runtime.extents import product
 from ...common.arranging import move_axis, reshape, transpose
 from ...common.einsum import einsum
-from ...common.formulas import widen
+from ...common.formulas import squared_distances, widen
 from ..conversion import Node
-from ..registry import converter
+from ..registry import converter, microsoft
 
 
 @converter("MatMul")
@@ -52,6 +53,15 @@ def gemm(
         ops.require_fills(c.shape, result.shape, misfit)
         result += scaled(c.astype(result.dtype), beta)
     return result
+
+
+@microsoft("CDist")
+def distances(node: Node, a: Value, b: Value, *, metric: str = "sqeuclidean") -> Value:
+    require(metric in ("euclidean", "sqeuclidean"), f'its metric "{metric}" is not supported')
+    require(a.rank == b.rank == 2, f"it needs two matrices, not {a.shape} and {b.shape}")
+    demand(a.shape[1] == b.shape[1], f"the rows of {a.shape} and {b.shape} differ in length")
+    squares = squared_distances(a, b)
+    return ops.sqrt(squares) if metric == "euclidean" else squares
 
 
 @converter("Det")

@@ -102,7 +102,11 @@ def tree_regressor(
     **given: Any,
 ) -> Value:
     rows = scoring.rows_of(data, allows_float64=True)
-    totals = _aggregated(rows, *_listed(node, given, "target", n_targets), aggregate_function)
+    trees, votes = _listed(node, given, "target", n_targets)
+    if n_targets == 1:  # skl2onnx repeats a leaf's vote, and onnxruntime counts only the first.
+        leaves, first = np.unique(votes.leaves, return_index=True)
+        votes = Votes(leaves, votes.targets[first], votes.weights[first], 1)
+    totals = _aggregated(rows, trees, votes, aggregate_function)
     if (base := _floats(node, given, "base_values")).size:
         require(base.size == n_targets, f"it has {base.size} base values for {n_targets} targets")
         totals += const(base, rows.dtype)

@@ -77,6 +77,16 @@ def test_aggregates(function, targets_of):
         agrees("TreeEnsembleRegressor", 17, ROWS, **attributes, **options, **ML)
 
 
+def test_a_leaf_that_votes_twice_for_the_only_target():
+    attributes = forest("target", lambda tree: [0, 0], 2)
+    agrees("TreeEnsembleRegressor", 17, ROWS, n_targets=1, **attributes, **ML)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+def test_distances_to_neighbours(metric):
+    agrees("CDist", 17, X, random((3, 4), seed=2), metric=metric, domain="com.microsoft")
+
+
 @pytest.mark.parametrize("transform", [*TRANSFORMS, "PROBIT"])
 @pytest.mark.parametrize("count", [1, 3])
 def test_transforms(transform, count):
