@@ -136,7 +136,7 @@ def nearest_in_float32(
     *,
     centre: float,
     aligns: bool = False,
-    step: float | None = None,
+    step: float | Value | None = None,
 ) -> Value:
     """As TensorFlow and PyTorch have it: `floor((i + centre) * step)`, with float32's ties.
 
@@ -148,12 +148,13 @@ def nearest_in_float32(
     demand(extent > 0, "an empty image cannot be resized")
     repeats = exact_quotient(count, extent)
     # float32 divides by a power of two exactly.
-    is_exact = isinstance(repeats, int) and repeats.bit_count() == 1 and step in (None, 1 / repeats)
-    if is_exact and not aligns and repeats:
+    is_exact = isinstance(repeats, int) and repeats.bit_count() == 1 and not isinstance(step, Value)
+    if is_exact and not aligns and repeats and step in (None, 1 / repeats):
         return data if same(repeats, 1) else repeat(data, axis, repeats)
     corners = is_positive(count - 1) if aligns else 0
     old, new = (from_sizes(size - corners, "float32") for size in (extent, count))
-    places = (numeric.arange(count=count, dtype="float32") + centre) * (step or old / new)
+    step = old / new if step is None else step
+    places = (numeric.arange(count=count, dtype="float32") + centre) * step
     places = (places.astype("float64") + from_sizes(corners, "float64") / 2).astype("int64")
     places = elementwise.minimum(places, extent - 1)
     known = Known().array(places) if places.is_constant else None

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ...dialects.element import FLOATS
 from ...dialects.graph import Definition, Value, numeric, reductions, scans, special
 from ...dialects.graph import elementwise as ops
@@ -30,6 +28,19 @@ def _on_bools(logical: Definition, otherwise: Definition) -> Callable[[Value, Va
     return lambda x, y: (logical if x.dtype == "bool" else otherwise)(x, y)
 
 
+def _floor_divide(x: Value, y: Value) -> Value:
+    """As in Python, `1 // 0.1` is 9: the quotient agrees with the remainder."""
+    if x.dtype not in FLOATS:
+        return ops.floor_divide(x, y)
+    rest = ops.fmod(x, y)
+    is_over = (rest != 0) & ((rest < 0) != (y < 0))
+    return ops.where(y == 0, x / y, ops.round_((x - rest) / y) - is_over.astype(x.dtype))
+
+
+def _past_nan(extreme: Definition) -> Callable[[Value, Value], Value]:
+    return lambda x, y: extreme(ops.where(x == x, x, y), ops.where(y == y, y, x))
+
+
 _UNARY = "abs acos acosh asin asinh atan atanh bitwise_not cos cosh erf exp expm1 log log10 log1p"
 _UNARY += " log2 logical_not rsqrt sigmoid sin sinh sqrt tan tanh"
 _add, _multiply = _on_bools(ops.bitwise_or, ops.add), _on_bools(ops.bitwise_and, ops.multiply)
@@ -46,10 +57,13 @@ _PROMOTING: dict[str, Callable[..., Value]] = {
     "div.Scalar div.Tensor": ops.divide,
     "erfc": special.erfc,
     "exp2": lambda x: 2**x,
-    "floor_divide": ops.floor_divide,
+    "floor_divide": _floor_divide,
+    "fmax": _past_nan(ops.maximum),
+    "fmin": _past_nan(ops.minimum),
     "fmod.Scalar fmod.Tensor": ops.fmod,
     "hardsigmoid": formulas.hard_sigmoid,
     "hardswish": formulas.hard_swish,
+    "hypot": formulas.hypot,
     "maximum": ops.maximum,
     "minimum": ops.minimum,
     "mish": formulas.mish,
@@ -111,7 +125,7 @@ def _difference(call: Call, x: Any, y: Any, alpha: Any) -> Value:
 
 @converts("div.Scalar_mode div.Tensor_mode")
 def _quotient(call: Call, x: Any, y: Any, rounding: str | None) -> Value:
-    divide = {None: b.divide, "floor": b.floor_divide, "trunc": b.trunc_divide}[rounding]
+    divide = {None: b.divide, "floor": _floor_divide, "trunc": b.trunc_divide}[rounding]
     return divide(call.cast(x), call.cast(y))
 
 
@@ -245,9 +259,7 @@ def _insertions(call: Call, bounds: Value, x: Any, _: bool, is_right: bool, *oth
     """How many bounds lie before each element. NaN lies after them all."""
     side, sorter = others or (None, None)
     require(sorter is None, "`sorter` is not supported. Sort the sequence first.")
-    x = x if isinstance(x, Value) else call.cast(x, "float64")
-    exact = np.result_type(x.dtype, bounds.dtype)
-    x, bounds = x[..., None].astype(exact), bounds.astype(exact)
+    x, bounds = call.stored(x, call.node.common)[..., None], call.stored(bounds, call.node.common)
     bounds = bounds[..., None, :] if bounds.rank > 1 else bounds
     is_after = x < bounds if is_right or side == "right" else x <= bounds
     return reductions.sum_(call.cast(~is_after), axes=[-1])

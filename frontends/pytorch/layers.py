@@ -2,11 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ...dialects.element import FLOATS
-from ...dialects.graph import Value, contractions, normalisation, pooling, reductions, sampling
+from ...dialects.graph import (
+    Value,
+    const,
+    contractions,
+    normalisation,
+    pooling,
+    reductions,
+    sampling,
+)
 from ...dialects.graph import elementwise as ops
 from ...dialects.graph.resizing import Filter, Stretch
 from ...dialects.graph.value import from_sizes, matrix_product
@@ -20,6 +29,8 @@ from .arithmetic import scaled
 from .converter import Call, convert_each, converts
 
 TRAINING = "it is in training mode. Call `.eval()` on the module before it is exported or compiled."
+# Up to this sum of its height and width, PyTorch resizes to an image by another kernel.
+_SMALL_IMAGE = 128
 
 
 def _each(given: Sequence[int], rank: int) -> list[int]:
@@ -211,22 +222,44 @@ def _resize(kind: Filter | float, call: Call, x: Value, sizes: Any, *settings: A
     A given scale, and not the ratio of the sizes, decides where each pixel comes from.
     """
     *aligned, scales = settings
-    mode, stretches = "align_corners" if any(aligned) else "half_pixel", {}
-    for number, old in enumerate(x.shape[2:]):
-        scale = scales[number] if scales else None
-        new = sizes[number] if sizes else _scaled_size(call, old, scale)
-        is_kept = same(new, old) and not (isinstance(kind, Filter) and kind.a)
-        stretches[number + 2] = Stretch(old, new, mode, None if is_kept else scale)
+    olds, scales = x.shape[2:], scales or [None] * (x.rank - 2)
+    news = sizes or [_scaled_size(call, *pair) for pair in zip(olds, scales, strict=True)]
+    mode = "align_corners" if any(aligned) else "half_pixel"
+    stretches = {n + 2: Stretch(old, news[n], mode, scales[n]) for n, old in enumerate(olds)}
     for axis in resizing.cheapest_order(stretches):
-        stretch = stretches[axis]
         if not isinstance(kind, Filter):
-            is_doubled = not kind and same(stretch.new, stretch.old * 2)
-            step = None if stretch.scale is None or is_doubled else 1 / stretch.scale
-            x = resizing.nearest_in_float32(x, axis, stretch.new, centre=kind, step=step)
-        elif not resizing.is_identity(stretch):
+            is_plain = x.rank == 4 and not kind
+            step = _nearest_step(call, stretches[axis], sum(news) if is_plain else None)
+            x = resizing.nearest_in_float32(x, axis, news[axis - 2], centre=kind, step=step)
+        elif not resizing.is_identity(stretch := _filtered(call, stretches[axis], kind)):
             require(x.dtype in FLOATS, f"it cannot interpolate {x.dtype}. Convert that to floats.")
             x = resizing.interpolate(x, axis, stretch, kind)
     return x
+
+
+def _nearest_step(call: Call, stretch: Stretch, sides: Size | None) -> float | Value | None:
+    """In a small image, PyTorch ignores the scale of an axis that stays or doubles."""
+    if stretch.scale is None:
+        return None
+    if sides is None or stretch.scale in (1, 2) or not 1 < stretch.scale < 3:
+        return float(1 / stretch.scale)
+    whole = int(stretch.scale)
+    is_whole = call.cast(stretch.new - stretch.old * whole, "int64") == 0
+    is_small = call.cast(sides, "int64") <= _SMALL_IMAGE
+    return ops.where(is_whole & is_small, const(1 / whole), 1 / stretch.scale)
+
+
+def _filtered(call: Call, stretch: Stretch, kind: Filter) -> Stretch:
+    """An axis that keeps its size is copied, whatever its scale, except by the plain cubic."""
+    old, new, scale = stretch.old, stretch.new, stretch.scale
+    if stretch.transformation == "align_corners":
+        require(not kind.antialias, "`antialias` is not supported with `align_corners`")
+    elif scale is not None and 1 < scale < 2 and (kind.antialias or not kind.a):
+        if not is_open(old, new):
+            return replace(stretch, scale=None) if old == new else stretch
+        is_kept = call.cast(new - old, "int64") == 0
+        return replace(stretch, scale=ops.where(is_kept, const(1.0), scale))
+    return stretch
 
 
 def _scaled_size(call: Call, old: Size, scale: Any) -> Size:

@@ -8,8 +8,10 @@ from typing import Any
 from ...dialects.array import Constant
 from ...dialects.element import DTYPES
 from ...dialects.graph import Value
+from ...dialects.graph.agreement import as_named
+from ...dialects.graph.movement import conform
 from ...errors import Error, require
-from ...runtime.extents import Size
+from ...runtime.extents import Size, same
 from ...runtime.feeds import quoted
 from ..common.walk import Walk, unsupported
 from ..source import Declared, named
@@ -31,6 +33,12 @@ def _declared(port: Port) -> Declared:
     for axis, formula in port.formulas if port.shape else ():
         shape[axis] = symbol_name(formula)
     return Declared(port.name, tuple(shape), _outside(port.dtype))
+
+
+def _with_symbols(x: Value) -> Value:
+    """With one extent for all the axes that PyTorch has one symbol for, as its graph assumes."""
+    shape = [*map(as_named, x.shape)]
+    return x if same(shape, x.shape) else conform(x, shape=shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,6 +87,7 @@ class Program:
                 feed = feeds[port.name].astype(held(port.dtype))
                 values[port.node] = feed if port.shape is not None else signed_size(walk, feed)
             self.conditions.demand(walk, self.ports, values)
+            values |= {p.node: _with_symbols(values[p.node]) for p in self.ports if p.shape}
             results = _run(walk, self.graph, values, [Name(port.node) for port in wanted])
             return [_result(walk, port, x) for port, x in zip(wanted, results, strict=True)]
 

@@ -26,8 +26,10 @@ from .structure import HALVES, Graph, Name, Node, Port, held
 # The arguments that say where a tensor is stored. Its type is the node's own.
 IGNORED = "device", "dtype", "layout", "memory_format", "pin_memory"
 # Ops that Core ATen keeps, and that PyTorch can write in those that have converters.
-_DECOMPOSED = "addmv col2im fmax fmin grid_sampler_2d hypot index_copy logit xlogy"
-_COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
+_DECOMPOSED = "addmv col2im grid_sampler_2d index_copy logit xlogy"
+_COMPARISONS = "bucketize", "eq", "ge", "gt", "le", "lt", "ne", "searchsorted"
+# Assertions on where PyTorch keeps a tensor do not bear on ours.
+_ON_MEMORY = "sym_storage_offset", "sym_stride.int"
 _LAYERS = "addmm", "convolution", "linear", "mm"
 _WEIGHT_KINDS = "PARAMETER", "BUFFER", "CONSTANT_TENSOR"
 
@@ -210,9 +212,14 @@ def _graph(module: Any, layers: Mapping[str, str]) -> Graph:
 
     listed = [*module.graph.nodes]
     check_node_count(len(listed))
-    nodes = []
+    nodes, on_memory = [], set[Any]()
     for node in (node for node in listed if node.op == "call_function"):
         op, example = _op_name(node.target), node.meta.get("val")
+        is_on_memory = op in _ON_MEMORY or not on_memory.isdisjoint(node.all_input_nodes)
+        if is_on_memory and not isinstance(example, torch.Tensor | list | tuple):
+            on_memory.add(node)
+            if op == "_assert_scalar":
+                continue
         read = (layers[x.name] for x in node.all_input_nodes if x.name in layers)
         label = next((name.rpartition(".")[0] or name for name in read), node.name)
         own = Node(node.name, label, op, plain(_arguments(node)), dtype_name(example))

@@ -1,6 +1,7 @@
 """Exported programs against eager PyTorch. Tracing is slow, so each program holds many ops."""
 
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -82,6 +83,9 @@ def elementwise(x, y, n):
     yield n & 6, n | 1, n ^ n.abs(), ~n, n << 2, n >> 1, n + torch.tensor(1), (n > 0) + (x > 0)
     yield n < 2.5, n == x.round(), x >= y, n.logical_and(x), (x > 0).logical_not(), (1 / n).isinf()
     yield torch.where(x > 0, n, 0.5), x.masked_fill(n > 0, -torch.inf), (x * 300).to(torch.uint8)
+    tenths, endless = n * 0.1, x / (n > 0)
+    yield n // 0.1, n.div(tenths, rounding_mode="floor"), x // endless, endless // 2
+    yield tenths.sqrt().fmax(x), x.fmin(tenths.sqrt()), (x * 1e30).hypot(tenths), endless.hypot(y)
     yield x.double(), x.bool(), x.half().float(), x.bfloat16().float(), x.lerp(y, 0.3)
 
 
@@ -108,6 +112,7 @@ def reductions(x, y, n):
     yield (
         torch.bucketize(n, torch.tensor([-3, 0, 4]), right=True),
         torch.searchsorted(x.sort()[0], x),
+        torch.searchsorted(torch.tensor([0.1, 0.7]), 0.7),
     )
 
 
@@ -218,6 +223,34 @@ def test_resizing_and_sampling():
     check(net, (IMAGE,), (torch.randn(2, 4, 10, 13),), open_axes=[(2, 3)])
 
 
+@pytest.mark.host_only
+def test_a_scale_that_keeps_or_doubles_a_size():
+    def function(x):
+        scaled = partial(F.interpolate, x, None, (1.125, 2.125))
+        return (
+            scaled(),
+            scaled("nearest-exact"),
+            scaled("bilinear"),
+            scaled("bicubic", antialias=True),
+        )
+
+    inputs = [(torch.randn(1, 1, *size),) for size in ((9, 10), (7, 7), (7, 70))]
+    net = Calling(function)
+    program = export(net, inputs[0], dynamic_shapes=(({2: Dim.AUTO, 3: Dim.AUTO},),))
+    source = sources.read(program)
+    model = sw.compile(source, specialize=False, opt_level=0)
+    for given in inputs:
+        feeds = {source.inputs[0].name: given[0]}
+        for got in model.run(feeds), sw.evaluate(source, feeds):
+            assert_same(got, eager(net, given), 2e-5, 2e-5)
+
+
+def test_antialiasing_between_aligned_corners_is_refused():
+    net = Calling(lambda x: F.interpolate(x, 3, None, "bilinear", True, antialias=True))
+    with pytest.raises(sw.Error, match="`antialias` is not supported with `align_corners`"):
+        sw.compile(export(net, (IMAGE,)))
+
+
 def test_products_and_attention():
     def products(layer, q, k):
         attend, mask = F.scaled_dot_product_attention, k[0, 0, None, :, 0] > 0
@@ -258,13 +291,26 @@ def test_sizes_stay_open_through_pythons_arithmetic():
     check(Calling(lambda x: [*function(x)]), (X,), *others, open_axes=[(0, 1)], compiles=True)
 
 
+def test_axes_of_one_symbol_are_one_extent():
+    def function(x, mask):
+        keys = x.view(mask.shape[0], -1, 5)[:, None]
+        square = mask[:, None, None] & mask[:, None, :, None]
+        return F.scaled_dot_product_attention(keys, keys, keys, square)
+
+    net, shape = Calling(function), {0: Dim("batch"), 1: Dim("length")}
+    program = export(net, (X, INTS[..., 0] > 0), dynamic_shapes=((shape, shape),))
+    model = sw.compile(program, specialize=False, opt_level=0)
+    given = X[:2, :3], INTS[:2, :3, 1] > 0
+    np.testing.assert_allclose(model(*given), *eager(net, given), 2e-5, 2e-5)
+
+
 def test_branches_loops_and_sizes_from_data():
     def function(x, n):
         with torch.no_grad():
             chosen = torch.cond(x.sum() > 0, lambda a: a.sin(), lambda a: a + x, (x,))
         start = torch.zeros((), dtype=torch.int64), x
         _, grown = torch.while_loop(lambda i, a: i < n, lambda i, a: (i + 1, a * 2), start)
-        return chosen, grown, torch.zeros(n.item()) + x[0, 0, 0].item()
+        return chosen, grown, torch.zeros(n.item()) + x[0, 0, 0].item(), x[:, 3 - n : n + 2]
 
     inputs = X.abs(), torch.tensor(3)
     check(Calling(function), inputs, (-X.abs(), torch.tensor(0)), compiles=True)
