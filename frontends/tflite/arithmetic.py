@@ -102,6 +102,11 @@ def steps_of(op: Op, position: int, codes: Value) -> Value:
     return centre(codes, wrap(grid.zero), dtype="int32")
 
 
+def _factor(op: Op, times: float | np.float32 = 1) -> float:
+    """From steps of the first input to those of the result, in float64 as the reference has it."""
+    return float(op.scale(0)) * float(times) / float(op.scale())
+
+
 def _sum(combine: Callable[..., Value], op: Op, *operands: Value) -> Value:
     """Both are brought to one fine scale first."""
     room = 15 if op.result.dtype == "int16" else 20
@@ -119,13 +124,13 @@ _or_on_codes("SUB", like("Sub"))(partial(_sum, ops.subtract))
 
 @_or_on_codes("MUL", like("Mul"))
 def _multiply(op: Op, x: Value, y: Value) -> Value:
-    factor = op.scale(0) * op.scale(1) / op.scale()
+    factor = _factor(op, op.scale(1))
     return op.codes(fixed_point.scaled(steps_of(op, 0, x) * steps_of(op, 1, y), factor))
 
 
 @_or_on_codes("LEAKY_RELU", like("LeakyRelu", "alpha"))
 def _leaky_relu(op: Op, x: Value) -> Value:
-    steps, factor = steps_of(op, 0, x), op.scale(0) * np.float32(op["alpha"]) / op.scale()
+    steps, factor = steps_of(op, 0, x), _factor(op, op["alpha"])
     # The reference scales by the factor's size and then negates, which decides where ties go.
     scaled = fixed_point.scaled(steps, abs(factor))
     return _by_sign(op, steps, -scaled if factor < 0 else scaled)
@@ -133,19 +138,16 @@ def _leaky_relu(op: Op, x: Value) -> Value:
 
 @_or_on_codes("PRELU", lambda op, x, slope: formulas.prelu(x, slope))
 def _prelu(op: Op, x: Value, slope: Value) -> Value:
-    steps, factor = steps_of(op, 0, x), op.scale(0) * op.scale(1) / op.scale()
+    steps, factor = steps_of(op, 0, x), _factor(op, op.scale(1))
     return _by_sign(op, steps, fixed_point.scaled(steps * steps_of(op, 1, slope), factor))
 
 
 def _by_sign(op: Op, steps: Value, negative: Value) -> Value:
-    return op.codes(
-        ops.where(steps < 0, negative, fixed_point.scaled(steps, op.scale(0) / op.scale()))
-    )
+    return op.codes(ops.where(steps < 0, negative, fixed_point.scaled(steps, _factor(op))))
 
 
 def _requantised(op: Op, x: Value, activation: str) -> Value:
-    factor = float(op.scale(0)) / float(op.scale())
-    return op.codes(fixed_point.scaled(steps_of(op, 0, x), factor), activation)
+    return op.codes(fixed_point.scaled(steps_of(op, 0, x), _factor(op)), activation)
 
 
 def _clamp(kind: str) -> None:
@@ -160,6 +162,7 @@ for _kind in "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1":
 
 @converts("QUANTIZE")
 def _quantize(op: Op, x: Value) -> Value:
+    require("int32" not in (x.dtype, op.result.dtype), "codes of 32 bits are not supported")
     if op.grid(0) is None:
         require(op.result.grid, "its result has no scale")
         assert op.result.grid is not None
@@ -201,12 +204,15 @@ CONVERTERS.update(
 @converts("MEAN", "SUM")
 def _total(op: Op, x: Value, given: Value) -> Value:
     axes, is_mean = _axes(x, given), op.operator.kind == "MEAN"
-    count = product(x.shape[axis] for axis in axes) if is_mean else 1
-    if not op.is_on_codes(0) or is_open(count) or not count:
+    terms = product(x.shape[axis] for axis in axes)
+    count = terms if is_mean else 1
+    most_steps = 2**15 if x.dtype == "int16" else 255
+    may_overflow = x.dtype == "int16" if is_open(terms) else terms * most_steps > 2**31
+    if not op.is_on_codes(0) or is_open(count) or not count or may_overflow:
         (result,) = on_reals(_reduction(b.mean if is_mean else b.sum))(op, x, given)
         return op.stored(0, result)
     sums = reductions.sum_(steps_of(op, 0, x), axes=axes, keepdims=op.get("keep_dims", False))
-    return op.codes(fixed_point.scaled(sums, float(op.scale(0)) / float(op.scale()), int(count)))
+    return op.codes(fixed_point.scaled(sums, _factor(op), int(count)))
 
 
 @converts("BUCKETIZE")

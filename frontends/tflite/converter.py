@@ -93,13 +93,14 @@ class Op:
         return requantise(steps.astype("float32"), zero, low=low, high=high)
 
     def code_bounds(self, activation: str) -> tuple[int, int]:
-        scale, grid = self.scale(), self.result.grid
+        grid = self.result.grid
         require(activation in _BOUNDS and grid, f"codes cannot take the activation {activation}")
         least, greatest = code_range(self.result.dtype, None, None)
 
         def code(bound: float | None, otherwise: int) -> int:
             if bound is None or grid is None:
                 return otherwise
+            scale = self.scale()
             with np.errstate(over="ignore"):
                 steps = np.copysign(np.floor(float(abs(np.float32(bound) / scale)) + 0.5), bound)
             return int(min(max(steps + int(grid.zero), least), greatest))

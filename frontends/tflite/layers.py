@@ -61,9 +61,7 @@ class _Layer:
         self, op: Op, data: Value, own: Grid, weight: Value, theirs: Grid, bias: Value | None
     ) -> Value:
         scale, steps = op.scale(self.places[0]), centre(weight, wrap(theirs.zero))
-        # The older, unsigned kernels multiply the two scales in float32.
-        exact = "float32" if data.dtype == "uint8" and self.rounds_twice else "float64"
-        factor = (theirs.scale.astype(exact) * scale).astype(np.float64) / op.scale()
+        factor = theirs.scale.astype(np.float64) * scale / op.scale()
         is_wide = data.dtype == "int16" and (bias is None or bias.dtype == "int64")
         if data.dtype == "int16":
             sums = self._wide_sums(data, own, steps).astype("int64" if is_wide else "int32")

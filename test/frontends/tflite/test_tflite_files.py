@@ -267,6 +267,7 @@ def several_unknown():
         ),
         (single("NEG", [X], "int32").bytes(), "gives float32, but"),
         (single("NEG", [result()]).bytes(), "nothing computes"),
+        (single("QUANTIZE", [fed(X.astype("int32"), 1.0)], result("int8", 2.0)).bytes(), "32 bits"),
         (single("NEG", [fed(X.astype("int8"), -1.0)]).bytes(), "scale is negative"),
         (single("IF", [True], options="If").bytes(), "takes 0 inputs|nest more than"),
     ],

@@ -133,6 +133,53 @@ def test_the_definitions_round_as_the_reference_kernels_do(file):
     np.testing.assert_array_equal(got, right, strict=True)
 
 
+def every_code(scale):
+    return Spec("int16", np.arange(-(2**15), 2**15).astype("int16"), scale)
+
+
+def fine_files():
+    """With enough results to show a factor that was rounded to float32."""
+    x, y = every_code(1.37e-4), result("int16", 1.13e-4)
+    yield single("MUL", [x, codes([2**16], "int16", 2.9e-4)], result("int16", 7e-4), "Mul")
+    yield single("LEAKY_RELU", [x], y, "LeakyRelu", alpha=0.2)
+    yield single("PRELU", [x, codes([2**16], "int8", 0.0043)], y)
+    operands = layer("uint8", (1, 128, 128, 16), (32, 1, 1, 16), 0)
+    yield single("CONV_2D", operands, output("uint8", 0.0348), "Conv2D", strideH=1, strideW=1)
+
+
+@pytest.mark.parametrize("file", [*fine_files()])
+def test_factors_are_worked_out_in_float64(file):
+    check_file(file, opt_levels=[], atol=0, rtol=0)
+
+
+def test_a_mean_of_many_16_bit_codes_does_not_overflow():
+    x = Spec("int16", np.full((1, 300, 300, 1), 30000, "int16"), 1e-4)
+    file = single("MEAN", [x, [1, 2]], result("int16", 2e-4), "Reducer")
+    check(file.bytes(), file.feeds, np.int16([[15000]]), opt_levels=[])
+
+
+def test_quantising_by_channel():
+    """As the converter leaves the weights of a model that was trained with fake quantisers."""
+    file, grid = File(), Spec("int8", None, [0.01, 0.02, 0.004], axis=1)
+    rounded = file.main.tensor(grid, shape=[40, 3])
+    file.main.op("QUANTIZE", [random((40, 3))], [rounded])
+    file.main.op("DEQUANTIZE", [rounded])
+    check_file(file, opt_levels=[])
+
+
+def test_bilinear_resizing_of_codes_is_that_of_floats_rounded():
+    x = data(IMAGE, "int16")
+    floats = single(
+        "RESIZE_BILINEAR", [x.values.astype("float32"), [13, 19]], options="ResizeBilinear"
+    )
+    file = single("RESIZE_BILINEAR", [x, [13, 19]], result("int16", x.scale), "ResizeBilinear")
+    (got,), (right,) = (
+        sw.evaluate(file.bytes(), file.feeds).values(),
+        litert(floats.bytes())(floats.feeds),
+    )
+    np.testing.assert_allclose(got, right, rtol=0, atol=0.6)
+
+
 def network(dtype):
     """A residual block between float ends, with each kind of scaling."""
     file = File()
