@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from ...dialects.graph import Value
 from ...errors import Error, require
 from ..common.walk import Walk
-from . import arithmetic, layers, quantising, shaping  # noqa: F401  (They fill the table.)
+from . import arithmetic, layers, lists, quantising, shaping  # noqa: F401  (They fill the table.)
 from .converter import CONVERTERS, Attributes, converted
 from .nodes import DAMAGED, Function, Node, Port
 from .simplify import number, origin

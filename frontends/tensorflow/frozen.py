@@ -16,9 +16,14 @@ from .simplify import outside_branches, simplified, truth
 FREEZING = (
     "Freeze it in TensorFlow first: "
     "`frozen = convert_variables_to_constants_v2(tf.saved_model.load(folder)"
-    '.signatures["serving_default"])`, from tensorflow.python.framework.convert_to_constants, then '
+    '.signatures["serving_default"], lower_control_flow=False)`, '
+    "from tensorflow.python.framework.convert_to_constants, then "
     '`tf.io.write_graph(frozen.graph, ".", "frozen.pb", as_text=False)`. In TensorFlow 1, use '
     "`tf.graph_util.convert_variables_to_constants`."
+)
+_KEEPING_LOOPS = (
+    "Freeze the model with `convert_variables_to_constants_v2(function, "
+    "lower_control_flow=False)`, which keeps each loop as one While."
 )
 _VARIABLES = "Variable", "VariableV2", "VarHandleOp", "ReadVariableOp"
 _NO_RESULT = "NoOp", "Assert", "SaveV2", "AssignVariableOp"
@@ -56,6 +61,8 @@ class FrozenGraph:
                 refused.append((node.op, node.name))
         if refused:
             advice = "Name earlier tensors in `outputs` to compile the part before them."
+            if any(op == "LoopCond" for op, _ in refused):
+                advice = _KEEPING_LOOPS
             raise Error(f"{self.label}: {unsupported(refused)} {advice}")
         for node in self._always_run(needed):
             if node.op == "Assert" and node.inputs and truth(self.nodes, node.inputs[0]) is False:

@@ -102,6 +102,7 @@ class Conversion:
             zero = np.zeros((), tensor.dtype) if tensor.grid is None else tensor.grid.zero
             shape = [1, tensor.shape[-1] or 0] if tensor.shape else []
             return self.variables.get(tensor.name, broadcast_to(const(zero), shape))
+        require(tensor.dtype != "variant", f'the list "{tensor.name}" must be made by an op')
         if tensor.constant is None:
             raise Error(f'nothing computes the tensor "{tensor.name}". {DAMAGED}')
         return Value.holding(tensor.constant)
@@ -158,7 +159,8 @@ class Conversion:
 
 def _checked(op: Operator, tensor: Tensor, result: Any) -> Any:
     own = result.dtype if isinstance(result, Value) else "resource"
-    stated = "float32" if tensor.dtype == "complex64" else tensor.dtype
+    # A complex number is a pair of floats here, and a list is a tensor of its items.
+    stated = {"complex64": "float32", "variant": own}.get(tensor.dtype, tensor.dtype)
     misfit = f'"{op.name}" ({op.kind}) gives {own}, but "{tensor.name}" is {tensor.dtype}'
     require(own == stated, f"{misfit}. That form of the op is not supported.")
     return result

@@ -99,7 +99,8 @@ def _refused(op: Operator) -> str | None:
             return f"TensorFlow's op {op.kind}"
         return op.kind if op.custom is None else f"the custom op {op.kind}"
     is_complex = op.kind in ("RFFT2D", "COMPLEX_ABS", "REAL", "IMAG", "RESHAPE", "SQUEEZE")
-    usable = (*DTYPES, "resource", *["complex64"] * is_complex)
+    takes_lists = op.kind in ("IF", "WHILE") or op.kind.startswith(f"{FLEX}TensorList")
+    usable = (*DTYPES, "resource", *["complex64"] * is_complex, *["variant"] * takes_lists)
     lacking = [x.dtype for x in (*op.inputs, *op.outputs) if x and x.dtype not in usable]
     return f"{op.kind} of {lacking[0]}" if lacking else None
 

@@ -92,6 +92,51 @@ def test_a_branch_and_a_loop_of_functions():
     np.testing.assert_allclose([model(X, True), model(X, False)], [-total, total**2], rtol=1e-5)
 
 
+def running_totals(item_shape=(-1, 4), count=3):
+    """A loop over lists, as Keras writes for a recurrent layer whose batch is open."""
+    graph, names, of_floats = Graph(), ["i", "total", "rows", "totals"], {"element_dtype": FLOAT}
+
+    def body(g, i, total, rows, totals):
+        total = g.node("AddV2", total, g.node("TensorListGetItem", rows, i, [-1, 4], **of_floats))
+        totals = g.node("TensorListSetItem", totals, i, total, **of_floats)
+        return [g.node("AddV2", i, 1), total, rows, totals]
+
+    x = graph.placeholder("x", (3, -1, 4))
+    rows = graph.node("TensorListFromTensor", x, [-1, 4], **of_floats)
+    blank = graph.node("TensorListReserve", item_shape, count, **of_floats)
+    test = graph.function("test", names, lambda g, i, *_: [g.node("Less", i, 3)])
+    start, step = graph.node("Sum", x, 0), graph.function("body", names, body)
+    loop = graph.node("While", 0, start, rows, blank, cond=test, body=step)
+    graph.node("TensorListStack", f"{loop}:3", [-1, 4], num_elements=count, **of_floats)
+    return graph.bytes()
+
+
+def test_a_loop_collects_its_steps_in_a_list():
+    model = sw.compile(running_totals(), specialize=False)
+    for x in random((3, 1, 4)), random((3, 5, 4)):
+        np.testing.assert_allclose(model(x), x.sum(0) + x.cumsum(0), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"item_shape": -1}, "no known rank"),
+        ({"item_shape": (2, 4)}, "one shape"),
+        ({"count": 2}, "index"),
+    ],
+)
+def test_an_item_must_fit_its_list(options, words):
+    with pytest.raises(sw.Error, match=words):
+        sw.evaluate(running_totals(**options), {"x": random((3, 5, 4))})
+
+
+def test_a_lowered_loop_is_refused_with_the_way_to_keep_it():
+    graph = Graph()
+    graph.node("LoopCond", graph.placeholder("x", (), "bool"))
+    with pytest.raises(sw.Error, match="lower_control_flow=False"):
+        sw.compile(graph.bytes())
+
+
 def test_dropout_keeps_all_or_its_share():
     graph, ones = Graph(), np.ones(1 << 16, "float32")
     x, keep = graph.placeholder("x", ones.shape), graph.placeholder("keep", ())

@@ -315,5 +315,21 @@ def test_a_flex_op_is_tensorflows():
     assert_same(sw.evaluate(file.bytes(), file.feeds), np.maximum(X, X / 2))
 
 
+def test_a_list_of_flex_ops():
+    file = File()
+
+    def flex(name, operands, dtype):
+        node = graph_def_class()().node.add(op=name)
+        node.attr.add(key="element_dtype").value.type = 1
+        options = flexbuffers.Dumps([name, node.SerializeToString().decode("ascii")])
+        return file.main.op(f"Flex{name}", operands, dtype, custom=bytes(options))
+
+    shape = [-1, *X.shape[1:]]
+    blank = flex("TensorListReserve", [shape, fixed(2)], "variant")
+    filled = flex("TensorListSetItem", [blank, fixed(1), X], "variant")
+    flex("TensorListStack", [filled, shape], "float32")
+    assert_same(sw.evaluate(file.bytes(), file.feeds), np.stack([0 * X, X]))
+
+
 def test_a_shift_clamps_its_count():
     check_file(single("RIGHT_SHIFT", [INTS, np.int32([-30, -1, 32, 33])], "int32"))
