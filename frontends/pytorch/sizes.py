@@ -105,6 +105,11 @@ def _assert(call: Call, holds: Size | Value, message: str = "an assertion fails"
     return ()
 
 
+def _round(call: Call, x: Any, digits: int | None = None) -> Any:
+    require(digits is None, "a size cannot be rounded to some digits. Use `torch.round`.")
+    return applied(call.walk, "round", x)
+
+
 CONVERTERS.update(
     {
         f"python.{name}": partial(lambda own, call, *x: applied(call.walk, own, *x), name)
@@ -115,6 +120,7 @@ convert_each(
     {
         "_assert_async _assert_async.msg _assert_scalar": _assert,
         "_local_scalar_dense item": _item,
+        "python.round": _round,
         "sym_numel": lambda call, x: x.size,
         "sym_size.int": lambda call, x, dim: x.shape[dim],
     }

@@ -295,7 +295,7 @@ def test_axes_of_one_symbol_are_one_extent():
     def function(x, mask):
         keys = x.view(mask.shape[0], -1, 5)[:, None]
         square = mask[:, None, None] & mask[:, None, :, None]
-        return F.scaled_dot_product_attention(keys, keys, keys, square)
+        return F.scaled_dot_product_attention(keys, keys, keys, square) * round(x.shape[1] / 2)
 
     net, shape = Calling(function), {0: Dim("batch"), 1: Dim("length")}
     program = export(net, (X, INTS[..., 0] > 0), dynamic_shapes=((shape, shape),))
