@@ -30,7 +30,8 @@ pytest.register_assert_rewrite("checking")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail the run if a test is skipped")
-    parser.addoption("--other-levels", action="store_true", help="take each test's other CPUs")
+    quarter = "which quarter of the CPUs each test is scheduled for"
+    parser.addoption("--levels", type=int, choices=range(4), default=0, help=quarter)
 
 
 def pytest_sessionfinish(session):
@@ -46,11 +47,9 @@ def pytest_unconfigure():
 
 @pytest.fixture(autouse=True)
 def every_level(request, monkeypatch):
-    """Whatever a test builds is verified after each pass, and scheduled for half the CPUs."""
+    """Whatever a test builds is verified after each pass, and scheduled for some other CPUs."""
     if not request.node.get_closest_marker("host_only"):
         monkeypatch.setattr("stepwell.driver.build.ALWAYS_VERIFIES", True)
-        first = zlib.crc32(request.node.nodeid.encode()) + request.config.getoption(
-            "--other-levels"
-        )
-        build = partial(build_and_schedule_for, [*LEVELS][first % 2 :: 2])
+        first = zlib.crc32(request.node.nodeid.encode()) + request.config.getoption("--levels")
+        build = partial(build_and_schedule_for, [*LEVELS][first % 4 :: 4])
         monkeypatch.setattr("stepwell.driver.build.build_afresh", build)
