@@ -95,7 +95,7 @@ class Replacement:
     reason: Demand
 
 
-def replacement(demands: Iterable[Demand], extents: Iterable[Size]) -> Replacement | None:
+def replacements(demands: Iterable[Demand], extents: Iterable[Size]) -> Iterator[Replacement]:
     """For an op with these demands, whose operands have these extents."""
     given = {repr(extent) for extent in extents if isinstance(extent, Extent)}
     for each in demands:
@@ -103,12 +103,11 @@ def replacement(demands: Iterable[Demand], extents: Iterable[Size]) -> Replaceme
         if each.condition.relation == "==":
             simple, derived = _simplest_first(left, right)
             if repr(derived) in given:
-                return Replacement(derived, simple, each)
+                yield Replacement(derived, simple, each)
         elif each.condition.relation == "fills" and repr(left) in given:
             factor = right.factor if isinstance(right, Extent) else None
             for other in factor.operands if factor and factor.kind == "broadcast" else [right]:
                 if _meant_alike(left, other):
                     new, old = _simplest_first(left, other)
                     new, old = (new, old) if repr(old) in given else (old, new)
-                    return Replacement(old, new, _equality(old, new))
-    return None
+                    yield Replacement(old, new, _equality(old, new))

@@ -34,7 +34,7 @@ from ..array import Constant, ConstantAttr
 from ..element import INTEGERS, describe, dtype_name, dtype_of, shape_of
 from ..flow import Ending, Header
 from ..te.stage import Tensor, stages_of
-from .agreement import Replacement, replacement
+from .agreement import Replacement, replacements
 from .branching import past_refusals
 from .measuring import is_in_region, written
 from .origin import at_caller, current_source
@@ -85,7 +85,9 @@ class Definition:
         with at_caller(self.name, 1):
             return self._apply(operands, attributes)
 
-    def _apply(self, operands: Sequence[Any], attributes: Attributes) -> tuple[Value, ...]:
+    def _apply(
+        self, operands: Sequence[Any], attributes: Attributes, replaced: Sequence[Size] = ()
+    ) -> tuple[Value, ...]:
         typed = [o.dtype for o in operands if isinstance(o, Value)]
         like = next((dtype for dtype in typed if dtype != "bool"), None)
         values = tuple(_as_value(operand, like) for operand in operands)
@@ -93,8 +95,11 @@ class Definition:
         types, demands = self._rule([(value.shape, value.dtype) for value in values], bound)
         if demands and self.name != "conform":
             extents = (extent for value in values for extent in value.shape)
-            if (change := replacement(demands, extents)) is not None:
-                return self._apply([_conformed(value, change) for value in values], attributes)
+            for change in replacements(demands, extents):
+                # Two axes that want each other's extent would swap them for ever.
+                if not any(same(change.new, gone) for gone in replaced):
+                    conformed = [_conformed(value, change) for value in values]
+                    return self._apply(conformed, attributes, [*replaced, change.old])
         _repeat(demands)
         symbols = symbols_in(bound)
         is_constant = not symbols and all(value.is_constant for value in values)

@@ -197,3 +197,12 @@ def test_a_rewritten_open_graph_takes_fixed_sizes_too(mark):
         {"x": random((1, 64, 3, 4))},
     )
     assert_same(sw.evaluate(module, feeds), sw.evaluate(y, feeds), 1e-4, 1e-4)
+
+
+def test_two_axes_that_must_each_equal_the_other():
+    v, data = sw.var("v", ("n",)), np.float32([1, 2, 3, 4])
+    (count,) = v.shape
+    model = sw.compile(sw.broadcast_to(v[:, None] * v, (count, (count + 1) // 2 * 2)))
+    np.testing.assert_array_equal(model(data), np.outer(data, data))
+    with pytest.raises(sw.Error, match="must agree"):
+        model(data[:3])
