@@ -195,8 +195,8 @@ def _reduction(reduce: Callable[..., Value]) -> Converter:
 CONVERTERS.update(
     REDUCE_ALL=_reduction(b.all),
     REDUCE_ANY=_reduction(b.any),
-    REDUCE_MAX=_reduction(b.max),
-    REDUCE_MIN=_reduction(b.min),
+    REDUCE_MAX=on_reals(_reduction(b.max)),
+    REDUCE_MIN=on_reals(_reduction(b.min)),
     REDUCE_PROD=on_reals(_reduction(b.prod)),
 )
 

@@ -274,6 +274,14 @@ def test_other_ops_are_their_real_functions_rounded(file):
     np.testing.assert_allclose(got.astype(int), right, rtol=0, atol=steps)
 
 
+@pytest.mark.parametrize(("name", "extreme"), [("REDUCE_MAX", np.max), ("REDUCE_MIN", np.min)])
+def test_an_extreme_takes_the_scale_of_its_result(name, extreme):
+    x = codes((5, 3), "int8", 0.75, -7)
+    file = single(name, [x, [1]], result("int8", 2.25, 4), "Reducer")
+    right = np.rint((extreme(x.values, axis=1) + 7.0) / 3) + 4
+    check(file.bytes(), file.feeds, np.int8(right), opt_levels=[])
+
+
 def dynamic_files():
     x = random(IMAGE) + np.float32([0, 2]).reshape(2, 1, 1, 1)
     bias = fixed(random([8], seed=2))
