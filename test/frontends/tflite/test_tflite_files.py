@@ -58,21 +58,25 @@ def test_a_model_pickles_and_gives_any_tensor():
         sw.compile(file.bytes(), outputs=["t9"])
 
 
-def test_commands_take_a_file_and_the_cache_recalls_it(tmp_path, capsys, monkeypatch):
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("STEPWELL_CACHE_BYTES")
+    monkeypatch.setattr("stepwell.driver.cache.store.WORTH_STORING_SECONDS", 0)
+
+
+def test_commands_take_a_file_and_the_cache_recalls_it(tmp_path, capsys, cache):
     file = single("ADD", [X, fixed(X[0])], options="Add")
     (path := tmp_path / "model.tflite").write_bytes(file.bytes())
     assert main(["bench", str(path), "--against", "litert"]) == 0
     assert "litert" in capsys.readouterr().out
     for _ in range(2):
         assert_same((model := sw.compile(path)).run(file.feeds), X + X[0])
+    assert isinstance(model, Recalled)
     assert "graph.add" in model.ir("graph")
 
 
-def test_a_signature_chooses_a_subgraph_and_names_its_tensors(tmp_path, capsys, monkeypatch):
-    monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.delenv("STEPWELL_CACHE_BYTES")
+def test_a_signature_chooses_a_subgraph_and_names_its_tensors(tmp_path, capsys, cache):
     file = single("NEG", [X])
     other = Subgraph(file)
     other.op("SUB", [X, X], options="Sub")
