@@ -93,7 +93,8 @@ def test_rounded_activations_are_those_of_onnxruntime():
     ("bits", "accuracy", "zeros"), [(4, 4, None), (4, 0, None), (2, 4, "packed")]
 )
 def test_one_compile_serves_a_token_and_a_prompt(bits, accuracy, zeros):
-    made, real = n_bits(300, 512, bits, 32, zeros, accuracy)
+    """Weights that fit in a CPU's first cache get no tile for one row, so these fit in none."""
+    made, real = n_bits(1100, 512, bits, 32, zeros, accuracy)
     compiled = sw.compile(made, threads=2)
     holds(compiled, real, lambda x: rounded(x, 32, bits) if accuracy else x)
     assert not compiled.pinned
