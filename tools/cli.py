@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from .. import __version__
@@ -109,10 +110,9 @@ def main(words: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(words)
     if arguments.command == "compile" and not (arguments.output or arguments.emit):
         arguments.usage_error("give -o OUT, --emit STAGE, or both")
-    from .commands import COMMANDS
-
+    command = import_module(f".commands.{arguments.command}", __package__)
     with sparing_inputs():
-        return exit_status("stepwell", lambda: COMMANDS[arguments.command](arguments))
+        return exit_status("stepwell", lambda: command.main(arguments))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""One file for each subcommand of `stepwell`, whose `main` takes the parsed arguments."""

@@ -1,0 +1,19 @@
+"""`stepwell compile`."""
+
+from argparse import Namespace
+
+from ...runtime.progress import progress
+from ..job import read_job
+
+
+def main(arguments: Namespace) -> None:
+    job, path = read_job(arguments), arguments.output
+    stage = arguments.emit or ("graph" if path.suffix.lower() == ".mlir" else None)
+    model = job.model()
+    with progress(f"compiling {arguments.model}"):
+        if stage is None:
+            return model.export(path, arguments.name)
+        if path is not None:
+            return model.save(path, stage)
+        text = model.ir(stage)
+    print(text, end="")
