@@ -54,6 +54,7 @@ def _model_options() -> argparse.ArgumentParser:
     parser.add_argument("--check", action="store_true", help="name a pass that changes the result")
     _plugin_option(parser, "plugins")
     parser.set_defaults(threads=None, tuning=None, inputs=[], carry=[], output=None, trace=None)
+    parser.set_defaults(on=None, plot=None)
     return parser
 
 
@@ -102,7 +103,26 @@ def _parser() -> argparse.ArgumentParser:
     for user in run, compile_, bench, tune:
         meaning = "in a stream, this output is that input of the next call; * stands for any text"
         user.add_argument("--carry", action="append", default=[], metavar="OUT=IN", help=meaning)
-    command("targets", "List the targets and their features.")
+    for user in run, bench, verify, tune:
+        user.add_argument("--on", metavar="HOST", help="compile for this device, and run there")
+    bench.add_argument("--plot", type=Path, metavar="FILE", help="draw time by layer, and roofline")
+    quantize = command("quantize", "Write an int8 or 4-bit copy of a float ONNX file.", call)
+    quantize.add_argument("model", type=Path, metavar="MODEL.onnx")
+    quantize.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx")
+    meaning = "the most error of any output, as RMS difference over standard deviation"
+    quantize.add_argument("--tolerance", type=float, metavar="T", help=f"{meaning}; default: 0.2")
+    meaning = "below 8, only weights are quantised, by blocks, as suits language models"
+    quantize.add_argument("--bits", type=int, choices=(4, 8), default=8, help=meaning)
+    quantize.add_argument("--target", default="host", help="the CPU whose time is to be saved")
+    info = command("info", "Describe a model or a library, without compiling it.")
+    info.add_argument("model", type=Path, metavar="MODEL", help="a model or an exported library")
+    info.add_argument("--signature", metavar="KEY", help="which one of a .tflite file to take")
+    meaning = "count multiply-adds at this shape of an open input"
+    info.add_argument("--shape", action="append", default=[], metavar="NAME=1x128", help=meaning)
+    _plugin_option(info, "plugins")
+    targets = command("targets", "List the targets and their features.")
+    for user in bench, verify, quantize, info, targets:
+        user.add_argument("--json", action="store_true", help="print JSON in place of the table")
     return parser
 
 
