@@ -29,10 +29,16 @@ if TYPE_CHECKING:
     from .frontends.imported import from_pytorch as from_pytorch
     from .frontends.imported import from_tensorflow as from_tensorflow
     from .frontends.imported import from_tflite as from_tflite
+    from .quantisation.api import quantize as quantize
+    from .reports.benchmark import bench as bench
+    from .reports.comparison import compare as compare
+    from .reports.description import info as info
+    from .reports.verification import verify as verify
     from .runtime.loading import load as load
     from .runtime.model import Model as Model
     from .runtime.model import TensorSpec as TensorSpec
     from .runtime.stream import Stream as Stream
+    from .samples.reading import read_samples as read_samples
     from .targets import Target as Target
     from .tuning.search import tune as tune
 else:
@@ -43,14 +49,20 @@ else:
         "Stream": ".runtime.stream",
         "Target": ".targets",
         "TensorSpec": ".runtime.model",
+        "bench": ".reports.benchmark",
+        "compare": ".reports.comparison",
         "compile": ".driver.api",
         "evaluate": ".driver.api",
         "from_onnx": ".frontends.imported",
         "from_pytorch": ".frontends.imported",
         "from_tensorflow": ".frontends.imported",
         "from_tflite": ".frontends.imported",
+        "info": ".reports.description",
         "load": ".runtime.loading",
+        "quantize": ".quantisation.api",
+        "read_samples": ".samples.reading",
         "tune": ".tuning.search",
+        "verify": ".reports.verification",
     }
 
     def _imported(module):

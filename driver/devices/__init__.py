@@ -1,0 +1,1 @@
+"""Compiling here and running on another machine, through the user's own `ssh`."""
