@@ -12,7 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 from sweeps import Sweep, from_command_line, print_heading, print_row
 
 import stepwell as sw
-from stepwell.tools import timing
+from stepwell.reports.peers import onnxruntime_call
+from stepwell.runtime.latency import latencies
 
 ACTIVATION_BITS, WEIGHT_BITS = (1, 2, 3, 4, 8), (1, 2, 4)
 CHANNELS, SIZE = 256, 14
@@ -42,10 +43,10 @@ def speed(activation_bits: int, weight_bits: int, sweep: Sweep) -> float:
         y = sw.nn.bitserial_conv2d(x, codes, **bits, **common)
     model = sw.compile(y, threads=sweep.threads)
     feeds = {"x": np.ascontiguousarray(data.transpose(0, 3, 1, 2), np.float32)}
-    peer = timing.onnxruntime_call(sweep.save(float_layer(weight)), feeds, sweep.threads)
+    peer = onnxruntime_call(sweep.save(float_layer(weight)), feeds, sweep.threads)
     if not np.array_equal(model(data).transpose(0, 3, 1, 2), peer()[0]):
         sys.exit(f"at {activation_bits} by {weight_bits} bits, the result is not onnxruntime's")
-    ours, theirs = timing.latencies([lambda: model(data), peer], 3, 0.05)
+    ours, theirs = latencies([lambda: model(data), peer], 3, 0.05)
     return theirs / ours
 
 

@@ -23,9 +23,10 @@ from engines import ENGINES, Call, Feeds
 
 from stepwell.driver import kernels
 from stepwell.driver.sources import import_model
+from stepwell.runtime.latency import cpu_name, latencies
 from stepwell.runtime.random_inputs import completed
 from stepwell.runtime.typical import typical_shapes
-from stepwell.tools import inputs, timing
+from stepwell.tools import inputs
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def measure(path: Path, threads: int, is_cold: bool, arguments: argparse.Namespa
             calls[engine] = call
         else:
             print(f"{path.stem}: {engine} is off by {error:.1e}", file=sys.stderr)
-    seconds = timing.latencies(list(calls.values()), arguments.rounds, arguments.block)
+    seconds = latencies(list(calls.values()), arguments.rounds, arguments.block)
     timed = dict(zip(calls, seconds, strict=True))
     return Row(path.stem, threads, timed, compile_seconds, arguments.engines[1])
 
@@ -105,7 +106,7 @@ def plot(rows: list[Row], engines: list[str], path: Path) -> None:
         panel.set(title=f"threads: {threads}", xlabel=f"speed, as a multiple of {engines[1]}'s")
     panels[0].invert_yaxis()
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    figure.suptitle(timing.cpu_name())
+    figure.suptitle(cpu_name())
     figure.savefig(path)
 
 
@@ -129,7 +130,7 @@ def main() -> int:
         engine: engine.lower().replace("litert", "ai-edge-litert") for engine in engines[1:]
     }
     versions = ", ".join(f"{engine} {version(package)}" for engine, package in packages.items())
-    print(f"{timing.cpu_name()}, {date.today()}. {versions}. Latencies are in ms.\n")
+    print(f"{cpu_name()}, {date.today()}. {versions}. Latencies are in ms.\n")
     print(f"| Model | Threads | {' | '.join(engines)} | Against {peer} | Compile (s) |")
     print("|---" + "|--:" * (len(engines) + 3) + "|")
     rows = []

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import stepwell as sw
-from stepwell.tools.timing import litert_call, onnxruntime_call
+from stepwell.reports.peers import litert_call, onnxruntime_call
 
 Feeds = dict[str, np.ndarray]
 Call = Callable[[], list[np.ndarray]]

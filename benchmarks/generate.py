@@ -17,7 +17,7 @@ import numpy as np
 import onnxruntime
 
 import stepwell as sw
-from stepwell.tools import timing
+from stepwell.runtime.latency import cpu_name, latencies
 
 Step = Callable[[dict[str, np.ndarray]], object]
 Speeds = tuple[float, float]  # Tokens a second in the prompt, and after it.
@@ -33,7 +33,7 @@ def bandwidth(threads: int) -> float:
         x = sw.var("x", (64, streams, ones.size // 64 // streams))
         summed = sw.sum(sum(x[:, n] for n in range(streams)), axis=1)
         model, array = sw.compile(summed, threads=threads), ones.reshape(x.shape)
-        seconds += timing.latencies([lambda model=model, array=array: model(array)], 3, 0.3)
+        seconds += latencies([lambda model=model, array=array: model(array)], 3, 0.3)
     return SWEPT_BYTES / min(seconds)
 
 
@@ -118,7 +118,7 @@ def main() -> None:
         *peers,
         "Bandwidth",
     ]
-    print(f"{timing.cpu_name()}\n\n| {' | '.join(columns)} |\n{'|--:' * len(columns)}|")
+    print(f"{cpu_name()}\n\n| {' | '.join(columns)} |\n{'|--:' * len(columns)}|")
     with tempfile.TemporaryDirectory() as folder:
         arguments.folder = Path(folder)
         for threads in arguments.threads:

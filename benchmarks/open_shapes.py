@@ -21,7 +21,7 @@ import numpy as np
 import onnx
 
 import stepwell as sw
-from stepwell.tools.timing import latencies
+from stepwell.runtime.latency import latencies
 
 CHILD = """
 import json, sys, time, stepwell, llvmlite.binding, onnx, xdsl.dialects.llvm

@@ -15,7 +15,8 @@ import numpy as np
 from op_cases import Case, cases
 
 import stepwell as sw
-from stepwell.tools import timing
+from stepwell.reports.peers import onnxruntime_call
+from stepwell.runtime.latency import cpu_name, latencies
 
 # An integer result may be rounded the other way here and there.
 _TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "uint8": 1e-3}
@@ -44,11 +45,11 @@ def agrees(got: np.ndarray, expected: np.ndarray) -> bool:
 def measure(case: Case, arguments: argparse.Namespace) -> Row:
     source, feeds = case.model(), case.feeds
     model = sw.compile(source, threads=arguments.threads)
-    peer = timing.onnxruntime_call(source.SerializeToString(), feeds, arguments.threads)
+    peer = onnxruntime_call(source.SerializeToString(), feeds, arguments.threads)
     if not all(map(agrees, model.run(feeds).values(), peer())):
         sys.exit(f"{case.name}: the result is not onnxruntime's")
     calls = [lambda: model.run(feeds), peer]
-    return Row(case.name, *timing.latencies(calls, arguments.rounds, arguments.block))
+    return Row(case.name, *latencies(calls, arguments.rounds, arguments.block))
 
 
 def main() -> int:
@@ -69,7 +70,7 @@ def main() -> int:
     if not rows:
         parser.error("no case matches")
     rows.sort(key=lambda row: row.speed)
-    print(f"{timing.cpu_name()}, threads: {arguments.threads}. Latencies are in ms.\n")
+    print(f"{cpu_name()}, threads: {arguments.threads}. Latencies are in ms.\n")
     print("| Op | Stepwell | onnxruntime | Against onnxruntime |\n|---|--:|--:|--:|")
     print(*rows, sep="\n")
     mean = statistics.geometric_mean(row.speed for row in rows)

@@ -19,7 +19,8 @@ from compare import feeds_for, relative_error
 from engines import Feeds, stepwell_call
 from onnx import numpy_helper
 
-from stepwell.tools import timing
+from stepwell.reports.peers import onnxruntime_call
+from stepwell.runtime.latency import cpu_name, latencies
 
 BLOCK = 4
 # One code that rounds the other way grows through a deep network.
@@ -61,10 +62,10 @@ def write_pruned_int8(source: Path, feeds: Feeds, sparsity: float, path: Path) -
 
 def row(path: Path, feeds: Feeds, threads: int) -> str:
     ours = stepwell_call(path, feeds, threads)
-    exact = timing.onnxruntime_call(path, feeds, threads, is_exact=True)
+    exact = onnxruntime_call(path, feeds, threads, is_exact=True)
     if not (error := relative_error(ours, exact())) <= TOLERANCE:
         sys.exit(f"the result is off by {error:.1e}")
-    mine, *theirs = timing.latencies([ours, exact, timing.onnxruntime_call(path, feeds, threads)])
+    mine, *theirs = latencies([ours, exact, onnxruntime_call(path, feeds, threads)])
     cells = [f"{seconds * 1e3:.2f} | {seconds / mine:.2f}x" for seconds in theirs]
     return f"| {threads} | {mine * 1e3:.2f} | {' | '.join(cells)} |"
 
@@ -81,7 +82,7 @@ def main() -> None:
         os.environ["STEPWELL_CACHE_DIR"] = folder
         path = arguments.keep or Path(folder, "pruned.onnx")
         write_pruned_int8(arguments.model, feeds, arguments.sparsity, path)
-        print(f"{timing.cpu_name()}. Latencies are in ms.\n")
+        print(f"{cpu_name()}. Latencies are in ms.\n")
         print("| Threads | Stepwell | onnxruntime, exact | Speed | Its default | Speed |")
         print("|--:" * 6 + "|")
         for threads in arguments.threads:

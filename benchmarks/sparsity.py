@@ -13,7 +13,8 @@ from engines import stepwell_call
 from onnx import TensorProto, helper, numpy_helper
 from sweeps import Sweep, from_command_line, print_heading, print_row
 
-from stepwell.tools import timing
+from stepwell.reports.peers import onnxruntime_call
+from stepwell.runtime.latency import latencies
 
 PERCENTS = (0, 50, 60, 70, 80, 90, 95)
 
@@ -88,12 +89,12 @@ def speed(build: Callable[[Network], tuple[int, ...]], percent: int, sweep: Swee
     shape = build(net)
     path = sweep.save(net.graph(shape))
     feeds = {"x": net.generator.standard_normal(shape, np.float32)}
-    engines = stepwell_call, timing.onnxruntime_call
+    engines = stepwell_call, onnxruntime_call
     calls = [engine(path, feeds, sweep.threads) for engine in engines]
     (got,), (expected,) = (call() for call in calls)
     if not np.linalg.norm(got - expected) <= 1e-3 * np.linalg.norm(expected):
         sys.exit(f"{build.__name__} at {percent}%: the result is not onnxruntime's")
-    ours, theirs = timing.latencies(calls, 3, 0.1)
+    ours, theirs = latencies(calls, 3, 0.1)
     return theirs / ours
 
 

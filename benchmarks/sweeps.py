@@ -12,7 +12,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from stepwell.tools import timing
+from stepwell.runtime.latency import cpu_name
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 OPSETS = ("", 17), ("com.microsoft", 1)
@@ -27,7 +27,7 @@ class Sweep:
 
     @property
     def title(self) -> str:
-        return f"{timing.cpu_name()}, threads: {self.threads}"
+        return f"{cpu_name()}, threads: {self.threads}"
 
     def save(self, graph: onnx.GraphProto) -> Path:
         path, opsets = self.folder / "model.onnx", [helper.make_opsetid(*each) for each in OPSETS]

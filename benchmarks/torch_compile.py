@@ -16,7 +16,7 @@ import torchvision
 import transformers
 
 import stepwell as sw
-from stepwell.tools import timing
+from stepwell.runtime.latency import cpu_name, latencies
 
 MOST_ERROR = 1e-4
 # Against eager PyTorch and Inductor, and against our own speed on the ONNX export.
@@ -61,7 +61,7 @@ def measure(name: str, threads: int) -> bool:
     plain = partial(exported, x.numpy())
     wrapped = torch.compile(net, backend=lambda *_: lambda *_: [torch.from_numpy(plain())])
     calls = [partial(run, x) for run in (ours, net, inductor)] + [plain, partial(wrapped, x)]
-    own, *others = timing.latencies(calls)
+    own, *others = latencies(calls)
     ratios = [seconds / own for seconds in others]
     cells = " | ".join(f"{ratio:.2f}" for ratio in ratios)
     print(f"| {name} | {threads} | {own * 1e3:.2f} | {cells} | {error:.0e} |", flush=True)
@@ -73,7 +73,7 @@ def main() -> int:
     parser.add_argument("models", nargs="*", default=[*MODELS], help=", ".join(MODELS))
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     arguments = parser.parse_args()
-    print(f"{timing.cpu_name()}, PyTorch {torch.__version__}\n")
+    print(f"{cpu_name()}, PyTorch {torch.__version__}\n")
     print("| Model | Threads | ms | Eager | Inductor | Our ONNX | The same, wrapped | Error |")
     print("|---|" + "--:|" * 7)
     with torch.no_grad():

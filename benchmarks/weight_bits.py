@@ -12,7 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 from sweeps import Sweep, from_command_line, print_heading, print_row
 
 import stepwell as sw
-from stepwell.tools import timing
+from stepwell.reports.peers import onnxruntime_call
+from stepwell.runtime.latency import latencies
 
 BITS = (2, 4, 8, 16, 32)
 LAYERS, DEPTH, UNITS, BLOCK = 16, 2048, 4096, 64
@@ -46,10 +47,10 @@ def milliseconds(bits: int, sweep: Sweep) -> list[float]:
         np.random.default_rng(1).random((1, DEPTH), np.float32) - 0.5,
     )
     model = sw.compile(path, threads=sweep.threads)
-    peer = timing.onnxruntime_call(path, {"x": x}, sweep.threads)
+    peer = onnxruntime_call(path, {"x": x}, sweep.threads)
     if np.linalg.norm(model(x) - peer()[0]) > 0.01 * np.linalg.norm(peer()[0]):
         sys.exit(f"at {bits} bits, the result is not onnxruntime's")
-    return [seconds * 1e3 for seconds in timing.latencies([lambda: model(x), peer], 5, 0.3)]
+    return [seconds * 1e3 for seconds in latencies([lambda: model(x), peer], 5, 0.3)]
 
 
 def main(sweep: Sweep) -> None:

@@ -54,6 +54,7 @@ def compile(
     check: bool = False,
     precision: str | None = None,
     signature: str | None = None,
+    on: str | None = None,
 ) -> Model:
     """Compile a model, which is never modified.
 
@@ -81,8 +82,10 @@ def compile(
             faster, and "float32" forbids it. By default it is the type of the model's own layers.
         signature: The signature of a `.tflite` file to compile, under its own names for the inputs
             and the outputs. By default it is the first subgraph, under its tensors' names.
+        on: A device, as `ssh` names it. Calls run there, and by default `target` is its CPU and
+            `threads` its cores.
     """
-    options = Options(target, threads, opt_level, passes, tuning, check, precision)
+    options = Options(target, threads, opt_level, passes, tuning, check, precision, on)
     is_on_disk = is_stored(model)
 
     def read(

@@ -12,7 +12,7 @@ from ..runtime.model import Model, thread_count
 from ..targets import TARGETS
 
 
-def load_or_emulate(path: Path, *, threads: int | None = None) -> Model:
+def load_or_emulate(path: Path, *, threads: int | None = None, on: str | None = None) -> Model:
     """As `load`, but it needs qemu-user and the target's C compiler where that would refuse."""
     with opened(path) as image:
         try:

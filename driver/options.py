@@ -31,6 +31,7 @@ class Options:
     tuning: str | os.PathLike[str] | Log | None = None
     check: bool = False
     precision: str | None = None
+    on: str | None = None
 
     def __post_init__(self) -> None:
         with IMPORTING:  # Asking for the host imports llvmlite, and calls it.

@@ -16,8 +16,9 @@ from safetensors.numpy import load_file
 from skimage import data
 
 import stepwell as sw
+from stepwell.reports.peers import onnxruntime_call
 from stepwell.runtime import default_threads
-from stepwell.tools import timing
+from stepwell.runtime.latency import cpu_name, latencies
 
 # As the weights expect: the middle 95% of the picture, normalised by ImageNet's statistics.
 SIZE, CROP = 224, 0.95
@@ -63,10 +64,10 @@ def main(path: str | None = None) -> None:
             print(f"  {probabilities[index]:6.1%}  {labels[str(index)]}")
 
     threads = default_threads()
-    peer = timing.onnxruntime_call(network, feeds, threads)
+    peer = onnxruntime_call(network, feeds, threads)
     np.testing.assert_allclose(probabilities, peer()[0][0], rtol=1e-2, atol=1e-5)
-    ours, theirs = timing.latencies([lambda: model.run(feeds), peer])
-    print(f"\n{timing.cpu_name()}, {threads} threads. The two results agree.")
+    ours, theirs = latencies([lambda: model.run(feeds), peer])
+    print(f"\n{cpu_name()}, {threads} threads. The two results agree.")
     print(f"  stepwell     {ours * 1e3:7.2f} ms  ({theirs / ours:.2f}x as fast)")
     print(f"  onnxruntime  {theirs * 1e3:7.2f} ms")
 

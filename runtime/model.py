@@ -16,6 +16,7 @@ from .executable import Runner
 from .extents import Size
 from .feeds import Array, Code, Shape
 from .flow import Calls
+from .latency import Latency, cpu_name, latencies
 from .measuring import Refused
 from .profile import Profile
 from .sizes import declared
@@ -140,6 +141,12 @@ class Model(ABC):
     def _arrays(self, feeds: Mapping[str, ArrayLike]) -> list[Array]:
         given = checks.in_order(self._input_names, (), feeds)
         return list(map(checks.dense, self._input_names, given, self._input_types))
+
+    def latency(self, feeds: Mapping[str, ArrayLike]) -> Latency:
+        """The time of one call, measured where the code runs."""
+        runner = self._runner(self._arrays(feeds))
+        (seconds,) = latencies([lambda: self.run(feeds)])
+        return Latency(seconds, cpu_name(), runner.threads if runner else default_threads())
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
         """A printable table: each kernel, its source ops, strategy, time, GMAC/s and roofline."""

@@ -73,6 +73,7 @@ def tune(
     opt_level: int = 3,
     passes: Sequence[ModulePass] = (),
     precision: str | None = None,
+    on: str | None = None,
 ) -> Outcome:
     """Search for faster schedules, and write them to a log for `compile(model, tuning=log)`.
 
@@ -92,7 +93,7 @@ def tune(
     require(is_time, f"the budget must be a number of seconds above 0, not {budget!r}")
     require(isinstance(log, str | os.PathLike), f"the log must be a path, not {log!r}")
     deadline, path = time.monotonic() + budget, Path(log)
-    options = Options(target, threads, opt_level, passes, precision=precision)
+    options = Options(target, threads, opt_level, passes, precision=precision, on=on)
     can_time = executor is not None or targets.runs_on_host(targets.lookup(target))
     require(can_time, "this CPU cannot time code for that target. Tune on the machine itself.")
     stored = Log.resume(path)

@@ -228,13 +228,13 @@ def test_a_library_for_another_cpu_is_emulated_but_not_timed(stepwell):
 
 
 def test_bench(stepwell, monkeypatch):
-    monkeypatch.setattr("stepwell.tools.timing.latencies.__defaults__", (1, 0.01))
+    monkeypatch.setattr("stepwell.runtime.latency.latencies.__defaults__", (1, 0.01))
     printed = stepwell("bench net.onnx --shape 4x12 --threads 1 --against onnxruntime --profile")
     assert all(word in printed for word in ("1 thread\n", "as fast", "GMAC/s", "make_h"))
 
 
 def test_every_command_takes_an_open_model(stepwell, monkeypatch):
-    monkeypatch.setattr("stepwell.tools.timing.latencies.__defaults__", (1, 0.01))
+    monkeypatch.setattr("stepwell.runtime.latency.latencies.__defaults__", (1, 0.01))
     assert "typically 24" in stepwell("compile net.onnx --typical 24x12 --emit te")
     assert "All 2 layers match" in stepwell("verify net.onnx --typical 5x12")
     assert "make_h" in stepwell("bench net.onnx --threads 1 --profile")

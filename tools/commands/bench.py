@@ -5,11 +5,12 @@ from argparse import Namespace
 
 from ... import targets
 from ...errors import Error, require
+from ...reports.peers import PEERS
 from ...runtime import shapes
 from ...runtime.feeds import spell_inputs
+from ...runtime.latency import cpu_name, latencies
 from ...runtime.model import thread_count
 from ...runtime.progress import progress
-from .. import timing
 from ..job import read_job
 
 
@@ -22,15 +23,15 @@ def main(arguments: Namespace) -> None:
     peers = []
     if arguments.against:
         require(not arguments.signature, "--against takes a whole file, and no --signature")
-        peers.append(timing.PEERS[arguments.against](arguments.model, feeds | job.params, threads))
+        peers.append(PEERS[arguments.against](arguments.model, feeds | job.params, threads))
     start = time.perf_counter()
     model = job.model()
     with progress(f"compiling {arguments.model}"):
         model.run(feeds)
     ready = time.perf_counter() - start
     with progress("timing"):
-        ours, *theirs = timing.latencies([lambda: model.run(feeds), *peers])
-    print(f"{arguments.model} on {timing.cpu_name()}, {threads} thread{'s' * (threads > 1)}")
+        ours, *theirs = latencies([lambda: model.run(feeds), *peers])
+    print(f"{arguments.model} on {cpu_name()}, {threads} thread{'s' * (threads > 1)}")
     if shapes.fixed(job.inputs) is None:
         print(spell_inputs(list(feeds), tuple(array.shape for array in feeds.values())))
     print(f"stepwell     {ours * 1e3:10.3f} ms   first result after {ready:.1f} s")

@@ -27,5 +27,6 @@ def main(arguments: Namespace) -> None:
         opt_level=job.options.opt_level,
         passes=job.options.passes,
         precision=job.options.precision,
+        on=job.options.on,
     )
     print(outcome)

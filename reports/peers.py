@@ -1,36 +1,12 @@
-"""Latencies of several engines, measured so that they can be compared."""
+"""Other engines, as functions that run a model once."""
 
 import os
-import statistics
-import time
-from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ..errors import Error
 from ..runtime.feeds import Array
-
-# onnxruntime's workers spin for about 60 ms after a call, and would slow whoever comes next.
-_PAUSE_SECONDS = 0.15
-_LEAST_CALLS = 3
-
-
-def latencies(
-    calls: Sequence[Callable[[], object]], rounds: int = 5, block_seconds: float = 0.3
-) -> list[float]:
-    """Seconds for each call. They take turns in blocks, and the best block's median counts."""
-    medians: list[list[float]] = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, found in zip(calls, medians, strict=True):
-            time.sleep(_PAUSE_SECONDS if len(calls) > 1 else 0)
-            call()
-            stamps = [time.perf_counter()]
-            while len(stamps) <= _LEAST_CALLS or stamps[-1] - stamps[0] < block_seconds:
-                call()
-                stamps.append(time.perf_counter())
-            found.append(statistics.median(end - start for start, end in pairwise(stamps)))
-    return [min(found) for found in medians]
 
 
 def onnxruntime_call(
@@ -87,9 +63,3 @@ PEERS: dict[str, Callable[..., Callable[[], Any]]] = {
     "onnxruntime": onnxruntime_call,
     "litert": litert_call,
 }
-
-
-def cpu_name() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    names = [line.partition(":")[2] for line in lines if line.startswith(("model name", "Model"))]
-    return names[0].strip() if names else os.uname().machine
