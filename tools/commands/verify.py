@@ -7,7 +7,7 @@ from ..job import read_job
 
 
 def main(arguments: Namespace) -> None:
-    from .. import verification
+    from ...reports import checking as verification
 
     job = read_job(arguments)
     assert job.options is not None

@@ -13,7 +13,7 @@ from onnx_models import parse
 from stepwell import targets
 from stepwell.driver.options import Options
 from stepwell.driver.sources import import_model
-from stepwell.tools.verification import verify
+from stepwell.reports.checking import verify
 
 pytestmark = pytest.mark.host_only
 ICELAKE = targets.lookup("icelake-server")
