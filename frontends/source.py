@@ -9,6 +9,7 @@ from ..errors import Error
 
 if TYPE_CHECKING:  # The cache tells a file's format without importing xDSL.
     from ..dialects.graph import Value
+    from .contents import Contents
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ class Source(Protocol):
     @property
     def precision(self) -> str:
         """What the layers of its last conversion may multiply in: "float32", or a 16-bit type."""
+
+    def contents(self) -> "Contents":
+        """Its nodes and weights as the file has them, whether or not they can be compiled."""
 
     def check(self, outputs: Sequence[str]) -> None:
         """Refuse, in one message, whatever these outputs need that no shapes could make work."""

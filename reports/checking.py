@@ -1,4 +1,4 @@
-"""`stepwell verify`: the first layer at which compiled code and the reference differ.
+"""The first layer at which compiled code and the reference differ.
 
 A layer is the graph ops that came from one node of the user's model. The model is compiled twice.
 First every layer's result is an output, and is judged from that same code's own operands, so that
@@ -92,6 +92,8 @@ def _applied(op: graph.GraphOp, known: Arrays, sizes: Mapping[str, int]) -> list
 class Report:
     errors: list[tuple[str, float]]
     """Each layer's largest error, as a share of its largest value."""
+    outputs: list[tuple[str, float]]
+    """The same for each output of the whole model, in which the layers' errors add up."""
     tie: str | None
     """The layer, if any, from which the whole model strays only by rounding a tie the other way."""
 
@@ -99,7 +101,7 @@ class Report:
 def verify(module: ModuleOp, inputs: Sequence[Array], options: Options) -> Report:
     """Raises `Error`, naming the first layer that differs."""
     checker = _Checker(module, inputs, options)
-    return Report(list(checker.layer_by_layer()), checker.as_a_whole())
+    return Report(list(checker.layer_by_layer()), *checker.as_a_whole())
 
 
 class _Checker:
@@ -173,7 +175,7 @@ class _Checker:
                     worst[name] = max(found, worst.get(name, 0))
         yield from worst.items()
 
-    def as_a_whole(self) -> str | None:
+    def as_a_whole(self) -> tuple[list[tuple[str, float]], str | None]:
         expected, moments, moment = dict(self._given), {}, self._start
         for layer in self._layers:
             moments[layer] = moment
@@ -182,8 +184,9 @@ class _Checker:
         outputs = signature.named_outputs(self._module)
         got = self._run([value for _, value in outputs])
         wrong = [(name, v) for name, v in outputs if self._wrong(got[v], expected[v]).any()]
+        errors = [(name, _error(got[value], expected[value])) for name, value in outputs]
         if not wrong:
-            return None
+            return errors, None
         cut = cache(lambda layer: self._run(layer.results))
 
         def differs(layer: Layer) -> bool:
@@ -201,7 +204,7 @@ class _Checker:
         right, _ = first.evaluate(operands, moments[first])
         when = ", once fused with those before"
         self._require_close(first, cut(first), right, operands, moments[first], when)
-        return first.name
+        return errors, first.name
 
     def _first(self, differs: Callable[[Layer], bool], output: SSAValue) -> Layer | None:
         """A layer that differs although those that it reads do not."""

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-_PIPED_WIDTH = 100
+_PIPED_WIDTH, _LEAST_END = 100, 32
 _GAP, _CUT = "  ", "..."
 
 
@@ -34,11 +34,11 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str, width: int) -> str:
-    """Cut in the middle, and keep more of the end: the names of layers start alike."""
+    """The end is kept, and if there is room the start: the names of layers start alike."""
     if _places(text) <= width:
         return text
     room = max(width - len(_CUT), 0)
-    start = _first(text, room // 3)
+    start = _first(text, max(room - _LEAST_END, 0) // 2)
     return start + _CUT + _first(text[::-1], room - _places(start))[::-1]
 
 

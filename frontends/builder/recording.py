@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from ...dialects.array import Constant
 from ...dialects.graph import Value
 from ...dialects.graph.measuring import written
 from ...dialects.graph.value import DEFINITIONS, post_order
@@ -11,10 +12,11 @@ from ...errors import Error, require
 from ...runtime.demands import Demand, demand
 from ...runtime.extents import Size, compare, forget_sizes, is_from_data, substitute, symbols_of
 from ...runtime.sizes import OpenSizes, Symbol, declared
+from ..contents import Contents, Listed, Stored
 from ..opening import axis_name
 from ..source import Declared, Source
 from .calls import OpenVar
-from .steps import AnyStep, Reference, Replay, headers, recorded, symbols_read
+from .steps import AnyStep, Flow, Reference, Replay, Step, headers, recorded, symbols_read
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,19 @@ class Recording:
     @property
     def output_names(self) -> tuple[str, ...]:
         return tuple(self.results)
+
+    def contents(self) -> Contents:
+        nodes, weights, pending = list[Listed](), list[Stored](), [self.steps]
+        while pending:
+            for step in pending.pop():
+                if isinstance(step, Constant):
+                    weights.append(Stored.of(step))
+                elif isinstance(step, Step):
+                    nodes.append(Listed(step.source, step.op))
+                elif isinstance(step, Flow):
+                    nodes.append(Listed(step.header.source, step.header.kind))
+                    pending += [body.steps for body in step.bodies]
+        return Contents("Stepwell graph", tuple(nodes), tuple(weights))
 
     def check(self, outputs: Sequence[str]) -> None:
         for name in outputs:

@@ -16,9 +16,10 @@ from ...errors import Error, require
 from ...runtime import paging
 from ...runtime.extents import is_open
 from ..common.known import DependsOnData
+from ..contents import Contents
 from ..model_files import ModelFiles
 from ..source import Declared, NeedsValues, Source, named
-from . import structure, weights
+from . import listing, structure, weights
 from .conversion import BadBranch, Conversion, Scope
 from .half_floats import rounded_to_bfloat16
 from .operands import settled
@@ -41,6 +42,7 @@ class OnnxModel:
     in_float32: Mapping[
         str, str
     ]  # The inputs and outputs that float32 stands for, and their types.
+    declared_outputs: tuple[Declared, ...]
     _layer_types: set[str] = field(default_factory=set)
 
     @property
@@ -48,6 +50,12 @@ class OnnxModel:
         """A model whose layers differ counts as float32."""
         types = self._layer_types
         return min(types).lower() if types in ({"FLOAT16"}, {BFLOAT16}) else "float32"
+
+    def contents(self) -> Contents:
+        with named(self.label):
+            nodes = tuple(listing.nodes(self.graph, self.functions, self.opsets, self.unusable))
+        stored = tuple(listing.weights(self.graph, self.functions))
+        return Contents("ONNX", nodes, stored, self.declared_outputs)
 
     def check(self, outputs: Sequence[str]) -> None:
         with named(self.label):
@@ -150,7 +158,9 @@ def read(model: Any, label: str | None = None, files: ModelFiles | None = None) 
     ports = *proto.graph.input, *proto.graph.output
     elements = {text(info.name): _element(info.type) for info in ports}
     in_float32 = {name: type_ for name, type_ in elements.items() if type_ in weights.IN_FLOAT32}
-    return OnnxModel(label, inputs, outputs, graph, opsets, functions, unusable, in_float32)
+    results = (info for info in proto.graph.output if not _unusable(info.type))
+    stated = tuple(_declared(text(info.name), info.type) for info in results)
+    return OnnxModel(label, inputs, outputs, graph, opsets, functions, unusable, in_float32, stated)
 
 
 def _proto(model: Any, path: Path | None) -> onnx.ModelProto:

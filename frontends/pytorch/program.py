@@ -14,6 +14,7 @@ from ...errors import Error, require
 from ...runtime.extents import Size, same
 from ...runtime.feeds import quoted
 from ..common.walk import Walk, unsupported
+from ..contents import Contents, Listed, Stored
 from ..source import Declared, named
 from . import arithmetic, indexing, layers, recurrent, shaping  # noqa: F401  (They fill the table.)
 from .conditions import Conditions, symbol_name
@@ -70,6 +71,21 @@ class Program:
             own = f"Its own outputs are: {quoted(self.output_names)}."
             require(name in known, f'it has no tensor "{name}". {own}')
         return [known[name] for name in outputs]
+
+    def contents(self) -> Contents:
+        main = set(self.graph.nodes)
+
+        def listed(node: Node) -> Listed:
+            op, what = node.op.removeprefix("python."), _refused(node)
+            refusal = f"{what} is not supported" if what else ""
+            if node not in main:
+                return Listed(node.label, op, refusal)
+            reads = tuple(x.text for x in within(node.arguments) if isinstance(x, Name))
+            return Listed(node.label, op, refusal, reads, (node.name,))
+
+        nodes = _with_subgraphs(self.graph, [Name(port.node) for port in self.results])
+        weights = map(Stored.of, self.constants.values())
+        return Contents("PyTorch", tuple(map(listed, nodes)), tuple(weights))
 
     def check(self, outputs: Sequence[str]) -> None:
         with named(self.label):

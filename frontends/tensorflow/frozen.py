@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ...dialects.array import Constant
 from ...dialects.element import DTYPES
 from ...dialects.graph import Value
 from ...errors import Error, require
 from ..common.walk import Walk, unsupported
+from ..contents import Contents, Listed, Stored
 from ..source import Declared, named
 from .conversion import OPS, Conversion, needed_by
 from .nodes import DAMAGED, Function, Node, Port
@@ -49,16 +51,39 @@ class FrozenGraph:
         names = tuple(str(port) for port in outputs if port.node in nodes)
         return cls(label, nodes, functions, usable, names)
 
+    def contents(self) -> Contents:
+        needed = {*map(id, needed_by(self.nodes, self._ports(self.output_names)))}
+        inner = [node for f in self.functions.values() for node in f.nodes.values()]
+
+        def listed(node: Node, is_main: bool) -> Listed:
+            what = self._refused(node) if id(node) in needed or not is_main else None
+            refusal = f"{what} is not supported" if what else ""
+            if not is_main:
+                return Listed(node.name, node.op, refusal)
+            results = (Port(node.name, n) for n in range(_result_count(node, self.functions)))
+            reads, writes = tuple(map(str, node.inputs)), tuple(map(str, results))
+            return Listed(node.name, node.op, refusal, reads, writes)
+
+        nodes = [listed(node, True) for node in self.nodes.values()]
+        nodes += [listed(node, False) for node in inner if node.op != "Placeholder"]
+        values = (node.attributes.get("value") for node in (*self.nodes.values(), *inner))
+        weights = (Stored.of(value) for value in values if isinstance(value, Constant))
+        return Contents("TensorFlow GraphDef", tuple(nodes), tuple(weights))
+
+    def _refused(self, node: Node) -> str | None:
+        """What a node is, if it cannot be compiled."""
+        if node.op in ("Placeholder", "Const"):
+            dtype = node.attributes.get("dtype", "float32")
+            return None if dtype in DTYPES else f"{node.op} of {dtype}"
+        return None if node.op in OPS or node.op in self.functions else node.op
+
     def check(self, outputs: Sequence[str]) -> None:
         needed, refused = needed_by(self.nodes, self._ports(outputs)), []
         for node in self._inspected(needed):
-            dtype = node.attributes.get("dtype", "float32")
-            if node.op in _VARIABLES or dtype == "resource":
+            if node.op in _VARIABLES or node.attributes.get("dtype") == "resource":
                 raise Error(f"{self.label}: the graph has variables. {FREEZING}")
-            if node.op in ("Placeholder", "Const"):
-                refused += [] if dtype in DTYPES else [(f"{node.op} of {dtype}", node.name)]
-            elif node.op not in OPS and node.op not in self.functions:
-                refused.append((node.op, node.name))
+            if what := self._refused(node):
+                refused.append((what, node.name))
         if refused:
             advice = "Name earlier tensors in `outputs` to compile the part before them."
             if any(op == "LoopCond" for op, _ in refused):

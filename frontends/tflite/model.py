@@ -12,6 +12,7 @@ from ...errors import Error, require
 from ...runtime.feeds import quoted
 from .. import detect
 from ..common.walk import Walk, unsupported
+from ..contents import Contents, Listed, Stored
 from ..source import Declared, Source, named
 from . import structure
 from .conversion import OPS, STEPPING, Conversion, needed_by, variable_name, with_subgraphs
@@ -49,6 +50,25 @@ class LiteModel:
             own = f"Its own outputs are: {quoted(self.output_names)}."
             require(name in known or name in self.output_names, f'it has no tensor "{name}". {own}')
         return {name: known[name] for name in outputs if name in known}
+
+    def contents(self) -> Contents:
+        main, outputs = self.entry.subgraph, self.entry.outputs
+        with named(self.label):
+            needed = set(with_subgraphs(self.file, needed_by(main, outputs.values())))
+        graphs = [g for g in self.file.subgraphs if g is main or not needed.isdisjoint(g.operators)]
+
+        def listed(op: Operator, is_main: bool) -> Listed:
+            refusal = f"{what} is not supported" if op in needed and (what := _refused(op)) else ""
+            sides = (op.inputs, op.outputs) if is_main else ((), ())
+            return Listed(op.name, op.kind, refusal, *((*(x.name for x in s if x),) for s in sides))
+
+        tensors = (tensor for graph in graphs for tensor in graph.tensors)
+        return Contents(
+            "TFLite",
+            tuple(listed(op, graph is main) for graph in graphs for op in graph.operators),
+            tuple(Stored(x.constant, x.stored_type) for x in tensors if x.constant is not None),
+            tuple(Declared(n, x.shape, x.dtype) for n, x in outputs.items() if x.dtype in DTYPES),
+        )
 
     def check(self, outputs: Sequence[str]) -> None:
         with named(self.label):

@@ -66,6 +66,7 @@ class Tensor:
     grid: Grid | None
     constant: Constant | None
     is_state: bool
+    stored_type: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,10 +198,10 @@ class _Parser:
         signature = self._vector(table, "ShapeSignature").tolist()
         extents = signature if len(signature) == len(shape) and constant is None else shape
         declared = tuple(None if extent < 0 else extent for extent in extents)
-        dtype = weights.DTYPES.get(dtype, dtype)
+        stored_type, dtype = dtype, weights.DTYPES.get(dtype, dtype)
         is_state = bool(table.IsVariable())
         grid = self._grid(quantisation, dtype, shape)
-        return Tensor(name, declared, dtype, grid, constant, is_state)
+        return Tensor(name, declared, dtype, grid, constant, is_state, stored_type)
 
     def _grid(self, table: Any, dtype: str, shape: list[int]) -> Grid | None:
         scales, zeros = self._vector(table, "Scale"), self._vector(table, "ZeroPoint")

@@ -23,6 +23,9 @@ class _Replayed:
     label: str = "the case"
     precision: str = "float32"
 
+    def contents(self):
+        raise NotImplementedError
+
     def check(self, outputs):
         pass
 
