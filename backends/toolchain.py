@@ -36,35 +36,13 @@ def _page_flags(target: Target) -> list[str]:
 
 
 def link_program(sources: list[Path], program: Path, target: Target) -> None:
-    """A static program, which an emulator runs with no libraries of the target at hand."""
-    _run(target, ["-static", *sources, "-o", program, "-pthread", "-lm"], is_static=True)
-
-
-def link_loader(source: Path, program: Path, target: Target) -> None:
-    """A program that can load libraries. An emulator needs `system_root` to run it."""
-    _run(target, [source, "-o", program, "-ldl"])
-
-
-def system_root(target: Target) -> Path:
-    """The folder whose `lib` holds the target's C library and its loader."""
-    triple = _GNU_TRIPLES[target.architecture]
-    if is_host_architecture(target):
-        return Path("/")
-    if compiler := shutil.which(f"{triple}-gcc"):
-        asked = [compiler, "-print-file-name=libc.so.6"]
-        answer = subprocess.run(asked, capture_output=True, text=True, check=False).stdout
-        for folder in Path(answer.strip()).resolve().parents:
-            if folder.name in ("lib", "lib64"):
-                return folder.parent
-    packages = f"gcc-{triple}".replace("_", "-")
-    raise Error(
-        f"emulating a library for target {target.name} needs that system's C library. Install it "
-        f"(`apt install {packages}`), or run the library on the device."
-    )
+    """A static program, which runs with no libraries of the target at hand."""
+    flags = ["-pthread", "-lm", "-s", *_page_flags(target)]
+    _run(target, ["-static", *sources, "-o", program, *flags], is_static=True)
 
 
 def compile_library(source: Path, library: Path, target: Target) -> None:
-    """Build the C form for this machine."""
+    """Build the C form: for this machine, unless the target is another CPU."""
     _run(target, ["-std=c99", "-O2", "-fPIC", "-shared", source, "-o", library, "-lm"])
 
 

@@ -110,7 +110,7 @@ def compile(
         def on_miss() -> None:
             """Workers import the compiler while this process imports it, and reads the model."""
             is_large = is_on_disk and Path(model).stat().st_size > workers.WORTH_BYTES
-            if is_large and targets.runs_on_host(targets.lookup(target)):
+            if is_large and not on and targets.runs_on_host(targets.lookup(target)):
                 children.start()
 
         if is_on_disk and params is None:
@@ -138,6 +138,7 @@ def uncompiled(
 
     `is_on_disk` says that `model` was read from files. Nothing else may enter the disk cache.
     """
+    from .devices.device import find
     from .sources import import_model
     from .specialise import CompiledModel
 
@@ -146,7 +147,8 @@ def uncompiled(
         imported = import_model(model, params, outputs, carry)
     if imported.target is not None:
         chosen = targets.lookup(options.target)
-        if chosen.name != "host" and chosen != imported.target:
+        is_default = chosen.name == "host" or (options.on and chosen == find(options.on).target)
+        if not is_default and chosen != imported.target:
             raise Error(f"{imported.label} is already scheduled for target {imported.target.name}")
         options = replace(options, target=imported.target)
     inputs, planned = _planned(imported, shapes)

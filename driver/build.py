@@ -37,9 +37,9 @@ def build_afresh(module: ModuleOp, options: Options, stores_kernels: bool = Fals
     target = targets.lookup(options.target)
     threads = min(thread_count(options.threads), abi.MAX_THREADS)
     verifies = _verifies(options)
-    if not targets.runs_on_host(target):
+    if options.on or not targets.runs_on_host(target):
         lower(module, "affine", options)
-        return export.runnable(module, threads)
+        return export.runnable(module, threads, options.on)
 
     with LOCK, system.without_collection(), workers.shared() as children:
         if len(plan.main_function(module).body.block.ops) >= workers.WORTH_OPS:

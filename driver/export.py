@@ -8,7 +8,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from .. import pipeline, runtime, targets
-from ..backends import abi, c, c_functions, driver, machine, symbols, toolchain
+from ..backends import abi, c, c_functions, machine, symbols, toolchain
 from ..backends.toolchain import WEIGHTS_SECTION
 from ..dialects import foreign
 from ..dialects.array import Constant
@@ -20,10 +20,12 @@ from ..lowering.launches import summarise
 from ..lowering.plan_to_llvm import PlanToLLVM
 from ..runtime import paging, weights
 from ..runtime.elf import Elf
-from ..runtime.emulator import Emulated, emulator_command
 from ..runtime.files import scratch
-from ..runtime.image import seal
+from ..runtime.image import Image, seal
 from ..runtime.library import Loaded
+from .devices.device import find
+from .devices.emulator import emulator
+from .devices.remote import RemoteExecutable
 
 
 def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = None) -> None:
@@ -55,11 +57,11 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
             seal(draft)
 
 
-def _write_object(whole: ModuleOp, name: str, path: Path) -> int:
+def _write_object(whole: ModuleOp, name: str, path: Path, *, is_tallied: bool = False) -> int:
     """Kernels, interpreter and C ABI, and after them the weights, whose size this gives."""
     target = targets.of_module(whole)
     to_llvm, last = pipeline.cut(pipeline.steps(), "affine", "llvm")
-    pipeline.run(whole, [to_llvm, replace(last, pass_=PlanToLLVM(name))])
+    pipeline.run(whole, [to_llvm, replace(last, pass_=PlanToLLVM(name, is_tallied))])
     code, callees = machine.object_code(whole, target), foreign.declared(whole)
     symbols.require_known(Elf(code).undefined_symbols() - callees.keys())
     if callees:
@@ -85,21 +87,23 @@ def _packed(constant: Constant) -> weights.Placed:
     return weights.filled({constant.key: size}, lambda _, room: constant.write(room))[constant.key]
 
 
-def runnable(module: ModuleOp, threads: int) -> runtime.Executable:
-    """Target `c` goes to a C compiler, and code that this CPU cannot run to an emulator."""
+def runnable(module: ModuleOp, threads: int, on: str | None = None) -> runtime.Executable:
+    """As a library: on a device, or here if it is the C form, or else under an emulator."""
     target, summary = targets.of_module(module), summarise(module)
-    if target.architecture == "c":
-        with scratch() as folder:
-            source, library = folder / "model.c", folder / "model.so"
-            export(module, source)
-            toolchain.compile_library(source, library, target)
+    is_c = target.architecture == "c"
+    device = find(on) if on else None
+    session = device or (
+        None if is_c else emulator(target.name, target.architecture, target.features)
+    )
+    with scratch() as folder:
+        library = folder / "model.so"
+        if is_c:
+            export(module, source := folder / "model.c")
+            toolchain.compile_library(source, library, device.target if device else target)
+        else:
+            object_file = folder / "model.o"
+            weight_bytes = _write_object(module, "model", object_file, is_tallied=bool(on))
+            toolchain.link_library(object_file, library, target, weight_bytes)
+        if session is None:
             return Loaded(summary, runtime.load(library, threads))
-
-    def link(program: Path) -> None:
-        source, object_file = program.with_name("driver.c"), program.with_name("model.o")
-        source.write_text(driver.source(summary))
-        export(module.clone(), object_file)
-        toolchain.link_program([source, object_file], program, target)
-
-    emulator = emulator_command(target.name, target.architecture, target.features)
-    return Emulated(summary, emulator, link, threads)
+        return RemoteExecutable(session, Image(library.read_bytes()), threads, summary)

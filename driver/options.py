@@ -22,7 +22,10 @@ PRECISIONS = "float32", "float16", "bfloat16"
 
 @dataclass(frozen=True)
 class Options:
-    """As the user gave them: "host" and `threads=None` mean something else on another machine."""
+    """As the user gave them: "host" and `threads=None` mean something else on another machine.
+
+    With `on`, those two are replaced at once by the device's CPU and its cores.
+    """
 
     target: str | Target = "host"
     threads: int | None = None
@@ -50,8 +53,22 @@ class Options:
             if not isinstance(given, ModulePass):
                 raise Error(f"passes must be xDSL ModulePass objects, as in [MyPass()]: {given!r}")
         object.__setattr__(self, "passes", passes)
+        if self.on is not None:
+            self._adopt_device(self.on)
         if self.tuning is not None and not isinstance(self.tuning, Log):
             object.__setattr__(self, "tuning", self._read_log())
+
+    def _adopt_device(self, host: str) -> None:
+        with IMPORTING:
+            from .devices.device import find
+
+        device = find(host)
+        if self.target == "host":
+            object.__setattr__(self, "target", device.target)
+        elif (chosen := targets.lookup(self.target)).architecture != "c":
+            device.require_runs(chosen.name, chosen.architecture, chosen.features)
+        if self.threads is None:
+            object.__setattr__(self, "threads", device.cores)
 
     @property
     def machine(self) -> Machine:
@@ -68,6 +85,10 @@ class Options:
         if not isinstance(self.tuning, str | os.PathLike):
             raise Error(f"tuning must be the path of a tuning log, not {self.tuning!r}")
         log = Log.read(Path(self.tuning))
+        if self.threads is None and self.target != "host" and self.machine not in log.entries:
+            # This machine's cores say nothing about those of the one that the code is for.
+            counts = (each.threads for each in log.entries if each.cpu == self.machine.cpu)
+            object.__setattr__(self, "threads", max(filter(lambda n: n > 0, counts), default=None))
         if log.entries and self.machine not in log.entries:
             others = "; ".join(map(str, log.entries))
             message = f"{self.tuning} is not used: it is for {others}, and not {self.machine}"

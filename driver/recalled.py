@@ -170,6 +170,7 @@ class Recalled(Model):
     ) -> None:
         super().__init__(inputs, [spec.name for spec in outputs])
         self._outputs, self._executable, self._origin = outputs, executable, origin
+        self._threads = origin.threads
         self._awaits_call, self._typical = executable is None, dict[str, Any]()
 
     def carrying(self, carry: Any) -> Self:

@@ -22,12 +22,14 @@ from ..runtime.carry import misfit
 from ..runtime.executable import Runner, shapes_of
 from ..runtime.extents import Size, symbol
 from ..runtime.feeds import Array, Code, Shapes, spell_inputs
+from ..runtime.latency import Latency
 from ..runtime.measuring import Refused
 from ..runtime.model import Model, TensorSpec
 from ..runtime.profile import Profile
 from ..runtime.progress import compiling
 from ..runtime.typical import typical_shapes
 from . import build, export, printing, roofline
+from .devices.remote import Remote
 from .options import Options
 from .sources import Imported, Lowered, check_limits, output_types
 from .variants import Pinned, Variant, Variants, key_of
@@ -71,6 +73,7 @@ class CompiledModel(Model):
         super().__init__(inputs, imported.output_names, imported.carry)
         self._imported, self._options, self._is_on_disk = imported, options, is_on_disk
         self._planned, self._specialize = tuple(planned), specialize
+        self._threads = options.threads
         self.variants = Variants(imported, inputs, typical)
         # These are written under LOCK. `_general` is the open code, if nothing is pinned.
         self._kept: dict[object, Specialisation] = {}
@@ -80,7 +83,8 @@ class CompiledModel(Model):
     def prepare(self) -> None:
         """Compile what need not wait for a call. A model for another target is only checked."""
         target = targets.lookup(self._options.target)
-        builds = target.name == "host" or (not self._specialize and targets.runs_on_host(target))
+        is_native = self._options.on or targets.runs_on_host(target)
+        builds = target.name == "host" or (not self._specialize and is_native)
 
         def use(variant: Variant, module: ModuleOp) -> None:
             check_limits(module, target.index_bits)
@@ -230,9 +234,16 @@ class CompiledModel(Model):
         self._survey()
         return self.variants.pinned
 
+    def latency(self, feeds: Mapping[str, ArrayLike]) -> Latency:
+        self.run(feeds)  # It settles which code serves.
+        executable = self._serving(arrays := self._arrays(feeds))[0].executable
+        if isinstance(executable, Remote):
+            return executable.latency(arrays, self._calls)
+        return super().latency(feeds)
+
     def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
         arrays = self._arrays(feeds)
-        return roofline.profile(self._serving(arrays)[0].executable, arrays)
+        return roofline.profile(self._serving(arrays)[0].executable, arrays, self._options.on)
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         if len(self._planned) > 1:

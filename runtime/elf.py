@@ -1,5 +1,6 @@
 """As much of the ELF format as it takes to check an object file or a library before using it."""
 
+import mmap
 import re
 import struct
 from collections.abc import Iterator
@@ -8,9 +9,12 @@ from dataclasses import astuple, dataclass, replace
 from ..errors import Error, require
 
 MAGIC = b"\x7fELF"
+HEADER_BYTES = 20  # As far as the machine.
 _STRING = re.compile(rb"[^\0]*")
 _ARCHITECTURES = {62: "x86_64", 183: "aarch64", 40: "arm"}
 _SYMBOL_TABLE, _STRING_TABLE, _NOTE, _NO_BITS = 2, 3, 7, 8
+_WITH_ADDENDS, _IN_PLACE, _DYNAMIC_SYMBOLS, _CONSTRUCTORS, _PACKED = 4, 9, 11, 14, 19
+_WEAK = 2
 _SHARED_OBJECT, _IN_MEMORY, _WRITABLE_SEGMENT = 3, 2, 2
 _LOAD, _DYNAMIC, _RELRO = 1, 2, 0x6474E552
 _LARGEST_PAGE = 64 << 10
@@ -45,6 +49,38 @@ class Segment:
     size: int
     memory_size: int
 
+    @property
+    def rights(self) -> int:
+        """As `mprotect` takes them."""
+        by_flag = {1: mmap.PROT_EXEC, _WRITABLE_SEGMENT: mmap.PROT_WRITE, 4: mmap.PROT_READ}
+        return sum(right for flag, right in by_flag.items() if self.flags & flag)
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+    address: int
+    is_defined: bool
+    is_weak: bool
+
+
+@dataclass(frozen=True)
+class Relocation:
+    """`symbol` is a number among the dynamic ones. An addend in place is the word there."""
+
+    place: int
+    kind: int
+    symbol: int
+    addend: int
+    is_in_place: bool
+
+
+def machine_of(header: bytes) -> tuple[str, int] | None:
+    """A program's architecture, and the bits of its addresses. None if it is not ELF."""
+    if len(header) < HEADER_BYTES or not header.startswith(MAGIC):
+        return None
+    return _ARCHITECTURES.get(int.from_bytes(header[18:20], "little"), ""), 32 * header[4]
+
 
 class Elf:
     """A little-endian ELF file. Raises `Error` if any part of it is missing."""
@@ -78,6 +114,7 @@ class Elf:
         relros = [s for s in self._segments if s.kind == _RELRO and s.memory_size]
         require(all(map(self._may_be_protected, relros)), _CUT_SHORT)
         self.architecture = _ARCHITECTURES.get(machine, f"ELF machine {machine}")
+        self._word_bytes = 4 * data[4]
         self.is_library = kind == _SHARED_OBJECT
 
     def _may_be_protected(self, relro: Segment) -> bool:
@@ -139,6 +176,44 @@ class Elf:
 
     def contents(self, section: Section) -> bytes:
         return bytes(self._data[section.offset : section.offset + section.size])
+
+    def loaded_segments(self) -> list[Segment]:
+        return [segment for segment in self._segments if segment.kind == _LOAD]
+
+    def _rows(self, kind: int, layout: str) -> Iterator[tuple[Section, tuple[int, ...]]]:
+        for section in self.loaded_sections():
+            if section.kind == kind:
+                require(section.size % struct.calcsize(layout) == 0, _CUT_SHORT)
+                for row in struct.iter_unpack(layout, self.contents(section)):
+                    yield section, row
+
+    def dynamic_symbols(self) -> list[Symbol]:
+        symbols, is_wide = [], self._word_bytes == 8
+        for table, row in self._rows(_DYNAMIC_SYMBOLS, "<IBxHQ8x" if is_wide else "<II4xBxH"):
+            name, kind, section, address = row if is_wide else (row[0], row[2], row[3], row[1])
+            text = self._string(self._sections[table.link], name)
+            symbols.append(Symbol(text, address, section != 0, kind >> 4 == _WEAK))
+        return symbols
+
+    def relocations(self) -> Iterator[Relocation]:
+        """Those of a library."""
+        require(
+            all(section.kind != _PACKED for section in self._sections),
+            "its relocations are packed. Link it with -Wl,-z,nopack-relative-relocs.",
+        )
+        word, kinds = ("Q", 1 << 32) if self._word_bytes == 8 else ("I", 1 << 8)
+        for _, (place, both, addend) in self._rows(_WITH_ADDENDS, f"<3{word}"):
+            yield Relocation(place, both % kinds, both // kinds, addend, False)
+        for _, (place, both) in self._rows(_IN_PLACE, f"<2{word}"):
+            homes = [s for s in self.loaded_segments() if 0 <= place - s.address < s.size]
+            offsets = (place - home.address + home.offset for home in homes)
+            addend = sum(struct.unpack_from(f"<{word}", self._data, at)[0] for at in offsets)
+            yield Relocation(place, both % kinds, both // kinds, addend, True)
+
+    def constructors(self) -> tuple[int, int]:
+        """The address of the array of functions to call once it is loaded, and their count."""
+        arrays = (s for s in self._sections if s.kind == _CONSTRUCTORS)
+        return next(((s.address, s.size // self._word_bytes) for s in arrays), (0, 0))
 
     def undefined_symbols(self) -> set[str]:
         return {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 # onnxruntime's workers spin for about 60 ms after a call, and would slow whoever comes next.
 _PAUSE_SECONDS = 0.15
-_LEAST_CALLS = 3
+ROUNDS, BLOCK_SECONDS, LEAST_CALLS = 5, 0.3, 3
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,9 @@ class Latency:
 
 
 def latencies(
-    calls: Sequence[Callable[[], object]], rounds: int = 5, block_seconds: float = 0.3
+    calls: Sequence[Callable[[], object]],
+    rounds: int = ROUNDS,
+    block_seconds: float = BLOCK_SECONDS,
 ) -> list[float]:
     """Seconds for each call. They take turns in blocks, and the best block's median counts."""
     medians: list[list[float]] = [[] for _ in calls]
@@ -32,7 +34,7 @@ def latencies(
             time.sleep(_PAUSE_SECONDS if len(calls) > 1 else 0)
             call()
             stamps = [time.perf_counter()]
-            while len(stamps) <= _LEAST_CALLS or stamps[-1] - stamps[0] < block_seconds:
+            while len(stamps) <= LEAST_CALLS or stamps[-1] - stamps[0] < block_seconds:
                 call()
                 stamps.append(time.perf_counter())
             found.append(statistics.median(end - start for start, end in pairwise(stamps)))

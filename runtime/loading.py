@@ -22,7 +22,7 @@ def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Model:
 
 
 class Runnable(Protocol):
-    """A library in this process, or in an emulator."""
+    """A library in this process, or in a driver."""
 
     @property
     def inputs(self) -> Sequence[Port]: ...

@@ -47,6 +47,9 @@ class TensorSpec:
 class Model(ABC):
     """A compiled model. Calls release the GIL, and may come from many threads at once."""
 
+    # As the user gave it.
+    _threads: int | None = None
+
     def __init__(
         self,
         inputs: Sequence[TensorSpec],
@@ -144,9 +147,8 @@ class Model(ABC):
 
     def latency(self, feeds: Mapping[str, ArrayLike]) -> Latency:
         """The time of one call, measured where the code runs."""
-        runner = self._runner(self._arrays(feeds))
         (seconds,) = latencies([lambda: self.run(feeds)])
-        return Latency(seconds, cpu_name(), runner.threads if runner else default_threads())
+        return Latency(seconds, cpu_name(), thread_count(self._threads))
 
     def profile(self, feeds: Mapping[str, ArrayLike]) -> Profile:
         """A printable table: each kernel, its source ops, strategy, time, GMAC/s and roofline."""

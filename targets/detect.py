@@ -3,7 +3,9 @@
 import ctypes
 import platform
 import sys
+from collections.abc import Callable
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Literal
 
@@ -56,20 +58,24 @@ def host() -> Target:
         features = [name for name, at in known.items() if words[at.word] >> at.bit & 1]
     cpu = binding.get_host_cpu_name()
     cpu = cpu if cpu in CPUS[architecture] else "generic"
-    caches = _cache_kib()
-    return row("host", architecture, cpu, " ".join(features), caches.get(1, 32), caches.get(2, 512))
+    return row("host", architecture, cpu, " ".join(features), *cache_kib(_read))
 
 
-def _cache_kib() -> dict[int, int]:
-    """The size of each level of data cache that the system describes."""
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except (OSError, ValueError):
+        return ""
+
+
+def cache_kib(read: Callable[[str], str], core: int = 0) -> tuple[int, int]:
+    """The sizes of the first two data caches. `read` gives a file's text, or none."""
     sizes = {}
-    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        try:
-            level, kind, size = (
-                (folder / f).read_text().strip() for f in ("level", "type", "size")
-            )
-            if kind != "Instruction" and (kib := int(size.removesuffix("K"))) > 0:
-                sizes[int(level)] = kib
-        except (OSError, ValueError):
-            continue
-    return sizes
+    for index in count():
+        folder = f"/sys/devices/system/cpu/cpu{core}/cache/index{index}"
+        if not (level := read(f"{folder}/level").strip()):
+            break
+        kib = read(f"{folder}/size").strip().removesuffix("K")
+        if kib.isdecimal() and int(kib) and read(f"{folder}/type").strip() != "Instruction":
+            sizes[level] = int(kib)
+    return sizes.get("1", 32), sizes.get("2", 512)

@@ -69,6 +69,9 @@ FEATURES: dict[str, dict[str, Feature]] = {
 BASELINE = {"x86_64": "sse2", "aarch64": "neon", "arm": "neon", "c": ""}
 AUXILIARY_KEYS = {"hwcap": 16, "hwcap2": 26}  # AT_HWCAP and AT_HWCAP2
 
+# The bits of XCR0 which say that the operating system saves these registers.
+SAVED_STATE = {"avx": 0x06, "avx512f": 0xE6}
+
 # The names that LLVM can tune its instruction order for.
 _X86_CPUS = """
     generic x86-64 x86-64-v2 x86-64-v3 x86-64-v4 nehalem westmere sandybridge ivybridge haswell

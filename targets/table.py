@@ -51,11 +51,13 @@ TARGETS = {
         row("cascadelake", "x86_64", "cascadelake", f"{_V4} avx512vnni", 32, 1024),
         row("icelake-server", "x86_64", "icelake-server", _ICELAKE, 48, 1280),
         row("aarch64", "aarch64", "generic", "neon", 32, 256),
+        row("rasp3", "aarch64", "cortex-a53", "neon", 32, 256),
         row("rasp4b64", "aarch64", "cortex-a72", "neon", 32, 256),
         row("rasp5", "aarch64", "cortex-a76", "dotprod fullfp16", 64, 512),
         row("neoverse-v1", "aarch64", "neoverse-v1", "dotprod fullfp16 i8mm bf16", 64, 1024),
         row("cortex-a9", "arm", "cortex-a9", "neon", 32, 256),
         row("armv7", "arm", "generic", "neon vfp4", 32, 256),
+        row("rasp3b", "arm", "cortex-a53", "neon vfp4 hwdiv-arm fp-armv8", 32, 256),
         row("rasp4b", "arm", "cortex-a72", "neon vfp4 hwdiv-arm fp-armv8", 32, 256),
         row("c", "c", "generic", "", 32, 256),
     )

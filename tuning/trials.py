@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
 from ..driver import build
+from ..driver.devices.channel import Lost
 from ..driver.options import Options
 from ..driver.tuning_log import Log, Machine, Site
 from ..driver.variants import Variants
@@ -93,6 +94,8 @@ def compare(
         try:
             new = _variant(job, candidate)
             _check(new, default)
+        except Lost:  # That is no verdict on the candidate.
+            raise
         except Error as error:
             return Result(failure=str(error))
         rivals = [old, new] if old is default else [default, old, new]

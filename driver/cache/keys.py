@@ -24,7 +24,7 @@ _REGISTRIES = ("frontends.onnx", "lowering.graph_to_te", "schedules", "targets.i
 
 def is_usable(options: Options) -> bool:
     """Whether code for this process is decided by the model, these options and our own source."""
-    if options.passes or options.check or not store.capacity():
+    if options.passes or options.check or options.on or not store.capacity():
         return False
     registries = filter(None, (sys.modules.get(f"{PACKAGE}.{name}") for name in _REGISTRIES))
     is_extended = any(registry.is_extended() for registry in registries)

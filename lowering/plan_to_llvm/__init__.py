@@ -19,7 +19,7 @@ from ...targets.features import BASELINE
 from .. import launches
 from ..launch_table import program
 from ..llvm_builder import ModuleBuilder
-from .entry import PROGRAM, add_entry_points
+from .entry import PROGRAM, add_entry_points, add_tally
 from .interpreter import EXECUTE, add_interpreter, add_task_function
 from .measuring import add_measure
 
@@ -30,12 +30,16 @@ _WEIGHTS = "stepwell.weights"
 
 @dataclass(frozen=True)
 class PlanToLLVM(StagePass):
-    """It follows `affine-to-llvm`. `prefix` begins each C symbol."""
+    """It follows `affine-to-llvm`. `prefix` begins each C symbol.
+
+    If `is_tallied`, the library has one more function, by which a driver times its launches.
+    """
 
     name = "plan-to-llvm"
     stages = ("llvm",)
     patterns: ClassVar = launches.PATTERNS
     prefix: str = "model"
+    is_tallied: bool = False
 
     def run(self, module: ModuleOp) -> None:
         require_prefix(self.prefix)
@@ -59,6 +63,8 @@ class PlanToLLVM(StagePass):
         offsets = [offset_of[constant.key] for constant in summary.constants]
         table = program(summary, builder.target, doors, _WEIGHTS, offsets)
         builder.table(PROGRAM, table.words)
+        if self.is_tallied:
+            add_tally(builder, self.prefix)
         add_interpreter(builder, has_flow=summary.has_flow)
         add_measure(builder, has_steps=summary.is_measured)
         add_entry_points(builder, summary, table.refusals, self.prefix)

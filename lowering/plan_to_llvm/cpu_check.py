@@ -6,14 +6,12 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
-from ...targets.features import AUXILIARY_KEYS, FEATURES
+from ...targets.features import AUXILIARY_KEYS, FEATURES, SAVED_STATE
 from ..llvm_builder import Builder, ModuleBuilder
 
 IS_SUPPORTED = "stepwell.is_supported"
 _REGISTERS = ("eax", "ebx", "ecx", "edx")
 _OSXSAVE = 1 << 27
-# The bits of XCR0 which say that the operating system saves these registers.
-_SAVED_STATE = {"avx": 0x06, "avx512f": 0xE6}
 
 
 def add_cpu_check(module: ModuleBuilder) -> None:
@@ -29,7 +27,7 @@ def add_cpu_check(module: ModuleBuilder) -> None:
         with b.if_(b.icmp("eq", b.load(answer, b.word, "monotonic"), 0)):
             for word, mask in masks.items():
                 _require_bits(b, _reported(b, word), mask)
-            for name, mask in _SAVED_STATE.items():
+            for name, mask in SAVED_STATE.items():
                 if target.has(name):
                     _require_bits(b, _reported(b, "1.0.ecx"), _OSXSAVE)
                     _require_bits(b, _assembly(b, "xgetbv", "={ax},={dx},{cx}", 0)[0], mask)

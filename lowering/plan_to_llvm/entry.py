@@ -21,7 +21,7 @@ from .interpreter import EXECUTE
 from .measuring import copy_table, port, tensor, write_shapes
 
 PROGRAM = "stepwell.program"
-_FOLLOW = "stepwell.follow"
+_FOLLOW, _TALLIES = "stepwell.follow", "stepwell.tallies"
 _NEVER_PAUSE = -1
 
 
@@ -49,6 +49,17 @@ def add_entry_points(
     module.text("stepwell.manifest", abi.manifest(summary, module.target, name))
     with module.function(f"{name}_manifest", [], POINTER, linkage="external") as b:
         b.return_(b.address_of("stepwell.manifest"))
+
+
+def add_tally(module: ModuleBuilder, name: str) -> None:
+    """Add `tally(tallies)`, after which runs add to those. It goes before the entry points."""
+    module.zeros(_TALLIES, module.word_bytes)
+    with module.function(f"{name}_tally", [POINTER], linkage="external") as b:
+        b.store(b.arguments[0], b.address_of(_TALLIES))
+
+
+def _tallies(b: Builder) -> SSAValue:
+    return b.load(b.address_of(_TALLIES), POINTER) if _TALLIES in b.module.symbols else b.null()
 
 
 def _threads(b: Builder, wanted: SSAValue) -> SSAValue:
@@ -88,7 +99,7 @@ def _add_run(module: ModuleBuilder, summary: Summary, name: str) -> None:
             copy_table(b, b.address_of(PROGRAM), workspace)
             b.return_(b.call(_FOLLOW, i32, workspace, *arguments, b.null(), b.null()))
         else:
-            b.return_(b.call(EXECUTE, i32, b.null(), b.address_of(PROGRAM), *arguments, first))
+            b.return_(b.call(EXECUTE, i32, _tallies(b), b.address_of(PROGRAM), *arguments, first))
     with module.function(f"{name}_run", types, i32, linkage="external") as b:
         b.return_(b.call("stepwell.run", i32, *b.arguments, b.constant(_NEVER_PAUSE, i32)))
     with module.function(f"{name}_resume", [*types, i32], i32, linkage="external") as b:
@@ -121,7 +132,7 @@ def _add_follow(module: ModuleBuilder, summary: Summary, name: str) -> None:
         b.store(b.cast("zext", count(b, "stepwell.calls"), i64), b.offset(seed, 8))
         b.store(b.constant(0, i32), first)
         with b.forever():
-            status = b.call(EXECUTE, i32, b.null(), table, *arguments, b.load(first, i32))
+            status = b.call(EXECUTE, i32, _tallies(b), table, *arguments, b.load(first, i32))
             with b.if_(b.icmp("sge", status, 0)):
                 b.return_(status)
             refuse(b, b.icmp("ne", interruptions(), before), abi.interrupted_status(summary))
@@ -146,7 +157,7 @@ def _add_measured_run(module: ModuleBuilder, name: str) -> None:
     with module.function(
         f"{name}_execute", [*[POINTER] * 4, i32, i32], i32, linkage="external"
     ) as b:
-        b.return_(b.call(EXECUTE, i32, b.null(), *b.arguments))
+        b.return_(b.call(EXECUTE, i32, _tallies(b), *b.arguments))
 
 
 def _add_call(module: ModuleBuilder, summary: Summary, symbol: str) -> None:
@@ -190,7 +201,7 @@ def _add_call(module: ModuleBuilder, summary: Summary, symbol: str) -> None:
             b.store(b.read(results, number, POINTER), tensor(b, outputs, number))
         arguments = table, pointers, results, b.load(slot, POINTER), threads
         if not summary.has_flow:
-            b.return_(b.call(EXECUTE, i32, b.null(), *arguments, b.constant(_NEVER_PAUSE, i32)))
+            b.return_(b.call(EXECUTE, i32, _tallies(b), *arguments, b.constant(_NEVER_PAUSE, i32)))
             return
         status = b.call(_FOLLOW, i32, *arguments, allocator, context)
         write_shapes(b, table, outputs)

@@ -16,16 +16,16 @@ from stepwell.runtime.summary import Argument, Launch
 
 
 def test_the_roofline_is_the_greater_of_two_times(monkeypatch):
-    monkeypatch.setattr(roofline, "peak_macs", lambda threads: 100.0 * threads)
-    monkeypatch.setattr(roofline, "peak_bytes", lambda working_set, threads: 10.0)
+    monkeypatch.setattr(roofline, "peak_macs", lambda threads, on: 100.0 * threads)
+    monkeypatch.setattr(roofline, "peak_bytes", lambda working_set, threads, on: 10.0)
     buffers = Argument("input", 0, 30), Argument("arena", 0, 20), Argument("scratch", 0, 999)
     assert roofline.bounds(Launch("k", buffers, 1, (), "dense (vector)", 800), 2) == (4, 5)
 
 
 def test_the_roofline_follows_a_launchs_intrinsics_and_not_its_label(monkeypatch):
-    monkeypatch.setattr(roofline, "peak_macs", lambda threads: 100.0)
-    monkeypatch.setattr(roofline, "peak_bytes", lambda working_set, threads: 10.0)
-    monkeypatch.setattr(roofline, "_lanes", lambda: 8)
+    monkeypatch.setattr(roofline, "peak_macs", lambda threads, on: 100.0)
+    monkeypatch.setattr(roofline, "peak_bytes", lambda working_set, threads, on: 10.0)
+    monkeypatch.setattr(roofline, "_lanes", lambda on: 8)
 
     def bounds(label, *intrinsics):
         return roofline.bounds(Launch("k", (), 1, (), label, 800, intrinsics=intrinsics), 1)

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 from dataclasses import replace
-from types import SimpleNamespace
 
 import graphs
 import numpy as np
@@ -13,12 +12,31 @@ import pytest
 
 import stepwell as sw
 from checking import check
-from stepwell.backends import driver
 from stepwell.dialects.graph import elementwise as ew
 from stepwell.dialects.graph import movement, reductions
 from stepwell.targets import TARGETS
 
 SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+# It takes the count of inputs, then the size of each input and output, and gives each just that.
+DRIVER = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include "model.h"
+
+int main(int argc, char **argv) {
+  int inputs = atoi(argv[1]), count = argc - 2;
+  void *data[count], *workspace;
+  for (int i = 0; i < count; i++) {
+    size_t size = atol(argv[i + 2]);
+    if (posix_memalign(data + i, 64, size)) return 1;
+    if (i < inputs && fread(data[i], 1, size, stdin) != size) return 1;
+  }
+  if (posix_memalign(&workspace, 64, model_workspace_size(1))) return 1;
+  int status = model_run((const void *const *)data, data + inputs, workspace, 1);
+  for (int i = inputs; i < count; i++) fwrite(data[i], 1, atol(argv[i + 2]), stdout);
+  return status;
+}
+"""
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
@@ -48,13 +66,12 @@ def run_sanitized(case, folder):
     module, inputs = case.module()
     target = replace(TARGETS["c"], least_threaded_cycles=50)
     sw.compile(module, target=target).export(folder / "model.c")
-    plain = SimpleNamespace(is_measured=False, has_flow=False)
-    (folder / "driver.c").write_text(driver.source(plain))
+    (folder / "driver.c").write_text(DRIVER)
     subprocess.run(["cc", *SANITIZE, "driver.c", "model.c", "-lm"], cwd=folder, check=True)
     record = np.dtype([("", value.dtype, value.shape) for value in case.outputs])
     sizes = [array.nbytes for array in inputs] + [record[name].itemsize for name in record.names]
     done = subprocess.run(
-        [folder / "a.out", *map(str, [1, len(inputs), *sizes])],
+        [folder / "a.out", *map(str, [len(inputs), *sizes])],
         input=b"".join(array.tobytes() for array in inputs),
         capture_output=True,
         env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"},

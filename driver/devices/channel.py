@@ -1,0 +1,138 @@
+"""The pipes to a process that may die or fall silent at any time."""
+
+import os
+import select
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ...errors import Error
+
+# The driver writes every second. Waiting is counted in ticks, so that Ctrl-Z is not a silence.
+SILENT_SECONDS = 30.0
+_TICK_SECONDS, _EXIT_SECONDS = 0.1, 2
+_PIECE_BYTES, _KEPT_TEXT = 1 << 20, 2000
+
+
+class Lost(Error):
+    """The other side has ended, or does not answer."""
+
+
+class Channel:
+    """`failure` begins each error. The process must end when its standard input does.
+
+    `options` are those of `Popen`.
+    """
+
+    def __init__(self, command: Sequence[str], failure: str, **options: Any) -> None:
+        pipe = subprocess.PIPE
+        self._process = process = subprocess.Popen(
+            command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, **options
+        )
+        assert process.stdin and process.stdout and process.stderr
+        self._pipes = process.stdin, process.stdout, process.stderr
+        self._input, self._output, self._errors = (each.fileno() for each in self._pipes)
+        self._poll = select.poll()
+        for descriptor in self._input, self._output, self._errors:
+            os.set_blocking(descriptor, False)
+        for descriptor in self._output, self._errors:
+            self._poll.register(descriptor, select.POLLIN)
+        self.failure, self._received, self._said = failure, bytearray(), b""
+        self._name = Path(command[0]).name
+        self.close = weakref.finalize(self, _end, process)
+
+    def disown(self) -> None:
+        """In the child of a fork, whose copies of the pipes would keep the process alive."""
+        self.close.detach()
+        self._process.returncode = 0
+        for pipe in self._pipes:
+            pipe.close()
+
+    def send(self, *fields: bytes | memoryview) -> None:
+        self._poll.register(self._input, select.POLLOUT)
+        for field in fields:
+            left = memoryview(field)
+            while left:
+                if self._input in self._wait(SILENT_SECONDS):
+                    try:
+                        left = left[os.write(self._input, left[:_PIECE_BYTES]) :]
+                    except BrokenPipeError:
+                        raise self._ended() from None
+        self._poll.unregister(self._input)
+
+    def receive(self, size: int, on_tick: Callable[[], None] | None = None) -> bytearray:
+        while len(self._received) < size:
+            self._wait(SILENT_SECONDS, on_tick)
+        taken = self._received[:size]
+        del self._received[:size]
+        return taken
+
+    def skip_to(self, marker: bytes, seconds: float | None = None) -> bytes:
+        """Drop all up to the marker, and give that. Meanwhile the process may talk to the user."""
+        ticks = 0
+
+        def pass_on() -> None:
+            """What it says just before it fails belongs in the error, so this waits a while."""
+            nonlocal ticks
+            ticks = ticks + 1 if self._said else 0
+            if ticks * _TICK_SECONDS > _EXIT_SECONDS:
+                print(printable(self._said), file=sys.stderr)
+                self._said = b""
+
+        while (at := self._received.find(marker)) < 0:
+            if len(self._received) > _PIECE_BYTES:
+                raise Lost(f"{self.failure}: its shell prints without end")
+            self._wait(seconds or SILENT_SECONDS, pass_on)
+        self._said = b""
+        return bytes(self.receive(at + len(marker))[:at])
+
+    def _wait(self, seconds: float, on_tick: Callable[[], None] | None = None) -> list[int]:
+        """Until a pipe is ready. It takes in what has come."""
+        for _ in range(round(seconds / _TICK_SECONDS)):
+            if on_tick:
+                on_tick()
+            ready = [descriptor for descriptor, _ in self._poll.poll(_TICK_SECONDS * 1000)]
+            if self._errors in ready and not self._listen():
+                self._poll.unregister(self._errors)
+            if self._output in ready:
+                if not (piece := os.read(self._output, _PIECE_BYTES)):
+                    raise self._ended()
+                self._received += piece
+            if ready:
+                return ready
+        raise Lost(f"{self.failure}: there has been no answer for {seconds:g} s")
+
+    def _listen(self) -> bool:
+        piece = os.read(self._errors, _PIECE_BYTES)
+        self._said = (self._said + piece)[-_KEPT_TEXT:]
+        return bool(piece)
+
+    def _ended(self) -> Lost:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        with suppress(BlockingIOError):
+            self._listen()
+        self.close()
+        status = f"{self._name} ended with status {self._process.poll()}"
+        return Lost(f"{self.failure}: {printable(self._said) or status}")
+
+
+def printable(said: bytes) -> str:
+    """Another machine's words, which must not steer the terminal."""
+    lines = said.decode(errors="replace").strip().splitlines()
+    return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+        pipe.close()
+    for harder in process.terminate, process.kill:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_EXIT_SECONDS)
+            return
+        harder()
+    process.wait()
