@@ -1,10 +1,10 @@
-"""What a model holds, in its own format's words. Listing it needs no shapes, and refuses nothing."""
+"""What a model holds, in its own format's words. Listing it needs no shapes."""
 
 from dataclasses import dataclass
 
 from ..dialects.array import Constant
 from ..dialects.short_floats import BFLOAT16_BITS, Converted
-from .source import Declared
+from ..runtime.model import TensorSpec
 
 
 @dataclass(frozen=True)
@@ -46,4 +46,4 @@ class Contents:
     format: str
     nodes: tuple[Listed, ...]
     weights: tuple[Stored, ...]
-    outputs: tuple[Declared, ...] = ()
+    outputs: tuple[TensorSpec, ...] = ()

@@ -1,7 +1,7 @@
 """The multiply-adds of one call, counted on a model's formulas before any rewrite."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -20,7 +20,16 @@ from ..runtime.sizes import hint, typically
 from ..schedules.kernels import multiply_adds
 
 # These sum products too, but by custom a network's multiply-adds are those of its layers.
-_UNCOUNTED = "standardise", "resample", "sample", "roi_align", "filter_taps", "determinant"
+_UNCOUNTED = (
+    "standardise",
+    "resample",
+    "sample",
+    "roi_align",
+    "filter_taps",
+    "determinant",
+    "prod",
+    "cumulative",
+)
 # Their formulas also step over the initial state.
 _RECURRENT = "rnn", "lstm", "gru"
 
@@ -37,10 +46,10 @@ class Count:
         self.is_estimate |= bool(data_symbols([size]))
 
 
-def counted(module: ModuleOp) -> Count:
-    """At any stage, and at the typical sizes of what is open."""
+def counted(module: ModuleOp, values: Mapping[str, int]) -> Count:
+    """At any stage, where the open sizes have these values."""
     count = Count()
-    with typically(signature.open_sizes(module).typical), signature.noting_demands(module):
+    with typically(values), signature.noting_demands(module):
         if plan.is_planned(module):
             for op, _ in plan.actions(module):
                 if isinstance(op, plan.LaunchOp):

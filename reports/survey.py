@@ -1,27 +1,32 @@
 """Describing a model: what its `Source` lists, and what importing it shows."""
 
+import json
 import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 
+from .. import pipeline
 from ..dialects import plan, signature
 from ..dialects.te.ops import StageOp
 from ..driver import sources
 from ..driver.variants import Variant, Variants
 from ..errors import Error
-from ..frontends import weights
+from ..frontends import detect, mlir, weights
 from ..frontends.contents import Contents, Listed, Stored
 from ..frontends.source import NeedsValues, Source
 from ..passes.staged import stage_of
 from ..runtime.credit import name_and_op
 from ..runtime.extents import evaluate
 from ..runtime.feeds import Shape, quoted
+from ..runtime.files import is_stored
 from ..runtime.model import TensorSpec
 from ..runtime.shapes import FIXED_IN_FILE, fixed, narrow
 from ..runtime.typical import typical_shapes
@@ -43,14 +48,17 @@ class _Import:
 
 
 def surveyed(model: Any, shapes: Mapping[str, Shape], key: str | None) -> Description:
-    source = sources.read(model, key)
+    try:
+        source = sources.read(model, key)
+    except Error:
+        if is_stored(model) and key is None and (found := _of_llvm(Path(model))):
+            return found
+        raise
     if isinstance(source, sources.Lowered):
         return _of_lowered(source, shapes)
     declared = [TensorSpec.of(each.name, each.shape, each.dtype) for each in source.inputs]
     inputs, contents = tuple(narrow(declared, shapes, FIXED_IN_FILE)), source.contents()
-    stated = {
-        each.name: TensorSpec.of(each.name, each.shape, each.dtype) for each in contents.outputs
-    }
+    stated = {spec.name: spec for spec in contents.outputs}
     outputs = (stated.get(name, TensorSpec(name, None, None)) for name in source.output_names)
     listed = _listed(source.label, contents, inputs, tuple(outputs))
     try:
@@ -87,7 +95,8 @@ def _imported(
 ) -> _Import:
     def read(variant: Variant, module: ModuleOp) -> _Import:
         types = zip(imported.output_names, sources.output_types(module), strict=True)
-        values = signature.open_sizes(module).typical
+        own = signature.open_sizes(module)
+        values = {**own.typical, **(own.values(variant.typical) if typical else {})}
         if plan.is_planned(module):
             shapes = [port.shape for port in plan.ports(module, plan.InputOp)]
         else:
@@ -97,7 +106,7 @@ def _imported(
             for spec, shape in zip(inputs, shapes, strict=True)
         }
         outputs = tuple(TensorSpec.of(name, *type_) for name, type_ in types)
-        return _Import(outputs, counted(module), sizes)
+        return _Import(outputs, counted(module, values), sizes)
 
     variants = Variants(imported, inputs, typical)
     return variants.for_call(typical_shapes(inputs, typical), None, read)
@@ -127,6 +136,9 @@ def _refused(
     groups: dict[tuple[str, str], list[str]] = {}
     for node in (node for node in nodes if node in reasons):
         groups.setdefault((node.op, reasons[node]), []).append(node.name)
+    if listed.multiply_adds is None and fixed(listed.inputs) is None:
+        note = "Open inputs were tried at guessed sizes. To try others, give --shape."
+        listed = listed if any(node.refusal for node in nodes) else replace(listed, notes=(note,))
     refused = (Refusal(op, (*names,), reason) for (op, reason), names in groups.items())
     return replace(listed, refused=(*refused,))
 
@@ -161,12 +173,37 @@ def _of_lowered(source: sources.Lowered, shapes: Mapping[str, Shape]) -> Descrip
     nodes = tuple(Listed(*name_and_op(name)) for name in names)
     stored = tuple(map(Stored.of, weights.constants(module)))
     contents = Contents(f"Stepwell IR at the {stage_of(module)} stage", nodes, stored)
-    found = _imported(source, source.inputs, {})
+    found = _imported(source, source.inputs, shapes)
     listed = _listed(source.label, contents, inputs, found.outputs)
     if source.target is not None:
         features = tuple(sorted(source.target.features))
         listed = replace(listed, target=source.target.name, features=features)
     return _with_count(replace(listed, carry=source.carry), found, source.inputs)
+
+
+def _of_llvm(path: Path) -> Description | None:
+    """No model can be read back from this last stage, but it holds a library's manifest."""
+    if detect.format_of_file(path) != "mlir":
+        return None
+    with detect.opened(path) as file:
+        module = mlir.read(mlir.contents(file, str(path)), path, pipeline.context())
+    values = {op.sym_name.data: op.value for op in module.ops if isinstance(op, llvm.GlobalOp)}
+    if not isinstance(text := values.get("stepwell.manifest"), StringAttr):
+        return None
+    try:
+        manifest = json.loads(text.data.rstrip("\0"))
+        inputs, outputs = (
+            tuple(TensorSpec.of(**port) for port in manifest[side])
+            for side in ("inputs", "outputs")
+        )
+        target, features = str(manifest["target"]), tuple(map(str, manifest["features"]))
+    except (LookupError, TypeError, ValueError):
+        return None
+    described = Description(str(path), "Stepwell IR at the llvm stage", inputs, outputs)
+    note = (
+        "This stage keeps no graph. For ops, weights and multiply-adds, ask about an earlier one."
+    )
+    return replace(described, target=target, features=features, notes=(note,))
 
 
 def _by_type(stored: Iterable[Stored]) -> tuple[Weights, ...]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 # Kinds of op, by the words that their names have in any format.
 _PRODUCTS = re.compile(
-    "conv(?!ert)|gemm|matmul|dense|linear$|fully_conn|attention|einsum|lstm|gru|rnn|^(add|b)?mm$",
+    "conv(?!ert)|gemm|matmul|dense|^linear$|fully_conn|attention|einsum|lstm|gru|rnn|^(add|b)?mm$",
     re.IGNORECASE,
 )
 _REDUCTIONS = re.compile(
@@ -38,7 +38,7 @@ def name_and_op(source: str) -> tuple[str, str]:
 
 
 def credited(kernel: str, sources: Sequence[str], strategy: str, has_products: bool) -> Credit:
-    """The layer that does most of the work. `+2` follows it if two more of its kind are fused in."""
+    """The layer that does the work. `+2` follows it if two more that multiply are fused in."""
     own = re.sub("^kernel_|_[0-9a-f]{16}$", "", kernel)
     stages = [stage for stage, _ in _STAGE.findall(strategy)]
     is_copy = bool(stages) and all(map(_COPY.fullmatch, stages))

@@ -26,10 +26,10 @@ _FIGURES_WIDTH, _LEAST_NAME, _MOST_NAME = 56, 20, 60
 _COLUMNS = (
     Column("ms", is_number=True),
     Column("%", is_number=True),
-    Column("GMAC/s", is_number=True),
+    Column("GMAC/s", is_number=True, is_optional=True),
     Column("roofline", is_number=True, is_optional=True),
     Column("limit", is_optional=True),
-    Column("strategy"),
+    Column("strategy", least=32),
 )
 
 Bounds = Callable[[Launch], tuple[float, float] | None]
@@ -76,7 +76,8 @@ class LayerTime:
     @property
     def roofline(self) -> float | None:
         rated = [(k.roofline * k.seconds, k.seconds) for k in self.kernels if k.roofline]
-        return sum(least for least, _ in rated) / sum(s for _, s in rated) if rated else None
+        seconds = sum(own for _, own in rated)
+        return sum(least for least, _ in rated) / seconds if seconds else None
 
     @property
     def limit(self) -> str:
@@ -143,7 +144,7 @@ class Profile:
     def _cells(self, layer: LayerTime) -> tuple[str, ...]:
         """A sum of several layers has no op, and so no limit and no strategy."""
         runs = max(kernel.runs for kernel in layer.kernels) if layer.op else 1
-        decimals = 3 if self.seconds > 1e-3 else 4
+        decimals = 3 if self.seconds > 1e-3 else 4 if self.seconds > 1e-5 else 5
         return (
             layer.name if runs == 1 else f"{layer.name} x{runs}",
             f"{layer.seconds * 1e3:.{decimals}f}",

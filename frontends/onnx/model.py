@@ -15,6 +15,7 @@ from ...dialects.graph import Value, source
 from ...errors import Error, require
 from ...runtime import paging
 from ...runtime.extents import is_open
+from ...runtime.model import TensorSpec
 from ..common.known import DependsOnData
 from ..contents import Contents
 from ..model_files import ModelFiles
@@ -55,7 +56,8 @@ class OnnxModel:
         with named(self.label):
             nodes = tuple(listing.nodes(self.graph, self.functions, self.opsets, self.unusable))
         stored = tuple(listing.weights(self.graph, self.functions))
-        return Contents("ONNX", nodes, stored, self.declared_outputs)
+        outputs = tuple(TensorSpec.of(d.name, d.shape, d.dtype) for d in self.declared_outputs)
+        return Contents("ONNX", nodes, stored, outputs)
 
     def check(self, outputs: Sequence[str]) -> None:
         with named(self.label):

@@ -10,6 +10,7 @@ from ...dialects.element import DTYPES
 from ...dialects.graph import Value, numeric
 from ...errors import Error, require
 from ...runtime.feeds import quoted
+from ...runtime.model import TensorSpec
 from .. import detect
 from ..common.walk import Walk, unsupported
 from ..contents import Contents, Listed, Stored
@@ -67,7 +68,9 @@ class LiteModel:
             "TFLite",
             tuple(listed(op, graph is main) for graph in graphs for op in graph.operators),
             tuple(Stored(x.constant, x.stored_type) for x in tensors if x.constant is not None),
-            tuple(Declared(n, x.shape, x.dtype) for n, x in outputs.items() if x.dtype in DTYPES),
+            tuple(
+                TensorSpec.of(n, x.shape, x.dtype) for n, x in outputs.items() if x.dtype in DTYPES
+            ),
         )
 
     def check(self, outputs: Sequence[str]) -> None:

@@ -10,16 +10,17 @@ from ..showing import show
 
 
 def main(arguments: Namespace) -> None:
-    model, signature = arguments.model, arguments.signature
-    with progress(f"reading {model}"):
-        if is_library(model):
-            specs = info(model, signature=signature).inputs if arguments.shape else ()
-            names = [spec.name for spec in specs]
-        else:
-            from ...driver import sources
-            from .. import plugins
+    model, signature, names = arguments.model, arguments.signature, []
+    if files := [*arguments.first_plugins, *arguments.plugins]:
+        from .. import plugins
 
-            plugins.instances([*arguments.first_plugins, *arguments.plugins])
+        plugins.instances(files)
+    with progress(f"reading {model}"):
+        if arguments.shape and is_library(model):
+            names = [spec.name for spec in info(model).inputs]
+        elif arguments.shape:
+            from ...driver import sources
+
             model, signature = sources.read(model, signature), None
             names = [each.name for each in model.inputs]
         description = info(model, shapes=read_shapes(arguments.shape, names), signature=signature)
