@@ -1,9 +1,10 @@
 """A library in a driver, be that under an emulator or on a device."""
 
 import hashlib
+import math
 import statistics
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,7 +93,7 @@ class Remote:
             if image.is_measured:
                 settings += len(port.shape), itemsize
             else:
-                settings += 0, itemsize * int(np.prod(port.shape, dtype=np.int64))
+                settings += 0, itemsize * math.prod(cast(tuple[int, ...], port.shape))
         given = [words(len(inputs))]
         for array in inputs:
             given += bytes(tensors([array.shape])), words(array.nbytes), array.tobytes()

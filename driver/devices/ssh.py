@@ -39,6 +39,8 @@ for folder in "$XDG_RUNTIME_DIR" "$TMPDIR" /tmp /dev/shm /var/tmp "$HOME"; do
     head -c "$size" >&3 || exit
     exec 3>&-
     printf TOKEN
+    read -r whole || exit
+    printf TOKEN
     exec env -i /proc/self/fd/4
   fi
   rm -f "$file"
@@ -59,7 +61,7 @@ class Login:
         token = secrets.token_hex(16)
         self._host, self._marker = host, token.encode()
         command = [ssh, *(f"-o{option}" for option in _OPTIONS), "--", host, "exec sh"]
-        self.channel = Channel(command, f"cannot start `sh` on {host} through ssh")
+        self.channel = Channel(command, f"cannot log in to {host}")
         self._script = _SCRIPT.replace("TOKEN", token).replace("HEADER_BYTES", str(HEADER_BYTES))
 
     def architecture(self) -> Architecture:
@@ -72,7 +74,7 @@ class Login:
         if system == "Linux" and not machine.startswith(("armv4", "armv5", "armv6")):
             match programs:
                 case ("x86_64" | "aarch64", 64) | ("arm", 32):
-                    return programs[0]  # type: ignore[return-value]
+                    return programs[0]
         bits = f", with {programs[1]}-bit programs" if programs else ""
         raise Error(
             f"{self._host} is {system or 'an unknown system'} on {machine or 'an unknown CPU'}"
@@ -82,7 +84,8 @@ class Login:
 
     def run(self, program: bytes) -> None:
         """The shell reads ahead, so nothing is sent until it has said that it is ready."""
-        for data in f"{len(program)}\n".encode(), program:
+        # The last line says that the program is whole: `head` takes an early end for a success.
+        for data in f"{len(program)}\n".encode(), program, b"\n":
             self.channel.send(data)
             self.channel.skip_to(self._marker)
 
