@@ -1,13 +1,17 @@
 """The `stepwell` command's arguments. `commands` does the work, and is slower to import."""
 
 import argparse
+import math
+import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
 from .. import __version__
 from ..runtime.files import sparing_inputs
+from ..samples.fitting import LAYOUTS, PIXELS, RESIZES
 from .status import exit_status
 
 STAGES = ("graph", "te", "kernels", "loop", "affine", "llvm", "llvm-ir", "asm")
@@ -17,6 +21,36 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
     return int(text)
+
+
+def _figures(text: str) -> tuple[float, ...]:
+    """Numbers with commas or spaces between, in any brackets that they were copied with."""
+    try:
+        figures = tuple(map(float, re.findall(r"[^\s,()\[\]]+", text)))
+    except ValueError:
+        figures = ()
+    if len(figures) not in (1, 3) or not all(map(math.isfinite, figures)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not one number or three, as 0.5,0.4,0.4")
+    return figures
+
+
+def _tolerance(text: str) -> float:
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up, such as 0.2")
+
+
+def _with_figures_joined(words: Sequence[str]) -> list[str]:
+    """`--mean 1 2 3` as one word. With `nargs`, it would also swallow a MODEL that followed."""
+    joined: list[str] = []
+    for word in words:
+        option, equals, _ = joined[-1].partition("=") if joined else ("", "", "")
+        if option in ("--mean", "--std") and re.fullmatch(r"[-+.,eE0-9\s()\[\]]+", word):
+            joined[-1] += f" {word}" if equals else f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _plugin_option(parser: argparse.ArgumentParser, destination: str) -> None:
@@ -67,9 +101,29 @@ def _call_options() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="NAME=FILE",
-        help="a .npy or .npz file. NAME= may be left out for one input, or a .npz of named arrays",
+        help="a .npy or .npz file, a photograph, sound, or a folder of them. It may be repeated. "
+        "NAME= may be left out for one input, or a .npz of named arrays",
     )
     parser.add_argument("--threads", type=_count, metavar="N", help="default: the usable cores")
+    photographs = parser.add_argument_group("photographs and sound")
+    for flag, meaning in (
+        ("--mean", "subtract this from the pixels: one number, or three as 0.485,0.456,0.406"),
+        ("--std", "then divide them by this: one number, or three as 0.229,0.224,0.225"),
+    ):
+        photographs.add_argument(flag, type=_figures, metavar="R,G,B", help=meaning)
+    for flag, choices, meaning in (
+        (
+            "--pixels",
+            PIXELS,
+            "their range before that; default: 0-1, or 0-255 if a figure is over 1",
+        ),
+        ("--resize", RESIZES, "for a photograph of other proportions; default: crop"),
+        ("--layout", LAYOUTS, "where the channels are, if the input's shape does not show it"),
+    ):
+        photographs.add_argument(flag, type=str.lower, choices=choices, help=meaning)
+    photographs.add_argument("--bgr", action="store_true", help="the model takes blue first")
+    meaning = "the model's sample rate; default: 16000"
+    photographs.add_argument("--rate", type=_count, metavar="HZ", help=meaning)
     return parser
 
 
@@ -81,15 +135,19 @@ def _parser() -> argparse.ArgumentParser:
     model, call = _model_options(), _call_options()
 
     def command(name: str, does: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=does, description=does, parents=parents)
+        own = commands.add_parser(name, help=does, description=does, parents=parents)
+        own.set_defaults(usage_error=own.error)
+        return own
 
     run = command("run", "Run a model or an exported library.", model, call)
     run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="default: print them")
+    run.add_argument("--top", type=_count, metavar="K", help="print a classifier's K best classes")
+    meaning = "the classes' names, one on each line or as JSON; implies --top 5"
+    run.add_argument("--labels", type=Path, metavar="FILE", help=meaning)
     compile_ = command("compile", "Export a model, or print one of its stages.", model)
     compile_.add_argument("-o", "--output", type=Path, metavar="OUT", help=".so, .o, .c or .mlir")
     compile_.add_argument("--emit", choices=STAGES, help="write this stage, to OUT or the terminal")
     compile_.add_argument("--name", help="the prefix of the C symbols; default: OUT's stem")
-    compile_.set_defaults(usage_error=compile_.error)
     bench = command("bench", "Measure a model's latency.", model, call)
     bench.add_argument("--against", choices=["onnxruntime", "litert"], help="also time this engine")
     bench.add_argument("--profile", action="store_true", help="print the table of kernels")
@@ -110,10 +168,28 @@ def _parser() -> argparse.ArgumentParser:
     quantize.add_argument("model", type=Path, metavar="MODEL.onnx")
     quantize.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx")
     meaning = "the most error of any output, as RMS difference over standard deviation"
-    quantize.add_argument("--tolerance", type=float, metavar="T", help=f"{meaning}; default: 0.2")
+    quantize.add_argument(
+        "--tolerance", type=_tolerance, metavar="T", help=f"{meaning}; default: 0.2"
+    )
     meaning = "below 8, only weights are quantised, by blocks, as suits language models"
     quantize.add_argument("--bits", type=int, choices=(4, 8), default=8, help=meaning)
     quantize.add_argument("--target", default="host", help="the CPU whose time is to be saved")
+    compare = command("compare", "Measure how far two models' results are apart, and where.", call)
+    compare.add_argument(
+        "first", type=Path, metavar="A", help="the reference: a model or a library"
+    )
+    compare.add_argument("second", type=Path, metavar="B", help="the one that is judged by it")
+    meaning = "fail past this error of any output, as RMS difference over standard deviation"
+    compare.add_argument(
+        "--tolerance", type=_tolerance, default=0.2, metavar="T", help=f"{meaning}; default: 0.2"
+    )
+    compare.add_argument("--plot", type=Path, metavar="FILE", help="draw the error by layer")
+    _plugin_option(compare, "plugins")
+    for user in quantize, compare:
+        meaning = "fit photographs and sound to this shape of an open input"
+        user.add_argument(
+            "--shape", action="append", default=[], metavar="NAME=SHAPE", help=meaning
+        )
     info = command("info", "Describe a model or a library, without compiling it.")
     info.add_argument("model", type=Path, metavar="MODEL", help="a model or an exported library")
     info.add_argument("--signature", metavar="KEY", help="which one of a .tflite file to take")
@@ -121,13 +197,21 @@ def _parser() -> argparse.ArgumentParser:
     info.add_argument("--shape", action="append", default=[], metavar="NAME=1x128", help=meaning)
     _plugin_option(info, "plugins")
     targets = command("targets", "List the targets and their features.")
-    for user in bench, verify, quantize, info, targets:
+    for user in run, bench, verify, quantize, compare, info, targets:
         user.add_argument("--json", action="store_true", help="print JSON in place of the table")
     return parser
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(words)
+    arguments, others = _parser().parse_known_args(
+        _with_figures_joined(sys.argv[1:] if words is None else words)
+    )
+    if others:  # The shell makes several words of `-i *.jpg`.
+        if not getattr(arguments, "inputs", None) or any(word.startswith("-") for word in others):
+            arguments.usage_error(f"unrecognized arguments: {' '.join(others)}")
+        arguments.inputs += others
+    if arguments.command in ("quantize", "compare") and not arguments.inputs:
+        arguments.usage_error("give samples of the model's real inputs, with -i")
     if arguments.command == "compile" and not (arguments.output or arguments.emit):
         arguments.usage_error("give -o OUT, --emit STAGE, or both")
     command = import_module(f".commands.{arguments.command}", __package__)

@@ -1,8 +1,9 @@
 """The model and the inputs that a command line names. A library needs no part of the compiler."""
 
+import sys
 from argparse import Namespace
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -11,13 +12,15 @@ import numpy as np
 from ..driver.emulating import load_or_emulate
 from ..errors import require
 from ..runtime import elf, shapes
-from ..runtime.feeds import Array, Shape, dense
+from ..runtime.feeds import Array, Shape
 from ..runtime.files import is_stored, note_input, require_replaceable
 from ..runtime.loading import load
 from ..runtime.model import Model, TensorSpec
 from ..runtime.progress import progress
 from ..runtime.random_inputs import completed
 from ..runtime.typical import checked_typical, typical_shapes
+from ..samples.fitting import Fitting
+from ..samples.reading import Samples, read_samples
 from . import inputs
 
 if TYPE_CHECKING:
@@ -38,6 +41,8 @@ class Job:
     is_on_disk: bool = False
     typical: Mapping[str, Shape] = field(default_factory=dict)
     carry: dict[str, str] | None = None
+    samples: Samples | None = None
+    """Every call that `-i` gives. `given` is the first."""
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -69,7 +74,10 @@ def read_job(arguments: Namespace) -> Job:
     job = _library_job(arguments) if is_library else _model_job(arguments)
     dtypes = {spec.name: np.dtype(spec.dtype) for spec in job.inputs}
     chosen = inputs.read_shapes(arguments.shape, dtypes)
-    given = inputs.read_arrays(arguments.inputs, dtypes)
+    samples = samples_of(arguments, job.inputs, split=False, partial=arguments.command != "run")
+    given = samples[0]
+    if len(samples) > 1 and arguments.command != "run":
+        say(f"{arguments.command} takes the first of {len(samples)} samples, {samples.label(0)}")
     # An input that is given is not closed along with its namesakes.
     own = {name: shape for name, shape in job.shapes.items() if name in given}
     specs = shapes.narrow(job.inputs, own | chosen, shapes.FIXED_IN_FILE)
@@ -78,10 +86,21 @@ def read_job(arguments: Namespace) -> Job:
     named = arguments.model, arguments.tuning, *arguments.first_plugins, *arguments.plugins
     for path in filter(None, named):
         note_input(path)
-    for path in filter(None, (arguments.output, arguments.trace)):
+    for path in filter(None, (arguments.output, arguments.trace, arguments.plot)):
         require_replaceable(path)
-    given = {name: dense(name, array, dtypes[name]) for name, array in given.items()}
-    return replace(job, inputs=specs, given=given, typical=typical)
+    return replace(job, inputs=specs, given=given, typical=typical, samples=samples)
+
+
+def samples_of(arguments: Namespace, specs: Sequence[TensorSpec], **how: bool) -> Samples:
+    """The calls that `-i` gives. What was done to the files goes to standard error."""
+    chosen = inputs.read_shapes(arguments.shape, [spec.name for spec in specs])
+    fitting = {option.name: getattr(arguments, option.name, None) for option in fields(Fitting)}
+    keywords: dict[str, Any] = fitting | how
+    return read_samples(arguments.inputs, specs, shapes=chosen, say=say, **keywords)
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr)
 
 
 def _is_library(path: Path) -> bool:
@@ -95,8 +114,10 @@ def _library_job(arguments: Namespace) -> Job:
     has_options = arguments.param or arguments.tensor or arguments.tuning or arguments.carry
     is_plain = arguments.target == "host" and not (has_options or arguments.signature)
     require(is_plain, f"{arguments.model} is compiled already, so it takes no compiler options")
-    loader = load_or_emulate if arguments.command == "run" else load
-    model = loader(arguments.model, threads=arguments.threads)
+    if arguments.command == "run" or arguments.on:
+        model = load_or_emulate(arguments.model, threads=arguments.threads, on=arguments.on)
+    else:
+        model = load(arguments.model, threads=arguments.threads)
     return Job(model, model.inputs, {}, {}, None, None)
 
 
@@ -107,9 +128,15 @@ def _model_job(arguments: Namespace) -> Job:
 
     passes = plugins.instances([*arguments.first_plugins, *arguments.plugins])
     options = Options(
-        arguments.target, arguments.threads, arguments.opt_level, passes, arguments.tuning
+        target=arguments.target,
+        threads=arguments.threads,
+        opt_level=arguments.opt_level,
+        passes=passes,
+        tuning=arguments.tuning,
+        check=arguments.check,
+        precision=arguments.precision,
+        on=arguments.on,
     )
-    options = replace(options, check=arguments.check, precision=arguments.precision)
     with progress(f"reading {arguments.model}"):
         source = sources.read(arguments.model, arguments.signature)
     params = inputs.read_arrays(arguments.param, [spec.name for spec in source.inputs])
