@@ -130,10 +130,7 @@ def _plain(
         )
         return Image.fromarray(values), white
     is_grey = image.mode in ("1", "L", "LA")
-    if image.has_transparency_data and (clear := image.convert("RGBA")).getextrema()[3] != (
-        255,
-        255,
-    ):
+    if image.has_transparency_data and not _is_opaque(clear := image.convert("RGBA")):
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), clear)
         steps.append("laid over white")
     if channels == 1 and not is_grey:
@@ -142,6 +139,10 @@ def _plain(
         steps.append("made RGB")
     coloured = image.convert("RGB")
     return coloured if channels == 3 else coloured.convert("L"), 255
+
+
+def _is_opaque(image: Image.Image) -> bool:
+    return image.getchannel("A").getextrema() == (255, 255)
 
 
 def _resized(
@@ -178,7 +179,7 @@ def _values(
         steps.append(f"as whole pixels from {least} to {least + span}")
         if fitting.mean or fitting.std:
             steps.append("without --mean and --std, which are for float inputs")
-        return (np.rint(pixels * (span / white)) + least).astype(dtype)
+        return np.asarray(np.rint(pixels * (span / white)) + least, dtype)
     values = pixels.astype(np.promote_types(dtype, np.float32)) / (white / fitting.white)
     steps.append(f"scaled from 0 to {fitting.white}")
     for name, figures in ("mean", fitting.mean), ("std", fitting.std):

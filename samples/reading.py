@@ -27,6 +27,7 @@ class Samples(Sequence[Feeds]):
 
     def __init__(self, parts: Sequence[Part], specs: Sequence[TensorSpec], fitting: Fitting):
         self._specs, self._fitting = {spec.name: spec for spec in specs}, fitting
+        self._parts = parts
         columns: dict[str, list[tuple[Part, int]]] = {name: [] for name in self._specs}
         for part in parts:
             for name in part.stack.indices:
@@ -45,6 +46,15 @@ class Samples(Sequence[Feeds]):
         """The inputs that are given photographs or sound."""
         columns = self._columns.items()
         return {name for name, column in columns if any(p.kind != "arrays" for p, _ in column)}
+
+    def refitted(self, specs: Sequence[TensorSpec], say: Say | None = None) -> "Samples":
+        """The photographs and sound of just these inputs, for other shapes or types of them."""
+        by_name = {spec.name: spec for spec in specs}
+        parts = [part for part in self._parts if part.name in by_name]
+        for line in _done(parts, by_name, self._fitting):
+            if say is not None:
+                say(line)
+        return Samples(parts, specs, self._fitting)
 
     def label(self, index: int) -> str:
         """The file that a call's values come from."""

@@ -4,14 +4,15 @@ import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from ..driver.emulating import load_or_emulate
 from ..errors import require
-from ..runtime import elf, shapes
+from ..reports.subject import is_library
+from ..runtime import shapes
+from ..runtime.columns import printable
 from ..runtime.feeds import Array, Shape
 from ..runtime.files import is_stored, note_input, require_replaceable
 from ..runtime.loading import load
@@ -70,8 +71,8 @@ class Job:
 
 
 def read_job(arguments: Namespace) -> Job:
-    is_library = arguments.command in ("run", "bench") and _is_library(arguments.model)
-    job = _library_job(arguments) if is_library else _model_job(arguments)
+    is_compiled = arguments.command in ("run", "bench") and is_library(arguments.model)
+    job = _library_job(arguments) if is_compiled else _model_job(arguments)
     dtypes = {spec.name: np.dtype(spec.dtype) for spec in job.inputs}
     chosen = inputs.read_shapes(arguments.shape, dtypes)
     samples = samples_of(arguments, job.inputs, split=False, partial=arguments.command != "run")
@@ -94,20 +95,17 @@ def read_job(arguments: Namespace) -> Job:
 def samples_of(arguments: Namespace, specs: Sequence[TensorSpec], **how: bool) -> Samples:
     """The calls that `-i` gives. What was done to the files goes to standard error."""
     chosen = inputs.read_shapes(arguments.shape, [spec.name for spec in specs])
-    fitting = {option.name: getattr(arguments, option.name, None) for option in fields(Fitting)}
-    keywords: dict[str, Any] = fitting | how
+    keywords: dict[str, Any] = fitting_of(arguments) | how
     return read_samples(arguments.inputs, specs, shapes=chosen, say=say, **keywords)
 
 
+def fitting_of(arguments: Namespace) -> dict[str, Any]:
+    """The options for photographs and sound, as keywords of `read_samples`."""
+    return {option.name: getattr(arguments, option.name, None) for option in fields(Fitting)}
+
+
 def say(line: str) -> None:
-    print(line, file=sys.stderr)
-
-
-def _is_library(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(elf.MAGIC)) == elf.MAGIC
+    print(printable(line), file=sys.stderr)
 
 
 def _library_job(arguments: Namespace) -> Job:

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from ..errors import Error
 
@@ -19,6 +20,8 @@ def exit_status(program: str, work: Callable[[], None]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (Error, OSError, MemoryError) as error:
+        with suppress(OSError):  # The message comes last where both go to one file.
+            sys.stdout.flush()
         print(f"{program}: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     return 0
