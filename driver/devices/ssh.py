@@ -71,13 +71,15 @@ class Login:
         self.channel.failure = f"cannot run a program on {self._host}"
         system, _, machine = printable(self.channel.skip_to(self._marker)).partition(" ")
         programs = machine_of(self.channel.skip_to(self._marker))
+        if system in ("Linux", "") and not (system and programs):
+            raise Error(f"{self.channel.failure}: it needs `uname`, and `head -c` to read /bin/sh")
         if system == "Linux" and not machine.startswith(("armv4", "armv5", "armv6")):
             match programs:
                 case ("x86_64" | "aarch64", 64) | ("arm", 32):
                     return programs[0]
         bits = f", with {programs[1]}-bit programs" if programs else ""
         raise Error(
-            f"{self._host} is {system or 'an unknown system'} on {machine or 'an unknown CPU'}"
+            f"{self._host} is {system} on {machine}"
             f"{bits}. A device must be Linux on x86-64, AArch64 or ARMv7. For another, export "
             'with target "c", and build the C file for it.'
         )
