@@ -70,16 +70,14 @@ def decode(
 
 
 def main(path: str, language: str = "en") -> None:
-    import soundfile
     from huggingface_hub import hf_hub_download
-    from scipy.signal import resample_poly
     from tokenizers import Tokenizer
 
     def fetch(name: str) -> str:
         return hf_hub_download(REPOSITORY, name)
 
-    channels, rate = soundfile.read(path, always_2d=True)
-    sound = resample_poly(channels.mean(axis=1), RATE, rate)
+    wave = sw.TensorSpec.of("sound", [None], "float32")
+    sound = sw.read_samples(Path(path), [wave], rate=RATE)[0]["sound"]
     tokenizer = Tokenizer.from_file(fetch("tokenizer.json")).compile()
     config = json.loads(Path(fetch("generation_config.json")).read_bytes())
     if f"<|{language}|>" not in config["lang_to_id"]:

@@ -135,9 +135,10 @@ def _layers(
     for side in first, second:
         require(side.source, f"{side.label} is compiled, and shows only its outputs")
     from . import pairing
+    from .wiring import Wiring
 
     feeds, others = next(feeding.calls(chosen))
-    ours, theirs = pairing.Wiring(first, feeds), pairing.Wiring(second, others)
+    ours, theirs = Wiring(first, feeds), Wiring(second, others)
     if not (pairs := pairing.by_name(ours, theirs)):
         pairs = pairing.by_value(ours, theirs)
         require(pairs, "the models have no tensor in common, by name or by value")

@@ -24,11 +24,11 @@ class Feeding:
     def __init__(self, first: Side, second: Side, given: Any, reading: Mapping[str, Any]) -> None:
         self._first, self._second = first, second
         self._specs = _matched(first, second)
-        closed = {spec.name: _closed(spec, self._specs[spec.name]) for spec in first.model.inputs}
-        specs = [replace(spec, shape=closed[spec.name]) for spec in first.model.inputs]
+        closed = {spec.name: _closed(spec, self._specs[spec.name]) for spec in first.inputs}
+        specs = [replace(spec, shape=closed[spec.name]) for spec in first.inputs]
         self._samples = read_samples(given, specs, **reading)
-        feeds = self._samples[0]
-        self._apart = {n for n in self._samples.fitted if not self._takes(n, feeds[n])}
+        feeds, self._fitted = self._samples[0], self._samples.fitted
+        self._apart = {n for n in self._fitted if not self._takes(n, feeds[n])}
         own = [replace(self._specs[s.name], name=s.name) for s in specs if s.name in self._apart]
         self._others: Samples = self._samples.refitted(own, reading.get("say"))
 
@@ -54,14 +54,15 @@ class Feeding:
             )
 
     def _passed(self, name: str, array: Array) -> Array:
-        spec, real = self._specs[name], self._first.real(name, array)
+        spec = self._specs[name]
+        # Between two kinds of codes, a photograph stays the pixels that it is.
+        is_real = np.dtype(spec.dtype).kind == "f" or spec.name in self._second.codings
+        real = self._first.real(name, array) if is_real and name not in self._fitted else array
         dtype, moved = np.dtype(spec.dtype), arranged(real, spec.shape)
         if moved is not None and moved.dtype.kind == "f" and spec.name in self._second.codings:
             return self._second.codings[spec.name].codes(moved, dtype)
         if moved is not None and (moved.dtype.kind == "f") == (dtype.kind == "f"):
             return moved
-        if array.dtype == dtype and (codes := arranged(array, spec.shape)) is not None:
-            return codes
         raise Error(
             f'"{name}" of {self._first.label} is given {array.dtype} {spell(array.shape)}, '
             f'but "{spec.name}" of {self._second.label} is {dtype} {spell(spec.shape)}. Only '
@@ -71,7 +72,7 @@ class Feeding:
 
 def _matched(first: Side, second: Side) -> dict[str, TensorSpec]:
     """The second's inputs, under the first's names: by name, and the others by position."""
-    ours, theirs = [spec.name for spec in first.model.inputs], second.model.inputs
+    ours, theirs = [spec.name for spec in first.inputs], second.inputs
     named = {spec.name: spec for spec in theirs if spec.name in ours}
     require(
         len(ours) == len(theirs),

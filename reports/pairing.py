@@ -1,27 +1,17 @@
 """Which tensor of one model stands for which of another: by their names, or else their values."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..driver.api import module_for
-from ..driver.sources import import_model, output_types
-from ..frontends.builder.recording import Recording
 from ..frontends.contents import Listed
-from ..locks import LOCK
-from ..runtime.extents import is_open
 from ..runtime.feeds import Array
-from .recorded_layers import with_layers
-from .sides import Coding, Side, arranged, orders
+from ..samples.coding import Coding
+from .sides import arranged, orders
+from .wiring import DEQUANTISERS, Wiring
 
-_QUANTISERS = {"QuantizeLinear", "QUANTIZE"}
-_DEQUANTISERS = {"DequantizeLinear", "DEQUANTIZE"}
-_ROUNDINGS = {"FakeQuantize", "Quant", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxArgs"}
-# A quantiser's range can do the work of these.
-_CLAMPS = {"Relu", "Clip"}
-_CODES = {"int8", "uint8", "int16", "uint16"}
 # What one call may return of each model. Past that, layers are left out evenly.
 _MOST_BYTES = 1 << 29
 # Tensors are matched by this many of their elements, which must correlate this well.
@@ -49,133 +39,37 @@ class Pair:
         return [first, moved if alike is None else alike]
 
 
-class Wiring:
-    """A model's layers, which are the nodes that depend on its inputs, in the order of running."""
-
-    def __init__(self, side: Side, feeds: Mapping[str, Array]) -> None:
-        assert side.source is not None
-        source, nodes = side.source, list(side.source.contents().nodes)
-        if isinstance(source, Recording):
-            source, nodes = with_layers(source)
-        self.side, self.feeds = replace(side, source=source), feeds
-        self.readers: dict[str, list[Listed]] = {}
-        for node in nodes:
-            for name in node.reads:
-                self.readers.setdefault(name, []).append(node)
-        needed, varying = _needed(nodes, side.source.output_names), set(feeds)
-        self.nodes, self.makers = list[Listed](), dict[str, Listed]()
-        for node in needed:
-            if not varying.isdisjoint(node.reads):
-                varying.update(node.writes)
-                self.nodes.append(node)
-                self.makers |= dict.fromkeys(filter(self._is_tensor, node.writes), node)
-
-    def _is_tensor(self, name: str) -> bool:
-        """Rather than a tuple or a sequence."""
-        ops = [node.op for node in self.readers.get(name, [])]
-        return not any(
-            "getitem" in op or ("Sequence" in op and op != "SplitToSequence") for op in ops
-        )
-
-    @property
-    def layers(self) -> list[str]:
-        """The results of the nodes that do more than round."""
-        rounding = _QUANTISERS | _DEQUANTISERS | _ROUNDINGS
-        return [name for name, node in self.makers.items() if node.op not in rounding]
-
-    def as_read(self, name: str) -> str:
-        """The tensor that the next layer gets: this one, past any quantiser and dequantiser."""
-        found, is_codes = name, False
-        while readers := self.readers.get(name):
-            passing = _QUANTISERS | _DEQUANTISERS | _ROUNDINGS | ({"Clip"} if is_codes else set())
-            if not all(r.op in passing and r.reads[0] == name and r.writes for r in readers):
-                break
-            name, op = readers[0].writes[0], readers[0].op
-            is_codes = op in _QUANTISERS or op == "Clip"
-            found = found if is_codes or name not in self.makers else name
-        return found
-
-    def clamped(self, name: str) -> str | None:
-        """The result of the activation, if that is all that reads this tensor."""
-        readers = self.readers.get(name, [])
-        is_clamp = len(readers) == 1 and readers[0].op in _CLAMPS
-        return readers[0].writes[0] if is_clamp and readers[0].writes[0] in self.makers else None
-
-    def named(self, node: Listed, compared: Collection[str]) -> tuple[str, str]:
-        """Its name and op. An activation goes by the layer before it, if that is not compared."""
-        maker = self.makers.get(node.reads[0]) if node.op in _CLAMPS else None
-        if maker is None or node.reads[0] in compared or not self.clamped(node.reads[0]):
-            return node.name, node.op
-        if maker.op in _DEQUANTISERS | _ROUNDINGS:
-            return node.name, node.op
-        return maker.name, f"{maker.op}+{node.op}"
-
-    def largest_before(self, errors: Mapping[str, float]) -> dict[str, float]:
-        """For each tensor, the largest of these errors among those that it is computed from."""
-        before, through = dict[str, float](), dict[str, float]()
-        for node in self.nodes:
-            largest = max(through.get(name, 0.0) for name in node.reads)
-            for name in node.writes:
-                before[name], through[name] = largest, max(largest, errors.get(name, 0.0))
-        return before
-
-    def types(self, names: Sequence[str]) -> dict[str, tuple[int, str]]:
-        """The number of elements and the type of each that holds numbers, or codes for them."""
-        with LOCK:
-            imported = import_model(self.side.source, outputs=list(dict.fromkeys(names)))
-            types = output_types(module_for(imported, self.feeds)[0])
-        return {
-            name: (0 if is_open(*shape) else math.prod(map(int, shape)), dtype)
-            for name, (shape, dtype) in zip(imported.output_names, types, strict=True)
-            if "float" in dtype or dtype in _CODES
-        }
-
-
-def _needed(nodes: Sequence[Listed], outputs: Sequence[str]) -> list[Listed]:
-    """Those that the outputs depend on, each after those that it reads."""
-    makers = {name: node for node in nodes for name in node.writes}
-    # A format may name its outputs apart from its tensors.
-    last = [makers[name] for name in outputs] if makers.keys() >= set(outputs) else makers.values()
-    pending, seen, ordered = [(node, False) for node in reversed([*last])], set(), []
-    while pending:
-        node, is_ready = pending.pop()
-        if is_ready:
-            ordered.append(node)
-        elif node not in seen:
-            seen.add(node)
-            pending.append((node, True))
-            pending += [(makers[name], False) for name in reversed(node.reads) if name in makers]
-    return ordered
-
-
 def by_name(first: Wiring, second: Wiring) -> list[Pair]:
     """None, unless most layers of the smaller model have a tensor of one name in both."""
-    shared = [name for name in first.makers if name in second.makers]
+    shared = [name for name in first.names if second.has(name)]
     if not shared or 2 * len(shared) < min(len(first.layers), len(second.layers)):
         return []
-    pairs: dict[tuple[str, str], Listed] = {}
+    others, nodes = dict[str, str](), dict[str, Listed]()
     for name in shared:
-        ours, theirs = _as_read(name, first, second), _as_read(name, second, first)
-        pairs.setdefault((first.as_read(ours), second.as_read(theirs)), first.makers[ours])
-    our_types, their_types = first.types([a for a, _ in pairs]), second.types([b for _, b in pairs])
+        ours, theirs = _activated(name, first, second), _activated(name, second, first)
+        others.setdefault(read := first.as_read(ours), second.as_read(theirs))
+        nodes.setdefault(read, first.makers.get(ours) or first.makers[first.renamed[ours]])
+    our_types, their_types = first.types([*others]), second.types([*others.values()])
+    our_codings, their_codings = first.codings(our_types), second.codings(their_types)
     found = []
-    for (ours, theirs), node in pairs.items():
+    for ours, theirs in others.items():
         if ours in our_types and theirs in their_types:
             (size, dtype), (other_size, other_dtype) = our_types[ours], their_types[theirs]
-            codings = first.side.codings.get(ours), second.side.codings.get(theirs)
-            is_real = all(
-                "float" in t or c for t, c in zip((dtype, other_dtype), codings, strict=True)
-            )
-            if size == other_size != 1 and (is_real or dtype == other_dtype):
-                found.append(Pair(node, ours, theirs, None, codings))
+            codings = our_codings.get(ours), their_codings.get(theirs)
+            is_ours_real = "float" in dtype or codings[0] is not None
+            is_theirs_real = "float" in other_dtype or codings[1] is not None
+            if size == other_size and is_ours_real == is_theirs_real:
+                found.append(Pair(nodes[ours], ours, theirs, None, codings))
     return found[:: _stride([our_types[pair.first][0] for pair in found])]
 
 
-def _as_read(name: str, own: Wiring, other: Wiring) -> str:
+def _activated(name: str, own: Wiring, other: Wiring) -> str:
     """Past its activation, if the other model has dropped that and quantises in its place."""
     after, read = own.clamped(name), other.as_read(name)
-    is_dropped = read != name and after not in other.makers and not other.clamped(read)
-    return after if after and is_dropped else name
+    if after is None or read == name or other.clamped(read):
+        return name
+    is_kept = after in other.makers and other.makers[after].op not in DEQUANTISERS
+    return name if is_kept else after
 
 
 def _stride(sizes: Sequence[int]) -> int:

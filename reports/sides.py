@@ -5,34 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ..driver.emulating import load_or_emulate
 from ..locks import LOCK
 from ..runtime.feeds import Array, Shape
 from ..runtime.files import is_stored, note_input
-from ..runtime.model import Model
+from ..runtime.model import Model, TensorSpec
+from ..samples.coding import Coding, coded, codings_of
 from ..samples.stacks import fits
 from .subject import is_library
 
 if TYPE_CHECKING:
     from ..driver.options import Options
     from ..frontends.source import Source
-
-
-@dataclass(frozen=True)
-class Coding:
-    """Integers stand for `(code - zero) * scale`."""
-
-    scale: Array | float
-    zero: Array | float
-
-    def real(self, codes: Array) -> Array:
-        return np.asarray((codes.astype(np.float32) - self.zero) * self.scale)
-
-    def codes(self, real: Array, dtype: np.dtype[Any]) -> Array:
-        steps = np.rint(real / self.scale) + self.zero
-        return np.asarray(np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
 
 
 @dataclass(frozen=True)
@@ -45,6 +29,10 @@ class Side:
     options: "Options | None" = None
     is_on_disk: bool = False
     codings: Mapping[str, Coding] = field(default_factory=dict)
+
+    @property
+    def inputs(self) -> list[TensorSpec]:
+        return coded(self.model.inputs, self.codings)
 
     def real(self, name: str, array: Array) -> Array:
         return self.codings[name].real(array) if name in self.codings else array
@@ -77,16 +65,7 @@ def side_of(model: Any, role: str, threads: int | None, passes: Sequence[Any]) -
         whole = api.uncompiled(source, None, None, None, options, is_on_disk=is_on_disk)
         if isinstance(source, sources.Lowered):
             return Side(label, whole)
-        return Side(label, whole, source, options, is_on_disk, _codings(source))
-
-
-def _codings(source: "Source") -> dict[str, Coding]:
-    """Other formats spell them as nodes."""
-    from ..frontends.tflite.model import LiteModel
-
-    tensors = source.entry.subgraph.tensors if isinstance(source, LiteModel) else ()
-    coded = (tensor for tensor in tensors if "int" in tensor.dtype)
-    return {x.name: Coding(x.grid.scale, x.grid.zero) for x in coded if x.grid is not None}
+        return Side(label, whole, source, options, is_on_disk, codings_of(source))
 
 
 def orders(rank: int) -> list[tuple[int, ...]]:

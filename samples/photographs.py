@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from ..errors import Error, require
 from ..runtime.feeds import Array, Shape, spell
 from ..runtime.model import TensorSpec
+from .coding import CodedSpec
 from .fitting import Fitted, Fitting
 
 # Pillow knows these by sight, but decodes them with another program or not at all.
@@ -173,24 +174,45 @@ def _resized(
 def _values(
     pixels: Array, white: int, spec: TensorSpec, fitting: Fitting, steps: list[str]
 ) -> Array:
-    dtype = np.dtype(spec.dtype)
-    if dtype.kind != "f":
-        least, span = -128 if dtype == np.int8 else 0, 65535 if dtype == np.uint16 else 255
-        steps.append(f"as whole pixels from {least} to {least + span}")
-        if fitting.mean or fitting.std:
-            steps.append("without --mean and --std, which are for float inputs")
-        return np.asarray(np.rint(pixels * (span / white)) + least, dtype)
-    values = pixels.astype(np.promote_types(dtype, np.float32)) / (white / fitting.white)
+    dtype, has_figures = np.dtype(spec.dtype), fitting.mean or fitting.std
+    if dtype.kind == "f":
+        return _normalised(pixels, white, spec, fitting, steps).astype(dtype)
+    if has_figures and isinstance(spec, CodedSpec) and _spans(spec, fitting, pixels.shape[2]):
+        real = _normalised(pixels, white, spec, fitting, steps)
+        steps.append("quantised by the input's scale")
+        return spec.coding.codes(real, dtype)
+    least, span = -128 if dtype == np.int8 else 0, 65535 if dtype == np.uint16 else 255
+    steps.append(f"as whole pixels from {least} to {least + span}")
+    if has_figures:
+        steps.append("without --mean and --std, which do not describe this input's integers")
+    return np.asarray(np.rint(pixels * (span / white)) + least, dtype)
+
+
+def _spans(spec: CodedSpec, fitting: Fitting, channels: int) -> bool:
+    """Whether the codes stand for normalised pixels. If not, the model normalises them itself."""
+    if np.size(spec.coding.scale) != 1:
+        return False
+    shades = _normalised(np.arange(2).repeat(channels).reshape(2, 1, -1), 1, spec, fitting, [])
+    limits = np.iinfo(np.dtype(spec.dtype))
+    ends = spec.coding.real(np.array([limits.min, limits.max])).ravel()
+    return bool(np.abs(ends - [shades.min(), shades.max()]).max() <= np.ptp(shades) / 4)
+
+
+def _normalised(
+    pixels: Array, white: int, spec: TensorSpec, fitting: Fitting, steps: list[str]
+) -> Array:
+    exact = np.float64 if spec.dtype == np.float64 else np.float32
+    values: Array = pixels.astype(exact) / (white / fitting.white)
     steps.append(f"scaled from 0 to {fitting.white}")
     for name, figures in ("mean", fitting.mean), ("std", fitting.std):
         if figures is not None:
             is_per_channel = len(set(figures)) > 1
             fault = f'--{name} has three numbers, but input "{spec.name}" has one channel'
             require(not is_per_channel or pixels.shape[2] == 3, fault)
-            operand = np.array(figures[: pixels.shape[2]], values.dtype)
+            operand = np.array(figures[: pixels.shape[2]], exact)
             values = values - operand if name == "mean" else values / operand
             listed = ",".join(f"{figure:g}" for figure in figures)
             steps.append(f"less {listed}" if name == "mean" else f"divided by {listed}")
     if fitting.mean is None and fitting.std is None:
         steps.append("with no --mean or --std")
-    return values.astype(dtype)
+    return values

@@ -20,6 +20,7 @@ from ..runtime.model import Model, TensorSpec
 from ..runtime.progress import progress
 from ..runtime.random_inputs import completed
 from ..runtime.typical import checked_typical, typical_shapes
+from ..samples.coding import coded, codings_of
 from ..samples.fitting import Fitting
 from ..samples.reading import Samples, read_samples
 from . import inputs
@@ -75,7 +76,9 @@ def read_job(arguments: Namespace) -> Job:
     job = _library_job(arguments) if is_compiled else _model_job(arguments)
     dtypes = {spec.name: np.dtype(spec.dtype) for spec in job.inputs}
     chosen = inputs.read_shapes(arguments.shape, dtypes)
-    samples = samples_of(arguments, job.inputs, split=False, partial=arguments.command != "run")
+    has_figures = not is_compiled and any(map(fitting_of(arguments).get, ("mean", "std")))
+    wanted = coded(job.inputs, codings_of(job.source) if has_figures else {})
+    samples = samples_of(arguments, wanted, split=False, partial=arguments.command != "run")
     given = samples[0]
     if len(samples) > 1 and arguments.command != "run":
         say(f"{arguments.command} takes the first of {len(samples)} samples, {samples.label(0)}")
