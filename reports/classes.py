@@ -73,7 +73,9 @@ def read_labels(path: Path) -> dict[int, str]:
         labels = _from_json(json.loads(text), path)
     except (ValueError, RecursionError) as error:
         require(path.suffix.lower() != ".json", f"{path} is not JSON: {error}")
-        labels = _from_lines([line.strip() for line in text.strip().split("\n") if text.strip()])
+        labels = _from_lines(
+            [" ".join(line.split()) for line in text.strip().split("\n") if text.strip()]
+        )
     require(labels, f"{path} holds no labels")
     return labels
 

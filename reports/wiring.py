@@ -8,6 +8,7 @@ from ..driver.api import evaluate, module_for
 from ..driver.sources import import_model, output_types
 from ..frontends.builder.recording import Recording
 from ..frontends.contents import Listed
+from ..frontends.pytorch.program import Program
 from ..locks import LOCK
 from ..runtime.extents import is_open
 from ..runtime.feeds import Array
@@ -39,6 +40,8 @@ class Wiring:
             for name in node.reads:
                 self.readers.setdefault(name, []).append(node)
         needed, varying = _needed(nodes, side.source.output_names), set(feeds)
+        if isinstance(source, Program):  # Its graph has other names for the inputs.
+            varying = {port.node for port in source.ports}
         self.nodes, self.makers = list[Listed](), dict[str, Listed]()
         for node in needed:
             if not varying.isdisjoint(node.reads):
@@ -114,6 +117,8 @@ class Wiring:
 
     def named(self, node: Listed, compared: Collection[str]) -> tuple[str, str]:
         """Its name and op. An activation goes by the layer before it, if that is not compared."""
+        if node.op == "getitem":  # It takes one of the results of a layer of PyTorch's.
+            node = next(each for each in self.nodes if node.reads[0] in each.writes)
         maker = self.makers.get(node.reads[0]) if node.op in _CLAMPS else None
         if maker is None or node.reads[0] in compared or not self.clamped(node.reads[0]):
             return node.name, node.op

@@ -193,7 +193,7 @@ def _spans(spec: CodedSpec, fitting: Fitting, channels: int) -> bool:
     if np.size(spec.coding.scale) != 1:
         return False
     shades = _normalised(np.arange(2).repeat(channels).reshape(2, 1, -1), 1, spec, fitting, [])
-    limits = np.iinfo(np.dtype(spec.dtype))
+    limits = np.iinfo(str(spec.dtype))
     ends = spec.coding.real(np.array([limits.min, limits.max])).ravel()
     return bool(np.abs(ends - [shades.min(), shades.max()]).max() <= np.ptp(shades) / 4)
 
@@ -201,7 +201,7 @@ def _spans(spec: CodedSpec, fitting: Fitting, channels: int) -> bool:
 def _normalised(
     pixels: Array, white: int, spec: TensorSpec, fitting: Fitting, steps: list[str]
 ) -> Array:
-    exact = np.float64 if spec.dtype == np.float64 else np.float32
+    exact = "float64" if spec.dtype == np.float64 else "float32"
     values: Array = pixels.astype(exact) / (white / fitting.white)
     steps.append(f"scaled from 0 to {fitting.white}")
     for name, figures in ("mean", fitting.mean), ("std", fitting.std):

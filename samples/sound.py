@@ -1,6 +1,7 @@
 """A recording as a model's input: at its sample rate, in its channels, length and type."""
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from .fitting import Fitted, Fitting
 
 # A model's file does not state its rate. Most models of speech and of everyday sounds have this.
 _USUAL_RATE = 16_000
+_SHORT_DATA = r"data : \d+ \(should be \d+\)"
 _BLOCK_FRAMES = 1 << 18
 _MOST_SAMPLES = 1 << 28
 
@@ -41,7 +43,11 @@ def fit(path: Path, spec: TensorSpec, fitting: Fitting) -> Fitted:
             is_held = length or seconds * rate <= _MOST_SAMPLES
             require(is_held, f"{path} is too long for one call. Cut it, or give --shape.")
             # A second more than is kept, so that the resampler's filter sees no false end.
-            wave = _read(file, math.ceil((length / rate + 1) * own_rate) if length else file.frames)
+            wanted = math.ceil((length / rate + 1) * own_rate) if length else file.frames
+            wave = _read(file, wanted)
+            # For a WAV file, libsndfile puts the length right, and notes that in its log.
+            if len(wave) < min(wanted, file.frames) or re.search(_SHORT_DATA, file.extra_info):
+                steps.append("read as far as it goes, which is not as far as its header says")
     except soundfile.SoundFileError as error:
         raise Error(f"{path} is cut short or damaged ({error}). Save or copy it again.") from None
     require(len(wave), f"{path} holds no sound")

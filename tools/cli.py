@@ -1,6 +1,7 @@
 """The `stepwell` command's arguments. `commands` does the work, and is slower to import."""
 
 import argparse
+import io
 import math
 import re
 import sys
@@ -15,6 +16,8 @@ from ..samples.fitting import LAYOUTS, PIXELS, RESIZES
 from .status import exit_status
 
 STAGES = ("graph", "te", "kernels", "loop", "affine", "llvm", "llvm-ir", "asm")
+_STATUS = "Exit status: 0 on success, 1 on failure, 2 for wrong usage, and 130 after Ctrl-C."
+_SOURCES = "an ONNX, .tflite, .pt2, GraphDef or .mlir file"
 
 
 def _count(text: str) -> int:
@@ -53,7 +56,7 @@ def _with_figures_joined(words: Sequence[str]) -> list[str]:
     return joined
 
 
-def _plugin_option(parser: argparse.ArgumentParser, destination: str) -> None:
+def _plugin_option(parser: argparse._ActionsContainer, destination: str) -> None:
     parser.add_argument(
         "--plugin",
         dest=destination,
@@ -66,10 +69,10 @@ def _plugin_option(parser: argparse.ArgumentParser, destination: str) -> None:
 
 
 def _model_options() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument(
-        "model", type=Path, metavar="MODEL", help="an ONNX, .tflite, .pt2, GraphDef or .mlir file"
-    )
+    whole = argparse.ArgumentParser(add_help=False)
+    meaning = f"{_SOURCES}; for run and bench, also an exported library"
+    whole.add_argument("model", type=Path, metavar="MODEL", help=meaning)
+    parser = whole.add_argument_group("compiling")
     parser.add_argument("--signature", metavar="KEY", help="which one of a .tflite file to take")
     parser.add_argument("--target", default="host", help="as `stepwell targets` lists them")
     for flag, metavar, meaning in (
@@ -79,7 +82,8 @@ def _model_options() -> argparse.ArgumentParser:
         ("--tensor", "NAME", "return this tensor, in place of the model's outputs"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=meaning)
-    parser.add_argument("-O", "--opt-level", type=int, choices=range(4), default=3)
+    meaning = "from 0, plain loops, to the default of 3, which may change float rounding"
+    parser.add_argument("-O", "--opt-level", type=int, choices=range(4), default=3, help=meaning)
     parser.add_argument(
         "--precision",
         choices=("float32", "float16", "bfloat16"),
@@ -89,7 +93,7 @@ def _model_options() -> argparse.ArgumentParser:
     _plugin_option(parser, "plugins")
     parser.set_defaults(threads=None, tuning=None, inputs=[], carry=[], output=None, trace=None)
     parser.set_defaults(on=None, plot=None)
-    return parser
+    return whole
 
 
 def _call_options() -> argparse.ArgumentParser:
@@ -128,19 +132,31 @@ def _call_options() -> argparse.ArgumentParser:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("stepwell", description="A neural-network compiler for CPUs.")
+    parser = argparse.ArgumentParser(
+        "stepwell",
+        description="A neural-network compiler for CPUs.",
+        epilog=f"`stepwell COMMAND --help` lists a command's options. {_STATUS}",
+    )
     parser.add_argument("--version", action="version", version=f"stepwell {__version__}")
     _plugin_option(parser, "first_plugins")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     model, call = _model_options(), _call_options()
 
     def command(name: str, does: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        own = commands.add_parser(name, help=does, description=does, parents=parents)
+        own = commands.add_parser(
+            name, help=does, description=does, epilog=_STATUS, parents=parents
+        )
         own.set_defaults(usage_error=own.error)
         return own
 
     run = command("run", "Run a model or an exported library.", model, call)
-    run.add_argument("-o", "--output", type=Path, metavar="OUT.npz", help="default: print them")
+    run.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="OUT.npz",
+        help="write the outputs, stacked if there are several samples; default: print them",
+    )
     run.add_argument("--top", type=_count, metavar="K", help="print a classifier's K best classes")
     meaning = "the classes' names, one on each line or as JSON; implies --top 5"
     run.add_argument("--labels", type=Path, metavar="FILE", help=meaning)
@@ -165,8 +181,10 @@ def _parser() -> argparse.ArgumentParser:
         user.add_argument("--on", metavar="HOST", help="compile for this device, and run there")
     bench.add_argument("--plot", type=Path, metavar="FILE", help="draw time by layer, and roofline")
     quantize = command("quantize", "Write an int8 or 4-bit copy of a float ONNX file.", call)
-    quantize.add_argument("model", type=Path, metavar="MODEL.onnx")
-    quantize.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.onnx")
+    quantize.add_argument("model", type=Path, metavar="MODEL.onnx", help="a float ONNX file")
+    quantize.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT.onnx", help="the file to write"
+    )
     meaning = "the most error of any output, as RMS difference over standard deviation"
     quantize.add_argument(
         "--tolerance", type=_tolerance, metavar="T", help=f"{meaning}; default: 0.2"
@@ -210,10 +228,13 @@ def main(words: Sequence[str] | None = None) -> int:
         if not getattr(arguments, "inputs", None) or any(word.startswith("-") for word in others):
             arguments.usage_error(f"unrecognized arguments: {' '.join(others)}")
         arguments.inputs += others
-    if arguments.command in ("quantize", "compare") and not arguments.inputs:
+    calibrates = arguments.command == "quantize" and arguments.bits == 8
+    if (calibrates or arguments.command == "compare") and not arguments.inputs:
         arguments.usage_error("give samples of the model's real inputs, with -i")
     if arguments.command == "compile" and not (arguments.output or arguments.emit):
         arguments.usage_error("give -o OUT, --emit STAGE, or both")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may hold what the locale cannot.
+        sys.stdout.reconfigure(errors="backslashreplace")
     command = import_module(f".commands.{arguments.command}", __package__)
     with sparing_inputs():
         return exit_status("stepwell", lambda: command.main(arguments))

@@ -3,6 +3,7 @@
 import struct
 import wave
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,7 +91,9 @@ def test_photographs_as_they_are_saved():
 @pytest.mark.parametrize("file", ["deep.png", "deep.tif", "deep.pgm"])
 def test_sixteen_bits_are_not_clipped(file):
     deep = np.arange(48, dtype=np.uint16).reshape(6, 8) * 1390
-    Image.fromarray(deep).save(file)
+    Image.fromarray(deep).save("deep.png")
+    Image.fromarray(deep).save("deep.tif")
+    Path("deep.pgm").write_bytes(b"P5 8 6 65535\n" + deep.astype(">u2").tobytes())
     np.testing.assert_allclose(read(file, (3, 6, 8)), np.stack([deep / 65535] * 3), atol=1e-6)
     np.testing.assert_allclose(read(file, (6, 8), "uint8"), deep / 257, atol=0.5)
 
@@ -125,6 +128,10 @@ def test_sound_is_cut_or_padded_and_int16_is_exact():
         file.writeframes(codes.astype("<i2").tobytes())
     np.testing.assert_array_equal(read("a.wav", (1, 60, 1), "int16").ravel(), codes[:60])
     np.testing.assert_array_equal(read("a.wav", (120,)), np.pad(codes, (0, 20)) / 32768)
+    Path("cut.wav").write_bytes(Path("a.wav").read_bytes()[:-100])
+    said = []
+    np.testing.assert_array_equal(read("cut.wav", (None,), "int16", say=said.append), codes[:50])
+    assert "not as far as its header says" in said[0]
 
 
 @pytest.mark.parametrize(
