@@ -191,6 +191,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     meaning = "below 8, only weights are quantised, by blocks, as suits language models"
     quantize.add_argument("--bits", type=int, choices=(4, 8), default=8, help=meaning)
+    meaning = "measure the error of this tensor, in place of the outputs'"
+    quantize.add_argument("--tensor", action="append", default=[], metavar="NAME", help=meaning)
     quantize.add_argument("--target", default="host", help="the CPU whose time is to be saved")
     compare = command("compare", "Measure how far two models' results are apart, and where.", call)
     compare.add_argument(
