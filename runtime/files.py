@@ -39,7 +39,7 @@ def is_stored(path: object) -> bool:
 @contextmanager
 def sparing_inputs() -> Iterator[None]:
     """Inside, `staged` refuses to replace a file that was given to `note_input`."""
-    token = _inputs.set(set())
+    token = _inputs.set(set(_inputs.get() or ()))
     try:
         yield
     finally:

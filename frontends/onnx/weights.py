@@ -67,19 +67,34 @@ def code_of(dtype: str) -> int:
 def note_side_files(proto: Message, path: Path) -> None:
     """Keep a command from replacing any that the model names, even for a tensor that it ignores."""
     folders = folders_of(path)
-    for location in set(_locations(proto)):
+    entries = (entry for tensor in tensors_in(proto) for entry in tensor.external_data)
+    for location in {os.fsdecode(entry.value) for entry in entries if entry.key == "location"}:
         for folder in folders:
             note_input(folder / location)
 
 
-def _locations(proto: Message) -> Iterator[str]:
+def tensors_in(proto: Message) -> Iterator[TensorProto]:
     if isinstance(proto, TensorProto):
-        yield from (os.fsdecode(e.value) for e in proto.external_data if e.key == "location")
+        yield proto
     elif not isinstance(proto, ValueInfoProto):  # These are many, and hold no tensor.
         for field, value in proto.ListFields():
             if field.message_type:
                 for part in [value] if isinstance(value, Message) else value:
-                    yield from _locations(part)
+                    yield from tensors_in(part)
+
+
+def bring_inside(tensor: TensorProto, files: ModelFiles) -> None:
+    """Make a tensor hold the values that it has in a side file."""
+    if tensor.data_location == TensorProto.EXTERNAL:
+        name = type_name(tensor.data_type)
+        require(
+            name in _STORED, f'the tensor "{tensor.name}" has the unsupported type {name.lower()}'
+        )
+        bits = int(name[-1]) if name in NARROW else 8 * np.dtype(_STORED[name]).itemsize
+        bits = SMALL_FLOATS[name].bits if name in SMALL_FLOATS else bits
+        tensor.raw_data = bytes(_side_bytes(tensor, files, bits))
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
 
 
 def load(tensor: TensorProto | SparseTensorProto, files: ModelFiles | None) -> Weight:
