@@ -31,7 +31,7 @@ from .trials import ENOUGH_SAMPLES, MOST_SAMPLES, Trials
 
 TOLERANCE = 0.2
 # The held-out samples also choose the layers, so other inputs fare worse. This leaves them room.
-AIM = 0.8
+AIM = 0.7
 _ATTEMPTS = 5
 _LEAST_GAIN = 1.05
 

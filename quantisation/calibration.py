@@ -20,7 +20,7 @@ _WEIGHT_COST = 4
 
 @dataclass
 class Moments:
-    """The summed product of each two values under a layer's weights: one matrix a group and span."""
+    """The summed product of each two values under a layer's weights, by span and group."""
 
     sums: list[Array]
     rows: int = 0
@@ -38,11 +38,11 @@ def spans(depth: int) -> Iterator[slice]:
 
 @dataclass
 class Statistics:
-    """Of one site. `low` and `high` are the extremes of each channel, or 0 if that is further."""
+    """Of one site. `lows` and `highs` hold each sample's extremes, by channel, taken with 0."""
 
     site: Site
-    low: Array = field(default_factory=lambda: np.zeros((), np.float32))
-    high: Array = field(default_factory=lambda: np.zeros((), np.float32))
+    lows: list[Array] = field(default_factory=list)
+    highs: list[Array] = field(default_factory=list)
     samples: int = 0
     positions: int = 0
     is_finite: bool = True
@@ -50,7 +50,7 @@ class Statistics:
 
     @property
     def is_usable(self) -> bool:
-        return self.is_finite and bool(self.low.any() or self.high.any())
+        return self.is_finite and bool(np.any([*self.lows, *self.highs]))
 
     @property
     def cost(self) -> float:
@@ -71,12 +71,13 @@ class Statistics:
             return
         data = np.moveaxis(data, -1 - self.site.spatial, -1)
         rows = data.reshape(-1, self.site.channels)
-        low, high = rows.min(axis=0), rows.max(axis=0)
+        low, high = rows.min(axis=0, initial=0), rows.max(axis=0, initial=0)
         # Squares of more than this would overflow as they are summed.
         self.is_finite &= bool(np.abs([low, high]).max() < 1e15)
         if not self.is_finite:
             return
-        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+        self.lows.append(low)
+        self.highs.append(high)
         self.positions += len(rows)
         for layer in {id(self.moments(layer)): layer for layer in self.site.layers}.values():
             self.moments(layer).add(_patches(data, layer, random))

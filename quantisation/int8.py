@@ -20,24 +20,28 @@ from .rounding import rounded
 
 # Narrower groups, such as a depthwise layer's, multiply in float32 anyway, and only lose by codes.
 _NARROWEST_GROUP = 4
-# In steps: how far inputs unlike the samples are taken to stray, in a channel that those leave idle.
-UNSEEN_STEPS = 2
+# Inputs unlike the samples are taken to stray by this many steps, in a channel that seemed idle.
+_UNSEEN_STEPS = 1
 
 
 @dataclass(frozen=True)
 class Width:
     """How much a range allows for inputs that are unlike the samples.
 
-    Each channel's range is `headroom` times what was seen. A channel that was nearly idle gets
-    more, until its rounding costs `floor` times as much as that of an average channel.
+    A channel's range reaches past its extreme by `beyond` times the gap between that and a usual
+    sample's extreme. So it grows where samples differ. A channel that was nearly idle gets more,
+    until its rounding costs `floor` times as much as that of an average channel.
     """
 
-    headroom: float
+    beyond: float
     floor: float
 
 
-# The widest first. Clipping costs far more than rounding does, wherever the samples are few.
-WIDTHS = Width(4, 1), Width(2.5, 0.7), Width(1.5, 0.5), Width(1, 0.25)
+# The widest first. On photographs unlike the samples, clipping costs far more than rounding does.
+WIDTHS = Width(4, 1), Width(3, 0.5), Width(1, 0.25)
+# A pooled tensor shows one value of a channel for each sample, too few to trust a narrow range.
+POOLED = Width(6, 1)
+_FEWEST_POSITIONS = 4
 
 
 def takes(layer: Layer) -> bool:
@@ -82,13 +86,14 @@ class Int8Plan:
 
 def plan(statistics: Statistics, width: Width) -> Int8Plan:
     """Weights take half of int8's range, so that no engine's sums of two products saturate."""
-    site, range_ = statistics.site, _range(statistics, width)
+    is_pooled = statistics.positions < _FEWEST_POSITIONS * statistics.samples
+    site, range_ = statistics.site, _range(statistics, POOLED if is_pooled else width)
     codes, scales = [], []
     for layer in site.layers:
         matrices, steps = layer.matrices, layer.along_depth(range_.steps)
         largest = np.abs(matrices * steps).max(axis=2, keepdims=True)
         scale = np.maximum(largest, 1e-6 * largest.max() + np.float32(1e-30)) / HALF_RANGE
-        moments, unseen = statistics.moments(layer), UNSEEN_STEPS * steps[:, 0]
+        moments, unseen = statistics.moments(layer), _UNSEEN_STEPS * steps[:, 0]
         codes.append(rounded(matrices, scale / steps, (-HALF_RANGE, HALF_RANGE), moments, unseen))
         scales.append(scale)
     return Int8Plan(site, range_, tuple(codes), tuple(scales))
@@ -96,17 +101,23 @@ def plan(statistics: Statistics, width: Width) -> Int8Plan:
 
 def _range(statistics: Statistics, width: Width) -> Range:
     """With the zero point that makes the layers' results least noisy."""
-    site, low, high = statistics.site, statistics.low, statistics.high
+    site = statistics.site
+    low, high = (_reach(np.abs(ends), width) for ends in (statistics.lows, statistics.highs))
     shares = (_by_channel(layer) for layer in site.layers)
     importance = np.sqrt(sum(share / share.sum() for share in shares)) + 1e-12
     zero_points = np.arange(1, 255)[:, None] if low.any() else np.zeros((1, 1), int)
-    steps = np.maximum(high / (255 - zero_points), -low / np.maximum(zero_points, 1))
+    steps = np.maximum(high / (255 - zero_points), low / np.maximum(zero_points, 1))
     noises = np.sqrt(np.square(steps * importance).mean(axis=1))
     best = noises.argmin()
     widest = steps[best].max()
     least = (width.floor * noises[best] / importance).clip(1e-6 * widest + 1e-20, widest + 1e-20)
-    chosen = np.maximum(steps[best], least) * width.headroom
+    chosen = np.maximum(steps[best], least)
     return Range(chosen.astype(np.float32), int(zero_points[best, 0]))
+
+
+def _reach(extremes: Array, width: Width) -> Array:
+    most = extremes.max(axis=0)
+    return np.asarray(most + width.beyond * (most - np.median(extremes, axis=0)))
 
 
 def _by_channel(layer: Layer) -> Array:

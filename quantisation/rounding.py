@@ -12,8 +12,7 @@ from .calibration import Moments, spans
 
 # Columns pass their errors on one by one within a block, and by a matrix product beyond it.
 _BLOCK = 32
-LEAST_DOUBT = 0.02
-DOUBT = 1.0
+_LEAST_DOUBT = 0.01
 
 
 def rounded(
@@ -52,7 +51,7 @@ def _spread(sums: Array, rows: int) -> Array:
     width = sums.shape[1]
     sizes = np.sqrt(np.einsum("gii->gi", sums))
     sizes = np.maximum(sizes, 0.03 * sizes.mean(axis=1, keepdims=True) + 1e-30)
-    doubt = max(LEAST_DOUBT, DOUBT * width / (DOUBT * width + rows))
+    doubt = max(_LEAST_DOUBT, width / (width + 2 * rows))
     correlations = sums / (sizes[:, :, None] * sizes[:, None]) * (1 - doubt)
     correlations[:, range(width), range(width)] = 1
     factor = np.linalg.cholesky(np.linalg.inv(correlations), upper=True) / sizes[:, None]

@@ -15,8 +15,8 @@ from .plans import Plan
 Plans = Mapping[Site, Plan]
 Way = Callable[[Statistics], Plan]
 
-# Errors add in squares. This share of the aim may go on ranges that are wider than they must be.
-SPARE = 0.5
+# A plan that is less safe must leave at most this share of the error.
+_WORTH_RISK = 0.8
 # The multiply-adds that one trial of every site may take: half a minute of a core.
 _SWEEP_COST = 1.5e12
 _MOST_SWEPT_SAMPLES = 16
@@ -72,7 +72,7 @@ class Selection:
         if not self._is_swept:
             if meets(frozenset()):
                 return []
-            self._sweep(SPARE * aim / math.sqrt(len(self.units)))
+            self._sweep(aim / math.sqrt(len(self.units)))  # Errors add in squares.
             meets.cache_clear()
         order = sorted(self.units, key=lambda unit: -(unit.error**2) / unit.cost)
         count = bisect_left(range(len(order)), True, key=lambda n: meets(frozenset(order[:n])))
@@ -96,7 +96,7 @@ class Selection:
                 if unit.error <= allowed:
                     break
                 plans = _planned(unit, way)
-                if (error := self._error(plans, self._samples)) < unit.error:
+                if (error := self._error(plans, self._samples)) < _WORTH_RISK * unit.error:
                     unit.plans, unit.error = plans, error
         self._is_swept = True
 
