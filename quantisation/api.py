@@ -163,6 +163,7 @@ def _search(
     """Plans are chosen on the simulation, and the last word is that of the file's own code."""
     members = [member for member in trials.calibrate(network, sites) if member.is_usable]
     require(members, "its layers read only zeros, or infinities. Give real inputs as samples.")
+    members = int8.worthwhile(members) if bits == 8 else members
     simulation = Simulation(network, [member.site for member in members], rounds_data=bits == 8)
     simulated = trials.compiled(simulation.model(trials.outputs), trials.outputs)
 
@@ -216,6 +217,10 @@ def _notes(outcome: Outcome, network: Network, samples: int) -> tuple[str, ...]:
         )
     if samples > MOST_SAMPLES:
         notes.append(f"Of the {samples} samples, {MOST_SAMPLES} were drawn at random.")
+    every = sum(is_standard(node, *LAYER_OPS) for node in network.nodes)
+    if others := every - outcome.layers - len(outcome.kept):
+        kinds = "depthwise layers, tiny ones, and products without constant weights"
+        notes.append(f"{others} other layers stay in float, since they would gain little: {kinds}.")
     if inner := sum(is_standard(node, *LAYER_OPS) for node in network.inner_nodes):
         notes.append(f"The {inner} layers inside branches and loops stay in float.")
     if (outcome.speedup or 0) < _LEAST_GAIN:

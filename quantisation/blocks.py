@@ -117,13 +117,14 @@ def plan(site: Site, bits: int, statistics: Statistics | None = None) -> BlockPl
 def write_tables(edit: Edit) -> None:
     """A table of embeddings takes no time, and so gets 8 bits, which cost no accuracy."""
     network, made = edit.network, dict[str, tuple[str, str]]()
+    constants = network.constant_names()
     for index, node in enumerate(network.nodes):
         if not is_standard(node, "Gather") or attributes(node).get("axis"):
             continue
         name, indices = node.input
-        if name not in made and name in network.stored and len(network.stored[name].dims) == 2:
+        if name not in made and name in constants:
             table = network.values([name])[name]
-            fits = table.size >= _LEAST_TABLE and table.shape[1] % BLOCK == 0
+            fits = table.ndim == 2 and table.size >= _LEAST_TABLE and table.shape[1] % BLOCK == 0
             if fits and table.dtype == np.float32 and np.isfinite(table).all():
                 made[name] = Blocks.of(table, 8).store(edit, name, is_flat=True)
         if name in made:

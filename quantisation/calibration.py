@@ -14,6 +14,7 @@ from .layers import Layer, Site
 SPAN = 768
 # How many positions of each sample count towards the correlations.
 _POSITIONS = 512
+_FEWEST_POSITIONS = 4
 # Fetching a float32 weight takes about as long as this many multiply-adds.
 _WEIGHT_COST = 4
 
@@ -51,6 +52,11 @@ class Statistics:
     @property
     def is_usable(self) -> bool:
         return self.is_finite and bool(np.any([*self.lows, *self.highs]))
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether a sample shows hardly more than one value of each channel."""
+        return self.positions < _FEWEST_POSITIONS * self.samples
 
     @property
     def cost(self) -> float:

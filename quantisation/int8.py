@@ -5,7 +5,7 @@ to its own steps, and the weights are scaled back. That equalises the channels a
 activation, which rescaling two layers' weights can do only across a ReLU.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,14 +40,29 @@ class Width:
 # The widest first. On photographs unlike the samples, clipping costs far more than rounding does.
 WIDTHS = Width(4, 1), Width(3, 0.5), Width(1, 0.25)
 # A pooled tensor shows one value of a channel for each sample, too few to trust a narrow range.
-POOLED = Width(6, 1)
-_FEWEST_POSITIONS = 4
+_POOLED = Width(6, 1)
+# A site is slight if it has less than this share of an average site's time, and of all weights.
+_SLIGHT_COST, _SLIGHT_WEIGHTS = 0.2, 0.02
 
 
 def takes(layer: Layer) -> bool:
     return (
         layer.groups == 1 or min(layer.channels, layer.outputs) >= _NARROWEST_GROUP * layer.groups
     )
+
+
+def worthwhile(members: Sequence[Statistics]) -> list[Statistics]:
+    """Without slight layers on pooled tensors, such as squeeze-and-excitation's.
+
+    They save no time, and another kind of photograph may wake channels that no sample did.
+    """
+    least_cost = _SLIGHT_COST * sum(each.cost for each in members) / len(members)
+    fewest_weights = _SLIGHT_WEIGHTS * sum(each.site.weights for each in members)
+    return [
+        each
+        for each in members
+        if not each.is_pooled or each.cost >= least_cost or each.site.weights >= fewest_weights
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +101,7 @@ class Int8Plan:
 
 def plan(statistics: Statistics, width: Width) -> Int8Plan:
     """Weights take half of int8's range, so that no engine's sums of two products saturate."""
-    is_pooled = statistics.positions < _FEWEST_POSITIONS * statistics.samples
-    site, range_ = statistics.site, _range(statistics, POOLED if is_pooled else width)
+    site, range_ = statistics.site, _range(statistics, _POOLED if statistics.is_pooled else width)
     codes, scales = [], []
     for layer in site.layers:
         matrices, steps = layer.matrices, layer.along_depth(range_.steps)
