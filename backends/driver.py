@@ -42,12 +42,17 @@ _OTHERS = """
     abort calloc clock_gettime free getauxval getpid malloc memcmp memcpy memmove memset raise
     pthread_cond_destroy pthread_cond_init pthread_cond_signal pthread_cond_wait pthread_create
     pthread_join pthread_mutex_destroy pthread_mutex_init pthread_mutex_lock pthread_mutex_trylock
-    pthread_mutex_unlock pthread_sigmask sched_yield sigdelset sigfillset __stack_chk_fail
+    pthread_mutex_unlock pthread_sigmask sched_yield sigdelset sigfillset __errno_location
+    __stack_chk_fail
 """
+# What a dynamic linker would give a library for its thread-local variables, and the driver's own
+# function for each. A descriptor is AArch64's way to reach such a variable.
+DESCRIPTOR = "__tls_descriptor"
+_OWN_IMPORTS = {"__tls_get_addr": "thread_local_address", DESCRIPTOR: "thread_local_offset"}
 # What libraries take from the C library. One that takes more needs a driver of its own.
 USUAL_IMPORTS = frozenset(
     [*_OTHERS.split(), *(name + suffix for name in _MATHS.split() for suffix in ("", "f"))]
-)
+).union(_OWN_IMPORTS)
 
 _SOURCE = r"""
 #define _GNU_SOURCE
@@ -70,14 +75,16 @@ _SOURCE = r"""
 #endif
 
 #define MOST_TIMES 20000
-#define ENTRY(library, name, type) ((type)(library)->entries[entry_##name])
+#define ENTRY(name, type) ((type)library->entries[entry_##name])
 
 typedef struct { void *data; int64_t shape[TENSOR_FIELDS - 1]; } Tensor;
-typedef struct { char *base; size_t span; uintptr_t entries[ENTRY_COUNT]; } Library;
+typedef struct { char *first_values; size_t stored, size; pthread_key_t key; } Locals;
+typedef struct { char *base; size_t span; uintptr_t entries[ENTRY_COUNT]; Locals locals; } Library;
 typedef struct { void *data; size_t size; } Block;
 typedef void *(*Allocate)(void *, size_t);
 
 extern void (*const imports[])(void);
+static Library *library; /* That of the present request. No other one's code is running. */
 static int answers;
 static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
 
@@ -170,9 +177,36 @@ static void fetch(void) {
   free(path);
 }
 
+/* The second word is the variable's offset. A thread gets its copy of them all on first use. */
+void *thread_local_address(const size_t *variable) {
+  Locals *locals = &library->locals;
+  void *copy = pthread_getspecific(locals->key);
+  if (!copy) {
+    checked(posix_memalign(&copy, 4096, locals->size) ? NULL : copy);
+    memcpy(memset(copy, 0, locals->size), locals->first_values, locals->stored);
+    pthread_setspecific(locals->key, copy);
+  }
+  return (char *)copy + variable[1];
+}
+
+#ifdef __aarch64__
+/* That address less the thread pointer. Its caller expects every register but x0 to be kept. */
+__asm__(".pushsection .text\n .balign 4\n .global thread_local_offset\n thread_local_offset:\n"
+        ".macro each_register move\n"
+        ".irp n,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,30\n"
+        "\\move x\\n, [sp, 512 + 8 * \\n]\n .endr\n"
+        ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,"
+        "30,31\n \\move q\\n, [sp, 16 * \\n]\n .endr\n .endm\n"
+        "sub sp, sp, 768\n each_register str\n"
+        "bl thread_local_address\n mrs x1, tpidr_el0\n sub x0, x0, x1\n"
+        "each_register ldr\n add sp, sp, 768\n ret\n .popsection");
+#else
+void thread_local_offset(void) { abort(); }
+#endif
+
 /* The fields of a `Layout` -> a handle, or 0 if the library was laid out for smaller pages */
 static void load(void) {
-  Library *library = checked(malloc(sizeof *library));
+  library = checked(malloc(sizeof *library));
   size_t page = getauxval(AT_PAGESZ), reached = 0, span = library->span = word(), count = word();
   int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, fits = 1;
   char *base = library->base = checked(mmap(NULL, span, PROT_READ | PROT_WRITE, flags, -1, 0));
@@ -187,13 +221,16 @@ static void load(void) {
   }
   for (size_t left = word(); left; left--) {
     char *place = base + word();
-    size_t import = word();
-    uintptr_t value = (import ? (uintptr_t)imports[import - 1] : (uintptr_t)base) + word();
+    size_t origin = word(); /* Zero, the library, or an import */
+    uintptr_t value = origin > 1 ? (uintptr_t)imports[origin - 2] : origin ? (uintptr_t)base : 0;
+    value += word();
     memcpy(place, &value, sizeof value);
   }
   for (int i = 0; i < ENTRY_COUNT; i++) library->entries[i] = (uintptr_t)base + word();
   void (**constructors)(void) = (void *)(base + word());
   size_t constructor_count = word();
+  Locals *locals = &library->locals;
+  locals->first_values = base + word(), locals->stored = word(), locals->size = word();
   if (!fits) {
     munmap(base, span);
     free(library);
@@ -205,21 +242,26 @@ static void load(void) {
     if (segments[i].rights & PROT_EXEC) __builtin___clear_cache(start, end);
     require(!mprotect(start, end - start, segments[i].rights), "it lets no loaded code run\n");
   }
+  require(!locals->size || !pthread_key_create(&locals->key, free), "it has too many models\n");
   for (size_t i = 0; i < constructor_count; i++) constructors[i]();
   number((uintptr_t)library);
 }
 
 /* handle -> */
 static void unload(void) {
-  Library *library = (Library *)(uintptr_t)word();
-  ENTRY(library, release, void (*)(void))();
+  library = (Library *)(uintptr_t)word();
+  ENTRY(release, void (*)(void))();
+  if (library->locals.size) {
+    free(pthread_getspecific(library->locals.key));
+    pthread_key_delete(library->locals.key);
+  }
   munmap(library->base, library->span);
   free(library);
 }
 
 /* -> the status, and its text. Gives whether all is well. */
-static int report(Library *library, int status) {
-  const char *text = ENTRY(library, error, const char *(*)(int))(status);
+static int report(int status) {
+  const char *text = ENTRY(error, const char *(*)(int))(status);
   number(status);
   part(text, strlen(text));
   return !status;
@@ -228,13 +270,13 @@ static int report(Library *library, int status) {
 /* handle, output count, input count, the inputs' tensors
  * -> `report`, the outputs' tensors, the first status that blames the data */
 static void measure(void) {
-  Library *library = (Library *)(uintptr_t)word();
+  library = (Library *)(uintptr_t)word();
   size_t outputs = word(), size = word() * sizeof(Tensor);
   Tensor *given = take(checked(aligned(size)), size);
   Tensor *found = checked(calloc(outputs + 1, sizeof(Tensor)));
-  size_t words = ENTRY(library, table_words, size_t (*)(void))();
+  size_t words = ENTRY(table_words, size_t (*)(void))();
   size_t *table = checked(calloc(words + DATA_STATUS + 1, sizeof *table));
-  report(library, ENTRY(library, measure, int (*)(void *, void *, void *))(table, given, found));
+  report(ENTRY(measure, int (*)(void *, void *, void *))(table, given, found));
   part(found, outputs * sizeof(Tensor));
   number(table[DATA_STATUS]);
   free(given), free(found), free(table);
@@ -273,14 +315,15 @@ static void take_inputs(void) {
   }
 }
 
-static int run_fixed(Library *library, Tensor *outputs, size_t *sizes, size_t count, int threads) {
+static int run_fixed(Tensor *outputs, size_t *sizes, size_t count, int threads) {
   void *data[input_count + count + 1];
   for (size_t i = 0; i < input_count; i++) data[i] = inputs[i].data;
   for (size_t i = 0; i < count; i++)
     data[input_count + i] = outputs[i].data = checked(allocate(NULL, sizes[i]));
-  size_t size = ENTRY(library, workspace_size, size_t (*)(int))(threads);
-  return ENTRY(library, run, int (*)(void *, void *, void *, int))(
-      data, data + input_count, checked(allocate(NULL, size)), threads);
+  size_t size = ENTRY(workspace_size, size_t (*)(int))(threads);
+  void *workspace = checked(allocate(NULL, size));
+  return ENTRY(run, int (*)(void *, void *, void *, int))(
+      data, data + input_count, workspace, threads);
 }
 
 /* handle, threads, is measured, has flow, seed, the call's number, the least calls and the least
@@ -289,7 +332,7 @@ static int run_fixed(Library *library, Tensor *outputs, size_t *sizes, size_t co
  * data unless it is timed. An output's size is multiplied by its extents. */
 static void call(void) {
   static int64_t times[MOST_TIMES];
-  Library *library = (Library *)(uintptr_t)word();
+  library = (Library *)(uintptr_t)word();
   int threads = word(), is_measured = word(), has_flow = word(), status;
   uint64_t seed = word(), call_number = word();
   int64_t least_calls = word(), least_time = word(), calls = 0, total = 0;
@@ -299,19 +342,19 @@ static void call(void) {
   take_inputs();
   Tensor *outputs = checked(calloc(count + 1, sizeof *outputs));
   void *tallies = checked(aligned(tally_size));
-  if (tally_size) ENTRY(library, tally, void (*)(void *))(tallies);
+  if (tally_size) ENTRY(tally, void (*)(void *))(tallies);
   do {
     blocks_used = 0;
     memset(tallies, 0, tally_size);
-    if (has_flow) ENTRY(library, seed, void (*)(uint64_t, uint64_t))(seed, call_number);
+    if (has_flow) ENTRY(seed, void (*)(uint64_t, uint64_t))(seed, call_number);
     int64_t start = now();
-    status = is_measured ? ENTRY(library, call, int (*)(void *, void *, Allocate, void *, int))(
+    status = is_measured ? ENTRY(call, int (*)(void *, void *, Allocate, void *, int))(
                                inputs, outputs, allocate, NULL, threads)
-                         : run_fixed(library, outputs, sizes, count, threads);
+                         : run_fixed(outputs, sizes, count, threads);
     total += times[calls++] = now() - start;
   } while (!status && calls < MOST_TIMES && (calls < least_calls || total < least_time));
-  if (tally_size) ENTRY(library, tally, void (*)(void *))(NULL);
-  if (report(library, status)) {
+  if (tally_size) ENTRY(tally, void (*)(void *))(NULL);
+  if (report(status)) {
     part(times, calls * sizeof *times);
     part(tallies, tally_size);
     for (size_t i = 0; i < count && !least_calls; i++) {
@@ -365,7 +408,7 @@ def sources(architecture: str, imports: Iterable[str]) -> dict[str, str]:
     }
     head = "".join(f"#define {name} {value}\n" for name, value in constants.items())
     head += f"enum {{ {''.join(f'entry_{name}, ' for name in ENTRIES)}ENTRY_COUNT }};"
-    aliases = {f"import_{name}": name for name in imports}
+    aliases = {f"import_{name}": _OWN_IMPORTS.get(name, name) for name in imports}
     table = "".join(f'void {alias}(void) __asm__("{name}");\n' for alias, name in aliases.items())
     table += f"void (*const imports[])(void) = {{{', '.join(aliases)}}};\n"
     return {"driver.c": head + _SOURCE, "imports.c": table}

@@ -16,7 +16,7 @@ _SYMBOL_TABLE, _STRING_TABLE, _NOTE, _NO_BITS = 2, 3, 7, 8
 _WITH_ADDENDS, _IN_PLACE, _DYNAMIC_SYMBOLS, _CONSTRUCTORS, _PACKED = 4, 9, 11, 14, 19
 _WEAK = 2
 _SHARED_OBJECT, _IN_MEMORY, _WRITABLE_SEGMENT = 3, 2, 2
-_LOAD, _DYNAMIC, _RELRO = 1, 2, 0x6474E552
+_LOAD, _DYNAMIC, _THREAD_LOCAL, _RELRO = 1, 2, 7, 0x6474E552
 _LARGEST_PAGE = 64 << 10
 # By class, 32-bit or 64-bit: the file's header, a section's header, a symbol's name and section.
 _LAYOUTS = {
@@ -179,6 +179,11 @@ class Elf:
 
     def loaded_segments(self) -> list[Segment]:
         return [segment for segment in self._segments if segment.kind == _LOAD]
+
+    def thread_locals(self) -> tuple[int, int, int]:
+        """The address and size of their first values, and their size with the zeros that follow."""
+        found = (s for s in self._segments if s.kind == _THREAD_LOCAL)
+        return next(((s.address, s.size, s.memory_size) for s in found), (0, 0, 0))
 
     def _rows(self, kind: int, layout: str) -> Iterator[tuple[Section, tuple[int, ...]]]:
         for section in self.loaded_sections():
