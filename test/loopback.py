@@ -86,6 +86,8 @@ def device(board=None):
     sshd = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
     if not (sshd and shutil.which("ssh")):
         pytest.skip("needs openssh-server and openssh-client")
+    if os.geteuid() == 0 and not Path("/run/sshd").is_dir():
+        pytest.skip("as root, sshd needs `mkdir -m 755 /run/sshd`")
     skip_unless_runnable("c")
     with tempfile.TemporaryDirectory(prefix="stepwell-sshd-") as name:
         folder = Path(name)
@@ -97,10 +99,6 @@ def device(board=None):
             port = probe.getsockname()[1]
         _configure(folder, port)
         command = [sshd, "-D", "-f", folder / "sshd_config", "-E", folder / "log"]
-        # As root, sshd needs this folder. It gets a private one, and the system stays as it is.
-        if os.geteuid() == 0 and not Path("/run/sshd").is_dir():
-            private = 'mount -t tmpfs none /run && mkdir -m 755 /run/sshd && exec "$@"'
-            command = ["unshare", "--mount", "sh", "-c", private, "sh", *command]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL) as server:
             try:
                 while "Server listening" not in (said := (folder / "log").read_text()):

@@ -52,6 +52,9 @@ class Channel:
         for pipe in self._pipes:
             pipe.close()
 
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
     def send(self, *fields: bytes | memoryview) -> None:
         self._poll.register(self._input, select.POLLOUT)
         for field in fields:
@@ -75,20 +78,24 @@ class Channel:
         """Drop all up to the marker, and give that. Meanwhile the process may talk to the user."""
         ticks = 0
 
-        def pass_on() -> None:
+        def pass_on_later() -> None:
             """What it says just before it fails belongs in the error, so this waits a while."""
             nonlocal ticks
             ticks = ticks + 1 if self._said else 0
             if ticks * _TICK_SECONDS > _EXIT_SECONDS:
-                print(printable(self._said), file=sys.stderr)
-                self._said = b""
+                self._pass_on()
 
         while (at := self._received.find(marker)) < 0:
             if len(self._received) > _PIECE_BYTES:
                 raise Lost(f"{self.failure}: its shell prints without end")
-            self._wait(seconds or SILENT_SECONDS, pass_on)
-        self._said = b""
+            self._wait(seconds or SILENT_SECONDS, pass_on_later)
+        self._pass_on()  # It may be a warning about the host's key.
         return bytes(self.receive(at + len(marker))[:at])
+
+    def _pass_on(self) -> None:
+        if text := printable(self._said):
+            print(text, file=sys.stderr)
+        self._said = b""
 
     def _wait(self, seconds: float, on_tick: Callable[[], None] | None = None) -> list[int]:
         """Until a pipe is ready. It takes in what has come."""

@@ -101,9 +101,10 @@ class Remote:
         with session.lock:
             head = words(session.handle(self._layout), *settings)
             fields = [words(_SAME_INPUTS)] if digest == session.inputs_digest else given
-            session.inputs_digest = digest
             watch = _watcher(calls) if image.has_flow else None
+            session.inputs_digest = b""  # Ctrl-C may come on either side of the request.
             status, text, *parts = session.ask(Request.CALL, head, *fields, on_tick=watch)
+            session.inputs_digest = digest
         if number(status):
             raise self._failure(number(status))(text.decode(errors="replace"))
         return parts

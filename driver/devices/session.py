@@ -82,6 +82,8 @@ class Session(ABC):
 
     def handle(self, layout: Layout) -> int:
         """That of a library, which stays loaded for as long as its layout lives."""
+        if self._channel and self._channel.has_ended():  # Say, by a Ctrl-C between two calls.
+            self.close()
         while self._dropped:
             self.ask(Request.UNLOAD, words(self._dropped.pop()))
         if layout not in self._handles:

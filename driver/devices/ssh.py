@@ -1,22 +1,24 @@
 """Starting a program on another machine, which needs only `sshd`, `sh` and a few basic tools."""
 
 import secrets
+import shlex
 import shutil
 from typing import Literal
 
 from ...errors import Error, require
 from ...runtime.elf import HEADER_BYTES, machine_of
-from .channel import Channel, printable
+from .channel import Channel, Lost, printable
 
 Architecture = Literal["x86_64", "aarch64", "arm"]
 
 # As long as sshd waits for a password by default.
 LOGIN_SECONDS = 120.0
-# What `scp` overrides too, since it suits only a person's session. The last lets `ssh` end by
-# itself, if we are killed while the network is down.
+# These suit only a person's session. A shared connection is used but not begun, or the user's other
+# sessions would end with ours. The last lets `ssh` end by itself, if we are killed while the
+# network is down.
 _OPTIONS = (
     *("RequestTTY=no", "RemoteCommand=none", "ClearAllForwardings=yes", "PermitLocalCommand=no"),
-    *("ForwardAgent=no", "ForwardX11=no", "ServerAliveInterval=15"),
+    *("ForwardAgent=no", "ForwardX11=no", "ControlMaster=no", "ServerAliveInterval=15"),
 )
 
 # The login shell may be of any kind, so it only starts `sh`, which reads this. The braces make it
@@ -66,8 +68,12 @@ class Login:
 
     def architecture(self) -> Architecture:
         """That of the system's programs, which may be 32-bit on a 64-bit kernel."""
-        self.channel.send(self._script.encode())
-        self.channel.skip_to(self._marker, LOGIN_SECONDS)  # A login shell may print a greeting.
+        try:
+            self.channel.send(self._script.encode())
+            self.channel.skip_to(self._marker, LOGIN_SECONDS)  # A login shell may print a greeting.
+        except Lost as error:  # Under `LogLevel QUIET`, ssh gives no reason.
+            check = shlex.join(["ssh", "-v", self._host, "true"])
+            raise Lost(f"{error}\nCheck the login with `{check}`.") from None
         self.channel.failure = f"cannot run a program on {self._host}"
         system, _, machine = printable(self.channel.skip_to(self._marker)).partition(" ")
         programs = machine_of(self.channel.skip_to(self._marker))

@@ -6,7 +6,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import threading
 import time
 import warnings
 from contextlib import ExitStack
@@ -22,7 +21,7 @@ import stepwell as sw
 from checking import random, skip_unless_runnable
 from onnx_models import layer, layer_result
 from stepwell import targets
-from stepwell.driver.devices import channel, device, ssh
+from stepwell.driver.devices import channel, device, remote, ssh
 from stepwell.driver.emulating import load_or_emulate
 from stepwell.driver.options import Options
 from stepwell.tools.cli import main
@@ -31,7 +30,8 @@ from stepwell.tuning import search
 pytestmark = pytest.mark.host_only
 X = random((2, 12))
 ENDLESS = """
-import stepwell as sw
+import signal, stepwell as sw
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would ignore it.
 model = sw.compile(sw.while_loop(lambda n: n > 0, lambda n: n * n, sw.var("n", ())), on="pi")
 model(0.0)
 print(flush=True)
@@ -184,9 +184,20 @@ def test_ssh_keeps_its_say(start, tmp_path, monkeypatch):
     with pytest.raises(sw.Error, match="cannot log in to"):
         Options(on="pi; touch $(touch x) 'y'")
     (pi.folder / "known_hosts").write_text(f"pi {(pi.folder / 'client_key.pub').read_text()}")
-    with pytest.raises(sw.Error, match="Host key verification failed"):
+    with pytest.raises(sw.Error, match="verification failed.\nCheck .* `ssh -v pi true`"):
         Options(on="pi")
     assert not pi.logins() and not [*tmp_path.iterdir()]
+
+
+def test_a_configuration_for_a_person_serves_and_its_warnings_are_shown(start, capsys):
+    pi = start()
+    config, shared = pi.folder / "ssh_config", pi.folder / "shared"
+    own = "RequestTTY force\nRemoteCommand top\nStrictHostKeyChecking accept-new\n"
+    config.write_text(f"{own}ControlMaster auto\nControlPath {shared}\n{config.read_text()}")
+    (pi.folder / "known_hosts").write_text("")
+    assert device.find("pi").cores
+    assert "Permanently added 'pi'" in capsys.readouterr().err
+    assert not shared.exists()  # Sessions that shared our connection would end with it.
 
 
 def test_a_login_that_never_gets_to_a_shell_is_an_error(start, monkeypatch):
@@ -206,15 +217,23 @@ def test_a_call_ends_when_it_is_interrupted_or_the_connection_is_lost_or_stalls(
         )
 
     def fails(message, action):
+        """The action comes once the request has been sent."""
         assert model(0.0) == 0
-        (timer := threading.Timer(0.2, action, [server := sshd()])).start()
-        with pytest.raises(sw.Error, match=message):
+        servers, watcher = [sshd()], remote._watcher
+
+        def acting(calls):
+            watch = watcher(calls)
+            return lambda: action(servers.pop()) if servers else watch()
+
+        with monkeypatch.context() as patch, pytest.raises(sw.Error, match=message):
+            patch.setattr(remote, "_watcher", acting)
             model(1.0)
-        timer.join()
-        return server
 
     fails("lost the connection to pi", lambda server: os.kill(server, signal.SIGKILL))
     fails("interrupted", lambda server: model.interrupt())
+    assert model(0.0) == 0
+    os.kill(sshd(), signal.SIGKILL)  # A loss between two calls costs only a login.
+    wait_until(device.find("pi")._channel.has_ended)
     assert model(0.0) == 0
     monkeypatch.setattr(channel, "SILENT_SECONDS", 0.3)
     monkeypatch.setattr(channel, "_EXIT_SECONDS", 0.1)
