@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 from PIL import Image, ImageOps
-from resnet import Weights, resnet18, seeded_weights
-from safetensors.numpy import load_file
+from resnet import Weights, resnet18, seeded_weights, stored_weights
 from skimage import data
 
 import stepwell as sw
@@ -39,12 +38,12 @@ def pixels(path: str | None) -> np.ndarray:
 def download() -> tuple[Weights, dict[str, str] | None]:
     """The trained weights and their labels; or, with no network, seeded weights and none."""
     try:
-        trained = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+        trained = stored_weights(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
         config = Path(hf_hub_download("microsoft/resnet-50", "config.json"))
     except Exception as error:  # The client's errors have no common base.
         print(f"Hugging Face cannot be reached ({type(error).__name__}). Timing seeded weights.")
         return seeded_weights(), None
-    return lambda name, _: trained[name], json.loads(config.read_bytes())["id2label"]
+    return trained, json.loads(config.read_bytes())["id2label"]
 
 
 def main(path: str | None = None) -> None:

@@ -1,8 +1,11 @@
 """ResNet-18 as an ONNX model, from weights under the names that torchvision and timm use.
 
-Run as a program, it writes resnet18.onnx, with untrained weights.
+Run as a program, it writes resnet18.onnx, with the weights in a file or else untrained ones.
+
+usage: resnet.py [WEIGHTS.safetensors]
 """
 
+import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -66,5 +69,13 @@ def resnet18(weights: Weights, size: int = 224) -> ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
+def stored_weights(path: str) -> Weights:
+    from safetensors.numpy import load_file
+
+    stored = load_file(path)
+    return lambda name, _: stored[name]
+
+
 if __name__ == "__main__":
-    save(resnet18(seeded_weights()), "resnet18.onnx")
+    chosen = stored_weights(sys.argv[1]) if sys.argv[1:] else seeded_weights()
+    save(resnet18(chosen), "resnet18.onnx")

@@ -29,9 +29,9 @@ from .selection import Plans, Selection, Unit, Way
 from .simulation import Simulation
 from .trials import ENOUGH_SAMPLES, MOST_SAMPLES, Trials
 
-TOLERANCE = 0.2
+_TOLERANCE = 0.2
 # The held-out samples also choose the layers, so other inputs fare worse. This leaves them room.
-AIM = 0.7
+_AIM = 0.7
 _ATTEMPTS = 5
 _LEAST_GAIN = 1.05
 
@@ -83,7 +83,7 @@ def quantize(
         if given is None:
             return _write_unmeasured(network, sites, path)
         trials = Trials(source, given, outputs, threads)
-        tolerance = TOLERANCE if tolerance is None else float(tolerance)
+        tolerance = _TOLERANCE if tolerance is None else float(tolerance)
         with named(source.label):
             found = _search(network, sites, bits, trials, tolerance)
         report("timing")
@@ -170,21 +170,24 @@ def _search(
     def error(plans: Plans, most: int | None) -> float:
         return max(trials.errors(simulated, simulation.feeds(plans), most).values())
 
-    selection, aim = Selection(members, _ways(bits), error), AIM * tolerance
+    aim = _AIM * tolerance
     others: Plans = {each.site: blocks.plan(each.site, 8) for each in members if bits < 8}
     if others and error(others, None) > aim / 2:
         others = {}
+    selection = Selection(members, _ways(bits), others, error)
+    if not selection.plans(selection.kept(aim)):
+        aim = tolerance  # A file with no room to spare is better than none.
     for _ in range(_ATTEMPTS):
-        kept = selection.kept(aim, others)
-        if not (plans := selection.plans(kept, others)):
+        kept = selection.kept(aim)
+        if not (plans := selection.plans(kept)):
             break
         model = _edited(network, plans, bits)
         errors = trials.errors(compiled := trials.compiled(model))
         if (worst := max(errors.values())) <= tolerance:
             layers = sum(len(member.site.layers) for member in members)
             return _Found(model, compiled, errors, layers, kept, 8 if others else 32)
-        aim = min(aim, error(plans, None)) * max(AIM * tolerance / worst, 0.5)
-    errors = trials.errors(simulated, simulation.feeds(selection.plans([], {})))
+        aim = min(aim, selection.error(kept)) * max(_AIM * tolerance / worst, 0.5)
+    errors = trials.errors(simulated, simulation.feeds(selection.plans([])))
     raise _no_gain(errors, tolerance)
 
 
@@ -204,7 +207,8 @@ def _no_gain(errors: dict[str, float], tolerance: float) -> Error:
         )
     return Error(
         f"a tolerance of {tolerance:g} leaves no gain: no layer can be quantised within it. With "
-        f'all of them, output "{name}" has an error of {errors[name]:.2g}. Raise the tolerance.'
+        f'all of them, output "{name}" has an error of {errors[name]:.2g}. Raise the tolerance, '
+        "or if it holds decisions, measure an earlier tensor with --tensor or `outputs`."
     )
 
 
@@ -219,8 +223,10 @@ def _notes(outcome: Outcome, network: Network, samples: int) -> tuple[str, ...]:
         notes.append(f"Of the {samples} samples, {MOST_SAMPLES} were drawn at random.")
     every = sum(is_standard(node, *LAYER_OPS) for node in network.nodes)
     if others := every - outcome.layers - len(outcome.kept):
-        kinds = "depthwise layers, tiny ones, and products without constant weights"
-        notes.append(f"{others} other layers stay in float, since they would gain little: {kinds}.")
+        kinds = "Such are depthwise layers, tiny ones, and products without constant weights."
+        notes.append(
+            f"In float for want of gain: {others} other layer{'s' * (others > 1)}. {kinds}"
+        )
     if inner := sum(is_standard(node, *LAYER_OPS) for node in network.inner_nodes):
         notes.append(f"The {inner} layers inside branches and loops stay in float.")
     if (outcome.speedup or 0) < _LEAST_GAIN:

@@ -29,7 +29,7 @@ _SIDE_FILE = Companion("weights", lambda path: path.with_name(f"{path.name}.data
 
 
 def read(model: Path | bytes | ModelProto, least_opset: int) -> Network:
-    """Of a model that the importer has accepted. Its nodes are sorted, and its functions inlined."""
+    """Of a model that the importer accepts. Its nodes are sorted, and its functions inlined."""
     proto = ModelProto()
     if isinstance(model, ModelProto):
         proto.CopyFrom(model)

@@ -2,9 +2,8 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 
 from ..runtime.progress import report
 from ..runtime.rounding import ceil_div
@@ -39,7 +38,7 @@ class Unit:
 
 
 class Selection:
-    """`ways` make a site's plans, the safest first.
+    """`ways` make a site's plans, the safest first. One that is kept has that of `others`, if any.
 
     `error` gives the outputs' worst error with some plans, on at most so many samples.
     """
@@ -48,9 +47,11 @@ class Selection:
         self,
         members: Sequence[Statistics],
         ways: Sequence[Way],
+        others: Plans,
         error: Callable[[Plans, int | None], float],
     ) -> None:
-        self._ways, self._error = ways, error
+        self._ways, self._others, self._error = ways, others, error
+        self._errors: dict[frozenset[Unit], float] = {}
         trials = _SWEEP_COST / sum(member.cost for member in members)
         size = math.ceil(len(members) / max(trials, 16))
         starts = range(0, len(members), size)
@@ -61,19 +62,16 @@ class Selection:
             report(f"rounding weights, {number} of {len(self.units)}")
             unit.plans = _planned(unit, ways[0])
 
-    def kept(self, aim: float, others: Plans) -> list[Unit]:
-        """The units to leave as `others` has them, or in floats, for an error of at most `aim`."""
+    def kept(self, aim: float) -> list[Unit]:
+        """The units to keep, for an error of at most `aim`."""
 
-        @cache
         def meets(kept: frozenset[Unit]) -> bool:
-            report(f"trying with {len(kept)} of {len(self.units)} parts kept")
-            return self._error(self.plans(kept, others), None) <= aim
+            return self.error(kept) <= aim
 
         if not self._is_swept:
             if meets(frozenset()):
                 return []
             self._sweep(aim / math.sqrt(len(self.units)))  # Errors add in squares.
-            meets.cache_clear()
         order = sorted(self.units, key=lambda unit: -(unit.error**2) / unit.cost)
         count = bisect_left(range(len(order)), True, key=lambda n: meets(frozenset(order[:n])))
         kept = frozenset(order[:count])
@@ -83,9 +81,15 @@ class Selection:
                 kept -= {unit}
         return [unit for unit in order if unit in kept]
 
-    def plans(self, kept: Sequence[Unit] | frozenset[Unit], others: Plans) -> Plans:
+    def error(self, kept: Collection[Unit]) -> float:
+        if (key := frozenset(kept)) not in self._errors:
+            report(f"trying with {len(kept)} of {len(self.units)} parts kept")
+            self._errors[key] = self._error(self.plans(kept), None)
+        return self._errors[key]
+
+    def plans(self, kept: Collection[Unit]) -> Plans:
         own = (pair for unit in self.units if unit not in kept for pair in unit.plans.items())
-        return {**others, **dict(own)}
+        return {**self._others, **dict(own)}
 
     def _sweep(self, allowed: float) -> None:
         """Give each unit the safest plans whose error is allowed, or else those with the least."""
@@ -99,6 +103,7 @@ class Selection:
                 if (error := self._error(plans, self._samples)) < _WORTH_RISK * unit.error:
                     unit.plans, unit.error = plans, error
         self._is_swept = True
+        self._errors.clear()
 
 
 def _planned(unit: Unit, way: Way) -> Plans:
