@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.llvm import GlobalOp
+from xdsl.rewriter import Rewriter
 
 from .. import pipeline, runtime, targets
 from ..backends import abi, c, c_functions, machine, symbols, toolchain
@@ -17,21 +19,29 @@ from ..dialects.llvm_extras import WeightsOp
 from ..dialects.plan import aligned
 from ..errors import require
 from ..lowering.launches import summarise
+from ..lowering.llvm_builder import ModuleBuilder
 from ..lowering.plan_to_llvm import PlanToLLVM
 from ..runtime import paging, weights
+from ..runtime.abi import MANIFEST
 from ..runtime.elf import Elf
 from ..runtime.files import scratch
 from ..runtime.image import Image, seal
+from ..runtime.inventory import Inventory
 from ..runtime.library import Loaded
 from .devices.device import find
 from .devices.emulator import emulator
 from .devices.remote import RemoteExecutable
 
 
-def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = None) -> None:
+def export(
+    module: ModuleOp,
+    path: str | os.PathLike[str],
+    name: str | None = None,
+    inventory: Inventory | None = None,
+) -> None:
     """Write a module at the affine stage as `.so`, `.o` or `.c`, with a header beside it.
 
-    This uses the module up.
+    This uses the module up. The manifest of a `.so` or `.o` file records the `inventory`.
     """
     path, target = Path(path), targets.of_module(module)
     suffix = path.suffix.lower()
@@ -47,21 +57,26 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
         return
     # Not under the user's name, since a compiler may read meaning into one.
     with abi.exporting(path, f"model{suffix}") as draft:
-        header = abi.header(summarise(module), name, target)
+        header = abi.header(summary := summarise(module), name, target)
         abi.header_beside(draft).write_text(header, encoding="ascii")
         object_file = draft.with_suffix(".o")
-        weight_bytes = _write_object(module, name, object_file)
+        manifest = abi.manifest(summary, target, name, inventory)
+        weight_bytes = _write_object(module, name, object_file, manifest=manifest)
         if suffix == ".so":
             toolchain.link_library(object_file, draft, target, weight_bytes)
             object_file.unlink()
             seal(draft)
 
 
-def _write_object(whole: ModuleOp, name: str, path: Path, *, is_tallied: bool = False) -> int:
+def _write_object(
+    whole: ModuleOp, name: str, path: Path, *, manifest: str = "", is_tallied: bool = False
+) -> int:
     """Kernels, interpreter and C ABI, and after them the weights, whose size this gives."""
     target = targets.of_module(whole)
     to_llvm, last = pipeline.cut(pipeline.steps(), "affine", "llvm")
     pipeline.run(whole, [to_llvm, replace(last, pass_=PlanToLLVM(name, is_tallied))])
+    if manifest:
+        _set_manifest(whole, manifest)
     code, callees = machine.object_code(whole, target), foreign.declared(whole)
     symbols.require_known(Elf(code).undefined_symbols() - callees.keys())
     if callees:
@@ -79,6 +94,13 @@ def _write_object(whole: ModuleOp, name: str, path: Path, *, is_tallied: bool = 
         file.truncate(start + size)
     paging.release()
     return size
+
+
+def _set_manifest(module: ModuleOp, text: str) -> None:
+    """In place of the one that lowering wrote, which knows only the plan."""
+    (builder := ModuleBuilder(targets.of_module(module))).text(MANIFEST, text)
+    (old,) = (op for op in module.ops if isinstance(op, GlobalOp) and op.sym_name.data == MANIFEST)
+    Rewriter.replace_op(old, builder.symbols[MANIFEST])
 
 
 def _packed(constant: Constant) -> weights.Placed:

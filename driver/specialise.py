@@ -28,7 +28,7 @@ from ..runtime.model import Model, TensorSpec
 from ..runtime.profile import Profile
 from ..runtime.progress import compiling
 from ..runtime.typical import typical_shapes
-from . import build, export, printing, roofline
+from . import build, export, inventory, printing, roofline
 from .devices.remote import Remote
 from .options import Options
 from .sources import Imported, Lowered, check_limits, output_types
@@ -253,8 +253,9 @@ class CompiledModel(Model):
             )
 
         def write(variant: Variant, module: ModuleOp) -> None:
+            found = inventory.of_export(self._imported, module)
             build.lower(module, "affine", self._options)
-            export.export(module, path, name)
+            export.export(module, path, name, found)
 
         with LOCK, compiling(self._imported.label):
             self._without_call(write)

@@ -23,10 +23,14 @@ class Listed:
 
 @dataclass(frozen=True)
 class Stored:
-    """A weight, and the type that the file has it in, such as "int4"."""
+    """A weight, and the type that the file has it in, such as "int4".
+
+    Each element of `constant` holds `packing` of that type.
+    """
 
     constant: Constant
     dtype: str
+    packing: int = 1
 
     @classmethod
     def of(cls, constant: Constant) -> "Stored":

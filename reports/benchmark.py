@@ -7,25 +7,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import ArrayLike
-
 from .. import targets
-from ..driver.emulating import load_or_emulate
 from ..errors import Error, require
 from ..runtime.columns import wrapped
 from ..runtime.feeds import Array, spell_inputs
 from ..runtime.files import is_stored
 from ..runtime.latency import Latency, cpu_name, latencies
-from ..runtime.loading import load
 from ..runtime.model import Model, thread_count
 from ..runtime.profile import Profile
 from ..runtime.progress import progress
-from ..runtime.random_inputs import completed
 from ..runtime.shapes import fixed
-from ..runtime.typical import typical_shapes
 from . import plots
 from .peers import PEERS
-from .subject import given_arrays, is_library, label_of, uncompiled
+from .subject import is_library, parted, subject_of
 
 
 @dataclass(frozen=True)
@@ -93,7 +87,7 @@ class Benchmark:
 
 def bench(
     model: Any,
-    feeds: Mapping[str, ArrayLike] | None = None,
+    samples: Any = None,
     *,
     against: str | None = None,
     profile: bool = False,
@@ -104,39 +98,23 @@ def bench(
 
     Args:
         model: Whatever `compile` takes, a `Model`, or the path of an exported library.
-        feeds: Inputs by name. Those left out are random, and of their typical shapes.
+        samples: Whatever `read_samples` takes. The first is timed. Inputs that are left out are
+            random, and of their typical shapes.
         against: "onnxruntime" or "litert", to time the same file in that engine too.
         profile: Also time each layer.
         plot: A `.png`, `.svg` or `.pdf` file to draw the profile in.
-        options: As `compile` takes them, but for `carry` and `specialize`. A library takes only
-            `threads` and `on`, and a `Model` none.
+        options: Those of `compile` but for `carry` and `specialize`, of which a library takes only
+            `threads` and `on`, and a `Model` none; and those of `read_samples`, such as `mean`.
     """
-    label, on = label_of(model), options.get("on")
+    (options, reading), on = parted(options), options.get("on")
     check_request(options.get("target", "host"), on, against, options.get("signature"), plot)
-    if isinstance(model, Model) or is_library(model):
-        subject = _compiled_already(model, options)
-        given = given_arrays(subject, feeds)
-        sizes = typical_shapes(subject.inputs, {name: a.shape for name, a in given.items()})
-        arrays = completed(subject.inputs, given, sizes)
-    else:
-        subject = whole = uncompiled(model, **options)[0]
-        arrays = whole.variants.completed(given_arrays(whole, feeds))
-    peer = peer_for(against, model, arrays | (options.get("params") or {}), options.get("threads"))
-    result = timed(label, subject, arrays, on, peer, profile or plot is not None)
+    subject = subject_of(model, options, may_emulate=False)
+    feeds = subject.completed(subject.first_of(samples, reading))
+    peer = peer_for(against, model, {**feeds, **subject.params}, options.get("threads"))
+    result = timed(subject.label, subject.model, feeds, on, peer, profile or plot is not None)
     if plot is not None:
         result.plot(plot)
     return result
-
-
-def _compiled_already(model: Any, options: Mapping[str, Any]) -> Model:
-    allowed = () if isinstance(model, Model) else ("threads", "on")
-    for name in (name for name in options if name not in allowed):
-        raise Error(f"{label_of(model)} is compiled already, so it takes no `{name}`")
-    if isinstance(model, Model):
-        return model
-    if options.get("on") is None:
-        return load(model, threads=options.get("threads"))
-    return load_or_emulate(Path(model), **options)
 
 
 def check_request(

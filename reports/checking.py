@@ -47,6 +47,10 @@ _MULTIPLIER_NUDGE = 1e-4
 Arrays = Mapping[SSAValue, Array]
 
 
+class Difference(Error):
+    """The compiled code ran, and its result is not the reference's."""
+
+
 @dataclass(frozen=True)
 class Moment:
     """A call, just before a layer: the symbols that it has written, and its draws."""
@@ -99,7 +103,7 @@ class Report:
 
 
 def verify(module: ModuleOp, inputs: Sequence[Array], options: Options) -> Report:
-    """Raises `Error`, naming the first layer that differs."""
+    """Raises `Difference`, naming the first layer that differs."""
     checker = _Checker(module, inputs, options)
     return Report(list(checker.layer_by_layer()), *checker.as_a_whole())
 
@@ -169,8 +173,8 @@ class _Checker:
                 signature.set_precision(module, signature.precision(self._module))
                 try:
                     report = verify(module, inputs, self._options)
-                except Error as error:
-                    raise Error(f"inside {layer.name}, {error}") from None
+                except Difference as error:
+                    raise Difference(f"inside {layer.name}, {error}") from None
                 for name, found in report.errors:
                     worst[name] = max(found, worst.get(name, 0))
         yield from worst.items()
@@ -196,7 +200,8 @@ class _Checker:
         if first is None:
             name, value = wrong[0]
             how = _describe(got[value], expected[value], self._wrong(got[value], expected[value]))
-            raise Error(f'output "{name}" differs from the reference, though no layer does: {how}')
+            fault = f'output "{name}" differs from the reference, though no layer does'
+            raise Difference(f"{fault}: {how}")
         # A sort may turn on a difference in its operands that no nudge of them all makes.
         own = self._given | self._run([*first.operands, *first.results])
         is_repeated = all(np.array_equal(own[v], array) for v, array in cut(first).items())
@@ -252,7 +257,7 @@ class _Checker:
                 wrong &= self._wrong(got[value], layer.evaluate(nudged, moment)[0][value])
             if wrong.any():
                 how = _describe(got[value], expected[value], wrong)
-                raise Error(f"the first layer that differs{when} is {layer.name}: {how}")
+                raise Difference(f"the first layer that differs{when} is {layer.name}: {how}")
 
 
 def _layers(ops: Sequence[Operation], controls: Sequence[Control]) -> Iterator[Layer]:

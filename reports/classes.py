@@ -1,5 +1,6 @@
 """A classifier's answer: its best classes, under the names that a file of labels gives them."""
 
+import csv
 import json
 import re
 from collections.abc import Mapping
@@ -60,7 +61,7 @@ def _probabilities(scores: Array) -> Array | None:
 
 
 def read_labels(path: Path) -> dict[int, str]:
-    """From lines, which may each start with their number; or from JSON, as a list or by number."""
+    """From lines, which may each start with their number; from a table; or from JSON."""
     note_input(path)
     try:
         text = path.read_text("utf-8-sig")
@@ -73,9 +74,8 @@ def read_labels(path: Path) -> dict[int, str]:
         labels = _from_json(json.loads(text), path)
     except (ValueError, RecursionError) as error:
         require(path.suffix.lower() != ".json", f"{path} is not JSON: {error}")
-        labels = _from_lines(
-            [" ".join(line.split()) for line in text.strip().split("\n") if text.strip()]
-        )
+        lines = [" ".join(line.split()) for line in text.strip().split("\n") if text.strip()]
+        labels = (path.suffix.lower() == ".csv" and _from_table(lines)) or _from_lines(lines)
     require(labels, f"{path} holds no labels")
     return labels
 
@@ -92,6 +92,18 @@ def _from_json(found: Any, path: Path) -> dict[int, str]:
             raise Error(f"{path} must hold {wanted}")
         labels[int(key)] = str(value)
     return labels
+
+
+def _from_table(lines: list[str]) -> dict[int, str]:
+    """Rows that start with a number and end with a name, below any header. Else it is empty."""
+    try:
+        rows = [[cell.strip() for cell in row if cell.strip()] for row in csv.reader(lines)]
+    except csv.Error:
+        return {}
+    rows = [row for row in rows if row]
+    rows = rows[1:] if rows and not rows[0][0].isdecimal() else rows
+    is_table = all(len(row) > 1 and re.fullmatch("[0-9]{1,9}", row[0]) for row in rows)
+    return {int(row[0]): row[-1] for row in rows} if is_table else {}
 
 
 def _from_lines(lines: list[str]) -> dict[int, str]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -16,11 +17,14 @@ from . import error_plot
 from .classes import class_scores
 from .differences import Comparison, LayerError, OutputError
 from .feeding import Feeding
+from .layouts import arranged
 from .plots import check_path
-from .sides import Side, arranged, side_of
+from .subject import Subject, parted, subject_of, taken_by
 
 # Each sample has thousands of a layer's elements, so that a few settle its error.
 _LAYER_SAMPLES = 16
+# Outputs that look like a row of scores, but whose largest element means nothing.
+_NO_CLASSES = re.compile("embed|hidden|pooler|feature|box|audio|wave", re.IGNORECASE)
 
 
 def compare(
@@ -31,9 +35,7 @@ def compare(
     tolerance: float = 0.2,
     plot: str | os.PathLike[str] | None = None,
     layers: bool = True,
-    threads: int | None = None,
-    passes: Sequence[Any] = (),
-    **reading: Any,
+    **options: Any,
 ) -> Comparison:
     """Run two models on the same samples. The result's `passed` says whether they agree.
 
@@ -44,15 +46,14 @@ def compare(
         tolerance: The most error of any output, as RMS difference over standard deviation.
         plot: A `.png`, `.svg` or `.pdf` file to draw the error by layer in.
         layers: If false, only the outputs are compared, which spares two compiles.
-        threads: As for `compile`.
-        passes: As for `compile`, for both models.
-        reading: The keywords of `read_samples`, such as `mean` and `std`.
+        options: Those of `compile` but for `carry` and `specialize`, for each model that can
+            still take them; and those of `read_samples`, such as `mean`.
     """
     is_number = isinstance(tolerance, Real) and not isinstance(tolerance, bool)
     require(is_number and tolerance >= 0, f"tolerance must be from 0 up, not {tolerance!r}")
-    with progress("reading the models"):
-        ours = side_of(first, "first", threads, passes)
-        theirs = side_of(second, "second", threads, passes)
+    options, reading = parted(options)
+    reading["shapes"] = options.pop("shapes", None)  # The second's inputs may have other names.
+    ours, theirs = subjects_of(first, second, options)
     feeding = Feeding(ours, theirs, samples, reading)
     if plot is not None:
         check_path(Path(plot))
@@ -74,16 +75,29 @@ def compare(
     return found
 
 
+def subjects_of(first: Any, second: Any, options: dict[str, Any]) -> tuple[Subject, Subject]:
+    """Each gets the options that it takes. One that neither takes is an error."""
+    ours, theirs = taken_by(first, options), taken_by(second, options)
+    unused = {name: value for name, value in options.items() if name not in ours | theirs}
+    with progress("reading the models"):
+        return (
+            subject_of(first, ours | unused, "the first model"),
+            subject_of(second, theirs, "the second model"),
+        )
+
+
 @dataclass
 class _Tally:
     distance: Distance = field(default_factory=Distance)
     answers: int = 0
     same: int = 0
 
-    def add(self, name: str, wanted: Array, got: Array) -> None:
+    def add(self, name: str, wanted: Array, got: Array, batches: set[int]) -> None:
         self.distance.add(wanted, got)
         if wanted.ndim == 3 and "logit" in name.lower() and wanted.size:  # A row for each token.
             wanted, got = (array.reshape(-1, array.shape[-1]) for array in (wanted, got))
+        elif _NO_CLASSES.search(name) or (wanted.ndim > 1 and len(wanted) not in batches):
+            return
         ours, theirs = class_scores(wanted), class_scores(got)
         if ours is not None and theirs is not None and ours.shape == theirs.shape:
             self.answers += len(ours)
@@ -91,20 +105,24 @@ class _Tally:
 
 
 def _outputs(
-    first: Side, second: Side, feeding: Feeding, notes: list[str]
+    first: Subject, second: Subject, feeding: Feeding, notes: list[str]
 ) -> tuple[OutputError, ...]:
     tallies: dict[tuple[str, str], _Tally] = {}
     misfits: dict[str, str] = {}
     for number, (feeds, others) in enumerate(feeding.calls(range(len(feeding))), 1):
         report(f"sample {number} of {len(feeding)}")
         ours, theirs = first.model.run(feeds), second.model.run(others)
+        batches = {1, *(array.shape[0] for array in feeds.values() if array.ndim > 1)}
         tallies = tallies or {pair: _Tally() for pair in _matched(ours, theirs)}
         for (name, other), tally in tallies.items():
             wanted, got = first.real(name, ours[name]), second.real(other, theirs[other])
+            # A library does not state the scale of the codes that its TFLite file gives.
+            if ours[name].dtype == theirs[other].dtype and wanted.dtype.kind != got.dtype.kind:
+                wanted, got = ours[name], theirs[other]
             if (alike := arranged(got, wanted.shape)) is None:
                 shapes = f'{spell(wanted.shape)}, but "{other}" is {spell(got.shape)}'
                 misfits.setdefault(name, f'On sample {number}, "{name}" is {shapes}.')
-            tally.add(name, wanted, got if alike is None else alike)
+            tally.add(name, wanted, got if alike is None else alike, batches)
             if (wanted.dtype.kind == "f") != (got.dtype.kind == "f"):
                 notes.append(f'Only one model gives "{name}" as integers, of an unknown scale.')
     notes += misfits.values()
@@ -130,7 +148,7 @@ def _matched(ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> list[tup
 
 
 def _layers(
-    first: Side, second: Side, feeding: Feeding, chosen: Sequence[int], notes: list[str]
+    first: Subject, second: Subject, feeding: Feeding, chosen: Sequence[int], notes: list[str]
 ) -> Iterator[LayerError]:
     for side in first, second:
         require(side.source, f"{side.label} is compiled, and shows only its outputs")
@@ -143,8 +161,8 @@ def _layers(
         pairs = pairing.by_value(ours, theirs)
         require(pairs, "the models have no tensor in common, by name or by value")
         notes.append("The models name their tensors apart, so layers are matched by their values.")
-    firsts = ours.side.giving(list(dict.fromkeys(pair.first for pair in pairs)))
-    seconds = theirs.side.giving(list(dict.fromkeys(pair.second for pair in pairs)))
+    firsts = ours.subject.giving(list(dict.fromkeys(pair.first for pair in pairs)))
+    seconds = theirs.subject.giving(list(dict.fromkeys(pair.second for pair in pairs)))
     distances = [Distance() for _ in pairs]
     for number, (feeds, others) in enumerate(feeding.calls(chosen), 1):
         report(f"sample {number} of {len(chosen)}")

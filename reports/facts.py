@@ -1,30 +1,17 @@
 """What `info` gives, and how it prints."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ..runtime.columns import Column, table, wrapped
 from ..runtime.feeds import spell, spell_inputs
+from ..runtime.inventory import Inventory, Weights
 from ..runtime.model import TensorSpec
 
 # A longer list of inputs or outputs, as a decoder's past makes, is cut in the table.
 _PORTS = 12
-
-
-@dataclass(frozen=True)
-class Weights:
-    """All those of one type. `zeros` is how many of their elements are stored as 0."""
-
-    dtype: str
-    tensors: int
-    elements: int
-    bytes: int
-    zeros: int
-
-    @property
-    def sparsity(self) -> float:
-        return self.zeros / self.elements if self.elements else 0.0
+_ESTIMATE = "The data decides how much a call computes, so the multiply-adds are an estimate."
 
 
 @dataclass(frozen=True)
@@ -60,6 +47,17 @@ class Description:
     error: str | None = None
     notes: tuple[str, ...] = ()
 
+    def holding(self, inventory: Inventory) -> "Description":
+        return replace(
+            self,
+            ops=inventory.ops,
+            weights=inventory.weights,
+            weight_bytes=sum(each.bytes for each in inventory.weights),
+            multiply_adds=inventory.multiply_adds,
+            counted_at=inventory.counted_at,
+            notes=(*self.notes, *[_ESTIMATE] * inventory.is_estimate),
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """As `--json` prints it."""
 
@@ -93,8 +91,11 @@ class Description:
             at = spell_inputs([*self.counted_at], (*self.counted_at.values(),))
             short = f" ({_rounded(self.multiply_adds, '')})" if self.multiply_adds >= 1000 else ""
             yield f"Multiply-adds: {self.multiply_adds:,}{short}" + (f", at {at}" if at else "")
-        needs = f", which needs {' '.join(self.features)}" if self.features else ""
-        yield f"Target: {self.target or 'any, since it is not compiled yet'}{needs}"
+        if self.target:
+            needs = f", which needs {' '.join(self.features)}" if self.features else ""
+            yield f"Target: {self.target}{needs}"
+        elif self.ops is not None:
+            yield "Target: any, since it is not compiled yet"
         if self.carry:
             (output, input_), *others = self.carry.items()
             more = f", and {len(others)} more" if others else ""
@@ -111,7 +112,7 @@ class Description:
         elif self.error:
             lines = f"It would be refused: {self.error}".split("\n")
             yield "\n".join(wrapped(line, "  ") for line in lines)
-        elif self.target is None:
+        elif self.target is None and self.ops is not None:
             yield "No op is refused."
 
 

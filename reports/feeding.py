@@ -12,7 +12,8 @@ from ..runtime.model import TensorSpec
 from ..runtime.shapes import fixed
 from ..samples.reading import Feeds, Samples, read_samples
 from ..samples.stacks import fits
-from .sides import Side, arranged, orders
+from .layouts import arranged, orders
+from .subject import Subject
 
 
 class Feeding:
@@ -21,7 +22,9 @@ class Feeding:
     The second gets those same values where it can, and else its own fit of a photograph or sound.
     """
 
-    def __init__(self, first: Side, second: Side, given: Any, reading: Mapping[str, Any]) -> None:
+    def __init__(
+        self, first: Subject, second: Subject, given: Any, reading: Mapping[str, Any]
+    ) -> None:
         self._first, self._second = first, second
         self._specs = _matched(first, second)
         closed = {spec.name: _closed(spec, self._specs[spec.name]) for spec in first.inputs}
@@ -70,7 +73,7 @@ class Feeding:
         )
 
 
-def _matched(first: Side, second: Side) -> dict[str, TensorSpec]:
+def _matched(first: Subject, second: Subject) -> dict[str, TensorSpec]:
     """The second's inputs, under the first's names: by name, and the others by position."""
     ours, theirs = [spec.name for spec in first.inputs], second.inputs
     named = {spec.name: spec for spec in theirs if spec.name in ours}

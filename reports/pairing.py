@@ -9,7 +9,7 @@ import numpy as np
 from ..frontends.contents import Listed
 from ..runtime.feeds import Array
 from ..samples.coding import Coding
-from .sides import arranged, orders
+from .layouts import arranged, orders
 from .wiring import DEQUANTISERS, Wiring
 
 # What one call may return of each model. Past that, layers are left out evenly.
@@ -115,8 +115,8 @@ def _sketches(wiring: Wiring) -> list[list[_Sketch]]:
     types = {n: t for n, t in (wiring.types(names) if names else {}).items() if t[0] > 1}
     kept = list(types)[:: _stride([size for size, _ in types.values()])]
     found = []
-    for name, array in (wiring.side.giving(kept).run(wiring.feeds) if kept else {}).items():
-        real, own = wiring.side.real(name, array), []
+    for name, array in (wiring.subject.giving(kept).run(wiring.feeds) if kept else {}).items():
+        real, own = wiring.subject.real(name, array), []
         places = np.random.default_rng(0).integers(array.size, size=_SKETCH)
         for order in orders(array.ndim):
             moved = real.transpose(order).squeeze()
@@ -135,7 +135,7 @@ def _unit(values: Array) -> Array:
 def _coding(wiring: Wiring, own: _Sketch, other: _Sketch) -> Coding | None:
     """Codes whose scale only a node knows get the one that fits the other model's values best."""
     if own.values.dtype.kind == "f" or other.values.dtype.kind != "f":
-        return wiring.side.codings.get(own.name)
+        return wiring.subject.codings.get(own.name)
     scale, offset = np.polyfit(own.values, np.nan_to_num(other.values.astype(np.float64)), 1)
     return Coding(float(scale), float(-offset / scale))
 

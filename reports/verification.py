@@ -1,20 +1,18 @@
 """`verify`: how near compiled code is to the reference, layer by layer."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-
-from numpy.typing import ArrayLike
 
 from .. import targets
 from ..driver.options import Options
 from ..driver.specialise import CompiledModel
+from ..errors import require
 from ..locks import LOCK
 from ..runtime.columns import Column, table, wrapped
 from ..runtime.feeds import Array
 from ..runtime.progress import progress
 from . import checking
-from .subject import given_arrays, label_of, uncompiled
+from .subject import is_compiled, label_of, parted, subject_of
 
 _ROWS = 10
 
@@ -77,18 +75,27 @@ def _spelled(error: float) -> str:
     return f"{error:.1e}" if error else "0"
 
 
-def verify(
-    model: Any, feeds: Mapping[str, ArrayLike] | None = None, **options: Any
-) -> Verification:
+def verify(model: Any, samples: Any = None, **options: Any) -> Verification:
     """Compare each compiled layer with the reference. Raises `Error` at the first that differs.
 
     Args:
         model: Whatever `compile` takes, at the graph stage.
-        feeds: Inputs by name. Those left out are random, and of their typical shapes.
-        options: As `compile` takes them, but for `carry` and `specialize`.
+        samples: Whatever `read_samples` takes. The first is used. Inputs that are left out are
+            random, and of their typical shapes.
+        options: Those of `compile` but for `carry` and `specialize`, and those of `read_samples`.
     """
-    subject, chosen = uncompiled(model, **options)
-    return verified(label_of(model), subject, given_arrays(subject, feeds), chosen)
+    require_formulas(model)
+    options, reading = parted(options)
+    subject = subject_of(model, options)
+    assert isinstance(subject.model, CompiledModel) and subject.options is not None
+    given = subject.first_of(samples, reading)
+    return verified(subject.label, subject.model, given, subject.options)
+
+
+def require_formulas(model: Any) -> None:
+    advice = "Verify the file that it came from, or `compare` the two."
+    fault = f"{label_of(model)} is compiled already, and has no formulas to judge it by. {advice}"
+    require(not is_compiled(model), fault)
 
 
 def verified(

@@ -14,7 +14,7 @@ from ..runtime.extents import is_open
 from ..runtime.feeds import Array
 from ..samples.coding import Coding
 from .recorded_layers import with_layers
-from .sides import Side
+from .subject import Subject
 
 _QUANTISERS = {"QuantizeLinear", "QUANTIZE"}
 DEQUANTISERS = {"DequantizeLinear", "DEQUANTIZE"}
@@ -29,17 +29,17 @@ _AS_CODES = "_quantized"
 class Wiring:
     """A model's layers, which are the nodes that depend on its inputs, in the order of running."""
 
-    def __init__(self, side: Side, feeds: Mapping[str, Array]) -> None:
-        assert side.source is not None
-        source, nodes = side.source, list(side.source.contents().nodes)
+    def __init__(self, subject: Subject, feeds: Mapping[str, Array]) -> None:
+        assert subject.source is not None
+        source, nodes = subject.source, list(subject.source.contents().nodes)
         if isinstance(source, Recording):
             source, nodes = with_layers(source)
-        self.side, self.feeds = replace(side, source=source), feeds
+        self.subject, self.feeds = replace(subject, source=source), feeds
         self.readers: dict[str, list[Listed]] = {}
         for node in nodes:
             for name in node.reads:
                 self.readers.setdefault(name, []).append(node)
-        needed, varying = _needed(nodes, side.source.output_names), set(feeds)
+        needed, varying = _needed(nodes, [spec.name for spec in subject.model.outputs]), set(feeds)
         if isinstance(source, Program):  # Its graph has other names for the inputs.
             varying = {port.node for port in source.ports}
         self.nodes, self.makers = list[Listed](), dict[str, Listed]()
@@ -69,10 +69,11 @@ class Wiring:
         """What the codes among these tensors stand for, where the file says so."""
         stated = {x: self._scale_and_zero(x) for x in self.renamed.values() if x in tensors}
         names = list(dict.fromkeys(name for both in stated.values() for name in both))
-        values = evaluate(self.side.source, self.feeds, outputs=names) if names else {}
+        feeds = {**self.feeds, **self.subject.params}
+        values = evaluate(self.subject.source, feeds, outputs=names) if names else {}
         single = {x: both for x, both in stated.items() if values[both[0]].size == 1}
         found = {x: Coding(*(values[name].item() for name in both)) for x, both in single.items()}
-        return {**self.side.codings, **found}
+        return {**self.subject.codings, **found}
 
     @property
     def names(self) -> list[str]:
@@ -138,7 +139,9 @@ class Wiring:
     def types(self, names: Sequence[str]) -> dict[str, tuple[int, str]]:
         """The number of elements and the type of each that holds numbers, or codes for them."""
         with LOCK:
-            imported = import_model(self.side.source, outputs=list(dict.fromkeys(names)))
+            imported = import_model(
+                self.subject.source, self.subject.params, [*dict.fromkeys(names)]
+            )
             types = output_types(module_for(imported, self.feeds)[0])
         return {
             name: (0 if is_open(*shape) else math.prod(map(int, shape)), dtype)

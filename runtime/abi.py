@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 from typing import Protocol
 
 from ..errors import require
 from ..limits import MAX_RANK
 from .feeds import spell
+from .inventory import Inventory
 from .sizes import declared
 from .summary import FAULTS, Port, Summary
 
@@ -17,6 +18,8 @@ FIXED_FORMAT, OPEN_FORMAT, FLOW_FORMAT, CARRY_FORMAT = 1, 2, 3, 4
 MAX_THREADS = 256
 # The function that runs a size program.
 MEASURE = "stepwell.measure"
+# The text that `NAME_manifest` gives.
+MANIFEST = "stepwell.manifest"
 # A tensor of the C ABI, in 64-bit fields: its pointer, then its extents.
 TENSOR_FIELDS = 1 + MAX_RANK
 
@@ -77,13 +80,16 @@ def status_texts(
     return [text.encode(errors="backslashreplace").decode() for text in printable]
 
 
-def manifest(summary: Summary, target: Target, name: str = "model") -> str:
+def manifest(
+    summary: Summary, target: Target, name: str = "model", inventory: Inventory | None = None
+) -> str:
     """JSON, all in ASCII. `name` is the prefix of the C symbols.
 
     A loader finds it in a file by its first two keys, so those must stay as they are. Once a
     library is linked, `runtime.image.seal` writes eight hex digits over the checksum's value.
 
     With carried values, `base_version` is the format that the library would have without them.
+    No loader needs `inventory`, so it belongs to no one version.
     """
     version = FLOW_FORMAT if summary.has_flow else OPEN_FORMAT if summary.is_open else FIXED_FORMAT
     streaming = {"base_version": version, "carry": list(map(astuple, summary.carried))}
@@ -97,6 +103,7 @@ def manifest(summary: Summary, target: Target, name: str = "model") -> str:
         "inputs": list(map(_entry, summary.inputs)),
         "outputs": list(map(_entry, summary.outputs)),
         **(streaming if summary.carried else {}),
+        **({"inventory": asdict(inventory)} if inventory else {}),
         "checksum": "unsealed",
     }
     return json.dumps(fields)

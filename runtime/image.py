@@ -20,6 +20,7 @@ from .abi import CARRY_FORMAT, FLOW_FORMAT, OPEN_FORMAT
 from .carry import Carried
 from .elf import MAGIC, Elf
 from .feeds import Shape
+from .inventory import Inventory
 from .system import memory_file
 
 NEWEST_FORMAT = CARRY_FORMAT
@@ -63,6 +64,7 @@ class Image:
             self.inputs = _ports(manifest["inputs"], self.is_measured)
             self.outputs = _ports(manifest["outputs"], self.is_measured)
             self.carried = tuple(map(self._carried, manifest.get("carry", ())))
+            self.inventory = Inventory.of(manifest.get("inventory"))
             self.prefix: str = manifest["name"]
             require(re.fullmatch(r"\w+", self.prefix, re.ASCII), _DAMAGED)
         except (LookupError, TypeError, ValueError, OverflowError):

@@ -101,8 +101,9 @@ def _frame(path: Path, spec: TensorSpec, layout: str | None) -> _Frame:
         fixed = {axis: e for axis, e in zip(axes, shape, strict=True) if isinstance(e, int)}
         channels = fixed.get("c", 3 if "c" in axes else 1)
         frame = _Frame(axes, fixed.get("n", 1), channels, fixed.get("h"), fixed.get("w"))
-        # Without a channel axis, a side of 1 is a vector's, and a larger batch may be channels.
-        is_grey_plane = 1 not in (frame.height, frame.width) and frame.batch == 1
+        # Without a channel axis, a side of 1 is a vector's, an open height may be a batch of
+        # vectors, and a larger batch may be channels.
+        is_grey_plane = frame.height not in (1, None) and frame.width != 1 and frame.batch == 1
         if channels in (1, 3) and 0 not in shape and ("c" in axes or is_grey_plane):
             certainty = 2 if "c" in fixed else 1 if "c" not in axes else 0
             ranked.setdefault(certainty, []).append(frame)
@@ -110,7 +111,9 @@ def _frame(path: Path, spec: TensorSpec, layout: str | None) -> _Frame:
     if not ranked or dtype.kind == "b":
         order = f" in the order {layout.upper()}" if layout else ""
         needs = f"a height, a width and 1 or 3 channels of numbers{order}"
-        raise Error(f"{about}. A photograph needs {needs}. Give a .npy file.")
+        is_open = not all(isinstance(extent, int) for extent in shape)
+        remedy = "a .npy file" + ", or the input's --shape" * is_open
+        raise Error(f"{about}. A photograph needs {needs}. Give {remedy}.")
     frame, *others = ranked[max(ranked)]
     advice = "Give --layout nchw if they come first, or --layout nhwc if last."
     require(not others, f"{about}, which does not show where the channels are. {advice}")

@@ -50,7 +50,7 @@ def fit(path: Path, spec: TensorSpec, fitting: Fitting) -> Fitted:
                 steps.append("read as far as it goes, which is not as far as its header says")
     except soundfile.SoundFileError as error:
         raise Error(f"{path} is cut short or damaged ({error}). Save or copy it again.") from None
-    require(len(wave), f"{path} holds no sound")
+    require(len(wave) * rate >= own_rate, f"{path} holds no sound")
     channels = 1 if channel is None else 2
     if wave.shape[1] != channels:
         steps.append("mixed to mono" if channels == 1 else "given the same sound on both channels")
@@ -86,7 +86,7 @@ def _axes(path: Path, spec: TensorSpec) -> tuple[list[int], int, int | None]:
     opened = [axis for axis, extent in enumerate(shape) if not isinstance(extent, int)]
     long = [axis for axis, extent in enumerate(shape) if isinstance(extent, int) and extent > 2]
     pairs = [axis for axis, extent in enumerate(shape) if extent == 2]
-    times = long or opened[-1:]
+    times = long or [axis for axis in opened if "batch" not in str(shape[axis]).lower()][-1:]
     # Bands by an open number of frames is a spectrogram, as two long axes are.
     has_frames = len(shape) > 2 and long and opened and opened[-1] > 0
     dtype = np.dtype(spec.dtype)

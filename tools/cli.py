@@ -166,7 +166,7 @@ def _parser() -> argparse.ArgumentParser:
     compile_.add_argument("--name", help="the prefix of the C symbols; default: OUT's stem")
     bench = command("bench", "Measure a model's latency.", model, call)
     bench.add_argument("--against", choices=["onnxruntime", "litert"], help="also time this engine")
-    bench.add_argument("--profile", action="store_true", help="print the table of kernels")
+    bench.add_argument("--profile", action="store_true", help="list the layers, slowest first")
     bench.add_argument("--trace", type=Path, metavar="FILE", help="write a Chrome trace of a run")
     verify = command("verify", "Compare each layer with the reference.", model, call)
     for user in run, compile_, bench, verify:
@@ -179,6 +179,7 @@ def _parser() -> argparse.ArgumentParser:
         user.add_argument("--carry", action="append", default=[], metavar="OUT=IN", help=meaning)
     for user in run, bench, verify, tune:
         user.add_argument("--on", metavar="HOST", help="compile for this device, and run there")
+    compile_.add_argument("--on", metavar="HOST", help="compile for this device's CPU")
     bench.add_argument("--plot", type=Path, metavar="FILE", help="draw time by layer, and roofline")
     quantize = command("quantize", "Write an int8 or 4-bit copy of a float ONNX file.", call)
     quantize.add_argument("model", type=Path, metavar="MODEL.onnx", help="a float ONNX file")
@@ -191,9 +192,6 @@ def _parser() -> argparse.ArgumentParser:
     )
     meaning = "below 8, only weights are quantised, by blocks, as suits language models"
     quantize.add_argument("--bits", type=int, choices=(4, 8), default=8, help=meaning)
-    meaning = "measure the error of this tensor, in place of the outputs'"
-    quantize.add_argument("--tensor", action="append", default=[], metavar="NAME", help=meaning)
-    quantize.add_argument("--target", default="host", help="the CPU whose time is to be saved")
     compare = command("compare", "Measure how far two models' results are apart, and where.", call)
     compare.add_argument(
         "first", type=Path, metavar="A", help="the reference: a model or a library"
@@ -206,13 +204,16 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--plot", type=Path, metavar="FILE", help="draw the error by layer")
     _plugin_option(compare, "plugins")
     for user in quantize, compare:
+        meaning = "measure the error of this tensor, in place of the outputs'"
+        user.add_argument("--tensor", action="append", default=[], metavar="NAME", help=meaning)
         meaning = "fit photographs and sound to this shape of an open input"
         user.add_argument(
             "--shape", action="append", default=[], metavar="NAME=SHAPE", help=meaning
         )
     info = command("info", "Describe a model or a library, without compiling it.")
     info.add_argument("model", type=Path, metavar="MODEL", help="a model or an exported library")
-    info.add_argument("--signature", metavar="KEY", help="which one of a .tflite file to take")
+    for user in compare, info:
+        user.add_argument("--signature", metavar="KEY", help="which one of a .tflite file to take")
     meaning = "count multiply-adds at this shape of an open input"
     info.add_argument("--shape", action="append", default=[], metavar="NAME=1x128", help=meaning)
     _plugin_option(info, "plugins")

@@ -7,6 +7,12 @@ from .refusal import Inspection
 from .structure import Functions, Graph
 from .weights import DTYPES, Weight
 
+# The operands whose bytes hold several codes each: the weights, and their zero points.
+_PACKED = {
+    "com.microsoft.MatMulNBits": slice(1, 4, 2),
+    "com.microsoft.GatherBlockQuantized": slice(0, 4, 3),
+}
+
 
 def graphs_of(main: Graph, functions: Functions) -> Iterator[Graph]:
     for graph in main, *(function.graph for function in functions.values()):
@@ -38,10 +44,21 @@ def nodes(
 
 
 def weights(main: Graph, functions: Functions) -> Iterator[Stored]:
-    for graph in graphs_of(main, functions):
-        attributes = (value for op in graph.ops for value in op.attributes.values())
-        for each in *graph.weights.values(), *attributes:
+    graphs = list(graphs_of(main, functions))
+    widths = {
+        name: op.attributes.get("bits", 4)
+        for graph in graphs
+        for op in graph.ops
+        if op.kind in _PACKED
+        for name in op.inputs[_PACKED[op.kind]]
+    }
+    for graph in graphs:
+        attributes = (("", value) for op in graph.ops for value in op.attributes.values())
+        for name, each in *graph.weights.items(), *attributes:
             if isinstance(each, Weight) and each.value is not None:
                 assert each.value.constant is not None
-                dtype = DTYPES.get(each.type_name, each.type_name.lower())
-                yield Stored(each.value.constant, dtype)
+                dtype, bits = DTYPES.get(each.type_name, each.type_name.lower()), widths.get(name)
+                if dtype == "uint8" and isinstance(bits, int) and bits in (2, 4):
+                    yield Stored(each.value.constant, f"uint{bits}", 8 // bits)
+                else:
+                    yield Stored(each.value.constant, dtype)

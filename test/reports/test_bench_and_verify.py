@@ -1,16 +1,21 @@
 """`bench` and `verify` from Python, and the JSON of the commands."""
 
 import json
+import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import stepwell as sw
 from checking import random
 from onnx_models import layer, parse
 from stepwell.driver import roofline
+from stepwell.driver.devices.channel import Lost
+from stepwell.reports import benchmark, checking
 from stepwell.tools import cli, showing
 
 pytestmark = pytest.mark.host_only
@@ -50,14 +55,56 @@ def test_bench_takes_a_file_a_model_or_a_library():
         ({"plot": "plot.bmp"}, "must end in .png"),
         ({"plot": "missing/plot.png"}, "no folder missing"),
         ({"against": "other"}, "onnxruntime or litert"),
-        ({"against": "onnxruntime", "on": "board"}, "here and not on board"),
-        ({"feeds": {"z": 1}}, '"z"'),
+        ({"samples": {"z": 1}}, '"z"'),
+        ({"thread": 1}, "no argument `thread`"),
     ],
 )
-def test_bench_refuses(arguments, words, monkeypatch):
-    monkeypatch.setenv("PATH", "")  # So that no `ssh` can start.
+def test_bench_refuses(arguments, words):
     with pytest.raises(sw.Error, match=words):
         sw.bench("net.onnx", **arguments)
+
+
+def test_another_engine_is_not_timed_beside_a_device():
+    with pytest.raises(sw.Error, match="here and not on pi"):
+        benchmark.check_request("host", "pi", "onnxruntime", None, None)
+
+
+def test_every_report_takes_samples_and_options_alike():
+    Image.new("RGB", (8, 6), "orange").save("orange.png")
+    net = sw.var("x", (1, 3, "h", "w")) * sw.var("gain", ())
+    options = {"params": {"gain": 2.0}, "opt_level": 1, "mean": 0.5}
+    assert sw.bench(net, "orange.png", **options).shapes == {"x": (1, 3, 6, 8)}
+    assert sw.bench(net, "orange.png", shapes={"x": (1, 3, 4, 4)}, **options).seconds > 0
+    assert sw.verify(net, "orange.png", **options).worst.error == 0
+    found = sw.compare(net, net, "orange.png", **options)
+    assert (found.error, len(found.layers), found.notes) == (0, 1, ())
+    model = sw.compile(net, params={"gain": 2.0})
+    assert sw.compare(model, net, "orange.png", **options).error == 0
+    assert sw.info(model).inputs == model.inputs
+    assert "not compiled" not in str(sw.info(model))
+    for report in sw.bench, sw.verify, partial(sw.compare, model):
+        with pytest.raises(sw.Error, match="compiled already"):
+            report(model, "orange.png", opt_level=1)
+
+
+def test_a_failure_to_run_a_region_is_no_difference(monkeypatch):
+    def lost(*_):
+        raise Lost("lost the connection")
+
+    x, inner = sw.var("x", ()), checking.verify
+    # Regions are verified through the module's own name.
+    calls = iter([inner, lost])
+    monkeypatch.setattr(checking, "verify", lambda *arguments: next(calls)(*arguments))
+    with pytest.raises(Lost, match=r"^lost"):
+        sw.verify(sw.while_loop(lambda n: n > 1, lambda n: n / 2, x), {"x": 8.0})
+
+
+@pytest.mark.parametrize("name", ["cli.md", "inputs.md", "reports.md"])
+def test_a_pages_examples(name):
+    page = (Path(__file__).parents[2] / "docs" / name).read_text(encoding="utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert blocks
+    exec("".join(blocks), {})
 
 
 def test_bench_prints_json_and_draws(capsys):

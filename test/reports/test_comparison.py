@@ -139,6 +139,33 @@ def test_a_saved_graph_has_layers_and_a_library_only_outputs():
     assert Image.open("errors.png").width > 500
 
 
+def test_a_quantised_file_agrees_with_its_own_compiled_model():
+    grid, file = lite_files.codes((1, 6), "int8", 0.5, 3), lite_files.File()
+    y = file.main.op("DEQUANTIZE", [grid])
+    file.main.op("QUANTIZE", [y], lite_files.result("int8", 0.25, -7))
+    lite, codes = file.bytes(), random((4, 6), "int8")
+    for pair in (lite, sw.compile(lite)), (sw.compile(lite), lite):
+        assert sw.compare(*pair, codes, layers=False).error == 0
+
+
+def test_only_scores_of_classes_have_a_top_answer():
+    x = sw.var("x", (1, 3, 4, 5))
+    row = sw.reshape(x, (1, 60))
+    net = {"scores": row, "pooler_output": row, "rows": sw.reshape(x, (15, 4))}
+    found = sw.compare(net, net, X, layers=False)
+    assert [(each.name, each.answers) for each in found.outputs if each.agreement] == [
+        ("scores", 12)
+    ]
+
+
+def test_the_command_compares_chosen_tensors(capsys):
+    onnx.save(network(-W2), "damaged.onnx")
+    line = ["compare", "float.onnx", "damaged.onnx", "-i", "x.npy"]
+    assert cli.main([*line, "--tensor", "b", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert [each["name"] for each in found["layers"]] == ["make_a", "make_b"]
+
+
 def test_outputs_that_cannot_be_alike():
     x = sw.var("x", (1, 3, 4, 5))
     for other in sw.log(x), sw.sum(x, axis=2):

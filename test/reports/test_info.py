@@ -9,9 +9,10 @@ import onnx
 import pytest
 
 import stepwell as sw
-from checking import random
+from checking import random, skip_unless_runnable
 from onnx_models import layer, parse
 from stepwell.driver import build
+from stepwell.runtime.inventory import Inventory, Weights
 from stepwell.tools import cli
 
 TEST = Path(__file__).parent.parent
@@ -104,6 +105,18 @@ def test_four_bit_weights_take_half_a_byte():
     assert (packed.bytes, packed.zeros) == (3, 3)
 
 
+@pytest.mark.parametrize("accuracy_level", [0, 4])
+def test_packed_codes_are_counted_one_by_one(accuracy_level):
+    graph = """g (float[1, 16] x) => (y) {
+        y = com.microsoft.MatMulNBits<K = 16, N = 2, bits = 4, block_size = 16>(x, q, s) }"""
+    codes = np.uint8([0x00, 0x10, 0x01, 0x11] * 4).reshape(2, 1, 8)
+    model = parse(graph, q=codes, s=ones(2))
+    model.graph.node[0].attribute.add(name="accuracy_level", type="INT", i=accuracy_level)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    found = sw.info(model)
+    assert (found.weights[0], found.multiply_adds) == (Weights("uint4", 1, 32, 16, 16), 32)
+
+
 def test_every_refused_op_is_listed_with_the_rest_of_the_report():
     graph = """g (float[2, 12] x) => (float[2, 8] y, z) {
         h = MatMul(x, w)\n a = my.First(h)\n b = my.Second(a)\n y = my.First(b)
@@ -176,6 +189,32 @@ def test_a_library_is_read_and_not_loaded(name, monkeypatch):
     found = sw.info(TEST / "samples" / name)
     assert found.inputs and found.outputs and found.target == "x86-64-v2"
     assert "sse4.2" in str(found)
+    assert found.ops is None and "does not record" in found.notes[0]
+
+
+def test_a_library_records_what_its_model_holds(tmp_path):
+    skip_unless_runnable("c")
+    path, again = tmp_path / "net.so", tmp_path / "again.so"
+    for each in path, again:
+        sw.compile(network("n"), typical={"x": (3, 4, 9, 9)}).export(each, "net")
+    assert path.read_bytes() == again.read_bytes()
+    found = sw.info(path)
+    assert found.ops == {"Relu": 2, "Conv": 1, "Flatten": 1, "Cast": 1, "MatMul": 1}
+    weights = [(w.dtype, w.elements, w.sparsity) for w in found.weights]
+    assert weights == [("int8", 480, 0), ("float32", 108, 0.5)]
+    assert (found.multiply_adds, found.counted_at) == (3 * NETWORK_MACS, {"x": (3, 4, 9, 9)})
+    assert sw.load(path)(ones(2, 4, 9, 9)).shape == (2, 5)
+    assert b'"format_version": 2' in path.read_bytes()
+
+    sw.compile(network(), outputs=["b"]).export(path)
+    part = sw.info(path)
+    assert (part.ops, part.weight_bytes) == ({"Conv": 1, "Relu": 1}, 432)
+    assert part.multiply_adds == NETWORK_MACS - 96 * 5
+
+
+@pytest.mark.parametrize("recorded", [None, 3, {"ops": []}, {"weights": [{"dtype": "int8"}]}])
+def test_an_inventory_that_cannot_be_read_is_left_out(recorded):
+    assert Inventory.of(recorded) is None
 
 
 def test_the_command(tmp_path, capsys, monkeypatch):

@@ -99,7 +99,7 @@ def test_sixteen_bits_are_not_clipped(file):
 
 
 def test_an_ambiguous_layout_is_asked_about():
-    for shape in (1, 3, 8, 3), (None,) * 4, None:
+    for shape in (1, 3, 8, 3), (None,) * 4, (None,) * 3, None:
         with pytest.raises(sw.Error, match="--layout"):
             read("rgb.png", shape)
     np.testing.assert_array_equal(read("rgb.png", (None,) * 4, "uint8", layout="NCHW")[0], PLANES)
@@ -142,12 +142,14 @@ def test_sound_is_cut_or_padded_and_int16_is_exact():
         ("text.jpg", (6, 8, 3), {}, "text.jpg is not a"),
         ("float.tif", (6, 8, 3), {}, "black and white are unknown"),
         ("rgb.png", (1, 784), {}, "rgb.png is a photograph, but"),
+        ("rgb.png", ("batch", 784), {}, "rgb.png is a photograph, but"),
         ("rgb.png", (1, 4, 6, 8), {}, "1 or 3 channels"),
         ("rgb.png", (1, 3, 6, 8), {"layout": "nhwc"}, "in the order NHWC"),
         ("rgb.png", (6, 8, 3), {"mean": 127, "std": 0.5}, "--pixels"),
         ("rgb.png", (6, 8, 3), {"std": 0}, "above 0"),
         ("rgb.png", (6, 8, 3), {"mean": [1, 2]}, "one number, or three"),
         ("rgb.png", (6, 8, 1), {"mean": MEAN}, "one channel"),
+        ("a.wav", ("batch", 2), {}, "no waveform"),
         ("a.wav", (1, 80, 3000), {}, "spectrogram"),
         ("a.wav", ("batch", 80, "frames"), {}, "spectrogram"),
         ("a.wav", (1, 100), {"mean": 0.5}, "--mean is for photographs"),

@@ -129,3 +129,9 @@ def test_only_logits_go_through_a_softmax():
     for scores in chances, np.log(chances) + 3, (chances * 256 - 128).astype("int8"):
         found = [(choice.index, choice.probability) for choice in best(scores, 2, {})]
         assert found == [(1, pytest.approx(0.625)), (0, pytest.approx(0.25))]
+
+
+def test_labels_from_a_table_with_a_header(tmp_path):
+    table = 'index,mid,display_name\n0,/m/a,Speech,\n"1",/m/b,"Shout, yell"\n,,\n'
+    (path := tmp_path / "classes.csv").write_text(table)
+    assert read_labels(path) == {0: "Speech", 1: "Shout, yell"}

@@ -3,9 +3,7 @@
 from argparse import Namespace
 
 from ...errors import require
-from ...reports.comparison import compare
-from ...reports.sides import side_of
-from ...runtime.progress import progress
+from ...reports.comparison import compare, subjects_of
 from ..inputs import read_shapes
 from ..job import fitting_of, say
 from ..showing import show
@@ -17,9 +15,10 @@ def main(arguments: Namespace) -> None:
         from .. import plugins
 
         passes = plugins.instances(files)
-    with progress("reading the models"):
-        first = side_of(arguments.first, "first", arguments.threads, passes)
-        second = side_of(arguments.second, "second", arguments.threads, passes)
+    options = {"threads": arguments.threads, "passes": passes, "outputs": arguments.tensor}
+    options["signature"] = arguments.signature
+    given = {name: value for name, value in options.items() if value}
+    first, second = subjects_of(arguments.first, arguments.second, given)
     shapes = read_shapes(arguments.shape, [spec.name for spec in first.model.inputs])
     found = compare(
         first,

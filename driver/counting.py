@@ -15,6 +15,7 @@ from ..dialects.graph.value import symbols_in
 from ..dialects.te.reading import read_program
 from ..dialects.te.stage import Program, Stage, stages_of
 from ..passes.staged import stage_of
+from ..runtime.demands import demanding
 from ..runtime.extents import Size, data_symbols
 from ..runtime.sizes import hint, typically
 from ..schedules.kernels import multiply_adds
@@ -29,9 +30,12 @@ _UNCOUNTED = (
     "determinant",
     "prod",
     "cumulative",
+    "round_blocks",
 )
 # Their formulas also step over the initial state.
 _RECURRENT = "rnn", "lstm", "gru"
+# Their formulas sum bytes, of several codes each. The number is the operand that holds those.
+_PACKED = {"packed_dense": 1, "rounded_dense": 3}
 
 
 @dataclass
@@ -47,9 +51,9 @@ class Count:
 
 
 def counted(module: ModuleOp, values: Mapping[str, int]) -> Count:
-    """At any stage, where the open sizes have these values."""
+    """At any stage, where the open sizes have these values. The module stays as it is."""
     count = Count()
-    with typically(values), signature.noting_demands(module):
+    with typically(values), demanding(earlier=signature.open_sizes(module).demands):
         if plan.is_planned(module):
             for op, _ in plan.actions(module):
                 if isinstance(op, plan.LaunchOp):
@@ -77,7 +81,7 @@ def _of_program(program: Program) -> Count:
 
 def _of_block(block: Block) -> Count:
     """What constants alone decide is computed by the compiler, and not by a call."""
-    count, constants = Count(), set[SSAValue]()
+    count, constants, known = Count(), set[SSAValue](), dict[object, Size]()
     for op in block.ops:
         if isinstance(op, graph.ConstantOp):
             constants.update(op.results)
@@ -85,7 +89,11 @@ def _of_block(block: Block) -> Count:
             if constants.issuperset(op.operands) and not symbols_in(op.attrs):
                 constants.update(op.results)
             else:
-                count.add(_of_op(op))
+                # A deep model repeats a few layers, and writing out a formula takes time.
+                kind = op.name, op.operand_types, repr(op.attrs)
+                if kind not in known:
+                    known[kind] = _of_op(op)
+                count.add(known[kind])
         elif isinstance(op, FlowOp):
             inner = [_of_block(own) for own in op.blocks]
             most = max((each.multiply_adds for each in inner), default=0)
@@ -100,6 +108,9 @@ def _of_op(op: graph.GraphOp) -> Size:
     if op.DEFINITION.name in _RECURRENT:
         projected, weight = (shape_of(operand.type) for operand in op.operands[:2])
         return math.prod([*projected[:2], *weight])
+    if op.DEFINITION.name in _PACKED:
+        units = shape_of(op.operands[_PACKED[op.DEFINITION.name]].type)[0]
+        return math.prod([*shape_of(op.operands[0].type), units])
     if op.DEFINITION.name in _UNCOUNTED:
         return 0
     operands = [*map(placeholder, op.operands)]
