@@ -99,8 +99,9 @@ def _patches(data: Array, layer: Layer, random: np.random.Generator) -> Array:
     data = data.reshape(*places, -1)
     if layer.kernel:
         padded = np.pad(data, [(0, 0), *((r // 2, (r - 1) // 2) for r in reaches), (0, 0)])
-        windows = sliding_window_view(padded, tuple(reaches), tuple(range(1, len(places))))  # type: ignore[call-overload]
-        data = windows[(..., *(slice(None, None, d) for d in layer.dilations))]
+        windows = sliding_window_view(padded, tuple(reaches), tuple(range(1, len(places))))
+        whole = [slice(None)] * data.ndim
+        data = windows[(*whole, *(slice(None, None, d) for d in layer.dilations))]
     count = math.prod(places)
     some = np.sort(random.choice(count, min(count, _POSITIONS), replace=False))
     chosen = data[np.unravel_index(some, places)]

@@ -23,8 +23,9 @@ class Kept:
 
 @dataclass(frozen=True, repr=False)
 class Outcome:
-    """`errors` are by output, on the `held_out` samples. Without samples, nothing is measured.
+    """`errors` are by output, and None without samples.
 
+    Each is that on the `held_out` samples, or on those and the others together if that is more.
     `layers` have `bits` bits, and those that are `kept` have `kept_bits`: 32, or 8.
     """
 
@@ -77,10 +78,8 @@ class Outcome:
         worst = sorted(self.errors.items(), key=lambda pair: -pair[1])
         rows = _first([(name, f"{error:.3f}") for name, error in worst], _MOST_OUTPUTS)
         lines = table([Column("output", least=24), Column("error", is_number=True)], rows)
-        how = (
-            f"That is on {self.held_out} samples, apart from the {self.calibrated} that calibrated."
-        )
-        return f"{lines}\n{wrapped(f'{how} The tolerance is {self.tolerance:g}.')}"
+        samples = f"{self.calibrated} samples calibrated, and {self.held_out} were held out."
+        return f"{lines}\n{wrapped(f'The tolerance is {self.tolerance:g}. {samples}')}"
 
     def _speed(self) -> str:
         if not (self.before and self.after):

@@ -35,7 +35,8 @@ class Simulation:
             plan = plans.get(site)
             weights = plan.weights() if plan else (layer.weight for layer in site.layers)
             feeds.update(zip(inputs.weights, weights, strict=True))
-            feeds.update(zip(inputs.rounding, _rounding(site, plan and plan.range), strict=False))
+            rounding = _rounding(site, plan.range if plan else None)
+            feeds.update(zip(inputs.rounding, rounding, strict=False))
         return feeds
 
     def _opened(self, site: Site, rounds_data: bool) -> _Inputs:

@@ -19,10 +19,12 @@ from .network import Edit, Network
 
 FEWEST_SAMPLES, ENOUGH_SAMPLES, MOST_SAMPLES = 4, 32, 256
 _MOST_HELD_OUT = 48
+# Those that calibrated are checked too, up to these totals: a few held-out ones can be lucky.
+_MOST_CHECKED, _MOST_CHECKED_BYTES = 64, 1 << 29
 
 
 class Trials:
-    """A quarter of the distinct samples are held out, with the float model's results for them."""
+    """A quarter of the distinct samples are held out of calibration."""
 
     def __init__(
         self, model: Any, samples: Samples, outputs: Sequence[str] | None, threads: int | None
@@ -38,8 +40,13 @@ class Trials:
         self._shapes = {name: _common([feeds[name] for feeds in chosen]) for name in chosen[0]}
         self._outputs = outputs
         self.float_model = self.compiled(model)
-        self._expected = [_run(self.float_model, feeds) for feeds in self.held_out]
-        self.outputs = list(self._expected[0])
+        self._checks, held_bytes = list[tuple[Feeds, Feeds]](), 0
+        for feeds in chosen[:_MOST_CHECKED]:
+            if len(self._checks) >= count and held_bytes > _MOST_CHECKED_BYTES:
+                break
+            self._checks.append((feeds, expected := _run(self.float_model, feeds)))
+            held_bytes += sum(array.nbytes for array in expected.values())
+        self.outputs = list(expected)
 
     def compiled(self, model: Any, outputs: Sequence[str] | None = None) -> Model:
         outputs = outputs or self._outputs
@@ -59,13 +66,15 @@ class Trials:
     def errors(
         self, model: Model, more: Mapping[str, Array] | None = None, most: int | None = None
     ) -> dict[str, float]:
-        """Each output's, on at most so many of the samples that are held out."""
-        distances = {name: Distance() for name in self.outputs}
-        for feeds, expected in zip(self.held_out[:most], self._expected, strict=False):
+        """Each output's: on the held-out samples, or on all that are checked if that is more."""
+        distances, held_out = {name: Distance() for name in self.outputs}, dict[str, float]()
+        for number, (feeds, expected) in enumerate(self._checks[:most], 1):
             results = _run(model, {**feeds, **(more or {})})
             for name, distance in distances.items():
                 distance.add(expected[name], results[name])
-        return {name: distance.error for name, distance in distances.items()}
+                if number == len(self.held_out) and most is None:
+                    held_out[name] = distance.error
+        return {name: max(own.error, held_out.get(name, 0)) for name, own in distances.items()}
 
 
 def _run(model: Model, feeds: Feeds) -> Feeds:
