@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs every example as a user would, with the newest packages. Four fetch models from Hugging Face.
+# Runs every example and the tutorial as a user would, with the newest packages. Some fetch models
+# from Hugging Face.
 # usage: examples.sh PYTHON SCRATCH_FOLDER
 set -euo pipefail
 export ORT_DISABLE_TELEMETRY=1
@@ -27,3 +28,8 @@ awk '/kitten/ { near = $1 } /Interest/ { far = $1 } END { exit !(near > 0.5 && f
 # PyTorch's DETR puts the cup at [172, 18, 411, 287].
 grep --quiet --extended-regexp '9.\..% +cup +\[17., 1., 41., 28.\]' detect_objects.txt
 grep --quiet --ignore-case 'quick .* over the lazy dog' transcribe.txt
+
+printf -- '-- the tutorial (at %d s)\n' "$SECONDS"
+mkdir tutorial && cd tutorial
+PATH=$OLDPWD/bin:$PATH STEPWELL_CACHE_DIR=$OLDPWD/cache PYTHONPATH=$checkout/test \
+  "$1" "$checkout/.ci/tutorial.py"

@@ -28,7 +28,7 @@ from .sources import Graph, Imported
 def of_export(imported: Imported, module: ModuleOp) -> Inventory | None:
     """Its file's, unless `params` or `outputs` have made another model of that."""
     try:
-        source = imported._source if isinstance(imported, Graph) else None
+        source = imported.source if isinstance(imported, Graph) else None
         is_whole = source is not None and (
             len(source.inputs) == len(imported.inputs)
             and set(source.output_names) == set(imported.output_names)

@@ -135,7 +135,7 @@ class Graph:
     deciding = frozenset[str]()
 
     def __init__(self, source: Source, params: Mapping[str, Any], outputs: Any, carry: Any) -> None:
-        self._source, self.label = source, source.label
+        self.source, self.label = source, source.label
         self.output_names = _chosen(source, outputs)
         source.check(self.output_names)
         specs = {d.name: TensorSpec.of(d.name, d.shape, d.dtype) for d in source.inputs}
@@ -180,11 +180,11 @@ class Graph:
                     demand(compare(own, "==", given), f'the value of "{name}" is compiled in')
             with strictly():
                 given_inputs = variables | self._params | constants
-                results = self._source.convert(given_inputs, self.output_names)
+                results = self.source.convert(given_inputs, self.output_names)
             named = list(zip(self.output_names, results, strict=True))
             module = graph.to_module(list(variables.values()), named, demanded())
             signature.set_carry(module, self.carry)
-            signature.set_precision(module, self._source.precision)
+            signature.set_precision(module, self.source.precision)
             check_limits(module)
         return module
 

@@ -1,7 +1,6 @@
 """The manual's examples run, and files that earlier versions stored still open."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -21,7 +20,14 @@ ROOT, SAMPLES = Path(__file__).parent.parent, Path(__file__).with_name("samples"
 
 
 @pytest.mark.parametrize(
-    "name", ["api.md", pytest.param("control-flow.md", marks=pytest.mark.host_only)]
+    "name",
+    [
+        "api.md",
+        *(
+            pytest.param(name, marks=pytest.mark.host_only)
+            for name in ("control-flow.md", "quantize.md")
+        ),
+    ],
 )
 def test_a_pages_examples(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -48,36 +54,6 @@ def test_the_readmes_first_example(tmp_path, monkeypatch):
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     expected = onnxruntime_results("resnet18.onnx", {"image": names["image"]})
     assert_same({"probabilities": names["probabilities"]}, expected, rtol=1e-2)
-
-
-def follow_the_tutorial(target, stop_at):
-    """Run its blocks in order. A `console` block installs or copies, and is left out."""
-    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8").partition(stop_at)[0]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    names = {}
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
-        if language == "python":
-            exec(code, names)
-        elif language == "c":
-            Path("main.c").write_text(code)
-        elif language == "sh":
-            script = code.replace("rasp5", target)
-            subprocess.run(["sh", "-ec", script], check=True, env={**os.environ, "PATH": path})
-    return names
-
-
-def test_the_tutorial_with_no_pi(tmp_path, monkeypatch, capfd):
-    skip_unless_runnable("c")
-    monkeypatch.chdir(tmp_path)
-    best = follow_the_tutorial("host", "## Next")["expected"].argmax()
-    assert re.findall(r"The best class is (\d+)", capfd.readouterr().out) == [str(best)] * 3
-
-
-def test_the_tutorial_up_to_the_pi(tmp_path, monkeypatch, capfd):
-    skip_unless_runnable("rasp5")
-    monkeypatch.chdir(tmp_path)
-    follow_the_tutorial("rasp5", "## 7.")
-    assert "match the reference on rasp5" in capfd.readouterr().out
 
 
 def test_the_readme_lists_every_page():
