@@ -22,18 +22,18 @@ from ..runtime.progress import progress, report
 from ..samples.reading import read_samples
 from . import blocks, files, int8
 from .calibration import Statistics
-from .layers import LAYER_OPS, Site, find_sites
-from .network import Edit, Network, is_standard
+from .layers import Site, find_sites
+from .network import Edit, Network
+from .notes import notes_on
 from .outcome import Kept, Outcome
 from .selection import Plans, Selection, Unit, Way
 from .simulation import Simulation
-from .trials import ENOUGH_SAMPLES, MOST_SAMPLES, Trials
+from .trials import Trials
 
 _TOLERANCE = 0.2
 # The held-out samples also choose the layers, so other inputs fare worse. This leaves them room.
 _AIM = 0.7
 _ATTEMPTS = 5
-_LEAST_GAIN = 1.05
 
 
 def quantize(
@@ -85,9 +85,10 @@ def quantize(
         trials = Trials(source, given, outputs, threads)
         tolerance = _TOLERANCE if tolerance is None else float(tolerance)
         with named(source.label):
+            trials.require_varied_outputs()
             found = _search(network, sites, bits, trials, tolerance)
         report("timing")
-        calls = [partial(m.run, trials.held_out[0]) for m in (trials.float_model, found.compiled)]
+        calls = [partial(m.run, trials.typical) for m in (trials.float_model, found.compiled)]
         before, after = (Latency(time, cpu_name(), threads) for time in latencies(calls, 3, 0.2))
         kept = [
             Kept(layer.name, layer.op, unit.error)
@@ -96,20 +97,20 @@ def quantize(
             for layer in member.site.layers
         ]
         outcome = Outcome(
-            str(path),
-            files.write(found.model, path),
-            bits,
-            found.layers - len(kept),
-            tuple(kept),
-            found.kept_bits,
-            len(trials.calibrating),
-            len(trials.held_out),
-            tolerance,
-            found.errors,
-            before,
-            after,
+            path=str(path),
+            bytes=files.write(found.model, path),
+            bits=bits,
+            layers=found.layers - len(kept),
+            kept=tuple(kept),
+            kept_bits=found.kept_bits,
+            calibrated=len(trials.calibrating),
+            held_out=len(trials.held_out),
+            tolerance=tolerance,
+            errors=found.errors,
+            before=before,
+            after=after,
         )
-        return replace(outcome, notes=_notes(outcome, network, len(given)))
+        return replace(outcome, notes=notes_on(outcome, network, trials.outputs, len(given)))
 
 
 def _sites(network: Network, bits: int, outputs: Sequence[str]) -> list[Site]:
@@ -171,10 +172,11 @@ def _search(
         return max(trials.errors(simulated, simulation.feeds(plans), most).values())
 
     aim = _AIM * tolerance
-    others: Plans = {each.site: blocks.plan(each.site, 8) for each in members if bits < 8}
-    if others and error(others, None) > aim / 2:
-        others = {}
-    selection = Selection(members, _ways(bits), others, error)
+    # Below 8 bits, a layer that is kept gets 8, unless that leaves too little room for the rest.
+    if_kept: Plans = {each.site: blocks.plan(each.site, 8) for each in members if bits < 8}
+    if if_kept and error(if_kept, None) > aim / 2:
+        if_kept = {}
+    selection = Selection(members, _ways(bits), if_kept, error)
     if not selection.plans(selection.kept(aim)):
         aim = tolerance  # A file with no room to spare is better than none.
     for _ in range(_ATTEMPTS):
@@ -182,11 +184,14 @@ def _search(
         if not (plans := selection.plans(kept)):
             break
         model = _edited(network, plans, bits)
-        errors = trials.errors(compiled := trials.compiled(model))
+        compiled = trials.compiled(model)
+        errors = trials.errors(compiled)
         if (worst := max(errors.values())) <= tolerance:
             layers = sum(len(member.site.layers) for member in members)
-            return _Found(model, compiled, errors, layers, kept, 8 if others else 32)
-        aim = min(aim, selection.error(kept)) * max(_AIM * tolerance / worst, 0.5)
+            return _Found(model, compiled, errors, layers, kept, 8 if if_kept else 32)
+        # The simulation was too hopeful. Ask as much more of it as the file missed by.
+        tightening = max(_AIM * tolerance / worst, 0.5)
+        aim = min(aim, selection.error(kept)) * tightening
     errors = trials.errors(simulated, simulation.feeds(selection.plans([])))
     raise _no_gain(errors, tolerance)
 
@@ -210,26 +215,3 @@ def _no_gain(errors: dict[str, float], tolerance: float) -> Error:
         f'all of them, output "{name}" has an error of {errors[name]:.2g}. Raise the tolerance, '
         "or if it holds decisions, measure an earlier tensor with --tensor or `outputs`."
     )
-
-
-def _notes(outcome: Outcome, network: Network, samples: int) -> tuple[str, ...]:
-    notes, used = [], outcome.calibrated + outcome.held_out
-    if used < ENOUGH_SAMPLES:
-        advice = f"Give {ENOUGH_SAMPLES} or more, as varied as the real inputs."
-        notes.append(
-            f"{used} samples are too few: on other inputs the error may be larger. {advice}"
-        )
-    if samples > MOST_SAMPLES:
-        notes.append(f"Of the {samples} samples, {MOST_SAMPLES} were drawn at random.")
-    every = sum(is_standard(node, *LAYER_OPS) for node in network.nodes)
-    if others := every - outcome.layers - len(outcome.kept):
-        kinds = "Such are depthwise layers, tiny ones, and products without constant weights."
-        notes.append(
-            f"In float for want of gain: {others} other layer{'s' * (others > 1)}. {kinds}"
-        )
-    if inner := sum(is_standard(node, *LAYER_OPS) for node in network.inner_nodes):
-        notes.append(f"The {inner} layers inside branches and loops stay in float.")
-    if (outcome.speedup or 0) < _LEAST_GAIN:
-        advice = " A larger tolerance would keep fewer layers." if outcome.kept else ""
-        notes.append(f"That is no gain in speed on this CPU.{advice}")
-    return tuple(notes)

@@ -9,7 +9,7 @@ from onnx.external_data_helper import set_external_data
 from ..errors import Error, require
 from ..frontends.model_files import ModelFiles
 from ..frontends.onnx import structure, weights
-from ..runtime.files import Companion, require_replaceable, staged
+from ..runtime.files import Companion, is_stream, require_replaceable, staged
 from ..runtime.rounding import round_up
 from .network import Network, reads
 
@@ -72,6 +72,8 @@ def write(model: ModelProto, path: Path) -> int:
     """Gives the bytes written. Weights that no one file can hold go to `PATH.data`."""
     tensors = [each for each in model.graph.initializer if len(each.raw_data) >= _ALIGNMENT]
     is_large = sum(len(tensor.raw_data) for tensor in tensors) > MOST_INNER_BYTES
+    problem = f"cannot write {path}: weights past 2 GB go to a second file beside it"
+    require(not (is_large and is_stream(path)), f"{problem}. Name an ordinary file.")
     sides = _SIDE_FILE.places(path, [_SIDE_FILE.beside(path)])[-1:] if is_large else []
     with staged(*sides, path) as drafts:
         if is_large:

@@ -98,11 +98,8 @@ def find_sites(network: Network, takes: Callable[[Layer], bool]) -> list[Site]:
 
 
 def _is_plain(node: NodeProto) -> bool:
-    """A name that is not UTF-8 comes as bytes, and cannot be written again."""
     given = attributes(node)
-    is_product = not given.get("transA") and given.get("alpha", 1) == given.get("beta", 1) == 1
-    names = node.name, *node.input, *node.output
-    return is_product and all(isinstance(name, str) for name in names)
+    return not given.get("transA") and given.get("alpha", 1) == given.get("beta", 1) == 1
 
 
 def _layer(index: int, node: NodeProto, weight: Array) -> Layer | None:

@@ -17,6 +17,7 @@ from onnx import (
 )
 
 from ..driver.api import evaluate
+from ..frontends.onnx.structure import text
 from ..runtime.feeds import Array
 
 # Exporters leave these between a stored weight and its layer.
@@ -29,7 +30,10 @@ class Network:
 
     def __init__(self, model: ModelProto) -> None:
         graph = model.graph
-        self.names = {name for each in (graph, *_inner_graphs(graph.node)) for name in _names(each)}
+        graphs = [graph, *_inner_graphs(graph.node)]
+        for each in graphs:
+            _spell_as_text(each)
+        self.names = {name for each in graphs for name in _names(each)}
         self.nodes = list(graph.node)
         self.stored = {tensor.name: tensor for tensor in graph.initializer}
         inputs = [info for info in graph.input if info.name not in self.stored]
@@ -144,6 +148,17 @@ def _inner_graphs(nodes: Iterable[NodeProto]) -> Iterator[GraphProto]:
     for graph in (each.g for node in nodes for each in node.attribute if each.HasField("g")):
         yield graph
         yield from _inner_graphs(graph.node)
+
+
+def _spell_as_text(graph: GraphProto) -> None:
+    """A name that is not UTF-8 cannot be written again, so it takes the importer's spelling."""
+    sparse = [each.values for each in graph.sparse_initializer]
+    for each in *graph.input, *graph.output, *graph.initializer, *sparse, *graph.node:
+        if each.name:
+            each.name = text(each.name)
+    for node in graph.node:
+        node.input[:] = [text(name) for name in node.input]
+        node.output[:] = [text(name) for name in node.output]
 
 
 def _names(graph: GraphProto) -> Iterator[str]:

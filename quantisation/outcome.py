@@ -59,7 +59,8 @@ class Outcome:
         form = "in int8" if self.bits == 8 else f"with {self.bits}-bit weights"
         rest = "in float" if self.kept_bits == 32 else f"at {self.kept_bits} bits"
         kept = f", and {len(self.kept)} kept {rest}" if self.kept else ""
-        wrote = f"Wrote {self.path} ({self.bytes / 1e6:.1f} MB): {self.layers} layers {form}{kept}."
+        layers = layers_in_words(self.layers)
+        wrote = f"Wrote {self.path} ({self.bytes / 1e6:.1f} MB): {layers} {form}{kept}."
         parts = [wrapped(wrote), self._kept(rest), self._errors(), self._speed()]
         return "\n\n".join(filter(None, [*parts, *map(wrapped, self.notes)]))
 
@@ -89,6 +90,10 @@ class Outcome:
         return wrapped(
             f"{self.speedup:.2f}x as fast as float: {times}, on {self.after.cpu}, {threads}."
         )
+
+
+def layers_in_words(count: int) -> str:
+    return "1 layer" if count == 1 else f"{count} layers"
 
 
 def _first(rows: list[Any], most: int) -> list[Any]:

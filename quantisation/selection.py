@@ -38,7 +38,7 @@ class Unit:
 
 
 class Selection:
-    """`ways` make a site's plans, the safest first. One that is kept has that of `others`, if any.
+    """`ways` make a site's plans, the safest first. One that is kept has that of `if_kept`, if any.
 
     `error` gives the outputs' worst error with some plans, on at most so many samples.
     """
@@ -47,10 +47,10 @@ class Selection:
         self,
         members: Sequence[Statistics],
         ways: Sequence[Way],
-        others: Plans,
+        if_kept: Plans,
         error: Callable[[Plans, int | None], float],
     ) -> None:
-        self._ways, self._others, self._error = ways, others, error
+        self._ways, self._if_kept, self._error = ways, if_kept, error
         self._errors: dict[frozenset[Unit], float] = {}
         trials = _SWEEP_COST / sum(member.cost for member in members)
         size = math.ceil(len(members) / max(trials, 16))
@@ -89,7 +89,7 @@ class Selection:
 
     def plans(self, kept: Collection[Unit]) -> Plans:
         own = (pair for unit in self.units if unit not in kept for pair in unit.plans.items())
-        return {**self._others, **dict(own)}
+        return {**self._if_kept, **dict(own)}
 
     def _sweep(self, allowed: float) -> None:
         """Give each unit the safest plans whose error is allowed, or else those with the least."""

@@ -37,7 +37,9 @@ class Trials:
             )
         count = min(max(len(chosen) // 4, 2), _MOST_HELD_OUT)
         self.held_out, self.calibrating = chosen[:count], chosen[count:]
-        self._shapes = {name: _common([feeds[name] for feeds in chosen]) for name in chosen[0]}
+        # The sample to time is of middling size, since the gain depends on the size.
+        self.typical = sorted(chosen, key=_size)[len(chosen) // 2]
+        self._shapes = {name: _common_shape(name, chosen) for name in chosen[0]}
         self._outputs = outputs
         self.float_model = self.compiled(model)
         self._checks, held_bytes = list[tuple[Feeds, Feeds]](), 0
@@ -45,8 +47,17 @@ class Trials:
             if len(self._checks) >= count and held_bytes > _MOST_CHECKED_BYTES:
                 break
             self._checks.append((feeds, expected := _run(self.float_model, feeds)))
-            held_bytes += sum(array.nbytes for array in expected.values())
+            held_bytes += _size(expected)
         self.outputs = list(expected)
+
+    def require_varied_outputs(self) -> None:
+        """Outputs that ignore the samples would show no error, however much harm was done."""
+        first, *others = (expected for _, expected in self._checks)
+        require(
+            any(own[name].tobytes() != first[name].tobytes() for own in others for name in first),
+            "every sample gives the same outputs, so they cannot show an error. Give samples that "
+            "it responds to, or name earlier tensors to measure, with --tensor or `outputs`.",
+        )
 
     def compiled(self, model: Any, outputs: Sequence[str] | None = None) -> Model:
         outputs = outputs or self._outputs
@@ -96,7 +107,15 @@ def _distinct(samples: Samples) -> Iterator[Feeds]:
             yield feeds
 
 
-def _common(arrays: Sequence[Array]) -> list[int | None]:
-    """Their shape, which is open where they differ."""
-    axes = zip(*(array.shape for array in arrays), strict=False)
-    return [extents[0] if len({*extents}) == 1 else None for extents in axes]
+def _size(feeds: Feeds) -> int:
+    return sum(array.nbytes for array in feeds.values())
+
+
+def _common_shape(name: str, samples: Sequence[Feeds]) -> list[int | None]:
+    """That of an input, which is open where the samples differ."""
+    shapes = {feeds[name].shape for feeds in samples}
+    ranks = sorted({len(shape) for shape in shapes})
+    problem = f'the samples of input "{name}" have from {ranks[0]} to {ranks[-1]} axes'
+    require(len(ranks) == 1, f"{problem}. Give them all the same number.")
+    axes = zip(*shapes, strict=True)
+    return [extents[0] if len(set(extents)) == 1 else None for extents in axes]

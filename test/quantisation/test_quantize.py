@@ -104,7 +104,7 @@ def test_a_mobile_network_keeps_its_results_and_runs_on_integers():
     ]
     assert sum("int32" in line for line in layers) == 3
     assert "2.00x as fast" in str(outcome)
-    assert "1 other layer" in str(outcome)
+    assert "Also in float: 1 layer of" in str(outcome)
 
 
 def with_a_fragile_layer():
@@ -229,6 +229,56 @@ def test_an_output_whose_shape_changes_asks_for_another_tensor():
     assert [output.name for output in onnx.load("q.onnx").graph.output] == ["y"]
 
 
+def test_outputs_that_no_sample_moves_prove_nothing():
+    """As with a detector that finds nothing in the samples."""
+    model = parse(
+        """g (float[1, 32] x) => (int64[2, n] y) {
+            scores = MatMul(x, w)
+            found = Greater(scores, least)
+            y = NonZero(found)
+        }""",
+        w=weight(32, 32),
+        least=np.float32(100),
+    )
+    with pytest.raises(sw.Error, match=r"every sample gives the same outputs.*--tensor"):
+        sw.quantize(model, samples(16, 32), "q.onnx")
+
+
+def test_a_report_on_named_tensors_says_what_it_leaves_out():
+    outcome = sw.quantize(chain(), samples(40, 32), "q.onnx", outputs=["a"])
+    assert quantised("q.onnx") == ["make_a"]
+    (note,) = outcome.notes
+    assert (
+        "both times are of the model as far as the named tensors. The rest, with 1 layer," in note
+    )
+
+
+def test_layers_kept_for_the_sake_of_a_decision_come_with_advice():
+    model = with_a_fragile_layer()
+    model.graph.node.append(helper.make_node("ArgMax", ["y"], ["best"], axis=1))
+    model.graph.output.append(helper.make_tensor_value_info("best", onnx.TensorProto.INT64, None))
+    outcome = sw.quantize(model, samples(64, 32), "q.onnx", tolerance=0.6)
+    assert 'ArgMax makes decisions from "y"' in " ".join(outcome.notes)
+
+
+def test_a_sample_of_middling_size_is_timed(monkeypatch):
+    def rows(calls, *_):
+        return [call()["y"].shape[1] for call in calls]
+
+    monkeypatch.setattr("stepwell.quantisation.api.latencies", rows)
+    graph = "g (float[1, n, 32] x) => (float[1, n, 32] y) { y = MatMul(x, w) }"
+    given = [samples(1, n, 32) for n in (1, 2, 90, 3, 5, 4, 50)]
+    outcome = sw.quantize(parse(graph, w=weight(32, 32)), given, "q.onnx")
+    assert outcome.before.seconds == outcome.after.seconds == 4
+
+
+def test_samples_of_different_ranks():
+    model = chain()
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    with pytest.raises(sw.Error, match='input "x" have from 2 to 3 axes'):
+        sw.quantize(model, [*samples(4, 2, 32), *samples(4, 2, 2, 32, seed=1)], "q.onnx")
+
+
 def language_model():
     """Its table is also its last layer's weight. One depth is no whole number of blocks."""
     return parse(
@@ -290,6 +340,8 @@ def test_four_bits_need_no_samples(monkeypatch, tmp_path):
     (tmp_path / "q.onnx.data").write_text("somebody else's")
     with pytest.raises(sw.Error, match="Stepwell did not write"):
         sw.quantize(model, None, "q.onnx", bits=4)
+    with pytest.raises(sw.Error, match="Name an ordinary file"):
+        sw.quantize(model, None, "/dev/stdout", bits=4)
 
 
 def test_at_four_bits_the_layers_that_are_kept_have_eight():
@@ -298,6 +350,23 @@ def test_at_four_bits_the_layers_that_are_kept_have_eight():
     assert set(bits.values()) == {4, 8}
     assert {kept.name for kept in outcome.kept} == {name for name in bits if bits[name] == 8}
     assert error_in_onnxruntime(model, "q.onnx", texts(8, seed=9)) < 0.08
+
+
+def test_names_that_are_not_utf8():
+    model = language_model().SerializeToString()
+    for name in b"embedded", b"table", b"queries":
+        model = model.replace(name, b"\xff" + name[1:])
+    assert sw.quantize(model, None, "q.onnx", bits=4).layers == 5
+    assert bits_of("q.onnx")["make_\\xffueries"] == 4
+    assert error_in_onnxruntime(language_model(), "q.onnx", texts(4)) < 0.15
+
+
+def test_a_model_on_standard_output_is_not_mixed_with_its_report(capfdbinary):
+    onnx.save(chain(), "float.onnx")
+    assert cli.main(["quantize", "float.onnx", "--bits", "4", "-o", "/dev/stdout"]) == 0
+    printed = capfdbinary.readouterr()
+    onnx.checker.check_model(printed.out)
+    assert b"Wrote /dev/stdout" in printed.err
 
 
 def test_the_command_on_a_folder_of_photographs(tmp_path, capsys):

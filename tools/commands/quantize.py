@@ -1,6 +1,9 @@
 """`stepwell quantize`."""
 
+import sys
 from argparse import Namespace
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
 
 from ...driver import sources
 from ...quantisation.api import quantize
@@ -23,4 +26,12 @@ def main(arguments: Namespace) -> None:
         outputs=arguments.tensor or None,
         threads=arguments.threads,
     )
-    show(outcome, arguments.json)
+    with redirect_stdout(sys.stderr if _is_standard_output(arguments.output) else sys.stdout):
+        show(outcome, arguments.json)
+
+
+def _is_standard_output(path: Path) -> bool:
+    """A report that followed the model there would corrupt it."""
+    with suppress(OSError):
+        return path.samefile("/dev/stdout")
+    return False
