@@ -1,5 +1,6 @@
 """What a user should know before they trust a report's error and speed."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from .layers import LAYER_OPS
@@ -51,6 +52,11 @@ def _on_layers(outcome: Outcome, network: Network, measured: Sequence[str]) -> I
         later = sum(is_standard(node, *LAYER_OPS) for node in beyond)
         rest = f" The rest, with {layers_in_words(later)}, stays in float." if later else ""
         yield f"The error and both times are of the model as far as the named tensors.{rest}"
+    if any(math.isinf(kept.error) for kept in outcome.kept):
+        yield (
+            "A layer whose error is inf changed an output's shape, or which of its values are "
+            "finite. On other inputs, the quantised layers may do so too."
+        )
     deciding = [node for node in nodes if is_standard(node, *_DECIDING_OPS)]
     if outcome.kept and deciding:
         yield (

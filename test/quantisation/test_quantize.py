@@ -229,6 +229,16 @@ def test_an_output_whose_shape_changes_asks_for_another_tensor():
     assert [output.name for output in onnx.load("q.onnx").graph.output] == ["y"]
 
 
+def test_a_layer_that_changes_a_shape_is_kept_and_explained():
+    model = chain()
+    model.graph.node.append(helper.make_node("Relu", ["a"], ["active"]))
+    model.graph.node.append(helper.make_node("NonZero", ["active"], ["places"]))
+    model.graph.output.append(helper.make_tensor_value_info("places", onnx.TensorProto.INT64, None))
+    outcome = sw.quantize(model, samples(400, 32), "q.onnx")
+    assert [(kept.name, kept.error) for kept in outcome.kept] == [("make_a", np.inf)]
+    assert "error is inf changed an output's shape" in " ".join(outcome.notes)
+
+
 def test_outputs_that_no_sample_moves_prove_nothing():
     """As with a detector that finds nothing in the samples."""
     model = parse(
