@@ -54,7 +54,7 @@ def _bars(axes: "Axes", profile: Profile) -> None:
     axes.set_yticks(places, names, fontsize=8, parse_math=False)
     axes.set_ylim(max(len(shown), 8) - 0.4, -0.6)
     axes.margins(x=0.1)
-    others = f" ({len(rest)} more take {sum(x.seconds for x in rest) / total:.0%})" if rest else ""
+    others = f" (the rest take {sum(x.seconds for x in rest) / total:.0%})" if rest else ""
     axes.set(title=f"Time by layer{others}", xlabel="ms")
     keys = [
         Patch(color=colour, label=f"limited by {limit}" if limit else "limit not known")

@@ -163,7 +163,7 @@ class Profile:
         ops = sorted(seconds, key=lambda op: -seconds[op])
         parts = [f"{counts[op]} {op} ({seconds[op] / (self.seconds or 1):.1%})" for op in ops]
         listed = ", ".join(parts[:_OPS]) + (", and others" if parts[_OPS:] else "")
-        return f"The {len(layers)} more are {listed}."
+        return f"The rest: {listed}."
 
 
 def measure(executable: Executable, inputs: Sequence[Array], bounds: Bounds) -> Profile:
