@@ -107,4 +107,4 @@ def test_a_skipped_zero_does_not_meet_infinity():
 
 def test_the_example(capsys):
     runpy.run_path(str(Path(__file__).parents[3] / "examples" / "pruned_network.py"))
-    assert capsys.readouterr().out.count("sparse_conv2d (sparse ") == 3
+    assert capsys.readouterr().out.count("  sparse ") == 3
