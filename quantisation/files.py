@@ -36,6 +36,10 @@ def read(model: Path | bytes | ModelProto, least_opset: int) -> Network:
     else:
         proto.ParseFromString(model.read_bytes() if isinstance(model, Path) else model)
     _sort(proto)
+    # This comes first, since older converters lose what lies in side files.
+    files = ModelFiles(model if isinstance(model, Path) else None)
+    for tensor in weights.tensors_in(proto):
+        weights.bring_inside(tensor, files)
     opset = structure.opsets_of(proto.opset_import).get("", least_opset)
     try:
         if proto.functions:
@@ -46,9 +50,6 @@ def read(model: Path | bytes | ModelProto, least_opset: int) -> Network:
         advice = f"Export it again, at opset {PER_CHANNEL_OPSET} or later."
         raise Error(f"the onnx package cannot convert it: {error}. {advice}") from None
     proto.ir_version = max(proto.ir_version, _LEAST_IR_VERSION)
-    files = ModelFiles(model if isinstance(model, Path) else None)
-    for tensor in weights.tensors_in(proto):
-        weights.bring_inside(tensor, files)
     return Network(proto)
 
 
