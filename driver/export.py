@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.llvm import GlobalOp
-from xdsl.rewriter import Rewriter
 
 from .. import pipeline, runtime, targets
 from ..backends import abi, c, c_functions, machine, symbols, toolchain
@@ -19,10 +17,8 @@ from ..dialects.llvm_extras import WeightsOp
 from ..dialects.plan import aligned
 from ..errors import require
 from ..lowering.launches import summarise
-from ..lowering.llvm_builder import ModuleBuilder
 from ..lowering.plan_to_llvm import PlanToLLVM
 from ..runtime import paging, weights
-from ..runtime.abi import MANIFEST
 from ..runtime.elf import Elf
 from ..runtime.files import scratch
 from ..runtime.image import Image, seal
@@ -60,23 +56,19 @@ def export(
         header = abi.header(summary := summarise(module), name, target)
         abi.header_beside(draft).write_text(header, encoding="ascii")
         object_file = draft.with_suffix(".o")
-        manifest = abi.manifest(summary, target, name, inventory)
-        weight_bytes = _write_object(module, name, object_file, manifest=manifest)
+        entry_pass = PlanToLLVM(name, manifest=abi.manifest(summary, target, name, inventory))
+        weight_bytes = _write_object(module, entry_pass, object_file)
         if suffix == ".so":
             toolchain.link_library(object_file, draft, target, weight_bytes)
             object_file.unlink()
             seal(draft)
 
 
-def _write_object(
-    whole: ModuleOp, name: str, path: Path, *, manifest: str = "", is_tallied: bool = False
-) -> int:
+def _write_object(whole: ModuleOp, entry_pass: PlanToLLVM, path: Path) -> int:
     """Kernels, interpreter and C ABI, and after them the weights, whose size this gives."""
     target = targets.of_module(whole)
     to_llvm, last = pipeline.cut(pipeline.steps(), "affine", "llvm")
-    pipeline.run(whole, [to_llvm, replace(last, pass_=PlanToLLVM(name, is_tallied))])
-    if manifest:
-        _set_manifest(whole, manifest)
+    pipeline.run(whole, [to_llvm, replace(last, pass_=entry_pass)])
     code, callees = machine.object_code(whole, target), foreign.declared(whole)
     symbols.require_known(Elf(code).undefined_symbols() - callees.keys())
     if callees:
@@ -94,13 +86,6 @@ def _write_object(
         file.truncate(start + size)
     paging.release()
     return size
-
-
-def _set_manifest(module: ModuleOp, text: str) -> None:
-    """In place of the one that lowering wrote, which knows only the plan."""
-    (builder := ModuleBuilder(targets.of_module(module))).text(MANIFEST, text)
-    (old,) = (op for op in module.ops if isinstance(op, GlobalOp) and op.sym_name.data == MANIFEST)
-    Rewriter.replace_op(old, builder.symbols[MANIFEST])
 
 
 def _packed(constant: Constant) -> weights.Placed:
@@ -124,7 +109,7 @@ def runnable(module: ModuleOp, threads: int, on: str | None = None) -> runtime.E
             toolchain.compile_library(source, library, device.target if device else target)
         else:
             object_file = folder / "model.o"
-            weight_bytes = _write_object(module, "model", object_file, is_tallied=bool(on))
+            weight_bytes = _write_object(module, PlanToLLVM(is_tallied=bool(on)), object_file)
             toolchain.link_library(object_file, library, target, weight_bytes)
         if session is None:
             return Loaded(summary, runtime.load(library, threads))

@@ -12,7 +12,7 @@ from ...dialects.element import itemsize
 from ...dialects.llvm_extras import FEATURES, WeightsOp
 from ...errors import require
 from ...passes.staged import StagePass
-from ...runtime.abi import require_prefix
+from ...runtime.abi import manifest, require_prefix
 from ...runtime.extents import product
 from ...runtime.summary import Constant, Port, Summary
 from ...targets.features import BASELINE
@@ -33,6 +33,7 @@ class PlanToLLVM(StagePass):
     """It follows `affine-to-llvm`. `prefix` begins each C symbol.
 
     If `is_tallied`, the library has one more function, by which a driver times its launches.
+    By default its `manifest` holds what the plan shows.
     """
 
     name = "plan-to-llvm"
@@ -40,6 +41,7 @@ class PlanToLLVM(StagePass):
     patterns: ClassVar = launches.PATTERNS
     prefix: str = "model"
     is_tallied: bool = False
+    manifest: str = ""
 
     def run(self, module: ModuleOp) -> None:
         require_prefix(self.prefix)
@@ -67,7 +69,8 @@ class PlanToLLVM(StagePass):
             add_tally(builder, self.prefix)
         add_interpreter(builder, has_flow=summary.has_flow)
         add_measure(builder, has_steps=summary.is_measured)
-        add_entry_points(builder, summary, table.refusals, self.prefix)
+        recorded = self.manifest or manifest(summary, builder.target, self.prefix)
+        add_entry_points(builder, summary, table.refusals, self.prefix, recorded)
 
         # All but the kernels must run on any CPU, if only to say that it will not do.
         baseline = BASELINE[builder.target.architecture]

@@ -26,7 +26,7 @@ _NEVER_PAUSE = -1
 
 
 def add_entry_points(
-    module: ModuleBuilder, summary: Summary, refusals: Sequence[str], name: str
+    module: ModuleBuilder, summary: Summary, refusals: Sequence[str], name: str, manifest: str
 ) -> None:
     add_cpu_check(module)
     if summary.has_flow:
@@ -46,9 +46,9 @@ def add_entry_points(
         with b.if_(is_supported):
             b.call("stepwell.stop", b.word)
     _add_error(module, abi.status_texts(summary, refusals, module.target), name)
-    module.text("stepwell.manifest", abi.manifest(summary, module.target, name))
+    module.text(abi.MANIFEST, manifest)
     with module.function(f"{name}_manifest", [], POINTER, linkage="external") as b:
-        b.return_(b.address_of("stepwell.manifest"))
+        b.return_(b.address_of(abi.MANIFEST))
 
 
 def add_tally(module: ModuleBuilder, name: str) -> None:
