@@ -95,9 +95,11 @@ def _run(model: Model, feeds: Feeds) -> Feeds:
 
 def _distinct(samples: Samples) -> Iterator[Feeds]:
     """In a seeded order, since those of a folder or a file are often sorted by their class."""
-    seen = set()
-    for index in np.random.default_rng(0).permutation(len(samples))[:MOST_SAMPLES].tolist():
-        feeds, digest = samples[index], hashlib.sha256()
+    order = np.random.default_rng(0).permutation(len(samples))[:MOST_SAMPLES].tolist()
+    # They are read in their own order, so that a file of several is read, and held, once.
+    loaded, seen = {index: samples[index] for index in sorted(order)}, set()
+    for index in order:
+        feeds, digest = loaded[index], hashlib.sha256()
         for name, array in feeds.items():
             has_nan = array.dtype.kind == "f" and np.isnan(array).any()
             require(not has_nan, f'{samples.label(index)}: input "{name}" holds NaN. Leave it out.')
