@@ -20,6 +20,7 @@ from ..runtime.credit import name_and_op
 from ..runtime.extents import evaluate
 from ..runtime.inventory import Inventory, Weights
 from ..runtime.model import TensorSpec
+from ..runtime.rounding import ceil_div
 from ..runtime.shapes import fixed
 from .counting import counted
 from .sources import Graph, Imported
@@ -83,7 +84,7 @@ def _by_type(stored: Iterable[Stored]) -> tuple[Weights, ...]:
     for dtype, members in groups.items():
         width = re.search(r"\d+", dtype)
         counts = [math.prod(each.constant.shape) * each.packing for each in members.values()]
-        size = sum((count * (int(width[0]) if width else 8) + 7) // 8 for count in counts)
+        size = sum(ceil_div(count * (int(width[0]) if width else 8), 8) for count in counts)
         zeros = sum(map(_zeros, members.values()))
         found.append(Weights(dtype, len(counts), sum(counts), size, zeros))
     return tuple(sorted(found, key=lambda each: -each.bytes))

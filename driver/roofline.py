@@ -21,7 +21,7 @@ from ..dialects.te.stage import Program, Tensor
 from ..dialects.te.writing import write_program
 from ..runtime import Executable
 from ..runtime.feeds import Array
-from ..runtime.profile import Profile, measure
+from ..runtime.profile import Profile, bytes_moved, measure
 from ..runtime.summary import Launch
 from ..runtime.system import allocate
 from ..targets.intrinsics import INTRINSICS, popcount
@@ -48,7 +48,7 @@ def bounds(launch: Launch, threads: int, on: str | None = None) -> tuple[float, 
         return None
     # An intrinsic's instructions are taken to issue as fast as float multiply-adds do.
     gain = max((1 / intrinsic.cost_of_a_product / _lanes(on) for intrinsic in used), default=1)
-    moved = sum(int(buffer.bytes) for buffer in {*launch.arguments} if buffer.space != "scratch")
+    moved = bytes_moved(launch)
     working_set = max(size for size in _WORKING_SETS if size <= max(moved, _WORKING_SETS[0]))
     arithmetic = int(launch.macs) / gain / peak_macs(threads, on)
     return arithmetic, moved / peak_bytes(working_set, threads, on)

@@ -1,5 +1,6 @@
 """What a model holds, in its own format's words. Listing it needs no shapes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..dialects.array import Constant
@@ -19,6 +20,15 @@ class Listed:
     refusal: str = ""
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
+
+
+def readers_of(nodes: Iterable[Listed]) -> dict[str, list[Listed]]:
+    """By tensor."""
+    readers: dict[str, list[Listed]] = {}
+    for node in nodes:
+        for name in node.reads:
+            readers.setdefault(name, []).append(node)
+    return readers
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from ..errors import Error, require
 from ..frontends import detect
 from ..frontends.source import named
 from ..locks import LOCK
-from ..runtime.files import sparing_inputs
+from ..runtime.accuracy import TOLERANCE
+from ..runtime.files import require_writable, sparing_inputs
 from ..runtime.latency import Latency, cpu_name, latencies
 from ..runtime.model import Model, thread_count
 from ..runtime.progress import progress, report
@@ -30,7 +31,6 @@ from .selection import Plans, Selection, Unit, Way
 from .simulation import Simulation
 from .trials import Trials
 
-_TOLERANCE = 0.2
 # The held-out samples also choose the layers, so other inputs fare worse. This leaves them room.
 _AIM = 0.7
 _ATTEMPTS = 5
@@ -76,14 +76,14 @@ def quantize(
         if not is_onnx or detect.format_of_model(model) != "onnx":
             raise Error(f"{source.label}: only ONNX models can be quantised. Export it as ONNX.")
         given = None if samples is None else read_samples(samples, imported.inputs, **fitting)
-        files.require_writable(path)
+        require_writable(path)
         with named(source.label):
             network = files.read(model, files.PER_CHANNEL_OPSET if bits == 8 else 0)
             sites = _sites(network, bits, imported.output_names)
         if given is None:
             return _write_unmeasured(network, sites, path)
         trials = Trials(source, given, outputs, threads)
-        tolerance = _TOLERANCE if tolerance is None else float(tolerance)
+        tolerance = TOLERANCE if tolerance is None else float(tolerance)
         with named(source.label):
             trials.require_varied_outputs()
             found = _search(network, sites, bits, trials, tolerance)

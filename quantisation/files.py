@@ -9,7 +9,7 @@ from onnx.external_data_helper import set_external_data
 from ..errors import Error, require
 from ..frontends.model_files import ModelFiles
 from ..frontends.onnx import structure, weights
-from ..runtime.files import Companion, is_stream, require_replaceable, staged
+from ..runtime.files import Companion, is_stream, staged
 from ..runtime.rounding import round_up
 from .network import Network, reads
 
@@ -61,12 +61,6 @@ def _sort(model: ModelProto) -> None:
     if any(earlier >= number for number, own in needs.items() for earlier in own):
         del model.graph.node[:]
         model.graph.node.extend(nodes[number] for number in TopologicalSorter(needs).static_order())
-
-
-def require_writable(path: Path) -> None:
-    """Refuse now what `write` would refuse after minutes of work."""
-    require_replaceable(path)
-    require(path.parent.is_dir(), f"cannot write {path}: there is no folder {path.parent}")
 
 
 def write(model: ModelProto, path: Path) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error, require
-from ..runtime.accuracy import Distance
+from ..runtime.accuracy import TOLERANCE, Distance
 from ..runtime.feeds import Array, quoted, spell
 from ..runtime.progress import progress, report
 from . import error_plot
@@ -32,7 +32,7 @@ def compare(
     second: Any,
     samples: Any,
     *,
-    tolerance: float = 0.2,
+    tolerance: float = TOLERANCE,
     plot: str | os.PathLike[str] | None = None,
     layers: bool = True,
     **options: Any,

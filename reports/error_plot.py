@@ -1,12 +1,11 @@
 """A comparison as a picture: the error at each layer."""
 
 import math
-import warnings
 from pathlib import Path
 
 from ..runtime.columns import printable, shortened
-from ..runtime.files import staged
 from .differences import Comparison
+from .plots import save
 
 _LAYER, _PARTING, _OUTPUT = "#0072b2", "#d55e00", "#000000"
 _NAME_WIDTH = 60
@@ -42,6 +41,4 @@ def draw(comparison: Comparison, path: Path) -> None:
     axes.grid(alpha=0.3)
     for text in axes.legend(loc="best", fontsize=8).get_texts():
         text.set_parse_math(False)
-    with staged(path) as (draft,), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # It draws a box, which is enough.
-        figure.savefig(draft, format=path.suffix[1:].lower(), dpi=110)
+    save(figure, path)

@@ -8,11 +8,12 @@ import numpy as np
 
 from ..errors import require
 from ..runtime.columns import printable, shortened
-from ..runtime.files import require_replaceable, staged
+from ..runtime.files import require_writable, staged
 from ..runtime.profile import Profile
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _FORMATS = ".png", ".svg", ".pdf"
 _BARS, _NUMBERED, _NAME_WIDTH = 25, 5, 48
@@ -22,8 +23,7 @@ _COLOURS = {"arithmetic": "#0072b2", "memory": "#e69f00", "": "#999999"}
 def check_path(path: Path) -> None:
     is_known = path.suffix.lower() in _FORMATS
     require(is_known, f"{path}: the name of a plot must end in .png, .svg or .pdf")
-    require(path.parent.is_dir(), f"cannot write {path}: there is no folder {path.parent}")
-    require_replaceable(path)
+    require_writable(path)
 
 
 def draw(profile: Profile, title: str, path: Path) -> None:
@@ -35,6 +35,10 @@ def draw(profile: Profile, title: str, path: Path) -> None:
     left, right = figure.subplots(1, 2)
     _bars(left, profile)
     _roofline(right, profile)
+    save(figure, path)
+
+
+def save(figure: "Figure", path: Path) -> None:
     with staged(path) as (draft,), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # It draws a box, which is enough.
         figure.savefig(draft, format=path.suffix[1:].lower(), dpi=110)

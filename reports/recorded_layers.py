@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..frontends.builder.recording import Recording
 from ..frontends.builder.steps import Flow, Step
 from ..frontends.contents import Listed
+from ..runtime.credit import name_and_op
 
 
 def with_layers(recording: Recording) -> tuple[Recording, list[Listed]]:
@@ -34,7 +35,6 @@ def with_layers(recording: Recording) -> tuple[Recording, list[Listed]]:
             counts[source] += 1
             names[reference] = f"{source} #{counts[source]}"
         if writes := tuple(names[reference] for reference in results[number]):
-            name, _, op = source.removesuffix(")").rpartition(" (")
-            nodes.append(Listed(name or source, op, "", reads[number], writes))
+            nodes.append(Listed(*name_and_op(source), "", reads[number], writes))
     named = {name: reference for reference, name in names.items()}
     return replace(recording, results=named | recording.results), nodes

@@ -15,7 +15,7 @@ from ..driver import inventory, sources
 from ..driver.variants import Variant, Variants
 from ..errors import Error
 from ..frontends import detect, mlir
-from ..frontends.contents import Listed
+from ..frontends.contents import Listed, readers_of
 from ..frontends.source import NeedsValues, Source
 from ..runtime.abi import MANIFEST
 from ..runtime.feeds import Shape, quoted
@@ -119,10 +119,7 @@ def _blamed(nodes: Iterable[Listed], message: str) -> dict[Listed, str]:
 
 def _edge(nodes: Sequence[Listed], refused: Iterable[Listed], outputs: Sequence[str]) -> list[str]:
     """The last tensors that can be computed without these nodes."""
-    readers: dict[str, list[Listed]] = {}
-    for node in nodes:
-        for name in node.reads:
-            readers.setdefault(name, []).append(node)
+    readers = readers_of(nodes)
     pending, lost = [*refused], set[Listed]()
     while pending:
         if (node := pending.pop()) not in lost:

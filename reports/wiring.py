@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..driver.api import evaluate, module_for
 from ..driver.sources import import_model, output_types
 from ..frontends.builder.recording import Recording
-from ..frontends.contents import Listed
+from ..frontends.contents import Listed, readers_of
 from ..frontends.pytorch.program import Program
 from ..locks import LOCK
 from ..runtime.extents import is_open
@@ -35,10 +35,7 @@ class Wiring:
         if isinstance(source, Recording):
             source, nodes = with_layers(source)
         self.subject, self.feeds = replace(subject, source=source), feeds
-        self.readers: dict[str, list[Listed]] = {}
-        for node in nodes:
-            for name in node.reads:
-                self.readers.setdefault(name, []).append(node)
+        self.readers = readers_of(nodes)
         needed, varying = _needed(nodes, [spec.name for spec in subject.model.outputs]), set(feeds)
         if isinstance(source, Program):  # Its graph has other names for the inputs.
             varying = {port.node for port in source.ports}

@@ -7,6 +7,9 @@ import numpy as np
 
 from .feeds import Array
 
+# The most error that `quantize` leaves and `compare` passes, by default.
+TOLERANCE = 0.2
+
 
 @dataclass
 class Distance:

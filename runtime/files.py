@@ -62,6 +62,12 @@ def require_replaceable(path: Path) -> None:
                 raise Error(f"cannot write {path}: this command reads {source}. {advice}")
 
 
+def require_writable(path: Path) -> None:
+    """As `require_replaceable`, and its folder must exist."""
+    require_replaceable(path)
+    require(path.parent.is_dir(), f"cannot write {path}: there is no folder {path.parent}")
+
+
 @contextmanager
 def reporting(path: Path) -> Iterator[None]:
     """What the system refuses inside is an `Error` about writing this file."""

@@ -4,7 +4,6 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ...reports import benchmark
-from ...runtime.files import require_replaceable
 from ..job import read_job
 from ..showing import show
 
@@ -13,8 +12,6 @@ def main(arguments: Namespace) -> None:
     path, on, against, plot = arguments.model, arguments.on, arguments.against, arguments.plot
     benchmark.check_request(arguments.target, on, against, arguments.signature, plot)
     job = read_job(arguments)
-    if plot:  # Only now are all the files known that the command reads.
-        require_replaceable(plot)
     feeds = job.feeds()
     peer = benchmark.peer_for(against, path, feeds | job.params, arguments.threads)
     with_profile = bool(arguments.profile or arguments.trace or plot)
