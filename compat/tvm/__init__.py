@@ -11,4 +11,11 @@ from .nd import Device, context, cpu, device
 TVMError = Error
 __all__ = ["Device", "TVMError", "context", "cpu", "device"]
 # Submodules load at first use, so that a device that only runs a library needs NumPy alone.
-__getattr__ = lacking(__name__, {"IRModule": "ir.IRModule", "module": "runtime", "ndarray": "nd"})
+_ALIASES = {
+    "IRModule": "ir:IRModule",
+    "instrument": "ir.instrument",
+    "module": "runtime",
+    "ndarray": "nd",
+    "transform": "ir.transform",
+}
+__getattr__ = lacking(__name__, _ALIASES)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, ParamSpec, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from ...dialects.graph.value import from_sizes, with_demands
 from ...errors import Error, require
 from ...runtime.extents import Extent, Size, as_size
 
-Operand = Any
+# An expression, an array or a number. Any other parameter of an op is one of its attributes.
+Operand = Annotated[Any, "operand"]
 Numbers = Size | Sequence[Size]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -57,6 +58,10 @@ class Results(tuple[Value, ...]):
         return self
 
 
+class ShapeUnknown(Error):
+    """An input that has no shape yet is used where nothing gives it one."""
+
+
 @dataclass(eq=False)
 class OpenVar:
     """An input declared with no shape. The first layer to take it as a parameter gives it one."""
@@ -65,8 +70,12 @@ class OpenVar:
     dtype: str | None
     value: Value | None = None
 
+    def settle(self, shape: Sequence[Size], dtype: str | None) -> Value:
+        self.value = graph.var(self.name, shape, self.dtype or dtype or "float32")
+        return self.value
+
     def __array__(self, *_: Any, **__: Any) -> Any:
-        raise Error(f'"{self.name}" needs a shape to be used here. Give it to `var`.')
+        raise ShapeUnknown(f'"{self.name}" needs a shape to be used here. Give it to `var`.')
 
 
 def expression(
@@ -78,14 +87,14 @@ def expression(
     if isinstance(operand, Extent):
         return from_sizes(operand, dtype or "int64")
     if isinstance(operand, OpenVar):
-        if operand.value is None:
-            if shape is None:
-                raise Error(
-                    f'the shape of "{operand.name}" is unknown. Give it to `var`, or for a weight '
-                    "give the layer its `channels` and `kernel_size`, or its `units`."
-                )
-            operand.value = graph.var(operand.name, shape, operand.dtype or dtype or "float32")
-        return operand.value
+        if operand.value is not None:
+            return operand.value
+        if shape is None:
+            raise ShapeUnknown(
+                f'the shape of "{operand.name}" is unknown. Give it to `var`, or for a weight '
+                "give the layer its `channels` and `kernel_size`, or its `units`."
+            )
+        return operand.settle(shape, dtype)
     if isinstance(operand, list | tuple) and any(isinstance(item, Value) for item in operand):
         raise Error(f"one expression is needed, not {len(operand)}. Pick one, as in `results[0]`.")
     if operand is None or isinstance(operand, str):

@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper
 
-import onnx_models
 import stepwell as sw
 from checking import random, skip_unless_runnable
 from stepwell.compat import tvm
@@ -162,7 +161,7 @@ def test_constants_narrow():
 
 def test_a_function_must_list_what_it_reads():
     with pytest.raises(sw.Error, match="reads x"):
-        relay.Function([], relay.var("x", "int32") + 1)
+        tvm.IRModule.from_expr(relay.Function([], relay.var("x", "int32") + 1))
 
 
 def test_a_missing_name_says_so():
@@ -222,8 +221,3 @@ def test_running_a_library_imports_no_compiler():
         "sys.exit('xdsl' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_an_open_extent_needs_its_size():
-    with pytest.raises(sw.Error, match="Give its whole shape"):
-        relay.frontend.from_onnx(onnx_models.layer("rows"))

@@ -2,4 +2,4 @@
 
 from ..names import lacking
 
-__getattr__ = lacking(__name__, {"utils": "scratch", "util": "scratch"})
+__getattr__ = lacking(__name__, {"utils": "contrib.scratch", "util": "contrib.scratch"})

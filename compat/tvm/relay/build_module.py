@@ -8,12 +8,13 @@ from .... import compile as compile_model
 from .... import graph
 from ....errors import require
 from ..contrib.graph_executor import graph_json
-from ..ir import Function, IRModule, as_function
+from ..ir.expr import Function
+from ..ir.module import IRModule, as_function, as_module, entry
+from ..ir.transform import DEFAULT, PassContext
 from ..names import lacking
 from ..nd import Device, converted
 from ..runtime import Module
 from ..target import Target
-from ..transform import PassContext
 
 __getattr__ = lacking(__name__)
 
@@ -56,20 +57,22 @@ def build(
     *,
     mod: Any = None,
 ) -> Factory:
-    function = as_function(mod if ir_mod is None else ir_mod)
+    function = entry(as_module(mod if ir_mod is None else ir_mod))
     chosen = Target(target or Target.current() or "llvm").name
     inputs = {parameter.name: parameter for parameter in function.params}
     bound = {}
     for name, value in (params or {}).items():
         require(name in inputs, f'params has "{name}", but the inputs are: {", ".join(inputs)}')
         bound[name] = converted(value, inputs[name].shape, inputs[name].dtype, f'input "{name}"')
-    outputs = [(f"output{i}", result) for i, result in enumerate(function.results)]
+    results = function.body.lowered
+    results = results if isinstance(results, tuple) else [results]
+    outputs = [(f"output{i}", result) for i, result in enumerate(results)]
     context = PassContext.current()
     model = compile_model(
         graph.to_module(function.params, outputs),
         params=bound,
         target=chosen,
-        opt_level=min(context.opt_level, 3),
+        opt_level=3 if context is DEFAULT else min(context.opt_level, 3),
         passes=context.passes,
     )
     return Factory(model, "c" if chosen == "c" else "llvm", graph_json(model, bound), mod_name)
@@ -97,7 +100,7 @@ class Executor:
             require(not twice, f"{twice} is given both by position and by name")
             runner.run(**named)
             results = [runner.get_output(i) for i in range(runner.get_num_outputs())]
-            return results if function.has_tuple else results[0]
+            return results if isinstance(function.body.lowered, tuple) else results[0]
 
         return call if function.params or isinstance(given, Function | IRModule) else call()
 

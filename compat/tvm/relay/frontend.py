@@ -5,8 +5,10 @@ from typing import Any
 
 from .... import from_onnx as read_onnx
 from .... import from_tensorflow as read_tensorflow
-from ..ir import Function, IRModule, free_vars
+from ..ir import IRModule
+from ..ir.expr import Function
 from ..names import lacking
+from .analysis import free_vars
 
 __getattr__ = lacking(__name__)
 

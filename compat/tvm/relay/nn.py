@@ -1,7 +1,6 @@
 """`tvm.relay.nn`: whatever `stepwell.nn` has, with Relay's meaning."""
 
-from ..layers import LAYERS
+from ..ir.library import members
 from ..names import lacking
 
-__getattr__ = lacking(__name__, forward="nn")
-globals().update(LAYERS)
+__getattr__ = lacking(__name__, {"nn": "relay.nn"}, members("nn."))

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from ..ir.transform import InferType, PassContext, Sequential, function_pass
 from ..names import lacking
-from ..transform import PassContext, Sequential
 from .build_module import build_config
 
-__all__ = ["PassContext", "Sequential", "build_config"]
+__all__ = ["InferType", "PassContext", "Sequential", "build_config", "function_pass"]
 __getattr__ = lacking(__name__)
 
 
@@ -14,5 +14,5 @@ def _left_to_the_build(*arguments: Any, **options: Any) -> Sequential:
     return Sequential()
 
 
-InferType = FoldConstant = FoldScaleAxis = FuseOps = SimplifyInference = _left_to_the_build
+FoldConstant = FoldScaleAxis = FuseOps = SimplifyInference = _left_to_the_build
 DeadCodeElimination = RemoveUnusedFunctions = _left_to_the_build

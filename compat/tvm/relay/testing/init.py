@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .....errors import Error, require
 from ... import nd
 from ...ir import IRModule
+from ...ir.transform import InferType
 from ...names import lacking
 
 __getattr__ = lacking(__name__)
@@ -41,7 +42,7 @@ def create_workload(
     net: Any, initializer: Callable[[str, NDArray[Any]], None] | None = None, seed: int = 0
 ) -> tuple[IRModule, dict[str, nd.NDArray]]:
     """A module, and values for every input but `data`. As in TVM, this seeds `numpy.random`."""
-    module, params = IRModule.from_expr(net), {}
+    module, params = InferType()(IRModule.from_expr(net)), {}
     np.random.seed(seed)
     for parameter in module["main"].params:
         if parameter.name != "data":

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.element import FLOATS, limits
-from ...dialects.graph import Value
-from ...dialects.graph.window import Window, windows
-from ...frontends.builder import nn
-from ...frontends.builder.arithmetic import where
-from ...frontends.builder.calls import expression, op, whole_numbers
-from ...frontends.builder.nn.windows import pads, spatial_letters, steps
-from ...frontends.builder.shaping import reordered
-from ...runtime.rounding import ceil_div
+from ....dialects.element import FLOATS, limits
+from ....dialects.graph import Value
+from ....dialects.graph.window import Window, windows
+from ....frontends.builder import nn
+from ....frontends.builder.arithmetic import where
+from ....frontends.builder.calls import expression, op, whole_numbers
+from ....frontends.builder.nn.windows import pads, spatial_letters, steps
+from ....frontends.builder.shaping import reordered
+from ....runtime.rounding import ceil_div
 
 Layer = Callable[..., Value]
 Arguments = dict[str, Any]
@@ -88,7 +88,7 @@ def _pool(layer: Layer, given: Arguments, rank: int) -> Value:
 
 
 LAYERS = {
-    name: _changed(name, change, rank)
+    f"nn.{name}": _changed(name, change, rank)
     for name, change, rank in [
         ("conv1d_transpose", _transposed, 1),
         ("conv3d_transpose", _transposed, 3),

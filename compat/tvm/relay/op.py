@@ -1,0 +1,9 @@
+"""`tvm.relay.op`: the ops again, and each by its name."""
+
+from ..ir.library import members
+from ..ir.op import Op
+from ..names import lacking
+
+get = Op.get
+_ALIASES = dict.fromkeys(["op", "tensor", "transform", "reduce", "algorithm"], "relay.op")
+__getattr__ = lacking(__name__, _ALIASES | {"nn": "relay.nn", "image": "relay.image"}, members(""))
