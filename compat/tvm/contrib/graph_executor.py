@@ -2,10 +2,7 @@
 
 import hashlib
 import json
-import statistics
-import timeit
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +12,7 @@ from ....errors import Error, require
 from ..names import lacking
 from ..nd import Device, NDArray, converted
 from ..parameters import load_param_dict
+from ..timing import BenchmarkResult, timed
 
 __getattr__ = lacking(__name__)
 
@@ -56,22 +54,6 @@ def _bound_in(text: str, model: Model) -> dict[str, tuple[Any, np.dtype[Any], st
         }
     except (ValueError, TypeError, LookupError, AttributeError):
         raise Error("the graph is not the JSON text that `relay.build` returned") from None
-
-
-@dataclass(frozen=True)
-class BenchmarkResult:
-    """Seconds for one run, in each repeat."""
-
-    results: tuple[float, ...]
-    mean = property(lambda self: statistics.fmean(self.results))
-    median = property(lambda self: statistics.median(self.results))
-    std = property(lambda self: statistics.pstdev(self.results))
-    min = property(lambda self: min(self.results))
-    max = property(lambda self: max(self.results))
-
-    def __str__(self) -> str:
-        names = "mean", "median", "max", "min", "std"
-        return ", ".join(f"{name} {getattr(self, name) * 1e3:.4f} ms" for name in names)
 
 
 class GraphModule:
@@ -145,25 +127,11 @@ class GraphModule:
         return {n: spec.shape for n, spec in specs}, {n: str(spec.dtype) for n, spec in specs}
 
     def time_evaluator(
-        self,
-        func_name: str,
-        dev: Device | None = None,
-        number: int = 10,
-        repeat: int = 1,
-        min_repeat_ms: float = 0,
+        self, func_name: str, dev: Device | None = None, *options: Any, **named: Any
     ) -> Callable[[], BenchmarkResult]:
+        """The options are those of `timing.timed`."""
         require(func_name == "run", f'only "run" can be timed, not {func_name!r}')
-        require(number > 0 and repeat > 0, "number and repeat must be positive")
-
-        def measure() -> BenchmarkResult:
-            self.run()
-            count = number
-            while min_repeat_ms and timeit.timeit(self.run, number=count) < min_repeat_ms / 1e3:
-                count *= 2
-            totals = timeit.repeat(self.run, number=count, repeat=repeat)
-            return BenchmarkResult(tuple(total / count for total in totals))
-
-        return measure
+        return lambda: timed(self.run, *options, **named)
 
     def benchmark(
         self,
@@ -172,11 +140,16 @@ class GraphModule:
         repeat: int = 5,
         number: int = 5,
         min_repeat_ms: float | None = None,
+        limit_zero_time_iterations: int = 100,
         end_to_end: bool = False,
+        cooldown_interval_ms: float = 0,
+        repeats_to_cooldown: int = 1,
         **inputs: Any,
     ) -> BenchmarkResult:
+        """Nothing is copied to a device, so every run is timed end to end."""
         self.set_input(**inputs)
-        return self.time_evaluator(func_name, device, number, repeat, min_repeat_ms or 0)()
+        pauses = limit_zero_time_iterations, cooldown_interval_ms, repeats_to_cooldown
+        return self.time_evaluator(func_name, device, number, repeat, min_repeat_ms, *pauses)()
 
 
 def create(
