@@ -102,6 +102,7 @@ def built_in(
 
 PASSES: dict[str, type[ModulePass]] = {pass_.name: type(pass_) for pass_, _ in built_in()}
 PASSES[ApplySchedule.name] = ApplySchedule
+OPTIONAL = tuple(pass_.name for pass_, level in built_in() if level > 0)
 
 
 def context() -> Context:
@@ -130,8 +131,9 @@ def steps(
     users: Sequence[ModulePass] = (),
     threads: int = FuseRows.threads,
     precision: str | None = None,
+    disabled: Sequence[str] = (),
 ) -> list[Step]:
-    """The passes that run at this level, with a user's among them.
+    """The passes that run at this level, less the `disabled`, with a user's among them.
 
     A user's pass may say `opt_level`, the least level that runs it, and `requires`, the names of
     passes that must run before it, whatever the level.
@@ -142,7 +144,10 @@ def steps(
         _insert(user, every)
     running: set[Step] = set()
     for step in reversed(every):  # What a step requires stands before it.
-        if step.opt_level <= opt_level or step in running:
+        is_disabled = not step.is_users and step.pass_.name in disabled
+        if is_disabled and step in running:
+            raise Error(f'"{step.pass_.name}" is disabled, but one of your passes requires it')
+        if not is_disabled and (step.opt_level <= opt_level or step in running):
             running |= {step, *step.requires}
     return [step for step in every if step in running]
 

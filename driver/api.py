@@ -48,6 +48,7 @@ def compile(
     threads: int | None = None,
     opt_level: int = 3,
     passes: Sequence["ModulePass"] = (),
+    disabled_passes: Sequence[str] = (),
     tuning: str | os.PathLike[str] | None = None,
     typical: InputShapes | None = None,
     specialize: bool = True,
@@ -73,6 +74,7 @@ def compile(
         opt_level: 0 is plain loops; 1 folds and fuses; 2 adds layouts, tiles, vectors and threads;
             3 adds rewrites that change float rounding.
         passes: Your own graph passes.
+        disabled_passes: The names of built-in passes to leave out. Level 0's are needed.
         tuning: The path of a log that `stepwell tune` wrote.
         typical: `{input name: shape}`, the sizes that the schedules of open code are chosen for.
             By default they are near those of the first call.
@@ -85,7 +87,9 @@ def compile(
         on: A device, as `ssh` names it. Calls run there, and by default `target` is its CPU and
             `threads` its cores.
     """
-    options = Options(target, threads, opt_level, passes, tuning, check, precision, on)
+    options = Options(
+        target, threads, opt_level, passes, tuning, check, precision, on, disabled_passes
+    )
     is_on_disk = is_stored(model)
 
     def read(

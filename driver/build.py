@@ -88,7 +88,9 @@ def _verifies(options: Options) -> bool:
 
 def _steps(options: Options) -> list[pipeline.Step]:
     threads = thread_count(options.threads)
-    return pipeline.steps(options.opt_level, options.passes, threads, options.precision)
+    return pipeline.steps(
+        options.opt_level, options.passes, threads, options.precision, options.disabled_passes
+    )
 
 
 def _place_weights(module: ModuleOp) -> dict[str, weights.Placed]:

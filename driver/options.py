@@ -35,6 +35,7 @@ class Options:
     check: bool = False
     precision: str | None = None
     on: str | None = None
+    disabled_passes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         with IMPORTING:  # Asking for the host imports llvmlite, and calls it.
@@ -53,6 +54,7 @@ class Options:
             if not isinstance(given, ModulePass):
                 raise Error(f"passes must be xDSL ModulePass objects, as in [MyPass()]: {given!r}")
         object.__setattr__(self, "passes", passes)
+        object.__setattr__(self, "disabled_passes", _optional(self.disabled_passes))
         if self.on is not None:
             self._adopt_device(self.on)
         if self.tuning is not None and not isinstance(self.tuning, Log):
@@ -94,3 +96,18 @@ class Options:
             message = f"{self.tuning} is not used: it is for {others}, and not {self.machine}"
             warnings.warn(message, stacklevel=5)
         return log
+
+
+def _optional(given: object) -> tuple[str, ...]:
+    """The names in one order, so that equal choices share the cache."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise Error(f'disabled_passes must be a list of names, as in ["use-winograd"]: {given!r}')
+    if not (names := list(given)):
+        return ()
+    with IMPORTING:
+        from ..pipeline import OPTIONAL
+
+    for name in names:
+        known = ", ".join(OPTIONAL)
+        require(name in OPTIONAL, f"{name!r} cannot be disabled. These passes can: {known}.")
+    return tuple(sorted(set(names)))

@@ -28,7 +28,7 @@ Keywords = dict[str, Any]
 _READING = *(each.name for each in fields(Fitting)), "say"
 _RUNNING = "threads", "on"
 _IMPORTING = "shapes", "params", "outputs", "typical", "signature"
-_COMPILING = "target", "opt_level", "passes", "tuning", "check", "precision"
+_COMPILING = "target", "opt_level", "passes", "disabled_passes", "tuning", "check", "precision"
 
 
 @dataclass(frozen=True)

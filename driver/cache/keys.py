@@ -38,8 +38,9 @@ def key(model: object, options: Options) -> str | None:
         return None
     machines = _spell(targets.lookup(options.target)), _spell(targets.host())
     settings = thread_count(options.threads), int(options.opt_level), sorted(options.tuned.items())
+    rewrites = options.precision, options.disabled_passes
     try:
-        text = json.dumps([version, machines, settings, options.precision, model])
+        text = json.dumps([version, machines, settings, rewrites, model])
     except (TypeError, ValueError):
         return None
     return hashlib.sha256(text.encode()).hexdigest()
