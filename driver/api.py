@@ -98,7 +98,7 @@ def compile(
         from . import sources
 
         arguments = (
-            sources.read(source, signature),
+            sources.read(source, signature, options.target),
             shapes,
             params,
             outputs,

@@ -85,6 +85,14 @@ def from_pytorch(
 def _expressions(
     source: Source, shapes: Shapes, inputs: Inputs, outputs: Sequence[str] | None
 ) -> Value | tuple[Value, ...]:
+    _, values = as_graph(source, shapes, inputs, outputs)
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def as_graph(
+    source: Source, shapes: Shapes, inputs: Inputs, outputs: Sequence[str] | None
+) -> tuple[list[Value], list[Value]]:
+    """What feeds each of the model's inputs, and its outputs."""
     shapes, inputs = shapes or {}, inputs or {}
     names = [declared.name for declared in source.inputs]
     for name in [*shapes, *inputs]:
@@ -105,7 +113,7 @@ def _expressions(
         if undecided_in(error) is None:
             raise
         raise Error(f"{error}. Give that extent as a number in `shapes`.") from None
-    return values[0] if len(values) == 1 else tuple(values)
+    return [*feeds.values()], values
 
 
 def _feed(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray as Array
 
 from ...errors import require
+from ...runtime.system import allocate
 from .names import lacking
 
 __getattr__ = lacking(__name__)
@@ -39,10 +40,15 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
 context = device
 
 
-def converted(source: Any, shape: Sequence[int], dtype: Any, what: str) -> Array[Any]:
-    """A copy in this type. Floats may round; any other value must survive."""
+def converted(source: Any, shape: Sequence[Any], dtype: Any, what: str) -> Array[Any]:
+    """A copy in this type. Floats may round; any other value must survive.
+
+    An extent that is no number is open.
+    """
     given = np.asarray(source)
-    require(given.shape == tuple(shape), f"{what} has shape {tuple(shape)}, not {given.shape}")
+    pairs = zip(shape, given.shape, strict=False)
+    fits = len(shape) == given.ndim and all(a == b for a, b in pairs if isinstance(a, int))
+    require(fits, f"{what} has shape {tuple(shape)}, not {given.shape}")
     require(given.dtype.kind in "biuf", f"{what} takes numbers, not {given.dtype}")
     with np.errstate(invalid="ignore"):
         copy = given.astype(dtype, order="C")
@@ -88,9 +94,9 @@ class NDArray:
 
 
 def array(arr: Any, device: Device | None = None, *, ctx: Device | None = None) -> NDArray:
-    values = np.array(arr, order="C")
+    values = np.asarray(arr)
     require(values.dtype.kind in "biuf", f"an array holds numbers, not {values.dtype}")
-    return NDArray(values)
+    return empty(values.shape, values.dtype.name).copyfrom(values)
 
 
 def empty(
@@ -100,4 +106,8 @@ def empty(
     *,
     ctx: Device | None = None,
 ) -> NDArray:
-    return NDArray(np.zeros(shape, dtype))
+    """Zeros, aligned as TVM's arrays are: an intrinsic's C may count on that."""
+    like = np.broadcast_to(np.zeros((), dtype), shape)
+    values = allocate(like.nbytes).view(like.dtype).reshape(like.shape)
+    values[...] = like
+    return NDArray(values)

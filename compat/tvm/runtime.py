@@ -1,28 +1,31 @@
 """`tvm.runtime`, once `tvm.module`: compiled code, in memory or loaded from a library."""
 
+import inspect
 import os
-import shutil
-import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ... import Model
 from ... import load as load_library
-from ...errors import require
+from ...errors import Error, require
 from ...locks import IMPORTING
 from ...runtime.files import scratch
 from ...runtime.image import seal
+from .contrib.cc import create_shared
 from .contrib.graph_executor import GraphModule
+from .function import METADATA_KEY, Function
 from .names import lacking
 from .nd import Device, NDArray, cpu, device
 from .parameters import load_param_dict, save_param_dict
+from .timing import BenchmarkResult, timed
 
 __all__ = [
     "Device", "Module", "NDArray", "cpu", "device", "load", "load_module", "load_param_dict",
     "save_param_dict",
 ]  # fmt: skip
-__getattr__ = lacking(__name__)
+_ALIASES = {"container": "vm", "ndarray": "nd", "vm": "vm"}
+__getattr__ = lacking(__name__, _ALIASES)
 
 _STAGES = {"ll": "llvm-ir", "llvm": "llvm-ir", "asm": "asm", "s": "asm"}
 
@@ -51,46 +54,95 @@ class Module:
     def export_library(
         self,
         file_name: str | os.PathLike[str],
-        fcompile: None = None,
+        fcompile: Callable[..., Any] | None = None,
         *,
         workspace_dir: str | os.PathLike[str] | None = None,
         cc: str | None = None,
         options: Sequence[str] | None = None,
     ) -> None:
-        """`.o` and `.c` are what they say, and any other suffix gets a shared library."""
-        require(fcompile is None, "fcompile is not supported. Name a compiler with `cc=`.")
-        path, is_c = Path(file_name), self.type_key == "c"
-        if path.suffix in (".o", ".c") or (path.suffix == ".so" and not (is_c or cc or options)):
+        """`.o` and `.c` are what they say, and any other suffix gets a shared library.
+
+        `fcompile(library, files, options=...)` links it, as `contrib.cc.create_shared` does.
+        """
+        is_function = fcompile is None or callable(fcompile)
+        require(is_function, "fcompile must be a function, as `cc.cross_compiler` gives")
+        require(not isinstance(options, str), f"options must be a list, as in {[options]}")
+        path = Path(file_name)
+        needs_compiler = self.type_key == "c" or fcompile or cc or options
+        if path.suffix in (".o", ".c") or (path.suffix == ".so" and not needs_compiler):
             self.model.export(path)
             return
         with IMPORTING:  # It needs xDSL, and loading a library does not.
             from ...backends import abi
 
         with abi.exporting(path, f"{path.stem}.so") as library:
-            if is_c or cc or options:
-                self._link(library, cc or "cc", options or ())
+            if needs_compiler:
+                self._link(library, fcompile or create_shared, cc, options or ())
             else:
                 self.model.export(library)
 
-    def _link(self, library: Path, compiler: str, options: Sequence[str]) -> None:
-        require(shutil.which(compiler), f"the C compiler {compiler} is not installed")
+    def _link(
+        self, library: Path, fcompile: Callable[..., Any], cc: str | None, options: Sequence[str]
+    ) -> None:
         code = library.with_suffix(".c" if self.type_key == "c" else ".o")
         self.model.export(code)
-        flags = ["-std=c99", "-O3", "-ffp-contract=off", "-shared", "-fPIC", "-pthread"]
-        if self.type_key != "c":  # It may be for ARM, whose kernels have pages of up to 64 KiB.
-            flags.append("-Wl,-z,max-page-size=65536")
-        command = [compiler, *flags, str(code), *options, "-lm", "-o", str(library)]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        require(not done.returncode, f"{compiler} failed:\n{done.stderr}")
+        if self.type_key == "c":
+            flags = ["-std=c99", "-O3", "-ffp-contract=off"]
+        else:  # It may be for ARM, whose kernels have pages of up to 64 KiB.
+            flags = ["-Wl,-z,max-page-size=65536"]
+        named: dict[str, Any] = {"options": [*flags, "-pthread", *options, "-lm"]}
+        if cc:
+            named["cc"] = cc
+        try:
+            inspect.signature(fcompile).bind(library, [code], **named)
+        except TypeError as error:
+            raise Error(f"fcompile must take (output, files, {', '.join(named)}): {error}") from None
+        fcompile(str(library), [str(code)], **named)
+        require(library.exists(), "fcompile wrote no library at the path that it was given")
         seal(library)
 
     def __repr__(self) -> str:
         return f"Module({self.type_key}, {self.model!r})"
 
 
+class FunctionModule(Module):
+    """What `tvm.build` gives. Calling it calls its one function."""
+
+    def __init__(self, function: Function, type_key: str) -> None:
+        super().__init__(function.model, type_key)
+        self.entry_func, self.entry_name = function, function.name
+
+    def __call__(self, *arguments: Any) -> None:
+        self.entry_func(*arguments)
+
+    def __getitem__(self, name: str) -> Any:
+        own = self.entry_name
+        require(name in (own, "__tvm_main__"), f'the function is named "{own}", not "{name}"')
+        return self.entry_func
+
+    def get_function(self, name: str, query_imports: bool = False) -> Any:
+        return self[name]
+
+    def time_evaluator(
+        self, func_name: str, dev: Device, *counts: Any, **options: Any
+    ) -> Callable[..., BenchmarkResult]:
+        function = self[func_name]
+        return lambda *arguments: timed(function.bound(*arguments), *counts, **options)
+
+
+def threads_asked() -> int | None:
+    """By the variable that TVM's scripts set. 0 means every core."""
+    text = os.environ.get("TVM_NUM_THREADS", "").strip() or "0"
+    require(text.isdecimal(), f"TVM_NUM_THREADS must be a whole number, not {text!r}")
+    return int(text) or None
+
+
 def load_module(path: str | os.PathLike[str], fmt: str = "") -> Any:
     """A library that `export_library` wrote. TVM's own libraries do not load."""
-    return Module(load_library(path), "library")
+    model: Any = load_library(path, threads=threads_asked())
+    if METADATA_KEY in model.metadata:
+        return FunctionModule(Function(model, model.metadata[METADATA_KEY]), "library")
+    return Module(model, "library")
 
 
 load = load_module

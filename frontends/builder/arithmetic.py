@@ -118,7 +118,8 @@ def clip(a: Operand, a_min: float, a_max: float) -> Value:
     low, high = known(a_min, "a_min"), known(a_max, "a_max")
     require(low <= high, f"a_min, {low}, is above a_max, {high}")
     least, greatest = limits(value.dtype)
-    return ops.clip(value, *(min(max(bound, least), greatest) for bound in (low, high)))
+    low, high = (min(max(bound, least), greatest) for bound in (low, high))
+    return ops.minimum(ops.maximum(value, low), high)  # As importers do, and integer layers fuse.
 
 
 @op

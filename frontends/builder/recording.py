@@ -14,7 +14,7 @@ from ...runtime.extents import Size, compare, forget_sizes, is_from_data, substi
 from ...runtime.sizes import OpenSizes, Symbol, declared
 from ..contents import Contents, Listed, Stored
 from ..opening import axis_name
-from ..source import Declared, Source
+from ..source import Declared
 from .calls import OpenVar
 from .steps import AnyStep, Flow, Reference, Replay, Step, headers, recorded, symbols_read
 
@@ -103,8 +103,10 @@ class Recording:
         return replay, waiting
 
 
-def as_source(outputs: Value | Sequence[Value] | Mapping[str, Value]) -> Source:
-    """Inputs stand in the order in which `var` made them.
+def as_source(
+    outputs: Value | Sequence[Value] | Mapping[str, Value], first: Sequence[Value] = ()
+) -> Recording:
+    """The inputs in `first` lead, read or not. The rest stand in the order that `var` made them.
 
     Outputs are `output0`, `output1` and so on, unless a mapping names them.
     """
@@ -117,16 +119,16 @@ def as_source(outputs: Value | Sequence[Value] | Mapping[str, Value]) -> Source:
         kind = "an input with no shape" if isinstance(given, OpenVar) else type(given).__name__
         require(isinstance(given, Value), f"{name} must be an expression, not {kind}")
 
-    values = post_order(outputs.values())
+    values = post_order([*first, *outputs.values()])
     demands = [each for value in values for each in value.demands]
     if writers := written().writers_of({name for d in demands for name in d.condition.symbols}):
-        values = post_order([*outputs.values(), *writers])
+        values = post_order([*first, *outputs.values(), *writers])
     steps, results = recorded(values, [*outputs.values()])
     inputs = [value for value in values if value.name is not None]
     for name, count in Counter(str(value.name) for value in inputs).items():
         advice = "Make it once with `var` and use it again, or give each its own name."
         require(count == 1, f'{count} different inputs are named "{name}". {advice}')
-    inputs.sort(key=lambda value: value.serial)
+    inputs = [*first, *sorted(inputs[len(first) :], key=lambda value: value.serial)]
     variables = tuple(Input(str(value.name), value.shape, value.dtype) for value in inputs)
     for draw, count in Counter(each for each in headers(steps) if each.kind == "draw").items():
         stray = "random numbers from inside a branch or a loop are used outside it too"

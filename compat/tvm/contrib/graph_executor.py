@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .... import Model
+from .... import Model, TensorSpec
 from ....errors import Error, require
 from ..names import lacking
 from ..nd import Device, NDArray, converted
@@ -30,10 +30,11 @@ def graph_json(model: Model, bound: Mapping[str, Any]) -> str:
 
 
 def _signature(model: Model) -> dict[str, Any]:
-    return {
-        side: [{"name": s.name, "shape": list(s.shape or ()), "dtype": str(s.dtype)} for s in specs]
-        for side, specs in (("inputs", model.inputs), ("outputs", model.outputs))
-    }
+    def entry(spec: TensorSpec) -> dict[str, Any]:
+        shape = [extent if isinstance(extent, int) else None for extent in spec.shape or ()]
+        return {"name": spec.name, "shape": shape, "dtype": str(spec.dtype)}
+
+    return {"inputs": [*map(entry, model.inputs)], "outputs": [*map(entry, model.outputs)]}
 
 
 def _digest(array: Any) -> str:
@@ -53,7 +54,7 @@ def _bound_in(text: str, model: Model) -> dict[str, tuple[Any, np.dtype[Any], st
             n: (b["shape"], np.dtype(b["dtype"]), b["sha256"]) for n, b in graph["bound"].items()
         }
     except (ValueError, TypeError, LookupError, AttributeError):
-        raise Error("the graph is not the JSON text that `relay.build` returned") from None
+        raise Error("the graph is not the JSON text that `relay.build` or `save` gave") from None
 
 
 class GraphModule:
@@ -65,6 +66,7 @@ class GraphModule:
         inherited = module._bound if isinstance(module, GraphModule) else {}
         self._bound: dict[str, Any] = inherited if graph is None else _bound_in(graph, model)
         self._specs: dict[str, Any] = {spec.name: spec for spec in model.inputs}
+        self.output_names = [spec.name for spec in model.outputs]
         self._inputs: dict[str, NDArray] = {}
         self._outputs: list[NDArray] = []
 
@@ -117,7 +119,7 @@ class GraphModule:
         return len(self._specs)
 
     def get_num_outputs(self) -> int:
-        return len(self.model.outputs)
+        return len(self.output_names)
 
     def get_input_index(self, name: str) -> int:
         return list(self._specs).index(name) if name in self._specs else -1

@@ -23,7 +23,7 @@ from ....frontends.builder.calls import OpenVar, ShapeUnknown, expression
 from ....runtime.extents import Extent, Size
 from ..names import lacking
 from ..nd import NDArray
-from . import readings
+from . import readings, replays
 from .container import Array, Attrs
 from .node import Expr, Listing, free_in, rewritten, untyped
 from .op import IS_LOWERING, OPS, Op
@@ -570,7 +570,7 @@ def _read(root: Value) -> Any:
     def known(value: Value) -> Any:
         return value if isinstance(value, Expr) else vars(value).get("relay")
 
-    pending: list[tuple[Value, readings.Reading | None]] = [(root, None)]
+    pending: list[tuple[Value, replays.Reading | None]] = [(root, None)]
     while pending:
         value, reading = pending.pop()
         if known(value) is not None:
@@ -586,10 +586,11 @@ def _read(root: Value) -> Any:
     return known(root)
 
 
-def _call_for(value: Value, reading: readings.Reading, operands: list[Expr]) -> Any:
+def _call_for(value: Value, reading: replays.Reading, operands: list[Expr]) -> Any:
     assert value.node is not None
-    memory = vars(value.node)
-    with graph.source(value.node.source):
+    node = replays.writer_for(value) or value.node
+    memory = vars(node)
+    with graph.source(node.source):
         if "relay" not in memory or reading.results is None:
             members = {"op": reading.op, "attrs": reading.op.attributes(reading.attrs)}
             args = Array([Tuple(operands)] if reading.is_variadic else operands)

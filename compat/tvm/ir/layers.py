@@ -15,6 +15,7 @@ from ....frontends.builder.arithmetic import where
 from ....frontends.builder.calls import expression, op, whole_numbers
 from ....frontends.builder.nn.windows import pads, spatial_letters, steps
 from ....frontends.builder.shaping import reordered
+from ....runtime.extents import Size
 from ....runtime.rounding import ceil_div
 
 Layer = Callable[..., Value]
@@ -42,22 +43,31 @@ def _transposed(layer: Layer, given: Arguments, rank: int) -> Value:
     return layer(**given)
 
 
-def _extents(given: Arguments, rank: int) -> tuple[int, ...]:
+def _extents(given: Arguments, rank: int) -> tuple[Size, ...]:
     logical = "NC" + spatial_letters(rank)
-    return tuple(map(int, reordered(expression(given["data"]), given["layout"], logical).shape[2:]))
+    return reordered(expression(given["data"]), given["layout"], logical).shape[2:]
 
 
 def _upsampling(layer: Layer, given: Arguments, rank: int) -> Value:
     """An extent that ends in a half rounds to the even number."""
     for letter, extent in zip(spatial_letters(rank), _extents(given, rank), strict=True):
         name = f"scale_{letter.lower()}"
-        given[name] = round(extent * given[name]) / max(extent, 1)
+        if given[name] % 1:
+            given[name] = round(int(extent) * given[name]) / max(int(extent), 1)
     return layer(**given)
+
+
+def _always_holds_data(window: Window) -> bool:
+    """Whatever the extent, so that it may be open."""
+    overhang = window.stride - 1 if window.ceil_mode else 0
+    if window.dilation > 1 or window.is_same:
+        return window.dilation == 1
+    return bool(max(window.before, window.after + overhang) < window.span)
 
 
 def _holds_data(window: Window) -> np.ndarray[Any, Any]:
     """For each position, whether it reads any data. Ceil mode keeps one that starts past it."""
-    room = window.padded - window.span
+    room = int(window.padded) - window.span
     last = room + window.stride - 1 if window.ceil_mode else room
     starts: Any = np.arange(0, max(int(last), 0) + 1, window.stride) - window.before
     skipped = np.maximum(ceil_div(-starts, window.dilation), 0)  # The taps before the data.
@@ -79,7 +89,7 @@ def _pool(layer: Layer, given: Arguments, rank: int) -> Value:
     least = np.finfo(y.dtype).min.item() if y.dtype in FLOATS else limits(y.dtype)[0]
     fill = least if layer.__name__.startswith("max") else 0
     for letter, window in zip(spatial_letters(rank), geometry, strict=True):
-        if not (has_data := _holds_data(window)).all():
+        if not _always_holds_data(window) and not (has_data := _holds_data(window)).all():
             axis = (given["out_layout"] or given["layout"]).index(letter)
             ends = [len(has_data) - int(window.count) if a == axis else 0 for a in range(y.rank)]
             y = nn.pad(y, [(0, end) for end in ends])

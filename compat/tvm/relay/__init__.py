@@ -26,15 +26,17 @@ from ..ir.node import Expr
 from ..ir.type import Any, scalar_type
 from ..names import lacking
 from ..parameters import load_param_dict, save_param_dict
+from . import qnn
 from .analysis import free_vars
-from .build_module import build, build_config, create_executor
+from .build_module import build, build_config, create_executor, optimize
 from .expr_functor import ExprFunctor, ExprMutator, ExprVisitor
 
 __all__ = [
     "Any", "Call", "Constant", "Expr", "ExprFunctor", "ExprMutator", "ExprVisitor", "FuncType",
     "Function", "GlobalVar", "If", "Let", "Module", "TensorType", "Tuple", "TupleGetItem",
     "TupleType", "TupleWrapper", "Type", "Var", "bind", "build", "build_config", "const",
-    "create_executor", "free_vars", "load_param_dict", "save_param_dict", "scalar_type", "var",
+    "create_executor", "free_vars", "load_param_dict", "qnn",
+    "optimize", "save_param_dict", "scalar_type", "var",
 ]  # fmt: skip
 _ALIASES = {"expr": "relay", "function": "relay", "ty": "ir.type"}
 __getattr__ = lacking(__name__, _ALIASES, members(""))

@@ -4,21 +4,31 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .... import compile as compile_model
-from .... import graph
 from ....errors import require
-from ..contrib.graph_executor import graph_json
-from ..ir.expr import Function
-from ..ir.module import IRModule, as_function, as_module, entry
-from ..ir.transform import DEFAULT, PassContext
-from ..names import lacking
-from ..nd import Device, converted
+from ..ir.expr import Function, GlobalVar, bind, const
+from ..ir.module import IRModule, as_function, as_module
+from ..ir.transform import PassContext, Sequential
+from ..names import lacking, unsupported
+from ..nd import Device, array
 from ..runtime import Module
 from ..target import Target
+from ..vm import VirtualMachine
+from . import backend, vm
+from .compiling import arrays_for, compiled
 
 __getattr__ = lacking(__name__)
 
 build_config = PassContext
+_OPTIMISING = (
+    "InferType",
+    "SimplifyInference",
+    "EliminateCommonSubexpr",
+    "FoldConstant",
+    "FoldScaleAxis",
+    "SimplifyExpr",
+    "FoldConstant",
+    "FuseOps",
+)
 
 
 class Factory(Module):
@@ -52,30 +62,51 @@ def build(
     ir_mod: Any = None,
     target: str | Target | None = None,
     target_host: object = None,
+    executor: backend.Executor | Mapping[str, Any] | None = None,
+    runtime: backend.Runtime | None = None,
+    workspace_memory_pools: object = None,
+    constant_memory_pools: object = None,
     params: Mapping[str, Any] | None = None,
     mod_name: str = "default",
     *,
     mod: Any = None,
 ) -> Factory:
-    function = entry(as_module(mod if ir_mod is None else ir_mod))
-    chosen = Target(target or Target.current() or "llvm").name
-    inputs = {parameter.name: parameter for parameter in function.params}
-    bound = {}
-    for name, value in (params or {}).items():
-        require(name in inputs, f'params has "{name}", but the inputs are: {", ".join(inputs)}')
-        bound[name] = converted(value, inputs[name].shape, inputs[name].dtype, f'input "{name}"')
-    results = function.body.lowered
-    results = results if isinstance(results, tuple) else [results]
-    outputs = [(f"output{i}", result) for i, result in enumerate(results)]
-    context = PassContext.current()
-    model = compile_model(
-        graph.to_module(function.params, outputs),
-        params=bound,
-        target=chosen,
-        opt_level=3 if context is DEFAULT else min(context.opt_level, 3),
-        passes=context.passes,
-    )
-    return Factory(model, "c" if chosen == "c" else "llvm", graph_json(model, bound), mod_name)
+    """Until TVM had executors, `params` came fourth, so a mapping there is taken for it."""
+    if isinstance(executor, Mapping) and params is None:
+        executor, params = None, executor
+    are_choices = isinstance(executor, backend.Executor | None)
+    are_choices &= isinstance(runtime, backend.Runtime | None)
+    require(are_choices, "`executor` and `runtime` are `relay.backend.Executor` and `Runtime`")
+    if workspace_memory_pools or constant_memory_pools:
+        raise unsupported("A memory pool", "Each build plans its own memory (docs/deploy.md).")
+    built = compiled(mod if ir_mod is None else ir_mod, target, params, mod_name)
+    return Factory(built.model, built.type_key, built._graph, mod_name)
+
+
+def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Any:
+    """With a constant for each parameter that is named. Other names are passed over."""
+    require(isinstance(func, Function), 'a function is needed, such as `mod["main"]`')
+    arrays = arrays_for([each for each in func.params if hasattr(each, "dtype")], params)
+    named = [each for each in func.params if each.name_hint in arrays]
+    for each in named:
+        is_only = sum(other.name_hint == each.name_hint for other in named) == 1
+        require(is_only, f'several parameters of the Function are named "{each.name_hint}"')
+    return bind(func, {each: const(array(arrays[each.name_hint])) for each in named})
+
+
+def optimize(
+    mod: Any, target: str | Target | None = None, params: Mapping[str, Any] | None = None
+) -> tuple[IRModule, dict[str, Any]]:
+    """The module after those of Relay's passes that the context enables, with `params` inside it.
+
+    A build does not need them, and does much more. `library.model.ir("graph")` shows that.
+    """
+    from . import transform  # Only a script that runs passes pays for importing them.
+
+    Target(target or Target.current() or "llvm")
+    bound = as_module(mod).clone()
+    bound["main"] = bind_params_by_name(bound["main"], params or {})
+    return Sequential([getattr(transform, name)() for name in _OPTIMISING])(bound), {}
 
 
 @dataclass(frozen=True)
@@ -84,23 +115,20 @@ class Executor:
     target: str | Target
     params: Mapping[str, Any] | None
 
-    def evaluate(self, expr: Any = None) -> Any:
+    def evaluate(self, expr: Any = None, binds: Mapping[Any, Any] | None = None) -> Any:
         """A function, by default `main`, as a callable; an expression with no inputs, as arrays."""
         given = self.mod if expr is None else expr
         require(given is not None, "there is nothing to evaluate: give an expression or a module")
+        if isinstance(given, GlobalVar):
+            given = (self.mod or IRModule())[given]
+        if binds:
+            given = bind(as_function(given) if isinstance(given, IRModule) else given, binds)
         function = as_function(given)
-        factory = build(function, self.target, params=self.params)
+        whole = function if self.mod is None else self.mod.inlined(function)
+        executable = vm.compile(whole, self.target, params=self.params)
 
         def call(*arguments: Any, **named: Any) -> Any:
-            runner = factory["default"]()
-            for position, argument in enumerate(arguments):
-                runner.set_input(position, argument)
-            positional = [spec.name for spec in runner.model.inputs[: len(arguments)]]
-            twice = ", ".join(name for name in positional if name in named)
-            require(not twice, f"{twice} is given both by position and by name")
-            runner.run(**named)
-            results = [runner.get_output(i) for i in range(runner.get_num_outputs())]
-            return results if isinstance(function.body.lowered, tuple) else results[0]
+            return VirtualMachine(executable).run(*arguments, **named)
 
         return call if function.params or isinstance(given, Function | IRModule) else call()
 
