@@ -1,4 +1,4 @@
-"""Your own ops, passes, lowerings, schedules, intrinsics and ONNX importers. See docs/extending.md.
+"""Your own ops, passes, schedules, intrinsics, loops and ONNX importers. See docs/extending.md.
 
 What is defined here holds for the whole process. Defining a name again replaces your earlier one.
 """
@@ -22,28 +22,40 @@ from .dialects.foreign import CFunction
 from .dialects.graph import Definition, GraphOp, Value, operands, producer, rebuild
 from .dialects.graph.agreement import guessing
 from .dialects.graph.value import DEFINITIONS, Body
-from .dialects.index import IN_FORMULA
+from .dialects.index import IN_FORMULA, Var
 from .dialects.plan import main_function
 from .dialects.signature import each_block, noting_demands
 from .dialects.te.stage import stages_of
 from .errors import Error, explain, require
 from .lowering import graph_to_te
+from .lowering.procedure import Procedure
+from .lowering.procedure.statements import Allocate, Call, For, Let, Store, Window
 from .passes.staged import stage_of
 from .runtime.extents import strictly
+from .runtime.extents import symbol as open_extent
 from .schedules import Loops, user_schedules
 from .schedules.user_schedules import UserSchedule
 from .targets import Target, intrinsics
 from .targets.intrinsics import Intrinsic
 
 __all__ = [
+    "Allocate",
     "CFunction",
+    "Call",
+    "For",
+    "Let",
     "Loops",
     "Pass",
+    "Procedure",
+    "Store",
+    "Var",
+    "Window",
     "find_op",
     "intrinsic",
     "lowering",
     "onnx_op",
     "op",
+    "open_extent",
     "operands",
     "producer",
     "rebuild",

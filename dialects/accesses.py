@@ -8,6 +8,8 @@ from xdsl.dialects.builtin import AffineMapAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineMap
 
+from .plan import ExternOp
+
 LOADS = affine.LoadOp, affine.VectorLoadOp, memref.LoadOp, vector.LoadOp
 STORES = affine.StoreOp, affine.VectorStoreOp, memref.StoreOp, vector.StoreOp
 
@@ -34,7 +36,8 @@ class Access(NamedTuple):
 
 
 def is_written(buffer: SSAValue) -> bool:
-    return any(isinstance(use.operation, (*STORES, vector.MaskedStoreOp)) for use in buffer.uses)
+    writers = *STORES, vector.MaskedStoreOp, ExternOp
+    return any(isinstance(use.operation, writers) for use in buffer.uses)
 
 
 def lying_whole(value: SSAValue) -> Access | None:

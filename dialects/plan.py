@@ -62,13 +62,15 @@ from ..runtime.store import Store
 from ..runtime.summary import FAULTS, Port
 from . import flow, plan_flow, syntax
 from .array import Constant, ConstantAttr, parse_constant, print_constant
-from .element import dtype_of, itemsize, length_of, memref_type, shape_of, tensor_type
+from .element import dtype_of, itemsize, lanes_of, length_of, memref_type, shape_of, tensor_type
 from .extent_syntax import ExtentAttr, SizeAttr, parse_sizes, sizes_attr
 from .operands import parse_operand, parse_operands
 
 ALIGNMENT = 64
 # A unit attribute of an `scf.if` whose condition seldom holds.
 RARE = "plan.rare"
+# Narrower numbers would have to be extended, as each system's calling rules say.
+BY_VALUE = "int32", "int64", "uint32", "uint64", "float32", "float64"
 _Count: TypeAlias = IntegerAttr | ExtentAttr
 
 
@@ -472,6 +474,51 @@ class PrefetchOp(IRDLOperation):
     assembly_format = "$buffer `[` $offset `]` attr-dict `:` type($buffer)"
 
 
+@irdl_op_definition
+class ExternOp(IRDLOperation):
+    """In a kernel: `plan.extern "f" in "source"(%buffer, %offset, %number)` calls a C function.
+
+    A buffer and the index after it are one argument, a pointer. Any other is passed by value.
+    """
+
+    name = "plan.extern"
+    callee = prop_def(StringAttr)
+    source = prop_def(StringAttr)
+    arguments = var_operand_def()
+
+    @classmethod
+    def of(cls, callee: str, source: str, operands: Sequence[SSAValue]) -> Self:
+        properties = {"callee": StringAttr(callee), "source": StringAttr(source)}
+        return cls.create(operands=operands, properties=properties)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        callee = parser.parse_str_literal()
+        parser.parse_keyword("in")
+        source = parser.parse_str_literal()
+        return cls.of(callee, source, parse_operands(parser, parser.Delimiter.PAREN))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.callee} in {self.source}")
+        printer.print_operands(self.operands)
+
+    def passed(self) -> Iterator[tuple[SSAValue, SSAValue | None]]:
+        """Each buffer with its offset, and each number with None."""
+        operands = iter(self.operands)
+        for each in operands:
+            yield each, next(operands, None) if isinstance(each.type, MemRefType) else None
+
+    def verify_(self) -> None:
+        with syntax.diagnostics():
+            for value, offset in self.passed():
+                if isinstance(value.type, MemRefType):
+                    has_offset = offset is not None and isinstance(offset.type, IndexType)
+                    require(has_offset, "an index must follow each buffer")
+                else:
+                    is_plain = dtype_of(value.type) in BY_VALUE and not lanes_of(value.type)
+                    require(is_plain, f"a number must be one of {', '.join(BY_VALUE)}")
+
+
 Plan = Dialect(
     "plan",
     [
@@ -486,6 +533,7 @@ Plan = Dialect(
         CallOp,
         CheckOp,
         PrefetchOp,
+        ExternOp,
         *plan_flow.OPS,
     ],
 )

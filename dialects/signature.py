@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from xdsl.dialects import builtin, func
-from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from ..errors import Error, require
@@ -23,6 +23,7 @@ FORMAT_ATTRIBUTE = "stepwell.format"
 SIZES_ATTRIBUTE = "stepwell.sizes"
 CARRY_ATTRIBUTE = "stepwell.carry"
 PRECISION_ATTRIBUTE = "stepwell.precision"
+METADATA_ATTRIBUTE = "stepwell.metadata"
 _BAD_CARRY = f'{CARRY_ATTRIBUTE} must list pairs of names, as in [["output", "input"]]'
 
 
@@ -68,6 +69,19 @@ def set_precision(module: ModuleOp, name: str) -> None:
     module.attributes.pop(PRECISION_ATTRIBUTE, None)
     if name != "float32":
         module.attributes[PRECISION_ATTRIBUTE] = StringAttr(name)
+
+
+def metadata(module: ModuleOp) -> dict[str, str]:
+    """Its author's own texts, which an exported library keeps."""
+    found = module.attributes.get(METADATA_ATTRIBUTE)
+    fields = found.data.items() if isinstance(found, DictionaryAttr) else ()
+    return {key: text.data for key, text in fields if isinstance(text, StringAttr)}
+
+
+def set_metadata(module: ModuleOp, texts: Mapping[str, str]) -> None:
+    if texts:
+        fields = {key: StringAttr(text) for key, text in texts.items()}
+        module.attributes[METADATA_ATTRIBUTE] = DictionaryAttr(fields)
 
 
 def _set_format(module: ModuleOp) -> None:

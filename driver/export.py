@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from .. import pipeline, runtime, targets
 from ..backends import abi, c, c_functions, machine, symbols, toolchain
 from ..backends.toolchain import WEIGHTS_SECTION
-from ..dialects import foreign
+from ..dialects import foreign, signature
 from ..dialects.array import Constant
 from ..dialects.element import itemsize
 from ..dialects.llvm_extras import WeightsOp
@@ -56,8 +56,8 @@ def export(
         header = abi.header(summary := summarise(module), name, target)
         abi.header_beside(draft).write_text(header, encoding="ascii")
         object_file = draft.with_suffix(".o")
-        entry_pass = PlanToLLVM(name, manifest=abi.manifest(summary, target, name, inventory))
-        weight_bytes = _write_object(module, entry_pass, object_file)
+        manifest = abi.manifest(summary, target, name, inventory, signature.metadata(module))
+        weight_bytes = _write_object(module, PlanToLLVM(name, manifest=manifest), object_file)
         if suffix == ".so":
             toolchain.link_library(object_file, draft, target, weight_bytes)
             object_file.unlink()

@@ -22,6 +22,7 @@ from ..errors import Error, require
 from ..frontends import detect, mlir, weights
 from ..frontends.opening import Opening
 from ..frontends.source import Source
+from ..lowering.procedure import Procedure
 from ..passes.graph.inline_calls import InlineCalls
 from ..passes.staged import stage_of
 from ..passes.verification import require_bound, verify
@@ -84,8 +85,13 @@ def output_types(module: ModuleOp) -> list[Type]:
     return [(shape_of(v.type), dtype_of(v.type)) for _, v in signature.named_outputs(module)]
 
 
-def read(model: Any, signature: str | None = None) -> "Source | Lowered":
-    """Parse and check a model of any kind. One that is read already is returned as it is."""
+def read(
+    model: Any, signature: str | None = None, target: str | Target = "host"
+) -> "Source | Lowered":
+    """Parse and check a model of any kind. One that is read already is returned as it is.
+
+    Only a procedure needs the `target`, for its vectors.
+    """
     if isinstance(model, Lowered | Source):
         return model
     if isinstance(model, bytearray | memoryview):
@@ -97,6 +103,8 @@ def read(model: Any, signature: str | None = None) -> "Source | Lowered":
         return tflite.read(model, signature=signature)
     is_compiled = isinstance(model, Model)
     require(not is_compiled, "this Model is compiled already. Pass what it was compiled from.")
+    if isinstance(model, Procedure):
+        return _from_module(model.module(targets.lookup(target)), model.name)
     if isinstance(model, ModuleOp):
         return _from_module(model, "the module")
     if isinstance(model, graph.Value | list | tuple | dict):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple
 from typing import Protocol
 
@@ -81,7 +81,11 @@ def status_texts(
 
 
 def manifest(
-    summary: Summary, target: Target, name: str = "model", inventory: Inventory | None = None
+    summary: Summary,
+    target: Target,
+    name: str = "model",
+    inventory: Inventory | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> str:
     """JSON, all in ASCII. `name` is the prefix of the C symbols.
 
@@ -89,7 +93,7 @@ def manifest(
     library is linked, `runtime.image.seal` writes eight hex digits over the checksum's value.
 
     With carried values, `base_version` is the format that the library would have without them.
-    No loader needs `inventory`, so it belongs to no one version.
+    No loader needs `inventory` or `metadata`, so they belong to no one version.
     """
     version = FLOW_FORMAT if summary.has_flow else OPEN_FORMAT if summary.is_open else FIXED_FORMAT
     streaming = {"base_version": version, "carry": list(map(astuple, summary.carried))}
@@ -104,6 +108,7 @@ def manifest(
         "outputs": list(map(_entry, summary.outputs)),
         **(streaming if summary.carried else {}),
         **({"inventory": asdict(inventory)} if inventory else {}),
+        **({"metadata": dict(metadata)} if metadata else {}),
         "checksum": "unsealed",
     }
     return json.dumps(fields)

@@ -65,6 +65,7 @@ class Image:
             self.outputs = _ports(manifest["outputs"], self.is_measured)
             self.carried = tuple(map(self._carried, manifest.get("carry", ())))
             self.inventory = Inventory.of(manifest.get("inventory"))
+            self.metadata: dict[str, str] = dict(manifest.get("metadata", {}))
             self.prefix: str = manifest["name"]
             require(re.fullmatch(r"\w+", self.prefix, re.ASCII), _DAMAGED)
         except (LookupError, TypeError, ValueError, OverflowError):

@@ -47,7 +47,7 @@ class Library(Runner):
                 f"it is for target {image.target} ({image.architecture}), and this process is "
                 f"{architecture()}. Export the model for this machine."
             )
-        library, prefix = self._open(image), image.prefix
+        library, prefix, self.metadata = self._open(image), image.prefix, image.metadata
 
         def function(name: str, *signature: Any) -> Any:
             try:

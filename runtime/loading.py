@@ -1,7 +1,7 @@
 """An exported library as a `Model`. This file needs NumPy alone."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from .. import runtime
@@ -33,6 +33,9 @@ class Runnable(Protocol):
     @property
     def carried(self) -> Sequence[Carried]: ...
 
+    @property
+    def metadata(self) -> Mapping[str, str]: ...
+
     def at(self, shapes: Shapes) -> Code: ...
 
     def contents(self) -> bytes: ...
@@ -50,6 +53,11 @@ class LoadedModel(Model):
     def outputs(self) -> tuple[TensorSpec, ...]:
         ports = self._library.outputs
         return tuple(TensorSpec.of(port.name, port.shape, port.dtype) for port in ports)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """What the `extend.Procedure` that it was exported from was given."""
+        return dict(self._library.metadata)
 
     def _code(self, arrays: Sequence[Array]) -> Code:
         return self._library.at(shapes_of(arrays))

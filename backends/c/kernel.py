@@ -173,6 +173,13 @@ class _Printer:
         self.line(f"{self.helpers.foreign(callee)}({', '.join(pointers)});")
         self.define(op, f"{self.helpers.load(Type.of(op.result.type))}({pointers[0]})")
 
+    def extern(self, op: plan.ExternOp) -> None:
+        arguments = [
+            self.use(value) if offset is None else f"&{self.use(value)}[{self.use(offset)}]"
+            for value, offset in op.passed()
+        ]
+        self.line(f"{self.helpers.foreign(Callee.of_extern(op))}({', '.join(arguments)});")
+
     # Indices and memory
 
     def index(self, map_: AffineMapAttr, operands: Sequence[SSAValue]) -> str:
@@ -287,6 +294,7 @@ _HANDLERS: dict[type[Operation], Callable[[_Printer, Any], None]] = {
     affine.ForOp: _Printer.affine_for,
     scf.ForOp: _Printer.scf_for,
     scf.IfOp: _Printer.branch,
+    plan.ExternOp: _Printer.extern,
     plan.CheckOp: _Printer.check,
     plan.PrefetchOp: _Printer.prefetch,
 }

@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ... import targets
-from ...dialects import plan
+from ...dialects import plan, signature
 from ...dialects.element import describe
 from ...limits import MAX_BYTES_ON_32_BITS, size_limit
 from ...lowering import launch_table
@@ -89,6 +89,9 @@ def _pieces(module: ModuleOp, name: str) -> Iterator[str]:
     yield threads.POOL
     yield entry.functions(summary, target, name)
     yield from _texts(summary, program, target, name)
+    manifest = abi.manifest(summary, target, name, metadata=signature.metadata(module))
+    yield from data.definition("manifest", manifest.encode() + b"\0")
+    yield f"\nconst char *{name}_manifest(void) {{ return (const char *)&manifest; }}\n"
     yield functions.definitions(used.callees, "static")
 
 
@@ -169,6 +172,3 @@ def _texts(summary: Summary, program: Program, target: targets.Target, name: str
         cases.append(f"    case {status}: return {value};\n")
     yield f"\nconst char *{name}_error(int status) {{\n  switch (status) {{\n{''.join(cases)}"
     yield f'    default: return "{abi.UNKNOWN_STATUS_TEXT}";\n  }}\n}}\n'
-    manifest = abi.manifest(summary, target, name).encode() + b"\0"
-    yield from data.definition("manifest", manifest)
-    yield f"\nconst char *{name}_manifest(void) {{ return (const char *)&manifest; }}\n"

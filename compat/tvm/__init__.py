@@ -13,7 +13,9 @@ __all__ = ["Device", "TVMError", "context", "cpu", "device"]
 # Submodules load at first use, so that a device that only runs a library needs NumPy alone.
 _ALIASES = {
     "IRModule": "ir:IRModule",
+    "build": "driver:build",
     "instrument": "ir.instrument",
+    "lower": "driver:lower",
     "module": "runtime",
     "ndarray": "nd",
     "transform": "ir.transform",

@@ -35,7 +35,7 @@ class Remote:
     ) -> None:
         ports = model or image
         self.inputs, self.outputs, self.carried = ports.inputs, ports.outputs, ports.carried
-        self.threads, self._image = threads, image
+        self.threads, self._image, self.metadata = threads, image, image.metadata
         self._session, self._layout = session, Layout(image)
         self._measured = measurer(self._measure, 0, self.inputs, self.outputs, str)
         self._data_status = 0

@@ -16,6 +16,7 @@ from .instructions import (
     LowerCast,
     LowerCCall,
     LowerConstant,
+    LowerExtern,
     LowerIntrinsicCall,
     LowerLoad,
     LowerMaskedLoad,
@@ -41,7 +42,7 @@ class AffineToLLVM(StagePass):
         *(LowerApply(), LowerLoad(), LowerStore(), LowerPrefetch()),
         *(LowerMaskedLoad(), LowerMaskedStore()),
         *(LowerConstant(), LowerCast(), LowerPrimitive(), LowerPack(), LowerShuffle()),
-        *(LowerCCall(), LowerIntrinsicCall()),
+        *(LowerCCall(), LowerExtern(), LowerIntrinsicCall()),
     )
 
     def run(self, module: ModuleOp) -> None:

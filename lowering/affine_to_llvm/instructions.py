@@ -10,13 +10,13 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import accesses, plan, scalar
 from ...dialects.accesses import Access
 from ...dialects.element import itemsize, lanes_of, value_type
-from ...dialects.foreign import C_FUNCTION, Callee
+from ...dialects.foreign import Callee
 from ...errors import Error, require
 from ...runtime.rounding import ceil_div
 from ...targets.features import can_select
 from ...targets.intrinsics import proven_calls
 from ..conversion import Pattern
-from ..llvm_builder import POINTER, Builder, like, mangled
+from ..llvm_builder import Builder, like, mangled
 from . import primitives
 from .rewriter import LLVMRewriter
 
@@ -199,11 +199,31 @@ class LowerCCall(Pattern[LLVMRewriter]):
                 )
             pointers.append(rewriter.slots[number, value.type])
             b.store(value, pointers[-1])
-        symbol = callee.symbol(b.target.features)
-        b.module.declare(symbol, [POINTER] * len(pointers), None)
-        b.module.symbols[symbol].attributes[C_FUNCTION] = callee.attribute()
-        b.add(llvm.CallOp(symbol, *pointers))
+        _call(b, callee, pointers)
         return [b.load(pointers[0], rewriter.types.of(op.result))]
+
+
+class LowerExtern(Pattern[LLVMRewriter]):
+    """plan.extern "f" in "source" -> llvm.call"""
+
+    matches = (plan.ExternOp,)
+
+    def rewrite(self, op: plan.ExternOp, rewriter: LLVMRewriter) -> Values:
+        arguments = []
+        for value, offset in op.passed():
+            own = rewriter.values[value]
+            if offset is not None:
+                own = rewriter.element(own, rewriter.values[offset], rewriter.types.dtype(value))
+            arguments.append(own)
+        _call(rewriter.builder, Callee.of_extern(op), arguments)
+        return ()
+
+
+def _call(b: Builder, callee: Callee, arguments: Values) -> None:
+    symbol = callee.symbol(b.target.features)
+    b.module.declare(symbol, [each.type for each in arguments], None)
+    b.module.symbols[symbol].attributes |= callee.attributes()
+    b.add(llvm.CallOp(symbol, *arguments))
 
 
 class LowerIntrinsicCall(Pattern[LLVMRewriter]):

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ... import targets
 from ...dialects import plan
 from ...passes.staged import StagePass
-from .accesses import LowerIntrinsic, LowerLoad, LowerPrefetch, LowerStore
+from .accesses import LowerExtern, LowerIntrinsic, LowerLoad, LowerPrefetch, LowerStore
 from .arithmetic import LowerConstant, LowerHolds, LowerIndex, LowerPrimitive, LowerValue
 from .rewriter import TileRewriter
 from .structure import LowerFor, LowerIf, LowerKernel, LowerTile
@@ -21,7 +21,7 @@ class LoopToAffine(StagePass):
     leaves = "affine"
     patterns: ClassVar = (
         *(LowerKernel(), LowerFor(), LowerIf(), LowerTile()),
-        *(LowerLoad(), LowerStore(), LowerPrefetch(), LowerIntrinsic()),
+        *(LowerLoad(), LowerStore(), LowerPrefetch(), LowerIntrinsic(), LowerExtern()),
         *(LowerConstant(), LowerPrimitive(), LowerValue(), LowerHolds(), LowerIndex()),
     )
 

@@ -10,7 +10,7 @@ from xdsl.ir import Block, SSAValue
 from ...dialects import loop, plan, scalar
 from ...dialects.element import dtype_of, lanes_of, length_of
 from ...dialects.index import Index, Var
-from ...errors import Error
+from ...errors import Error, require
 from ...runtime.extents import may, proves
 from ...runtime.rounding import power_of_two
 from ...targets import intrinsics
@@ -225,6 +225,18 @@ class LowerPrefetch(Pattern[TileRewriter]):
         (offset,) = rewriter.formulas(op.offset, op.indices).at(rewriter.points[0])
         operands = [rewriter.values[op.buffer].at({}), rewriter.out.index(offset)]
         rewriter.out.block.add_op(plan.PrefetchOp.create(operands=operands))
+        return ()
+
+
+class LowerExtern(Pattern[TileRewriter]):
+    """plan.extern -> itself."""
+
+    matches = (plan.ExternOp,)
+
+    def rewrite(self, op: plan.ExternOp, rewriter: TileRewriter) -> Sequence[Tiled]:
+        require(rewriter.points == [{}], "a C function cannot be called inside a tile")
+        operands = [each.at({}) for each in rewriter.operands(op)]
+        rewriter.out.block.add_op(plan.ExternOp.of(op.callee.data, op.source.data, operands))
         return ()
 
 

@@ -74,16 +74,21 @@ class LowerKernel(Pattern[KernelRewriter]):
                 rewriter.convert_block(op.body.block, tensors)
             writer.append(loop.ForOp.of(task.extent, bounds, (), Region(block)))
             writer.append(func.ReturnOp())
-        scratch = tuple((size, dtype_of(each.type)) for each, size in writer.scratch.items())
-        if symbols := tuple(sorted(_symbols(entry))):
-            sizes = entry.insert_arg(memref_type([len(symbols)], "index"), len(entry.args) - 2)
-            sizes.name_hint = "sizes"
-        op.body.detach_block(0)
-        op.body.add_block(entry)
-        op.arg_attrs = None
-        op.function_type = FunctionType.from_lists(entry.arg_types, ())
-        plan.Needs(task.extent, scratch, _faults(op), symbols).attach(op)
+        set_loops(op, entry, writer, task.extent)
         return ()
+
+
+def set_loops(kernel: func.FuncOp, entry: Block, writer: BodyWriter, tasks: Size) -> None:
+    """Give a kernel the body that was written for it, and note what that needs of a launch."""
+    scratch = tuple((size, dtype_of(each.type)) for each, size in writer.scratch.items())
+    if symbols := tuple(sorted(_symbols(entry))):
+        sizes = entry.insert_arg(memref_type([len(symbols)], "index"), len(entry.args) - 2)
+        sizes.name_hint = "sizes"
+    kernel.body.detach_block(0)
+    kernel.body.add_block(entry)
+    kernel.arg_attrs = None
+    kernel.function_type = FunctionType.from_lists(entry.arg_types, ())
+    plan.Needs(tasks, scratch, _faults(kernel), symbols).attach(kernel)
 
 
 def _symbols(body: Block) -> frozenset[str]:

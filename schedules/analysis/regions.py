@@ -74,7 +74,7 @@ def reach_of(index: Index, inner: set[Any]) -> Span:
     return Span(strided(starts, strides) + low, high - low + 1)
 
 
-def _union(a: Span, b: Span) -> Span:
+def union(a: Span, b: Span) -> Span:
     if (apart := (b.start - a.start).size) is not None:
         first = minimum(0, apart)
         return Span(a.start + first, maximum(a.extent, apart + b.extent) - first)
@@ -144,5 +144,5 @@ def add_reads(stage: Stage, needed: dict[Stage, Box]) -> None:
         for axis, indices in enumerate(zip(*accesses, strict=True)):
             known = [needed[producer][axis]] if producer in needed else []
             reached = [reach_of(index.substitute(place), inner) for index in dict.fromkeys(indices)]
-            spans.append(reduce(_union, known + reached))
+            spans.append(reduce(union, known + reached))
         needed[producer] = tuple(spans)

@@ -1,0 +1,69 @@
+"""A compiled `te` function, called as TVM calls one: on arrays for its results too."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import Model
+from ...errors import Error, require
+from .nd import NDArray
+
+# In a library's metadata: the function's name, and the names of its parameters in order, as JSON.
+METADATA_KEY = "tvm.function.1"
+
+
+class Function:
+    def __init__(self, model: Model, description: str) -> None:
+        fields = json.loads(description)
+        self.model, self.name, self._parameters = model, fields["name"], fields["parameters"]
+        self._specs: dict[str, Any] = {each.name: each for each in (*model.inputs, *model.outputs)}
+        self._inputs = [each.name for each in model.inputs]
+
+    def __call__(self, *arguments: Any) -> None:
+        self.bound(*arguments)()
+
+    def bound(self, *arguments: Any) -> Callable[[], object]:
+        """The call with these arguments, which are checked now."""
+        if len(arguments) != len(self._parameters):
+            listed = ", ".join(self._parameters)
+            raise Error(f"{self.name} takes {listed}, and is given {len(arguments)} arguments")
+        arrays = dict(
+            zip(self._parameters, map(self._array, self._parameters, arguments), strict=True)
+        )
+        out = {name: array for name, array in arrays.items() if name not in self._inputs}
+        feeds = {
+            name: arrays[name] if name in arrays else self._size(name, out) for name in self._inputs
+        }
+        shared = [
+            n for n, a in feeds.items() if any(np.may_share_memory(a, b) for b in out.values())
+        ]
+        return lambda: self.model.run(feeds | {n: feeds[n].copy() for n in shared}, out=out)
+
+    def _array(self, name: str, given: Any) -> Any:
+        spec = self._specs[name]
+        if isinstance(given, NDArray | np.ndarray):
+            array = np.asarray(given)
+            fits = array.dtype == spec.dtype and array.ndim == len(spec.shape)
+            require(fits, f"{self.name} takes {spec}, not {array.dtype} of shape {array.shape}")
+            return array
+        if spec.shape == (name, 0):
+            require(
+                isinstance(given, int) and given >= 0, f"{name} is a size, and cannot be {given!r}"
+            )
+            return np.empty((given, 0), spec.dtype)
+        is_number = (
+            not spec.shape and name in self._inputs and isinstance(given, int | float | np.generic)
+        )
+        require(is_number, f"{self.name} needs a `tvm.nd.array` for {spec}, not {given!r}")
+        return np.asarray(given, spec.dtype) if isinstance(given, float) else given
+
+    def _size(self, name: str, out: dict[str, Any]) -> Any:
+        """The input that stands for a size which only the results' shapes give."""
+        found = (
+            a.shape[self._specs[n].shape.index(name)]
+            for n, a in out.items()
+            if name in self._specs[n].shape
+        )
+        return np.empty((next(found), 0), self._specs[name].dtype)

@@ -1,0 +1,184 @@
+"""The functions that `tvm.te` and `tvm.tir` both offer for formulas."""
+
+import builtins
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ....dialects.element import FLOATS, limits
+from ....errors import require
+from ..names import lacking
+from .expr import (
+    Apply,
+    IterVar,
+    PrimExpr,
+    Reduce,
+    Reducer,
+    Var,
+    binary,
+    const,
+    convert,
+    element_and_lanes,
+    matched,
+)
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {"const": const}
+__getattr__ = lacking(__name__, members=FUNCTIONS.get)
+
+
+def _offered(function: Callable[..., Any]) -> Callable[..., Any]:
+    FUNCTIONS[function.__name__] = function
+    return function
+
+
+def _is_float(x: PrimExpr) -> bool:
+    return element_and_lanes(x.dtype)[0] in FLOATS
+
+
+def _unary(name: str, x: Any) -> PrimExpr:
+    value = convert(x)
+    if name in ("floor", "ceil", "round") and not _is_float(value):
+        return value
+    is_defined = _is_float(value) or name in ("abs", "not", "popcount")
+    require(is_defined, f"{name} needs a float, and {value} is {value.dtype}. Use `astype`.")
+    return Apply(name, (value,), value.dtype)
+
+
+def _in_kind(x: Any, formula: Callable[[PrimExpr, Callable[[float], PrimExpr]], Any]) -> Any:
+    """`formula` gets the operand, and a function that makes constants of its type."""
+    value = convert(x)
+    return formula(value, lambda number: const(number, value.dtype))
+
+
+@_offered
+def if_then_else(cond: Any, t: Any, f: Any) -> PrimExpr:
+    """The side that is not chosen may read out of range, or divide by zero."""
+    condition, (then, otherwise) = convert(cond), matched(t, f)
+    require(condition.dtype.startswith("bool"), f"the condition {condition} is {condition.dtype}")
+    return Apply("select", (condition, then, otherwise), then.dtype)
+
+
+def _round_half_away(x: PrimExpr, number: Callable[[float], PrimExpr]) -> PrimExpr:
+    whole = trunc(x)
+    away = if_then_else(x < number(0), whole - number(1), whole + number(1))
+    return if_then_else(_unary("abs", x - whole) >= number(0.5), away, whole)  # type: ignore[no-any-return]
+
+
+@_offered
+def trunc(x: Any) -> Any:
+    return if_then_else(convert(x) < 0, _unary("ceil", x), _unary("floor", x))
+
+
+@_offered
+def min_value(dtype: str) -> PrimExpr:
+    return const(float(np.finfo(dtype).min) if dtype in FLOATS else limits(dtype)[0], dtype)
+
+
+@_offered
+def max_value(dtype: str) -> PrimExpr:
+    return const(float(np.finfo(dtype).max) if dtype in FLOATS else limits(dtype)[1], dtype)
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+@_offered
+def comm_reducer(
+    fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce"
+) -> Callable[..., Any]:
+    """A function like `sum`: of terms over axes, or else of several values."""
+
+    def reducer(expr: Any, axis: Any, where: Any = None, init: Any = None, *args: Any) -> Any:
+        axes = _listed(axis)
+        if not builtins.all(isinstance(each, IterVar) and each.is_reduction for each in axes):
+            advice = "Make one with `te.reduce_axis`."
+            is_value = not isinstance(axis, list | tuple) and not (
+                name == "sum" and isinstance(axis, IterVar)
+            )
+            require(is_value, f"{name} is given {axis}, which is no reduction's axis. {advice}")
+            values = [each for each in (expr, axis, where, init, *args) if each is not None]
+            return functools.reduce(fcombine, map(convert, values))
+        is_several, terms = isinstance(expr, list | tuple), [*map(convert, _listed(expr))]
+        lhs, rhs = ([Var(side, each.dtype) for each in terms] for side in "xy")
+        result = fcombine(lhs, rhs) if is_several else fcombine(lhs[0], rhs[0])
+        identity = fidentity(*(each.dtype for each in terms))
+        combiner = Reducer(lhs, rhs, _typed_as(terms, result), _typed_as(terms, identity))
+        operands = (*terms, convert(True if where is None else where))
+        inits = () if init is None else _typed_as(terms, init)
+        first = Reduce(combiner, operands, terms[0].dtype, tuple(axes), inits)
+        results = [replace(first, dtype=t.dtype, value_index=n) for n, t in enumerate(terms)]
+        return tuple(results) if is_several else first
+
+    return reducer
+
+
+def _typed_as(terms: Sequence[PrimExpr], given: Any) -> tuple[PrimExpr, ...]:
+    values = _listed(given)
+    require(len(values) == len(terms), f"the reducer gives {len(values)} values for {len(terms)}")
+    return tuple(convert(v).astype(term.dtype) for v, term in zip(values, terms, strict=True))
+
+
+def _joined(name: str) -> Callable[..., PrimExpr]:
+    def join(first: Any, *others: Any) -> PrimExpr:
+        return functools.reduce(functools.partial(binary, name), others, convert(first))
+
+    return join
+
+
+_UNARY = "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp floor log log1p popcount"
+_UNARY += " sin sinh sqrt tan tanh"
+_BINARY = {
+    "add": "add",
+    "subtract Sub": "sub",
+    "multiply Mul": "mul",
+    "div truncdiv Div": "div",
+    "truncmod fmod Mod": "rem",
+    "floordiv indexdiv FloorDiv": "floordiv",
+    "floormod indexmod FloorMod": "floormod",
+    "power pow": "pow",
+    "shift_left": "shl",
+    "shift_right": "shr",
+    "bitwise_and And": "and",
+    "bitwise_or Or": "or",
+    "bitwise_xor": "xor",
+    "Min": "min",
+    "Max": "max",
+}
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "sigmoid": lambda x, number: number(1) / (number(1) + _unary("exp", -x)),
+    "rsqrt": lambda x, number: number(1) / _unary("sqrt", x),
+    "exp2": lambda x, number: binary("pow", number(2), x),
+    "exp10": lambda x, number: binary("pow", number(10), x),
+    "log2": lambda x, number: _unary("log", x) / number(math.log(2)),
+    "log10": lambda x, number: _unary("log", x) / number(math.log(10)),
+    "isnan": lambda x, number: binary("ne", x, x),
+    "isinf": lambda x, number: binary("eq", _unary("abs", x), math.inf),
+    "isfinite": lambda x, number: _unary("abs", x) < math.inf,
+    "round": lambda x, number: _round_half_away(x, number) if _is_float(x) else x,
+}
+FUNCTIONS |= {name: functools.partial(_unary, name) for name in _UNARY.split()}
+FUNCTIONS |= {n: functools.partial(binary, op) for ns, op in _BINARY.items() for n in ns.split()}
+FUNCTIONS |= {name: functools.partial(_in_kind, formula=f) for name, f in _FORMULAS.items()}
+FUNCTIONS |= {
+    "all": _joined("and"),
+    "any": _joined("or"),
+    "sum": comm_reducer(_joined("add"), lambda dtype: 0, "sum"),
+    "min": comm_reducer(_joined("min"), max_value, "min"),
+    "max": comm_reducer(_joined("max"), min_value, "max"),
+    "nearbyint": functools.partial(_unary, "round"),
+    "Not": functools.partial(_unary, "not"),
+    "bitwise_not": functools.partial(_unary, "not"),
+    "Select": if_then_else,
+    "Cast": lambda dtype, value: convert(value).astype(dtype),
+    "Broadcast": lambda value, lanes: convert(value).astype(f"{convert(value).dtype}x{lanes}"),
+    "reinterpret": lambda dtype, value: Apply("bitcast", (convert(value),), dtype),
+    "ceildiv": lambda a, b: (convert(a) + b - 1) // b,
+    "IntImm": lambda dtype, value: const(int(value), dtype),
+    "FloatImm": lambda dtype, value: const(float(value), dtype),
+    "likely": convert,
+}
