@@ -1,77 +1,113 @@
-"""`tvm.target`: from LLVM's options to the nearest of Stepwell's targets that the CPU can run."""
+"""`tvm.target`: a target as text, a tag or a dict, and the one of Stepwell's that it comes to."""
 
-from collections.abc import Sequence
+import json
+import re
+import shlex
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar, Token
-from typing import Self
+from typing import Any, Self
 
 from ...errors import Error, require
-from ...targets.detect import host_architecture
+from ...targets.table import TARGETS
+from . import cpus
 from .names import lacking
 
-__getattr__ = lacking(__name__)
+__getattr__ = lacking(__name__, {"target": "target"})
 
-# For each architecture: a target of ours, and the `-mcpu` names that can run its code.
-_CPUS = {
-    "x86_64": {
-        "x86-64": "generic x86-64 nocona core2 penryn atom bonnell k8 opteron amdfam10",
-        "x86-64-v2": "x86-64-v2 nehalem corei7 westmere sandybridge corei7-avx "
-        "ivybridge core-avx-i silvermont goldmont tremont",
-        "x86-64-v3": "x86-64-v3 core-avx2 haswell broadwell skylake alderlake raptorlake "
-        "meteorlake znver1 znver2 znver3",
-        "x86-64-v4": "x86-64-v4 skylake-avx512 skx cannonlake",
-        "cascadelake": "cascadelake cooperlake",
-        "icelake-server": "icelake-server icelake-client tigerlake rocketlake sapphirerapids "
-        "emeraldrapids graniterapids znver4 znver5",
-    },
-    "aarch64": {
-        "aarch64": "generic cortex-a35 cortex-a53 cortex-a57 cortex-a73 carmel",
-        "rasp4b64": "cortex-a72",
-        "rasp5": "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a78ae cortex-x1 "
-        "neoverse-n1",
-        "neoverse-v1": "neoverse-v1 neoverse-v2 neoverse-n2 cortex-a510 cortex-a710 cortex-x2",
-    },
-    "arm": {
-        "cortex-a9": "generic cortex-a8 cortex-a9",
-        "armv7": "cortex-a7 cortex-a12 cortex-a15 cortex-a17 cortex-a35 cortex-a53",
-        "rasp4b": "cortex-a57 cortex-a72 cortex-a73 cortex-a76",
-    },
-}
-# `-mattr` features that raise a target to a later one in its architecture's table.
-_FEATURES = {
-    "+sse4.2": "x86-64-v2",
-    "+avx": "x86-64-v2",
-    "+avx2": "x86-64-v3",
-    "+avx512f": "x86-64-v3",
-    "+avx512bw": "x86-64-v4",
-    "+avx512vnni": "cascadelake",
-    "+vfp4": "armv7",
-    "+dotprod": "rasp5",
-    "+i8mm": "neoverse-v1",
-}
+_ARM32, _ARM64 = "-mtriple=armv7l-linux-gnueabihf", "-mtriple=aarch64-linux-gnu"
+_ANDROID = "-mtriple=arm64-linux-android"
 _BOARDS = {
-    "rasp3b": "-mtriple=armv7l-linux-gnueabihf -mcpu=cortex-a53",
+    "rasp3b": f"{_ARM32} -mcpu=cortex-a53",
     "rasp4b": "-mtriple=armv8l-linux-gnueabihf -mcpu=cortex-a72",
-    "rasp4b64": "-mtriple=aarch64-linux-gnu -mcpu=cortex-a72",
-    "rasp5": "-mtriple=aarch64-linux-gnu -mcpu=cortex-a76",
-    "rk3399": "-mtriple=aarch64-linux-gnu",
-    "ultra96": "-mtriple=aarch64-linux-gnu -mcpu=cortex-a53",
+    "rasp4b64": f"{_ARM64} -mcpu=cortex-a72",
+    "rasp5": f"{_ARM64} -mcpu=cortex-a76",
+    "rk3399": _ARM64,
+    "ultra96": f"{_ARM64} -mcpu=cortex-a53",
+    "thunderx": f"{_ARM64} -mcpu=thunderxt88",
+    "beagleai": f"{_ARM32} -mcpu=cortex-a15",
+    "stm32mp1": f"{_ARM32} -mcpu=cortex-a7",
+    "pynq": "-mtriple=armv7a-linux-eabi",
+    **dict.fromkeys(["pixel2", "mate10", "mate10pro", "p20", "p20pro"], _ANDROID),
 }
-# Options that pick among TVM's own schedules and libraries, and so change nothing here.
-_IDLE = {"device", "keys", "model", "libs", "link-params", "num-cores", "opt-level", "system-lib"}
+_C5_CORES = {
+    "skylake-avx512": {
+        "large": 1, "xlarge": 2, "2xlarge": 4, "4xlarge": 8, "9xlarge": 18, "18xlarge": 36,
+    },
+    "cascadelake": {"12xlarge": 24, "24xlarge": 48},
+}  # fmt: skip
+_TAGS = {
+    "raspberry-pi/4b-aarch64": f"llvm {_BOARDS['rasp4b64']} -mattr=+neon -num-cores=4",
+    **{
+        f"aws/cpu/c5.{size}": f"llvm -mcpu={cpu} -num-cores={cores}"
+        for cpu, sizes in _C5_CORES.items()
+        for size, cores in sizes.items()
+    },
+}
+_LISTS = "keys", "libs", "mattr"
+_NUMBERS = "num-cores", "opt-level"
+_FLAGS = "link-params", "system-lib", "unpacked-api"
+_TEXTS = "device", "executor", "jit", "mcpu", "mfloat-abi", "model", "mtriple", "runtime", "tag"
+# These and -mfloat-abi decide the code. Most others pick among TVM's own schedules and runtimes.
+_DECIDING = "mtriple", "mcpu", "mattr"
 
 _current: ContextVar["Target | None"] = ContextVar("target", default=None)
 
 
-class Target:
-    """`name` is the Stepwell target that the text comes to."""
+class TargetKind(str):
+    @property
+    def name(self) -> str:
+        return str(self)
 
-    def __init__(self, target: "str | Target", host: object = None) -> None:
-        self._text = str(target)
+
+class Target:
+    """`name` is the Stepwell target that it comes to, and `threads` is its `-num-cores`."""
+
+    def __init__(self, target: Any, host: Any = None) -> None:
         try:
-            self.name = _choose(self._text)
+            options = _options(target)
+            host = options.pop("host", None) if host is None else host
+            self.host: Target | None = None if host in (None, "stackvm") else Target(host)
+            self.kind = TargetKind(options.pop("kind", ""))
+            is_known = self.kind in ("llvm", *TARGETS)
+            require(is_known, 'Stepwell compiles for CPUs: use "llvm" or "c"')
+            self.attrs = {n: _value(n, v) for n, v in sorted(options.items()) if n != "host"}
+            self.name: str = self._choose()
         except Error as error:
-            raise Error(f'target "{self._text}": {error}') from None
+            raise Error(f'target "{target}": {error}') from None
+        self.keys: list[str] = self.attrs.pop("keys", None) or self._usual_keys()
+        self.mcpu: str = self.attrs.get("mcpu", "")
+        self.mattr: list[str] = self.attrs.get("mattr", [])
+        self.libs: list[str] = self.attrs.get("libs", [])
+        self.model: str = self.attrs.get("model", "unknown")
+        self.device_name: str = self.attrs.get("device", "")
+        self.threads: int | None = self.attrs.get("num-cores") or None
         self._tokens: list[Token[Target | None]] = []
+
+    def _choose(self) -> str:
+        """In TVM the host's options make a CPU's code. So they count, where the target has none."""
+        if self.kind in TARGETS:
+            return str(self.kind)
+        triple, cpu, features = (self.attrs.get(name, "") for name in _DECIDING)
+        own = cpus.choose(triple, cpu, features, self.attrs.get("mfloat-abi", "hard"))
+        if self.host is None or self.host.name in ("host", "c"):
+            return own
+        if own == "host":
+            return self.host.name
+        is_alike = TARGETS[own].architecture == TARGETS[self.host.name].architecture
+        require(is_alike, f'its host, "{self.host}", has another architecture')
+        return own
+
+    def _usual_keys(self) -> list[str]:
+        is_arm = self.attrs.get("mtriple", "").startswith(("arm", "aarch64"))
+        keys = [self.attrs.get("device"), "arm_cpu" if is_arm else None, "cpu"]
+        return list(dict.fromkeys(filter(None, keys)))
+
+    def export(self) -> dict[str, Any]:
+        host = {} if self.host is None else {"host": self.host.export()}
+        return {"kind": str(self.kind), "keys": self.keys, **self.attrs, **host}
+
+    def with_host(self, host: Any = None) -> "Target":
+        return Target(self, host)
 
     @staticmethod
     def current(allow_none: bool = True) -> "Target | None":
@@ -86,11 +122,62 @@ class Target:
         _current.reset(self._tokens.pop())
 
     def __repr__(self) -> str:
-        return self._text
+        def word(name: str, value: Any) -> str:
+            return f"-{name}={shlex.quote(','.join(value) if name in _LISTS else str(value))}"
+
+        options = {"keys": self.keys, **self.attrs}
+        return " ".join([self.kind, *(word(*each) for each in options.items() if each[1] != [])])
 
 
-def create(target: str | Target) -> Target:
+def _options(given: Any) -> dict[str, Any]:
+    """By name, with the `kind` among them."""
+    if isinstance(given, Target):
+        return given.export()
+    if isinstance(given, Mapping):
+        return {str(name): value for name, value in given.items()}
+    require(isinstance(given, str), "a target is text, a dict or a Target")
+    text = _TAGS.get(given.strip(), given.strip())
+    try:
+        if text.startswith("{"):
+            return dict(json.loads(text))
+        kind, *words = shlex.split(re.sub(r"\s*([=,])\s*(?=\S)", r"\1", text)) or [""]
+    except ValueError as error:
+        raise Error(f"it cannot be read: {error}") from None
+    require("/" not in kind, f"the tags for CPUs are: {', '.join(_TAGS)}")
+    options: dict[str, Any] = {"kind": kind}
+    while words:
+        word = words.pop(0)
+        require(word.startswith("-"), f"{word!r} is not an option, which starts with -")
+        name, equals, value = word.lstrip("-").partition("=")
+        name = "mtriple" if name == "target" else name
+        if not equals and name in _FLAGS:
+            value = words.pop(0) if words and not words[0].startswith("-") else "1"
+        elif not equals and name in (*_LISTS, *_NUMBERS, *_TEXTS, "host"):
+            require(words, f"the option -{name} needs a value")
+            value = words.pop(0)
+        options[name] = f"{options[name]},{value}" if name in _LISTS and name in options else value
+    return options
+
+
+def _value(name: str, given: Any) -> Any:
+    if name in _LISTS:
+        items = given if isinstance(given, list | tuple) else [given]
+        return [part for item in items for part in str(item).split(",") if part]
+    if name in _NUMBERS:
+        require(str(given).isdecimal(), f"-{name} must be a whole number, not {given!r}")
+        return int(given)
+    if name in _FLAGS:
+        return int(str(given).lower() not in ("0", "false"))
+    require(name in _TEXTS, f"the option -{name} is not supported")
+    return str(given)
+
+
+def create(target: Any) -> Target:
     return Target(target)
+
+
+def list_tags() -> dict[str, Target]:
+    return {tag: Target(tag) for tag in _TAGS}
 
 
 def arm_cpu(model: str = "unknown", options: str | Sequence[str] | None = None) -> Target:
@@ -100,43 +187,5 @@ def arm_cpu(model: str = "unknown", options: str | Sequence[str] | None = None) 
     return Target(f"llvm -device=arm_cpu -model={model} {_BOARDS.get(model, '')} {extra}".strip())
 
 
-def _choose(text: str) -> str:
-    kind, *words = text.split() or [""]
-    parts = (word.lstrip("-").partition("=") for word in words)
-    options = {option: value for option, _, value in parts}
-    if kind == "c" or any(kind in table for table in _CPUS.values()):
-        return kind
-    require(kind == "llvm", 'Stepwell compiles for CPUs: use "llvm" or "c"')
-    triple = options.pop("mtriple", options.pop("target", ""))
-    cpu, features = options.pop("mcpu", ""), options.pop("mattr", "").split(",")
-    require(options.pop("mfloat-abi", "hard") == "hard", "only hard floats are supported")
-    unknown = sorted(options.keys() - _IDLE)
-    require(not unknown, f"the option -{', -'.join(unknown)} is not supported")
-    require(not any(f.startswith("-") for f in features), "features cannot be turned off")
-    if not (triple or cpu or any(features)):
-        return "host"
-    architecture = _architecture(triple) if triple else host_architecture()
-    if cpu == "native":
-        require(architecture == host_architecture(), "-mcpu=native needs this machine's triple")
-        return "host"
-    tables = [_CPUS[architecture]]
-    if not triple:
-        tables += [table for other, table in _CPUS.items() if other != architecture]
-    for table in tables:
-        for name, cpus in table.items():
-            if (cpu or "generic") in cpus.split():
-                raised = [_FEATURES[f] for f in features if _FEATURES.get(f) in table]
-                return max([name, *raised], key=list(table).index)
-    known = ", ".join(" ".join(cpus for table in tables for cpus in table.values()).split())
-    raise Error(f"unknown CPU {cpu!r}. Choose one that yours can stand in for: {known}.")
-
-
-def _architecture(triple: str) -> str:
-    machine = triple.partition("-")[0]
-    if "linux" in triple and "android" not in triple:
-        if machine in ("x86_64", "aarch64", "arm64"):
-            return machine.replace("arm64", "aarch64")
-        if machine.startswith(("armv7", "armv8")) or machine == "arm":
-            require(triple.endswith("hf"), "32-bit ARM needs hard floats: a triple ending in hf")
-            return "arm"
-    raise Error('the triple must be for Linux on x86-64 or ARM. For other systems, use target "c".')
+def rasp(options: str | Sequence[str] | None = None) -> Target:
+    return arm_cpu("rasp3b", options)

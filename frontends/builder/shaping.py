@@ -68,8 +68,27 @@ def reshape(data: Operand, newshape: Numbers, allowzero: bool = False) -> Value:
 
 
 @op
-def reshape_like(data: Operand, shape_like: Operand) -> Value:
-    return arranging.reshape(expression(data), expression(shape_like).shape)
+def reshape_like(
+    data: Operand,
+    shape_like: Operand,
+    lhs_begin: int = 0,
+    lhs_end: int | None = None,
+    rhs_begin: int = 0,
+    rhs_end: int | None = None,
+) -> Value:
+    """The `lhs` range of the data's axes takes the extents in the `rhs` range of `shape_like`."""
+    value, like = expression(data), expression(shape_like)
+    own, other = _axis_range(value, lhs_begin, lhs_end), _axis_range(like, rhs_begin, rhs_end)
+    shape = list(value.shape)
+    shape[own] = like.shape[other]
+    return arranging.reshape(value, shape)
+
+
+def _axis_range(value: Value, begin: int, end: int | None) -> slice:
+    ends = whole_numbers([begin, value.rank if end is None else end], "a range of axes")
+    first, last = (axis + value.rank if axis < 0 else axis for axis in ends)
+    require(0 <= first <= last <= value.rank, f"{value!r} has no axes from {begin} to {end}")
+    return slice(first, last)
 
 
 @op

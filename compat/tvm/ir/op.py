@@ -26,6 +26,7 @@ class Op(Expr):
     """
 
     kind = "op"
+    reads_config = False  # If its function does, its calls are made again when they are built.
 
     def __init__(self, name: str, function: Callable[..., Any], spelling: Spelling = dict) -> None:
         self.name, self.function, self._spelling = name, function, spelling

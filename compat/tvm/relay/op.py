@@ -6,4 +6,5 @@ from ..names import lacking
 
 get = Op.get
 _ALIASES = dict.fromkeys(["op", "tensor", "transform", "reduce", "algorithm"], "relay.op")
-__getattr__ = lacking(__name__, _ALIASES | {"nn": "relay.nn", "image": "relay.image"}, members(""))
+_ALIASES |= {name: f"relay.{name}" for name in ("annotation", "image", "nn")}
+__getattr__ = lacking(__name__, _ALIASES, members(""))

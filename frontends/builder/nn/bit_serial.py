@@ -2,13 +2,22 @@
 
 from typing import Any
 
-from ....dialects.element import dtype_name
+import numpy as np
+
+from ....dialects.element import dtype_name, itemsize
 from ....dialects.graph import Value, bit_serial
+from ....dialects.graph.reductions import sum_
 from ....errors import require
+from ....runtime.extents import Size
+from ....runtime.rounding import ceil_div
+from ...common.arranging import move_axis, positions, reshape
 from ..calls import Numbers, Operand, expression, op, whole_number
 from ..shaping import reordered
 from .contractions import filters
 from .windows import Padding, pads, steps
+
+# Where Relay's kernels have the planes of a packed weight. For HWIO, ARM's and x86's differ.
+_BIT_AXES = {"OIHW": (0,), "HWIO": (2, 4), "OI": (1,)}
 
 
 @op
@@ -30,11 +39,29 @@ def bitpack(
     )
 
 
-def _unpacked(weight: Operand, rank: int) -> Operand:
-    is_packed = len(getattr(weight, "shape", ())) == rank + 1
-    advice = "Give it unpacked: a constant weight is packed when the model is compiled."
-    require(not is_packed, f"the weight needs {rank} axes, not {rank + 1}. {advice}")
-    return weight
+def _unpacked(weight: Operand, layout: str, depth: Size, bits: int) -> Operand:
+    """A weight with an axis more than its layout comes from `bitpack`. This gives its low bits.
+
+    For a constant that is done while compiling, and it is then packed as suits the target.
+    """
+    if len(getattr(weight, "shape", ())) != len(layout) + 1:
+        return weight
+    packed, bits = expression(weight), whole_number(bits, "weight_bits")
+    require(layout in _BIT_AXES, f"a packed weight must be OIHW or HWIO, not {layout}")
+    width = 8 * itemsize(bit_serial.word_type(packed.dtype, "the type of a packed weight"))
+    axis, words = layout.index("I"), ceil_div(int(depth), width)
+    readings = [move_axis(packed, bit_axis, 0) for bit_axis in _BIT_AXES[layout]]
+    fitting = [each for each in readings if (each.shape[0], each.shape[1 + axis]) == (bits, words)]
+    places = " or ".join(map(str, _BIT_AXES[layout]))
+    advice = f"Give it unpacked, or use `bitpack` with {bits=}, pack_axis={axis}, bit_axis={places}"
+    require(fitting, f"the packed weight {packed!r} does not fit {depth} channels. {advice}.")
+    is_clear = len(fitting) == 1 or bits == 1
+    require(is_clear, f"either of two axes of {packed!r} may hold the bits. Give it unpacked.")
+    planes = move_axis(fitting[0], 1 + axis, -1)
+    digits = (planes[..., None] >> np.arange(width, dtype=packed.dtype)[::-1]) & 1
+    whole = sum_(digits.astype("uint8") << positions(bits, planes.rank).astype("uint8"), axes=[0])
+    channels = reshape(whole, [*whole.shape[:-2], words * width])[..., :depth]
+    return move_axis(channels, -1, axis)
 
 
 @op
@@ -64,7 +91,8 @@ def bitserial_conv2d(
     extents = None if channels is None else (channels, x.shape[1])
     if kernel_size is None and not hasattr(weight, "shape"):
         kernel_size = (3, 3)
-    w = filters(_unpacked(weight, 4), x.dtype, layout, "OIHW", extents, kernel_size)
+    weight = _unpacked(weight, layout, x.shape[1], weight_bits)
+    w = filters(weight, x.dtype, layout, "OIHW", extents, kernel_size)
     message = f"channels is {channels}, but the weight, read as {layout}, has {w.shape[0]}"
     require(channels in (None, w.shape[0]), message)
     y = bit_serial.bitserial_conv2d(
@@ -97,7 +125,7 @@ def bitserial_dense(
     shape = None if units is None else [units, *x.shape[-1:]]
     y = bit_serial.bitserial_dense(
         x,
-        expression(_unpacked(weight, 2), x.dtype, shape),
+        expression(_unpacked(weight, "OI", x.shape[-1], weight_bits), x.dtype, shape),
         data_bits=whole_number(data_bits, "data_bits"),
         weight_bits=whole_number(weight_bits, "weight_bits"),
         unipolar=bool(unipolar),

@@ -9,8 +9,15 @@ from ....errors import require
 from ....runtime.extents import product
 from ...common.arranging import move_axis, reshape
 from .. import reductions
-from ..calls import Numbers, Operand, Results, expression, one_axis, op
+from ..calls import Numbers, OpenVar, Operand, Results, expression, one_axis, op
 from .contractions import per_channel
+
+
+def _settle(parameters: Sequence[Operand], x: Value, axis: int) -> None:
+    """One with no shape gets it even if it is left out, since a script may still list it."""
+    for parameter in parameters:
+        if isinstance(parameter, OpenVar):
+            expression(parameter, x.dtype, [x.shape[axis]])
 
 
 @op
@@ -29,6 +36,7 @@ def batch_norm(
     x = expression(data)
     axis = one_axis(axis, x.rank)
     shape = [x.shape[axis]]
+    _settle([gamma, beta], x, axis)
     gamma = gamma if scale else np.ones([int(shape[0])], x.dtype)
     beta = beta if center else np.zeros([int(shape[0])], x.dtype)
     parameters = gamma, beta, moving_mean, moving_var
@@ -38,6 +46,7 @@ def batch_norm(
 
 
 def _affine(x: Value, gamma: Operand, beta: Operand, axis: int, center: bool, scale: bool) -> Value:
+    _settle([gamma, beta], x, axis)
     if scale:
         x = x * per_channel(gamma, x, axis, "gamma")
     return x + per_channel(beta, x, axis, "beta") if center else x

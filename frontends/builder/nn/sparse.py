@@ -11,28 +11,49 @@ from ....dialects.graph import Value, sparse
 from ....errors import require
 from ...common.arranging import transpose
 from ..calls import Numbers, Operand, expression, op, whole_number, whole_numbers
-from ..shaping import reordered
+from ..indexing import cumsum, scatter_elements, scatter_nd
+from ..shaping import reordered, stack
+from ..variables import ones_like, zeros
 from .contractions import result_type
 from .windows import Padding, pads, steps
 
 _PARTS = ("data", "indices", "indptr")
 
 
-def _matrix(given: Any, columns: int) -> list[Value]:
-    """The three arrays of a matrix that should have this many columns."""
+def matrix_parts(given: Any) -> list[Operand]:
     kind = getattr(given, "format", "csr")
     require(kind in ("csr", "bsr"), "the weight must be CSR or BSR. Convert it with `.tocsr()`.")
-    parts = given
     if all(hasattr(given, name) for name in _PARTS):
-        parts = [getattr(given, name) for name in _PARTS]
-        shape = tuple(getattr(given, "shape", (0, columns)))
-        message = f"the weight's shape is {shape}, but this input needs {columns} columns"
-        require(shape[1:] == (columns,), message)
-    fits = isinstance(parts, list | tuple) and len(parts) == 3
+        return [getattr(given, name) for name in _PARTS]
+    fits = isinstance(given, list | tuple) and len(given) == 3
     require(fits, "the weight must be (data, indices, indptr), or a SciPy CSR or BSR matrix")
-    values, indices, indptr = map(expression, parts)
+    return list(given)
+
+
+def _matrix(given: Any, columns: int) -> list[Value]:
+    """The three arrays of a matrix that should have this many columns."""
+    values, indices, indptr = map(expression, matrix_parts(given))
+    shape = tuple(getattr(given, "shape", (0, columns)))
+    message = f"the weight's shape is {shape}, but this input needs {columns} columns"
+    require(shape[1:] == (columns,), message)
     sparse.check_matrix(values, indices, indptr, columns)
     return [values, indices, indptr]
+
+
+@op
+def sparse_add(dense_mat: Operand, sparse_mat: Any) -> Value:
+    """The sum of a dense matrix and a CSR matrix of the same shape."""
+    x = expression(dense_mat)
+    require(x.rank == 2, f"dense_mat must be a matrix, not {x!r}")
+    values, columns, indptr = _matrix(sparse_mat, int(x.shape[1]))
+    require(values.rank == 1, "the sparse matrix must be CSR. Convert it with `.tocsr()`.")
+    height = indptr.size - 1
+    require(height == x.shape[0], f"the sparse matrix has {height} rows, but dense_mat is {x!r}")
+    # An entry's row is the number of rows that end at or before it.
+    ends = indptr[1:].astype("int64")
+    marks = scatter_elements(zeros(values.size + 1, "int64"), ends, ones_like(ends), 0, "add")
+    rows = cumsum(marks)[:-1]
+    return scatter_nd(x, stack([rows, columns.astype("int64")]), values, "add")
 
 
 @op

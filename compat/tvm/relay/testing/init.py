@@ -18,24 +18,51 @@ __getattr__ = lacking(__name__)
 _FILLS = {"bias": 0, "beta": 0, "mean": 0, "gamma": 1, "var": 1}
 
 
-class Xavier:
-    """Fills an array in place, by the end of its name."""
+class Initializer:
+    """Fills an array in place, by the end of its name. A subclass defines `_init_weight`."""
 
-    def __call__(self, name: str, array: NDArray[Any]) -> None:
-        if name.endswith("weight"):
-            array[...] = self._weights(name, array.shape)
-            return
-        for suffix, fill in _FILLS.items():
-            if name.endswith(suffix):
-                array[...] = fill
-                return
+    def __init__(self, **kwargs: Any) -> None:
+        self._kwargs = kwargs
+
+    def __call__(self, desc: str, arr: NDArray[Any]) -> None:
+        kind = next((end for end in ("weight", *_FILLS) if desc.endswith(end)), "default")
+        if hasattr(self, f"_init_{kind}"):
+            getattr(self, f"_init_{kind}")(desc, arr)
+        else:
+            arr[...] = _FILLS[kind]
+
+    def _init_weight(self, name: str, arr: NDArray[Any]) -> None:
+        raise Error(f'cannot fill "{name}": {type(self).__name__} must define `_init_weight`')
+
+    def _init_default(self, name: str, arr: NDArray[Any]) -> None:
         raise Error(f'cannot fill "{name}": its name must end in weight, {", ".join(_FILLS)}')
 
-    def _weights(self, name: str, shape: tuple[int, ...]) -> Any:
-        require(len(shape) >= 2, f'the weight "{name}" needs at least two axes')
-        fan = 1 if "depthwise" in name else (shape[0] + shape[1]) / 2
-        bound = math.sqrt(3 / max(fan * math.prod(shape[2:]), 1))
-        return np.random.uniform(-bound, bound, shape)
+
+class Xavier(Initializer):
+    """Uniform weights, up to `sqrt(magnitude / fan)`. `factor_type` says which fan that is."""
+
+    def __init__(
+        self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3
+    ) -> None:
+        require(rnd_type == "uniform", f'rnd_type must be "uniform", not {rnd_type!r}')
+        is_known = factor_type in ("avg", "in", "out")
+        require(is_known, f"factor_type is avg, in or out; not {factor_type!r}")
+        self.rnd_type, self.factor_type, self.magnitude = rnd_type, factor_type, float(magnitude)
+
+    def _init_weight(self, name: str, arr: NDArray[Any]) -> None:
+        require(arr.ndim >= 2, f'the weight "{name}" needs at least two axes')
+        outputs, inputs, *window = arr.shape
+        fans = {"avg": (inputs + outputs) / 2, "in": inputs, "out": outputs}
+        fan = 1 if "depthwise" in name else fans[self.factor_type]
+        bound = math.sqrt(self.magnitude / max(fan * math.prod(window), 1))
+        arr[...] = np.random.uniform(-bound, bound, arr.shape)
+
+
+class Constant(Initializer):
+    """Equal weights that add up to 1."""
+
+    def _init_weight(self, name: str, arr: NDArray[Any]) -> None:
+        arr[...] = 1 / max(arr.size, 1)
 
 
 def create_workload(
