@@ -20,6 +20,7 @@ pytestmark = pytest.mark.host_only
     [
         ("compare.py conv.onnx --threads 1 --rounds 1 --block 0", "| conv | 1 |"),
         ("pruned_int8.py conv.onnx --threads 1", "| 1 |"),
+        ("te_matmul.py --size 64 --least 0 --rounds 1", "| And summed in registers |"),
         ("ops.py ^Trilu --rounds 1 --block 0 --least 0", "| Trilu, mask"),
     ],
 )

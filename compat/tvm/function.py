@@ -57,7 +57,7 @@ class Function:
             not spec.shape and name in self._inputs and isinstance(given, int | float | np.generic)
         )
         require(is_number, f"{self.name} needs a `tvm.nd.array` for {spec}, not {given!r}")
-        return np.asarray(given, spec.dtype) if isinstance(given, float) else given
+        return np.asarray(given, spec.dtype) if spec.dtype.kind == "f" else given
 
     def _size(self, name: str, out: dict[str, Any]) -> Any:
         """The input that stands for a size which only the results' shapes give."""

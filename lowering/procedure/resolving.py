@@ -24,6 +24,10 @@ class Scope:
     inputs: frozenset[Tensor]
     variables: frozenset[Var] = frozenset()
 
+    @property
+    def is_idle(self) -> bool:
+        return any(same(each.extent, 0) for each in self.variables)
+
     def within(self, variable: Var) -> "Scope":
         require(isinstance(variable, Var), f"a loop needs a `Var`, not {variable!r}")
         require(variable not in self.variables, f"{variable} is bound again inside its own loop")
@@ -55,6 +59,7 @@ def _check_own(statement: Statement, scope: Scope) -> None:
     plain = [(node.tensor, node.indices) for node in read if node.fill is None]
     for tensor, indices in (*plain, *statement.places):
         try:
+            require(not same(tensor.size, 0) or scope.is_idle, "it has no elements")
             tensor[indices]
         except Error as error:
             raise Error(f'"{scope.names[tensor]}": {error}') from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ...dialects.index import Atom, Division, Index, Open, Scaled
+from ...dialects.index import Atom, Division, Index, Scaled
 from ...dialects.te import expression as e
 from ...dialects.te.schedule import Mark
 from ...dialects.te.stage import Tensor
@@ -16,6 +16,10 @@ _INFIX |= {"shl": "<<", "shr": ">>", "eq": "==", "ne": "!=", "lt": "<", "le": "<
 
 def type_text(shape: Sequence[Size], dtype: str) -> str:
     return f"{dtype}[{', '.join(map(str, shape))}]"
+
+
+def _grouped(product: str) -> str:
+    return f"({product})" if " + " in product and "(" not in product else product
 
 
 class Text:
@@ -72,10 +76,10 @@ class Text:
                 inner = self._index(dividend) if dividend.atom else f"({self._index(dividend)})"
                 return f"({inner} {'%' if atom.is_remainder else '//'} {divisor})"
             case Scaled():
-                return f"{self._atom(atom.atom)} * ({atom.stride})"
+                return f"{self._atom(atom.atom)} * {_grouped(str(atom.stride))}"
             case e.Computed():
                 return self._value(atom.value, is_inner=True)
-        return f"({atom})" if isinstance(atom, Open) and " " in str(atom) else str(atom)
+        return _grouped(str(atom))
 
     def _value(self, node: e.Expr, is_inner: bool = False) -> str:
         match node:

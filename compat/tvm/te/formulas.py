@@ -13,8 +13,8 @@ from ....runtime.extents import Size, is_open, maximum, may, minimum, proves
 from ..tir.expr import Apply, Imm, Load, PrimExpr, Reduce, Var, convert, element_and_lanes
 
 _TRUE = e.const(True, "bool")
-_OPERATORS = {"floordiv": operator.floordiv, "floormod": operator.mod, "pow": operator.pow}
-_OPERATORS |= {"gt": operator.gt, "ge": operator.ge}
+_OPERATORS: dict[str, Any] = {"floordiv": operator.floordiv, "floormod": operator.mod}
+_OPERATORS |= {"pow": operator.pow, "gt": operator.gt, "ge": operator.ge}
 _DIVISIONS = "div", "rem", "floordiv", "floormod"
 # What is at least 0 just where a comparison of `a` and `b` holds.
 _MARGINS: dict[str, Callable[[Index, Index], Index]] = {

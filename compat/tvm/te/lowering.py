@@ -11,8 +11,9 @@ from ....errors import Error
 from ....extend import Allocate, Store, Var
 from ....lowering.procedure.resolving import region_of
 from ....lowering.procedure.statements import Statement
+from ....runtime.extents import same
 from ....schedules.analysis.regions import Box, whole
-from ..tir.expr import Reduce
+from ..tir.expr import Reduce, const
 from .formulas import Reading
 from .loops import Level, Loops, around
 from .schedule import Schedule
@@ -97,6 +98,8 @@ class Lowering:
         """Of its formula, or of one step of its reduction."""
         stage, reading = loops.stage, self._reading.given(loops.positions)
         results, body = self._results(stage), stage.op.body
+        if any(same(level.variable.extent, 0) for level in loops.levels):
+            reading = reading.where(const(False))  # What never runs cannot be out of range.
         try:
             if isinstance(body[0], Reduce):
                 values = reading.step(body[0], [e.load(each, loops.indices) for each in results])
@@ -123,7 +126,7 @@ class Lowering:
         stage, levels, first = loops.stage, loops.levels, loops.first_reduction
         depth = min(map(stage.position, stage.intrinsics), default=len(levels))
         formula: Any = stage.op.body[0]
-        step, start = [self._stores[stage]], list[Statement]()
+        step, start = list[Statement]([self._stores[stage]]), list[Statement]()
         if isinstance(formula, Reduce):
             values = self._reading.given(loops.positions).start(formula)
             start = [Store.of(self._results(stage), loops.indices, values)]

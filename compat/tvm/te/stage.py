@@ -81,9 +81,9 @@ class Stage:
 
     def fuse(self, *args: IterVar) -> IterVar:
         if not args:  # As in `fuse(*op.axis)` of a scalar.
-            self.singletons.append(IterVar("singleton"))
-            self.leaf_iter_vars.insert(0, self.singletons[-1])
-            return self.leaf_iter_vars[0]
+            self.singletons.append(single := IterVar("singleton"))
+            self.leaf_iter_vars.insert(0, single)
+            return single
         self.position(args[0])
         return functools.reduce(self._fuse_two, args)
 

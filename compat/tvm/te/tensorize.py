@@ -54,7 +54,7 @@ class Tensorized:
         except Error as error:
             raise self.error(str(error)) from None
         declared = [s for buffer in self._parts for s in buffer.strides if isinstance(s, expr.Var)]
-        self._strides = {each: Var(each.name, _ANY_STRIDE) for each in declared}
+        self._strides: dict[Any, Var] = {each: Var(each.name, _ANY_STRIDE) for each in declared}
         strides = {each: variable.index for each, variable in self._strides.items()}
         self._reading = replace(reading.given(strides), element=self._element)
 

@@ -1,7 +1,7 @@
 """TVM's scalar expressions, as scripts write them. `te/formulas.py` turns them into Stepwell's."""
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,9 +13,16 @@ from ..names import lacking
 
 __getattr__ = lacking(__name__)
 
-_FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "min": min, "max": max}
+_FOLDED: dict[str, Any] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "min": min,
+    "max": max,
+}
 _FOLDED |= {"floordiv": operator.floordiv, "floormod": operator.mod}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_BITWISE = "and", "or", "xor", "shl", "shr"  # These keep their type beside a Python number.
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "floormod": "%"}
 
 
@@ -66,7 +73,7 @@ class PrimExpr:
         return quotient
 
     def __rtruediv__(self, other: Any) -> "PrimExpr":
-        return convert(other) / self
+        return convert(other).__truediv__(self)
 
     def __neg__(self) -> "PrimExpr":
         return self * const(-1, self.dtype)
@@ -233,26 +240,34 @@ def matched(*given: Any) -> list[PrimExpr]:
 
 
 def binary(name: str, left: Any, right: Any) -> PrimExpr:
+    if name in _BITWISE and isinstance(left, int) != isinstance(right, int):
+        dtype = convert(right if isinstance(left, int) else left).dtype
+        left, right = convert(left).astype(dtype), convert(right).astype(dtype)
     a, b = matched(left, right)
-    are_known = isinstance(a, Imm) and isinstance(b, Imm)
-    if isinstance(a, Imm) and isinstance(b, Imm) and name in _COMPARISONS:
-        return Imm(getattr(operator, name)(a.value, b.value), "bool")
+    if isinstance(a, Imm) and isinstance(b, Imm):
+        if name in _COMPARISONS:
+            return Imm(getattr(operator, name)(a.value, b.value), "bool")
+        if name in _FOLDED and a.dtype in ("int32", "int64"):
+            require(b or "floor" not in name, f"{a} is divided by zero")
+            return const(_FOLDED[name](a.value, b.value), a.dtype)
     if name in _COMPARISONS:
         return Apply(name, (a, b), _typed("bool", element_and_lanes(a.dtype)[1]), left is right)
-    if are_known and a.dtype in ("int32", "int64") and name in _FOLDED:
-        require(b or "floor" not in name, f"{a} is divided by zero")
-        return const(_FOLDED[name](operator.index(a), operator.index(b)), a.dtype)
     return Apply(name, (a, b), a.dtype)
 
 
-def walk(roots: Sequence[PrimExpr]) -> Iterator[PrimExpr]:
-    """Each node once."""
-    seen, pending = set[PrimExpr](), list(reversed(roots))
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen.add(node)
-            yield node
-            pending += reversed([*node.operands, *(node.init if isinstance(node, Reduce) else ())])
+def walk(roots: Sequence[PrimExpr]) -> list[PrimExpr]:
+    """Each node once, after its operands. An intrinsic gets its buffers in this order."""
+    done: dict[PrimExpr, None] = {}
+
+    def visit(node: PrimExpr) -> None:
+        if node not in done:
+            for part in (*node.operands, *(node.init if isinstance(node, Reduce) else ())):
+                visit(part)
+            done[node] = None
+
+    for root in roots:
+        visit(root)
+    return list(done)
 
 
 def rewritten(

@@ -37,3 +37,19 @@ func.func @main() {
   %x = plan.input "x" : tensor<4xf32>
   func.return
 }
+
+// -----
+
+// CHECK: an index must follow each buffer
+func.func @kernel(%buffer: memref<4xf32>) {
+  plan.extern "f" in ""(%buffer)
+  func.return
+}
+
+// -----
+
+// CHECK: a number must be one of int32
+func.func @kernel(%flag: i1) {
+  plan.extern "f" in ""(%flag)
+  func.return
+}

@@ -4,6 +4,7 @@
 func.func @kernel(%buffer: memref<4xf32>, %holds: i1, %begin: index, %end: index) {
   plan.check %holds
   plan.prefetch %buffer[%begin] : memref<4xf32>
+  plan.extern "f" in "void f(float *x) {\0A}"(%buffer, %begin)
   func.return
 }
 func.func @main() {
@@ -21,6 +22,7 @@ func.func @main() {
 // CHECK: func.func @kernel(%buffer: memref<4xf32>, %holds: i1, %begin: index, %end: index) {
 // CHECK-NEXT:   plan.check %holds
 // CHECK-NEXT:   plan.prefetch %buffer[%begin] : memref<4xf32>
+// CHECK-NEXT:   plan.extern "f" in "void f(float *x) {\0A}"(%buffer, %begin)
 // CHECK-NEXT:   func.return
 // CHECK-NEXT: }
 // CHECK-NEXT: func.func @main() {
