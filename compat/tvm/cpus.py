@@ -36,7 +36,8 @@ _CPUS = {
     },
     "arm": {
         "cortex-a9": "generic cortex-a8 cortex-a9",
-        "armv7": "cortex-a5 krait cortex-a7 cortex-a12 cortex-a15 cortex-a17 cortex-a32 cortex-a35 cortex-a53",
+        "armv7": "cortex-a5 krait cortex-a7 cortex-a12 cortex-a15 cortex-a17 cortex-a32 "
+        "cortex-a35 cortex-a53",
         "rasp4b": "cortex-a55 cortex-a57 cortex-a72 cortex-a73 cortex-a75 cortex-a76",
     },
 }

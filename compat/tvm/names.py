@@ -38,6 +38,8 @@ _INSTEAD = {
     "relay": f"Build it from other ops. {_OWN_OP}",
     "relay.op.contrib relay.transform.AnnotateTarget relay.transform.PartitionGraph": _OWN_KERNEL,
     "relay.quantize": "`stepwell.quantize` makes a model int8 (docs/quantize.md).",
+    "relay.qnn": "Use `qnn.dequantize`, the op on floats, and `qnn.quantize`.",
+    "relay.qnn.transform": "Leave the pass out: a build lowers the `qnn` ops itself.",
     "relay.frontend": _ONNX,
     "relay.testing": "Build the network from `relay.nn`, and give it to `create_workload`.",
     "relay.transform": "Write the pass with `function_pass`, and `rewrite` or an `ExprMutator`.",

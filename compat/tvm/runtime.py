@@ -96,7 +96,8 @@ class Module:
         try:
             inspect.signature(fcompile).bind(library, [code], **named)
         except TypeError as error:
-            raise Error(f"fcompile must take (output, files, {', '.join(named)}): {error}") from None
+            wanted = ", ".join(["output", "files", *named])
+            raise Error(f"fcompile must take ({wanted}): {error}") from None
         fcompile(str(library), [str(code)], **named)
         require(library.exists(), "fcompile wrote no library at the path that it was given")
         seal(library)

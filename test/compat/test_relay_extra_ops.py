@@ -43,6 +43,7 @@ def matrix(width):
         (lambda x: relay.annotation.stop_fusion(x * relay.ndarray_size(x, "float32")), M * 12),
         (lambda x: nn.dilate(x[0], [2], -1), [1, -1, 2, -1, 3, -1, 4]),
         (lambda x: nn.cross_entropy(x, x), -(np.log(M) * M).sum() / 3),
+        (lambda x: relay.where(x > 2, 1, 0.5), np.where(M > 2, 1, 0.5)),
         (nn.dropout, M),
     ],
 )

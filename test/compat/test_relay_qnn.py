@@ -114,6 +114,12 @@ def test_rounding_and_saturation_are_relays(make, by_tvm):
     assert sw.evaluate(make(), {})["output0"].ravel().tolist() == by_tvm
 
 
+def test_an_input_is_multiplied_by_the_reciprocal_of_the_scale():
+    scale = np.float32(0.30454975)
+    y = qnn.quantize(relay.var("x", shape=(2,)), *constants(scale, 0))
+    assert sw.evaluate(y, {"x": np.float32([116.5, 53.5]) * scale})["output0"].tolist() == [116, 53]
+
+
 @pytest.mark.parametrize("level", [0, 3])
 def test_a_compiled_convolution_is_exact(level):
     data, kernel = codes("uint8", 1, 6, 6, 8), codes("int8", 3, 3, 8, 4)

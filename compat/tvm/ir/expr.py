@@ -294,7 +294,8 @@ def _are_typed(exprs: Sequence[Expr]) -> bool:
 
 def _operands(given: Sequence[Any], op: Op) -> Array:
     """A bare number is shown in the type of the tensor beside it, where the op is elementwise."""
-    beside = [each.dtype for each in given if isinstance(each, Value) and not op.defaults]
+    values = given[1:] if op.name == "where" else given
+    beside = [each.dtype for each in values if isinstance(each, Value) and not op.defaults]
 
     def operand(each: Any) -> Any:
         if isinstance(each, Extent):
@@ -302,7 +303,9 @@ def _operands(given: Sequence[Any], op: Op) -> Array:
         if type(each) not in (int, float):
             return Tuple([]) if each is None else as_expr(each)
         is_small = isinstance(each, int) and abs(each) < 2**31
-        shown = graph.const(each, beside[-1] if beside else "int32" if is_small else None)
+        shown = graph.const(each, "int32" if is_small else None)
+        with suppress(Error):  # Whether it must have that type is for the op to say.
+            shown = graph.const(each, beside[-1]) if beside else shown
         return _made(Constant, shown, literal=each)
 
     return Array(map(operand, given))

@@ -114,9 +114,15 @@ def as_module(given: Any) -> IRModule:
     return given if isinstance(given, IRModule) else IRModule.from_expr(given)
 
 
+def _reconfigured(expr: Any) -> Any:
+    reads_config = expr.kind == "call" and expr.op.kind == "op" and expr.op.reads_config
+    return expr.remade(expr.parts) if reads_config else None
+
+
 def entry(module: IRModule, name: str | GlobalVar = "main") -> Function:
     """One function as it is compiled: whole, typed, and with a name for each input."""
     function: Function = typed(module.inlined(module[name]))
+    function = rewritten(function, _reconfigured)
     for shared, count in Counter(each.name_hint for each in function.params).items():
         require(count == 1, f'{count} parameters of the Function are named "{shared}"')
     return function

@@ -91,7 +91,8 @@ def quantize(
     x = expression(data)
     require(x.dtype == "float32", f"the input must be float32, not {x!r}")
     scale = _divisor(output_scale)
-    if scale.constant is not None and not scale.rank:  # TVM multiplies, which can move a tie.
+    # Unless TVM folds the op, it multiplies by one scale's reciprocal. That can move a tie.
+    if scale.constant is not None and not scale.rank and not x.is_constant:
         steps = sw.round(x * (1 / float(scale.constant.array)))
     else:
         steps = sw.round(x / per_axis(scale, axis, x))
