@@ -32,8 +32,8 @@ def create_shared(
     require(not isinstance(options, str), f"options must be a list, as in {[options]}")
     files = [objects] if isinstance(objects, str | os.PathLike) else objects
     command: list[File] = [compiler, "-shared", "-fPIC", "-o", output]
-    for file in map(os.fspath, files):  # Scripts often name g++, which would read C as C++.
-        command += ["-x", "c" if file.endswith(".c") else "none", file]
+    for file in files:  # Scripts often name g++, which would read C as C++.
+        command += ["-x", "c" if os.fspath(file).endswith(".c") else "none", file]
     command += ["-x", "none", *options] if options else []
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=cwd)
     require(not done.returncode, f"{compiler} failed:\n{done.stderr}")
