@@ -121,8 +121,8 @@ def _reconfigured(expr: Any) -> Any:
 
 def entry(module: IRModule, name: str | GlobalVar = "main") -> Function:
     """One function as it is compiled: whole, typed, and with a name for each input."""
-    function: Function = typed(module.inlined(module[name]))
-    function = rewritten(function, _reconfigured)
+    whole = typed(module.inlined(module[name]))
+    function: Function = rewritten(whole, _reconfigured)
     for shared, count in Counter(each.name_hint for each in function.params).items():
         require(count == 1, f'{count} parameters of the Function are named "{shared}"')
     return function
