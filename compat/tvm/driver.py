@@ -68,10 +68,8 @@ def build(
     name: str = "default_function",
     binds: Any = None,
 ) -> FunctionModule:
-    if isinstance(inputs, Lowered) and isinstance(
-        args, str | Target
-    ):  # As `build(module, "llvm")`.
-        target = args
+    if isinstance(args, str | Target):  # As in `build(lowered, "llvm")`.
+        target, args = args, None
     lowered = inputs if isinstance(inputs, Lowered) else lower(inputs, args, name, binds)
     lowered.signature.require_whole()
     procedure = lowered.procedure

@@ -29,16 +29,12 @@ class Function:
         if len(arguments) != len(self._parameters):
             listed = ", ".join(self._parameters)
             raise Error(f"{self.name} takes {listed}, and is given {len(arguments)} arguments")
-        arrays = dict(
-            zip(self._parameters, map(self._array, self._parameters, arguments), strict=True)
-        )
+        given = dict(zip(self._parameters, arguments, strict=True))
+        arrays = {name: self._array(name, each) for name, each in given.items()}
         out = {name: array for name, array in arrays.items() if name not in self._inputs}
-        feeds = {
-            name: arrays[name] if name in arrays else self._size(name, out) for name in self._inputs
-        }
-        shared = [
-            n for n, a in feeds.items() if any(np.may_share_memory(a, b) for b in out.values())
-        ]
+        feeds = {name: self._size(name, out) for name in self._inputs if name not in arrays}
+        feeds |= {name: array for name, array in arrays.items() if name not in out}
+        shared = [name for name in feeds if _overlaps(feeds[name], out)]
         return lambda: self.model.run(feeds | {n: feeds[n].copy() for n in shared}, out=out)
 
     def _array(self, name: str, given: Any) -> Any:
@@ -49,21 +45,21 @@ class Function:
             require(fits, f"{self.name} takes {spec}, not {array.dtype} of shape {array.shape}")
             return array
         if spec.shape == (name, 0):
-            require(
-                isinstance(given, int) and given >= 0, f"{name} is a size, and cannot be {given!r}"
-            )
+            is_size = isinstance(given, int | np.integer) and given >= 0
+            require(is_size, f"{name} is a size, and cannot be {given!r}")
             return np.empty((given, 0), spec.dtype)
-        is_number = (
-            not spec.shape and name in self._inputs and isinstance(given, int | float | np.generic)
-        )
+        takes_number = not spec.shape and name in self._inputs
+        is_number = takes_number and isinstance(given, int | float | np.generic)
         require(is_number, f"{self.name} needs a `tvm.nd.array` for {spec}, not {given!r}")
         return np.asarray(given, spec.dtype) if spec.dtype.kind == "f" else given
 
     def _size(self, name: str, out: dict[str, Any]) -> Any:
         """The input that stands for a size which only the results' shapes give."""
-        found = (
-            a.shape[self._specs[n].shape.index(name)]
-            for n, a in out.items()
-            if name in self._specs[n].shape
-        )
-        return np.empty((next(found), 0), self._specs[name].dtype)
+        sizes: dict[Any, int] = {}
+        for output, array in out.items():
+            sizes |= dict(zip(self._specs[output].shape, array.shape, strict=True))
+        return np.empty((sizes[name], 0), self._specs[name].dtype)
+
+
+def _overlaps(array: Any, out: dict[str, Any]) -> bool:
+    return any(np.may_share_memory(array, each) for each in out.values())

@@ -105,9 +105,8 @@ class Procedure:
                 if not isinstance(name, str) or name in symbols:
                     name = f"{key}.shape[{axis}]"
                     message = f'axis {axis} of "{key}" must be {extent}'
-                    agreements.append(
-                        Demand(Condition(symbol(name), "==", extent), message, self.name)
-                    )
+                    agreement = Condition(symbol(name), "==", extent)
+                    agreements.append(Demand(agreement, message, self.name))
                 symbols[name] = Symbol(name, position, axis, _TYPICAL_SIZE)
         return tuple(symbols.values()), agreements
 

@@ -108,16 +108,13 @@ class _Writer(ReducingWriter):
         shape = self.storages[window.tensor].shape
         fits = len(window.strides) in (0, len(shape))
         require(fits, f"{where}: a window has a stride for each axis of its tensor, or none")
-        for axis, given in enumerate(window.strides):
+        for axis, wanted in enumerate(window.strides):
             stride = product(shape[axis + 1 :])
-            wanted = (
-                bound.setdefault(given, Index.of(stride)).size if isinstance(given, Var) else given
-            )
+            if isinstance(wanted, Var):
+                wanted = bound.setdefault(wanted, Index.of(stride)).size
             if wanted is not None and not same(window.shape[axis], 1):
                 said = f"it needs a stride of {wanted} on axis {axis} of a {window.tensor} tensor"
-                advice = (
-                    "Declare that stride as a variable of its own, and pass it to the function."
-                )
+                advice = "Declare that stride as a variable, and pass it to the function."
                 demand(compare(stride, "==", wanted), f"{where}: {said}, not {stride}. {advice}")
 
 

@@ -57,14 +57,11 @@ class Nest:
 
     def replacing(self, step: For, new: Sequence[For], index: Index | None = None) -> "Nest":
         """With other loops for one of its own, and this index for its variable."""
-        at, rewrite = (
-            self.loops.index(step),
-            Rewriter({} if index is None else {step.variable: index}),
-        )
+        at = self.loops.index(step)
+        rewrite = Rewriter({} if index is None else {step.variable: index})
         loops = (*self.loops[:at], *new, *self.loops[at + 1 :])
-        return Nest(
-            loops, tuple(map(rewrite.index, self.conditions)), self.store.rewritten(rewrite)
-        )
+        conditions = tuple(map(rewrite.index, self.conditions))
+        return Nest(loops, conditions, self.store.rewritten(rewrite))
 
     def with_first(self, step: For) -> "Nest":
         return replace(self, loops=(step, *(each for each in self.loops if each is not step)))
@@ -256,8 +253,7 @@ def _reduced(nest: Nest, folded: Sequence[For]) -> Sequence[e.Expr]:
         end = clamped(axis.extent, ends, axis.extent) if ends else Index.of(axis.extent)
         accumulators = [e.Accumulator(each.dtype) for each in inits]
         updates = fold(depth + 1, accumulators)
-        return e.reduced(
-            [axis], accumulators, inits, updates, [Index.of(0), end] * bool(is_bounded)
-        )
+        bounds = [Index.of(0), end] if is_bounded else []
+        return e.reduced([axis], accumulators, inits, updates, bounds)
 
     return fold(0, own)

@@ -47,9 +47,8 @@ def check(body: Sequence[Statement], scope: Scope) -> None:
 
 def _check_own(statement: Statement, scope: Scope) -> None:
     positions = [e.index_value(index) for _, indices in statement.places for index in indices]
-    strides = (
-        [s for w in statement.windows for s in w.strides] if isinstance(statement, Call) else []
-    )
+    windows = statement.windows if isinstance(statement, Call) else []
+    strides = [stride for each in windows for stride in each.strides]
     known = scope.variables | {each for each in strides if isinstance(each, Var)}
     for variable in (v for each in (*statement.reads, *positions) for v in each.variables):
         require(variable in known, f"{variable} is used outside its loop")

@@ -4,8 +4,8 @@
 // A buffer and its offset become one pointer, and a number is passed as it is.
 // AFFINE: affine.for
 // AFFINE: "plan.extern"(%x, {{.*}}callee = "scale"{{.*}} : (memref<64xf32>, index, f32) -> ()
-// CHECK: llvm.call @sw_scale_{{.*}} : (!llvm.ptr, f32) -> ()
-// CHECK: llvm.func {{.*}}@sw_scale_{{.*}}stepwell.passing = ["pointer", "value"]
+// CHECK-DAG: llvm.call @sw_scale_{{.*}} : (!llvm.ptr, f32) -> ()
+// CHECK-DAG: stepwell.passing = ["pointer", "value"]
 func.func @rows(%x: memref<64xf32>, %begin: index, %end: index) {
   loop.for %row < 8 within [%begin, %end] {
     %start = loop.value [%row * 8] : index

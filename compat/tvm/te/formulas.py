@@ -60,11 +60,10 @@ class Reading:
             return Index.of(node.value)
         if isinstance(node, Var):
             return found if isinstance(found := self._variable(node), Index) else None
-        operands = (
-            [self.index(each) for each in node.operands] if isinstance(node, Apply) else [None]
-        )
-        known = [each for each in operands if each is not None]
-        return _affine(node.name, *known) if isinstance(node, Apply) and known == operands else None
+        if not isinstance(node, Apply):
+            return None
+        known = [index for each in node.operands if (index := self.index(each)) is not None]
+        return _affine(node.name, *known) if len(known) == len(node.operands) else None
 
     def _variable(self, node: Var) -> Index | e.Expr:
         if node not in self.variables:
@@ -122,10 +121,8 @@ class Reading:
     def position(self, node: Load) -> list[Index]:
         """Its indices. One that cannot be shown to be in range is checked at each run."""
         found = []
-        for axis, (given, extent) in enumerate(
-            zip(node.operands, node.producer.shape, strict=True)
-        ):
-            index, size = self.index(given), self.size(extent)
+        for axis, given in enumerate(node.operands):
+            index, size = self.index(given), self.size(node.producer.shape[axis])
             if index is not None and axis == len(node.operands) - 1 and "x" in node.dtype:
                 index += self.lane
             if index is None or not (self._is_known(index) and self._is_known(size - 1 - index)):

@@ -7,6 +7,7 @@ from typing import Any
 from ....errors import require
 from ..names import unsupported
 from ..tir.buffer import Buffer, decl_buffer
+from ..tir.expr import listed
 from ..tir.ir_builder import Block
 from .tensor import ComputeOp, Tensor
 
@@ -34,18 +35,16 @@ def decl_tensor_intrin(
     require(isinstance(op, ComputeOp), f"an intrinsic is declared for an op, as `c.op`; not {op!r}")
     if scalar_params:
         raise unsupported("scalar_params", "Put the number in the intrinsic's formula.")
-    inputs, buffers = op.input_tensors, {}
+    inputs, buffers, options = op.input_tensors, {}, default_buffer_params or {}
     for tensor in (*inputs, *op.outputs):
         is_leaf = tensor.op is op or not isinstance(tensor.op, ComputeOp)
         require(is_leaf, f'the intrinsic {name} reads "{tensor.name}", which is no placeholder')
-        usual = decl_buffer(
-            tensor.shape, tensor.dtype, tensor.name, **(default_buffer_params or {})
-        )
+        usual = decl_buffer(tensor.shape, tensor.dtype, tensor.name, **options)
         buffer = buffers[tensor] = (binds or {}).get(tensor, usual)
         fits = buffer.dtype == tensor.dtype and tensor.shape == buffer.shape
         require(fits, f'the buffer of "{tensor.name}" must be {tensor.dtype} {tensor.shape}')
     given = fcompute([buffers[each] for each in inputs], [buffers[each] for each in op.outputs])
-    parts = list(given) if isinstance(given, list | tuple) else [given]
+    parts = listed(given)
     require(len(parts) in (1, 3), f"the intrinsic {name} gives a body, or (body, reset, update)")
     return TensorIntrin(name, op, buffers, *map(_block, parts))
 

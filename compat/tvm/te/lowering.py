@@ -43,16 +43,14 @@ class Lowering:
             self._stores[stage] = self._store(self._loops[stage])
         self.body: list[Statement] = []
         for stage in stages:
-            (self._level(stage).attached if stage.attach else self.body).extend(
-                self._written(stage)
-            )
+            place = self._level(stage).attached if stage.attach else self.body
+            place += self._written(stage)
 
     def _element(self, reading: Reading, tensor: Tensor, indices: Sequence[Index]) -> e.Expr:
         if (op := self._inline.get(tensor.op)) is None:
             return reading.load(self._tensors[tensor], indices)
-        return reading.given(dict(zip(op.axis, indices, strict=True))).value(
-            op.body[tensor.value_index]
-        )
+        inside = reading.given(dict(zip(op.axis, indices, strict=True)))
+        return inside.value(op.body[tensor.value_index])
 
     def _results(self, stage: Stage) -> list[te.Tensor]:
         return [self._tensors[each] for each in stage.origin_op.outputs]
@@ -63,9 +61,8 @@ class Lowering:
         parent, axis = stage.attach
         if parent not in self._loops:
             reason = "is inlined" if parent.is_inline else "does not read it"
-            raise stage.error(
-                f'it is computed at the axis {axis} of "{parent.op.name}", which {reason}'
-            )
+            where = f'the axis {axis} of "{parent.op.name}"'
+            raise stage.error(f"it is computed at {where}, which {reason}")
         depth = parent.position(axis)
         if not parent.intrinsics.keys().isdisjoint(parent.leaf_iter_vars[: depth + 1]):
             raise stage.error(f"it is computed at the axis {axis}, which is tensorized")

@@ -28,9 +28,8 @@ class Split:
         whole = extents[self.parent]
         own = min(self.count, max(whole, 1)) if isinstance(whole, int) else self.count
         other = (whole + (own - 1)) // own
-        extents[self.outer], extents[self.inner] = (
-            (own, other) if self.is_in_parts else (other, own)
-        )
+        extents[self.outer] = own if self.is_in_parts else other
+        extents[self.inner] = other if self.is_in_parts else own
 
     def join(self, positions: Table, extents: Table, within: Within) -> None:
         position = positions[self.outer] * extents[self.inner] + positions[self.inner]
@@ -49,10 +48,9 @@ class Fuse:
     def join(self, positions: Table, extents: Table, within: Within) -> None:
         size = extents[self.inner]
         size = max(size, 1) if isinstance(size, int) else size
-        positions[self.outer] = within(
-            self.outer, positions[self.fused] // size, extents[self.outer]
-        )
-        positions[self.inner] = positions[self.fused] % size
+        fused = positions[self.fused]
+        positions[self.outer] = within(self.outer, fused // size, extents[self.outer])
+        positions[self.inner] = fused % size
 
 
 def narrowed(relations: Sequence[Split | Fuse], roots: Table) -> Table:

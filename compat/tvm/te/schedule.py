@@ -1,6 +1,5 @@
 """A schedule: a stage for each op, and the primitives that add stages."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from ....errors import Error, require
 from ..ir.container import IntImm
 from ..names import lacking, unsupported
-from ..tir.expr import IterVar, Range, Reduce, convert, rewritten
+from ..tir.expr import IterVar, PrimExpr, Range, convert, listed, rewritten
 from ..tir.op import FUNCTIONS
 from . import relations
 from .stage import Stage
@@ -21,11 +20,9 @@ class Schedule:
     """Each of `stages` stands after those that it reads."""
 
     def __init__(self, ops: Operation | Sequence[Operation]) -> None:
-        self.outputs = list(ops) if isinstance(ops, list | tuple) else [ops]
+        self.outputs = listed(ops)
         for op in self.outputs:
-            require(
-                isinstance(op, Operation), f"a schedule is made from ops, as `C.op`; not {op!r}"
-            )
+            require(isinstance(op, Operation), f"a schedule needs ops, as `C.op`; not {op!r}")
         done: dict[Any, None] = {}
         pending: list[tuple[Any, bool]] = [(op, False) for op in reversed(self.outputs)]
         while pending:
@@ -49,9 +46,7 @@ class Schedule:
         source = self[tensor]
         axes = axes_for(tensor.shape, [f"ax{number}" for number in range(tensor.ndim)])
         copy = ComputeOp(f"{tensor.name}.{scope}", axes, [tensor[axes]])
-        for reader in map(
-            self.__getitem__, readers if isinstance(readers, list | tuple) else [readers]
-        ):
+        for reader in map(self.__getitem__, listed(readers)):
             if tensor not in reader.op.input_tensors:
                 raise reader.error(f'it does not read "{tensor.name}"')
             body = [rewritten(each, {}, {tensor: copy.output(0)}) for each in reader.op.body]
@@ -61,22 +56,20 @@ class Schedule:
 
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """A new tensor gets the formula, with its axes in the loops' order. This one copies it."""
-        is_several = isinstance(tensor, list | tuple)
-        stage = self[tensor[0] if is_several else tensor]
+        stage = self[listed(tensor)[0]]
         op = stage.op
         if not isinstance(op, ComputeOp):
             raise stage.error("it is a placeholder, and is not written")
-        for axis in (
-            each for each in (*op.axis, *op.reduce_axis) if each not in stage.leaf_iter_vars
-        ):
-            raise stage.error(f"the axis {axis} is split or fused. Call `cache_write` before that.")
+        gone = [each for each in (*op.axis, *op.reduce_axis) if each not in stage.leaf_iter_vars]
+        if gone:
+            raise stage.error(f"the axis {gone[0]} is split or fused. Call `cache_write` first.")
         order = [axis for axis in stage.leaf_iter_vars if axis in op.axis]
         twins = {axis: replace(axis, name=f"{axis}.c") for axis in order}
         body = [rewritten(each, twins) for each in op.body]
         cache = ComputeOp(f"{op.name}.{scope}", [*twins.values()], body, op.tag)
         self._insert_before(stage, cache, [each[order] for each in cache.outputs])
         stage.leaf_iter_vars = order
-        return cache.outputs if is_several else cache.output(0)
+        return cache.output(0) if isinstance(tensor, Tensor) else cache.outputs
 
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
         """A new tensor has a partial result for each step of the axis, and this one joins them."""
@@ -84,39 +77,12 @@ class Schedule:
         stage.position(axis)
         if not axis.is_reduction:
             raise stage.error(f"the axis {axis} is not a reduction's, so it cannot be factored")
-        op, loops, conditions = stage.op, stage.leaf_iter_vars, []
-
-        def within(parent: IterVar, position: Any, extent: Any) -> Any:
-            conditions.append(position < extent)
-            return position
-
-        extents = relations.narrowed(stage.relations, {k: k.dom.extent for k in op.reduce_axis})
-        twins = {
-            each: IterVar(
-                each.name, "int32", Range(IntImm(0), as_extent(extents[each])), each is not axis
-            )
-            for each in loops
-            if each.is_reduction
-        }
-        positions = relations.joined(stage.relations, twins, extents, within)
-        values = {each: replace(each) for each in op.axis}
-        own = [*values.values()]
-        values |= {k: positions[k] + k.dom.min for k in op.reduce_axis}
-        rest = tuple(each for each in twins.values() if each.is_reduction)
-
-        def partial(whole: Reduce) -> Reduce:
-            *terms, condition = rewritten(whole, values).operands
-            operands = (*terms, FUNCTIONS["all"](condition, *conditions))
-            return replace(whole, operands=operands, axis=rest, init=())
-
-        at = factor_axis % (len(own) + 1)
-        parts = ComputeOp(
-            f"{op.name}.rf", [*own[:at], twins[axis], *own[at:]], [*map(partial, op.body)]
-        )
-        step = IterVar(f"{axis}.v", "int32", twins[axis].dom, is_reduction=True)
-        terms = (each[[*op.axis[:at], step, *op.axis[at:]]] for each in parts.outputs)
-        join = functools.partial(replace, operands=(*terms, convert(True)), axis=(step,))
-        self._insert_before(stage, parts, [*map(join, op.body)])
+        op, at = stage.op, factor_axis % (len(stage.op.axis) + 1)
+        parts = _partial_results(stage, axis, at)
+        step = IterVar(f"{axis}.v", dom=parts.axis[at].dom, is_reduction=True)
+        terms = [each[[*op.axis[:at], step, *op.axis[at:]]] for each in parts.outputs]
+        body = [replace(each, operands=(*terms, convert(True)), axis=(step,)) for each in op.body]
+        self._insert_before(stage, parts, body)
         return parts.output(0) if parts.num_outputs == 1 else parts.outputs
 
     def _insert_before(self, stage: Stage, op: ComputeOp, body: Sequence[Any]) -> None:
@@ -132,3 +98,29 @@ class Schedule:
 
 
 create_schedule = Schedule
+
+
+def _partial_results(stage: Stage, factored: IterVar, at: int) -> ComputeOp:
+    """The stage's reduction over its other loops, with the factored one as axis number `at`."""
+    op, in_range = stage.op, list[PrimExpr]()
+
+    def within(parent: IterVar, position: Any, extent: Any) -> Any:
+        in_range.append(position < extent)
+        return position
+
+    extents = relations.narrowed(stage.relations, {k: k.dom.extent for k in op.reduce_axis})
+    twins = {}
+    for loop in (each for each in stage.leaf_iter_vars if each.is_reduction):
+        domain = Range(IntImm(0), as_extent(extents[loop]))
+        twins[loop] = IterVar(loop.name, dom=domain, is_reduction=loop is not factored)
+    positions = relations.joined(stage.relations, twins, extents, within)
+    axes = [replace(each) for each in op.axis]
+    values = dict(zip(op.axis, axes, strict=True))
+    values |= {k: positions[k] + k.dom.min for k in op.reduce_axis}
+    axes.insert(at, twins.pop(factored))
+    body = []
+    for whole in op.body:
+        *terms, condition = rewritten(whole, values).operands
+        operands = (*terms, FUNCTIONS["all"](condition, *in_range))
+        body.append(replace(whole, operands=operands, axis=tuple(twins.values()), init=()))
+    return ComputeOp(f"{op.name}.rf", axes, body)

@@ -140,9 +140,8 @@ class Stage:
 
     def compute_inline(self) -> None:
         if self.op.reduce_axis:
-            raise self.error(
-                f"it reduces over the axis {self.op.reduce_axis[0]}, so it cannot be inlined"
-            )
+            axis = self.op.reduce_axis[0]
+            raise self.error(f"it reduces over the axis {axis}, so it cannot be inlined")
         if self.is_output:
             raise self.error("it is an output of the schedule, so it cannot be inlined")
         self.compute_root()

@@ -18,6 +18,7 @@ from ..tir.expr import (
     Var,
     convert,
     element_and_lanes,
+    listed,
     walk,
 )
 
@@ -33,9 +34,8 @@ class Tensor:
 
     @property
     def name(self) -> str:
-        return str(
-            self.op.name if self.op.num_outputs == 1 else f"{self.op.name}.v{self.value_index}"
-        )
+        suffix = "" if self.op.num_outputs == 1 else f".v{self.value_index}"
+        return f"{self.op.name}{suffix}"
 
     @property
     def ndim(self) -> int:
@@ -119,7 +119,7 @@ def as_extent(given: Any) -> Any:
 
 
 def _shape(given: Any) -> Array:
-    return Array(map(as_extent, given if isinstance(given, list | tuple) else [given]))
+    return Array(map(as_extent, listed(given)))
 
 
 def var(name: str = "tindex", dtype: str = "int32") -> Var:
@@ -141,11 +141,8 @@ def reduce_axis(dom: Any, name: str = "rv") -> IterVar:
         if isinstance(node, IterVar | Load):
             advice = "Reduce over the widest range, with `where=`."
             raise Error(f"the range of the axis {name} depends on {node}. {advice}")
-    return IterVar(
-        name,
-        dom=Range(IntImm(begin) if isinstance(begin, int) else begin, as_extent(extent)),
-        is_reduction=True,
-    )
+    domain = Range(IntImm(begin) if isinstance(begin, int) else begin, as_extent(extent))
+    return IterVar(name, dom=domain, is_reduction=True)
 
 
 def axes_for(shape: Sequence[Any], names: Sequence[str]) -> list[IterVar]:
@@ -173,6 +170,6 @@ def compute(
     named += [f"i{number}" for number in range(len(named), len(extents))]
     axes = axes_for(extents, named[: len(extents)])
     given = fcompute(*axes)
-    body = [*map(convert, given if isinstance(given, list | tuple) else [given])]
+    body = [*map(convert, listed(given))]
     outputs = ComputeOp(name, axes, body, tag, attrs).outputs
     return outputs[0] if len(outputs) == 1 else tuple(outputs)

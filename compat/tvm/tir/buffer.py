@@ -6,7 +6,7 @@ from typing import Any
 
 from ....errors import require
 from ..names import unsupported
-from .expr import Apply, Load, PrimExpr, convert, element_and_lanes, matched
+from .expr import Apply, Load, PrimExpr, convert, element_and_lanes, listed, matched
 
 _LLVM_PRIMITIVES = {"fma": "fma", "fmuladd": "fma", "sqrt": "sqrt", "fabs": "abs"}
 _LLVM_PRIMITIVES |= {"ctpop": "popcount", "floor": "floor", "ceil": "ceil", "exp": "exp"}
@@ -86,7 +86,7 @@ def decl_buffer(
     if data is not None or elem_offset is not None or buffer_type:
         advice = "Leave them out: a buffer's pointer is at the start of its block."
         raise unsupported("a buffer's own data, elem_offset or buffer_type", advice)
-    extents = tuple(shape) if isinstance(shape, list | tuple) else (shape,)
+    extents = tuple(listed(shape))
     fits = not strides or len(strides) == len(extents)
     require(fits, f'the buffer "{name}" needs a stride for each of its {len(extents)} axes')
     return Buffer(extents, element_and_lanes(dtype or "float32")[0], name, tuple(strides or ()))

@@ -73,22 +73,21 @@ class PrimExpr:
         return quotient
 
     def __rtruediv__(self, other: Any) -> "PrimExpr":
-        return convert(other).__truediv__(self)
+        return PrimExpr.__truediv__(convert(other), self)
 
     def __neg__(self) -> "PrimExpr":
-        return self * const(-1, self.dtype)
+        return binary("mul", self, const(-1, self.dtype))
 
     def __invert__(self) -> "PrimExpr":
         return Apply("not", (self,), self.dtype)
 
     def astype(self, dtype: Any) -> "PrimExpr":
-        dtype = _typed(*element_and_lanes(dtype))
-        if isinstance(self, Imm) and (type(self.value) is int or dtype in FLOATS):
-            with np.errstate(over="ignore"):
-                is_exact = dtype in FLOATS or "x" in dtype
-                return Imm(
-                    self.value if is_exact else np.array(self.value).astype(dtype).item(), dtype
-                )
+        element, lanes = element_and_lanes(dtype)
+        dtype = _typed(element, lanes)
+        if isinstance(self, Imm) and element in FLOATS:
+            return Imm(float(self.value), dtype)
+        if isinstance(self, Imm) and not isinstance(self.value, float):
+            return Imm(np.array(self.value).astype(element).item(), dtype)
         return self if dtype == self.dtype else Apply("cast", (self,), dtype)
 
     def same_as(self, other: object) -> bool:
@@ -168,7 +167,7 @@ class Load(PrimExpr):
     dtype: str
 
     def __getitem__(self, indices: Any) -> "Load":
-        more = [*map(convert, indices if isinstance(indices, list | tuple) else [indices])]
+        more = [*map(convert, listed(indices))]
         name, rank = self.producer.name, len(self.producer.shape)
         count = len(self.operands) + len(more)
         require(count <= rank, f'"{name}" has {rank} axes, and is given {count} indices')
@@ -225,6 +224,11 @@ def const(value: Any, dtype: Any = None) -> PrimExpr:
 
 def convert(value: Any) -> PrimExpr:
     return value if isinstance(value, PrimExpr) else const(value)
+
+
+def listed(given: Any) -> list[Any]:
+    """TVM takes one thing wherever it takes a list of them."""
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def matched(*given: Any) -> list[PrimExpr]:

@@ -19,9 +19,7 @@ class Block:
 
     def add(self, statement: Any) -> None:
         is_one = isinstance(statement, Extern | VectorStore | Block)
-        require(
-            is_one, f"{statement!r} does nothing. A statement is a `call_extern` or a `vstore`."
-        )
+        require(is_one, f"a statement is a `call_extern` or a `vstore`, not {statement!r}")
         self.statements.append(statement)
 
 

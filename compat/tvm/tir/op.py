@@ -1,6 +1,5 @@
 """The functions that `tvm.te` and `tvm.tir` both offer for formulas."""
 
-import builtins
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -23,6 +22,7 @@ from .expr import (
     const,
     convert,
     element_and_lanes,
+    listed,
     matched,
 )
 
@@ -65,7 +65,7 @@ def if_then_else(cond: Any, t: Any, f: Any) -> PrimExpr:
 def _round_half_away(x: PrimExpr, number: Callable[[float], PrimExpr]) -> PrimExpr:
     whole = trunc(x)
     away = if_then_else(x < number(0), whole - number(1), whole + number(1))
-    return if_then_else(_unary("abs", x - whole) >= number(0.5), away, whole)  # type: ignore[no-any-return]
+    return if_then_else(_unary("abs", x - whole) >= number(0.5), away, whole)
 
 
 @_offered
@@ -83,8 +83,9 @@ def max_value(dtype: str) -> PrimExpr:
     return const(float(np.finfo(dtype).max) if dtype in FLOATS else limits(dtype)[1], dtype)
 
 
-def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple) else [given]
+def _is_axis(given: Any) -> bool:
+    """Of a reduction, or a list of such."""
+    return isinstance(given, list | tuple) or (isinstance(given, IterVar) and given.is_reduction)
 
 
 @_offered
@@ -93,17 +94,19 @@ def comm_reducer(
 ) -> Callable[..., Any]:
     """A function like `sum`: of terms over axes, or else of several values."""
 
-    def reducer(expr: Any, axis: Any, where: Any = None, init: Any = None, *args: Any) -> Any:
-        axes = _listed(axis)
-        if not builtins.all(isinstance(each, IterVar) and each.is_reduction for each in axes):
-            advice = "Make one with `te.reduce_axis`."
-            is_value = not isinstance(axis, list | tuple) and not (
-                name == "sum" and isinstance(axis, IterVar)
-            )
-            require(is_value, f"{name} is given {axis}, which is no reduction's axis. {advice}")
-            values = [each for each in (expr, axis, where, init, *args) if each is not None]
-            return functools.reduce(fcombine, map(convert, values))
-        is_several, terms = isinstance(expr, list | tuple), [*map(convert, _listed(expr))]
+    def reducer(expr: Any, *others: Any, **named: Any) -> Any:
+        is_reduction = "axis" in named or any(map(_is_axis, others[:1]))
+        if is_reduction:
+            return reduction(expr, *others, **named)
+        require(others and not named, f"{name} needs `axis=`, or else several values")
+        return functools.reduce(fcombine, map(convert, others), convert(expr))
+
+    def reduction(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Any:
+        axes, advice = listed(axis), "Make one with `te.reduce_axis`."
+        require(
+            all(map(_is_axis, axes)), f"{name} is over {axis}, which is no axis for it. {advice}"
+        )
+        is_several, terms = isinstance(expr, list | tuple), [*map(convert, listed(expr))]
         lhs, rhs = ([Var(side, each.dtype) for each in terms] for side in "xy")
         result = fcombine(lhs, rhs) if is_several else fcombine(lhs[0], rhs[0])
         identity = fidentity(*(each.dtype for each in terms))
@@ -118,7 +121,7 @@ def comm_reducer(
 
 
 def _typed_as(terms: Sequence[PrimExpr], given: Any) -> tuple[PrimExpr, ...]:
-    values = _listed(given)
+    values = listed(given)
     require(len(values) == len(terms), f"the reducer gives {len(values)} values for {len(terms)}")
     return tuple(convert(v).astype(term.dtype) for v, term in zip(values, terms, strict=True))
 
