@@ -167,7 +167,7 @@ def test_a_function_must_list_what_it_reads():
 def test_a_missing_name_says_so():
     with pytest.raises(sw.Error, match=r"tvm\.relay\.nn\.fifo_buffer is not supported"):
         relay.nn.fifo_buffer()
-    assert not hasattr(tvm, "te") and not hasattr(relay, "compile")
+    assert not hasattr(tvm, "topi") and not hasattr(relay, "compile")
     assert all(getattr(relay.nn, name).__name__ == name for name in sw.nn.__all__)
 
 

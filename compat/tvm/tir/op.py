@@ -62,7 +62,7 @@ def if_then_else(cond: Any, t: Any, f: Any) -> PrimExpr:
     return Apply("select", (condition, then, otherwise), then.dtype)
 
 
-def _round_half_away(x: PrimExpr, number: Callable[[float], PrimExpr]) -> PrimExpr:
+def _round_half_away(x: PrimExpr, number: Callable[[float], PrimExpr]) -> Any:
     whole = trunc(x)
     away = if_then_else(x < number(0), whole - number(1), whole + number(1))
     return if_then_else(_unary("abs", x - whole) >= number(0.5), away, whole)
@@ -103,9 +103,7 @@ def comm_reducer(
 
     def reduction(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Any:
         axes, advice = listed(axis), "Make one with `te.reduce_axis`."
-        require(
-            all(map(_is_axis, axes)), f"{name} is over {axis}, which is no axis for it. {advice}"
-        )
+        require(all(map(_is_axis, axes)), f"{name} cannot reduce over {axis}. {advice}")
         is_several, terms = isinstance(expr, list | tuple), [*map(convert, listed(expr))]
         lhs, rhs = ([Var(side, each.dtype) for each in terms] for side in "xy")
         result = fcombine(lhs, rhs) if is_several else fcombine(lhs[0], rhs[0])
