@@ -1,5 +1,6 @@
 """From a module, TorchScript or not, and its inputs' types to an `ExportedProgram`."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ def exported_module(
     An input with no type has the one that the module was traced with, or else `dtype`.
     """
     is_script = isinstance(module, torch.jit.ScriptModule | torch.jit.ScriptFunction)
+    is_module = is_script or isinstance(module, torch.nn.Module)
+    require(is_module, f"a module or a TorchScript is needed, not a {type(module).__name__}")
     # A trace has recorded what its layers did, whatever mode it says that it is in.
     is_training = not is_script and any(each.training for each in module.modules())
     require(not is_training, "the module is in training mode. Call `.eval()` on it first.")
@@ -47,4 +50,10 @@ def _as_graph(script: Any, examples: Sequence[Any]) -> Any:
     with in_pytorch("convert the TorchScript module"):
         from torch._export.converter import TS2EPConverter
 
-        return TS2EPConverter(script, tuple(examples)).convert().module()
+        # It opens every axis, and logs a warning for each whose extent is 1.
+        logger = logging.getLogger("torch._export.non_strict_utils")
+        was_disabled, logger.disabled = logger.disabled, True
+        try:
+            return TS2EPConverter(script, tuple(examples)).convert().module()
+        finally:
+            logger.disabled = was_disabled

@@ -16,10 +16,10 @@ Guess = tuple[str, Sequence[Value], dict[str, Any]]
 Propose = Callable[[Node], Guess | None]
 
 _ALIKE = (
-    "abs acos acosh add asin asinh atan atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil "
+    "abs acos acosh add asin asinh atan atanh bitwise_xor broadcast_to cast ceil "
     "cos cosh divide equal erf exp floor floor_divide floor_mod greater greater_equal left_shift "
     "less less_equal log maximum minimum multiply negative not_equal power right_shift sigmoid "
-    "sign sin sinh sqrt subtract tan tanh where cast transpose"
+    "sign sin sinh sqrt subtract tan tanh transpose where"
 )
 _RENAMED = {
     "bitcast": "reinterpret",
@@ -50,11 +50,6 @@ def _number(value: Value) -> Any:
     require(value.constant is not None and not value.shape, "it is no number")
     assert value.constant is not None
     return value.constant.array.item()
-
-
-def _vector(value: Value) -> Value:
-    """What was reshaped to lie along one axis."""
-    return value if value.rank <= 1 else _made_by(value, "reshape").operands[0]
 
 
 def geometry(node: Node) -> dict[str, Any]:
@@ -115,7 +110,8 @@ def _matmul(node: Node) -> Guess:
 def _bias_add(node: Node) -> Guess:
     data, bias = node.operands
     require(bias.rank > 1, "a vector along the last axis is a plain `add`")
-    return "nn.bias_add", [data, _vector(bias)], {"axis": data.rank - bias.rank}
+    (vector,) = _made_by(bias, "reshape").operands
+    return "nn.bias_add", [data, vector], {"axis": data.rank - bias.rank}
 
 
 def _layer_norm(node: Node) -> Guess:
@@ -131,6 +127,11 @@ def _clip(node: Node) -> Guess:
         data, low = _made_by(data, "maximum").operands
         bounds.insert(0, low)
     return "clip", [data], {"a_min": _number(bounds[0]), "a_max": _number(bounds[1])}
+
+
+def _flatten(node: Node) -> Guess:
+    require(node.operands[0].rank == 4, "it is no image")
+    return "nn.batch_flatten", node.operands, {}
 
 
 def _reshape(node: Node) -> Guess:
@@ -165,15 +166,6 @@ def _take(node: Node) -> Guess:
     return "take", node.operands, {"axis": node.attributes["axis"], "mode": "fast"}
 
 
-def _quantised(node: Node) -> Guess:
-    data, scale, zero_point = node.operands
-    axis = data.rank - max(scale.rank, 1)
-    operands = [data, _vector(scale), _vector(zero_point)]
-    if node.definition.name == "dequantise":
-        return "qnn.dequantize", operands, {"axis": axis}
-    return "qnn.quantize", operands, {"axis": axis, "out_dtype": zero_point.dtype}
-
-
 GUESSES: dict[str, list[Propose]] = {
     **{name: [_as(name)] for name in _ALIKE.split()},
     **{name: [_as(relays)] for name, relays in _RENAMED.items()},
@@ -183,11 +175,9 @@ GUESSES: dict[str, list[Propose]] = {
     "bitwise_and": [_as("logical_and"), _as("bitwise_and")],
     "bitwise_not": [_as("logical_not"), _as("bitwise_not")],
     "bitwise_or": [_as("logical_or"), _as("bitwise_or")],
-    "broadcast_to": [_as("broadcast_to")],
     "clip": [_clip],
     "conv": [_conv],
     "dense": [_dense],
-    "dequantise": [_quantised],
     "gather": [_take],
     "matmul": [_matmul],
     "max": [_global_pool, _reduction],
@@ -195,7 +185,6 @@ GUESSES: dict[str, list[Propose]] = {
     "mean": [_global_pool, _reduction],
     "minimum": [_clip, _as("minimum")],
     "pad": [_pad],
-    "quantise": [_quantised],
-    "reshape": [_reshape],
+    "reshape": [_flatten, _reshape],
     "slice": [_slice],
 }

@@ -10,9 +10,9 @@ import numpy as np
 from ....dialects.element import FLOATS, limits
 from ....dialects.graph import Value
 from ....dialects.graph.window import Window, windows
-from ....frontends.builder import nn
+from ....frontends.builder import control, nn
 from ....frontends.builder.arithmetic import where
-from ....frontends.builder.calls import expression, op, whole_numbers
+from ....frontends.builder.calls import Operand, expression, op, whole_numbers
 from ....frontends.builder.nn.windows import pads, spatial_letters, steps
 from ....frontends.builder.shaping import reordered
 from ....runtime.extents import Size
@@ -97,7 +97,13 @@ def _pool(layer: Layer, given: Arguments, rank: int) -> Value:
     return y
 
 
-LAYERS = {
+@op
+def argwhere(condition: Operand) -> Value:
+    """A row of int32 coordinates for each element that is not zero."""
+    return control.argwhere(condition).astype("int32")
+
+
+LAYERS: dict[str, Layer] = {"argwhere": argwhere} | {
     f"nn.{name}": _changed(name, change, rank)
     for name, change, rank in [
         ("conv1d_transpose", _transposed, 1),

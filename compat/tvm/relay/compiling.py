@@ -66,7 +66,7 @@ def compiled(
 
 
 def arrays_for(inputs: list[Value], params: Mapping[str, Any] | None) -> dict[str, Any]:
-    """In the inputs' types. Scripts also pass those that they have bound, or that passes dropped."""
+    """In the inputs' types. Scripts also pass those that are bound already, or dropped."""
     is_mapping = isinstance(params, Mapping | None)
     require(is_mapping, f"params maps names to arrays, and is no {type(params).__name__}")
     known, arrays = {str(value.name): value for value in inputs}, {}

@@ -94,7 +94,7 @@ def from_pytorch(
     )
     require(isinstance(input_infos, list | tuple), "input_infos is a list of (name, shape)")
     infos = [_input_info(each) for each in input_infos]
-    if hasattr(script_module, "forward"):
+    if callable(script_module) and not hasattr(script_module, "graph_signature"):
         with LOCK:
             from ....frontends.pytorch.scripts import exported_module
 
