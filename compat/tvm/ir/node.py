@@ -106,6 +106,15 @@ def use_counts(root: Expr) -> Counter[Expr]:
     return Counter(part for expr in post_order(root) for part in expr.parts)
 
 
+def users_in(root: Expr) -> dict[Expr, list[Expr]]:
+    """For each node, those that it is a part of, once for each use."""
+    users: dict[Expr, list[Expr]] = {expr: [] for expr in post_order(root)}
+    for expr in users:
+        for part in expr.parts:
+            users[part].append(expr)
+    return users
+
+
 def free_in(root: Expr) -> list[Any]:
     """The variables that nothing in it binds, in the order of their first use."""
     free: dict[Expr, dict[Expr, None]] = {}

@@ -10,6 +10,7 @@ from ....frontends.builder.calls import Operand
 from ..names import lacking, unsupported
 from .container import Attrs, unboxed
 from .node import Expr, Listing
+from .op_kinds import kind_of
 
 __getattr__ = lacking(__name__)
 
@@ -34,7 +35,7 @@ class Op(Expr):
         parameters = self.signature.parameters.values()
         self.operands = [p for p in parameters if p.annotation in (Operand, Sequence[Operand])]
         self.defaults = {p.name: p.default for p in parameters if p not in self.operands}
-        self._properties: dict[str, Any] = {}
+        self._properties: dict[str, Any] = {"TOpPattern": kind_of(name)}
 
     @staticmethod
     def get(op_name: str) -> "Op":

@@ -75,8 +75,13 @@ class PassContext:
                 raise
 
     def _stop(self) -> None:
-        for each in self.instruments:
-            each.exit_pass_ctx()
+        """If one instrument fails, those after it are not left, and all are dropped."""
+        try:
+            for each in self.instruments:
+                each.exit_pass_ctx()
+        except Exception:
+            self.instruments = []
+            raise
 
     def enables(self, info: "PassInfo") -> bool:
         is_wanted = info.name in self.required_pass or info.opt_level <= self.opt_level

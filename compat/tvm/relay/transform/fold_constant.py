@@ -1,0 +1,77 @@
+"""Computing now what depends on no input."""
+
+from typing import Any
+
+from ..... import evaluate
+from .....dialects.graph import Value
+from ...ir.expr import Constant, If, Let, Tuple, TupleGetItem, as_expr, bind, const, typed
+from ...ir.node import Expr, post_order, rewritten
+from ...ir.transform import Pass
+from .rules import array_of, may_draw, op_name, over_functions
+
+# These read only their operand's shape.
+_MEASURES = "shape_of", "ndarray_size"
+
+
+def FoldConstant(fold_qnn: bool = False) -> Pass:
+    return over_functions("FoldConstant", 2, lambda f: FoldConstantExpr(f, None, fold_qnn), ())
+
+
+def DynamicToStatic() -> Pass:
+    """No op here takes a computed shape, so all that is left of it is to fold constants."""
+    return over_functions("DynamicToStatic", 2, FoldConstantExpr, ())
+
+
+def FoldConstantExpr(expr: Any, mod: object = None, fold_qnn: bool = False) -> Any:
+    root = typed(as_expr(expr))
+    while True:
+        folded = rewritten(root, known=_results(root, fold_qnn))
+        root = rewritten(folded, _decided)
+        if root is folded:
+            return root
+
+
+def _decided(expr: Expr) -> Any:
+    if isinstance(expr, TupleGetItem) and isinstance(expr.tuple_value, Tuple):
+        return expr.tuple_value[expr.index]
+    if isinstance(expr, If) and isinstance(expr.cond, Constant):
+        return expr.true_branch if array_of(expr.cond) else expr.false_branch
+    if isinstance(expr, Let) and isinstance(expr.value, Constant):
+        return bind(expr.body, {expr.var: expr.value})
+    return None
+
+
+def _tensors(expr: Expr) -> tuple[Value, ...]:
+    return expr.lowered if isinstance(expr.lowered, tuple) else (expr.lowered,)
+
+
+def _folds(expr: Any, known: set[Expr], fold_qnn: bool) -> bool:
+    if isinstance(expr, Constant | Tuple | TupleGetItem):
+        return known.issuperset(expr.parts)
+    name = op_name(expr)
+    if not name or may_draw(expr.op) or (name.startswith("qnn.") and not fold_qnn):
+        return False
+    if name in ("zeros", "ones"):  # As a constant it would only be larger.
+        return False
+    has_operands = name in _MEASURES or known.issuperset(expr.args)
+    return has_operands and all(each.is_constant for each in _tensors(expr))
+
+
+def _results(root: Expr, fold_qnn: bool) -> dict[Expr, Expr]:
+    """The values of the last calls that fold, from one evaluation."""
+    nodes, known = post_order(root), set[Expr]()
+    for expr in nodes:
+        if _folds(expr, known, fold_qnn):
+            known.add(expr)
+    needed = post_order(root, opens=lambda each: each not in known or isinstance(each, Tuple))
+    last = [each for each in needed if each in known and not isinstance(each, Constant | Tuple)]
+    last = [each for each in last if all(isinstance(t, Value) for t in _tensors(each))]
+    tensors = [tensor for each in last for tensor in _tensors(each)]
+    if not tensors:
+        return {}
+    arrays = iter(evaluate(tensors, {}).values())
+    results: dict[Expr, Expr] = {}
+    for each in last:
+        fields = [const(next(arrays), tensor.dtype) for tensor in _tensors(each)]
+        results[each] = Tuple(fields) if isinstance(each.lowered, tuple) else fields[0]
+    return results
