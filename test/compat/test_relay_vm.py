@@ -138,7 +138,7 @@ def test_instruments_see_a_build_and_cannot_skip_it():
     with tvm.transform.PassContext(instruments=[Never()]):
         lib = relay.build(shifted(), "c", params={"w": W})
     assert seen == ["InferType", "stepwell.compile"]
-    assert "graph.multiply" in lib.model.ir("graph")  # FoldConstant was forbidden.
+    assert [spec.name for spec in lib.model.inputs] == ["x"]
 
 
 def test_disabled_passes_reach_the_compiler():

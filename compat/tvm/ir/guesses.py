@@ -81,7 +81,7 @@ def _conv(node: Node) -> Guess:
 
 def _pool(node: Node) -> Guess:
     given = node.attributes
-    attrs = {name: given[name] for name in ("ceil_mode", "count_include_pad") if name in given}
+    attrs = {n: each for n, each in given.items() if n in ("ceil_mode", "count_include_pad")}
     attrs |= {"pool_size": given["kernel"], **_window(node)}
     return f"nn.{node.definition.name}{len(given['kernel'])}d", node.operands, attrs
 

@@ -28,7 +28,7 @@ from ..names import lacking
 from ..parameters import load_param_dict, save_param_dict
 from . import qnn
 from .analysis import free_vars
-from .build_module import build, build_config, create_executor, optimize
+from .build_module import build, build_config, create_executor
 from .expr_functor import ExprFunctor, ExprMutator, ExprVisitor
 
 __all__ = [
@@ -36,9 +36,14 @@ __all__ = [
     "Function", "GlobalVar", "If", "Let", "Module", "TensorType", "Tuple", "TupleGetItem",
     "TupleType", "TupleWrapper", "Type", "Var", "bind", "build", "build_config", "const",
     "create_executor", "free_vars", "load_param_dict", "qnn",
-    "optimize", "save_param_dict", "scalar_type", "var",
+    "save_param_dict", "scalar_type", "var",
 ]  # fmt: skip
-_ALIASES = {"expr": "relay", "function": "relay", "ty": "ir.type"}
+_ALIASES = {
+    "optimize": "relay.optimising:optimize",
+    "expr": "relay",
+    "function": "relay",
+    "ty": "ir.type",
+}
 __getattr__ = lacking(__name__, _ALIASES, members(""))
 
 Module = IRModule

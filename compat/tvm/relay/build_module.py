@@ -6,8 +6,8 @@ from typing import Any
 
 from ....errors import require
 from ..ir.expr import Function, GlobalVar, bind, const
-from ..ir.module import IRModule, as_function, as_module
-from ..ir.transform import PassContext, Sequential
+from ..ir.module import IRModule, as_function
+from ..ir.transform import PassContext
 from ..names import lacking, unsupported
 from ..nd import Device, array
 from ..runtime import Module
@@ -16,19 +16,9 @@ from ..vm import VirtualMachine
 from . import backend, vm
 from .compiling import arrays_for, compiled
 
-__getattr__ = lacking(__name__)
+__getattr__ = lacking(__name__, {"optimize": "relay.optimising:optimize"})
 
 build_config = PassContext
-_OPTIMISING = (
-    "InferType",
-    "SimplifyInference",
-    "EliminateCommonSubexpr",
-    "FoldConstant",
-    "FoldScaleAxis",
-    "SimplifyExpr",
-    "FoldConstant",
-    "FuseOps",
-)
 
 
 class Factory(Module):
@@ -92,21 +82,6 @@ def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Any:
         is_only = sum(other.name_hint == each.name_hint for other in named) == 1
         require(is_only, f'several parameters of the Function are named "{each.name_hint}"')
     return bind(func, {each: const(array(arrays[each.name_hint])) for each in named})
-
-
-def optimize(
-    mod: Any, target: str | Target | None = None, params: Mapping[str, Any] | None = None
-) -> tuple[IRModule, dict[str, Any]]:
-    """The module after those of Relay's passes that the context enables, with `params` inside it.
-
-    A build does not need them, and does much more. `library.model.ir("graph")` shows that.
-    """
-    from . import transform  # Only a script that runs passes pays for importing them.
-
-    Target(target or Target.current() or "llvm")
-    bound = as_module(mod).clone()
-    bound["main"] = bind_params_by_name(bound["main"], params or {})
-    return Sequential([getattr(transform, name)() for name in _OPTIMISING])(bound), {}
 
 
 @dataclass(frozen=True)
