@@ -104,6 +104,13 @@ def test_simplify_expr(make, left):
     assert counts(after(make(relay.var("x", shape=(2, 4))), transform.SimplifyExpr())) == left
 
 
+def test_a_shape_that_folds_becomes_an_attribute():
+    x = relay.var("x", shape=(2, 4))
+    y = relay.reshape(relay.exp(x), relay.reverse(relay.shape_of(x), 0))
+    assert "dyn.reshape" in counts(y)
+    assert counts(after(y, transform.DynamicToStatic())) == {"exp": 1, "reshape": 1}
+
+
 def test_common_subexpressions_are_shared_unless_skipped():
     x = relay.var("x", shape=(3,))
     y = nn.relu(x + relay.const(1.0)) * nn.relu(x + relay.const(1.0))

@@ -1,5 +1,9 @@
 """`tvm.relay.dataflow_pattern`: patterns of expressions, to match, rewrite or partition by."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...ir.type import Type
 from ...names import lacking
 from .patterns import (
     AltPattern,
@@ -19,10 +23,6 @@ from .patterns import (
     TypePattern,
     VarPattern,
     WildcardPattern,
-    has_attr,
-    has_dtype,
-    has_shape,
-    has_type,
     is_op,
 )
 from .rewriting import DFPatternCallback, match, partition, rewrite
@@ -40,3 +40,19 @@ __all__ = [
     "match", "partition", "rewrite", "wildcard",
 ]  # fmt: skip
 __getattr__ = lacking(__name__)
+
+
+def has_type(ttype: Type, pattern: DFPattern | None = None) -> DFPattern:
+    return TypePattern(pattern or WildcardPattern(), ttype)
+
+
+def has_dtype(dtype: str, pattern: DFPattern | None = None) -> DFPattern:
+    return DataTypePattern(pattern or WildcardPattern(), dtype)
+
+
+def has_shape(shape: Sequence[Any], pattern: DFPattern | None = None) -> DFPattern:
+    return ShapePattern(pattern or WildcardPattern(), shape)
+
+
+def has_attr(attrs: Mapping[str, Any], pattern: DFPattern | None = None) -> DFPattern:
+    return AttrPattern(pattern or WildcardPattern(), attrs)

@@ -1,10 +1,30 @@
-"""The state of one attempt to match a pattern."""
+"""What matching asks of a pattern, and the state of one attempt to match."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from ...ir.node import Expr, users_in
+
+NodeMap = Mapping["Pattern", Sequence[Expr]]
+
+
+class Pattern:
+    @property
+    def parts(self) -> Sequence["Pattern"]:
+        """The patterns that it is made of."""
+        return ()
+
+    def accepts(self, expr: Any, matcher: "Matcher") -> bool:
+        raise NotImplementedError
+
+    def inputs(self, expr: Any) -> Sequence[Expr]:
+        """What a match reads from outside, where this pattern stands for `expr`."""
+        return [] if self.parts else [expr]
+
+    def encloses(self, node_map: NodeMap) -> Sequence[Expr]:
+        """What is inside the match, even if a wildcard stands for it."""
+        return ()
 
 
 class Matcher:

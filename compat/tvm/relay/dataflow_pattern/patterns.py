@@ -11,11 +11,12 @@ from ...ir.node import Expr, post_order
 from ...ir.op import Op
 from ...ir.structural import structural_equal
 from ...ir.type import TensorType, Type
-from .matching import Matcher
+from .matching import Matcher, NodeMap, Pattern
+from .rewriting import match, partition
 
 
 @dataclass(eq=False)
-class DFPattern:
+class DFPattern(Pattern):
     def __post_init__(self) -> None:
         advice = "Use `is_expr` for an expression, `is_op` for an op, or `wildcard()`."
         for part in self.parts:
@@ -23,7 +24,6 @@ class DFPattern:
 
     @property
     def parts(self) -> list["DFPattern"]:
-        """The patterns that it is made of."""
         parts = []
         for field in fields(self):
             member = getattr(self, field.name)
@@ -33,9 +33,6 @@ class DFPattern:
                 require(isinstance(member, Sequence), f"{field.name} must be a list of patterns")
                 parts += member
         return parts
-
-    def accepts(self, expr: Any, matcher: Matcher) -> bool:
-        raise NotImplementedError
 
     def __call__(self, *args: Any) -> "DFPattern":
         """A call with these arguments, or for `None` with any."""
@@ -76,12 +73,9 @@ class DFPattern:
         return DominatorPattern(parent, path or WildcardPattern(), self)
 
     def match(self, expr: Any) -> bool:
-        root = as_expr(expr)
-        return Matcher(root).fits(self, root)
+        return match(self, expr)
 
     def partition(self, expr: Any, attrs: Any = None, check: Any = None) -> Any:
-        from .rewriting import partition
-
         return partition(self, expr, attrs, check)
 
 
@@ -102,6 +96,9 @@ class ExprPattern(DFPattern):
         own = as_expr(self.expr)
         return own is expr or (own.kind == expr.kind != "op" and structural_equal(own, expr))
 
+    def inputs(self, expr: Any) -> Sequence[Expr]:
+        return [] if isinstance(expr, Constant) else [expr]
+
 
 @dataclass(eq=False)
 class VarPattern(DFPattern):
@@ -115,6 +112,9 @@ class VarPattern(DFPattern):
 class ConstantPattern(DFPattern):
     def accepts(self, expr: Any, matcher: Matcher) -> bool:
         return isinstance(expr, Constant)
+
+    def inputs(self, expr: Any) -> Sequence[Expr]:
+        return []
 
 
 @dataclass(eq=False)
@@ -133,6 +133,9 @@ class CallPattern(DFPattern):
             return True
         commutes = _operands(self, "add") or _operands(self, "multiply")
         return bool(commutes) and matcher.all_fit(commutes[::-1], expr.args)
+
+    def inputs(self, expr: Any) -> Sequence[Expr]:
+        return [*expr.args] if self.args is None else []
 
     def _regrouped(self, call: Call) -> Iterator[DFPattern]:
         """`(a * b) / c` also matches `a * (b / c)`, and the other way round."""
@@ -164,6 +167,9 @@ class FunctionPattern(DFPattern):
         takes = isinstance(expr, Function) and matcher.all_fit(self.params, expr.params)
         return takes and matcher.fits(self.body, expr.body)
 
+    def encloses(self, node_map: NodeMap) -> Sequence[Expr]:
+        return [node for function in node_map.get(self, ()) for node in post_order(function)]
+
 
 @dataclass(eq=False)
 class IfPattern(DFPattern):
@@ -191,6 +197,9 @@ class TuplePattern(DFPattern):
 
     def accepts(self, expr: Any, matcher: Matcher) -> bool:
         return isinstance(expr, Tuple) and matcher.all_fit(self.fields, expr.fields)
+
+    def inputs(self, expr: Any) -> Sequence[Expr]:
+        return [*expr.fields] if self.fields is None else []
 
     def __getitem__(self, index: int) -> DFPattern:
         return self.parts[index]
@@ -290,6 +299,9 @@ class DominatorPattern(DFPattern):
                     pending.append(operand)
         return parent is not None and _leads_only_to(parent, expr, matcher)
 
+    def encloses(self, node_map: NodeMap) -> Sequence[Expr]:
+        return [*node_map.get(self.parent, ()), *node_map.get(self.path, ())]
+
 
 def _leads_only_to(start: Expr, end: Expr, matcher: Matcher) -> bool:
     inside, reached = set(post_order(end)), {start}
@@ -301,19 +313,3 @@ def _leads_only_to(start: Expr, end: Expr, matcher: Matcher) -> bool:
 
 def is_op(op_name: str) -> DFPattern:
     return ExprPattern(Op.get(op_name))
-
-
-def has_type(ttype: Type, pattern: DFPattern | None = None) -> DFPattern:
-    return TypePattern(pattern or WildcardPattern(), ttype)
-
-
-def has_dtype(dtype: str, pattern: DFPattern | None = None) -> DFPattern:
-    return DataTypePattern(pattern or WildcardPattern(), dtype)
-
-
-def has_shape(shape: Sequence[Any], pattern: DFPattern | None = None) -> DFPattern:
-    return ShapePattern(pattern or WildcardPattern(), shape)
-
-
-def has_attr(attrs: Mapping[str, Any], pattern: DFPattern | None = None) -> DFPattern:
-    return AttrPattern(pattern or WildcardPattern(), attrs)

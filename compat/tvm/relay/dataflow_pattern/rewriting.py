@@ -14,20 +14,10 @@ from ...ir.node import Expr, post_order
 from ...ir.op import Op
 from ...ir.outlining import outlined
 from ...ir.structural import structural_equal
-from .matching import Matcher
-from .patterns import (
-    CallPattern,
-    ConstantPattern,
-    DFPattern,
-    DominatorPattern,
-    ExprPattern,
-    FunctionPattern,
-    TuplePattern,
-)
+from .matching import Matcher, NodeMap, Pattern
 
 _MOST_ROUNDS = 100  # TVM's limit.
 _PARTITIONED = "PartitionedFromPattern"
-NodeMap = Mapping[DFPattern, Sequence[Expr]]
 
 
 @dataclass(frozen=True)
@@ -39,11 +29,11 @@ class _Match:
     members: Sequence[Expr]
 
 
-def _within(pattern: DFPattern) -> Iterator[DFPattern]:
+def _within(pattern: Pattern) -> Iterator[Pattern]:
     """Each once, after its parts."""
     seen = set()
 
-    def walk(each: DFPattern) -> Iterator[DFPattern]:
+    def walk(each: Pattern) -> Iterator[Pattern]:
         if each not in seen:
             seen.add(each)
             for part in each.parts:
@@ -53,33 +43,19 @@ def _within(pattern: DFPattern) -> Iterator[DFPattern]:
     return walk(pattern)
 
 
-def _inputs(patterns: Sequence[DFPattern], node_map: NodeMap) -> dict[Expr, None]:
-    """What the pattern's leaves stand for, but for the constants that it asks for as such."""
-    inputs: list[Expr] = []
-    inner: set[Expr] = set()
-    for pattern in patterns:
-        found: Sequence[Any] = node_map.get(pattern, ())
-        if isinstance(pattern, DominatorPattern):
-            inner.update(node_map.get(pattern.parent, ()), node_map.get(pattern.path, ()))
-        elif isinstance(pattern, FunctionPattern):
-            inner.update(node for function in found for node in post_order(function))
-        elif isinstance(pattern, CallPattern) and pattern.args is None:
-            inputs += [operand for call in found for operand in call.args]
-        elif isinstance(pattern, TuplePattern) and pattern.fields is None:
-            inputs += [field for each in found for field in each.fields]
-        elif not pattern.parts:
-            embeds = isinstance(pattern, ConstantPattern | ExprPattern)
-            inputs += [each for each in found if not (embeds and isinstance(each, Constant))]
-    outer = [each for each in inputs if each not in inner]
-    return {each: None for each in outer if not isinstance(each, Op | Function)}
+def _inputs(patterns: Sequence[Pattern], node_map: NodeMap) -> dict[Expr, None]:
+    inner = {expr for pattern in patterns for expr in pattern.encloses(node_map)}
+    found = [(pattern, expr) for pattern in patterns for expr in node_map.get(pattern, ())]
+    inputs = [each for pattern, expr in found for each in pattern.inputs(expr)]
+    return {e: None for e in inputs if e not in inner and not isinstance(e, Op | Function)}
 
 
-def _matches(pattern: DFPattern, root: Expr) -> dict[Expr, _Match]:
+def _matches(pattern: Pattern, root: Expr) -> dict[Expr, _Match]:
     """By their last nodes. Of two that overlap, the later one is taken.
 
     One is refused if anything outside it reads a node inside it.
     """
-    require(isinstance(pattern, DFPattern), f"{pattern!r} is not a pattern")
+    require(isinstance(pattern, Pattern), f"{pattern!r} is not a pattern")
     matcher, patterns = Matcher(root), [*_within(pattern)]
     matches, taken = {}, set[Expr]()
     for expr in reversed(post_order(root, opens=lambda each: not _is_partition(each))):
@@ -108,7 +84,7 @@ def _is_partition(expr: Expr) -> bool:
 
 
 def _replaced(
-    pattern: DFPattern, root: Expr, replace: Callable[[Expr, _Match, dict[Expr, Expr]], Expr]
+    pattern: Pattern, root: Expr, replace: Callable[[Expr, _Match, dict[Expr, Expr]], Expr]
 ) -> Any:
     """`replace` gets a match's last node, the match, and what each node so far has become."""
     matches, new = _matches(pattern, root), dict[Expr, Expr]()
@@ -119,14 +95,15 @@ def _replaced(
     return new[root]
 
 
-def match(pattern: DFPattern, expr: Any) -> bool:
-    return pattern.match(expr)
+def match(pattern: Pattern, expr: Any) -> bool:
+    root = _expression(expr)
+    return Matcher(root).fits(pattern, root)
 
 
 class DFPatternCallback:
     """A subclass sets `pattern`, and its `callback` gives what replaces each match."""
 
-    pattern: DFPattern
+    pattern: Pattern
     require_type = rewrite_once = False
 
     def __init__(self, require_type: bool = False, rewrite_once: bool = False) -> None:
@@ -189,7 +166,7 @@ def _expression(given: Any) -> Any:
 
 
 def partition(
-    pattern: DFPattern,
+    pattern: Pattern,
     expr: Any,
     attrs: Mapping[str, Any] | None = None,
     check: Callable[[Any], Any] | None = None,

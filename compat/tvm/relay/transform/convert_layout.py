@@ -153,7 +153,7 @@ class _Conversion:
         name, attrs, rank = expr.op.name, expr.attrs, len(move.old)
         if name in _ELEMENTWISE:
             is_per_axis = name.startswith("qnn.") and any(each.rank for each in expr.args[2:])
-            if is_per_axis or isinstance(expr.lowered, tuple) or expr.rank != rank:
+            if is_per_axis or any(each.rank > rank for each in expr.args):
                 return None
             return self._back(changed(expr, [self._to(each, move) for each in expr.args]), move)
         if _takes_any_layout(expr):

@@ -4,10 +4,11 @@ from typing import Any
 
 from ..... import evaluate
 from .....dialects.graph import Value
+from ...ir.dynamic import COMPUTED
 from ...ir.expr import Constant, If, Let, Tuple, TupleGetItem, as_expr, bind, const, typed
 from ...ir.node import Expr, post_order, rewritten
 from ...ir.transform import Pass
-from .rules import array_of, may_draw, op_name, over_functions
+from .rules import array_of, call, may_draw, op_name, over_functions, with_rule
 
 # These read only their operand's shape.
 _MEASURES = "shape_of", "ndarray_size"
@@ -18,8 +19,31 @@ def FoldConstant(fold_qnn: bool = False) -> Pass:
 
 
 def DynamicToStatic() -> Pass:
-    """No op here takes a computed shape, so all that is left of it is to fold constants."""
-    return over_functions("DynamicToStatic", 2, FoldConstantExpr, ())
+    """dyn.reshape(x, shape) -> reshape(x) where the shape folds, and so for each `dyn.` op."""
+
+    def settle(function: Expr) -> Any:
+        while True:
+            folded = FoldConstantExpr(function)
+            function = with_rule(folded, _static)
+            if function is folded:
+                return function
+
+    return over_functions("DynamicToStatic", 2, settle, ())
+
+
+def _static(expr: Any) -> Any:
+    if not op_name(expr).startswith("dyn."):
+        return None
+    name = expr.op.name.removeprefix("dyn.")
+    operands, attrs = [], dict(expr.attrs or {})
+    for parameter, operand in zip(expr.op.operands, expr.args, strict=False):
+        if parameter.name not in COMPUTED[name]:
+            operands.append(operand)
+        elif isinstance(operand, Constant):
+            attrs[parameter.name] = array_of(operand).tolist()
+        elif not (isinstance(operand, Tuple) and not operand.fields):  # It was not left out.
+            return None
+    return call(name, *operands, **attrs)
 
 
 def FoldConstantExpr(expr: Any, mod: object = None, fold_qnn: bool = False) -> Any:

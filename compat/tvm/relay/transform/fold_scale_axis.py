@@ -55,7 +55,7 @@ def _is_per_channel(operand: Any, result: Any, axis: int) -> bool:
     shape = [1] * (result.rank - operand.rank) + list(operand.shape)
     wanted = [extent if place == axis else 1 for place, extent in enumerate(result.shape)]
     are_known = all(isinstance(extent, int) for extent in shape + wanted)
-    return are_known and shape == wanted and operand.dtype == result.dtype
+    return are_known and operand.rank > 0 and shape == wanted and operand.dtype == result.dtype
 
 
 def _keeps_shape(operand: Any, result: Any) -> bool:
@@ -89,7 +89,9 @@ def _scaled_layer(layer: Any, args: list[Any], factor: Any, is_input: bool) -> A
 
 
 def _vector(factor: Any) -> Any:
-    return factor if factor.rank == 1 else call("reshape", factor, newshape=[-1])
+    longest = factor.shape.index(max(factor.shape))
+    others = [axis for axis in range(factor.rank) if axis != longest]
+    return call("squeeze", factor, axis=others) if others else factor
 
 
 def _bias_place(expr: Any, axis: int) -> int | None:

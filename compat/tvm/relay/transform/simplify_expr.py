@@ -147,7 +147,8 @@ def _identities(expr: Any) -> Any:
     neutral, places = _NEUTRAL[expr.op.name]
     for place in places:
         array, other = array_of(expr.args[place]), expr.args[1 - place]
-        if array is not None and _has_type_of(other, expr) and (array == neutral).all():
+        is_neutral = array is not None and not array.shape and array == neutral
+        if is_neutral and _has_type_of(other, expr):
             return other
     return None
 
