@@ -37,9 +37,7 @@ def test_a_pages_examples(name, tmp_path, monkeypatch):
     exec("".join(blocks), {})
 
 
-@pytest.mark.parametrize(
-    "name", ["builder.md", "deploy.md", "from-tvm.md", "language-models.md", "streams.md"]
-)
+@pytest.mark.parametrize("name", ["builder.md", "deploy.md", "language-models.md", "streams.md"])
 def test_a_pages_first_example(name):
     page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})

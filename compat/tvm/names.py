@@ -34,7 +34,6 @@ _INSTEAD = {
     "micro": '`model.export("net.c")` writes one C file (docs/deploy.md).',
     "driver.tvmc": "Use the `stepwell` command (docs/cli.md).",
     "contrib.debugger": "`library.model.profile(feeds)` times each layer (docs/reports.md).",
-    "contrib.download": "Use `urllib.request.urlretrieve`.",
     "relay": f"Build it from other ops. {_OWN_OP}",
     "relay.op.contrib relay.transform.AnnotateTarget relay.transform.PartitionGraph": _OWN_KERNEL,
     "relay.quantize": "`stepwell.quantize` makes a model int8 (docs/quantize.md).",

@@ -221,6 +221,8 @@ def test_a_library_keeps_its_name_and_its_order_of_arguments(tmp_path):
     built = tvm.build(te.create_schedule(grid.op), [grid, step, m], name="grid")
     built.export_library(tmp_path / "net.so")
     loaded, out = tvm.runtime.load_module(tmp_path / "net.so"), tvm.nd.empty((3, 2))
+    stored = '{"name": "grid", "parameters": ["compute", "step", "m"]}'  # Users' files have this.
+    assert loaded.model.metadata == {"tvm.function.1": stored}
     loaded["grid"](out, 0.5, 2)
     assert out.numpy().tolist() == [[0, 1], [0.5, 1.5], [1, 2]]
     assert len(loaded.time_evaluator("grid", tvm.cpu(), 1, repeat=2)(out, 1, 2).results) == 2

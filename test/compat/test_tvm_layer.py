@@ -4,6 +4,7 @@ import json
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -221,3 +222,38 @@ def test_running_a_library_imports_no_compiler():
         "sys.exit('xdsl' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("from stepwell.compat.tvm import autotvm", "stepwell.tune"),
+        ("import stepwell.compat.tvm.topi.nn", "te.compute"),
+        ("from stepwell.compat.tvm.relay.frontend import from_mxnet", "from_onnx"),
+    ],
+)
+def test_a_missing_import_says_what_to_use(line, advice):
+    with pytest.raises(ImportError, match=advice):
+        exec(line)
+
+
+def test_a_download_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_DATA_ROOT_PATH", str(tmp_path))
+    (source := tmp_path / "source").write_text("cat")
+    for _ in range(2):
+        path = tvm.contrib.download.download_testdata(source.as_uri(), "cat.txt", module="data")
+        assert (path, Path(path).read_text()) == (str(tmp_path / "data" / "cat.txt"), "cat")
+        source.unlink(missing_ok=True)
+    with pytest.raises(sw.Error, match="cannot be fetched"):
+        tvm.contrib.download.download(source.as_uri(), tmp_path / "none")
+    assert not (tmp_path / "none").exists()
+
+
+def test_fast_math_renames_ops():
+    module = tvm.IRModule.from_expr(relay.nn.softmax(relay.exp(relay.var("x", shape=(2, 3))), 0))
+    body = relay.transform.FastMath()(module)["main"].body
+    assert (body.op.name, body.attrs.axis, body.args[0].op.name) == (
+        "nn.fast_softmax",
+        0,
+        "fast_exp",
+    )

@@ -21,6 +21,13 @@ def test_the_page_runs_and_names_every_door():
     assert not [name for name in extend.__all__ if f"extend.{name}" not in PAGE]
 
 
+@pytest.mark.host_only
+def test_the_page_for_tvms_users_runs():
+    skip_unless_runnable("c")
+    page = (ROOT / "docs" / "from-tvm.md").read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {"__name__": "page"})
+
+
 def test_the_pages_schedule_from_the_command_line(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("dense.mlir").write_text("""

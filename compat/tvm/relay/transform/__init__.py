@@ -20,7 +20,7 @@ from ...names import lacking
 from .combine_parallel import CombineParallelConv2D, CombineParallelDense
 from .common_subexpressions import EliminateCommonSubexpr
 from .convert_layout import AlterOpLayout, ConvertLayout
-from .expansions import CanonicalizeOps, Legalize, SimplifyInference
+from .expansions import CanonicalizeOps, FastMath, Legalize, SimplifyInference
 from .fold_constant import DynamicToStatic, FoldConstant, FoldConstantExpr
 from .fold_padding import FoldExplicitPadding
 from .fold_scale_axis import BackwardFoldScaleAxis, FoldScaleAxis, ForwardFoldScaleAxis
@@ -38,7 +38,7 @@ from .simplify_expr import SimplifyExpr
 __all__ = [
     "AlterOpLayout", "BackwardFoldScaleAxis", "CanonicalizeOps", "CombineParallelConv2D",
     "CombineParallelDense", "ConvertLayout", "DeadCodeElimination", "DefuseOps", "DynamicToStatic",
-    "EliminateCommonSubexpr", "FoldConstant", "FoldConstantExpr", "FoldExplicitPadding",
+    "EliminateCommonSubexpr", "FastMath", "FoldConstant", "FoldConstantExpr", "FoldExplicitPadding",
     "FoldScaleAxis", "ForwardFoldScaleAxis", "FunctionPass", "FuseOps", "InferType",
     "InferTypeLocal", "Inline", "Legalize", "MergeComposite", "ModulePass", "Pass", "PassContext",
     "PassInfo", "PrintIR", "RemoveUnusedFunctions", "Sequential", "SimplifyExpr",
@@ -57,7 +57,7 @@ def InferTypeLocal(expr: Any) -> Any:
 _WITHOUT_ARGUMENTS: list[Any] = [
     AlterOpLayout, BackwardFoldScaleAxis, CanonicalizeOps, CombineParallelConv2D,
     CombineParallelDense, DeadCodeElimination, DefuseOps, DynamicToStatic, EliminateCommonSubexpr,
-    FoldConstant, FoldExplicitPadding, FoldScaleAxis, ForwardFoldScaleAxis, FuseOps, Inline,
-    Legalize, RemoveUnusedFunctions, SimplifyExpr, SimplifyInference, ToGraphNormalForm,
+    FastMath, FoldConstant, FoldExplicitPadding, FoldScaleAxis, ForwardFoldScaleAxis, FuseOps,
+    Inline, Legalize, RemoveUnusedFunctions, SimplifyExpr, SimplifyInference, ToGraphNormalForm,
 ]  # fmt: skip
 BUILT_IN.update({each.__name__: each for each in _WITHOUT_ARGUMENTS})

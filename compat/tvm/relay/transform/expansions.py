@@ -6,6 +6,8 @@ from ...ir.expr import Tuple, TupleGetItem, as_expr, const
 from ...ir.transform import Pass
 from .rules import along, call, is_static, op_name, over_functions, with_rule
 
+_FAST = {"erf": "fast_erf", "exp": "fast_exp", "tanh": "fast_tanh", "nn.softmax": "nn.fast_softmax"}
+
 
 def SimplifyInference() -> Pass:
     """Normalisations become arithmetic, and dropout goes."""
@@ -22,6 +24,17 @@ def CanonicalizeOps() -> Pass:
         return data + along(bias, expr.attrs.axis, data.rank)
 
     return over_functions("CanonicalizeOps", 3, lambda function: with_rule(function, as_sum))
+
+
+def FastMath() -> Pass:
+    """exp(x) -> fast_exp(x), and so for erf, tanh and softmax. Here those are just as exact."""
+
+    def fast(expr: Any) -> Any:
+        if (name := _FAST.get(op_name(expr))) is None:
+            return None
+        return call(name, *expr.args, **(expr.attrs or {}))
+
+    return over_functions("FastMath", 4, lambda function: with_rule(function, fast))
 
 
 def Legalize(legalize_map_attr_name: str = "FTVMLegalize") -> Pass:
