@@ -85,7 +85,6 @@ _UNSERVED = {
     "ARMv6 or older": "^(arm|thumb)v[4-6](?!-?m)",
     "32-bit x86": "^i[3-6]86|gnux32",
     "bare metal, or a system other than Linux,": "^(?!.*linux)",
-    "soft float": "^(arm(?!64)|thumb).*(?<!hf)$",
 }
 
 
@@ -111,6 +110,8 @@ def choose(triple: str, cpu: str, features: Sequence[str], float_abi: str) -> st
     """The name of the target. Of a feature that is given twice, the last counts."""
     is_on = {feature.lstrip("+-"): not feature.startswith("-") for feature in features}
     architecture = architecture_of(triple) if triple else host_architecture()
+    is_soft_triple = triple and architecture == "arm" and not triple.endswith("hf")
+    float_abi = float_abi or ("soft" if is_soft_triple else "hard")
     if float_abi != "hard" or is_on.get("soft-float"):
         raise _unserved("soft float", architecture if triple else "arm")
     if re.match(r"arm(7|9|10|11)|mpcore", cpu):

@@ -36,6 +36,9 @@ _INSTEAD = {
     "contrib.debugger": "`library.model.profile(feeds)` times each layer (docs/reports.md).",
     "relay": f"Build it from other ops. {_OWN_OP}",
     "relay.op.contrib relay.transform.AnnotateTarget relay.transform.PartitionGraph": _OWN_KERNEL,
+    "relay.backend.te_compiler relay.backend.compile_engine": "Leave it out: no cache goes stale.",
+    "contrib.ndk": 'Android is not served. The target "c" gives C source for its compiler.',
+    "contrib.tar": "Leave it out: `export_library` writes a shared library under any name.",
     "relay.quantize": "`stepwell.quantize` makes a model int8 (docs/quantize.md).",
     "relay.qnn": "Use `qnn.dequantize`, the op on floats, and `qnn.quantize`.",
     "relay.qnn.transform": "Leave the pass out: a build lowers the `qnn` ops itself.",
@@ -43,7 +46,12 @@ _INSTEAD = {
     "relay.testing": "Build the network from `relay.nn`, and give it to `create_workload`.",
     "relay.transform": "Write the pass with `function_pass`, and `rewrite` or an `ExprMutator`.",
     "relay.analysis": "Walk the expression with `post_order_visit` or an `ExprVisitor`.",
-    "relay.loops relay.Match relay.Ref relay.prelude relay.ScopeBuilder": _FLOW,
+    "relay.loops relay.Match relay.Ref relay.prelude": _FLOW,
+    "relay.ScopeBuilder": "Use `relay.Let` and `relay.If`.",
+    "relay.FunctionWithFields": "Use `relay.Function(params, body, attrs=function.attrs)`.",
+    "relay.op.op_attrs": "Tell calls apart by `call.op.name`.",
+    "relay.data_dep_optimization": "Put `nn.sparse_dense` in with an `ExprMutator`.",
+    "ir.save_json ir.load_json parser relay.fromtext relay.parse": "Keep a module with `pickle`.",
 }
 
 

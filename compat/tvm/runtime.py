@@ -10,12 +10,12 @@ from ... import Model
 from ... import load as load_library
 from ...errors import Error, require
 from ...locks import IMPORTING
-from ...runtime.files import scratch
+from ...runtime.files import scratch, staged
 from ...runtime.image import seal
 from .contrib.cc import create_shared
 from .contrib.graph_executor import GraphModule
 from .function import METADATA_KEY, Function
-from .names import lacking
+from .names import lacking, unsupported
 from .nd import Device, NDArray, cpu, device
 from .parameters import load_param_dict, save_param_dict
 from .timing import BenchmarkResult, timed
@@ -25,6 +25,8 @@ __all__ = [
     "save_param_dict",
 ]  # fmt: skip
 _ALIASES = {"container": "vm", "ndarray": "nd", "vm": "vm"}
+_ALIASES |= {"const": "tir.expr:const", "convert": "ir.container:boxed"}
+_ALIASES |= {"enabled": "testing:device_enabled"}
 __getattr__ = lacking(__name__, _ALIASES)
 
 _STAGES = {"ll": "llvm-ir", "llvm": "llvm-ir", "asm": "asm", "s": "asm"}
@@ -64,7 +66,7 @@ class Module:
 
         `fcompile(library, files, options=...)` links it, as `contrib.cc.create_shared` does.
         """
-        is_function = fcompile is None or callable(fcompile)
+        is_function = not fcompile or callable(fcompile)
         require(is_function, "fcompile must be a function, as `cc.cross_compiler` gives")
         require(not isinstance(options, str), f"options must be a list, as in {[options]}")
         path = Path(file_name)
@@ -102,6 +104,10 @@ class Module:
         require(library.exists(), "fcompile wrote no library at the path that it was given")
         seal(library)
 
+    def __getattr__(self, name: str) -> Any:
+        advice = "`export_library` and `get_source` give its code, and `model` is Stepwell's own."
+        raise unsupported(f"tvm.runtime.Module.{name}", advice)
+
     def __repr__(self) -> str:
         return f"Module({self.type_key}, {self.model!r})"
 
@@ -123,6 +129,17 @@ class FunctionModule(Module):
 
     def get_function(self, name: str, query_imports: bool = False) -> Any:
         return self[name]
+
+    def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
+        """An object file, for `contrib.cc.create_shared`, or else the source of that suffix."""
+        path = Path(file_name)
+        kind = fmt or path.suffix.removeprefix(".")
+        if kind in ("o", "c"):
+            require(path.suffix == f".{kind}", f'{path}: the name must end in ".{kind}"')
+            self.model.export(path)
+        else:
+            with staged(path) as (draft,):
+                draft.write_text(self.get_source(kind), encoding="utf-8")
 
     def time_evaluator(
         self, func_name: str, dev: Device, *counts: Any, **options: Any

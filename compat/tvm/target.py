@@ -11,6 +11,7 @@ from ...errors import Error, require
 from ...targets.table import TARGETS
 from . import cpus
 from .names import lacking
+from .nd import Device
 
 __getattr__ = lacking(__name__, {"target": "target"})
 
@@ -47,6 +48,7 @@ _LISTS = "keys", "libs", "mattr"
 _NUMBERS = "num-cores", "opt-level"
 _FLAGS = "link-params", "system-lib", "unpacked-api"
 _TEXTS = "device", "executor", "jit", "mcpu", "mfloat-abi", "model", "mtriple", "runtime", "tag"
+_OPTIONS = *_LISTS, *_NUMBERS, *_FLAGS, *_TEXTS
 # These and -mfloat-abi decide the code. Most others pick among TVM's own schedules and runtimes.
 _DECIDING = "mtriple", "mcpu", "mattr"
 
@@ -72,6 +74,8 @@ class Target:
             require(is_known, 'Stepwell compiles for CPUs: use "llvm" or "c"')
             self.attrs = {n: _value(n, v) for n, v in sorted(options.items()) if n != "host"}
             self.name: str = self._choose()
+            for name in self.attrs:  # Last, since an unserved system brings options of its own.
+                require(name in _OPTIONS, f"the option -{name} is not supported. Leave it out.")
         except Error as error:
             raise Error(f'target "{target}": {error}') from None
         self.keys: list[str] = self.attrs.pop("keys", None) or self._usual_keys()
@@ -88,7 +92,7 @@ class Target:
         if self.kind in TARGETS:
             return str(self.kind)
         triple, cpu, features = (self.attrs.get(name, "") for name in _DECIDING)
-        own = cpus.choose(triple, cpu, features, self.attrs.get("mfloat-abi", "hard"))
+        own = cpus.choose(triple, cpu, features, self.attrs.get("mfloat-abi", ""))
         if self.host is None or self.host.name in ("host", "c"):
             return own
         if own == "host":
@@ -105,6 +109,9 @@ class Target:
     def export(self) -> dict[str, Any]:
         host = {} if self.host is None else {"host": self.host.export()}
         return {"kind": str(self.kind), "keys": self.keys, **self.attrs, **host}
+
+    def get_target_device_type(self) -> int:
+        return Device.device_type
 
     def with_host(self, host: Any = None) -> "Target":
         return Target(self, host)
@@ -152,7 +159,7 @@ def _options(given: Any) -> dict[str, Any]:
         name = "mtriple" if name == "target" else name
         if not equals and name in _FLAGS:
             value = words.pop(0) if words and not words[0].startswith("-") else "1"
-        elif not equals and name in (*_LISTS, *_NUMBERS, *_TEXTS, "host"):
+        elif not equals and name in (*_OPTIONS, "host"):
             require(words, f"the option -{name} needs a value")
             value = words.pop(0)
         options[name] = f"{options[name]},{value}" if name in _LISTS and name in options else value
@@ -168,8 +175,17 @@ def _value(name: str, given: Any) -> Any:
         return int(given)
     if name in _FLAGS:
         return int(str(given).lower() not in ("0", "false"))
-    require(name in _TEXTS, f"the option -{name} is not supported")
     return str(given)
+
+
+def for_build(target: Any, host: Any = None) -> Target:
+    """By default the current one. A list of targets, or a dict of them by device, holds one."""
+    if isinstance(target, Mapping) and "kind" not in target:
+        target = list(target.values())
+    if isinstance(target, list | tuple):
+        require(len(target) == 1, f"a build is for one target, not for {len(target)}")
+        (target,) = target
+    return Target(target or Target.current() or "llvm", host)
 
 
 def create(target: Any) -> Target:

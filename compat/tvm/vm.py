@@ -10,7 +10,7 @@ from typing import Any
 
 from ...errors import require
 from .contrib.graph_executor import GraphModule, graph_json
-from .names import lacking
+from .names import lacking, unsupported
 from .nd import Device, NDArray
 from .timing import BenchmarkResult, timed
 
@@ -70,6 +70,10 @@ class Executable:
     def get_function_params(self, func_name: str) -> list[str]:
         _only_main(func_name)
         return [spec.name for spec in self.mod.model.inputs]
+
+    def __getattr__(self, name: str) -> Any:
+        advice = "There is no bytecode: `lib.get_source()` shows the code, and `save` stores it."
+        raise unsupported(f"tvm.runtime.vm.Executable.{name}", advice)
 
 
 class VirtualMachine:
@@ -146,6 +150,10 @@ class VirtualMachine:
         self.invoke_stateful(func_name, *args, **kwargs)
         pauses = limit_zero_time_iterations, cooldown_interval_ms, repeats_to_cooldown
         return timed(self._runner.run, number, repeat, min_repeat_ms, *pauses)
+
+    def __getattr__(self, name: str) -> Any:
+        advice = "Use `run`, and `benchmark` to time it."
+        raise unsupported(f"tvm.runtime.vm.VirtualMachine.{name}", advice)
 
 
 def _tensors(name: str, given: Any) -> Iterator[tuple[str, Any]]:

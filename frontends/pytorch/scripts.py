@@ -47,7 +47,8 @@ def _traced_types(script: Any) -> dict[int, Any]:
 
 def _as_graph(script: Any, examples: Sequence[Any]) -> Any:
     """The same ops as a module that `torch.export` can trace."""
-    with in_pytorch(f"convert the TorchScript module for {len(examples)} inputs"):
+    types = ", ".join(str(each.dtype).removeprefix("torch.") for each in examples)
+    with in_pytorch(f"convert the TorchScript module for {len(examples)} inputs ({types})"):
         from torch._export.converter import TS2EPConverter
 
         # It opens every axis, and logs a warning for each whose extent is 1.

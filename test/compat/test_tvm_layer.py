@@ -42,10 +42,23 @@ def test_a_factory_makes_runners(factory):
     assert len(runner.benchmark(tvm.cpu(), repeat=2, number=1).results) == 2
 
 
+def test_a_runner_is_fed_through_its_inputs_and_called_by_name(factory):
+    runner = factory["default"](tvm.cpu())
+    held = runner["get_input"]("a")
+    assert (held.shape, held.dtype) == ((2, 3), "float32")
+    runner.set_input(a=B)
+    held.copyfrom(A)
+    runner.get_function("run")()
+    assert_array_equal(runner["get_output"](0).numpy(), A - B)
+
+
 @pytest.mark.parametrize(
     ("misuse", "words"),
     [
         (lambda m: m.run(), '"a" has not been set'),
+        (lambda m: m.get_input("a").shape and m.run(), '"a" has not been set'),
+        (lambda m: m.share_params, "share_params is not supported"),
+        (lambda m: m["profile"], "no function 'profile'"),
         (lambda m: m.get_output(0), "until `run`"),
         (lambda m: m.get_output(2), "no output 2"),
         (lambda m: m.set_input(c=A), "no input 'c'"),

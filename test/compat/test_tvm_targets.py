@@ -18,6 +18,7 @@ ARM32, ARM64 = "llvm -mtriple=armv7l-linux-gnueabihf", "llvm -mtriple=aarch64-li
     ("given", "name"),
     [
         ("llvm --system-lib --runtime=c++ -libs=cblas", "host"),
+        ("llvm -mtriple=arm-poky-linux-gnueabi -mfloat-abi=hard -mcpu=cortex-a7", "armv7"),
         ("llvm -mcpu skylake-avx512 -num-cores 4", "x86-64-v4"),
         ("llvm --mcpu = 'core-avx2'", "x86-64-v3"),
         ('llvm -mtriple="aarch64-none-linux-gnu" -mattr="+neon, +dotprod"', "rasp5"),
@@ -58,7 +59,8 @@ def test_members():
         (f"{ARM32} -mfloat-abi=soft", "soft float"),
         ("llvm -mtriple=arm64-apple-darwin", f'macOS .* "{ARM64}"'),
         ("llvm -mtriple=x86_64-pc-windows-msvc", 'Windows .* "llvm -mtriple=x86_64-linux-gnu"'),
-        ("llvm -mtriple=riscv64-unknown-linux-gnu", 'RISC-V .* "c"'),
+        ("llvm -fast-math", "-fast-math is not supported"),
+        ("llvm -mtriple=riscv64-unknown-linux-gnu -mabi=lp64d", 'RISC-V .* "c"'),
         ("llvm -mtriple=wasm32-unknown-unknown-wasm", 'WebAssembly .* "c"'),
         ("llvm -mtriple=thumbv7em-none-eabi", 'bare metal.* "c"'),
         (f"{ARM32} -mattr=-neon", "without neon"),
@@ -71,6 +73,15 @@ def test_members():
 def test_a_refusal_says_what_is_near(given, said):
     with pytest.raises(sw.Error, match=said):
         Target(given)
+
+
+@pytest.mark.host_only
+def test_a_build_takes_a_host_and_a_collection_of_one_target():
+    module = tvm.IRModule.from_expr(-relay.var("x", shape=(2,)))
+    assert "armv7" in relay.build(module, {"cpu": "llvm"}, target_host=ARM32).get_source()
+    assert "armv7" in relay.vm.compile(module, ["llvm"], target_host=ARM32).lib.get_source()
+    with pytest.raises(sw.Error, match="for one target, not for 2"):
+        relay.build(module, ["llvm", ARM32])
 
 
 @pytest.mark.host_only

@@ -9,7 +9,7 @@ import numpy as np
 
 from .... import Model, TensorSpec
 from ....errors import Error, require
-from ..names import lacking
+from ..names import lacking, unsupported
 from ..nd import Device, NDArray, converted
 from ..parameters import load_param_dict
 from ..timing import BenchmarkResult, timed
@@ -17,6 +17,11 @@ from ..timing import BenchmarkResult, timed
 __getattr__ = lacking(__name__)
 
 _FORMAT = 1
+# What TVM's runner also offers by name, as in `runner["run"]()`.
+_FUNCTIONS = (
+    "get_input", "get_input_index", "get_num_inputs", "get_num_outputs", "get_output",
+    "load_params", "run", "set_input",
+)  # fmt: skip
 
 
 def graph_json(model: Model, bound: Mapping[str, Any]) -> str:
@@ -57,6 +62,21 @@ def _bound_in(text: str, model: Model) -> dict[str, tuple[Any, np.dtype[Any], st
         raise Error("the graph is not the JSON text that `relay.build` or `save` gave") from None
 
 
+class _Input(NDArray):
+    """A runner keeps one for each input, so that `get_input(name).copyfrom(x)` sets it."""
+
+    def __init__(self, spec: Any) -> None:
+        shape = [extent if isinstance(extent, int) else 0 for extent in spec.shape]
+        super().__init__(np.broadcast_to(np.zeros((), spec.dtype), shape))
+        self._spec, self.is_set = spec, False
+
+    def copyfrom(self, source_array: Any) -> NDArray:
+        spec = self._spec
+        self._values = converted(source_array, spec.shape, spec.dtype, f'input "{spec.name}"')
+        self.is_set = True
+        return self
+
+
 class GraphModule:
     def __init__(self, module: Any, graph: str | None = None) -> None:
         model = getattr(module, "model", None)
@@ -67,7 +87,7 @@ class GraphModule:
         self._bound: dict[str, Any] = inherited if graph is None else _bound_in(graph, model)
         self._specs: dict[str, Any] = {spec.name: spec for spec in model.inputs}
         self.output_names = [spec.name for spec in model.outputs]
-        self._inputs: dict[str, NDArray] = {}
+        self._inputs = {spec.name: _Input(spec) for spec in model.inputs}
         self._outputs: list[NDArray] = []
 
     def set_input(self, key: str | int | None = None, value: Any = None, **params: Any) -> None:
@@ -82,9 +102,7 @@ class GraphModule:
             same = _digest(converted(value, shape, dtype, f'parameter "{key}"')) == digest
             require(same, f'"{key}" was built in with other values. Leave it out of `params`.')
         else:
-            spec = self._specs[self._name(key)]
-            array = converted(value, spec.shape, spec.dtype, f'input "{spec.name}"')
-            self._inputs[spec.name] = NDArray(array)
+            self.get_input(key).copyfrom(value)
 
     def _name(self, key: str | int) -> str:
         names = list(self._specs)
@@ -101,13 +119,14 @@ class GraphModule:
     def run(self, /, **input_dict: Any) -> None:
         for name, array in input_dict.items():
             self._set(name, array)
-        results = self.model(*(np.asarray(self.get_input(name)) for name in self._specs))
+        for name, held in self._inputs.items():
+            require(held.is_set, f'input "{name}" has not been set. Use `set_input`.')
+        results = self.model(*map(np.asarray, self._inputs.values()))
         self._outputs = [NDArray(r) for r in (results if isinstance(results, tuple) else [results])]
 
     def get_input(self, index: str | int, out: NDArray | None = None) -> NDArray:
-        name = self._name(index)
-        require(name in self._inputs, f'input "{name}" has not been set. Use `set_input`.')
-        return self._inputs[name] if out is None else out.copyfrom(self._inputs[name])
+        held = self._inputs[self._name(index)]
+        return held if out is None else out.copyfrom(held)
 
     def get_output(self, index: int, out: NDArray | None = None) -> NDArray:
         count = self.get_num_outputs()
@@ -152,6 +171,16 @@ class GraphModule:
         self.set_input(**inputs)
         pauses = limit_zero_time_iterations, cooldown_interval_ms, repeats_to_cooldown
         return self.time_evaluator(func_name, device, number, repeat, min_repeat_ms, *pauses)()
+
+    def get_function(self, name: str, query_imports: bool = False) -> Any:
+        require(name in _FUNCTIONS, f"there is no function {name!r}: use {', '.join(_FUNCTIONS)}")
+        return getattr(self, name)
+
+    __getitem__ = get_function
+
+    def __getattr__(self, name: str) -> Any:
+        advice = "Use `set_input`, `run` and `get_output`."
+        raise unsupported(f"tvm.contrib.graph_executor.GraphModule.{name}", advice)
 
 
 def create(

@@ -11,7 +11,7 @@ from ..ir.transform import PassContext
 from ..names import lacking, unsupported
 from ..nd import Device, array
 from ..runtime import Module
-from ..target import Target
+from ..target import Target, for_build
 from ..vm import VirtualMachine
 from . import backend, vm
 from .compiling import arrays_for, compiled
@@ -69,7 +69,8 @@ def build(
     require(are_choices, "`executor` and `runtime` are `relay.backend.Executor` and `Runtime`")
     if workspace_memory_pools or constant_memory_pools:
         raise unsupported("A memory pool", "Each build plans its own memory (docs/deploy.md).")
-    built = compiled(mod if ir_mod is None else ir_mod, target, params, mod_name)
+    chosen = for_build(target, target_host)
+    built = compiled(mod if ir_mod is None else ir_mod, chosen, params, mod_name)
     return Factory(built.model, built.type_key, built._graph, mod_name)
 
 

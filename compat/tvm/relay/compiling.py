@@ -35,14 +35,14 @@ _OURS = {
 
 def compiled(
     given: Any,
-    target: str | Target | None,
+    chosen: Target,
     params: Mapping[str, Any] | None,
     name: str | None = None,
     *,
     keeps_tuples: bool = False,
 ) -> Module:
     """With `keeps_tuples`, the outputs' names say how they nest. Otherwise they are numbered."""
-    chosen, context = Target(target or Target.current() or "llvm"), PassContext.current()
+    context = PassContext.current()
     mod = InferType()(as_module(given))
     function, disabled = entry(mod), _disabled(mod, context)
     inputs = [value for each in function.params for _, value in flattened("", each.lowered)]

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..ir.module import IRModule, as_module
 from ..ir.transform import Sequential
-from ..target import Target
+from ..target import Target, for_build
 from . import transform
 from .build_module import bind_params_by_name
 
@@ -28,7 +28,7 @@ def optimize(
 
     A build does not need them, and does much more. `library.model.ir("graph")` shows that.
     """
-    Target(target or Target.current() or "llvm")
+    for_build(target)
     bound = as_module(mod).clone()
     bound["main"] = bind_params_by_name(bound["main"], params or {})
     return Sequential([getattr(transform, name)() for name in _OPTIMISING])(bound), {}

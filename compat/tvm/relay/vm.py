@@ -5,7 +5,7 @@ from typing import Any
 
 from ....errors import Error
 from ..names import lacking
-from ..target import Target
+from ..target import Target, for_build
 from ..vm import Executable
 from .compiling import compiled
 
@@ -19,7 +19,7 @@ def compile(
     params: Mapping[str, Any] | None = None,
 ) -> Executable:
     """One compile serves every size of each `Any`."""
-    return Executable(compiled(mod, target, params, keeps_tuples=True))
+    return Executable(compiled(mod, for_build(target, target_host), params, keeps_tuples=True))
 
 
 class VMCompiler:
