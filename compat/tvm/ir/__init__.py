@@ -2,6 +2,7 @@
 
 from ..names import lacking
 from . import library as library
+from . import pickling as pickling
 from .container import Array, Attrs, make_node
 from .expr import Function as BaseFunc
 from .expr import GlobalVar
@@ -17,4 +18,5 @@ __all__ = [
     "RelayExpr", "TensorType", "TupleType", "Type", "assert_structural_equal", "make_node",
     "structural_equal", "structural_hash",
 ]  # fmt: skip
-__getattr__ = lacking(__name__, {"base": "ir.structural", "attrs": "ir.container"})
+_ALIASES = {"attrs": "ir.container", "base": "ir.structural", "tensor_type": "ir.type"}
+__getattr__ = lacking(__name__, _ALIASES)

@@ -18,7 +18,7 @@ from ....dialects.element import dtype_name
 from ....dialects.graph import Value
 from ....dialects.graph.origin import at_caller, current_source
 from ....errors import Error, require
-from ....frontends.builder import control, variables
+from ....frontends.builder import variables
 from ....frontends.builder.calls import OpenVar, ShapeUnknown, expression
 from ....runtime.extents import Extent, Size
 from ..names import lacking
@@ -55,7 +55,7 @@ def _compared(name: str, left: Expr, right: Any) -> Any:
     if not isinstance(right, ExprWithOp):
         is_tensor = isinstance(right, Value | Size | float | np.ndarray | np.generic | list)
         return Call(OPS[name], [left, right]) if is_tensor else NotImplemented
-    call = _made(Call, None, op=OPS[name], args=Array([left, right]), attrs=None)
+    call = made(Call, None, op=OPS[name], args=Array([left, right]), attrs=None)
     with suppress(Error):  # It is raised again if the result is used as a tensor.
         call = Call(OPS[name], [left, right])
     vars(call)["_truth"] = (left is right) == (name == "equal")
@@ -97,7 +97,7 @@ def _fields(value: Value) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-def _made(kind: type, lowered: Any, **members: Any) -> Any:
+def made(kind: type, lowered: Any, **members: Any) -> Any:
     """An expression that comes to this value, tuple of values, or None."""
     if isinstance(lowered, Value):
         if lowered.node is None and lowered.constant is None:  # A copy would be another input.
@@ -110,14 +110,26 @@ def _made(kind: type, lowered: Any, **members: Any) -> Any:
     return expr
 
 
-class _Made(ExprWithOp):
+class _Kind(type):
+    """So that `type(expr) == relay.Call` holds for a tensor too, whose class is a subclass."""
+
+    kind = ""
+
+    def __eq__(cls, other: object) -> bool:
+        return isinstance(other, _Kind) and cls.kind == other.kind
+
+    def __hash__(cls) -> int:
+        return hash(cls.kind)
+
+
+class Made(ExprWithOp, metaclass=_Kind):
     """`__new__` does all the work, since the class depends on the type."""
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
         pass
 
 
-class Var(_Made):
+class Var(Made):
     kind = "var"
     name: Any
 
@@ -125,12 +137,12 @@ class Var(_Made):
         if isinstance(type_annotation, TupleType):
             fields = enumerate(type_annotation.fields)
             values = [Var(f"{name_hint}.{number}", each).lowered for number, each in fields]
-            return _made(Var, values, name=name_hint)
+            return made(Var, values, name=name_hint)
         if type_annotation is None:
             return as_variable(variables.var(name_hint))
         if not isinstance(type_annotation, TensorType):
             raise Error(f'"{name_hint}" needs a TensorType, or a shape given as `shape=`')
-        # An extent that is no number is `Any`, or a `te.var`, whose name ties it to others.
+        # An extent that is no number is an `Any` or a `te.var`, whose name ties it to others.
         shape: list[Any] = [
             n if isinstance(n, int | float | str) else getattr(n, "name", None)
             for n in type_annotation.shape
@@ -171,7 +183,7 @@ def as_variable(given: Value | OpenVar) -> Any:
     return given
 
 
-class Constant(_Made):
+class Constant(Made):
     """One that was a bare Python number keeps that as its `literal`, and suits the op's types."""
 
     kind = "constant"
@@ -205,7 +217,7 @@ def const(value: Any, dtype: Any = None, span: Any = None) -> Any:
         dtype = _NARROWED.get(given.dtype.name)
         fits = dtype != "int32" or np.array_equal(given.astype(dtype), given)
         require(fits, 'the values do not fit in int32. Give `dtype="int64"`.')
-    return _made(Constant, variables.const(value, dtype))
+    return made(Constant, variables.const(value, dtype))
 
 
 class GlobalVar(Expr):
@@ -235,12 +247,11 @@ class GlobalVar(Expr):
         return f"@{self.name_hint}"
 
 
-class Call(_Made):
+class Call(Made):
     kind = "call"
     op: Any
     args: Array
     attrs: Any
-    type_args: Sequence[Type] = Array()
 
     def __new__(
         cls,
@@ -260,9 +271,15 @@ class Call(_Made):
             else:
                 operands, own = Array(map(as_expr, args)), None
                 function = op.function if isinstance(op, GlobalVar) else op
-                is_known = isinstance(function, Function) and _are_typed(operands)
+                is_known = isinstance(function, Function) and are_typed(operands)
                 lowered = function.applied(operands).lowered if is_known else None  # type: ignore[union-attr]
-            return _made(Call, lowered, op=op, args=operands, attrs=own)
+            return made(Call, lowered, op=op, args=operands, attrs=own)
+
+    @property
+    def type_args(self) -> Array:
+        """An op's are the types of its operands, once those are known."""
+        are_known = isinstance(self.op, Op) and are_typed(self.args)
+        return Array(each.checked_type for each in self.args if are_known)
 
     @property
     def parts(self) -> tuple[Expr, ...]:
@@ -288,7 +305,7 @@ def _settings(attrs: Mapping[str, Any]) -> list[str]:
     return [f'{n}="{v}"' if isinstance(v, str) else f"{n}={v}" for n, v in attrs.items()]
 
 
-def _are_typed(exprs: Sequence[Expr]) -> bool:
+def are_typed(exprs: Sequence[Expr]) -> bool:
     return all(each.lowered is not None for each in exprs)
 
 
@@ -306,7 +323,7 @@ def _operands(given: Sequence[Any], op: Op) -> Array:
         shown = graph.const(each, "int32" if is_small else None)
         with suppress(Error):  # Whether it must have that type is for the op to say.
             shown = graph.const(each, beside[-1]) if beside else shown
-        return _made(Constant, shown, literal=each)
+        return made(Constant, shown, literal=each)
 
     return Array(map(operand, given))
 
@@ -341,7 +358,7 @@ class Tuple(tuple[Any, ...], Expr):
 
     @property
     def lowered(self) -> Any:
-        return tuple(each.lowered for each in self) if _are_typed(self) else None
+        return tuple(each.lowered for each in self) if are_typed(self) else None
 
     def remade(self, parts: Sequence[Expr]) -> Expr:
         return Tuple(parts)
@@ -356,7 +373,7 @@ class Tuple(tuple[Any, ...], Expr):
     __str__ = Expr.__str__
 
 
-class TupleGetItem(_Made):
+class TupleGetItem(Made):
     kind = "tuple_getitem"
     tuple_value: Any
     index: int
@@ -367,7 +384,7 @@ class TupleGetItem(_Made):
             require(isinstance(fields, tuple), f"{tuple_value!r} is not a tuple")
             require(0 <= index < len(fields), f"the tuple has no field {index}")
         lowered = None if fields is None else fields[index]
-        return _made(TupleGetItem, lowered, tuple_value=whole, index=int(index))
+        return made(TupleGetItem, lowered, tuple_value=whole, index=int(index))
 
     @property
     def parts(self) -> tuple[Expr, ...]:
@@ -394,64 +411,10 @@ class TupleWrapper(tuple[Any, ...]):
         fields.tuple_value = tuple_value
         return fields
 
+    size = property(len)
+
     def astuple(self) -> Any:
         return self.tuple_value
-
-
-class Let(_Made):
-    kind = "let"
-    var: Var
-    value: Any
-    body: Any
-
-    def __new__(cls, variable: Var, value: Any, body: Any, span: Any = None) -> Any:
-        require(isinstance(variable, Var), "a Let binds a variable made by `relay.var`")
-        value, body = as_expr(value), as_expr(body)
-        lowered = bind(body, {variable: value}).lowered if _are_typed([value]) else None
-        return _made(Let, lowered, var=variable, value=value, body=body)
-
-    @property
-    def parts(self) -> tuple[Expr, ...]:
-        return self.var, self.value, self.body
-
-    @property
-    def binds(self) -> Sequence[Expr]:
-        return (self.var,)
-
-    def remade(self, parts: Sequence[Any]) -> Any:
-        return Let(*parts)
-
-    def spelled(self, listing: Listing) -> str:
-        head = f"let {listing.declared(self.var)} = {listing.block(self.value)}"
-        return f"{head} in {listing.block(self.body)}"
-
-
-class If(_Made):
-    """Both branches are computed, and the condition chooses between their results."""
-
-    kind = "if"
-    cond: Any
-    true_branch: Any
-    false_branch: Any
-
-    def __new__(cls, cond: Any, true_branch: Any, false_branch: Any, span: Any = None) -> Any:
-        test, then, otherwise = parts = [*map(as_expr, (cond, true_branch, false_branch))]
-        lowered = None
-        if _are_typed(parts):
-            with at_caller("If", 1):
-                lowered = control.cond(test, lambda: then.lowered, lambda: otherwise.lowered)
-        return _made(If, lowered, cond=test, true_branch=then, false_branch=otherwise)
-
-    @property
-    def parts(self) -> tuple[Expr, ...]:
-        return self.cond, self.true_branch, self.false_branch
-
-    def remade(self, parts: Sequence[Expr]) -> Any:
-        return If(*parts)
-
-    def spelled(self, listing: Listing) -> str:
-        test, then, otherwise = map(listing.block, self.parts)
-        return f"if {test} then {then} else {otherwise}"
 
 
 class Function(Expr):
@@ -524,11 +487,17 @@ class Function(Expr):
 
 
 def bind(expr: Any, binds: Mapping[Any, Any]) -> Any:
+    """`substituted`, where each variable keeps its type."""
+    known = {as_expr(old): as_expr(new) for old, new in binds.items()}
+    for old, new in known.items():
+        if are_typed([old, new]) and not old.checked_type.takes(new.checked_type):
+            raise Error(f"{old} is {old.checked_type}, so it cannot be {new.checked_type}")
+    return substituted(expr, known)
+
+
+def substituted(expr: Any, binds: Mapping[Any, Any]) -> Any:
     """With other expressions for some variables. A function loses them as its parameters."""
     expr, known = as_expr(expr), {as_expr(old): as_expr(new) for old, new in binds.items()}
-    for old, new in known.items():
-        if _are_typed([old, new]) and not old.checked_type.takes(new.checked_type):
-            raise Error(f"{old} is {old.checked_type}, so it cannot be {new.checked_type}")
     if not isinstance(expr, Function):
         return rewritten(expr, known=known)
     body, before = rewritten(expr.body, known=known), set(free_in(expr))
@@ -580,7 +549,7 @@ def _read(root: Value) -> Any:
             continue
         if value.node is None:
             is_input = value.constant is None
-            vars(value)["relay"] = as_variable(value) if is_input else _made(Constant, value)
+            vars(value)["relay"] = as_variable(value) if is_input else made(Constant, value)
         elif reading is None:
             reading = readings.read(value)
             pending += [(value, reading), *((each, None) for each in reading.operands)]
@@ -597,7 +566,7 @@ def _call_for(value: Value, reading: replays.Reading, operands: list[Expr]) -> A
         if "relay" not in memory or reading.results is None:
             members = {"op": reading.op, "attrs": reading.op.attributes(reading.attrs)}
             args = Array([Tuple(operands)] if reading.is_variadic else operands)
-            call = _made(Call, reading.results or value, args=args, **members)
+            call = made(Call, reading.results or value, args=args, **members)
             if reading.results is None:
                 return call
             memory["relay"] = call

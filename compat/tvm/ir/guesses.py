@@ -148,11 +148,18 @@ def _reshape(node: Node) -> Guess:
 
 
 def _slice(node: Node) -> Guess:
-    starts, steps, counts = ([*map(int, node.attributes[n])] for n in ("starts", "steps", "shape"))
-    require(min(steps, default=0) > 0, "it runs backwards")
-    spans = zip(starts, steps, counts, strict=True)
-    ends = [start + (count - 1) * step + 1 for start, step, count in spans]
-    return "strided_slice", node.operands, {"begin": starts, "end": ends, "strides": steps}
+    """It names only the axes that it cuts, so it holds when a pass changes the batch."""
+    attrs: dict[str, list[int]] = {"begin": [], "end": [], "strides": [], "axes": []}
+    spans = (node.attributes[name] for name in ("starts", "steps", "shape"))
+    for axis, (start, step, count) in enumerate(zip(*spans, strict=True)):
+        extent = node.operands[0].shape[axis]
+        if same(start, 0) and same(step, 1) and same(count, extent):
+            continue
+        last = int(start) + (int(count) - 1) * int(step)
+        end = last + 1 if step > 0 else last - 1 - int(extent)  # -1 would be the far end.
+        for name, number in zip(attrs, (start, end, step, axis), strict=True):
+            attrs[name].append(int(number))
+    return "strided_slice", node.operands, attrs
 
 
 def _pad(node: Node) -> Guess:

@@ -7,7 +7,7 @@ from typing import Any
 from ....errors import Error, require
 from ..names import lacking
 from .expr import Call, Function, GlobalVar, as_expr, typed
-from .node import Expr, free_in, rewritten
+from .node import Annotate, Expr, free_in, rewritten
 
 __getattr__ = lacking(__name__)
 
@@ -87,9 +87,9 @@ class IRModule:
 
         return rewritten(root, expand)
 
-    def astext(self, show_meta_data: bool = True, annotate: object = None) -> str:
+    def astext(self, show_meta_data: bool = True, annotate: Annotate | None = None) -> str:
         return "\n\n".join(
-            f"def @{name.name_hint}{function.astext().removeprefix('fn ')}"
+            f"def @{name.name_hint}{function.astext(annotate=annotate).removeprefix('fn ')}"
             for name, function in self.functions.items()
         )
 

@@ -5,10 +5,13 @@ No walk here recurses along a graph, so a network may have any depth.
 
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from ....errors import Error
 from .type import type_of
+
+# What follows a call in its text, in place of its type.
+Annotate = Callable[[Any], str]
 
 
 class Expr:
@@ -55,11 +58,17 @@ class Expr:
     def same_as(self, other: object) -> bool:
         return self is other
 
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def spelled(self, listing: "Listing") -> str:
         raise NotImplementedError
 
-    def astext(self, show_meta_data: bool = True, annotate: object = None) -> str:
-        return Listing(self).text()
+    def astext(self, show_meta_data: bool = True, annotate: Annotate | None = None) -> str:
+        return Listing(self, annotate).text()
 
     def __str__(self) -> str:
         return self.astext()
@@ -142,10 +151,15 @@ def untyped(root: Expr) -> Error:
     return Error(f"this {root.kind} has no type yet. `relay.transform.InferType()` gives it one.")
 
 
+def _type_comment(expr: Expr) -> str:
+    return "" if expr.lowered is None else f" /* ty={expr.checked_type} */"
+
+
 class Listing:
     """An expression in Relay's text form, with a line for each op."""
 
-    def __init__(self, root: Expr) -> None:
+    def __init__(self, root: Expr, annotate: Annotate | None = None) -> None:
+        self._annotate = annotate or _type_comment
         self._root, self._names, self._counts = root, dict[Expr, str](), Counter[str]()
 
     def __getitem__(self, expr: Expr) -> str:
@@ -170,8 +184,8 @@ class Listing:
         lines: list[str] = []
         for expr in post_order(root, self._names, lambda expr: expr.kind not in _SCOPES):
             text = self._names[expr] = expr.spelled(self)
-            if expr.kind == "call" and expr.lowered is not None:
-                text += f" /* ty={expr.checked_type} */"
+            if expr.kind == "call":
+                text += self._annotate(expr)
             if expr is root:
                 return "\n".join([*lines, text])
             if expr.parts:

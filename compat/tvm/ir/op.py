@@ -104,6 +104,3 @@ class Op(Expr):
         return f"Op({self.name})"
 
     __str__ = __repr__
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Op.get, (self.name,)

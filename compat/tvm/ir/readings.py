@@ -39,7 +39,7 @@ def read(value: Value) -> Reading:
     with supposing():
         types = node.definition.infer([(v.shape, v.dtype) for v in node.operands], node.attributes)
     results = [Value(*type_, node=node, position=n) for n, type_ in enumerate(types)]
-    own = _own(node.definition, len(node.operands))
+    own = own_op(node.definition, len(node.operands))
     several = results if len(results) > 1 else None
     return Reading(own, node.operands, node.attributes, several, value.position)
 
@@ -99,7 +99,8 @@ def _meaning(node: Node) -> str:
 
 
 @functools.cache
-def _own(definition: Definition, count: int) -> Op:
+def own_op(definition: Definition, count: int) -> Op:
+    """`stepwell.<op>`, with `count` operands."""
     names = [f"operand{number}" for number in range(count)]
 
     def apply(**named: Any) -> Any:

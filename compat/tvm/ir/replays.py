@@ -12,11 +12,13 @@ from typing import Any
 from ....dialects.graph import Value, movement
 from ....dialects.graph.measuring import written
 from ....dialects.graph.value import FlowNode, Node
+from ....errors import require
 from ....frontends.builder.calls import Operand, op
 from ....frontends.builder.steps import Replay, headers, recorded
 from ....runtime.demands import supposing
 from ....runtime.extents import Size, is_from_data, symbol
 from .op import Op
+from .type import type_of
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,9 @@ def replayed(node: Node, value: Value) -> Reading:
     typical = {str(name): written().symbols[name].typical for name in names}
 
     def build(sizes: dict[str, Size], operands: Sequence[Value]) -> Any:
+        for old, new in zip(map(type_of, node.operands), map(type_of, operands), strict=True):
+            advice = "Import or build the model with the new type."
+            require(old.takes(new), f"it was made for {old}, and cannot take {new}. {advice}")
         replay = Replay(sizes, typical)
         made = [*replay.values(steps, dict(enumerate(operands)), ())[-1]]
         made += [_tensor_of(replay.sizes[name] for name in own)] if own else []

@@ -2,7 +2,7 @@
 
 import typing
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ....dialects.element import dtype_name
 from ....dialects.graph import Value
@@ -16,10 +16,20 @@ __getattr__ = lacking(__name__)
 
 @dataclass(frozen=True)
 class Any:
-    """An extent that each call decides."""
+    """An extent that each call decides.
+
+    One from a model's named axis keeps the `name`, so a variable of that type has the same axis.
+    """
+
+    name: str | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return "?"
+
+
+def _any(extent: Extent | None) -> Any:
+    is_named = extent is not None and str(extent).isidentifier()
+    return Any(str(extent) if is_named else None)
 
 
 class Type:
@@ -36,7 +46,7 @@ class TensorType(Type):
     def __post_init__(self) -> None:
         shape = boxed(self.shape)
         require(isinstance(shape, Array), f"a shape is a list of extents, not {self.shape!r}")
-        extents = Array(Any() if isinstance(each, Extent | None) else each for each in shape)
+        extents = Array(_any(each) if isinstance(each, Extent | None) else each for each in shape)
         object.__setattr__(self, "shape", extents)
         object.__setattr__(self, "dtype", dtype_name(self.dtype))
 

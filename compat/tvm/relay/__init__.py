@@ -6,21 +6,20 @@ from typing import Any as Anything
 from ....errors import require
 from ....frontends.builder import variables
 from ..ir import FuncType, IRModule, TensorType, TupleType, Type
+from ..ir.control import If, Let
 from ..ir.expr import (
     Call,
     Constant,
     Function,
     GlobalVar,
-    If,
-    Let,
     Tuple,
     TupleGetItem,
     TupleWrapper,
     Var,
     as_variable,
-    bind,
     const,
 )
+from ..ir.expr import substituted as bind
 from ..ir.library import members
 from ..ir.node import Expr
 from ..ir.type import Any, scalar_type

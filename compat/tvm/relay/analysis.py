@@ -1,10 +1,12 @@
 """`tvm.relay.analysis`."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ..ir.expr import Call, Constant, Tuple, Var, as_expr
+from ....errors import require
+from ..ir.expr import Call, Constant, Tuple, Var, as_expr, typed
 from ..ir.module import IRModule
 from ..ir.node import free_in, post_order
 from ..ir.op import Op
@@ -40,3 +42,33 @@ def list_op_freqs(mod: IRModule) -> dict[str, int]:
     """How often `main` calls each op."""
     calls = [each for each in post_order(mod["main"]) if isinstance(each, Call)]
     return dict(Counter(call.op.name for call in calls if isinstance(call.op, Op)))
+
+
+def get_total_mac_number(expr: Any) -> int:
+    """The multiply-adds of its 2-D convolutions, dense layers and batched products."""
+    calls = [each for each in post_order(typed(as_expr(expr))) if isinstance(each, Call)]
+    return sum(_multiply_adds(call) for call in calls if isinstance(call.op, Op))
+
+
+def _multiply_adds(call: Any) -> int:
+    name = call.op.name
+    if name in ("nn.conv2d", "nn.conv2d_transpose"):
+        data, kernel = (each.checked_type.concrete_shape for each in call.args)
+        channels = data[call.attrs.data_layout.index("C")] // call.attrs.groups
+        window = math.prod(kernel[call.attrs.kernel_layout.index(axis)] for axis in "HW")
+        depth = channels * window
+    elif name in ("nn.dense", "nn.batch_matmul"):
+        summed = -2 if call.attrs.get("transpose_a") else -1
+        depth = call.args[0].checked_type.concrete_shape[summed]
+    else:
+        return 0
+    return int(depth * math.prod(call.checked_type.concrete_shape))
+
+
+def extract_intermdeiate_expr(mod: IRModule, expr_id: int) -> IRModule:
+    """What `main`'s text calls `%<expr_id>`, as a module. The name's spelling is TVM's."""
+    numbered = [each for each in post_order(mod["main"].body) if each.parts]
+    is_flat = all(each.kind in ("call", "tuple", "tuple_getitem") for each in numbered)
+    require(is_flat, "main has inner scopes. Find the expression with `post_order_visit`.")
+    require(0 <= expr_id < len(numbered), f"main has %0 to %{len(numbered) - 1}, not %{expr_id}")
+    return IRModule.from_expr(numbered[expr_id])

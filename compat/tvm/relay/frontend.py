@@ -17,7 +17,7 @@ from ..ir.expr import Function, Tuple
 from ..names import lacking, unsupported
 from .compiling import PRECISION
 
-__getattr__ = lacking(__name__)
+__getattr__ = lacking(__name__, {"common": "relay.inference"})
 
 Shapes = Mapping[str, Sequence[Any]] | None
 Imported = tuple[IRModule, dict[str, Any]]

@@ -6,7 +6,8 @@ from typing import Any
 
 from .....errors import require
 from ...ir.container import boxed
-from ...ir.expr import Call, Constant, Function, If, Let, Tuple, TupleGetItem, Var, as_expr
+from ...ir.control import If, Let
+from ...ir.expr import Call, Constant, Function, Tuple, TupleGetItem, Var, as_expr
 from ...ir.node import Expr, post_order
 from ...ir.op import Op
 from ...ir.structural import structural_equal

@@ -4,8 +4,9 @@ from typing import Any
 
 from ..... import evaluate
 from .....dialects.graph import Value
+from ...ir.control import If, Let
 from ...ir.dynamic import COMPUTED
-from ...ir.expr import Constant, If, Let, Tuple, TupleGetItem, as_expr, bind, const, typed
+from ...ir.expr import Constant, Tuple, TupleGetItem, as_expr, bind, const, typed
 from ...ir.node import Expr, post_order, rewritten
 from ...ir.transform import Pass
 from .rules import array_of, call, may_draw, op_name, over_functions, with_rule

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from .....errors import require
-from ...ir.expr import Call, Function, GlobalVar, Let, bind
+from ...ir.control import Let
+from ...ir.expr import Call, Function, GlobalVar, bind
 from ...ir.module import IRModule
 from ...ir.node import Expr, post_order, rewritten, use_counts
 from ...ir.transform import InferType, ModulePass, Pass, PassContext, PassInfo

@@ -10,6 +10,7 @@ from .rules import CONVOLUTIONS, call, changed, op_name, over_functions
 
 _HALF, _FULL = "float16", "float32"
 _ALWAYS = {*CONVOLUTIONS, *(f"{n}_transpose" for n in CONVOLUTIONS), "nn.dense", "nn.batch_matmul"}
+_ARRANGING = {"expand_dims", "reshape", "squeeze", "transpose"}
 # These follow an operand that is float16 already. Any other op keeps its types.
 _FOLLOWING = {
     "add", "argmax", "argmin", "clip", "concatenate", "copy", "divide", "expand_dims", "greater",
@@ -58,6 +59,15 @@ def _converted(function: Function) -> Function:
             return any(map(has_halved, old))
         return bool(new[old].checked_type != old.checked_type)
 
+    def needs_full(old: Any) -> bool:
+        """Whether it was computed in float32, and so may be too large for float16."""
+        if isinstance(old, Tuple):
+            return any(map(needs_full, old))
+        while op_name(old) in _ARRANGING and not has_halved(old):
+            old = old.args[0]
+        is_full = getattr(new[old].lowered, "dtype", None) == _FULL
+        return is_full and bool(old.parts)
+
     expr: Any
     for expr in post_order(function.body, opens=lambda each: not isinstance(each, Function)):
         name = op_name(expr)
@@ -68,7 +78,8 @@ def _converted(function: Function) -> Function:
         elif name in _ALWAYS and all(each.dtype == _FULL for each in (expr, *expr.args)):
             new[expr] = changed(expr, [operand(each, True) for each in expr.args], out_dtype=_HALF)
         else:
-            is_half = name in _FOLLOWING and any(map(has_halved, expr.args))
+            follows = name in _FOLLOWING and any(map(has_halved, expr.args))
+            is_half = follows and not any(map(needs_full, expr.args))
             new[expr] = expr.with_parts([operand(part, is_half) for part in expr.parts])
     keeps = PassContext.current().config.get("relay.ToMixedPrecision.keep_orig_output_dtype")
     body = operand(function.body, False) if keeps else new[function.body]
