@@ -1,8 +1,10 @@
 """`tvm.lower` and `tvm.build`, for a `te` schedule."""
 
 import json
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from ... import compile as compile_model
@@ -11,17 +13,35 @@ from ...extend import Procedure
 from .function import METADATA_KEY, Function
 from .names import lacking, unsupported
 from .runtime import FunctionModule, threads_asked
-from .target import Target
+from .target import Target, for_build
 from .te.lowering import Lowering
 from .te.schedule import Schedule
 from .te.signature import Signature
 
 __getattr__ = lacking(__name__, {"build_module": "driver"})
 
+# Lowering recurses as deep as a formula is, and Python's `sum` of 400 terms is 400 deep.
+_MOST_FRAMES = 6000
+
+
+@contextmanager
+def _room_for_formulas() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _MOST_FRAMES))
+    try:
+        yield
+    except RecursionError:
+        advice = "Write a long sum with `te.sum`, or inline fewer stages."
+        raise Error(f"a formula of this schedule is nested too deeply. {advice}") from None
+    finally:
+        if limit < _MOST_FRAMES:
+            sys.setrecursionlimit(limit)
+
 
 class Lowered:
     """What `lower` gives. Printed, it shows the loops. `procedure` is what Stepwell compiles."""
 
+    @_room_for_formulas()
     def __init__(self, schedule: Schedule, args: Sequence[Any], name: str) -> None:
         self.signature = signature = Signature(schedule, args)
         self.inlined = [t.name for t in signature.ports if t.op.body and schedule[t].is_inline]
@@ -29,11 +49,12 @@ class Lowered:
         metadata = {METADATA_KEY: json.dumps({"name": name, "parameters": signature.parameters})}
         self.procedure = Procedure(name, signature.inputs, signature.outputs, body, metadata)
 
-    def __getitem__(self, name: str) -> Procedure:
+    def __getitem__(self, name: str) -> "Lowered":
         own = self.procedure.name
         require(name == own, f'the module has no function "{name}". It has: {own}.')
-        return self.procedure
+        return self
 
+    @_room_for_formulas()
     def __str__(self) -> str:
         return str(self.procedure)
 
@@ -59,6 +80,7 @@ def lower(
     return Lowered(inp, list(args or ()), name)
 
 
+@_room_for_formulas()
 def build(
     inputs: Schedule | Lowered,
     args: Sequence[Any] | None = None,
@@ -70,13 +92,15 @@ def build(
 ) -> FunctionModule:
     if isinstance(args, str | Target):  # As in `build(lowered, "llvm")`.
         target, args = args, None
+    if isinstance(inputs, list | tuple | dict):
+        raise unsupported("a module of several functions", "Call `build` for each.")
     lowered = inputs if isinstance(inputs, Lowered) else lower(inputs, args, name, binds)
     lowered.signature.require_whole()
     procedure = lowered.procedure
     require(procedure.outputs, "no argument is computed, so the function would do nothing")
     for each in lowered.inlined:
         warnings.warn(f'"{each}" is inlined, so its array is not written', stacklevel=2)
-    chosen = Target(target or Target.current() or "llvm", target_host)
+    chosen = for_build(target, target_host)
     threads = chosen.threads or threads_asked()
     model = compile_model(procedure, target=chosen.name, threads=threads, specialize=False)
     function = Function(model, procedure.metadata[METADATA_KEY])

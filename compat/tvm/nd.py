@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray as Array
 
-from ...errors import require
+from ...errors import Error, require
 from ...runtime.system import allocate
 from .names import lacking
 
@@ -83,6 +83,14 @@ class NDArray:
     def copyto(self, target: "NDArray | Device") -> "NDArray":
         return target.copyfrom(self) if isinstance(target, NDArray) else array(self)
 
+    def __setitem__(self, part: Any, source_array: Any) -> None:
+        is_whole = isinstance(part, slice) and part == slice(None)
+        require(is_whole, "an array is set whole, as in `a[:] = values`")
+        self.copyfrom(source_array)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array[Any]:
         return np.array(self._values, dtype, copy=copy)
 
@@ -107,7 +115,11 @@ def empty(
     ctx: Device | None = None,
 ) -> NDArray:
     """Zeros, aligned as TVM's arrays are: an intrinsic's C may count on that."""
-    like = np.broadcast_to(np.zeros((), dtype), shape)
+    try:
+        like = np.broadcast_to(np.zeros((), dtype), shape)
+    except (TypeError, ValueError, Error):
+        said = f"an array needs whole numbers for its shape and a type of NumPy's, not {shape}"
+        raise Error(f"{said} and {dtype}") from None
     values = allocate(like.nbytes).view(like.dtype).reshape(like.shape)
     values[...] = like
     return NDArray(values)

@@ -1,11 +1,13 @@
 """A procedure as text for people, in the manner of Python."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...dialects.index import Atom, Division, Index, Scaled
 from ...dialects.te import expression as e
 from ...dialects.te.schedule import Mark
 from ...dialects.te.stage import Tensor
+from ...dialects.te.traversal import outside_reductions, walk
 from ...runtime.extents import Size
 from .statements import Allocate, Call, For, Guard, Statement, Store, Window
 
@@ -25,11 +27,24 @@ def _grouped(product: str) -> str:
 class Text:
     def __init__(self, names: Mapping[Tensor, str]) -> None:
         self._names = dict(names)
+        self._shared: dict[e.Expr, str] = {}
 
     def lines(self, body: Sequence[Statement], depth: int) -> Iterator[str]:
         for each in body:
-            yield "    " * depth + self._line(each)
+            for line in (*self._name_shared(each), self._line(each)):
+                yield "    " * depth + line
             yield from self.lines(each.body, depth + 1)
+
+    def _name_shared(self, statement: Statement) -> Iterator[str]:
+        """A line for each result that it uses twice, or its text could double at every step."""
+        self._shared.clear()
+        nodes = walk(statement.reads, outside_reductions)
+        uses = Counter(part for node in nodes for part in outside_reductions(node))
+        for node in nodes:
+            if isinstance(node, e.Apply) and uses[node] > 1:
+                name = f"_{len(self._shared)}"
+                yield f"{name} = {self._value(node)}"
+                self._shared[node] = name
 
     def _line(self, statement: Statement) -> str:
         match statement:
@@ -82,6 +97,8 @@ class Text:
         return _grouped(str(atom))
 
     def _value(self, node: e.Expr, is_inner: bool = False) -> str:
+        if node in self._shared:
+            return self._shared[node]
         match node:
             case e.Const():
                 return str(node.value)

@@ -11,6 +11,7 @@ from ....dialects.te import expression as e
 from ....errors import Error
 from ....runtime.extents import Size, is_open, maximum, may, minimum, proves
 from ..tir.expr import Apply, Imm, Load, PrimExpr, Reduce, Var, convert, element_and_lanes
+from ..tir.traversal import walk
 
 _TRUE = e.const(True, "bool")
 _OPERATORS: dict[str, Any] = {"floordiv": operator.floordiv, "floormod": operator.mod}
@@ -40,9 +41,12 @@ class Reading:
     lane: Index | int = 0
     _values: dict[PrimExpr, e.Expr] = field(default_factory=dict, init=False)
     _indices: dict[PrimExpr, Index | None] = field(default_factory=dict, init=False)
+    _elements: dict[tuple[Any, ...], e.Expr] = field(default_factory=dict, init=False)
 
     def given(self, variables: Mapping[Any, Index | e.Expr]) -> "Reading":
-        return replace(self, variables={**self.variables, **variables})
+        inner = replace(self, variables={**self.variables, **variables})
+        vars(inner)["_elements"] = self._elements  # So an inlined element is worked out once.
+        return inner
 
     def size(self, given: Any) -> Size:
         index = self.index(convert(given))
@@ -83,10 +87,15 @@ class Reading:
         if isinstance(node, Var):
             return e.lift(self._variable(node), dtype)
         if isinstance(node, Load):
-            return self.element(self, node.producer, self.position(node))
+            key = node.producer, *self.position(node)
+            if key not in self._elements:
+                self._elements[key] = self.element(self, node.producer, key[1:])
+            return self._elements[key]
         assert isinstance(node, Apply)
         if node.name == "select":
             condition, then, otherwise = node.operands
+            for shared in self._needed_by_both(then, otherwise):
+                self.value(shared)
             sides = self.where(condition).value(then), self.where(condition, False).value(otherwise)
             return te.select(self.value(condition), *sides)
         if (margin := self._margin(node)) is not None:
@@ -98,6 +107,16 @@ class Reading:
             return e.lift(_OPERATORS[node.name](*operands, last))
         return te.apply(node.name, *operands, last, dtype=dtype)
 
+    def _needed_by_both(self, then: PrimExpr, otherwise: PrimExpr) -> list[PrimExpr]:
+        """Read once for each side, these would double the work at every choice in a chain."""
+
+        def needs(node: PrimExpr) -> Sequence[PrimExpr]:
+            is_choice = isinstance(node, Apply) and node.name == "select"
+            return () if node in self._values else node.operands[: 1 if is_choice else None]
+
+        first = set(walk([then], needs))
+        return [node for node in walk([otherwise], needs) if node in first]
+
     def _margin(self, node: PrimExpr) -> Index | None:
         if not isinstance(node, Apply) or node.name not in _MARGINS:
             return None
@@ -107,7 +126,10 @@ class Reading:
     def where(self, condition: PrimExpr, truth: bool = True) -> "Reading":
         holds = self.value(condition) if truth else ~self.value(condition)
         facts = (*self.facts, *self._implied(condition, truth))
-        return replace(self, active=self.active & holds, facts=facts)
+        inner = replace(self, active=self.active & holds, facts=facts)
+        inner._values.update(self._values)
+        inner._elements.update(self._elements)
+        return inner
 
     def _implied(self, condition: PrimExpr, truth: bool) -> list[Index]:
         if (margin := self._margin(condition)) is not None:

@@ -7,8 +7,9 @@ from typing import Any
 from ....errors import Error, require
 from ..ir.container import IntImm
 from ..names import lacking, unsupported
-from ..tir.expr import IterVar, PrimExpr, Range, convert, listed, rewritten
+from ..tir.expr import IterVar, PrimExpr, Range, convert, listed
 from ..tir.op import FUNCTIONS
+from ..tir.traversal import rewritten
 from . import relations
 from .stage import Stage
 from .tensor import ComputeOp, Operation, Tensor, as_extent, axes_for
@@ -98,6 +99,14 @@ class Schedule:
 
 
 create_schedule = Schedule
+
+
+def AutoInlineInjective(sch: Schedule) -> None:
+    """Inline each stage that is no output, has no reduction, and is not scheduled yet."""
+    for stage in sch.stages:
+        is_untouched = stage.attach is None and stage.op.axis == stage.leaf_iter_vars
+        if stage.op.body and is_untouched and not stage.is_output:
+            stage.compute_inline()
 
 
 def _partial_results(stage: Stage, factored: IterVar, at: int) -> ComputeOp:

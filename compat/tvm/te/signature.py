@@ -9,7 +9,8 @@ from ....dialects.te import expression as e
 from ....errors import Error, require
 from ....extend import open_extent
 from ....runtime.extents import same
-from ..tir.expr import IterVar, Var, convert, walk
+from ..tir.expr import IterVar, Var, convert
+from ..tir.traversal import walk
 from .formulas import Reading
 from .schedule import Schedule
 from .tensor import ComputeOp, Tensor

@@ -7,7 +7,7 @@ from typing import Any
 
 from ....errors import Error, require
 from ..ir.container import Array, IntImm
-from ..names import lacking
+from ..names import lacking, unsupported
 from ..tir.expr import (
     Imm,
     IterVar,
@@ -19,10 +19,15 @@ from ..tir.expr import (
     convert,
     element_and_lanes,
     listed,
-    walk,
 )
+from ..tir.traversal import walk
 
 __getattr__ = lacking(__name__)
+
+
+class _Extent(IntImm):
+    def astype(self, dtype: Any) -> PrimExpr:
+        return convert(self).astype(dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +52,15 @@ class Tensor:
     def __call__(self, *indices: Any) -> Load:
         return self[indices]
 
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def _as_a_whole(self, *others: Any) -> Any:
+        advice = "Write the formula of an element, with `te.compute`."
+        raise unsupported(f'arithmetic on the whole tensor "{self.name}"', advice)
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __neg__ = astype = _as_a_whole
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _as_a_whole
     __iter__ = None
 
     def __repr__(self) -> str:
@@ -65,6 +79,9 @@ class Operation:
     def output(self, index: int) -> Tensor:
         return self.outputs[index]
 
+    def same_as(self, other: object) -> bool:
+        return self is other
+
     @property
     def input_tensors(self) -> list[Tensor]:
         return list({node.producer: None for node in walk(self.body) if isinstance(node, Load)})
@@ -74,7 +91,9 @@ class Operation:
 
 
 class PlaceholderOp(Operation):
-    pass
+    def __init__(self, name: str, shape: Array, dtype: str) -> None:
+        super().__init__(name, shape, [dtype])
+        self.shape, self.dtype = shape, dtype
 
 
 class ComputeOp(Operation):
@@ -97,7 +116,7 @@ class ComputeOp(Operation):
         own = {*self.axis, *self.reduce_axis}
         reducers = {each.combiner if isinstance(each, Reduce) else None for each in self.body}
         require(len(reducers) == 1, f'the results of "{self.name}" must come from one reduction')
-        for node in walk(self.body):
+        for node in reversed(walk(self.body)):  # A misplaced reduction is met before its axes.
             if isinstance(node, Reduce) and node not in set(self.body):
                 advice = "Compute it in a tensor of its own, and read that."
                 raise Error(f'in "{self.name}", a reduction must be the whole formula. {advice}')
@@ -115,7 +134,7 @@ def as_extent(given: Any) -> Any:
         return extent
     is_whole = extent.value >= 0 and float(extent.value).is_integer()
     require(is_whole, f"an extent is a whole number from 0 up, not {given!r}")
-    return IntImm(extent.value)
+    return _Extent(extent.value)
 
 
 def _shape(given: Any) -> Array:
@@ -129,7 +148,7 @@ def var(name: str = "tindex", dtype: str = "int32") -> Var:
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
     element, lanes = element_and_lanes("float32" if dtype is None else dtype)
     require(lanes == 1, f'"{name}" cannot hold {dtype}. Give it one more axis.')
-    return PlaceholderOp(name, _shape(shape), [element]).output(0)
+    return PlaceholderOp(name, _shape(shape), element).output(0)
 
 
 def reduce_axis(dom: Any, name: str = "rv") -> IterVar:

@@ -1,7 +1,7 @@
 """TVM's scalar expressions, as scripts write them. `te/formulas.py` turns them into Stepwell's."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from ....dialects.element import FLOATS, SIGNED, dtype_name, itemsize
 from ....errors import Error, require
-from ..names import lacking
+from ..names import lacking, unsupported
 
-__getattr__ = lacking(__name__)
+__getattr__ = lacking(__name__, {"IntImm": "tir.op:IntImm"})
 
 _FOLDED: dict[str, Any] = {
     "add": operator.add,
@@ -24,6 +24,8 @@ _FOLDED |= {"floordiv": operator.floordiv, "floormod": operator.mod}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _BITWISE = "and", "or", "xor", "shl", "shr"  # These keep their type beside a Python number.
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "floormod": "%"}
+# A formula may be deep, and its text doubles wherever it uses a value twice.
+_SHOWN_DEPTH = 5
 
 
 def element_and_lanes(dtype: Any) -> tuple[str, int]:
@@ -104,8 +106,20 @@ class PrimExpr:
             "Use `tir.if_then_else`, and join conditions with `tir.all` and `tir.any`."
         )
 
+    def _text(self, depth: int) -> str:
+        raise NotImplementedError
 
-@dataclass(frozen=True, eq=False)
+    def _operand_texts(self, depth: int) -> list[str]:
+        return [each._text(depth - 1) if depth else "..." for each in self.operands]
+
+    def __repr__(self) -> str:
+        return self._text(_SHOWN_DEPTH)
+
+    def __getattr__(self, name: str) -> Any:
+        raise unsupported(f"tvm.tir.PrimExpr.{name}")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Imm(PrimExpr):
     value: Any
     dtype: str
@@ -113,16 +127,16 @@ class Imm(PrimExpr):
     def __index__(self) -> int:
         return operator.index(self.value)
 
-    def __repr__(self) -> str:
+    def _text(self, depth: int) -> str:
         return repr(self.value)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Var(PrimExpr):
     name: str = "v"
     dtype: str = "int32"
 
-    def __repr__(self) -> str:
+    def _text(self, depth: int) -> str:
         return self.name
 
 
@@ -144,21 +158,22 @@ class IterVar(Var):
         return self
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Apply(PrimExpr):
     name: str
     operands: tuple[PrimExpr, ...] = field()
     dtype: str
     are_same: bool = False
 
-    def __repr__(self) -> str:
+    def _text(self, depth: int) -> str:
+        texts = self._operand_texts(depth)
         if sign := (_INFIX | _COMPARISONS).get(self.name):
-            return f"({self.operands[0]} {sign} {self.operands[1]})"
+            return f"({texts[0]} {sign} {texts[1]})"
         function = self.dtype if self.name == "cast" else self.name
-        return f"{function}({', '.join(map(str, self.operands))})"
+        return f"{function}({', '.join(texts)})"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Load(PrimExpr):
     """An element of a tensor, or of an intrinsic's buffer. With too few indices, a row of it."""
 
@@ -177,8 +192,8 @@ class Load(PrimExpr):
 
     __iter__ = None
 
-    def __repr__(self) -> str:
-        return f"{self.producer.name}[{', '.join(map(str, self.operands))}]"
+    def _text(self, depth: int) -> str:
+        return f"{self.producer.name}[{', '.join(self._operand_texts(depth))}]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,7 +206,7 @@ class Reducer:
     identity_element: Sequence[PrimExpr]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reduce(PrimExpr):
     """One of a reduction's results. Its operands are the terms, then the condition."""
 
@@ -202,8 +217,8 @@ class Reduce(PrimExpr):
     init: tuple[PrimExpr, ...] = ()
     value_index: int = 0
 
-    def __repr__(self) -> str:
-        return f"reduce({self.operands[self.value_index]}, axis={list(self.axis)})"
+    def _text(self, depth: int) -> str:
+        return f"reduce({self._operand_texts(depth)[self.value_index]}, axis={list(self.axis)})"
 
 
 def const(value: Any, dtype: Any = None) -> PrimExpr:
@@ -235,7 +250,8 @@ def matched(*given: Any) -> list[PrimExpr]:
     """In one type, by TVM's rule: a float before an integer, then the wider, then the unsigned."""
     operands = [*map(convert, given)]
     elements, lanes = zip(*(element_and_lanes(each.dtype) for each in operands), strict=True)
-    require(len(set(lanes) - {1}) < 2, f"{operands} have different numbers of lanes")
+    if len(set(lanes) - {1}) > 1:
+        raise Error(f"{operands} have different numbers of lanes")
 
     def rank(dtype: str) -> tuple[object, ...]:
         return dtype in FLOATS, dtype != "bool", itemsize(dtype), dtype not in SIGNED
@@ -257,37 +273,3 @@ def binary(name: str, left: Any, right: Any) -> PrimExpr:
     if name in _COMPARISONS:
         return Apply(name, (a, b), _typed("bool", element_and_lanes(a.dtype)[1]), left is right)
     return Apply(name, (a, b), a.dtype)
-
-
-def walk(roots: Sequence[PrimExpr]) -> list[PrimExpr]:
-    """Each node once, after its operands. An intrinsic gets its buffers in this order."""
-    done: dict[PrimExpr, None] = {}
-
-    def visit(node: PrimExpr) -> None:
-        if node not in done:
-            for part in (*node.operands, *(node.init if isinstance(node, Reduce) else ())):
-                visit(part)
-            done[node] = None
-
-    for root in roots:
-        visit(root)
-    return list(done)
-
-
-def rewritten(
-    root: Any, values: Mapping[Any, Any], tensors: Mapping[Any, Any] | None = None
-) -> Any:
-    """With other expressions for some variables, and loads from other tensors."""
-    done = {old: convert(new) for old, new in values.items()}
-
-    def visit(node: Any) -> Any:
-        if node not in done:
-            changes = {"operands": tuple(map(visit, node.operands))} if node.operands else {}
-            if isinstance(node, Load):
-                changes["producer"] = (tensors or {}).get(node.producer, node.producer)
-            if isinstance(node, Reduce):
-                changes["init"] = tuple(map(visit, node.init))
-            done[node] = replace(node, **changes) if changes else node
-        return done[node]
-
-    return visit(root)

@@ -10,9 +10,11 @@ import numpy as np
 
 from ....dialects.element import FLOATS, limits
 from ....errors import require
-from ..names import lacking
+from ..ir import container
+from ..names import lacking, unsupported
 from .expr import (
     Apply,
+    Imm,
     IterVar,
     PrimExpr,
     Reduce,
@@ -68,6 +70,13 @@ def _round_half_away(x: PrimExpr, number: Callable[[float], PrimExpr]) -> Any:
     return if_then_else(_unary("abs", x - whole) >= number(0.5), away, whole)
 
 
+def _logarithm(base: int, x: PrimExpr, number: Callable[[float], PrimExpr]) -> Any:
+    """Exact at a power of the base, where the quotient may fall short, and a `floor` then by 1."""
+    quotient = _unary("log", x) / number(math.log(base))
+    whole = _unary("round", quotient)
+    return if_then_else(binary("pow", number(base), whole) == x, whole, quotient)
+
+
 @_offered
 def trunc(x: Any) -> Any:
     return if_then_else(convert(x) < 0, _unary("ceil", x), _unary("floor", x))
@@ -81,6 +90,36 @@ def min_value(dtype: str) -> PrimExpr:
 @_offered
 def max_value(dtype: str) -> PrimExpr:
     return const(float(np.finfo(dtype).max) if dtype in FLOATS else limits(dtype)[1], dtype)
+
+
+class _Integers(type):
+    def __instancecheck__(cls, given: Any) -> bool:
+        is_constant = isinstance(given, Imm) and not _is_float(given)
+        return is_constant or isinstance(given, container.IntImm)
+
+
+class IntImm(metaclass=_Integers):
+    """It makes a constant, and `isinstance` takes a fixed extent for one too."""
+
+    def __new__(cls, dtype: str, value: int) -> Any:
+        return const(int(value), dtype)
+
+
+@_offered
+def call_intrin(dtype: str, func_name: str, *args: Any) -> Any:
+    """One of this module's functions, named as in "tir.exp"."""
+    return __getattr__(func_name.removeprefix("tir."))(*args).astype(dtype)
+
+
+@_offered
+def call_pure_extern(dtype: str, func_name: str, *args: Any) -> Any:
+    """A function of C's <math.h>, as "exp" or "expf"."""
+    name = func_name if func_name in _IN_C else func_name.removesuffix("f")
+    if name not in _IN_C:
+        advice = "A formula may call <math.h>. To call your own C, use `tensorize`."
+        raise unsupported(f"a call of {func_name}", advice)
+    operands = [convert(each).astype(dtype) for each in args]
+    return FUNCTIONS["abs" if name == "fabs" else name](*operands)
 
 
 def _is_axis(given: Any) -> bool:
@@ -133,6 +172,8 @@ def _joined(name: str) -> Callable[..., PrimExpr]:
 
 _UNARY = "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp floor log log1p popcount"
 _UNARY += " sin sinh sqrt tan tanh"
+_IN_C = set(_UNARY.split()) - {"abs", "popcount"}
+_IN_C |= {"exp2", "fabs", "fmod", "log10", "log2", "nearbyint", "pow", "round", "trunc"}
 _BINARY = {
     "add": "add",
     "subtract Sub": "sub",
@@ -155,8 +196,8 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x, number: number(1) / _unary("sqrt", x),
     "exp2": lambda x, number: binary("pow", number(2), x),
     "exp10": lambda x, number: binary("pow", number(10), x),
-    "log2": lambda x, number: _unary("log", x) / number(math.log(2)),
-    "log10": lambda x, number: _unary("log", x) / number(math.log(10)),
+    "log2": functools.partial(_logarithm, 2),
+    "log10": functools.partial(_logarithm, 10),
     "isnan": lambda x, number: binary("ne", x, x),
     "isinf": lambda x, number: binary("eq", _unary("abs", x), math.inf),
     "isfinite": lambda x, number: _unary("abs", x) < math.inf,
@@ -179,7 +220,8 @@ FUNCTIONS |= {
     "Broadcast": lambda value, lanes: convert(value).astype(f"{convert(value).dtype}x{lanes}"),
     "reinterpret": lambda dtype, value: Apply("bitcast", (convert(value),), dtype),
     "ceildiv": lambda a, b: (convert(a) + b - 1) // b,
-    "IntImm": lambda dtype, value: const(int(value), dtype),
+    "IntImm": IntImm,
+    "infinity": lambda dtype: const(math.inf, dtype),
     "FloatImm": lambda dtype, value: const(float(value), dtype),
     "likely": convert,
 }
