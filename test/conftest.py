@@ -1,5 +1,6 @@
 """Settings for every test. Its folder is on the import path, so any test can import `checking`."""
 
+import copy
 import os
 import signal
 import tempfile
@@ -9,6 +10,11 @@ from functools import partial
 import pytest
 from every_level import LEVELS, build_and_schedule_for
 from hypothesis import HealthCheck, settings
+
+from stepwell.frontends.onnx.registry import CONVERTERS
+from stepwell.lowering.graph_to_te import USERS_PATTERNS
+from stepwell.schedules.user_schedules import REGISTERED
+from stepwell.targets.intrinsics import INTRINSICS
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 _CACHE = tempfile.TemporaryDirectory(prefix="stepwell-cache-")
@@ -53,3 +59,15 @@ def every_level(request, monkeypatch):
         first = zlib.crc32(request.node.nodeid.encode()) + request.config.getoption("--levels")
         build = partial(build_and_schedule_for, [*LEVELS][first % 4 :: 4])
         monkeypatch.setattr("stepwell.driver.build.build_afresh", build)
+
+
+@pytest.fixture(autouse=True)
+def withdrawn_afterwards():
+    """Extensions hold for the whole process, and turn the disk cache off for later tests."""
+    schedules, intrinsics, converters = map(copy.copy, (REGISTERED, INTRINSICS, CONVERTERS))
+    yield
+    USERS_PATTERNS.clear()
+    REGISTERED[:] = schedules
+    for table, before in (INTRINSICS, intrinsics), (CONVERTERS, converters):
+        for key in set(table) - set(before):
+            del table[key]

@@ -8,6 +8,7 @@ from ...dialects.element import FLOATS, dtype_name, limits
 from ...dialects.graph import Value, numeric
 from ...dialects.graph import elementwise as ops
 from ...errors import require
+from ..common.formulas import logarithm
 from .calls import Operand, expression, expressions, known, op
 
 
@@ -60,9 +61,9 @@ isfinite = _unary("isfinite", lambda x: ops.abs_(x) < math.inf)
 isinf = _unary("isinf", lambda x: ops.equal(ops.abs_(x), math.inf))
 isnan = _unary("isnan", lambda x: ops.not_equal(x, x))
 log = _unary("log", ops.log)
-log10 = _unary("log10", lambda x: ops.log(x) / math.log(10))
+log10 = _unary("log10", lambda x: logarithm(x, 10))
 log1p = _unary("log1p", ops.log1p)
-log2 = _unary("log2", lambda x: ops.log(x) / math.log(2))
+log2 = _unary("log2", lambda x: logarithm(x, 2))
 logical_not = _unary("logical_not", lambda x: ~_truth(x))
 negative = _unary("negative", ops.negative)
 rint = _unary("rint", ops.round_)

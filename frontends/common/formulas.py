@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...dialects.graph import Value, numeric, reductions, sorting
 from ...dialects.graph import elementwise as ops
 from ...runtime.extents import Size, product
@@ -15,6 +17,14 @@ SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 def widen(value: Value) -> Value:
     """float16 as float32; anything else as it is."""
     return value.astype("float32") if value.dtype == "float16" else value
+
+
+def logarithm(x: Value, base: int) -> Value:
+    """Whole at a power of the base. There the quotient may fall short, and a `floor` then by 1."""
+    quotient = ops.log(widen(x)) / math.log(base)
+    whole = ops.round_(quotient)
+    is_whole = abs(quotient - whole) <= abs(whole) * (2 * float(np.finfo(whole.dtype).eps))
+    return ops.where(is_whole, whole, quotient).astype(x.dtype)
 
 
 def prelu(x: Value, slope: Value) -> Value:

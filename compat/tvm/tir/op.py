@@ -73,8 +73,9 @@ def _round_half_away(x: PrimExpr, number: Callable[[float], PrimExpr]) -> Any:
 def _logarithm(base: int, x: PrimExpr, number: Callable[[float], PrimExpr]) -> Any:
     """Exact at a power of the base, where the quotient may fall short, and a `floor` then by 1."""
     quotient = _unary("log", x) / number(math.log(base))
-    whole = _unary("round", quotient)
-    return if_then_else(binary("pow", number(base), whole) == x, whole, quotient)
+    whole, step = _unary("round", quotient), np.finfo(element_and_lanes(x.dtype)[0]).eps
+    is_whole = _unary("abs", quotient - whole) <= _unary("abs", whole) * number(2 * float(step))
+    return if_then_else(is_whole, whole, quotient)
 
 
 @_offered

@@ -293,3 +293,12 @@ def test_an_adaptive_mean_of_integers_truncates_once(rows):
     ]
     y = sw.nn.adaptive_avg_pool2d(sw.var("x", data.shape, "int8"), (2, 3))
     check(y, {"x": data}, np.transpose(cells, (2, 3, 0, 1)).astype("int8"), opt_levels=[3])
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_logarithm_of_a_power_is_whole(dtype):
+    exponents, x = np.arange(-37, 38), sw.var("x", (2, 75), dtype)
+    powers = np.array([2.0**exponents, [float(f"1e{each}") for each in exponents]], dtype)
+    results = sw.compile([sw.log2(x[0]), sw.log10(x[1])])(powers)
+    np.testing.assert_array_equal(results, [exponents, exponents])
