@@ -13,6 +13,7 @@ from ..locks import LOCK
 from ..runtime.extents import is_open
 from ..runtime.feeds import Array
 from ..samples.coding import Coding
+from ..walks import depth_first
 from .recorded_layers import with_layers
 from .subject import Subject
 
@@ -152,13 +153,4 @@ def _needed(nodes: Sequence[Listed], outputs: Sequence[str]) -> list[Listed]:
     makers = {name: node for node in nodes for name in node.writes}
     # A format may name its outputs apart from its tensors.
     last = [makers[name] for name in outputs] if makers.keys() >= set(outputs) else makers.values()
-    pending, seen, ordered = [(node, False) for node in reversed([*last])], set(), []
-    while pending:
-        node, is_ready = pending.pop()
-        if is_ready:
-            ordered.append(node)
-        elif node not in seen:
-            seen.add(node)
-            pending.append((node, True))
-            pending += [(makers[name], False) for name in reversed(node.reads) if name in makers]
-    return ordered
+    return depth_first(last, lambda node: [makers[name] for name in node.reads if name in makers])

@@ -29,6 +29,7 @@ from ...runtime.extents import (
     strictly,
     substitute,
 )
+from ...walks import depth_first
 from .. import literal
 from ..array import Constant, ConstantAttr
 from ..element import INTEGERS, describe, dtype_name, dtype_of, shape_of
@@ -482,18 +483,7 @@ def wrap(array: np.ndarray[Any, Any]) -> Value:
 
 def post_order(outputs: Iterable[Value], seen: Container[Value] = ()) -> list[Value]:
     """What the outputs depend on, each value after its operands, short of those in `seen`."""
-    done: dict[Value, None] = {}
-    pending = [(value, False) for value in reversed(list(outputs))]
-    while pending:
-        value, expanded = pending.pop()
-        if value in seen:
-            continue
-        if expanded or value.node is None:
-            done[value] = None
-        elif value not in done:
-            pending.append((value, True))
-            pending += [(operand, False) for operand in reversed(value.node.needs)]
-    return list(done)
+    return depth_first(outputs, lambda value: () if value.node is None else value.node.needs, seen)
 
 
 def listing(outputs: Sequence[Value], first: Sequence[Value] = ()) -> str:

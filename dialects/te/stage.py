@@ -8,6 +8,7 @@ from ...errors import Error
 from ...locks import cached_property
 from ...runtime.demands import demand
 from ...runtime.extents import Size, is_open, may, minimum, product, same
+from ...walks import depth_first
 from .. import literal
 from ..array import Constant
 from ..element import describe, itemsize
@@ -197,21 +198,11 @@ class Stage:
 def stages_of(outputs: Iterable[Tensor], given: Iterable[Tensor] = ()) -> list[Stage]:
     """The stages that compute `outputs` from `given` and leaves, each after those it reads."""
     leaves = set(given)
-    done: dict[Stage, None] = {}
-    seen: set[Stage] = set()
-    pending = [(tensor, False) for tensor in reversed(list(outputs))]
-    while pending:
-        tensor, finished = pending.pop()
-        stage = tensor.stage
-        if stage is None or tensor in leaves:
-            continue
-        if finished:
-            done[stage] = None
-        elif stage not in seen:
-            seen.add(stage)
-            pending.append((tensor, True))
-            pending += [(operand, False) for operand in reversed(stage.inputs)]
-    return list(done)
+
+    def makers(tensors: Iterable[Tensor]) -> list[Stage]:
+        return [each.stage for each in tensors if each.stage is not None and each not in leaves]
+
+    return depth_first(makers(outputs), lambda stage: makers(stage.inputs))
 
 
 @dataclass(eq=False)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,6 @@ class GraphModule:
         self.model, self.module = model, self
         inherited = module._bound if isinstance(module, GraphModule) else {}
         self._bound: dict[str, Any] = inherited if graph is None else _bound_in(graph, model)
-        self._specs: dict[str, Any] = {spec.name: spec for spec in model.inputs}
         self.output_names = [spec.name for spec in model.outputs]
         self._inputs = {spec.name: _Input(spec) for spec in model.inputs}
         self._outputs: list[NDArray] = []
@@ -105,7 +104,7 @@ class GraphModule:
             self.get_input(key).copyfrom(value)
 
     def _name(self, key: str | int) -> str:
-        names = list(self._specs)
+        names = list(self._inputs)
         if not isinstance(key, str) and key in range(len(names)):
             return names[key]
         listed = ", ".join(names) or "none"
@@ -135,17 +134,17 @@ class GraphModule:
         return self._outputs[index] if out is None else out.copyfrom(self._outputs[index])
 
     def get_num_inputs(self) -> int:
-        return len(self._specs)
+        return len(self._inputs)
 
     def get_num_outputs(self) -> int:
         return len(self.output_names)
 
     def get_input_index(self, name: str) -> int:
-        return list(self._specs).index(name) if name in self._specs else -1
+        return list(self._inputs).index(name) if name in self._inputs else -1
 
     def get_input_info(self) -> tuple[dict[str, tuple[int, ...]], dict[str, str]]:
-        specs = self._specs.items()
-        return {n: spec.shape for n, spec in specs}, {n: str(spec.dtype) for n, spec in specs}
+        specs: Sequence[Any] = self.model.inputs
+        return {s.name: s.shape for s in specs}, {s.name: str(s.dtype) for s in specs}
 
     def time_evaluator(
         self, func_name: str, dev: Device | None = None, *options: Any, **named: Any

@@ -431,11 +431,9 @@ class Function(Expr):
         span: Any = None,
     ) -> None:
         require(isinstance(params, Sequence), "a Function's parameters are a list of variables")
-        self.params, self.body, self.attrs = (
-            Array(map(as_expr, params)),
-            as_expr(body),
-            Attrs(attrs),
-        )
+        self.params = Array(map(as_expr, params))
+        self.body = as_expr(body)
+        self.attrs = Attrs(attrs)
         are_variables = all(isinstance(each, Var) for each in self.params)
         require(are_variables, "a Function's parameters must be made by `relay.var`")
         self.ret_type = ret_type if self.body.lowered is None else self.body.checked_type

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from ....errors import Error
+from ....walks import depth_first
 from .type import type_of
 
 # What follows a call in its text, in place of its type.
@@ -81,16 +82,7 @@ def post_order(
     root: Expr, seen: Container[Expr] = (), opens: Callable[[Expr], bool] = lambda expr: True
 ) -> list[Expr]:
     """Each node once, after its parts; short of those in `seen`, and the parts of unopened ones."""
-    done: dict[Expr, None] = {}
-    pending = [(root, False)]
-    while pending:
-        expr, is_expanded = pending.pop()
-        if is_expanded:
-            done[expr] = None
-        elif expr not in done and expr not in seen:
-            pending.append((expr, True))
-            pending += [(part, False) for part in reversed(expr.parts if opens(expr) else ())]
-    return list(done)
+    return depth_first([root], lambda expr: expr.parts if opens(expr) else (), seen)
 
 
 def rewritten(
@@ -108,11 +100,6 @@ def rewritten(
         replacement = rule(remade)
         new[old] = remade if replacement is None else replacement
     return new[root]
-
-
-def use_counts(root: Expr) -> Counter[Expr]:
-    """How often each node is a part of another."""
-    return Counter(part for expr in post_order(root) for part in expr.parts)
 
 
 def users_in(root: Expr) -> dict[Expr, list[Expr]]:

@@ -15,6 +15,7 @@ from ....dialects.graph.value import FlowNode, Node
 from ....errors import Error
 from ....frontends.builder.calls import Operand, op
 from ....runtime.demands import supposing
+from ....runtime.extents import same
 from . import replays
 from .guesses import GUESSES, Guess, geometry
 from .op import OPS, Op
@@ -64,16 +65,16 @@ def _is_same(made: Value, old: Value, operands: Container[Value]) -> bool:
     if made.node is None or old.node is None:
         a, b = made.constant, old.constant
         is_literal = a is not None and b is not None and made.size <= _LITERAL_ELEMENTS
-        return is_literal and _type(made) == _type(old) and a.digest == b.digest  # type: ignore[union-attr]
+        return is_literal and _have_one_type(made, old) and a.digest == b.digest  # type: ignore[union-attr]
     new, own = _spelled_out(made.node), _spelled_out(old.node)
-    if _meaning(new) != _meaning(own) or _type(made) != _type(old) or own.after:
+    if _meaning(new) != _meaning(own) or not _have_one_type(made, old) or own.after:
         return False
     pairs = zip(new.operands, own.operands, strict=True)
     return made.position == old.position and all(_is_same(*pair, operands) for pair in pairs)
 
 
-def _type(value: Value) -> str:
-    return repr((value.shape, value.dtype))
+def _have_one_type(a: Value, b: Value) -> bool:
+    return a.dtype == b.dtype and same(a.shape, b.shape)
 
 
 def _spelled_out(node: Node) -> Any:

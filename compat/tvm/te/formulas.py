@@ -10,8 +10,8 @@ from ....dialects.index import Index
 from ....dialects.te import expression as e
 from ....errors import Error
 from ....runtime.extents import Size, is_open, maximum, may, minimum, proves
+from ....walks import depth_first
 from ..tir.expr import Apply, Imm, Load, PrimExpr, Reduce, Var, convert, element_and_lanes
-from ..tir.traversal import walk
 
 _TRUE = e.const(True, "bool")
 _OPERATORS: dict[str, Any] = {"floordiv": operator.floordiv, "floormod": operator.mod}
@@ -114,8 +114,8 @@ class Reading:
             is_choice = isinstance(node, Apply) and node.name == "select"
             return () if node in self._values else node.operands[: 1 if is_choice else None]
 
-        first = set(walk([then], needs))
-        return [node for node in walk([otherwise], needs) if node in first]
+        first = set(depth_first([then], needs))
+        return [node for node in depth_first([otherwise], needs) if node in first]
 
     def _margin(self, node: PrimExpr) -> Index | None:
         if not isinstance(node, Apply) or node.name not in _MARGINS:

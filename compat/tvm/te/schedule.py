@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ....errors import Error, require
+from ....walks import depth_first
 from ..ir.container import IntImm
 from ..names import lacking, unsupported
 from ..tir.expr import IterVar, PrimExpr, Range, convert, listed
@@ -24,15 +25,8 @@ class Schedule:
         self.outputs = listed(ops)
         for op in self.outputs:
             require(isinstance(op, Operation), f"a schedule needs ops, as `C.op`; not {op!r}")
-        done: dict[Any, None] = {}
-        pending: list[tuple[Any, bool]] = [(op, False) for op in reversed(self.outputs)]
-        while pending:
-            op, is_expanded = pending.pop()
-            if is_expanded:
-                done[op] = None
-            elif op not in done:
-                pending += [(op, True), *((each.op, False) for each in reversed(op.input_tensors))]
-        self.stages = [Stage(op, op in self.outputs) for op in done]
+        ordered = depth_first(self.outputs, lambda op: [each.op for each in op.input_tensors])
+        self.stages = [Stage(op, op in self.outputs) for op in ordered]
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
         op = key.op if isinstance(key, Tensor) else key

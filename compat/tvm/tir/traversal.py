@@ -1,9 +1,10 @@
 """Walking and rebuilding TVM's expressions, however deep they are."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ....walks import depth_first
 from .expr import Load, PrimExpr, Reduce, convert
 
 
@@ -11,19 +12,9 @@ def _parts(node: PrimExpr) -> Sequence[PrimExpr]:
     return (*node.operands, *node.init) if isinstance(node, Reduce) else node.operands
 
 
-def walk(
-    roots: Iterable[PrimExpr], below: Callable[[PrimExpr], Sequence[PrimExpr]] = _parts
-) -> list[PrimExpr]:
-    """Each node once, after those `below` it. An intrinsic gets its buffers in this order."""
-    done: dict[PrimExpr, None] = {}
-    pending = [(root, False) for root in roots][::-1]
-    while pending:
-        node, is_expanded = pending.pop()
-        if is_expanded:
-            done[node] = None
-        elif node not in done:
-            pending += [(node, True), *((part, False) for part in reversed(below(node)))]
-    return list(done)
+def walk(roots: Iterable[PrimExpr]) -> list[PrimExpr]:
+    """Each node once, after its parts. An intrinsic gets its buffers in this order."""
+    return depth_first(roots, _parts)
 
 
 def rewritten(

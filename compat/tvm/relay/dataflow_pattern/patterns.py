@@ -305,11 +305,11 @@ class DominatorPattern(DFPattern):
 
 
 def _leads_only_to(start: Expr, end: Expr, matcher: Matcher) -> bool:
-    inside, reached = set(post_order(end)), {start}
-    for node in post_order(end)[:-1]:
+    inside, reached = post_order(end), {start}
+    for node in inside[:-1]:
         if node in reached:
             reached.update(matcher.users[node])
-    return reached <= inside
+    return reached.issubset(inside)
 
 
 def is_op(op_name: str) -> DFPattern:

@@ -1,12 +1,13 @@
 """Finding a pattern's matches in an expression, and replacing them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 from .....dialects.graph import Value
 from .....errors import Error, require
+from .....walks import depth_first
 from ...ir.container import Array
 from ...ir.expr import Call, Constant, Function, TupleGetItem, TupleWrapper, as_expr, typed
 from ...ir.module import IRModule
@@ -29,20 +30,6 @@ class _Match:
     members: Sequence[Expr]
 
 
-def _within(pattern: Pattern) -> Iterator[Pattern]:
-    """Each once, after its parts."""
-    seen = set()
-
-    def walk(each: Pattern) -> Iterator[Pattern]:
-        if each not in seen:
-            seen.add(each)
-            for part in each.parts:
-                yield from walk(part)
-            yield each
-
-    return walk(pattern)
-
-
 def _inputs(patterns: Sequence[Pattern], node_map: NodeMap) -> dict[Expr, None]:
     inner = {expr for pattern in patterns for expr in pattern.encloses(node_map)}
     found = [(pattern, expr) for pattern in patterns for expr in node_map.get(pattern, ())]
@@ -56,7 +43,7 @@ def _matches(pattern: Pattern, root: Expr) -> dict[Expr, _Match]:
     One is refused if anything outside it reads a node inside it.
     """
     require(isinstance(pattern, Pattern), f"{pattern!r} is not a pattern")
-    matcher, patterns = Matcher(root), [*_within(pattern)]
+    matcher, patterns = Matcher(root), depth_first([pattern], lambda each: each.parts)
     matches, taken = {}, set[Expr]()
     for expr in reversed(post_order(root, opens=lambda each: not _is_partition(each))):
         if expr in taken or _is_partition(expr):

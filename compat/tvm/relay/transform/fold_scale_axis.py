@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .....dialects.element import FLOATS
+from .....runtime.extents import same
 from ...ir.expr import Function
 from ...ir.node import Expr, post_order, users_in
 from ...ir.transform import Pass, Sequential
@@ -59,7 +60,7 @@ def _is_per_channel(operand: Any, result: Any, axis: int) -> bool:
 
 
 def _keeps_shape(operand: Any, result: Any) -> bool:
-    return repr(operand.shape) == repr(result.shape)
+    return same(operand.shape, result.shape)
 
 
 def _axes(layer: Any, is_input: bool) -> tuple[int, int] | None:

@@ -7,7 +7,7 @@ from .....errors import require
 from ...ir.control import Let
 from ...ir.expr import Call, Function, GlobalVar, bind
 from ...ir.module import IRModule
-from ...ir.node import Expr, post_order, rewritten, use_counts
+from ...ir.node import Expr, post_order, rewritten, users_in
 from ...ir.transform import InferType, ModulePass, Pass, PassContext, PassInfo
 from ..dataflow_pattern import partition
 from .rules import over_functions
@@ -19,7 +19,7 @@ def DeadCodeElimination(inline_once: bool = False, ignore_impurity: bool = False
     def live(expr: Expr) -> Any:
         if not isinstance(expr, Let):
             return None
-        uses = use_counts(expr.body)[expr.var] + (expr.body is expr.var)
+        uses = len(users_in(expr.body).get(expr.var, ())) + (expr.body is expr.var)
         return _substituted(expr) if uses <= int(inline_once) else None
 
     def eliminate(mod: IRModule, context: PassContext) -> IRModule:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .....dialects.element import FLOATS, INTEGERS, limits
+from .....runtime.extents import same
 from ...ir.expr import Function, const
 from ...ir.op_kinds import BROADCASTING
 from ...ir.transform import Pass
@@ -125,7 +126,7 @@ def _filling(expr: Any) -> Any:
 
 def _has_type_of(operand: Any, expr: Any) -> bool:
     """Two open extents may differ though their types print alike, so their formulas decide."""
-    return bool(operand.dtype == expr.dtype and repr(operand.shape) == repr(expr.shape))
+    return bool(operand.dtype == expr.dtype and same(operand.shape, expr.shape))
 
 
 def _fills(expr: Any) -> Any:
