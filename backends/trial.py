@@ -5,14 +5,16 @@ import subprocess
 import sys
 
 from ..errors import Error
+from ..runtime import hosts
 from ..runtime.system import import_path
 from ..targets import Target
 
 _CHILD = f"""
-import pickle, resource, sys
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+import pickle, sys
 sys.path[:] = pickle.load(sys.stdin.buffer)
+from {hosts.__name__} import HOST
 from {__package__} import machine
+HOST.forgo_crash_reports()
 machine.try_out(*pickle.load(sys.stdin.buffer))
 """
 _proven: set[tuple[str, Target]] = set()

@@ -12,6 +12,7 @@ from ..locks import LOCK
 from ..lowering import launch_table, launches
 from ..passes.staged import STAGES, Stage, stage_of
 from ..runtime import Executable, abi, paging, system, weights
+from ..runtime.hosts import HOST
 from ..runtime.model import thread_count
 from ..schedules import choices
 from . import export, kernels, workers
@@ -106,5 +107,5 @@ def _place_weights(module: ModuleOp) -> dict[str, weights.Placed]:
     # Each stage's IR holds a copy of the weights, in reference cycles. None of it is old yet.
     gc.collect(1)
     if sum(sizes.values()) > _WORTH_TRIMMING_BYTES:
-        system.trim_heap()
+        HOST.trim_heap()
     return placed

@@ -44,4 +44,4 @@ def write(path: Path, text: str, modules: Sequence[ModuleOp]) -> None:
     with staged(*places, path) as drafts:
         for draft in drafts[:-1]:
             weights.write(draft, loaded)
-        drafts[-1].write_text(text, encoding="utf-8")
+        drafts[-1].write_text(text, encoding="utf-8", newline="\n")

@@ -4,13 +4,10 @@ An entry only names one of the options that a pass would offer. So one that is o
 edited, can cost speed and nothing else.
 """
 
-import fcntl
 import json
 import math
-import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,6 +15,7 @@ from typing import Any, NamedTuple, Self
 from .. import limits
 from ..errors import Error, require
 from ..runtime.files import is_stream, reporting, staged
+from ..runtime.hosts import HOST
 from ..targets import Target
 
 FORMAT, VERSION = "stepwell-tuning", 2
@@ -109,7 +107,7 @@ class Log:
 
     def merge_into(self, path: Path, before: "Log") -> None:
         """Store what has changed since `before`, and keep what other searches have stored."""
-        with reporting(path), _locked(path):
+        with reporting(path), HOST.locked(path):
             stored = Log.resume(path)
             for machine, entries in self.entries.items():
                 rivals = stored.entries.setdefault(machine, {})
@@ -126,21 +124,7 @@ class Log:
         )
         text = f'{{"format": "{FORMAT}", "version": {VERSION}, "entries": [\n{rows}\n]}}\n'
         with staged(path) as (draft,):
-            draft.write_text(text, encoding="ascii")
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """One writer at a time. Each replaces the file, so one that has waited must open it again."""
-    while True:
-        with path.open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            try:
-                if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                    yield
-                    return
-            finally:
-                fcntl.flock(file, fcntl.LOCK_UN)  # Closing would leave it to a forked child.
+            draft.write_text(text, encoding="ascii", newline="\n")
 
 
 def _is_ratio(value: object) -> bool:

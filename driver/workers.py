@@ -1,9 +1,9 @@
 """Child processes that take a list of jobs off this one.
 
 xDSL and LLVM each keep to one core, so only processes compile in parallel. One plain child imports
-Stepwell alone, and forks the others once the jobs are there. `multiprocessing` would run the user's
-script again, and refuses to start in a daemonic process; and a fork of the user's own process may
-inherit a lock that one of its threads holds.
+Stepwell alone, and forks the others once the jobs are there; where it cannot fork, each worker is
+such a child. `multiprocessing` would run the user's script again, and refuses to start in a
+daemonic process; and a fork of the user's own process may inherit a lock that a thread holds.
 
 A process takes a job by making a file of that number, which only one can do. No worker is relied
 on: a job that one fails at has no result, and the caller then runs it, and meets any error itself.
@@ -13,7 +13,6 @@ import gc
 import json
 import os
 import pickle
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from ..runtime.files import scratch
+from ..runtime.hosts import HOST
 from ..runtime.system import default_threads, import_path
 from .cache import keys
 
@@ -48,45 +48,52 @@ class Workers:
 
     def __init__(self) -> None:
         self._stack = ExitStack()
-        self._child: subprocess.Popen[bytes] | None = None
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._doors: list[int] = []
         self._folder: Path | None = None
 
     def start(self) -> None:
-        """The child imports the compiler while the caller goes on."""
-        if self._child or default_threads() < 2 or not _is_plain_python() or not keys.is_unedited():
+        """The children import the compiler while the caller goes on."""
+        if self._children or _count() < 2 or not _is_plain_python() or not keys.is_unedited():
             return
         with suppress(OSError):  # Past a limit on processes, say.
-            # Both ends stay open here, so that writing to a dead child raises no SIGPIPE.
-            reading, self._door = os.pipe()
-            self._stack.callback(os.close, reading)
-            self._stack.callback(os.close, self._door)
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _CHILD, json.dumps(import_path())],
-                stdin=reading,
-                stdout=subprocess.PIPE,  # It closes when the last worker ends.
-                stderr=subprocess.DEVNULL,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                process_group=0,
-            )
-            self._stack.enter_context(self._child)
+            for _ in range(1 if HOST.can_fork else _count()):
+                self._start_child()
+
+    def _start_child(self) -> None:
+        # Both ends stay open here, so that writing to a dead child raises no SIGPIPE.
+        reading, door = os.pipe()
+        self._stack.callback(os.close, reading)
+        self._stack.callback(os.close, door)
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-c", _CHILD, json.dumps(import_path())],
+            stdin=reading,
+            stdout=subprocess.PIPE,  # It closes when the last of its forks ends.
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            **HOST.detached,
+        )
+        self._children.append(self._stack.enter_context(child))
+        self._doors.append(door)
 
     def stop(self) -> None:
-        child, self._child, self._folder = self._child, None, None
+        children, self._children, self._doors, self._folder = self._children, [], [], None
         with self._stack:
-            if child is not None:
-                _end_group(child)
+            for child in children:
+                HOST.end(child)
 
     def offer(self, function: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> None:
         """Each job is the function's arguments. There is a worker for each core."""
-        if self._child is None:
+        if not self._children:
             return
         with suppress(OSError, pickle.PicklingError):
             folder = self._stack.enter_context(scratch())
             listed = [pickle.dumps(job) for job in jobs]
-            count = min(default_threads(), len(listed), _MOST_WORKERS)
-            (folder / "jobs").write_bytes(pickle.dumps((__file__, function, listed, count)))
+            fork_count = min(_count(), len(listed)) - 1 if HOST.can_fork else 0
+            (folder / "jobs").write_bytes(pickle.dumps((__file__, function, listed, fork_count)))
             self._folder = folder
-            os.write(self._door, pickle.dumps(folder))
+            for door in self._doors:
+                os.write(door, pickle.dumps(folder))
 
     def claim(self, number: int) -> bool:
         """Whether the caller is to run this job."""
@@ -95,12 +102,13 @@ class Workers:
     def results(self, on_progress: Callable[[int], None]) -> dict[int, Any]:
         """What the workers made, by the job's number. Until then, tell how many jobs are taken."""
         results: dict[int, Any] = {}
-        if self._child is None or self._folder is None:
+        if self._folder is None:
             return results
-        while self._child.returncode is None:
-            on_progress(len(list(self._folder.glob("*.taken"))))
-            with suppress(subprocess.TimeoutExpired):
-                self._child.communicate(timeout=_POLL_SECONDS)
+        for child in self._children:
+            while child.returncode is None:
+                on_progress(len(list(self._folder.glob("*.taken"))))
+                with suppress(subprocess.TimeoutExpired):
+                    child.communicate(timeout=_POLL_SECONDS)
         for path in self._folder.glob("*.results"):
             with suppress(OSError, EOFError, pickle.UnpicklingError):  # Its writer was cut short.
                 results |= pickle.loads(path.read_bytes())
@@ -124,20 +132,14 @@ def shared() -> Iterator[Workers]:
         workers.stop()
 
 
-def _end_group(child: subprocess.Popen[bytes]) -> None:
-    if child.returncode is None:
-        with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
-    # A container's first process inherits the forks of a child that was killed.
-    with suppress(ChildProcessError):
-        while True:
-            os.waitpid(-child.pid, 0)
+def _count() -> int:
+    return min(default_threads(), _MOST_WORKERS)
 
 
 def _is_plain_python() -> bool:
     """In a frozen program or an embedding server, `sys.executable` would start that again."""
-    return not hasattr(sys, "frozen") and Path(sys.executable or "").name.startswith("python")
+    program = Path(sys.executable or "").name.lower()
+    return not hasattr(sys, "frozen") and program.startswith("python")
 
 
 def _claim(folder: Path, number: int) -> bool:
@@ -152,22 +154,13 @@ def serve() -> None:
     """The child's life. If its parent dies first, it meets the end of its input, or of the jobs."""
     gc.freeze()
     folder = pickle.load(sys.stdin.buffer)
-    home, function, jobs, count = pickle.loads((folder / "jobs").read_bytes())
+    home, function, jobs, fork_count = pickle.loads((folder / "jobs").read_bytes())
     if home != __file__:  # It has found another installation.
         return
-    forks = []
-    with suppress(OSError):
-        for _ in range(count - 1):
-            forks.append(os.fork())
-            if forks[-1] == 0:
-                forks.clear()
-                break
     try:
-        _work(folder, function, jobs)
+        with HOST.forked(fork_count):
+            _work(folder, function, jobs)
     finally:
-        for fork in forks:
-            with suppress(ChildProcessError):  # SIGCHLD may be ignored.
-                os.waitpid(fork, 0)
         os._exit(0)  # Freeing the IR would keep the parent waiting.
 
 

@@ -1,6 +1,5 @@
 """As much of the ELF format as it takes to check an object file or a library before using it."""
 
-import mmap
 import re
 import struct
 from collections.abc import Iterator
@@ -51,8 +50,8 @@ class Segment:
 
     @property
     def rights(self) -> int:
-        """As `mprotect` takes them."""
-        by_flag = {1: mmap.PROT_EXEC, _WRITABLE_SEGMENT: mmap.PROT_WRITE, 4: mmap.PROT_READ}
+        """As Linux's `mprotect` takes them: 4 to run, 2 to write and 1 to read."""
+        by_flag = {1: 4, _WRITABLE_SEGMENT: 2, 4: 1}
         return sum(right for flag, right in by_flag.items() if self.flags & flag)
 
 

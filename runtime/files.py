@@ -5,7 +5,6 @@ import functools
 import os
 import shutil
 import signal
-import stat
 import tempfile
 import threading
 import weakref
@@ -17,7 +16,9 @@ from pathlib import Path
 
 from ..errors import Error, require
 from ..locks import IMPORTING
+from .hosts import HOST
 
+_PREFIX = ".stepwell-"
 _DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")
 # The command in progress has read these. Outside a command, it is None.
 _inputs: ContextVar[set[Path] | None] = ContextVar("inputs", default=None)
@@ -140,38 +141,29 @@ def _move_together(moves: Mapping[Path, Path]) -> None:
     with ExitStack() as undoing:
         for draft, place in moves.items():
             if place.exists():
-                _copy_permissions(place, draft)
+                HOST.copy_permissions(place, draft)
                 old = Path(tempfile.mkdtemp(dir=draft.parent), place.name)
                 with suppress(OSError):  # Some file systems have no hard links.
                     old.hardlink_to(place)
                     undoing.callback(old.replace, place)
             else:
                 undoing.callback(place.unlink, missing_ok=True)
-            draft.replace(place)
+            HOST.replace(draft, place)
         undoing.pop_all()
 
 
-def _copy_permissions(old: Path, new: Path) -> None:
-    status = old.stat()
-    for user, group in (-1, status.st_gid), (status.st_uid, -1):
-        with suppress(OSError):  # Only root may give a file away.
-            os.chown(new, user, group)
-    shutil.copystat(old, new)  # With any access control list.
-    os.utime(new)
-    if new.stat().st_gid != status.st_gid:  # What one group was granted is not for another.
-        as_others = (status.st_mode & stat.S_IRWXO) << 3
-        new.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG | as_others)
-
-
 class TemporaryFolder:
-    """A private folder, by default among the system's. It goes when this is dropped, or at exit.
+    """A private folder among the system's, or one for drafts. It goes when dropped, or at exit.
 
     Only the process that made it removes it. After a fork, the parent may still be using it.
     """
 
     def __init__(self, parent: Path | None = None) -> None:
         with IMPORTING:  # At its first use, `tempfile` holds a lock that a fork would copy.
-            self.path = Path(tempfile.mkdtemp(prefix=".stepwell-", dir=parent))
+            if parent is None:
+                self.path = Path(tempfile.mkdtemp(prefix=_PREFIX))
+            else:
+                self.path = HOST.draft_folder(parent, _PREFIX)
         self.remove = functools.partial(_remove, self.path, os.getpid())
         weakref.finalize(self, self.remove)
 
@@ -206,7 +198,7 @@ def _unwound_by_signals() -> Iterator[None]:
             raise SystemExit(128 + number)
 
     # Only the main thread may set a handler. `signal.getsignal` would miss one that C code set.
-    numbers = (signal.SIGTERM, signal.SIGHUP)
+    numbers = HOST.ending_signals
     is_main = threading.current_thread() is threading.main_thread()
     fatal = [n for n in numbers if is_main and not ctypes.pythonapi.PyOS_getsig(int(n))]
     try:

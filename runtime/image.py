@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,8 +19,8 @@ from .abi import CARRY_FORMAT, FLOW_FORMAT, OPEN_FORMAT
 from .carry import Carried
 from .elf import MAGIC, Elf
 from .feeds import Shape
+from .hosts import HOST, PrivateFile
 from .inventory import Inventory
-from .system import memory_file
 
 NEWEST_FORMAT = CARRY_FORMAT
 _HEAD = rb'\{"format": "stepwell", "format_version": '
@@ -40,15 +39,15 @@ class Port:
 class Image:
     """The bytes of a library for any CPU. Raises `Error` unless they are ours, and undamaged.
 
-    With a `descriptor`, they are that private file's, which stays open for the block of `opened`.
+    With a `file`, they are that file's, which stays open for the block of `opened`.
     """
 
-    def __init__(self, data: bytes | memoryview, descriptor: int | None = None) -> None:
+    def __init__(self, data: bytes | memoryview, file: PrivateFile | None = None) -> None:
         require(len(data) >= len(MAGIC), "the file is empty or cut short. Copy or export it again.")
         is_elf = data[: len(MAGIC)] == MAGIC
         require(is_elf, "it is not a shared library. For a model, use `compile`.")
         elf = Elf(data)
-        self.data, self.descriptor, self.architecture = data, descriptor, elf.architecture
+        self.data, self.file, self.architecture = data, file, elf.architecture
         text, manifest = _manifest(elf, data)
         require(elf.is_library, "it is not linked as a shared library. Export a .so file.")
         try:
@@ -103,10 +102,10 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Image]:
 def _read(path: Path, stack: ExitStack) -> Image:
     """A large library goes straight to the file that it is loaded from, and so is held once."""
     with path.open("rb") as file:
-        if sys.platform != "linux" or os.fstat(file.fileno()).st_size <= paging.HELD_BYTES:
+        if os.fstat(file.fileno()).st_size <= paging.HELD_BYTES:
             return Image(file.read())
-        descriptor = stack.enter_context(memory_file(file))
-    return Image(paging.mapped(descriptor, os.fstat(descriptor).st_size), descriptor)
+        copy = stack.enter_context(HOST.private_file(file))
+    return Image(paging.mapped(copy.descriptor, os.fstat(copy.descriptor).st_size), copy)
 
 
 def seal(path: Path) -> None:

@@ -1,12 +1,12 @@
 """Latencies of several engines, measured so that they can be compared."""
 
-import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
+
+from .hosts import HOST
 
 # onnxruntime's workers spin for about 60 ms after a call, and would slow whoever comes next.
 _PAUSE_SECONDS = 0.15
@@ -42,6 +42,4 @@ def latencies(
 
 
 def cpu_name() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    names = [line.partition(":")[2] for line in lines if line.startswith(("model name", "Model"))]
-    return names[0].strip() if names else os.uname().machine
+    return HOST.cpu_name()

@@ -2,23 +2,21 @@
 
 import ctypes
 import os
-import platform
-import sys
-import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from ..errors import Error, require
+from ..errors import Error
 from .abi import MAX_THREADS, UNSUPPORTED_CPU
 from .executable import Arrays, Executable, Outputs, Runner
 from .feeds import Code, Shapes
 from .flow import Calls
+from .hosts import HOST
 from .image import Image, opened
 from .paging import mapped
 from .summary import Summary
-from .system import architecture, default_threads, memory_file
+from .system import default_threads
 
 _POINTER, _INT, _SIZE = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t
 
@@ -28,7 +26,7 @@ class OtherCPU(Error):
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> "Library":
-    """Load a `.so` that `export` wrote. None of its code runs until it is known to be ours."""
+    """Load a library that `export` wrote. None of its code runs until it is known to be ours."""
     with opened(path) as image:
         return Library(image, default_threads() if threads is None else threads)
 
@@ -37,17 +35,13 @@ class Library(Runner):
     """A private copy of a library, so that its file may be overwritten, and loaded again."""
 
     def __init__(self, image: Image, threads: int) -> None:
-        require(
-            sys.platform == "linux",
-            f"exported libraries load on Linux, and this is {platform.system()}. "
-            'Export with target="c", and build the C file for this system.',
-        )
-        if image.architecture != architecture():
+        if image.architecture != HOST.architecture():
             raise OtherCPU(
                 f"it is for target {image.target} ({image.architecture}), and this process is "
-                f"{architecture()}. Export the model for this machine."
+                f"{HOST.architecture()}. Export the model for this machine."
             )
-        library, prefix, self.metadata = self._open(image), image.prefix, image.metadata
+        self._resident = _Resident(image)
+        library, prefix, self.metadata = self._resident.library, image.prefix, image.metadata
 
         def function(name: str, *signature: Any) -> Any:
             try:
@@ -82,21 +76,35 @@ class Library(Runner):
             status_text=text,
         )
 
-    def _open(self, image: Image) -> ctypes.CDLL:
-        try:
-            own = image.descriptor
-            with memory_file(image.data) if own is None else nullcontext(own) as descriptor:
-                library = ctypes.CDLL(_unique_path(descriptor))
-                release = f"{image.prefix}_release"
-                weakref.finalize(self, _close, library, release).atexit = False
-                self._copy = mapped(descriptor, len(image.data))
-        except OSError as error:
-            raise Error(f"the system cannot load it: {error}") from None
-        return library
-
     def contents(self) -> bytes:
         """The file that was loaded, whatever has become of it since."""
-        return bytes(self._copy)
+        return bytes(self._resident.copy)
+
+
+class _Resident:
+    """A library that is loaded for as long as this lives.
+
+    It ends by `__del__`, which also runs at exit, but only once no thread can be in the library.
+    Windows would otherwise be left with the private file.
+    """
+
+    def __init__(self, image: Image) -> None:
+        self._release = f"{image.prefix}_release"
+        try:
+            with nullcontext(image.file) if image.file else HOST.private_file(image.data) as file:
+                self.library = ctypes.CDLL(file.path)
+                self.copy = mapped(file.descriptor, len(image.data))
+        except OSError as error:
+            raise Error(f"the system cannot load it: {error}") from None
+
+    def __del__(self) -> None:
+        try:
+            del self.copy
+            if hasattr(self.library, self._release):
+                self.library[self._release]()
+            HOST.unload(self.library)
+        except (AttributeError, TypeError):  # It never loaded, or Python has cleared its modules.
+            pass
 
 
 class Loaded(Executable):
@@ -122,20 +130,3 @@ def _without_pauses(run: Callable[..., int], *arguments: object) -> int:
 
 def _status_text(error: Callable[[int], bytes], status: int) -> str:
     return error(status).decode(errors="replace")
-
-
-def _unique_path(descriptor: int) -> str:
-    """A path to an open file that spells its inode, in steps that lead nowhere.
-
-    `dlopen` answers a path that it has seen with the library that it found there then, and the
-    numbers of descriptors are used again.
-    """
-    steps = f"{os.fstat(descriptor).st_ino:b}".replace("0", "/").replace("1", "./")
-    return f"/proc/self/fd/{steps}{descriptor}"
-
-
-def _close(library: ctypes.CDLL, release: str) -> None:
-    if hasattr(library, release):
-        library[release]()
-    # PyDLL keeps the GIL, so that no `fork` copies the system's loader in the middle of this.
-    ctypes.PyDLL(None).dlclose(_POINTER(library._handle))

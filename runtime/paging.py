@@ -3,20 +3,20 @@
 A user's own file is never mapped: it may change, and one that is cut short would end the process.
 """
 
-import ctypes
 import mmap
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
-from weakref import WeakValueDictionary, finalize
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from ..locks import IMPORTING
+from .hosts import HOST
+from .hosts.host import Pages
 from .rounding import round_up
 
 # Up to this size, a file is simply read into memory.
@@ -24,22 +24,19 @@ HELD_BYTES = 128 << 20
 SLAB_BYTES = 4 << 20
 # The system may map a whole huge page where one byte is read.
 _HUGE_PAGE = 2 << 20
-_POINTER, _SIZE = ctypes.c_void_p, ctypes.c_size_t
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = _POINTER
-_mappings: WeakValueDictionary[int, "ctypes.Array[ctypes.c_char]"] = WeakValueDictionary()
+_mappings: WeakValueDictionary[int, Pages] = WeakValueDictionary()
 _last_read = [(0, 0)]
 
 
 def mapped(descriptor: int, size: int) -> memoryview:
-    """A file's bytes, without a copy. Python's own `mmap` would keep a descriptor open."""
-    start = ctypes.c_long(0)
-    address = _libc.mmap(None, _SIZE(size), mmap.PROT_READ, mmap.MAP_SHARED, descriptor, start)
-    if address == _POINTER(-1).value:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    pages = _mappings[address] = (ctypes.c_char * size).from_address(address)
-    finalize(pages, _libc.munmap, _POINTER(address), _SIZE(size)).atexit = False
+    """A file's bytes, without a copy."""
+    pages = HOST.map_file(descriptor, size)
+    _mappings[_address(pages)] = pages
     return memoryview(pages).cast("B").toreadonly()
+
+
+def _address(pages: Pages) -> int:
+    return np.frombuffer(memoryview(pages), np.uint8).ctypes.data
 
 
 def spilled(stream: IO[bytes]) -> memoryview:
@@ -70,11 +67,11 @@ def _release(low: int, high: int) -> None:
     for reference in _mappings.valuerefs():
         # While this holds them, no other memory can come to lie there.
         if (pages := reference()) is not None:
-            start = ctypes.addressof(pages)
+            start = _address(pages)
             first = max(low - low % _HUGE_PAGE, start)
             end = min(round_up(high, _HUGE_PAGE), start + len(pages))
             if first < end:
-                _libc.madvise(_POINTER(first), _SIZE(end - first), mmap.MADV_DONTNEED)
+                HOST.evict(first, end - first)
 
 
 def slabs(array: NDArray[Any], axis: int = 0, unit: int = 1) -> Iterator[tuple[int, NDArray[Any]]]:

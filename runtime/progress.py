@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from .hosts import HOST
 from .system import without_collection
 
 _CLEAR_LINE = "\r\x1b[K"
@@ -70,7 +71,7 @@ def report(detail: str) -> None:
 
 def _is_terminal() -> bool:
     try:
-        return sys.stderr.isatty()
+        return sys.stderr.isatty() and HOST.enable_escapes(sys.stderr)
     except (AttributeError, ValueError):  # A daemon has closed it, or a host has replaced it.
         return False
 

@@ -12,7 +12,7 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from .system import huge_pages
+from .hosts import HOST
 
 # glibc keeps smaller blocks by itself.
 LEAST_BYTES = 32 << 20
@@ -21,7 +21,7 @@ _kept: deque[mmap.mmap] = deque(maxlen=1)
 
 def _keep(pages: mmap.mmap) -> None:
     with contextlib.suppress(OSError):
-        pages.madvise(mmap.MADV_FREE)
+        HOST.offer_pages(pages)
         _kept.append(pages)
 
 
@@ -30,9 +30,9 @@ def recycled(size: int) -> NDArray[np.uint8]:
     try:
         pages = _kept.pop()
     except IndexError:
-        pages = huge_pages(size)
+        pages = HOST.new_pages(size)
     if not size <= len(pages) <= 2 * size:
-        pages = huge_pages(size)
+        pages = HOST.new_pages(size)
     block = np.frombuffer(pages, np.uint8, size)
     weakref.finalize(block, _keep, pages).atexit = False
     return block

@@ -1,30 +1,34 @@
 """The CPU that this process runs on."""
 
 import ctypes
-import platform
-import sys
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import cache
-from itertools import count
-from pathlib import Path
 from typing import Literal
 
 from ..errors import Error
+from ..runtime.hosts import HOST
 from .features import AUXILIARY_KEYS, CPUS, FEATURES
 from .table import row
 from .target import Target
 
+Architecture = Literal["x86_64", "aarch64", "arm"]
+_ARCHITECTURES: dict[str, tuple[Architecture, ...]] = {
+    "linux": ("x86_64", "aarch64", "arm"),
+    "musl": ("x86_64", "aarch64", "arm"),
+    "macos": ("x86_64", "aarch64"),
+    "windows": ("x86_64",),
+}
 
-def host_architecture() -> Literal["x86_64", "aarch64", "arm"]:
+
+def host_architecture() -> Architecture:
     """This process's architecture: a 32-bit Python on a 64-bit ARM kernel is `arm`."""
-    machine, is_wide = platform.machine().lower(), sys.maxsize > 2**32
-    if sys.platform == "linux" and machine == "x86_64" and is_wide:
-        return "x86_64"
-    if sys.platform == "linux" and machine.startswith(("aarch64", "arm")):
-        return "aarch64" if is_wide else "arm"
+    architecture = HOST.architecture()
+    for known in _ARCHITECTURES.get(HOST.name, ()):
+        if known == architecture:
+            return known
     raise Error(
-        f"Stepwell runs models on Linux, on x86-64 or ARM, and this is {platform.system()} on "
-        f'{machine}. Compile with target="c", and build the exported C file for this system.'
+        f"Stepwell runs models on Linux, on x86-64 or ARM, and this is {HOST.name} on "
+        f'{architecture}. Compile with target="c", and build the exported C file for this system.'
     )
 
 
@@ -58,24 +62,9 @@ def host() -> Target:
         features = [name for name, at in known.items() if words[at.word] >> at.bit & 1]
     cpu = binding.get_host_cpu_name()
     cpu = cpu if cpu in CPUS[architecture] else "generic"
-    return row("host", architecture, cpu, " ".join(features), *cache_kib(_read))
+    return row("host", architecture, cpu, " ".join(features), *first_caches(HOST.cache_kib()))
 
 
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text()
-    except (OSError, ValueError):
-        return ""
-
-
-def cache_kib(read: Callable[[str], str], core: int = 0) -> tuple[int, int]:
-    """The sizes of the first two data caches. `read` gives a file's text, or none."""
-    sizes = {}
-    for index in count():
-        folder = f"/sys/devices/system/cpu/cpu{core}/cache/index{index}"
-        if not (level := read(f"{folder}/level").strip()):
-            break
-        kib = read(f"{folder}/size").strip().removesuffix("K")
-        if kib.isdecimal() and int(kib) and read(f"{folder}/type").strip() != "Instruction":
-            sizes[level] = int(kib)
-    return sizes.get("1", 32), sizes.get("2", 512)
+def first_caches(kib_by_level: Mapping[int, int]) -> tuple[int, int]:
+    """The sizes of the first two data caches, or usual ones where the system does not tell."""
+    return kib_by_level.get(1, 32), kib_by_level.get(2, 512)

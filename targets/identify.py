@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Literal
 
 from ..errors import require
-from .detect import cache_kib
+from ..runtime.hosts.procfs import cache_kib
+from .detect import first_caches
 from .features import BASELINE, CPUS, FEATURES, SAVED_STATE, with_implied
 from .table import TARGETS, row
 from .target import Target
@@ -58,7 +59,8 @@ def identify(
         cpu = target.cpu
     if (target.cpu, target.features) != (cpu, features):
         label = f"{core or architecture}-device"
-        target = row(label, architecture, cpu, " ".join(features), *cache_kib(read, number))
+        caches = first_caches(cache_kib(read, number))
+        target = row(label, architecture, cpu, " ".join(features), *caches)
     key = "model name" if architecture == "x86_64" else "Model"
     found = re.search(rf"^{key}\s*: *(.*)", cpuinfo, re.MULTILINE)
     name = found[1] if found else read("/proc/device-tree/model").rstrip("\0")

@@ -1,7 +1,6 @@
 """The `stepwell` command's arguments. `commands` does the work, and is slower to import."""
 
 import argparse
-import io
 import math
 import re
 import sys
@@ -13,7 +12,7 @@ from pathlib import Path
 from .. import __version__
 from ..runtime.files import sparing_inputs
 from ..samples.fitting import LAYOUTS, PIXELS, RESIZES
-from .status import exit_status
+from .status import exit_status, prepare_output
 
 STAGES = ("graph", "te", "kernels", "loop", "affine", "llvm", "llvm-ir", "asm")
 _STATUS = "Exit status: 0 on success, 1 on failure, 2 for wrong usage, and 130 after Ctrl-C."
@@ -224,6 +223,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    prepare_output()
     arguments, others = _parser().parse_known_args(
         _with_figures_joined(sys.argv[1:] if words is None else words)
     )
@@ -236,8 +236,6 @@ def main(words: Sequence[str] | None = None) -> int:
         arguments.usage_error("give samples of the model's real inputs, with -i")
     if arguments.command == "compile" and not (arguments.output or arguments.emit):
         arguments.usage_error("give -o OUT, --emit STAGE, or both")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may hold what the locale cannot.
-        sys.stdout.reconfigure(errors="backslashreplace")
     command = import_module(f".commands.{arguments.command}", __package__)
     with sparing_inputs():
         return exit_status("stepwell", lambda: command.main(arguments))

@@ -21,7 +21,7 @@ from ..passes.staged import stage_of
 from ..passes.verification import verify
 from ..runtime.files import note_input, sparing_inputs
 from . import plugins
-from .status import exit_status
+from .status import exit_status, prepare_output
 from .universe import factory
 
 _SEPARATOR = "// -----"
@@ -135,6 +135,7 @@ class Opt(xDSLOptMain):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     description = "Parse Stepwell's IR, run passes on it, and print it."
+    prepare_output()
     with sparing_inputs():
         return exit_status("stepwell-opt", lambda: Opt(description, arguments).run())
 

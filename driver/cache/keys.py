@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ... import targets
 from ...locks import IMPORTED_AT
+from ...runtime.hosts import HOST
 from ...runtime.model import thread_count
 from ..options import Options
 from . import store
@@ -76,7 +77,7 @@ def compiler_version() -> str | None:
 def is_unedited() -> bool:
     """Whether the source on disk is what this process runs. An upgrade may have replaced it."""
     try:
-        return max(file.stat().st_ctime for file in _sources(_ROOT)) < IMPORTED_AT
+        return max(HOST.changed_at(file.stat()) for file in _sources(_ROOT)) < IMPORTED_AT
     except (OSError, ValueError):
         return False
 

@@ -11,7 +11,6 @@ import contextlib
 import hashlib
 import json
 import os
-import stat
 import tempfile
 import time
 import warnings
@@ -20,6 +19,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from ...errors import Error, require
+from ...runtime.hosts import HOST
 
 DEFAULT_BYTES = 2 << 30
 # What compiles faster than this is not stored.
@@ -55,19 +55,13 @@ def folder() -> Path:
     return platformdirs.user_cache_path("stepwell")
 
 
-def _is_trusted(status: os.stat_result) -> bool:
-    """Whether only this user and root may write it. An access list shows in the group's bits."""
-    is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    return status.st_uid in (os.geteuid(), 0) and not is_shared
-
-
 def _trusted_folder() -> Path:
     """Raises `OSError` if it is missing, or is not to be trusted."""
     home = folder()
-    if not _is_trusted(home.stat()):
+    if not HOST.is_private(home, home.stat()):
         message = (
             f"the cache in {home} is not used, since another user may write there. "
-            "Run `chmod go-w` on it, or set STEPWELL_CACHE_DIR to a folder of your own."
+            f"{HOST.privacy_advice}, or set STEPWELL_CACHE_DIR to a folder of your own."
         )
         warnings.warn(message, stacklevel=1)
         raise PermissionError(message)
@@ -79,7 +73,7 @@ def read(key: str, decode: Callable[[Any, BinaryIO], _Result], kind: str = MODEL
     with contextlib.suppress(OSError, Damaged):
         path = _trusted_folder() / f"{key}{kind}"
         with path.open("rb") as file:
-            if not _is_trusted(os.fstat(file.fileno())):
+            if not HOST.is_private(path, os.fstat(file.fileno())):
                 return None
             checksum, text = file.readline(), file.readline()
             if checksum != _checksum(key, text):
@@ -114,15 +108,17 @@ def _write(entries: Mapping[str, list[memoryview]]) -> None:
         folder().mkdir(0o700, parents=True, exist_ok=True)
         home = _trusted_folder()
         for number, (name, parts) in enumerate(entries.items()):
-            with tempfile.NamedTemporaryFile(suffix=_DRAFT, dir=home, delete=False) as draft:
-                try:
-                    draft.writelines(parts)
-                    draft.flush()
-                    if number == 0:  # Only once the disk has shown that it takes the entry.
-                        _shrink(home, room)
-                    Path(draft.name).replace(home / name)
-                finally:
-                    Path(draft.name).unlink(missing_ok=True)
+            descriptor, draft = tempfile.mkstemp(_DRAFT, dir=home)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.writelines(parts)
+                if number == 0:  # Only once the disk has shown that it takes the entry.
+                    _shrink(home, room)
+                # Windows replaces no file that is being read. That one has this content, then.
+                with contextlib.suppress(PermissionError):
+                    Path(draft).replace(home / name)
+            finally:
+                Path(draft).unlink(missing_ok=True)
 
 
 def _checksum(key: str, text: bytes) -> bytes:

@@ -1,16 +1,17 @@
 """The pipes to a process that may die or fall silent at any time."""
 
-import os
-import select
+import io
 import subprocess
 import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from selectors import EVENT_READ, EVENT_WRITE
+from typing import Any, cast
 
 from ...errors import Error
+from ...runtime.hosts import HOST
 
 # The driver writes every second. Waiting is counted in ticks, so that Ctrl-Z is not a silence.
 SILENT_SECONDS = 30.0
@@ -33,17 +34,14 @@ class Channel:
         self._process = process = subprocess.Popen(
             command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, **options
         )
-        assert process.stdin and process.stdout and process.stderr
-        self._pipes = process.stdin, process.stdout, process.stderr
-        self._input, self._output, self._errors = (each.fileno() for each in self._pipes)
-        self._poll = select.poll()
-        for descriptor in self._input, self._output, self._errors:
-            os.set_blocking(descriptor, False)
-        for descriptor in self._output, self._errors:
-            self._poll.register(descriptor, select.POLLIN)
+        raw = cast(list[io.RawIOBase], [process.stdin, process.stdout, process.stderr])
+        self._pipes = self._input, self._output, self._errors = [*map(HOST.selectable, raw)]
+        self._selector = HOST.selector()
+        for stream in self._output, self._errors:
+            self._selector.register(stream, EVENT_READ)
         self.failure, self._received, self._said = failure, bytearray(), b""
         self._name = Path(command[0]).name
-        self.close = weakref.finalize(self, _end, process)
+        self.close = weakref.finalize(self, _end, process, self._pipes)
 
     def disown(self) -> None:
         """In the child of a fork, whose copies of the pipes would keep the process alive."""
@@ -56,16 +54,16 @@ class Channel:
         return self._process.poll() is not None
 
     def send(self, *fields: bytes | memoryview) -> None:
-        self._poll.register(self._input, select.POLLOUT)
+        self._selector.register(self._input, EVENT_WRITE)
         for field in fields:
             left = memoryview(field)
             while left:
                 if self._input in self._wait(SILENT_SECONDS):
                     try:
-                        left = left[os.write(self._input, left[:_PIECE_BYTES]) :]
-                    except BrokenPipeError:
+                        left = left[self._input.write(left[:_PIECE_BYTES]) or 0 :]
+                    except ConnectionError:
                         raise self._ended() from None
-        self._poll.unregister(self._input)
+        self._selector.unregister(self._input)
 
     def receive(self, size: int, on_tick: Callable[[], None] | None = None) -> bytearray:
         while len(self._received) < size:
@@ -97,32 +95,32 @@ class Channel:
             print(text, file=sys.stderr)
         self._said = b""
 
-    def _wait(self, seconds: float, on_tick: Callable[[], None] | None = None) -> list[int]:
+    def _wait(self, seconds: float, on_tick: Callable[[], None] | None = None) -> list[object]:
         """Until a pipe is ready. It takes in what has come."""
         for _ in range(round(seconds / _TICK_SECONDS)):
             if on_tick:
                 on_tick()
-            ready = [descriptor for descriptor, _ in self._poll.poll(_TICK_SECONDS * 1000)]
+            ready: list[object] = [key.fileobj for key, _ in self._selector.select(_TICK_SECONDS)]
             if self._errors in ready and not self._listen():
-                self._poll.unregister(self._errors)
+                self._selector.unregister(self._errors)
             if self._output in ready:
-                if not (piece := os.read(self._output, _PIECE_BYTES)):
+                if (piece := self._output.read(_PIECE_BYTES)) == b"":
                     raise self._ended()
-                self._received += piece
+                self._received += piece or b""
             if ready:
                 return ready
         raise Lost(f"{self.failure}: there has been no answer for {seconds:g} s")
 
     def _listen(self) -> bool:
-        piece = os.read(self._errors, _PIECE_BYTES)
-        self._said = (self._said + piece)[-_KEPT_TEXT:]
-        return bool(piece)
+        """Whether it may say more. A read gives None if nothing has come."""
+        piece = self._errors.read(_PIECE_BYTES)
+        self._said = (self._said + (piece or b""))[-_KEPT_TEXT:]
+        return piece != b""
 
     def _ended(self) -> Lost:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
-        with suppress(BlockingIOError):
-            self._listen()
+        self._listen()
         self.close()
         status = f"{self._name} ended with status {self._process.poll()}"
         return Lost(f"{self.failure}: {printable(self._said) or status}")
@@ -134,8 +132,8 @@ def printable(said: bytes) -> str:
     return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+def _end(process: "subprocess.Popen[bytes]", pipes: Sequence[io.RawIOBase]) -> None:
+    for pipe in pipes:
         pipe.close()
     for harder in process.terminate, process.kill:
         with suppress(subprocess.TimeoutExpired):

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Collection
 
 from ...errors import Error, require
-from ...runtime.system import memory_file
+from ...runtime.hosts import HOST
 from .channel import Channel
 from .session import Session, program
 
@@ -28,7 +28,7 @@ def _command(name: str, architecture: str, features: Collection[str]) -> list[st
     if program is None:
         raise Error(
             f"this CPU cannot run code for target {name}. Install qemu-{architecture} "
-            "(`apt install qemu-user`) to emulate it, or run it on a device with --on."
+            "(`apt install qemu-user`, on Linux) to emulate it, or run it on a device with --on."
         )
     cpus = (cpu for feature, cpu in _CPUS[architecture].items() if feature in features)
     return [program, "-cpu", next(cpus, "max")]  # The C form does not say what it was built for.
@@ -40,10 +40,10 @@ class Emulator(Session):
         self._architecture, self._command = architecture, command
 
     def _start(self, imports: tuple[str, ...]) -> Channel:
-        with memory_file(program(self._architecture, imports)) as file:
-            command = [*self._command, f"/proc/self/fd/{file}"]
-            # In a group of its own, so that it outlives a Ctrl-C that was meant for other work.
-            return Channel(command, "the emulator failed", pass_fds=[file], process_group=0)
+        with HOST.private_file(program(self._architecture, imports)) as file:
+            # Detached, so that it outlives a Ctrl-C that was meant for other work.
+            options = {"pass_fds": [file.descriptor], **HOST.detached}
+            return Channel([*self._command, file.path], "the emulator failed", **options)
 
     def cpu_name(self) -> str:
         raise Error(

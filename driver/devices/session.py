@@ -26,7 +26,7 @@ def program(architecture: str, imports: tuple[str, ...]) -> bytes:
     with scratch() as folder:
         sources = {folder / n: text for n, text in driver.sources(architecture, imports).items()}
         for path, text in sources.items():
-            path.write_text(text)
+            path.write_text(text, encoding="utf-8")
         toolchain.link_program([*sources], folder / "driver", target)
         return (folder / "driver").read_bytes()
 

@@ -88,7 +88,7 @@ def test_an_interrupt_ends_the_workers_and_leaves_no_files(monkeypatch):
     seen = []
 
     def interrupt(self, number):
-        seen.append((self._child, self._folder))
+        seen.append((self._children[0], self._folder))
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Workers, "claim", interrupt)
@@ -154,7 +154,7 @@ signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 workers.default_threads, workers._CHILD = lambda: 2, "pass"
 with workers.shared() as children:
     children.start()
-    assert children._child.wait() == 0
+    assert children._children[0].wait() == 0
     children.offer(print, [()])
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -6,6 +6,7 @@ import pytest
 
 from stepwell import Error
 from stepwell.runtime import system
+from stepwell.runtime.hosts import procfs
 
 
 def version_1(group, quota):
@@ -52,11 +53,11 @@ def test_quotas_of_both_versions_and_of_parents(tmp_path, membership, mounts, fi
     lines = [f"30 20 0:33 {line}\n".format(root=str(root).replace(" ", "\\040")) for line in mounts]
     (tmp_path / "mountinfo").write_text("".join(lines))
     (tmp_path / "cgroup").write_text(f"{membership}\n")
-    assert sorted(system.quotas(tmp_path)) == expected
+    assert sorted(procfs.quotas(tmp_path)) == expected
 
 
 def test_no_proc_means_no_quota(tmp_path):
-    assert system.quotas(tmp_path) == []
+    assert procfs.quotas(tmp_path) == []
 
 
 def test_default_threads_follow_affinity():

@@ -26,6 +26,7 @@ from stepwell.driver.cache import keys, store
 from stepwell.driver.tuning_log import Log, Machine, Site
 from stepwell.frontends.onnx.registry import CONVERTERS
 from stepwell.runtime.files import require_replaceable, sparing_inputs
+from stepwell.runtime.hosts import HOST
 from stepwell.schedules import user_schedules
 from stepwell.targets import intrinsics
 from stepwell.tools import cli
@@ -193,7 +194,7 @@ def test_only_this_user_and_root_are_trusted():
         return SimpleNamespace(st_uid=user, st_mode=0o755)
 
     users = os.geteuid(), 0, os.geteuid() + 1
-    assert [store._is_trusted(owned_by(user)) for user in users] == [True, True, False]
+    assert [HOST.is_private(Path(), owned_by(user)) for user in users] == [True, True, False]
 
 
 @pytest.mark.parametrize("is_external", [False, True])
