@@ -68,30 +68,39 @@ def assert_same(results, expected, rtol=1e-5, atol=1e-5, who="the model"):
             np.testing.assert_array_equal(got, right, message)
 
 
-def onnxruntime_results(model, feeds):
+def onnxruntime_session(model):
     """With no graph rewrites, and with integer sums that do not saturate."""
     import onnxruntime as ort
 
     options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.x64quantprecision", "1")
     given = model if isinstance(model, str | Path | bytes) else model.SerializeToString()
-    session = ort.InferenceSession(given, options, providers=["CPUExecutionProvider"])
+    return ort.InferenceSession(given, options, providers=["CPUExecutionProvider"])
+
+
+def onnxruntime_results(model, feeds):
+    session = onnxruntime_session(model)
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, dict(feeds)), strict=True))
 
 
-def skip_unless_runnable(name):
-    """Skip the test, saying why, if this machine lacks the tools to run a target's code."""
-    target = all_targets.lookup(name)
+def missing_tools(target):
+    """The programs that this machine lacks to run a target's code."""
     if target.architecture == "c":
         tools = ["cc"]
     elif all_targets.runs_on_host(target):
         tools = []
     else:
         tools = [f"qemu-{target.architecture}", _CROSS_COMPILERS[target.architecture]]
-    if missing := [tool for tool in tools if not shutil.which(tool)]:
+    return [tool for tool in tools if not shutil.which(tool)]
+
+
+def skip_unless_runnable(name):
+    """Skip the test, saying why, if this machine lacks the tools to run a target's code."""
+    target = all_targets.lookup(name)
+    if missing := missing_tools(target):
         pytest.skip(f"target {target.name} needs {' and '.join(missing)}")
 
 
