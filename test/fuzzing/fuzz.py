@@ -1,106 +1,114 @@
-"""A differential fuzzer: `python test/fuzzing/fuzz.py --first 0 --count 5000 --out failures`.
+"""A differential fuzzer: `python test/fuzzing/fuzz.py networks --first 0 --count 500`.
 
-Each seed gives one graph and one setting. Trials run in a child process, so that a crash or a hang
-is a failure like any other. A failure is shrunk, and written as SEED.mlir with its inputs in
-SEED.npz and what went wrong in SEED.txt.
+Each seed gives one case and one setting. A case is a whole network in ONNX, or a graph of a few
+ops. A failure is shrunk, and written as SEED.onnx or SEED.mlir, with its inputs in .npz files, and
+its setting and what went wrong in SEED.txt.
 """
 
 import argparse
-import faulthandler
-import multiprocessing
-import signal
+import gc
+import itertools
+import os
 import sys
-import traceback
+from contextlib import closing
 from pathlib import Path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+sys.path.append(str(Path(__file__).parents[1]))
+
 import graphs
-import numpy as np
+import reach
 import trials
+from ledger import Ledger
+from networks import generating, running
+from settings import Setting
 
-from stepwell.driver import printing
-from stepwell.frontends import mlir
-
-_CPU_SECONDS = 30
-
-
-def outcomes(jobs, work):
-    """For each job, None or what went wrong in `work(job)`. A child that dies is replaced."""
-    context, done = multiprocessing.get_context("fork"), 0
-    while done < len(jobs):
-        receiver, sender = context.Pipe(duplex=False)
-        child = context.Process(target=_serve, args=(jobs[done:], work, sender), daemon=True)
-        child.start()
-        sender.close()
-        try:
-            while done < len(jobs):
-                yield receiver.recv()
-                done += 1
-        except EOFError:
-            child.join()
-            yield f"the process died: {signal.strsignal(abs(child.exitcode))}"
-            done += 1
-        finally:
-            child.kill()
-            child.join()
+from isolating import Isolated
 
 
-def _serve(jobs, work, sender):
-    faulthandler.disable()  # Under pytest, it would print a stack for each crash.
-    for job in jobs:
-        signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
-        try:
-            work(job)
-            sender.send(None)
-        except Exception:
-            sender.send(traceback.format_exc(-6))
+def _network(seed):
+    network = generating.generate(seed)
+    return network, running.setting_for(network, seed)
 
 
-def shrink(case, setting, fault, attempt=trials.attempt):
+def _graph(seed):
+    return graphs.generate(seed), Setting.for_graph(seed)
+
+
+# How a seed gives a case and a setting, and how those are tried.
+KINDS = {"networks": (_network, running.attempt), "graphs": (_graph, trials.attempt)}
+
+
+def shrink(case, setting, fault, attempt):
     """A case and a setting that still fail, and from which nothing more can be taken."""
     while True:
         jobs = [(smaller, setting) for smaller in case.smaller()]
         jobs += [(case, simpler) for simpler in setting.simpler()]
-        found = zip(jobs, outcomes(jobs, lambda job: attempt(*job)), strict=True)
-        failing = next(((*job, outcome) for job, outcome in found if outcome), None)
+        with Isolated(lambda number, jobs=jobs: attempt(*jobs[number])) as isolated:
+            found = zip(jobs, map(isolated, range(len(jobs))), strict=True)
+            failing = next(((*job, outcome.fault) for job, outcome in found if outcome.fault), None)
         if failing is None:
             return case, setting, fault
         case, setting, fault = failing
 
 
 def record(path, case, setting, fault):
-    module, inputs = case.module()
     path.parent.mkdir(parents=True, exist_ok=True)
-    printing.write(path.with_suffix(".mlir"), mlir.printed(module), [module])
-    np.savez(path.with_suffix(".npz"), **{f"x{n}": array for n, array in enumerate(inputs)})
+    case.save(path)
     path.with_suffix(".txt").write_text(f"{setting}\n{fault}")
 
 
-def main(arguments=None):
+def _arguments(arguments):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("seeds", nargs="*", type=int, help="try just these seeds")
+    parser.add_argument("kind", choices=KINDS)
+    parser.add_argument("seeds", nargs="*", type=int, help="try just these, even if tried before")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--count", type=int, default=100, help="how many graphs to try")
-    parser.add_argument("--steps", type=int, default=5, help="the most steps in one graph")
-    parser.add_argument("--open", type=float, default=0.3, help="the share with open shapes")
+    parser.add_argument("--count", type=int, default=100, help="how many seeds")
     parser.add_argument("--out", type=Path, default=Path("failures"), help="where failures go")
     parser.add_argument("--no-shrink", action="store_true", help="write failures as they are")
-    parser.add_argument("--verbose", action="store_true", help="list the seeds that pass, too")
-    given = parser.parse_args(arguments)
-    seeds, failures = given.seeds or range(given.first, given.first + given.count), 0
+    parser.add_argument("--ledger", type=Path, help="note each trial here, and skip those noted")
+    parser.add_argument("--commit", default="", help="what the ledger calls the code under test")
+    parser.add_argument("--most", type=int, help="stop after this many trials")
+    parser.add_argument("--summary", action="store_true", help="only sum the ledger up")
+    given = parser.parse_intermixed_args(arguments)
+    if given.summary and not given.ledger:
+        parser.error("--summary needs --ledger")
+    return given
+
+
+def _run(given, ledger):
+    make, attempt = KINDS[given.kind]
 
     def trial(seed):
-        return graphs.generate(seed, given.steps), trials.Setting.of(seed, given.open)
+        gc.disable()  # One scan for each trial takes half as long as those that Python would make.
+        gc.collect(1)
+        case, setting = make(seed)
+        with reach.watching() as reached:
+            attempt(case, setting)
+        return setting.target, sorted(reached)
 
-    faults = outcomes(seeds, lambda seed: trials.attempt(*trial(seed)))
-    for seed, fault in zip(seeds, faults, strict=True):
-        if fault or given.verbose:
-            print(seed, "failed" if fault else "passed", flush=True)
-        if fault:
-            failures += 1
-            found = *trial(seed), fault
-            record(given.out / str(seed), *(found if given.no_shrink else shrink(*found)))
-    print(f"{len(seeds)} graphs, {failures} failed")
+    seeds, count, failures = range(given.first, given.first + given.count), 0, 0
+    seeds = given.seeds or (ledger.untried(seeds) if given.ledger else seeds)
+    gc.freeze()
+    with Isolated(trial) as isolated:
+        for seed in itertools.islice(seeds, given.most):
+            outcome, count = isolated(seed), count + 1
+            target, reached = outcome.value or (make(seed)[1].target, [])
+            facts = {"commit": given.commit, "seconds": round(outcome.seconds, 2), "target": target}
+            ledger.add(seed=seed, outcome=outcome.kind, **facts, reached=reached)
+            if outcome.fault:
+                print(seed, outcome.kind, outcome.fault.splitlines()[-1], flush=True)
+                found, failures = (*make(seed), outcome.fault), failures + 1
+                found = found if given.no_shrink else shrink(*found, attempt)
+                record(given.out / str(seed), *found)
+    print(f"{count} {given.kind}, {failures} failed")
     return int(failures > 0)
+
+
+def main(arguments=None):
+    given = _arguments(arguments)
+    with closing(Ledger(given.ledger or Path(os.devnull))) as ledger:
+        return print(ledger.summary()) if given.summary else _run(given, ledger)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import recipes
-from growing import Growing, UnsuitableError
+from chance import UnsuitableError
+from growing import Growing
 
 import stepwell as sw
 from stepwell.dialects import graph
 from stepwell.dialects.graph.value import post_order
+from stepwell.driver import printing
+from stepwell.frontends import mlir
 
 # Each graph draws on one family, since layers fuse only with their own kind.
 _FAMILIES = (
@@ -72,6 +75,11 @@ class Case:
         for value in reversed(computed):
             if value not in set(self.outputs):
                 yield replace(self, cut=(*self.cut, value))
+
+    def save(self, path):
+        module, inputs = self.module()
+        printing.write(path.with_suffix(".mlir"), mlir.printed(module), [module])
+        np.savez(path.with_suffix(".npz"), **{f"x{n}": array for n, array in enumerate(inputs)})
 
     def compare(self, results):
         for number, (value, got) in enumerate(zip(self.outputs, results, strict=True)):

@@ -1,9 +1,9 @@
 """A random graph under construction, with the reference value of each of its tensors."""
 
 import math
-import random
 
 import numpy as np
+from chance import Chance, UnsuitableError
 
 from stepwell import evaluator
 from stepwell.dialects import graph
@@ -17,11 +17,7 @@ _ROUNDING = {"float16": 1e-3, "float32": 2e-6, "float64": 1e-13}
 _MARGIN = 16
 
 
-class UnsuitableError(Exception):
-    """The op would make a tensor too large, or one whose right value cannot be told."""
-
-
-class Growing:
+class Growing(Chance):
     """`arrays` holds each value's reference.
 
     A value that compiled code may round differently also has a `shaken` array, computed with an
@@ -29,17 +25,8 @@ class Growing:
     """
 
     def __init__(self, seed):
-        self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        super().__init__(seed)
         self.arrays, self.shaken, self.pool = {}, {}, []
-
-    def chance(self, probability):
-        return self.random.random() < probability
-
-    def one_of(self, *options):
-        return self.random.choice(options)
-
-    def between(self, low, high):
-        return self.random.randint(low, high)
 
     def extent(self):
         return 0 if self.chance(0.015) else self.one_of(*_EXTENTS)

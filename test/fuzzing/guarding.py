@@ -3,11 +3,16 @@
 import ctypes
 import itertools
 import mmap
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import numpy as np
 
+from isolating import WrongResult
 from stepwell.runtime import executable as executables
+from stepwell.runtime import flow, store
+from stepwell.runtime.rounding import round_up
+from stepwell.runtime.system import ALIGNMENT
 
 _PAGE = mmap.PAGESIZE
 _LIBC = ctypes.CDLL(None)
@@ -17,7 +22,7 @@ _TASK = ctypes.CFUNCTYPE(ctypes.c_ssize_t, ctypes.c_void_p, ctypes.c_ssize_t, ct
 def guarded(shape, dtype, at_end, poison):
     """An array full of the byte `poison`, with a guard page just after or just before it."""
     size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
-    room = -(-size // _PAGE) * _PAGE
+    room = round_up(size, _PAGE)
     block = np.frombuffer(mmap.mmap(-1, room + 2 * _PAGE), np.uint8)
     block[:] = poison
     for start in 0, _PAGE + room:
@@ -25,11 +30,28 @@ def guarded(shape, dtype, at_end, poison):
     return np.ndarray(shape, dtype, block, _PAGE + (room - size) * at_end)
 
 
+def copy(array, at_end, poison=0xFF):
+    made = guarded(array.shape, array.dtype, at_end, poison)
+    made[...] = array
+    return made
+
+
+@contextmanager
+def workspaces(at_end, poison):
+    """Within this, the memory that a call takes for itself is guarded."""
+
+    def allocate(size, **_):
+        return guarded([round_up(size, ALIGNMENT)], "uint8", at_end, poison)[:size]
+
+    with ExitStack() as stack:
+        for module in executables, flow, store:
+            stack.enter_context(mock.patch.object(module, "allocate", allocate))
+        yield
+
+
 def run(executable, inputs, *, at_end, poison, threads):
     """The outputs. `threads` is at most what the executable was built for."""
-    copies = [guarded(array.shape, array.dtype, at_end, poison) for array in inputs]
-    for copy, array in zip(copies, inputs, strict=True):
-        copy[...] = array
+    copies = [copy(array, at_end, poison) for array in inputs]
     summary = executable.summary.at([array.shape for array in inputs])
     outputs = [guarded(port.shape, port.dtype, at_end, poison) for port in summary.outputs]
     if isinstance(executable, executables.Jitted):
@@ -44,8 +66,8 @@ def run(executable, inputs, *, at_end, poison, threads):
             executable.run(copies, outputs)
     else:
         executable.run(copies, outputs)
-    for copy, array in zip(copies, inputs, strict=True):
-        assert copy.tobytes() == array.tobytes(), "an input was changed"
+    for after, array in zip(copies, inputs, strict=True):
+        assert after.tobytes() == array.tobytes(), "an input was changed"
     return outputs
 
 
@@ -85,3 +107,11 @@ def replay(executable, inputs, *, at_end, poison, parts):
                 elif argument.space != "scratch":
                     assert (buffer == bytes_).all(), "an input or a weight was changed"
     return outputs
+
+
+def require_replays(executable, inputs, outputs):
+    """The same bits, whatever memory held before and however the tasks are shared."""
+    for at_end, parts in (False, 1), (True, 5):
+        again = replay(executable, inputs, at_end=at_end, poison=0x5B, parts=parts)
+        if any(a.tobytes() != b.tobytes() for a, b in zip(outputs, again, strict=True)):
+            raise WrongResult(f"the result differs when the tasks run in {parts} parts")

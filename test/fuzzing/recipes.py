@@ -6,7 +6,7 @@ An op with a jump in it, such as a comparison, takes only `exact` operands.
 import math
 
 import numpy as np
-from growing import UnsuitableError
+from chance import UnsuitableError
 
 from stepwell.dialects.element import DTYPES, FLOATS, INTEGERS, SIGNED, itemsize
 

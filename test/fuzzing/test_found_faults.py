@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from trials import Setting, results
+from settings import Setting
+from trials import results
 
 import stepwell as sw
 from checking import random

@@ -12,19 +12,21 @@ import guarding
 import numpy as np
 import peer
 import pytest
-import trials
+from settings import Setting
 
 import stepwell as sw
 from checking import assert_same
+from isolating import Isolated
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
-def test_a_quick_run(tmp_path):
-    command = [sys.executable, fuzz.__file__, "--count", "30", "--out", tmp_path]
+@pytest.mark.parametrize(("kind", "count"), [("graphs", 30), ("networks", 20)])
+def test_a_quick_run(kind, count, tmp_path):
+    command = [sys.executable, fuzz.__file__, kind, f"--count={count}", "--out", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     faults = [path.read_text() for path in tmp_path.glob("*.txt")]
-    assert (done.stdout, faults) == ("30 graphs, 0 failed\n", []), done.stderr
+    assert (done.stdout, faults) == (f"{count} {kind}, 0 failed\n", []), done.stderr
 
 
 def test_the_reference_agrees_with_onnxruntime():
@@ -37,7 +39,8 @@ def test_a_stray_access_is_caught():
         np.lib.stride_tricks.as_strided(array, [2], [offset])[1] = 1
 
     died = f"the process died: {signal.strsignal(signal.SIGSEGV)}"
-    assert list(fuzz.outcomes([9, 10, -1, 0], touch)) == [None, died, died, None]
+    with Isolated(touch) as isolated:
+        assert [isolated(offset).fault for offset in (9, 10, -1, 0)] == ["", died, died, ""]
 
 
 def test_a_failure_shrinks_to_a_file_with_one_op(tmp_path):
@@ -50,8 +53,8 @@ def test_a_failure_shrinks_to_a_file_with_one_op(tmp_path):
 
     cases = map(graphs.generate, range(1000))
     large = next(case for case in cases if "graph.pad" in ops(case)[1:-1])
-    small, setting, fault = fuzz.shrink(large, trials.Setting(threads=3), "", crash_on_pad)
-    assert (ops(small), setting) == (["graph.pad"], trials.Setting())
+    small, setting, fault = fuzz.shrink(large, Setting(threads=3), "", crash_on_pad)
+    assert (ops(small), setting) == (["graph.pad"], Setting())
     fuzz.record(tmp_path / "case", small, setting, fault)
     results = sw.compile(tmp_path / "case.mlir").run(dict(np.load(tmp_path / "case.npz")))
     assert_same(results, [small.grown.arrays[value] for value in small.outputs])

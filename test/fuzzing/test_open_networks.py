@@ -1,4 +1,4 @@
-"""Whole networks, compiled once, at random sizes: against the evaluator, and under guard."""
+"""Open code that the fuzzer's networks do not reach: the builder's sparse ops, and long axes."""
 
 import random
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import trials
 from open_checking import inputs_for, open_module
+from settings import Setting
 
 import stepwell as sw
 from checking import assert_same
@@ -15,43 +16,6 @@ from stepwell import nn
 def weights(draw, *shape):
     values = np.random.default_rng(draw.getrandbits(32)).standard_normal(shape)
     return sw.const(np.float32(values / np.sqrt(np.prod(shape[1:]))))
-
-
-def convolutions(draw):
-    channels = draw.choice([3, 8])
-    x = sw.var("x", ("batch", channels, "height", "width"))
-    for _ in range(3):
-        outputs, dilation = draw.choice([8, 24, 32]), draw.choice([1, 1, 1, 7])
-        kernel, groups = draw.choice([(3, 1), (3, 1), (1, 1), (3, channels), (5, channels)])
-        outputs = channels if groups > 1 else outputs
-        y = nn.conv2d(
-            x,
-            weights(draw, outputs, channels // groups, kernel, kernel),
-            strides=draw.choice([1, 1, 2]),
-            padding=kernel // 2 * dilation,
-            dilation=dilation,
-            groups=groups,
-        )
-        x, channels = nn.relu(y), outputs
-        if draw.random() < 0.3:
-            x = draw.choice([nn.max_pool2d, nn.avg_pool2d])(x, 3, strides=2, padding=1)
-    return [x, nn.global_avg_pool2d(x)]
-
-
-def transformer(draw):
-    heads, size = draw.choice([1, 3]), draw.choice([8, 20])
-    width = heads * size
-    x = sw.var("x", ("batch", "length", width))
-    batch, length, _ = x.shape
-
-    def by_head(*axes):
-        projected = nn.dense(x, weights(draw, width, width))
-        return sw.transpose(sw.reshape(projected, (batch, length, heads, size)), axes)
-
-    scores = nn.softmax(by_head(0, 2, 1, 3) @ by_head(0, 2, 3, 1) * size**-0.5)
-    mixed = sw.reshape(sw.transpose(scores @ by_head(0, 2, 1, 3), (0, 2, 1, 3)), x.shape)
-    y = nn.layer_norm(x + mixed, weights(draw, width), weights(draw, width))
-    return [nn.dense(nn.relu(nn.dense(y, weights(draw, 70, width))), weights(draw, width, 70))]
 
 
 def pruned(draw):
@@ -65,11 +29,10 @@ def pruned(draw):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("network", [convolutions, transformer, pruned])
-def test_one_compile_is_right_at_random_sizes(network, seed):
+def test_sparse_ops_are_right_at_random_sizes(seed):
     draw = random.Random(seed)
-    outputs = network(draw)
-    setting = trials.Setting(
+    outputs = pruned(draw)
+    setting = Setting(
         threads=3,
         vectors=draw.choice([None, (64, 32), (16, 32)]),
         l2_bytes=draw.choice([None, 1 << 14]),

@@ -1,0 +1,1 @@
+"""Whole networks as ONNX files: how a seed grows one, and how its results are judged."""

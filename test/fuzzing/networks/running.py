@@ -1,0 +1,71 @@
+"""One trial of a network: compile it as a user does, call it under guard, and judge the results."""
+
+import random
+from dataclasses import replace
+
+import guarding
+from settings import Setting
+
+import stepwell as sw
+from isolating import WrongResult
+from stepwell.targets.intrinsics import halves
+
+from .judging import Judge
+from .network import CUT, EXACT
+
+
+def setting_for(network, seed):
+    """Only a network with no steps may multiply in 16 bits."""
+    setting, draw = Setting.of(seed), random.Random(f"network {seed}")
+    has_steps = any(node.doc_string in (EXACT, CUT) for node in network.nodes)
+    precision = draw.choice([None, "float16", "bfloat16"])
+    if has_steps or setting.opt_level < 3 or not halves.multiplies(setting.machine(), precision):
+        return setting
+    return replace(setting, precision=precision)
+
+
+def _typical(network, seed):
+    """Shapes to schedule for: those of any call, and perhaps with a larger batch or image."""
+    if seed is None or not network.is_open:
+        return None
+    feeds, shapes = random.Random(seed).choice(network.calls), {}
+    for port in network.model.graph.input:
+        axes = zip(port.type.tensor_type.shape.dim, feeds[port.name].shape, strict=True)
+        shapes[port.name] = [
+            extent * random.Random(f"{seed} {axis.dim_param}").choice([1, 1, 2, 8])
+            if axis.dim_param
+            else extent
+            for axis, extent in axes
+        ]
+    return shapes
+
+
+def attempt(network, setting):
+    """Raises, or kills the process, if the compiler is at fault."""
+    with setting.biased():
+        model = sw.compile(
+            network.model,
+            target=setting.machine(),
+            threads=setting.threads,
+            opt_level=setting.opt_level,
+            precision=setting.precision,
+            typical=_typical(network, setting.open_seed),
+            carry=network.carry or None,
+        )
+        results = [_guarded(model, feeds, setting) for feeds in network.calls]
+    judge = Judge(network, results[0], setting.precision)
+    return max(map(judge.check, network.calls, results))
+
+
+def _guarded(model, feeds, setting):
+    """The outputs, which must not depend on the threads or on what memory held before."""
+    inputs = {spec.name: guarding.copy(feeds[spec.name], at_end=True) for spec in model.inputs}
+    with guarding.workspaces(at_end=True, poison=0xFF):
+        results = model.run(inputs)
+    if any(copy.tobytes() != feeds[name].tobytes() for name, copy in inputs.items()):
+        raise WrongResult("an input was changed")
+    arrays = [*inputs.values()]
+    executable = model._serving(arrays)[0].executable
+    if setting.is_native and not executable.summary.has_flow and not executable.summary.carried:
+        guarding.require_replays(executable, arrays, results.values())
+    return results
