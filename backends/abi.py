@@ -25,6 +25,7 @@ from ..runtime.extents import Size, is_open, product, same
 from ..runtime.files import Companion, reporting, require_replaceable, scratch, staged
 from ..runtime.summary import Port, Summary
 from ..targets import Target
+from .toolchain import import_library_beside
 
 __all__ = [
     "MAX_THREADS",
@@ -121,7 +122,7 @@ typedef void *(*{name}_allocate)(void *context, size_t bytes);
 int {name}_call(const {name}_tensor inputs[], {name}_tensor outputs[],
     {name}_allocate allocate, void *context, int threads);
 {run}
-/* Joins the worker threads; a later run starts them again. Call it before dlclose. */
+/* Joins the worker threads; a later run starts them again. Call it before unloading. */
 void {name}_release(void);
 
 /* The text of a status. */
@@ -145,23 +146,36 @@ def _is_our_header(path: Path) -> bool:
         return bool(_OUR_HEADER.match(file.read(4096)))
 
 
+def _is_our_import_library(path: Path) -> bool:
+    """An archive begins with the names of its symbols."""
+    with path.open("rb") as file:
+        start = file.read(1 << 16)
+    return start.startswith(b"!<arch>") and bool(re.search(rb"__imp_\w+_manifest\0", start))
+
+
 def header_beside(path: Path) -> Path:
     return path.with_suffix(".h")
 
 
+_HEADER_FILE = Companion("header", header_beside, _is_our_header)
+_IMPORT_LIBRARY = Companion("import library", import_library_beside, _is_our_import_library)
+
+
 @contextmanager
-def exporting(path: Path, draft_name: str) -> Iterator[Path]:
-    """Give a path to build an export at, with its header beside it; then copy both into place.
+def exporting(path: Path, draft_name: str, has_import_library: bool = False) -> Iterator[Path]:
+    """Give a path to build an export at, with its companions beside it; then copy all into place.
 
     It is among the system's temporary files. SIGTERM unwinds the main thread only, and what another
     leaves behind should not be in the user's folder.
     """
     require_replaceable(path)
-    companion = Companion("header", header_beside, _is_our_header)
-    headers = companion.places(path, [header_beside(path)])
+    companions = [_HEADER_FILE, _IMPORT_LIBRARY] if has_import_library else [_HEADER_FILE]
+    places = {
+        place: each for each in companions for place in each.places(path, [each.beside(path)])
+    }
     with reporting(path), scratch() as folder:
         yield (built := folder / draft_name)
-        sources = dict.fromkeys(headers, header_beside(built)) | {path: built}
+        sources = {place: each.beside(built) for place, each in places.items()} | {path: built}
         with staged(*sources) as drafts:
             for source, draft in zip(sources.values(), drafts, strict=True):
                 draft.touch(source.stat().st_mode)

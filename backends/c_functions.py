@@ -17,23 +17,27 @@ _HEADERS = "#include <stddef.h>\n#include <stdint.h>\n"
 @contextmanager
 def library(callees: Mapping[str, Callee], target: Target) -> Iterator[Path]:
     """A shared library that exports these symbols. The file lasts until the block ends."""
-    with _compiled(callees, target, "default") as object_file:
-        yield object_file.with_suffix(".so")
-
-
-def joined(code: bytes, callees: Mapping[str, Callee], target: Target) -> bytes:
-    """An object file that calls these symbols, with their definitions added."""
-    with _compiled(callees, target, "hidden") as object_file:
-        model, whole = object_file.with_name("model.o"), object_file.with_name("whole.o")
-        model.write_bytes(code)
-        toolchain.join_objects([model, object_file], whole, target)
-        return whole.read_bytes()
+    with _compiled(callees, target, is_exported=True) as object_file:
+        yield object_file.with_suffix(target.system.library_suffix)
 
 
 @contextmanager
-def _compiled(callees: Mapping[str, Callee], target: Target, visibility: str) -> Iterator[Path]:
-    """The wrappers are weak, so that two models which share a function link into one program."""
-    linkage = f'__attribute__((weak, visibility("{visibility}")))'
+def objects(callees: Mapping[str, Callee], target: Target) -> Iterator[list[Path]]:
+    """The object files that define these symbols, if there are any, until the block ends.
+
+    The symbols are weak, so that two models which share a function link into one program.
+    """
+    if not callees:
+        yield []
+        return
+    with _compiled(callees, target, is_exported=False) as object_file:
+        yield [object_file]
+
+
+@contextmanager
+def _compiled(callees: Mapping[str, Callee], target: Target, is_exported: bool) -> Iterator[Path]:
+    attributes = 'visibility("default")' if is_exported else 'weak, visibility("hidden")'
+    linkage = f"__attribute__(({attributes}))"
     text = _HEADERS + functions.definitions(callees, linkage, own_lines=True)
     with scratch() as folder:
         source, object_file = Path(folder, "functions.c"), Path(folder, "functions.o")
@@ -41,7 +45,10 @@ def _compiled(callees: Mapping[str, Callee], target: Target, visibility: str) ->
         try:
             toolchain.compile_object(source, object_file, target)
             # Only linking shows whether all that the source calls is defined.
-            toolchain.link_library(object_file, object_file.with_suffix(".so"), target)
+            if suffix := target.system.library_suffix:
+                linked = object_file.with_suffix(suffix)
+                interface = toolchain.Interface(linked.name, [*callees] if is_exported else [])
+                toolchain.link_library([object_file], linked, target, interface)
         except Error as error:
             wanted = " and ".join(f"`{functions.prototype(c)}`" for c in callees.values())
             raise Error(f"cannot build the C source that must define {wanted}: {error}") from None

@@ -43,7 +43,7 @@ _OTHERS = """
     pthread_cond_destroy pthread_cond_init pthread_cond_signal pthread_cond_wait pthread_create
     pthread_join pthread_mutex_destroy pthread_mutex_init pthread_mutex_lock pthread_mutex_trylock
     pthread_mutex_unlock pthread_sigmask sched_yield sigdelset sigfillset __errno_location
-    __stack_chk_fail
+    __stack_chk_fail pthread_attr_destroy pthread_attr_init
 """
 # What a dynamic linker would give a library for its thread-local variables, and the driver's own
 # function for each. A descriptor is AArch64's way to reach such a variable.

@@ -19,17 +19,23 @@ from ..dialects.element import dtype_of, lanes_of
 from ..dialects.literal import Number
 from ..dialects.plan import ALIGNMENT
 from ..errors import Error
+from ..runtime.formats import FORMATS
 from ..targets import Target
-from .toolchain import WEIGHTS_SECTION
 
 _FLOATS = {"f16": "half", "f32": "float", "f64": "double"}
 _PREDICATES = [flag.value for flag in llvm.ICmpPredicateFlag]
 
 
 def to_llvm_ir(module: ModuleOp, target: Target) -> str:
-    printer = _Printer(target)
+    is_export = any(isinstance(op, extras.WeightsOp) for op in module.ops)
+    printer = _Printer(target, is_export)
     lines = [f'target triple = "{target.triple}"', *map(printer.symbol, module.ops)]
     return "\n".join([*lines, *printer.intrinsics.values(), ""])
+
+
+def stored_bytes(weights: extras.WeightsOp) -> int:
+    """Never 0, since a linker drops an empty section."""
+    return max(weights.layout()[1], ALIGNMENT)
 
 
 def _quoted(text: str | bytes) -> str:
@@ -48,8 +54,10 @@ def _number(value: Number) -> str:
 
 
 class _Printer:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, is_export: bool) -> None:
+        self.target, system = target, target.system
+        own = system.function_attributes, system.export_attributes if is_export else ""
+        self.attributes = " ".join(["nounwind", f'"tune-cpu"="{target.cpu}"', *filter(None, own)])
         self.intrinsics: dict[str, str] = {}
         self.types: dict[int, str] = {}  # By identity, since hashing an attribute is slow.
         self.names: dict[SSAValue, str] = {}
@@ -111,9 +119,11 @@ class _Printer:
                 type_ = f"[{len(op.words)} x {word}]"
                 return f"{_symbol(op.sym_name.data)} = internal constant {type_} [{words}]"
             case extras.WeightsOp():
+                object_format = FORMATS[self.target.system.object_format]
+                section, size = object_format.reservation(stored_bytes(op))
                 return (
-                    f"{_symbol(op.sym_name.data)} = internal constant [{ALIGNMENT} x i8] "
-                    f'zeroinitializer, section "{WEIGHTS_SECTION}", align {ALIGNMENT}'
+                    f"{_symbol(op.sym_name.data)} = internal constant [{size} x i8] "
+                    f'zeroinitializer, section "{section}", align {ALIGNMENT}'
                 )
         raise Error(f"{op.name} is left. Lower the module to the llvm stage first.")
 
@@ -130,7 +140,7 @@ class _Printer:
             f"{self.type(value.type)}{' noalias' * (i in unaliased)} {self.names[value]}"
             for i, value in enumerate(blocks[0].args)
         )
-        attributes = f'nounwind "tune-cpu"="{self.target.cpu}"'
+        attributes = self.attributes
         if isinstance(features := op.attributes.get(extras.FEATURES), StringAttr):
             attributes += f' "target-features"={_quoted(features.data)}'
         bodies = [list(self.instructions(block)) for block in blocks]

@@ -36,7 +36,7 @@ def _machine(target: Target) -> binding.TargetMachine:
         cpu="x86-64" if target.architecture == "x86_64" else "generic",
         features=",".join(f"+{feature}" for feature in [*sorted(target.features), *scheduling]),
         opt=2,
-        reloc="pic",
+        reloc=target.system.relocation,
         codemodel="small",
     )
 
@@ -76,5 +76,5 @@ def assembly(module: ModuleOp, target: Target) -> str:
 
 
 def object_code(module: ModuleOp, target: Target) -> bytes:
-    """A position-independent ELF object. Its weights, if it has any, are still a stub."""
+    """An object in the format of the target's system. Its weights, if any, are only reserved."""
     return bytes(_machine(target).emit_object(optimised(module, target)))

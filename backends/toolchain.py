@@ -5,45 +5,87 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import Error, require
-from ..targets import Target, is_host_architecture
+from ..runtime.elf import Elf
+from ..runtime.hosts import HOST
+from ..targets import SYSTEMS, System, Target
+from ..targets.systems import LINUX, MUSL
 
-_GNU_TRIPLES = {
-    "x86_64": "x86_64-linux-gnu",
-    "aarch64": "aarch64-linux-gnu",
-    "arm": "arm-linux-gnueabihf",
-}
-# Zig links against this release of glibc, so that a library loads on older systems too.
-WEIGHTS_SECTION = ".stepwell.weights"
-_OLDEST_GLIBC = "2.28"
 # Code reaches its variables by 32-bit offsets, so weights this large must not lie between the two.
 FAR_BYTES = 1 << 30
 _FAR_ADDRESS = 1 << 30
+_ZIG = (sys.executable, "-m", "ziglang", "cc")
 
 
-def link_library(object_file: Path, library: Path, target: Target, weight_bytes: int = 0) -> None:
-    flags = ["-pthread", "-lm", "-Wl,-z,defs", *_page_flags(target)]
-    if weight_bytes > FAR_BYTES and target.index_bits == 64:
-        flags.append(f"-Wl,--section-start={WEIGHTS_SECTION}={_FAR_ADDRESS:#x}")
-    _run(target, ["-shared", object_file, "-o", library, *flags])
+@dataclass(frozen=True)
+class Interface:
+    """What a library shows to programs: the name of the file that they load, and its functions."""
+
+    file_name: str
+    functions: Sequence[str]
 
 
-def _page_flags(target: Target) -> list[str]:
-    """ARM kernels have pages of up to 64 KiB, and load no library that was laid out for less."""
-    return ["-Wl,-z,max-page-size=65536"] if target.architecture in ("aarch64", "arm") else []
+def system_of(target: Target) -> System:
+    """What a compiler builds for. For target "c", that is this machine."""
+    return SYSTEMS.get(HOST.name, LINUX) if target.architecture == "c" else target.system
+
+
+def import_library_beside(library: Path) -> Path:
+    return library.with_suffix(".lib")
+
+
+def link_library(
+    objects: Sequence[Path],
+    library: Path,
+    target: Target,
+    interface: Interface,
+    weight_bytes: int = 0,
+) -> None:
+    """Where the system has import libraries, this writes one beside the library."""
+    system, flags = target.system, _library_flags(target, interface.file_name)
+    if weight_bytes > FAR_BYTES and target.index_bits == 64 and system.object_format == "elf":
+        flags.append(f"-Wl,--section-start={Elf.WEIGHTS_SECTION}={_FAR_ADDRESS:#x}")
+    if system.has_import_library:
+        flags += _definition(interface, library.with_suffix(".def"))
+        flags += "-Xlinker", "--out-implib", "-Xlinker", import_library_beside(library)
+    _run(target, [*objects, "-o", library, *flags])
+
+
+def _definition(interface: Interface, path: Path) -> list[Path]:
+    """Write the file that tells a linker of Windows what to export, and from which name."""
+    require(
+        not re.search(r'[\0-\x1f"*:<>?\\|\ud800-\udfff]', interface.file_name),
+        f"Windows allows no file the name {interface.file_name!r}. Choose another.",
+    )
+    lines = f'LIBRARY "{interface.file_name}"', "EXPORTS", *interface.functions
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return [path]
+
+
+def _library_flags(target: Target, file_name: str) -> list[str | Path]:
+    own = (flag.format(name=file_name) for flag in system_of(target).library_flags)
+    return [*own, *_link_flags(target)]
+
+
+def _link_flags(target: Target) -> Iterable[str]:
+    platform = target.system.platforms.get(target.architecture)
+    return platform.link_flags if platform else ()
 
 
 def link_program(sources: list[Path], program: Path, target: Target) -> None:
-    """A static program, which runs with no libraries of the target at hand."""
-    flags = ["-pthread", "-lm", "-s", *_page_flags(target)]
+    """A static program for Linux, which runs with no libraries of the target at hand."""
+    flags = ["-pthread", "-lm", "-s", *_link_flags(target)]
     _run(target, ["-static", *sources, "-o", program, *flags], is_static=True)
 
 
 def compile_library(source: Path, library: Path, target: Target) -> None:
     """Build the C form: for this machine, unless the target is another CPU."""
-    _run(target, ["-std=c99", "-O2", "-fPIC", "-shared", source, "-o", library, "-lm"])
+    flags = _library_flags(target, library.name)
+    _run(target, ["-std=c99", "-O2", "-fPIC", source, "-o", library, *flags])
 
 
 def compile_object(source: Path, object_file: Path, target: Target) -> None:
@@ -52,7 +94,7 @@ def compile_object(source: Path, object_file: Path, target: Target) -> None:
     _run(target, [*flags, "-c", source, "-o", object_file])
 
 
-def join_objects(parts: list[Path], whole: Path, target: Target) -> None:
+def join_objects(parts: Sequence[Path], whole: Path, target: Target) -> None:
     _run(target, ["-r", "-nostdlib", *parts, "-o", whole])
 
 
@@ -71,22 +113,29 @@ def _feature_flags(target: Target) -> list[str]:
 
 
 def _compiler(target: Target, is_static: bool) -> list[str]:
-    triple = _GNU_TRIPLES.get(target.architecture)
-    is_native = triple is None or is_host_architecture(target)
-    for name in ("cc", "gcc", "clang") if is_native else (f"{triple}-gcc",):
-        if found := shutil.which(name):
-            return [found]
+    """The system's own compiler, else a cross compiler, else Zig."""
+    system, is_c = system_of(target), target.architecture == "c"
+    architecture = HOST.architecture() if is_c else target.architecture
+    platform = system.platforms.get(architecture)
+    is_own_cpu = architecture == HOST.architecture() or system.has_universal_compiler
+    is_native = is_c or (system.name == HOST.name and is_own_cpu)
+    names = [*system.own_compilers] if is_native else []
+    names += [platform.compiler] if platform and platform.compiler else []
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return [found, *(platform.compiler_flags if platform else ())]
     if importlib.util.find_spec("ziglang"):
-        zig = [sys.executable, "-m", "ziglang", "cc"]
-        if triple is None:
-            return zig
-        system = triple.replace("gnu", "musl") if is_static else f"{triple}.{_OLDEST_GLIBC}"
-        return [*zig, "-target", system]
-    package = "gcc" if is_native else f"gcc-{triple}".replace("_", "-")
+        if is_c:
+            return [*_ZIG]
+        # Zig links glibc only as a shared library.
+        if zig_target := (MUSL if is_static else system).platforms[architecture].zig_target:
+            return [*_ZIG, "-target", zig_target]
+    package = "gcc" if is_native else platform and platform.package
+    ways = [f"`apt install {package}`"] if package and HOST.name == LINUX.name else []
+    ways.append("`pip install 'stepwell[ziglang]'`")
     raise Error(
-        f"target {target.name} needs a C compiler here, and none is installed. Install one "
-        f"(`apt install {package}`, or `pip install 'stepwell[ziglang]'`), or export a "
-        f"{'.o' if triple else '.c'} file, which needs one only for your own C functions."
+        f"target {target.name} needs a C compiler for {system.title} here, and none is installed. "
+        f"Install one ({', or '.join(ways)}), or export a {'.c' if is_c else '.o'} file, which "
+        "needs one only for your own C functions."
     )
 
 

@@ -27,9 +27,10 @@ from ..passes.kernel_digest import digest
 from ..passes.staged import stage_of
 from ..runtime import system
 from ..runtime.abi import MEASURE
-from ..runtime.elf import Elf
+from ..runtime.formats import read_object
 from ..runtime.progress import report
 from ..targets import Target
+from ..targets.detect import in_this_process
 from .cache import keys, plain, store
 from .workers import WORTH_KERNELS, Workers
 
@@ -115,7 +116,7 @@ class Batch:
     """The kernels of one module: `begin`, then any other work, then `finish`."""
 
     def __init__(self, module: ModuleOp, workers: Workers, uses_disk: bool, verifies: bool) -> None:
-        self._module, self._target = module, targets.of_module(module)
+        self._module, self._target = module, in_this_process(targets.of_module(module))
         self._workers, self._uses_disk, self._verifies = workers, uses_disk, verifies
         self._start = time.perf_counter()
         self._entries: dict[str, _Entry] = {}
@@ -218,8 +219,8 @@ def _link(compiled: Compiled, target: Target) -> jit.Function:
     if new := {symbol: callee for symbol, callee in callees.items() if symbol not in _c_addresses}:
         with c_functions.library(new, target) as library:
             _c_addresses.update(system.library_addresses(library, new))
-    undefined = Elf(compiled.code).undefined_symbols() - callees.keys()
-    symbols.require_known(undefined)
+    undefined = read_object(compiled.code).undefined_symbols() - callees.keys()
+    symbols.require_known(undefined, target.system)
     imports = {name: system.function_address(name) for name in undefined}
     imports |= {symbol: _c_addresses[symbol] for symbol in callees}
     return jit.Function(compiled.code, compiled.symbol, imports)

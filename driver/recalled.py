@@ -232,8 +232,10 @@ class Recalled(Model):
             return roofline.profile(self._executable, arrays)
         return self._whole.profile(feeds)
 
-    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
-        self._whole.export(path, name)
+    def export(
+        self, path: str | os.PathLike[str], name: str | None = None, *, system: str | None = None
+    ) -> None:
+        self._whole.export(path, name, system=system)
 
     def ir(self, stage: str) -> str:
         return self._whole.ir(stage)

@@ -245,7 +245,10 @@ class CompiledModel(Model):
         arrays = self._arrays(feeds)
         return roofline.profile(self._serving(arrays)[0].executable, arrays, self._options.on)
 
-    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+    def export(
+        self, path: str | os.PathLike[str], name: str | None = None, *, system: str | None = None
+    ) -> None:
+        export.target_for(targets.lookup(self._options.target), path, system)  # Refuse at once.
         if len(self._planned) > 1:
             raise Error(
                 f"export needs one set of shapes, and this model has {len(self._planned)}. "
@@ -255,7 +258,7 @@ class CompiledModel(Model):
         def write(variant: Variant, module: ModuleOp) -> None:
             found = inventory.of_export(self._imported, module)
             build.lower(module, "affine", self._options)
-            export.export(module, path, name, found)
+            export.export(module, path, name, found, system)
 
         with LOCK, compiling(self._imported.label):
             self._without_call(write)

@@ -8,17 +8,15 @@ from typing import Any
 from ..errors import require
 from ..locks import LOCK
 from ..runtime import image
-from ..runtime.elf import Elf
 from ..runtime.feeds import Shape
 from ..runtime.model import Model, TensorSpec
 from ..runtime.shapes import narrow
 from .facts import Description
 from .subject import is_compiled, label_of
 
-_WEIGHTS_SECTION = ".stepwell.weights"
 _UNRECORDED = (
     "It does not record its ops, types of weights or multiply-adds, as it is from an earlier "
-    "release or was built from C. Ask about its model, or export a .so file again."
+    "release or was built from C. Ask about its model, or export a library again."
 )
 
 
@@ -28,7 +26,7 @@ def info(
     """Describe a model or an exported library. One that `compile` would refuse is described too.
 
     Args:
-        model: Whatever `compile` takes, a `Model`, or the path of a library for any CPU.
+        model: Whatever `compile` takes, a `Model`, or the path of a library for any machine.
         shapes: `{input name: shape}`, the sizes of open inputs to count multiply-adds at.
         signature: As `compile` takes it.
     """
@@ -55,18 +53,17 @@ def _of_model(model: Model) -> Description:
 def _of_library(path: Path) -> Description:
     """Only its bytes are read."""
     with image.opened(path) as library:
-        elf = Elf(library.data)
-        sections = [s for s in elf.loaded_sections() if elf.name(s).startswith(_WEIGHTS_SECTION)]
         inputs, outputs = (
             tuple(TensorSpec.of(port.name, port.shape, port.dtype) for port in ports)
             for ports in (library.inputs, library.outputs)
         )
         found = Description(
             str(path),
-            f'{library.architecture} library, whose C symbols begin with "{library.prefix}"',
+            f"{library.architecture} library for {library.system}, "
+            f'whose C symbols begin with "{library.prefix}"',
             inputs,
             outputs,
-            weight_bytes=sum(section.size for section in sections) if sections else None,
+            weight_bytes=library.weight_bytes,
             target=library.target,
             features=tuple(sorted(library.features)),
             carry={outputs[c.output].name: inputs[c.input].name for c in library.carried},

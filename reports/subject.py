@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, cast
 from ..driver.emulating import load_or_emulate
 from ..errors import Error, require
 from ..locks import LOCK
-from ..runtime import elf
 from ..runtime.feeds import Array
 from ..runtime.files import is_stored, note_input
+from ..runtime.formats import MAGIC_BYTES, format_of
 from ..runtime.loading import load
 from ..runtime.model import Model, TensorSpec
 from ..runtime.random_inputs import completed
@@ -75,7 +75,7 @@ def is_library(model: Any) -> bool:
     try:
         if is_stored(model):
             with Path(model).open("rb") as file:
-                return file.read(len(elf.MAGIC)) == elf.MAGIC
+                return format_of(file.read(MAGIC_BYTES)) is not None
     except OSError:  # Whatever reads it next says why it cannot.
         pass
     return False

@@ -33,6 +33,11 @@ TOO_LARGE_TEXT = (
 )
 
 
+class System(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
 class Target(Protocol):
     """What a library records about the CPU that it is for."""
 
@@ -42,6 +47,8 @@ class Target(Protocol):
     def architecture(self) -> str: ...
     @property
     def features(self) -> frozenset[str]: ...
+    @property
+    def system(self) -> System: ...
 
 
 def no_memory_status(summary: Summary) -> int:
@@ -93,7 +100,7 @@ def manifest(
     library is linked, `runtime.image.seal` writes eight hex digits over the checksum's value.
 
     With carried values, `base_version` is the format that the library would have without them.
-    No loader needs `inventory` or `metadata`, so they belong to no one version.
+    No loader needs `system`, `inventory` or `metadata`, so they belong to no one version.
     """
     version = FLOW_FORMAT if summary.has_flow else OPEN_FORMAT if summary.is_open else FIXED_FORMAT
     streaming = {"base_version": version, "carry": list(map(astuple, summary.carried))}
@@ -103,6 +110,7 @@ def manifest(
         "name": name,
         "target": target.name,
         "architecture": target.architecture,
+        **({"system": target.system.name} if target.architecture != "c" else {}),
         "features": sorted(target.features),
         "inputs": list(map(_entry, summary.inputs)),
         "outputs": list(map(_entry, summary.outputs)),

@@ -1,15 +1,14 @@
 """As much of the ELF format as it takes to check an object file or a library before using it."""
 
-import re
 import struct
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 
 from ..errors import Error, require
+from .binary import CUT_SHORT, Binary, Frame, Span
+from .rounding import round_up
 
-MAGIC = b"\x7fELF"
 HEADER_BYTES = 20  # As far as the machine.
-_STRING = re.compile(rb"[^\0]*")
 _ARCHITECTURES = {62: "x86_64", 183: "aarch64", 40: "arm"}
 _SYMBOL_TABLE, _STRING_TABLE, _NOTE, _NO_BITS = 2, 3, 7, 8
 _WITH_ADDENDS, _IN_PLACE, _DYNAMIC_SYMBOLS, _CONSTRUCTORS, _PACKED = 4, 9, 11, 14, 19
@@ -76,22 +75,24 @@ class Relocation:
 
 def machine_of(header: bytes) -> tuple[str, int] | None:
     """A program's architecture, and the bits of its addresses. None if it is not ELF."""
-    if len(header) < HEADER_BYTES or not header.startswith(MAGIC):
+    if len(header) < HEADER_BYTES or not header.startswith(Elf.MAGIC):
         return None
     return _ARCHITECTURES.get(int.from_bytes(header[18:20], "little"), ""), 32 * header[4]
 
 
-class Elf:
-    """A little-endian ELF file. Raises `Error` if any part of it is missing."""
+class Elf(Binary):
+    MAGIC, SYSTEM = b"\x7fELF", "linux"
+    WEIGHTS_SECTION = ".stepwell.weights"
+    MOST_WEIGHT_BYTES = 2**63
 
     def __init__(self, data: bytes | memoryview) -> None:
-        self._data = data
+        super().__init__(data)
         try:
             header, section, self._symbol = _LAYOUTS[data[4]]
             kind, machine, segments, start, segment_size, segment_count, size, count, names = (
                 struct.unpack_from(header, data)
             )
-            require(start + size * count <= len(data), _CUT_SHORT)
+            require(start + size * count <= len(data), CUT_SHORT)
             self._sections = [
                 Section(*struct.unpack_from(section, data, start + i * size)) for i in range(count)
             ]
@@ -104,14 +105,14 @@ class Elf:
             )
             self._segments = [Segment(**dict(zip(fields, row, strict=True))) for row in rows]
         except (struct.error, LookupError, OverflowError):
-            raise Error(_CUT_SHORT) from None
+            raise Error(CUT_SHORT) from None
         # The table of sections comes last, so this finds a file whose end was never written.
-        require(self._names.kind == _STRING_TABLE, _CUT_SHORT)
+        require(self._names.kind == _STRING_TABLE, CUT_SHORT)
         stored = [section for section in self._sections if section.kind != _NO_BITS]
         parts: list[Section | Segment] = [*stored, *self._segments]
-        require(all(p.offset + p.size <= len(data) for p in parts if p.size), _CUT_SHORT)
+        require(all(p.offset + p.size <= len(data) for p in parts if p.size), CUT_SHORT)
         relros = [s for s in self._segments if s.kind == _RELRO and s.memory_size]
-        require(all(map(self._may_be_protected, relros)), _CUT_SHORT)
+        require(all(map(self._may_be_protected, relros)), CUT_SHORT)
         self.architecture = _ARCHITECTURES.get(machine, f"ELF machine {machine}")
         self._word_bytes = 4 * data[4]
         self.is_library = kind == _SHARED_OBJECT
@@ -134,22 +135,21 @@ class Elf:
         )
 
     def _string(self, table: Section, offset: int) -> str:
-        text = _STRING.match(self._data, min(table.offset + offset, len(self._data)))
-        assert text is not None
-        return text[0].decode(errors="replace")
+        return self._text(table.offset + offset)
 
     def name(self, section: Section) -> str:
         return self._string(self._names, section.name)
 
-    def section(self, name: str) -> Section | None:
-        return next((s for s in self._sections if self.name(s) == name), None)
+    def frame(self, size: int, alignment: int) -> Frame:
+        table, step, layout = self._table
+        head, start = bytearray(self._data), round_up(len(self._data), alignment)
+        number = [*map(self.name, self._sections)].index(self.WEIGHTS_SECTION)
+        moved = replace(self._sections[number], offset=start, size=size)
+        struct.pack_into(layout, head, table + number * step, *astuple(moved))
+        return Frame(bytes(head), start, start + size)
 
-    def moved(self, section: Section, offset: int, size: int) -> bytes:
-        """The file's bytes, saying that this section has this size and lies at this offset."""
-        start, step, layout = self._table
-        data, row = bytearray(self._data), astuple(replace(section, offset=offset, size=size))
-        struct.pack_into(layout, data, start + self._sections.index(section) * step, *row)
-        return bytes(data)
+    def spans(self) -> list[Span]:
+        return [Span(self.name(s), s.offset, s.size) for s in self.loaded_sections()]
 
     def loaded_sections(self) -> list[Section]:
         """Those whose bytes a program uses. `strip` may remove or change any other."""
@@ -187,7 +187,7 @@ class Elf:
     def _rows(self, kind: int, layout: str) -> Iterator[tuple[Section, tuple[int, ...]]]:
         for section in self.loaded_sections():
             if section.kind == kind:
-                require(section.size % struct.calcsize(layout) == 0, _CUT_SHORT)
+                require(section.size % struct.calcsize(layout) == 0, CUT_SHORT)
                 for row in struct.iter_unpack(layout, self.contents(section)):
                     yield section, row
 
@@ -227,6 +227,3 @@ class Elf:
             for name, section in struct.iter_unpack(self._symbol, self.contents(table))
             if name and not section
         }
-
-
-_CUT_SHORT = "the file is cut short or damaged. Copy or export it again."

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from ..errors import Error, require
 from ..limits import MAX_RANK
 from . import paging
 from .abi import CARRY_FORMAT, FLOW_FORMAT, OPEN_FORMAT
+from .binary import Binary
 from .carry import Carried
-from .elf import MAGIC, Elf
 from .feeds import Shape
+from .formats import MAGIC_BYTES, format_of
 from .hosts import HOST, PrivateFile
 from .inventory import Inventory
 
@@ -37,19 +38,22 @@ class Port:
 
 
 class Image:
-    """The bytes of a library for any CPU. Raises `Error` unless they are ours, and undamaged.
+    """The bytes of a library for any CPU and system. Raises `Error` unless ours, and undamaged.
 
     With a `file`, they are that file's, which stays open for the block of `opened`.
     """
 
     def __init__(self, data: bytes | memoryview, file: PrivateFile | None = None) -> None:
-        require(len(data) >= len(MAGIC), "the file is empty or cut short. Copy or export it again.")
-        is_elf = data[: len(MAGIC)] == MAGIC
-        require(is_elf, "it is not a shared library. For a model, use `compile`.")
-        elf = Elf(data)
-        self.data, self.file, self.architecture = data, file, elf.architecture
-        text, manifest = _manifest(elf, data)
-        require(elf.is_library, "it is not linked as a shared library. Export a .so file.")
+        binary = _binary(data)
+        self.data, self.file, self.architecture = data, file, binary.architecture
+        text, manifest = _manifest(binary, data)
+        require(
+            binary.is_library,
+            "it is not linked as a shared library. Export a .so, .dll or .dylib file.",
+        )
+        self.system = str(manifest.get("system", binary.SYSTEM))
+        weights = [span.size for span in binary.spans() if binary.holds_weights(span)]
+        self.weight_bytes = sum(weights) if weights else None
         try:
             version = int(manifest["format_version"])
             require(
@@ -71,9 +75,20 @@ class Image:
             raise Error(_DAMAGED) from None
         if (checksum := manifest.get("checksum", _UNSEALED)) != _UNSEALED:
             require(
-                checksum == _checksum(elf, data, _slot(text)),
+                checksum == _checksum(binary, data, _slot(text)),
                 "its code or weights have changed since it was exported. Copy or export it again.",
             )
+
+    def require_system(self, system: str, place: str) -> None:
+        """Refuse unless this system, which is that of `place`, can load the library.
+
+        musl loads what was linked against glibc, as far as it has the same functions.
+        """
+        require(
+            self.system == system or (self.system, system) == ("linux", "musl"),
+            f"it is a library for {self.system} on {self.architecture}, and {place} runs {system}. "
+            f'Export the model with system="{system}", or `--system {system}`.',
+        )
 
     def _carried(self, entry: list[Any]) -> Carried:
         each = Carried.of(*entry)
@@ -81,6 +96,13 @@ class Image:
         require((given.dtype, len(given.shape)) == (taken.dtype, len(taken.shape)), _DAMAGED)
         require(each.store is None or each.store.fits(given.shape), _DAMAGED)
         return each
+
+
+def _binary(data: bytes | memoryview) -> Binary:
+    require(len(data) >= MAGIC_BYTES, "the file is empty or cut short. Copy or export it again.")
+    if (reader := format_of(data)) is None:
+        raise Error("it is not a shared library. For a model, use `compile`.")
+    return reader(data)
 
 
 @contextmanager
@@ -111,15 +133,20 @@ def _read(path: Path, stack: ExitStack) -> Image:
 def seal(path: Path) -> None:
     """Write the checksum of a library that has just been linked into its manifest."""
     with path.open("r+b") as file:
-        size = path.stat().st_size
-        data = paging.mapped(file.fileno(), size) if size > paging.HELD_BYTES else file.read()
-        try:
-            elf = Elf(data)
-            slot = _slot(_manifest(elf, data)[0])
-        except Error:  # A user's compiler may link for a system whose files `load` never reads.
-            return
-        file.seek(slot)
-        file.write(_checksum(elf, data, slot).encode())
+        for offset, new in _sealing(file).items():
+            file.seek(offset)
+            file.write(new)
+
+
+def _sealing(file: BinaryIO) -> dict[int, bytes]:
+    size = os.fstat(file.fileno()).st_size
+    data = paging.mapped(file.fileno(), size) if size > paging.HELD_BYTES else file.read()
+    try:
+        binary = _binary(data)
+        slot = _slot(_manifest(binary, data)[0])
+    except Error:  # A user's compiler may link for a system whose files `load` never reads.
+        return {}
+    return binary.patches(slot, _checksum(binary, data, slot).encode())
 
 
 def _slot(manifest: re.Match[bytes]) -> int:
@@ -127,12 +154,12 @@ def _slot(manifest: re.Match[bytes]) -> int:
     return manifest.start() + manifest[0].rfind(_CHECKSUM_KEY) + len(_CHECKSUM_KEY)
 
 
-def _checksum(elf: Elf, data: bytes | memoryview, slot: int) -> str:
+def _checksum(binary: Binary, data: bytes | memoryview, slot: int) -> str:
     """The CRC-32 of all that is loaded but its own digits. It is part of the stored format."""
-    numbers = [str(number) for row in elf.placements() for number in row]
+    numbers = [str(number) for row in binary.placements() for number in row]
     checksum, view = zlib.crc32(" ".join(numbers).encode()), memoryview(data)
-    for section in elf.loaded_sections():
-        start, end = section.offset, section.offset + section.size
+    for span in binary.spans():
+        start, end = span.offset, span.offset + span.size
         if start <= slot < end:
             checksum, start = zlib.crc32(view[start:slot], checksum), slot + len(_UNSEALED)
         for piece in paging.pieces(view[start:end]):
@@ -140,14 +167,14 @@ def _checksum(elf: Elf, data: bytes | memoryview, slot: int) -> str:
     return f"{checksum:08x}"
 
 
-def _manifest(elf: Elf, data: bytes | memoryview) -> tuple[re.Match[bytes], dict[str, Any]]:
+def _manifest(binary: Binary, data: bytes | memoryview) -> tuple[re.Match[bytes], dict[str, Any]]:
     """The one C string that is a manifest from end to end.
 
     A model's weights may hold any bytes, so their section is passed over. Its names may be any
     text, but the messages that quote them go on with words that are not JSON.
     """
-    sections = [s for s in elf.loaded_sections() if not elf.name(s).startswith(".stepwell.weights")]
-    texts = [m for s in sections for m in _MANIFEST.finditer(data, s.offset, s.offset + s.size)]
+    spans = [span for span in binary.spans() if not binary.holds_weights(span)]
+    texts = [m for s in spans for m in _MANIFEST.finditer(data, s.offset, s.offset + s.size)]
     require(texts, "it is a library, but not one that Stepwell exported, or it is damaged")
     found = []
     for text in texts:
@@ -155,7 +182,7 @@ def _manifest(elf: Elf, data: bytes | memoryview) -> tuple[re.Match[bytes], dict
             if data[text.end() : text.end() + 1] == b"\0":
                 found.append((text, json.loads(text[0])))
     require(found, _DAMAGED)
-    require(len(found) == 1, f"it holds {len(found)} models. Export each to a .so of its own.")
+    require(len(found) == 1, f"it holds {len(found)} models. Export each to a library of its own.")
     return found[0]
 
 

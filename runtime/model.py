@@ -154,8 +154,14 @@ class Model(ABC):
         """A printable table: each kernel, its source ops, strategy, time, GMAC/s and roofline."""
         raise Error(_NO_GRAPH.format("profile"))
 
-    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
-        """Write a `.so`, `.o` or `.c` file, and a header whose symbols begin with `name`."""
+    def export(
+        self, path: str | os.PathLike[str], name: str | None = None, *, system: str | None = None
+    ) -> None:
+        """Write a library, `.o` or `.c` file, and a header whose symbols begin with `name`.
+
+        `system` is "linux", "musl", "windows" or "macos". By default it is the target's own, unless
+        the suffix is another's: `.so`, `.dll` or `.dylib`.
+        """
         raise Error(_NO_GRAPH.format("export"))
 
     def ir(self, stage: str) -> str:

@@ -7,7 +7,8 @@ from dataclasses import replace
 from ..errors import Error, require
 from .detect import host
 from .features import CPUS, FEATURES, with_implied
-from .table import TARGETS, TRIPLES
+from .systems import LINUX, SYSTEMS, System, triples
+from .table import TARGETS, triple_for
 from .target import COST_FIELDS, Target
 
 
@@ -23,6 +24,21 @@ def lookup(target: str | Target) -> Target:
     return host() if target == "host" else TARGETS[target]
 
 
+def system_named(name: str) -> System:
+    _require_known("system", name, SYSTEMS)
+    return SYSTEMS[name]
+
+
+def for_system(target: Target, system: System) -> Target:
+    """The same CPU under this operating system. The C form is the same for all."""
+    require(
+        target.architecture in (*system.platforms, "c"),
+        f"target {target.name} is {target.architecture}, and code for {system.title} is "
+        f"{' or '.join(system.platforms)}. Choose another target or system.",
+    )
+    return replace(target, triple=triple_for(system, target.architecture, target.features))
+
+
 def _require_known(kind: str, name: object, known: Collection[str]) -> None:
     if not isinstance(name, str) or name not in known:
         nearest = difflib.get_close_matches(str(name).lower(), known, cutoff=0.5)
@@ -35,8 +51,8 @@ def _checked(target: Target) -> Target:
     require(isinstance(target.name, str) and target.name, "the name must be text")
     architecture, features = target.architecture, target.features
     _require_known("architecture", architecture, FEATURES)
-    triples = TRIPLES[architecture]
-    spellings = {t.replace("-unknown", ""): t for t in triples} | {t: t for t in triples}
+    known = triples(architecture) or {"": LINUX}
+    spellings = {t.replace("-unknown", ""): t for t in known} | {t: t for t in known}
     _require_known(f"{architecture} triple", target.triple, spellings)
     _require_known(f"{architecture} CPU", target.cpu, CPUS[architecture])
     is_set = isinstance(features, Collection) and not isinstance(features, str)
@@ -57,5 +73,5 @@ def _checked(target: Target) -> Target:
     require(target.vector_bytes.bit_count() == 1, "vector_bytes must be a power of two")
     triple = spellings[target.triple]
     if "fp-armv8" in features or triple.startswith("armv8"):  # Each implies the other in LLVM.
-        triple, features = triples[1], frozenset({*features, "fp-armv8", "hwdiv-arm"})
-    return replace(target, triple=triple, features=with_implied(architecture, features))
+        features = frozenset({*features, "fp-armv8", "hwdiv-arm"})
+    return for_system(replace(target, features=with_implied(architecture, features)), known[triple])

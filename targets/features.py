@@ -104,6 +104,15 @@ def with_implied(architecture: str, names: Iterable[str]) -> frozenset[str]:
     return frozenset(found)
 
 
+def masks(target: Target) -> dict[str, int]:
+    """The bits that each reported word has, on a CPU with the target's features."""
+    found: dict[str, int] = {}
+    for name in sorted(target.features):
+        feature = FEATURES[target.architecture][name]
+        found[feature.word] = found.get(feature.word, 0) | 1 << feature.bit
+    return found
+
+
 # What an intrinsic needs, by a part of its name. The first match decides.
 _INTRINSIC_NEEDS = {
     r"\.x86\.avx512bf16": "avx512bf16",

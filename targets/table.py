@@ -3,14 +3,15 @@
 from typing import Literal
 
 from .features import with_implied
+from .systems import LINUX, System
 from .target import Target
 
-TRIPLES = {
-    "x86_64": ("x86_64-unknown-linux-gnu",),
-    "aarch64": ("aarch64-unknown-linux-gnu",),
-    "arm": ("armv7-unknown-linux-gnueabihf", "armv8l-unknown-linux-gnueabihf"),
-    "c": ("",),
-}
+
+def triple_for(system: System, architecture: str, features: frozenset[str]) -> str:
+    """Target "c" has none."""
+    if architecture == "c":
+        return ""
+    return system.platforms[architecture].triples[-1 if "fp-armv8" in features else 0]
 
 
 def row(
@@ -20,11 +21,12 @@ def row(
     features: str,
     l1_kib: int,
     l2_kib: int,
+    system: System = LINUX,
     **costs: int,
 ) -> Target:
     """A target whose triple and registers follow from its features. `costs` are other fields."""
     has = with_implied(architecture, features.split())
-    triple = TRIPLES[architecture][1 if "fp-armv8" in has else 0]
+    triple = triple_for(system, architecture, has)
     if has >= {"avx512f", "avx512bw", "avx512dq", "avx512vl"}:
         width, registers = 64, 32
     elif "avx2" in has or architecture == "c":
@@ -47,6 +49,7 @@ TARGETS = {
         row("x86-64", "x86_64", "x86-64", "sse2", 32, 256),
         row("x86-64-v2", "x86_64", "x86-64-v2", _V2, 32, 256),
         row("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 256),
+        row("alderlake", "x86_64", "alderlake", f"{_V3} avxvnni", 48, 1280),
         row("x86-64-v4", "x86_64", "x86-64-v4", _V4, 32, 1024),
         row("cascadelake", "x86_64", "cascadelake", f"{_V4} avx512vnni", 32, 1024),
         row("icelake-server", "x86_64", "icelake-server", _ICELAKE, 48, 1280),

@@ -3,6 +3,8 @@
 from dataclasses import MISSING, dataclass, fields
 from typing import Literal
 
+from .systems import LINUX, System, triples
+
 
 @dataclass(frozen=True)
 class Target:
@@ -56,6 +58,11 @@ class Target:
         for field, value in usual.items():
             if getattr(self, field) == 0:
                 object.__setattr__(self, field, value)
+
+    @property
+    def system(self) -> System:
+        """The operating system that `triple` names. Target "c" has none, and counts as Linux."""
+        return triples(self.architecture).get(self.triple, LINUX)
 
     @property
     def index_bits(self) -> int:

@@ -160,7 +160,10 @@ def _parser() -> argparse.ArgumentParser:
     meaning = "the classes' names, one on each line or as JSON; implies --top 5"
     run.add_argument("--labels", type=Path, metavar="FILE", help=meaning)
     compile_ = command("compile", "Export a model, or print one of its stages.", model)
-    compile_.add_argument("-o", "--output", type=Path, metavar="OUT", help=".so, .o, .c or .mlir")
+    meaning = ".so, .dll, .dylib, .o, .c or .mlir"
+    compile_.add_argument("-o", "--output", type=Path, metavar="OUT", help=meaning)
+    meaning = "linux, musl, windows or macos; default: the target's, or that of OUT's suffix"
+    compile_.add_argument("--system", help=meaning)
     compile_.add_argument("--emit", choices=STAGES, help="write this stage, to OUT or the terminal")
     compile_.add_argument("--name", help="the prefix of the C symbols; default: OUT's stem")
     bench = command("bench", "Measure a model's latency.", model, call)

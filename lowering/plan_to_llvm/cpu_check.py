@@ -1,13 +1,14 @@
 """Emitted code that asks whether this CPU has every feature of the target."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i32
 from xdsl.ir import SSAValue
 
-from ...targets.features import AUXILIARY_KEYS, FEATURES, SAVED_STATE
+from ...targets.features import SAVED_STATE, masks
 from ..llvm_builder import Builder, ModuleBuilder
+from .systems import services
 
 IS_SUPPORTED = "stepwell.is_supported"
 _REGISTERS = ("eax", "ebx", "ecx", "edx")
@@ -16,33 +17,37 @@ _OSXSAVE = 1 << 27
 
 def add_cpu_check(module: ModuleBuilder) -> None:
     """Add `IS_SUPPORTED() -> 0 or 1`. It keeps a yes, as `cpuid` is slow in a virtual machine."""
-    target = module.target
-    masks: dict[str, int] = defaultdict(int)
-    for name in sorted(target.features):
-        feature = FEATURES[target.architecture][name]
-        masks[feature.word] |= 1 << feature.bit
     module.zeros("stepwell.cpu_fits", module.word_bytes)
     with module.function(IS_SUPPORTED, [], module.word) as b:
         answer = b.address_of("stepwell.cpu_fits")
         with b.if_(b.icmp("eq", b.load(answer, b.word, "monotonic"), 0)):
-            for word, mask in masks.items():
-                _require_bits(b, _reported(b, word), mask)
-            for name, mask in SAVED_STATE.items():
-                if target.has(name):
-                    _require_bits(b, _reported(b, "1.0.ecx"), _OSXSAVE)
-                    _require_bits(b, _assembly(b, "xgetbv", "={ax},={dx},{cx}", 0)[0], mask)
+            is_x86 = module.target.architecture == "x86_64"
+            for is_present in _x86_features(b) if is_x86 else services(b).arm_features():
+                with b.if_(b.op("xor", is_present, True)):
+                    b.return_(0)
             b.store_release(1, answer)
         b.return_(1)
 
 
-def _require_bits(b: Builder, word: SSAValue, mask: int) -> None:
-    with b.if_(b.icmp("ne", b.op("and", word, mask), mask)):
-        b.return_(0)
+def _x86_features(b: Builder) -> Iterator[SSAValue]:
+    """Conditions that must all hold. The code of each runs only if those before it held."""
+    for word, mask in masks(b.target).items():
+        yield _has_bits(b, _cpuid(b, word), mask)
+    for name, mask in SAVED_STATE.items():
+        if not b.target.has(name):
+            continue
+        if (is_saved := services(b).saves_registers(name)) is not None:
+            yield is_saved
+        else:
+            yield _has_bits(b, _cpuid(b, "1.0.ecx"), _OSXSAVE)
+            yield _has_bits(b, _assembly(b, "xgetbv", "={ax},={dx},{cx}", 0)[0], mask)
 
 
-def _reported(b: Builder, word: str) -> SSAValue:
-    if word in AUXILIARY_KEYS:
-        return b.call("getauxval", b.word, b.constant(AUXILIARY_KEYS[word], b.word))
+def _has_bits(b: Builder, word: SSAValue, mask: int) -> SSAValue:
+    return b.icmp("eq", b.op("and", word, mask), mask)
+
+
+def _cpuid(b: Builder, word: str) -> SSAValue:
     leaf, subleaf, register = word.split(".")
     constraints = "={ax},={bx},={cx},={dx},{ax},{cx}"
     last_leaf = _assembly(b, "cpuid", constraints, 0, 0)[0]

@@ -77,7 +77,7 @@ def _add_steps(module: ModuleBuilder, has_flow: bool) -> None:
         original = b.select(is_copy, b.read(table, Head.ORIGINAL, POINTER), table)
         early = b.op("mul", b.read(table, Head.STEP_COUNT), len(Step))
         steps = b.field(original, b.op("add", b.read(table, Head.FIRST_STEP), early))
-        deadline = b.op("add", pool.now(b, pool.COARSE_CLOCK), PAUSE_NANOSECONDS)
+        deadline = b.op("add", pool.now(b, is_coarse=True), PAUSE_NANOSECONDS)
         b.store(b.math("smax", b.op("sub", first, 1), 0), next_step)
         b.store(0, may_pause := b.stack(1))
         with b.forever():
@@ -87,7 +87,7 @@ def _add_steps(module: ModuleBuilder, has_flow: bool) -> None:
             # Only after a launch or a jump, so that each time some work is done.
             with (
                 b.if_(b.icmp("ne", b.load(may_pause, word), 0)),
-                b.if_(b.icmp("sgt", pool.now(b, pool.COARSE_CLOCK), deadline)),
+                b.if_(b.icmp("sgt", pool.now(b, is_coarse=True), deadline)),
             ):
                 b.return_(b.op("sub", -1, number))
             b.store(b.op("add", number, 1), next_step)

@@ -1,4 +1,4 @@
-"""The thread pool, on POSIX threads.
+"""The thread pool, on the threads of the target's system.
 
 A launch is split in equal parts. The caller runs part 0, and offers part `i` in the mailbox of
 worker `i`, so that each thread keeps to its own rows from layer to layer. Whoever turns a mailbox
@@ -18,17 +18,14 @@ from ...runtime.abi import MAX_THREADS
 from ..launch_table import Run
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, Operand
 from . import float_mode
+from .systems import services
 
 # A thread that waits polls for this long before it lets others have its core between polls.
 EAGER_NANOSECONDS = 50_000
 # A worker sleeps after this long: past the gaps within a run, and between back-to-back calls.
 SPIN_NANOSECONDS = 1_000_000
 _POLLS_BETWEEN_CLOCKS = 64
-# Linux's clocks. The coarse one moves every few milliseconds, and reads no hardware.
-FINE_CLOCK, COARSE_CLOCK = 1, 6
-_SIG_SETMASK, _SIGNAL_SET_WORDS = 2, 32
-# A thread's own faults, which must still reach a crash reporter: ILL, TRAP, BUS, FPE, SEGV, SYS.
-_FAULT_SIGNALS = (4, 5, 7, 8, 11, 31)
+_CLOCKS = {False: "stepwell.now", True: "stepwell.coarse_now"}
 _PAUSES = {"x86_64": "llvm.x86.sse2.pause", "aarch64": "llvm.aarch64.hint", "arm": "llvm.arm.hint"}
 
 DONE, OPEN, TAKEN, STOP = range(4)
@@ -53,7 +50,7 @@ class Worker(IntEnum):
     ASLEEP = 32
     NUMBER = 33
     THREAD = 34
-    MUTEX = 64  # 32 words each: more than any C library needs.
+    MUTEX = 64  # Each has the room of a system's record.
     CONDITION = 96
 
 
@@ -61,16 +58,14 @@ _WORKER_WORDS = 128
 
 
 def add_clock(module: ModuleBuilder) -> None:
-    with module.function("stepwell.now", [i32], i64) as b:
-        time = b.stack(2)
-        b.call("clock_gettime", i32, b.arguments[0], time)
-        seconds, nanoseconds = (b.cast("sext", b.read(time, i), i64) for i in range(2))
-        b.return_(b.op("add", b.op("mul", seconds, 10**9), nanoseconds))
+    for is_coarse, name in _CLOCKS.items():
+        with module.function(name, [], i64) as b:
+            b.return_(services(b).nanoseconds(is_coarse))
 
 
-def now(b: Builder, clock: int = FINE_CLOCK) -> SSAValue:
-    """The time in nanoseconds."""
-    return b.call("stepwell.now", i64, b.constant(clock, i32))
+def now(b: Builder, *, is_coarse: bool = False) -> SSAValue:
+    """The time in nanoseconds. The coarse clock moves every few milliseconds, and costs less."""
+    return b.call(_CLOCKS[is_coarse], i64)
 
 
 def add_pool(module: ModuleBuilder) -> None:
@@ -99,8 +94,12 @@ def _peek(b: Builder, record: SSAValue, index: int) -> SSAValue:
     return b.load(b.field(record, index), b.word, "monotonic")
 
 
-def _pthread(b: Builder, name: str, worker: SSAValue, *fields: int) -> SSAValue:
-    return b.call(f"pthread_{name}", i32, *(b.field(worker, index) for index in fields))
+def _mutex(b: Builder, worker: SSAValue) -> SSAValue:
+    return b.field(worker, Worker.MUTEX)
+
+
+def _condition(b: Builder, worker: SSAValue) -> SSAValue:
+    return b.field(worker, Worker.CONDITION)
 
 
 def _is_called(b: Builder, state: SSAValue) -> SSAValue:
@@ -110,8 +109,8 @@ def _is_called(b: Builder, state: SSAValue) -> SSAValue:
 def _wake(b: Builder, worker: SSAValue) -> None:
     """Wake a worker whose mutex is held, and unlock it."""
     b.store_release(0, b.field(worker, Worker.ASLEEP))
-    _pthread(b, "mutex_unlock", worker, Worker.MUTEX)
-    _pthread(b, "cond_signal", worker, Worker.CONDITION)
+    services(b).unlock(_mutex(b, worker))
+    services(b).signal(_condition(b, worker))
 
 
 def _add_await(module: ModuleBuilder) -> None:
@@ -135,7 +134,7 @@ def _add_await(module: ModuleBuilder) -> None:
             with b.if_(b.icmp("sgt", waited, SPIN_NANOSECONDS)):
                 b.return_(0)
             with b.if_(b.icmp("sgt", waited, EAGER_NANOSECONDS)):
-                b.call("sched_yield", i32)
+                services(b).yield_core()
 
 
 def _await(b: Builder, worker: SSAValue, *states: int) -> SSAValue:
@@ -166,15 +165,15 @@ def _take_if_open(b: Builder, part: SSAValue) -> None:
 
 
 def _sleep(b: Builder, worker: SSAValue) -> None:
-    _pthread(b, "mutex_lock", worker, Worker.MUTEX)
+    services(b).lock(_mutex(b, worker))
     b.store_release(1, b.field(worker, Worker.ASLEEP))
     with b.forever() as awake:
         is_woken = b.icmp("eq", _peek(b, worker, Worker.ASLEEP), 0)
         with b.if_(b.op("or", is_woken, _is_called(b, _peek(b, worker, Worker.STATE)))):
             b.jump(awake)
-        _pthread(b, "cond_wait", worker, Worker.CONDITION, Worker.MUTEX)
+        services(b).wait(_condition(b, worker), _mutex(b, worker))
     b.store_release(0, b.field(worker, Worker.ASLEEP))
-    _pthread(b, "mutex_unlock", worker, Worker.MUTEX)
+    services(b).unlock(_mutex(b, worker))
 
 
 def _add_worker(module: ModuleBuilder) -> None:
@@ -197,7 +196,7 @@ def _add_worker(module: ModuleBuilder) -> None:
 def _add_hold(module: ModuleBuilder) -> None:
     """hold(): 1 if this thread now has the pool to itself, or 0 if another has."""
     with module.function("stepwell.hold", [], module.word) as b:
-        pool, process = _worker(b, 0), b.cast("sext", b.call("getpid", i32), b.word)
+        pool, process = _worker(b, 0), b.cast("sext", services(b).process(), b.word)
         holder = _peek(b, pool, Pool.HOLDER)
         with b.if_(b.icmp("ne", holder, process)):
             has_won = b.compare_exchange(b.field(pool, Pool.HOLDER), holder, process)
@@ -207,20 +206,6 @@ def _add_hold(module: ModuleBuilder) -> None:
                     b.store(0, b.field(pool, Pool.WORKERS))
                 b.return_(1)
         b.return_(0)
-
-
-def _start(b: Builder, worker: SSAValue) -> SSAValue:
-    """Start a worker's thread, which blocks signals: those are for the program's own threads."""
-    blocked, own = b.stack(_SIGNAL_SET_WORDS), b.stack(_SIGNAL_SET_WORDS)
-    b.call("sigfillset", i32, blocked)
-    for signal in _FAULT_SIGNALS:
-        b.call("sigdelset", i32, blocked, b.constant(signal, i32))
-    set_mask = b.constant(_SIG_SETMASK, i32)
-    b.call("pthread_sigmask", i32, set_mask, blocked, own)
-    thread, start = b.field(worker, Worker.THREAD), b.address_of("stepwell.worker")
-    error = b.call("pthread_create", i32, thread, b.null(), start, worker)
-    b.call("pthread_sigmask", i32, set_mask, own, b.null())
-    return error
 
 
 def _add_acquire(module: ModuleBuilder) -> None:
@@ -237,10 +222,10 @@ def _add_acquire(module: ModuleBuilder) -> None:
             b.store(DONE, b.field(worker, Worker.STATE))
             b.store(0, b.field(worker, Worker.ASLEEP))
             b.store(number, b.field(worker, Worker.NUMBER))
-            b.call("pthread_mutex_init", i32, b.field(worker, Worker.MUTEX), b.null())
-            b.call("pthread_cond_init", i32, b.field(worker, Worker.CONDITION), b.null())
-            error = _start(b, worker)
-            with b.if_(b.icmp("ne", error, 0)):  # Make do with the threads that there are.
+            services(b).create(_mutex(b, worker), _condition(b, worker))
+            thread, function = b.field(worker, Worker.THREAD), b.address_of("stepwell.worker")
+            has_failed = services(b).start(thread, function, worker)
+            with b.if_(has_failed):  # Make do with the threads that there are.
                 with b.if_(b.icmp("eq", number, 1)):
                     let_go(b)
                 b.return_(number)
@@ -258,8 +243,8 @@ def _add_parallel(module: ModuleBuilder) -> None:
                 b.store(value, b.field(worker, at))
             b.store_release(OPEN, b.field(worker, Worker.STATE))
             with b.if_(b.icmp("ne", _peek(b, worker, Worker.ASLEEP), 0)):
-                error = _pthread(b, "mutex_trylock", worker, Worker.MUTEX)
-                with b.if_(b.icmp("eq", error, 0)):
+                is_locked = services(b).try_lock(_mutex(b, worker))
+                with b.if_(is_locked):
                     _wake(b, worker)
         failed, first = b.stack(1), b.constant(0, b.word)
         b.store(b.call("stepwell.run_part", b.word, run, launch, first, parts), failed)
@@ -279,16 +264,15 @@ def _add_stop(module: ModuleBuilder) -> None:
         with b.forever() as held:
             with b.if_(b.icmp("ne", b.call("stepwell.hold", b.word), 0)):
                 b.jump(held)
-            b.call("sched_yield", i32)
+            services(b).yield_core()
         workers = b.field(_worker(b, 0), Pool.WORKERS)
         with b.range(1, b.op("add", b.load(workers, b.word), 1)) as number:
             worker = _worker(b, number)
-            _pthread(b, "mutex_lock", worker, Worker.MUTEX)
+            services(b).lock(_mutex(b, worker))
             b.store_release(STOP, b.field(worker, Worker.STATE))
             _wake(b, worker)
-            b.call("pthread_join", i32, b.read(worker, Worker.THREAD), b.null())
-            _pthread(b, "cond_destroy", worker, Worker.CONDITION)
-            _pthread(b, "mutex_destroy", worker, Worker.MUTEX)
+            services(b).join(b.field(worker, Worker.THREAD))
+            services(b).destroy(_mutex(b, worker), _condition(b, worker))
         b.store(0, workers)
         let_go(b)
         b.return_(0)

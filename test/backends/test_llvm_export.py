@@ -204,7 +204,7 @@ def test_load_refuses_other_cpus_objects_and_missing_files(tmp_path):
 @pytest.mark.parametrize(
     ("file", "name", "message"),
     [
-        ("net.dll", None, "must end in"),
+        ("net.exe", None, "must end in"),
         ("net.c", None, 'goes with target "c"'),
         ("net.o", "my net", "cannot prefix C symbols"),
         ("missing/net.o", None, "cannot write"),

@@ -12,7 +12,7 @@ def main(arguments: Namespace) -> None:
     model = job.model()
     with progress(f"compiling {arguments.model}"):
         if stage is None:
-            return model.export(path, arguments.name)
+            return model.export(path, arguments.name, system=arguments.system)
         if path is not None:
             return model.save(path, stage)
         text = model.ir(stage)

@@ -1,0 +1,19 @@
+"""The reader for each format of object files and libraries."""
+
+from .binary import Binary
+from .coff import Coff
+from .elf import Elf
+from .macho import MachO
+
+FORMATS: dict[str, type[Binary]] = {"elf": Elf, "coff": Coff, "macho": MachO}
+MAGIC_BYTES = 4
+
+
+def format_of(start: bytes | memoryview) -> type[Binary] | None:
+    """That of a file which begins as a library does."""
+    return next((each for each in FORMATS.values() if start[: len(each.MAGIC)] == each.MAGIC), None)
+
+
+def read_object(code: bytes) -> Binary:
+    """An object that LLVM wrote. Only one of COFF has no magic number."""
+    return (format_of(code) or Coff)(code)
