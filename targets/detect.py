@@ -1,17 +1,19 @@
 """The CPU that this process runs on."""
 
-import ctypes
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Literal
 
 from ..errors import Error
 from ..runtime.hosts import HOST
 from .features import AUXILIARY_KEYS, CPUS, FEATURES
-from .table import row
+from .systems import SYSTEMS, System
+from .table import row, triple_for
 from .target import Target
 
 Architecture = Literal["x86_64", "aarch64", "arm"]
+# Those for which code can be linked into this process, by system.
 _ARCHITECTURES: dict[str, tuple[Architecture, ...]] = {
     "linux": ("x86_64", "aarch64", "arm"),
     "musl": ("x86_64", "aarch64", "arm"),
@@ -27,8 +29,9 @@ def host_architecture() -> Architecture:
         if known == architecture:
             return known
     raise Error(
-        f"Stepwell runs models on Linux, on x86-64 or ARM, and this is {HOST.name} on "
-        f'{architecture}. Compile with target="c", and build the exported C file for this system.'
+        f"this Python is for {HOST.name} on {architecture}. Stepwell compiles for the host on "
+        "Linux and macOS, on x86-64 or ARM, and on Windows with an x86-64 Python. Name another "
+        'target, or compile with target="c" and build the exported C file for this system.'
     )
 
 
@@ -40,7 +43,13 @@ def is_host_architecture(target: Target) -> bool:
 
 
 def runs_on_host(target: Target) -> bool:
+    """Whether this CPU runs the target's code, once that is `in_this_process`."""
     return is_host_architecture(target) and host().has(*target.features)
+
+
+def in_this_process(target: Target) -> Target:
+    """A target that `runs_on_host`, with this system's calling rules and object files."""
+    return replace(target, triple=triple_for(host().system, target.architecture, target.features))
 
 
 @cache
@@ -49,20 +58,25 @@ def host() -> Target:
     from llvmlite import binding  # Only a compile needs it, and some devices have no llvmlite.
 
     architecture = host_architecture()
-    known = FEATURES[architecture]
+    system = SYSTEMS[HOST.name]
     if architecture == "x86_64":
         reported = binding.get_host_cpu_features()
-        features = [name for name in known if reported.get(name)]
+        features = [name for name in FEATURES[architecture] if reported.get(name)]
     else:
-        # LLVM reads /proc/cpuinfo, which under an emulator describes another machine.
-        getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(
-            ("getauxval", ctypes.CDLL(None))
-        )
-        words = {word: getauxval(key) for word, key in AUXILIARY_KEYS.items()}
-        features = [name for name, at in known.items() if words[at.word] >> at.bit & 1]
+        features = _arm_features(architecture, system)
     cpu = binding.get_host_cpu_name()
     cpu = cpu if cpu in CPUS[architecture] else "generic"
-    return row("host", architecture, cpu, " ".join(features), *first_caches(HOST.cache_kib()))
+    caches = first_caches(HOST.cache_kib())
+    return row("host", architecture, cpu, " ".join(features), *caches, system=system)
+
+
+def _arm_features(architecture: Architecture, system: System) -> list[str]:
+    """By the system's word. LLVM reads /proc/cpuinfo, which under qemu is another machine's."""
+    known, keys = FEATURES[architecture], system.feature_keys
+    if keys:  # Every CPU of such a system has the features that it has no key for.
+        return [name for name in known if name not in keys or HOST.reported(keys[name])]
+    words = {word: HOST.reported(key) for word, key in AUXILIARY_KEYS.items()}
+    return [name for name, at in known.items() if words[at.word] >> at.bit & 1]
 
 
 def first_caches(kib_by_level: Mapping[int, int]) -> tuple[int, int]:

@@ -57,6 +57,10 @@ class Host(ABC):
     @abstractmethod
     def cpu_name(self) -> str: ...
 
+    def reported(self, key: str | int) -> int:
+        """What the system says of an ARM CPU's features, by a key of its own; or 0."""
+        return 0
+
     def cache_kib(self) -> dict[int, int]:
         """A fast core's share of the data cache at each level, as far as the system tells."""
         return {}
@@ -87,6 +91,14 @@ class Host(ABC):
     @abstractmethod
     def c_libraries(self) -> Collection[str | None]:
         """Where the functions that generated code calls are, as `ctypes.CDLL` takes each."""
+
+    def code_pages(self, size: int) -> "ctypes.Array[ctypes.c_char]":
+        """Zeros to write code over. Only a system where LLVM does not link for us has these two."""
+        raise NotImplementedError
+
+    def make_executable(self, address: int, size: int) -> None:
+        """They can then no longer be written."""
+        raise NotImplementedError
 
     @abstractmethod
     def private_file(self, data: Contents) -> AbstractContextManager[PrivateFile]:

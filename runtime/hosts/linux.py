@@ -31,6 +31,9 @@ class Linux(Posix):
         named = [line for line in lines if line.startswith(("model name", "Model"))]
         return named[0].partition(":")[2].strip() if named else super().cpu_name()
 
+    def reported(self, key: str | int) -> int:
+        return int(ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", libc))(key))
+
     def cache_kib(self) -> dict[int, int]:
         return procfs.cache_kib(procfs.text_of)
 

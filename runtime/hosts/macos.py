@@ -26,6 +26,9 @@ class MacOS(Posix):
         name = _value("machdep.cpu.brand_string").rstrip(b"\0").decode(errors="replace")
         return name.strip() or super().cpu_name()
 
+    def reported(self, key: str | int) -> int:
+        return _number(str(key))
+
     def cache_kib(self) -> dict[int, int]:
         first = _number(f"{_FAST}.l1dcachesize") or _number("hw.l1dcachesize")
         second = _number(f"{_FAST}.l2cachesize") or _number("hw.l2cachesize")

@@ -27,16 +27,18 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
+from weakref import finalize
 
 from . import windows_rights
 from .host import Child, Contents, Host, Pages, PrivateFile, fill
 
 _POINTER, _SIZE, _WORD = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_uint32
 _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
-_kernel32.CreateMutexW.restype = _POINTER
+_kernel32.CreateMutexW.restype = _kernel32.VirtualAlloc.restype = _POINTER
 _THIS_PROCESS = _POINTER(-1)
 # The names of these numbers are those of Windows' headers.
-_MEM_RESET, _PAGE_READWRITE, _PAGE_EXECUTE_READ = 0x80000, 0x04, 0x20
+_MEM_COMMIT, _MEM_RELEASE, _MEM_RESET = 0x1000, 0x8000, 0x80000
+_PAGE_READWRITE, _PAGE_EXECUTE_READ = 0x04, 0x20
 _RELATION_CACHE, _CACHE_INSTRUCTION = 2, 1
 _WAIT_TIMEOUT, _SEM_NOGPFAULTERRORBOX, _ENABLE_VIRTUAL_TERMINAL_PROCESSING = 258, 2, 4
 # A SYSTEM_LOGICAL_PROCESSOR_INFORMATION: its kind, and if it is a cache, the level, size and type.
@@ -87,7 +89,8 @@ class Windows(Host):
         return mmap.mmap(-1, size)
 
     def offer_pages(self, pages: mmap.mmap) -> None:
-        _kernel32.VirtualAlloc(_start(pages), _SIZE(len(pages)), _MEM_RESET, _PAGE_READWRITE)
+        start = _POINTER(ctypes.addressof(ctypes.c_char.from_buffer(pages)))
+        _kernel32.VirtualAlloc(start, _SIZE(len(pages)), _MEM_RESET, _PAGE_READWRITE)
 
     def map_file(self, descriptor: int, size: int) -> Pages:
         return mmap.mmap(descriptor, size, access=mmap.ACCESS_READ)
@@ -96,11 +99,21 @@ class Windows(Host):
         """This is what unlocking does to pages that are not locked."""
         _kernel32.VirtualUnlock(_POINTER(address), _SIZE(size))
 
-    def make_executable(self, pages: mmap.mmap, size: int) -> None:
-        before = ctypes.byref(_WORD())
-        if not _kernel32.VirtualProtect(_start(pages), _SIZE(size), _PAGE_EXECUTE_READ, before):
+    def code_pages(self, size: int) -> "ctypes.Array[ctypes.c_char]":
+        address = _kernel32.VirtualAlloc(None, _SIZE(size), _MEM_COMMIT, _PAGE_READWRITE)
+        if not address:
+            raise MemoryError
+        pages = (ctypes.c_char * size).from_address(address)
+        # Not at exit, when workers may still be running the code.
+        whole = _POINTER(address), _SIZE(0), _MEM_RELEASE
+        finalize(pages, _kernel32.VirtualFree, *whole).atexit = False
+        return pages
+
+    def make_executable(self, address: int, size: int) -> None:
+        pages, before = (_POINTER(address), _SIZE(size)), ctypes.byref(_WORD())
+        if not _kernel32.VirtualProtect(*pages, _PAGE_EXECUTE_READ, before):
             raise ctypes.WinError(ctypes.get_last_error())
-        _kernel32.FlushInstructionCache(_THIS_PROCESS, _start(pages), _SIZE(size))
+        _kernel32.FlushInstructionCache(_THIS_PROCESS, *pages)
 
     def c_libraries(self) -> Collection[str | None]:
         return "ucrtbase.dll", "kernel32.dll", "ntdll.dll"
@@ -195,10 +208,6 @@ class Windows(Host):
             return False
         wanted = mode.value | _ENABLE_VIRTUAL_TERMINAL_PROCESSING
         return bool(_kernel32.SetConsoleMode(console, wanted))
-
-
-def _start(pages: mmap.mmap) -> ctypes.c_void_p:
-    return _POINTER(ctypes.addressof(ctypes.c_char.from_buffer(pages)))
 
 
 def _remove_unused_copies() -> None:
