@@ -8,6 +8,7 @@ from functools import lru_cache
 from llvmlite import binding
 
 from ..locks import hold_across_forks
+from . import coff_linker
 
 # llvmlite takes this for every call. Any thread may make one, by dropping the last use of a kernel.
 hold_across_forks(binding.ffi.lib._lock._lock)
@@ -30,15 +31,28 @@ class Function:
 
     def __init__(self, object_code: bytes, name: str, imports: Mapping[str, int]) -> None:
         self.object_code, self.name, self.imported = object_code, name, list(imports)
-        library = binding.JITLibraryBuilder().add_object_img(object_code).export_symbol(name)
-        for symbol, address in imports.items():
-            library.import_symbol(symbol, address)
-        number = next(_numbers)
-        engine = _engine(number // _LINKS_PER_ENGINE)
-        tracker = library.link(engine, f"stepwell{number}")
-        self.address: int = tracker[name]
-        # Not at exit, when workers may still be running the code.
-        weakref.finalize(self, _unload, tracker, engine).atexit = False
+        link = coff_linker.link if object_code.startswith(coff_linker.MACHINE) else _link
+        self.address, self._memory = link(object_code, name, imports)
+
+
+def _link(code: bytes, name: str, imports: Mapping[str, int]) -> tuple[int, object]:
+    """As `coff_linker.link`, for ELF and Mach-O. LLVM adds the underscore of a Mach-O name.
+
+    Its pages are written and then made executable, never both, as Apple silicon demands.
+    """
+    library = binding.JITLibraryBuilder().add_object_img(code).export_symbol(name)
+    for symbol, address in imports.items():
+        library.import_symbol(symbol, address)
+    number = next(_numbers)
+    engine = _engine(number // _LINKS_PER_ENGINE)
+    tracker, memory = library.link(engine, f"stepwell{number}"), _Memory()
+    # Not at exit, when workers may still be running the code.
+    weakref.finalize(memory, _unload, tracker, engine).atexit = False
+    return tracker[name], memory
+
+
+class _Memory:
+    """Stands for the pages of one link."""
 
 
 def _unload(tracker: binding.ResourceTracker, engine: binding.LLJIT) -> None:

@@ -83,7 +83,7 @@ def export(
     # Not under the user's name, since a compiler may read meaning into one.
     with abi.exporting(path, f"model{suffix}", has_import_library) as draft:
         header = abi.header(summary := summarise(module), name, target)
-        abi.header_beside(draft).write_text(header, encoding="ascii")
+        abi.header_beside(draft).write_text(header, encoding="ascii", newline="\n")
         manifest = abi.manifest(summary, target, name, inventory, signature.metadata(module))
         _lower(module, PlanToLLVM(name, manifest=manifest))
         if is_library:

@@ -66,7 +66,10 @@ def _located(location: str, path: Path | None) -> Path:
     folders = folders_of(path)
     for folder in folders:
         named = folder / location
-        file = Path(os.path.realpath(named))  # `resolve` raises on a loop of links.
+        # To resolve a path on another machine's share, Windows would log in there.
+        is_elsewhere = named.drive != folder.drive
+        # `resolve` raises on a loop of links.
+        file = named if is_elsewhere else Path(os.path.realpath(named))
         if not any(file.is_relative_to(allowed) for allowed in [*folders, *_blobs_for(named)]):
             raise Error(
                 f'its side file "{location}" lies outside the model\'s folder, so it is not read. '

@@ -145,11 +145,16 @@ def _move_together(moves: Mapping[Path, Path]) -> None:
                 old = Path(tempfile.mkdtemp(dir=draft.parent), place.name)
                 with suppress(OSError):  # Some file systems have no hard links.
                     old.hardlink_to(place)
-                    undoing.callback(old.replace, place)
+                    undoing.callback(_restore, old, place)
             else:
                 undoing.callback(place.unlink, missing_ok=True)
             HOST.replace(draft, place)
         undoing.pop_all()
+
+
+def _restore(old: Path, place: Path) -> None:
+    if not (place.exists() and place.samefile(old)):  # Else it is the move itself that failed.
+        HOST.replace(old, place)
 
 
 class TemporaryFolder:

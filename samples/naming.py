@@ -1,5 +1,6 @@
 """Which input a word, a file or a stored array is for, and which files a folder holds."""
 
+import glob
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -24,6 +25,15 @@ def named_path(word: str, names: Collection[str]) -> tuple[str | None, Path]:
     if not file:
         raise Error(f"{word!r} names no file")
     return name, Path(os.path.expanduser(file))  # noqa: PTH111  This one never raises.
+
+
+def matching(path: Path) -> list[Path]:
+    """The path, or else the files that its * and ? stand for. Windows' shells leave those to us."""
+    if os.path.lexists(path):
+        return [path]
+    pattern = str(path).replace("[", "[[]")
+    found = map(Path, glob.glob(pattern))  # noqa: PTH207  It takes an absolute pattern.
+    return sorted(found, key=lambda each: (each.parent, _natural(each))) or [path]
 
 
 def only(names: Collection[str], word: str, form: str) -> str:

@@ -164,7 +164,8 @@ def _items(
 ) -> Iterator[tuple[str | None, Path | Feeds]]:
     """Each path with the input that it is for, and each group of arrays that belong together."""
     if isinstance(given, str) and name is None:
-        yield naming.named_path(given, specs)
+        name, path = naming.named_path(given, specs)
+        yield from ((name, each) for each in naming.matching(path))
     elif isinstance(given, str | os.PathLike):
         yield name, Path(os.path.expanduser(given))  # noqa: PTH111  This one never raises.
     elif isinstance(given, Mapping):

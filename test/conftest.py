@@ -10,6 +10,7 @@ from functools import partial
 import pytest
 from every_level import LEVELS, build_and_schedule_for
 from hypothesis import HealthCheck, settings
+from this_system import IS_WINDOWS
 
 from stepwell.frontends.onnx.registry import CONVERTERS
 from stepwell.lowering.graph_to_te import USERS_PATTERNS
@@ -32,6 +33,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("checking")
+# Each imports what only the other systems have.
+collect_ignore = [f"runtime/hosts/test_{'macos' if IS_WINDOWS else 'windows'}_host.py"]
 
 
 def pytest_addoption(parser):

@@ -62,8 +62,8 @@ def export(module: ModuleOp, path: str | os.PathLike[str], name: str | None = No
     path, name = Path(path), abi.symbol_prefix(path, name)
     header = abi.header(summarise(module), name, targets.of_module(module))
     with abi.exporting(path, "model.c") as draft:
-        abi.header_beside(draft).write_text(header, "ascii")
-        with draft.open("w", encoding="utf-8") as file:
+        abi.header_beside(draft).write_text(header, "ascii", newline="\n")
+        with draft.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(_pieces(module, name))
 
 

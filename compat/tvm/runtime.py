@@ -139,7 +139,7 @@ class FunctionModule(Module):
             self.model.export(path)
         else:
             with staged(path) as (draft,):
-                draft.write_text(self.get_source(kind), encoding="utf-8")
+                draft.write_text(self.get_source(kind), encoding="utf-8", newline="\n")
 
     def time_evaluator(
         self, func_name: str, dev: Device, *counts: Any, **options: Any

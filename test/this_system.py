@@ -1,0 +1,18 @@
+"""What tests need to know of the system that they run on."""
+
+import sys
+
+import pytest
+
+IS_WINDOWS = sys.platform == "win32"
+# That of a library which this process can load.
+LIBRARY_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
+
+
+def needs_posix(what):
+    """Marks a test of something that Windows does not have."""
+    return pytest.mark.skipif(IS_WINDOWS, reason=f"Windows has no {what}")
+
+
+def needs_linux(what):
+    return pytest.mark.skipif(sys.platform != "linux", reason=f"only Linux has {what}")
