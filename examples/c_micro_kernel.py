@@ -65,7 +65,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         model.export(path := Path(folder, "conv.c"))
-        print(f"{path.name} holds the micro-kernel: {SOURCE in path.read_text()}")
+        print(f"{path.name} holds the micro-kernel: {SOURCE in path.read_text('utf-8')}")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import stepwell as sw
+from stepwell.targets import host
 
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 SHORT_SIDE, LONG_SIDE = 800, 1333  # The most that DETR saw in training.
@@ -65,10 +66,11 @@ def main(options):
     pixels = np.asarray(ImageOps.contain(picture, bounds, Image.Resampling.BILINEAR))
 
     network, names = fetch(options.model)
-    sw.compile(detector(network)).export("detector.so")
+    library = f"detector{host().system.library_suffix}"
+    sw.compile(detector(network)).export(library)
 
     # From here on, a device needs only that file.
-    detect = sw.load("detector.so")
+    detect = sw.load(library)
     boxes, scores, labels = detect(pixels=pixels, threshold=np.float32(options.threshold))
 
     draw, pen = ImageDraw.Draw(picture), max(picture.size) // 400 + 1
@@ -79,7 +81,7 @@ def main(options):
         caption, corner = f"{name} {score:.0%}", box[:2] + 2 * pen
         draw.text(corner, caption, "lime", font_size=8 * pen, stroke_width=pen, stroke_fill="black")
     picture.save(options.output)
-    print(f"Found {len(boxes)}, and wrote {options.output} and detector.so.")
+    print(f"Found {len(boxes)}, and wrote {options.output} and {library}.")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from google.protobuf import text_format
 
 import stepwell as sw
 from stepwell.frontends.tensorflow.schema import graph_def_class
+from stepwell.targets import host
 
 GRAPH = """
 node { name: "clip" op: "Placeholder" attr { key: "dtype" value { type: 1 } } }
@@ -27,7 +28,7 @@ graph_def = text_format.Parse(GRAPH, graph_def_class()())
 clip = np.random.default_rng(0).standard_normal((1, 8, 2, 2, 512), np.float32)
 
 with tempfile.TemporaryDirectory() as folder:
-    library = Path(folder, "pool.so")
+    library = Path(folder, f"pool{host().system.library_suffix}")
     sw.compile(graph_def, shapes={"clip": clip.shape}).export(library)
     pooled = sw.load(library)(clip)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from this_system import C_COMPILER
 
 import stepwell as sw
 from stepwell import targets as all_targets
@@ -89,7 +90,7 @@ def onnxruntime_results(model, feeds):
 def missing_tools(target):
     """The programs that this machine lacks to run a target's code."""
     if target.architecture == "c":
-        tools = ["cc"]
+        tools = [C_COMPILER]
     elif all_targets.runs_on_host(target):
         tools = []
     else:

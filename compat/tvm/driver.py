@@ -104,4 +104,4 @@ def build(
     threads = chosen.threads or threads_asked()
     model = compile_model(procedure, target=chosen.name, threads=threads, specialize=False)
     function = Function(model, procedure.metadata[METADATA_KEY])
-    return FunctionModule(function, "c" if chosen.name == "c" else "llvm")
+    return FunctionModule(function, "c" if chosen.name == "c" else "llvm", chosen.system)

@@ -12,6 +12,7 @@ from ...errors import Error, require
 from ...locks import IMPORTING
 from ...runtime.files import scratch, staged
 from ...runtime.image import seal
+from ...targets.systems import LINUX, System
 from .contrib.cc import create_shared
 from .contrib.graph_executor import GraphModule
 from .function import METADATA_KEY, Function
@@ -36,9 +37,15 @@ class Module:
     """A `stepwell.Model`, which is its `model`. `module["default"](device)` makes a runner."""
 
     def __init__(
-        self, model: Model, type_key: str, graph: str | None = None, name: str | None = None
+        self,
+        model: Model,
+        type_key: str,
+        graph: str | None = None,
+        name: str | None = None,
+        system: System = LINUX,
     ) -> None:
         self.model, self.type_key, self._graph, self._name = model, type_key, graph, name
+        self._system = system
 
     def __getitem__(self, name: str) -> Callable[..., GraphModule]:
         require(self._name in (None, name), f'the module is named "{self._name}", not "{name}"')
@@ -69,29 +76,34 @@ class Module:
         is_function = not fcompile or callable(fcompile)
         require(is_function, "fcompile must be a function, as `cc.cross_compiler` gives")
         require(not isinstance(options, str), f"options must be a list, as in {[options]}")
-        path = Path(file_name)
+        path, suffix = Path(file_name), self._system.library_suffix
         needs_compiler = self.type_key == "c" or fcompile or cc or options
-        if path.suffix in (".o", ".c") or (path.suffix == ".so" and not needs_compiler):
-            self.model.export(path)
+        if path.suffix in (".o", ".c") or (path.suffix == suffix and not needs_compiler):
+            self._export(path)
             return
         with IMPORTING:  # It needs xDSL, and loading a library does not.
             from ...backends import abi
 
-        with abi.exporting(path, f"{path.stem}.so") as library:
+        with abi.exporting(path, path.stem + suffix) as library:
             if needs_compiler:
                 self._link(library, fcompile or create_shared, cc, options or ())
             else:
-                self.model.export(library)
+                self._export(library)
+
+    def _export(self, path: Path) -> None:
+        self.model.export(path, system=self._system.name)
 
     def _link(
         self, library: Path, fcompile: Callable[..., Any], cc: str | None, options: Sequence[str]
     ) -> None:
         code = library.with_suffix(".c" if self.type_key == "c" else ".o")
-        self.model.export(code)
+        self._export(code)
         if self.type_key == "c":
             flags = ["-std=c99", "-O3", "-ffp-contract=off"]
-        else:  # It may be for ARM, whose kernels have pages of up to 64 KiB.
+        elif self._system.object_format == "elf":  # ARM's kernels have pages of up to 64 KiB.
             flags = ["-Wl,-z,max-page-size=65536"]
+        else:
+            flags = [flag.format(name=library.name) for flag in self._system.library_flags]
         named: dict[str, Any] = {"options": [*flags, "-pthread", *options, "-lm"]}
         if cc:
             named["cc"] = cc
@@ -115,8 +127,8 @@ class Module:
 class FunctionModule(Module):
     """What `tvm.build` gives. Calling it calls its one function."""
 
-    def __init__(self, function: Function, type_key: str) -> None:
-        super().__init__(function.model, type_key)
+    def __init__(self, function: Function, type_key: str, system: System = LINUX) -> None:
+        super().__init__(function.model, type_key, system=system)
         self.entry_func, self.entry_name = function, function.name
 
     def __call__(self, *arguments: Any) -> None:
@@ -136,7 +148,7 @@ class FunctionModule(Module):
         kind = fmt or path.suffix.removeprefix(".")
         if kind in ("o", "c"):
             require(path.suffix == f".{kind}", f'{path}: the name must end in ".{kind}"')
-            self.model.export(path)
+            self._export(path)
         else:
             with staged(path) as (draft,):
                 draft.write_text(self.get_source(kind), encoding="utf-8", newline="\n")

@@ -8,6 +8,8 @@ from contextvars import ContextVar, Token
 from typing import Any, Self
 
 from ...errors import Error, require
+from ...runtime.hosts import HOST
+from ...targets.systems import LINUX, SYSTEMS, System
 from ...targets.table import TARGETS
 from . import cpus
 from .names import lacking
@@ -100,6 +102,20 @@ class Target:
         is_alike = TARGETS[own].architecture == TARGETS[self.host.name].architecture
         require(is_alike, f'its host, "{self.host}", has another architecture')
         return own
+
+    @property
+    def system(self) -> System:
+        """That of its libraries. A triple names Linux, and without one it is this machine's."""
+        has_triple = any("mtriple" in each.attrs for each in (self, self.host or self))
+        here = HOST.architecture()
+        is_here = self.name in ("host", "c") or TARGETS[self.name].architecture == here
+        return SYSTEMS.get(HOST.name, LINUX) if is_here and not has_triple else LINUX
+
+    @property
+    def system(self) -> str | None:
+        """The operating system that it or its host names, for which it is exported."""
+        own = cpus.system_of(self.attrs.get("mtriple", ""))
+        return own or (self.host.system if self.host else None)
 
     def _usual_keys(self) -> list[str]:
         is_arm = self.attrs.get("mtriple", "").startswith(("arm", "aarch64"))

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from handmade import blanks, build, lookup_chain, run
 from machines import need
+from this_system import needs_linux
 
 from stepwell import Error
 from stepwell.dialects.array import Constant
@@ -63,6 +64,7 @@ def thread_count():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_linux("/proc")
 def test_a_forked_child_gets_workers_of_its_own():
     module, formula = lookup_chain()
     executable, x = build(module, threads=3), indices(64)

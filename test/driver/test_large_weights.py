@@ -9,6 +9,7 @@ import tempfile
 import numpy as np
 import onnx
 import pytest
+from this_system import LIBRARY, needs_linux
 
 import stepwell as sw
 from checking import check, random
@@ -57,6 +58,7 @@ print(peak() - before)
 
 
 @pytest.mark.parametrize("kind", ["float32 holding bfloat16", "bfloat16"])
+@needs_linux("/proc")
 def test_a_compile_and_an_export_hold_the_packed_weights_alone(tmp_path, kind):
     (tmp_path / "small").mkdir()
     write_tied_model(tmp_path / "small/net.onnx", kind, 64, 256)
@@ -84,9 +86,9 @@ def test_a_model_outlives_its_files(tmp_path, all_is_large, kind, has_side_file)
     model = sw.compile(tmp_path / "net.onnx")
     for file in tmp_path.iterdir():
         file.write_bytes(b"")
-    model.export(tmp_path / "net.so")
-    loaded = sw.load(tmp_path / "net.so")
-    (tmp_path / "net.so").write_bytes(b"")
+    model.export(tmp_path / LIBRARY)
+    loaded = sw.load(tmp_path / LIBRARY)
+    (tmp_path / LIBRARY).write_bytes(b"")
     for each in model, loaded, *pickle.loads(pickle.dumps([model, loaded])):
         np.testing.assert_allclose(each(IDS), expected, atol=1e-3)
 

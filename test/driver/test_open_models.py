@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 import pytest
+from this_system import LIBRARY
 from xdsl.passes import ModulePass
 
 import stepwell as sw
@@ -159,7 +160,7 @@ def test_a_pin_is_an_error_where_no_call_may_compile(tmp_path):
     with pytest.raises(sw.Error, match=says):
         sw.compile(layer("n"), passes=[CountsRows()], specialize=False)
     with pytest.raises(sw.Error, match=says):
-        sw.compile(layer("n"), passes=[CountsRows()]).export(tmp_path / "net.so")
+        sw.compile(layer("n"), passes=[CountsRows()]).export(tmp_path / LIBRARY)
     assert not list(tmp_path.iterdir())
 
 
@@ -174,8 +175,8 @@ def test_an_input_of_any_rank_is_compiled_once_for_each(builds):
 
 
 def test_an_export_serves_every_size(tmp_path):
-    sw.compile(layer("n")).export(tmp_path / "net.so")
-    model = sw.load(tmp_path / "net.so")
+    sw.compile(layer("n")).export(tmp_path / LIBRARY)
+    model = sw.load(tmp_path / LIBRARY)
     assert (model.inputs[0].shape, model.outputs[0].shape, model.pinned) == (
         ("n", 12),
         ("n", 8),

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from this_system import needs_posix
 
 import stepwell as sw
 from checking import assert_same, random
@@ -85,6 +86,7 @@ def test_more_threads_than_cores(expected):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@needs_posix("fork")
 def test_after_a_fork_amid_calls_and_a_compile(model, expected):
     open_model, stop = sw.compile(layer("n")), threading.Event()
 

@@ -2,13 +2,13 @@
 
 import gc
 import os
-import pty
 import subprocess
 import sys
 import time
 
 import numpy as np
 import pytest
+from this_system import needs_linux, needs_posix
 
 import stepwell as sw
 from checking import random
@@ -16,6 +16,7 @@ from stepwell.driver import kernels, workers
 from stepwell.driver.cache import keys, store
 from stepwell.driver.workers import Workers
 from stepwell.runtime import progress
+from stepwell.runtime.hosts import HOST
 from stepwell.runtime.system import without_collection
 
 pytestmark = pytest.mark.host_only
@@ -59,13 +60,15 @@ def assert_right(model, data, expected):
     np.testing.assert_allclose(model(data), expected, rtol=1e-4, atol=1e-5)
 
 
-def test_a_worker_makes_the_same_code(monkeypatch, compiled_here):
+@pytest.mark.parametrize("may_fork", [True, False])
+def test_a_worker_makes_the_same_code(may_fork, monkeypatch, compiled_here):
     def code():
         kernels._loaded.clear()
         assert_right(sw.compile(y), data, expected)
         return {key: each.function.object_code for key, each in kernels._loaded.items()}
 
     y, data, expected = network()
+    monkeypatch.setattr(HOST, "can_fork", may_fork and HOST.can_fork)
     with monkeypatch.context() as patch:
         leave_all_to_the_workers(patch)
         theirs = code()
@@ -127,6 +130,7 @@ def test_no_python_runs_while_a_compile_is_collected():
     assert not [code for code in called if "weakref" in code.co_filename]
 
 
+@needs_linux("subreapers")
 def test_the_forks_of_a_killed_worker_are_reaped():
     script = """
 import ctypes, os, time
@@ -146,6 +150,7 @@ except ChildProcessError:
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
 
 
+@needs_posix("SIGPIPE")
 def test_a_dead_worker_raises_no_sigpipe():
     script = """
 import signal
@@ -189,7 +194,9 @@ child.join()
 IN_A_THREAD = "import threading; threading.Thread(target=main).start()"
 
 
-@pytest.mark.parametrize("call", ["main()", IN_A_DAEMON, IN_A_THREAD])
+@pytest.mark.parametrize(
+    "call", ["main()", pytest.param(IN_A_DAEMON, marks=needs_posix("fork")), IN_A_THREAD]
+)
 @pytest.mark.parametrize("has_file", [True, False], ids=["script", "no file, as in a notebook"])
 def test_a_program_with_no_main_guard_runs_once(call, has_file, tmp_path):
     (path := tmp_path / "script.py").write_text(SCRIPT + call)
@@ -247,7 +254,7 @@ def test_layers_that_differ_in_a_scalar_do_not_share_a_kernel():
 @pytest.fixture
 def terminal(monkeypatch):
     """Call it to make standard error a terminal. That gives a function that reads the screen."""
-    screen, end = pty.openpty()
+    screen, end = os.openpty()
     with os.fdopen(screen, "rb", buffering=0) as reader, os.fdopen(end, "w") as writer:
 
         def attach():
@@ -264,6 +271,7 @@ def terminal(monkeypatch):
         yield attach
 
 
+@needs_posix("pseudo-terminals")
 def test_a_long_compile_shows_its_progress_and_a_short_one_nothing(terminal, monkeypatch):
     shown, real = terminal(), kernels.compile_kernel
     monkeypatch.setattr(progress, "COMPILE_SECONDS", 3600)

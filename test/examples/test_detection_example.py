@@ -5,6 +5,7 @@ from pathlib import Path
 from runpy import run_path
 
 import numpy as np
+from this_system import LIBRARY
 
 import stepwell as sw
 from onnx_models import parse
@@ -27,8 +28,8 @@ def test_one_library_gives_a_row_for_each_object(tmp_path):
     example = run_path(EXAMPLE)
     network = parse(NETWORK, priors=PRIORS[None], boxes=BOXES[None])
     outputs = example["detector"](partial(example["onnx_network"], network))
-    sw.compile(outputs).export(tmp_path / "detector.so")
-    detect = sw.load(tmp_path / "detector.so")
+    sw.compile(outputs).export(tmp_path / LIBRARY)
+    detect = sw.load(tmp_path / LIBRARY)
 
     grey, blue = (120, 120, 120), (0, 0, 255)
     for size, colour, threshold, kept in [

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from this_system import LIBRARY
 
 import stepwell as sw
 from checking import random, skip_unless_runnable
@@ -35,8 +36,8 @@ def test_open_extents_a_formulas_sum_and_metadata(tmp_path):
     total = Store.of(y, [row.index], te.sum(5, lambda k: x[row.index, k]))
     rows = For(lane, [Let(row, block.index * 8 + lane.index, [total])], "vector")
     procedure = Procedure("sums", {"x": x}, {"y": y}, [For(block, [rows], "parallel")], {"é": '"'})
-    pickle.loads(pickle.dumps(sw.compile(procedure))).export(tmp_path / "sums.so")
-    model = sw.load(tmp_path / "sums.so")
+    pickle.loads(pickle.dumps(sw.compile(procedure))).export(tmp_path / LIBRARY)
+    model = sw.load(tmp_path / LIBRARY)
     assert model.metadata == {"é": '"'}
     for count in 0, 3, 8, 21:
         data = random((count, 5)).round()

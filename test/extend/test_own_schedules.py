@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from this_system import LIBRARY
 
 import stepwell as sw
 from checking import check, random, skip_unless_runnable
@@ -290,8 +291,8 @@ def test_a_c_function_can_be_defined_again():
 def test_exports_hold_the_c_function(tmp_path):
     tensorize_dense(dot())
     model = sw.compile(dense())
-    model.export(tmp_path / "net.so")
-    np.testing.assert_array_equal(sw.load(tmp_path / "net.so")(A), PRODUCT)
+    model.export(tmp_path / LIBRARY)
+    np.testing.assert_array_equal(sw.load(tmp_path / LIBRARY)(A), PRODUCT)
     for name in "one", "two":
         model.export(tmp_path / f"{name}.o")
     sw.compile(dense(), target="c").export(tmp_path / "three.c")

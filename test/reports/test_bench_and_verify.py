@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
+from this_system import LIBRARY
 
 import stepwell as sw
 from checking import random
@@ -45,8 +46,8 @@ def test_bench_takes_a_file_a_model_or_a_library():
     assert "as fast" in str(result)
     model = sw.compile(layer())
     assert sw.bench(model, profile=True).profile.layers[0].macs == 2 * 12 * 8
-    model.export("net.so")
-    assert sw.bench("net.so", threads=1).seconds > 0
+    model.export(LIBRARY)
+    assert sw.bench(LIBRARY, threads=1).seconds > 0
 
 
 @pytest.mark.parametrize(

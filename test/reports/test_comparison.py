@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from onnxruntime import quantization
 from PIL import Image
+from this_system import LIBRARY
 
 import stepwell as sw
 from checking import random, skip_unless_runnable
@@ -132,10 +133,10 @@ def test_a_saved_graph_has_layers_and_a_library_only_outputs():
     sw.compile(network(-W2), opt_level=0).save("damaged.mlir")
     sw.compile("float.onnx", opt_level=0).save("float.mlir")
     assert sw.compare("float.mlir", "damaged.mlir", X).parting[0].name == "make_c"
-    sw.compile("float.onnx").export("net.so")
-    found = sw.compare("net.so", "float.onnx", X, plot="errors.png")
+    sw.compile("float.onnx").export(LIBRARY)
+    found = sw.compare(LIBRARY, "float.onnx", X, plot="errors.png")
     assert (found.error < 1e-5, found.layers, found.outputs[0].agreement) == (True, (), 1)
-    assert "net.so is compiled" in str(found)
+    assert f"{LIBRARY} is compiled" in str(found)
     assert Image.open("errors.png").width > 500
 
 

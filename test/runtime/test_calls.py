@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from this_system import LIBRARY
 
 import stepwell as sw
 from checking import assert_same, random, skip_unless_runnable
@@ -17,7 +18,7 @@ A, B = random((2, 3)), random((2, 3), seed=1)
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     skip_unless_runnable("c")  # A library is linked by the C compiler.
-    path = tmp_path_factory.mktemp("library") / "net.so"
+    path = tmp_path_factory.mktemp("library") / LIBRARY
     sw.compile(pair("2, 3")).export(path)
     return path
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from this_system import needs_posix
 
 import stepwell as sw
 from checking import random
@@ -47,6 +48,7 @@ def listing():
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o444, 0o775])
+@needs_posix("modes and owners")
 def test_a_replaced_file_keeps_its_mode_and_owner(mode):
     (path := Path("out")).touch()
     owner = (12345, 54321) if os.geteuid() == 0 else (path.stat().st_uid, path.stat().st_gid)
@@ -60,6 +62,7 @@ def test_a_replaced_file_keeps_its_mode_and_owner(mode):
     assert listing() == {"out": "new"}
 
 
+@needs_posix("symbolic links without a privilege")
 def test_a_symlink_stays_one():
     Path("store").mkdir()
     Path("store/old").write_text("old")
@@ -73,6 +76,7 @@ def test_a_symlink_stays_one():
         layer().save("loop")
 
 
+@needs_posix("FIFOs")
 def test_a_stream_that_fails_changes_no_file():
     write("header", text="old")
     os.mkfifo("pipe")
@@ -91,6 +95,7 @@ def test_a_move_that_fails_undoes_the_others():
     assert listing() == {"first": "old", "third": False}
 
 
+@needs_posix("/dev/fd")
 def test_a_descriptor_that_appends_keeps_what_it_has():
     write("log", text="old ")
     with Path("log").open("a") as file:
@@ -134,6 +139,7 @@ def test_weights_named_by_the_stem_are_still_found():
     assert sw.compile("net.txt", target="c").inputs[0].name == "image"
 
 
+@needs_posix("symbolic links without a privilege")
 def test_saving_through_a_link_leaves_its_target_whole():
     layer(-W).save("v1.mlir")
     Path("latest.mlir").symlink_to("v1.mlir")
@@ -143,6 +149,7 @@ def test_saving_through_a_link_leaves_its_target_whole():
 
 
 @pytest.mark.parametrize("has_own", [True, False])
+@needs_posix("symbolic links without a privilege")
 def test_weights_beside_any_link_are_replaced_with_the_real_ones(has_own):
     Path("v1").mkdir()
     layer(-W).save("v1/net.mlir")
@@ -158,6 +165,7 @@ def test_weights_beside_any_link_are_replaced_with_the_real_ones(has_own):
 
 
 @pytest.mark.parametrize(("name", "target"), [("net.o", "host"), ("net.c", "c")])
+@needs_posix("symbolic links without a privilege")
 def test_only_our_own_header_beside_a_links_file_is_replaced(name, target):
     Path("v1").mkdir()
     layer(target=target).export(f"v1/{name}")
@@ -185,16 +193,18 @@ sw.compile(sw.nn.relu(sw.var("x", (8,)))).export("net.so")
 
 
 @pytest.mark.parametrize(
-    ("number", "handler", "status", "left"),
+    ("name", "handler", "left"),
     [
-        (signal.SIGTERM, "SIG_DFL", -signal.SIGTERM, []),
-        (signal.SIGHUP, "SIG_DFL", -signal.SIGHUP, []),
-        (signal.SIGHUP, "SIG_IGN", 0, ["net.h", "net.so"]),
+        ("SIGTERM", "SIG_DFL", []),
+        ("SIGHUP", "SIG_DFL", []),
+        ("SIGHUP", "SIG_IGN", ["net.h", "net.so"]),
     ],
 )
-def test_a_signal_during_an_export_leaves_nothing(number, handler, status, left):
+@needs_posix("SIGHUP, and no SIGTERM between processes")
+def test_a_signal_during_an_export_leaves_nothing(name, handler, left):
+    number = signal.Signals[name]
     done = subprocess.run([sys.executable, "-c", SIGNALLED, str(int(number)), handler])
-    assert (done.returncode, sorted(listing())) == (status, left)
+    assert (done.returncode, sorted(listing())) == (0 if left else -number, left)
 
 
 ON_A_THREAD = """
@@ -209,6 +219,7 @@ threading.Thread(target=model.export, args=[{0!r}]).start()
 
 
 @pytest.mark.parametrize("output", [("net.so", "host"), ("net.c", "c")])
+@needs_posix("SIGHUP, and no SIGTERM between processes")
 def test_sigterm_while_another_thread_builds_leaves_nothing_here(output, tmp_path_factory):
     environment = os.environ | {"TMPDIR": str(tmp_path_factory.mktemp("system"))}
     done = subprocess.run([sys.executable, "-c", ON_A_THREAD.format(*output)], env=environment)
@@ -242,6 +253,7 @@ def test_a_file_past_its_limit_is_not_read(head, length, says, monkeypatch):
         tracemalloc.stop()
 
 
+@needs_posix("FIFOs")
 def test_a_model_is_not_read_from_what_may_never_end():
     os.mkfifo("pipe")
     for path in "pipe", os.devnull:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from onnx import TensorProto, helper, numpy_helper
+from this_system import LIBRARY, needs_linux
 
 import stepwell as sw
 from checking import skip_unless_runnable
@@ -128,8 +129,8 @@ def test_names_and_weights_may_imitate_a_manifest(tmp_path, end):
     name = (manifest.partition("1")[0] if "[" in end else manifest) + end
     table = np.frombuffer(f"\0{manifest}\0".encode(), np.uint8)
     model = gather_named(name, table)
-    sw.compile(model).export(tmp_path / "net.so")
-    loaded = sw.load(tmp_path / "net.so")
+    sw.compile(model).export(tmp_path / LIBRARY)
+    loaded = sw.load(tmp_path / LIBRARY)
     assert_array_equal(loaded.run({name: [1, 2, 3]})["y"], table[1:4])
     with pytest.raises(sw.Error, match="format_version.*out of range"):
         loaded([1, 2, 9999])
@@ -148,6 +149,7 @@ def gather_named(name, table):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
 
 
+@needs_linux("/proc")
 def test_loading_keeps_no_descriptor_and_needs_no_memfd_create(tmp_path, monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     versions = [exported(tmp_path / "net.so", table=TABLE * i).read_bytes() for i in (1, 2)]

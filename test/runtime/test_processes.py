@@ -10,6 +10,7 @@ import numpy as np
 import onnx.parser
 import pytest
 from numpy.testing import assert_array_equal
+from this_system import LIBRARY, needs_linux, needs_posix
 
 import stepwell as sw
 from checking import skip_unless_runnable
@@ -41,8 +42,8 @@ def pausing(request, monkeypatch, tmp_path):
     source, target = parse(graph, one=np.float32(1)), "c" if form == "c" else "host"
     model = sw.compile(source, shapes=shapes, target=target, opt_level=0, threads=1)
     if form == "library":
-        model.export(tmp_path / "net.so")
-        return sw.load(tmp_path / "net.so", threads=1)
+        model.export(tmp_path / LIBRARY)
+        return sw.load(tmp_path / LIBRARY, threads=1)
     return model
 
 
@@ -136,6 +137,7 @@ CROSS = {"rasp5": ("aarch64", "aarch64-linux-gnu"), "rasp4b": ("arm", "arm-linux
 
 
 @pytest.mark.parametrize("form", ["host", "rasp5", "rasp4b", "-fopenmp", "-DSW_PTHREADS=1"])
+@needs_linux("these signals, forks and emulators")
 def test_workers_mind_the_float_mode_signals_forks_and_unloading(form, tmp_path):
     target = "c" if form.startswith("-") else form
     skip_unless_runnable("c" if target == "host" else target)
@@ -250,10 +252,12 @@ def busy(begun):
 
 
 @pytest.mark.parametrize("doing", BUSY)
+@needs_posix("fork")
 def test_a_fork_while_another_thread_is(doing):
     run_python(FORK.format(BUSY[doing]))
 
 
+@needs_linux("a limit on the address space")
 def test_no_memory_for_a_tensor_is_an_error():
     run_python("""
 import numpy as np, pytest, resource, stepwell as sw
@@ -269,6 +273,7 @@ with pytest.raises(sw.Error, match='copy of input "x"'):
 """)
 
 
+@needs_posix("fork")
 def test_a_child_that_exits_leaves_its_parents_temporary_folders(tmp_path):
     run_python(f"""
 import os, sys, threading, warnings
@@ -322,8 +327,8 @@ def test_unpickling_imports_nothing_that_a_fork_could_cut_in_two(kind, tmp_path)
     model = sw.compile(proto if kind == "onnx" else sw.nn.relu(sw.var("x", (2,))))
     if kind == "library":
         skip_unless_runnable("c")
-        model.export(tmp_path / "net.so")
-        model = sw.load(tmp_path / "net.so")
+        model.export(tmp_path / LIBRARY)
+        model = sw.load(tmp_path / LIBRARY)
     (tmp_path / "model").write_bytes(pickle.dumps(model))
     run_python(UNPICKLE.format(str(tmp_path / "model"), [0, 2]))
 

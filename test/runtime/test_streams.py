@@ -14,6 +14,7 @@ import pytest
 from backends.machines import need
 from carrying import PAST, TABLE, accumulator, decoder, empty_past
 from numpy.testing import assert_allclose, assert_array_equal
+from this_system import LIBRARY
 
 import stepwell as sw
 from checking import random
@@ -71,8 +72,8 @@ def test_a_decoder_keeps_its_past(batch):
 
 
 def test_a_library_has_streams(tmp_path):
-    attention().export(tmp_path / "net.so")
-    loaded = pickle.loads(pickle.dumps(sw.load(tmp_path / "net.so")))
+    attention().export(tmp_path / LIBRARY)
+    loaded = pickle.loads(pickle.dumps(sw.load(tmp_path / LIBRARY)))
     assert loaded.carry == attention().carry
     generate(loaded, [63, 1, 1, 70])
 
@@ -264,10 +265,10 @@ def test_a_wrong_use_is_refused(use, said):
 
 def test_the_command_line_takes_patterns(tmp_path):
     onnx.save(accumulator(), source := tmp_path / "net.onnx")
-    words = ["compile", str(source), "-o", str(tmp_path / "net.so"), "--carry"]
+    words = ["compile", str(source), "-o", str(tmp_path / LIBRARY), "--carry"]
     assert cli.main([*words, "next"]) != 0
     assert cli.main([*words, "nex*=s*ate"]) == 0
-    assert sw.load(tmp_path / "net.so").carry == NEXT
+    assert sw.load(tmp_path / LIBRARY).carry == NEXT
 
 
 def test_a_library_of_format_4():

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from this_system import needs_linux
 
 from stepwell import Error
 from stepwell.runtime import system
@@ -60,6 +61,7 @@ def test_no_proc_means_no_quota(tmp_path):
     assert procfs.quotas(tmp_path) == []
 
 
+@needs_linux("sched_setaffinity")
 def test_default_threads_follow_affinity():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})

@@ -31,7 +31,7 @@ class Factory(Module):
     graph_json = property(get_graph_json)
 
     def get_lib(self) -> Module:
-        return Module(self.model, self.type_key, self._graph, self._name)
+        return Module(self.model, self.type_key, self._graph, self._name, self._system)
 
     lib = module = property(get_lib)
 
@@ -71,7 +71,7 @@ def build(
         raise unsupported("A memory pool", "Each build plans its own memory (docs/deploy.md).")
     chosen = for_build(target, target_host)
     built = compiled(mod if ir_mod is None else ir_mod, chosen, params, mod_name)
-    return Factory(built.model, built.type_key, built._graph, mod_name)
+    return Factory(built.model, built.type_key, built._graph, mod_name, built._system)
 
 
 def bind_params_by_name(func: Function, params: Mapping[str, Any]) -> Any:

@@ -62,7 +62,8 @@ def compiled(
     )
     for each in context.instruments:
         each.run_after_pass(mod, _COMPILE)
-    return Module(model, "c" if chosen.name == "c" else "llvm", graph_json(model, arrays), name)
+    type_key = "c" if chosen.name == "c" else "llvm"
+    return Module(model, type_key, graph_json(model, arrays), name, chosen.system)
 
 
 def arrays_for(inputs: list[Value], params: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -16,6 +16,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from this_system import needs_posix
 
 import stepwell as sw
 from checking import random
@@ -154,6 +155,7 @@ def test_a_hit_keeps_the_arguments_as_they_were(tmp_path):
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model))(X), X @ W, atol=1e-5)
 
 
+@needs_posix("/dev/fd")
 def test_nothing_that_was_given_in_memory_is_stored(net, folder, tmp_path):
     for source in net.read_bytes(), onnx.load(net), expression():
         assert_right(sw.compile(source))
@@ -170,6 +172,7 @@ def test_nothing_that_was_given_in_memory_is_stored(net, folder, tmp_path):
 
 
 @pytest.mark.parametrize("mode", [0o770, 0o707, 0o1777])
+@needs_posix("modes and owners")
 def test_a_folder_that_others_may_write_is_not_used(net, folder, builds, mode):
     sw.compile(net)
     entries = sorted(folder.iterdir())
@@ -180,6 +183,7 @@ def test_a_folder_that_others_may_write_is_not_used(net, folder, builds, mode):
     assert (len(builds), sorted(folder.iterdir())) == (3, entries)
 
 
+@needs_posix("modes and owners")
 def test_an_entry_that_others_may_write_is_replaced(net, folder, builds):
     sw.compile(net)
     for entry in folder.iterdir():
@@ -189,6 +193,7 @@ def test_an_entry_that_others_may_write_is_replaced(net, folder, builds):
     assert len(builds) == 2
 
 
+@needs_posix("modes and owners")
 def test_only_this_user_and_root_are_trusted():
     def owned_by(user):
         return SimpleNamespace(st_uid=user, st_mode=0o755)

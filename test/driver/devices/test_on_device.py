@@ -16,6 +16,7 @@ import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from this_system import needs_linux
 
 import stepwell as sw
 from checking import random, skip_unless_runnable
@@ -27,7 +28,7 @@ from stepwell.driver.options import Options
 from stepwell.tools.cli import main
 from stepwell.tuning import search
 
-pytestmark = pytest.mark.host_only
+pytestmark = [pytest.mark.host_only, needs_linux("what plays a device here")]
 X = random((2, 12))
 ENDLESS = """
 import signal, stepwell as sw
@@ -245,14 +246,14 @@ def test_a_call_ends_when_it_is_interrupted_or_the_connection_is_lost_or_stalls(
         os.kill(server, signal.SIGCONT)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_nothing_is_left_when_this_side_is_stopped_in_a_call(start, how):
     pi, pipe = start(), subprocess.PIPE
     with subprocess.Popen([sys.executable, "-c", ENDLESS], stdout=pipe, stderr=pipe) as child:
         assert child.stdout.readline(), child.stderr.read()
         time.sleep(0.1)
         assert pi.processes()
-        child.send_signal(how)
+        child.send_signal(signal.Signals[how])
 
 
 def test_the_child_of_a_fork_gets_a_connection_of_its_own(start):

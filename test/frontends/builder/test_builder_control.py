@@ -10,6 +10,7 @@ import weakref
 
 import numpy as np
 import pytest
+from this_system import LIBRARY
 
 import stepwell as sw
 from checking import random
@@ -52,8 +53,8 @@ def test_it_is_saved_at_any_stage(tmp_path, stage):
 @pytest.mark.host_only
 def test_it_pickles_and_exports(tmp_path):
     model = pickle.loads(pickle.dumps(sw.compile(collatz())))
-    model.export(tmp_path / "net.so")
-    for each in model, sw.load(tmp_path / "net.so"):
+    model.export(tmp_path / LIBRARY)
+    for each in model, sw.load(tmp_path / LIBRARY):
         assert [spec.shape for spec in each.outputs] == [(None,), ()]
         assert_collatz(each)
 
@@ -291,10 +292,10 @@ class TestEndlessLoops:
 def test_draws_are_new_in_each_call_and_trip_and_follow_from_the_seed_alone(tmp_path):
     _, rows = sw.scan(lambda state, _: (state, sw.random_uniform(30_000)), (), 3)
     one, two = (sw.compile(rows, threads=threads) for threads in (1, 2))
-    two.export(tmp_path / "net.so")
+    two.export(tmp_path / LIBRARY)
     assert not np.array_equal(one(), two())
     found = []
-    for model in one, two, sw.load(tmp_path / "net.so"):
+    for model in one, two, sw.load(tmp_path / LIBRARY):
         model.seed(2**63 + 5)
         found.append(np.concatenate([model(), model()]))
     assert len(np.unique(found[0][:, :2], axis=0)) == 6

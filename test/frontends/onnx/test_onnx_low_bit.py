@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from portable import pretended
+from this_system import LIBRARY
 
 import stepwell as sw
 from checking import check, onnxruntime_results, random
@@ -223,8 +224,8 @@ def test_blocked_dequantize_linear_stays_packed(low, high, block, bits, reader, 
 @pytest.mark.host_only
 def test_a_library_holds_the_packed_bytes(tmp_path):
     made, _ = n_bits(2048, 1024, 4, 128, accuracy=4)
-    sw.compile(made).export(tmp_path / "net.so")
-    assert (tmp_path / "net.so").stat().st_size < 2048 * 1024 * 0.65
+    sw.compile(made).export(tmp_path / LIBRARY)
+    assert (tmp_path / LIBRARY).stat().st_size < 2048 * 1024 * 0.65
 
 
 def test_half_floats():
