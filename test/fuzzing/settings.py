@@ -18,24 +18,10 @@ from stepwell.schedules.analysis import cost
 
 # How often each target is drawn. One that this machine cannot run gives way to the host.
 _TARGETS = {
-    "host": 28,
-    "x86-64": 3,
-    "x86-64-v2": 7,
-    "x86-64-v3": 20,
-    "x86-64-v4": 6,
-    "cascadelake": 4,
-    "icelake-server": 3,
-    "alderlake": 7,
-    "c": 2,
-    "aarch64": 2,
-    "rasp3": 1,
-    "rasp4b64": 2,
-    "rasp5": 4,
-    "neoverse-v1": 3,
-    "cortex-a9": 1,
-    "armv7": 1,
-    "rasp4b": 2,
-}
+    "host": 26, "x86-64": 3, "x86-64-v2": 7, "x86-64-v3": 14, "x86-64-v4": 7, "cascadelake": 4,
+    "icelake-server": 3, "alderlake": 7, "aarch64": 2, "rasp3": 1, "rasp4b64": 3, "rasp5": 4,
+    "neoverse-v1": 5, "cortex-a9": 1, "armv7": 2, "rasp4b": 2, "c": 4,
+}  # fmt: skip
 
 
 @cache
@@ -72,9 +58,10 @@ class Setting:
     reread: str | None = None
 
     @staticmethod
-    def of(seed):
+    def of(seed, flatness=0):
+        """With a `flatness` of 1, all targets are as likely."""
         draw = random.Random(f"setting {seed}")
-        (target,) = draw.choices([*_TARGETS], _TARGETS.values())
+        (target,) = draw.choices([*_TARGETS], [n ** (1 - flatness) for n in _TARGETS.values()])
         vectors = draw.choice([None, None, None, (32, 16), (16, 32), (16, 16), (64, 32)])
         return Setting(
             target if _is_runnable(target) else "host",

@@ -15,7 +15,7 @@ _TOKEN_STYLES = {
     styles.Floats: 4,
     styles.Bytes: 2,
     styles.FewBits: 1,
-    styles.Packed: 4,
+    styles.Packed: 5,
     styles.Dynamic: 0.7,
 }
 
@@ -23,7 +23,7 @@ _TOKEN_STYLES = {
 def generate(seed):
     d = Draft(seed)
     d.calls = d.weighted({1: 7, 2: 1, 3: 2})
-    kind = d.weighted({"image": 12, "sound": 1.5, "volume": 0.5, "sequence": 5, "rows": 1})
+    kind = d.weighted({"image": 12, "sound": 2, "volume": 0.5, "sequence": 5, "rows": 1})
     choices = _TOKEN_STYLES if kind in ("sequence", "rows") else _IMAGE_STYLES
     style = d.weighted(choices)(d)
     d.attempt(lambda: _grow(style, kind, choices))
@@ -31,8 +31,9 @@ def generate(seed):
     return Network.of(d.model(), calls)
 
 
-def _shapes(d, kind):
+def _shapes(s, kind):
     """The first input's shape in each call. Any axis but the channels may vary."""
+    d = s.d
 
     def extents(draw, chance_open):
         is_open = d.chance(chance_open)
@@ -40,11 +41,11 @@ def _shapes(d, kind):
 
     batch = extents(lambda: d.one_of(1, 1, 1, 1, 2, 3), 0.5)
     if kind in ("sequence", "rows"):
-        width = [d.one_of(*tokens.WIDTHS)] * d.calls
+        width = [s.count(tokens.WIDTHS)] * d.calls
         length = extents(lambda: d.one_of(1, d.between(2, 12), d.between(2, 36)), 0.9)
         return [*zip(*[batch] * (kind == "sequence"), length, width, strict=True)]
     rank, longest = {"sound": (1, 90), "image": (2, d.one_of(9, 14, 24)), "volume": (3, 6)}[kind]
-    channels = [d.one_of(3, d.one_of(*CHANNELS), d.one_of(*CHANNELS))] * d.calls
+    channels = [d.one_of(3, s.count(CHANNELS), s.count(CHANNELS))] * d.calls
     pixels = [extents(lambda: d.between(longest // 4, longest), 0.8) for _ in range(rank)]
     return [*zip(batch, channels, *pixels, strict=True)]
 
@@ -55,7 +56,7 @@ def _grow(s, kind, choices):
     blocks = tokens.ROW_BLOCKS if kind == "rows" else family.BLOCKS
     # Half of a quantised network's ops are its quantisers.
     wanted = d.random.triangular(FEWEST_OPS, MOST_OPS, 45 if s.steps else FEWEST_OPS)
-    chance_of_flow, shapes = d.one_of(0, 0, 0, 0, 0.3), _shapes(d, kind)
+    chance_of_flow, shapes = d.one_of(0, 0, 0, 0, 0.3), _shapes(s, kind)
 
     def count():
         return len([*all_nodes(d.nodes)])

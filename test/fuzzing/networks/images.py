@@ -7,7 +7,7 @@ from chance import require
 from onnx import helper
 
 from . import peer, tokens
-from .layers import CHANNELS, activation, conv, dense, merged, pool, unit
+from .layers import CHANNELS, activation, batch_norm, conv, dense, merged, pool, unit
 
 _END = 2**62
 
@@ -19,7 +19,7 @@ def plain(s, x):
 def stack(s, x):
     """As in VGG, whose layers suit Winograd's algorithm."""
     for _ in range(s.d.between(1, 2)):
-        x = unit(s, x, s.d.one_of(*CHANNELS[8:]), size=3, groups=1)
+        x = unit(s, x, s.count(CHANNELS[8:]), size=3, groups=1)
     return x
 
 
@@ -58,6 +58,28 @@ def excited(s, x):
     squeezed = unit(s, s.settle(d.op("GlobalAveragePool", x)), size=1, groups=1)
     gate = d.op(d.one_of("Sigmoid", "HardSigmoid"), conv(s, squeezed, x.shape[1], size=1))
     return s.settle(d.op("Mul", x, s.settle(gate)))
+
+
+def highlighted(s, x):
+    """A gate for each pixel, from the mean and the greatest of its channels."""
+    d = s.d
+    both = _concatenated(s, [d.op(op, x, [1]) for op in ("ReduceMean", "ReduceMax")])
+    return s.settle(d.op("Mul", x, d.op("Sigmoid", conv(s, both, 1))))
+
+
+def tied(s, x):
+    """A second layer with an earlier one's weights. It may even read the same tensor."""
+    d = s.d
+    layers = [node for node in d.nodes if node.op_type == "Conv"]
+    require(layers)
+    layer = d.one_of(*layers)
+    data, *weights = (d.tensors[name] for name in layer.input)
+    if data.shapes != x.shapes:
+        require(d.chance(0.3))
+        d.output(x)
+    walk = {each.name: helper.get_attribute_value(each) for each in layer.attribute}
+    y = d.op("Conv", x if data.shapes == x.shapes else data, *weights, **walk)
+    return s.settle(activation(s, batch_norm(s, y) if d.chance(0.6) else y))
 
 
 def _concatenated(s, parts, axis=1):
@@ -228,24 +250,9 @@ def head(s, x):
 
 # How often each is drawn.
 BLOCKS = {
-    plain: 8,
-    stack: 5,
-    separable: 4,
-    residual: 5,
-    projected: 2,
-    inverted: 4,
-    excited: 1,
-    inception: 4,
-    densely_connected: 2,
-    pyramid: 0.7,
-    shuffled: 2,
-    pool: 4,
-    enlarged: 1,
-    hourglass: 2,
-    skip: 4,
-    rearranged: 3,
-    normalised: 1,
-    channels_last: 2.5,
-    attended: 0.5,
-}
+    plain: 8, stack: 5, separable: 4, residual: 5, projected: 2, inverted: 4, excited: 1,
+    highlighted: 0.7, tied: 2, inception: 4, densely_connected: 2, pyramid: 0.7, shuffled: 2,
+    pool: 4, enlarged: 1, hourglass: 2, skip: 4, rearranged: 3, normalised: 1, channels_last: 2.5,
+    attended: 0.5, tokens.positioned: 0.5,
+}  # fmt: skip
 SHAPE_KEEPING = residual, residual, excited, lambda s, x: unit(s, x, x.shape[1])

@@ -72,7 +72,7 @@ def conv(s, x, outputs=None, *, groups=None, size=None, keeps_size=True):
         common = math.gcd(channels, outputs or channels)
         divisors = [count for count in range(1, common + 1) if common % count == 0]
         groups = d.one_of(common, d.one_of(*divisors)) if d.chance(0.25) else 1
-    outputs = outputs or (d.one_of(*CHANNELS) if groups == 1 else groups * d.one_of(1, 1, 2, 3, 8))
+    outputs = outputs or (s.count(CHANNELS) if groups == 1 else groups * d.one_of(1, 1, 2, 3, 8))
     shape = [outputs, channels // groups, *walk["kernel_shape"]]
     require(x.size // channels * math.prod(shape) <= MOST_PRODUCTS * math.prod(walk["strides"]))
     if any(walk["pads"]) and d.chance(0.08):

@@ -15,8 +15,12 @@ from .network import CUT, EXACT
 
 
 def setting_for(network, seed):
-    """Only a network with no steps may multiply in 16 bits."""
-    setting, draw = Setting.of(seed), random.Random(f"network {seed}")
+    """Each target has its own instructions for packed weights, which few networks have.
+
+    Only a network with no steps may multiply in 16 bits.
+    """
+    is_packed = any(node.op_type == "MatMulNBits" for node in network.nodes)
+    setting, draw = Setting.of(seed, 0.4 * is_packed), random.Random(f"network {seed}")
     has_steps = any(node.doc_string in (EXACT, CUT) for node in network.nodes)
     precision = draw.choice([None, "float16", "bfloat16"])
     if has_steps or setting.opt_level < 3 or not halves.multiplies(setting.machine(), precision):

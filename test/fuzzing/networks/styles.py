@@ -28,6 +28,11 @@ class Floats:
         self.d = d
         self.density = d.one_of(0.03, 0.1, 0.1, 0.2, 0.4) if d.chance(pruned) else 1
         self.storage = d.one_of(*["float32"] * 4, "float16", "bfloat16")
+        self.is_aligned = d.chance(0.25)
+
+    def count(self, options):
+        """Of channels or units. Some kernels take only whole multiples of a vector."""
+        return self.d.one_of(*(n for n in options if n % 32 == 0 or not self.is_aligned))
 
     def normal(self, shape):
         """Weights with outputs first, whose squares add up to about 1 for each."""
@@ -195,8 +200,13 @@ class Packed(Floats):
 
     def __init__(self, d):
         super().__init__(d, pruned=0)
-        self.bits, self.block = d.one_of(2, 2, 4, 4, 8), d.one_of(16, 32, 32, 64)
-        self.spelling = d.one_of("nbits", "nbits in integers", "nbits in integers", "blocks")
+        self.bits, self.block = d.one_of(2, 2, 2, 4, 4, 8), d.one_of(16, 32, 32, 64, 128)
+        self.is_wide = self.bits == 2 and d.chance(0.5)
+        self.spelling = d.one_of("nbits", "blocks", *["nbits in integers"] * 4)
+
+    def count(self, options):
+        """Only many units look their sums up in tables."""
+        return self.d.one_of(256, 259, 288, 32) if self.is_wide else super().count(options)
 
     def dense(self, x, units):
         d, bits, depth = self.d, self.bits, x.shape[-1]

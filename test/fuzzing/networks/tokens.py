@@ -10,7 +10,7 @@ WIDTHS = (6, 8, 12, 16, 20, 24, 32, 32, 33, 40, 48, 64, 64, 96)
 
 
 def projected(s, x):
-    return s.settle(activation(s, dense(s, x, s.d.one_of(*WIDTHS))))
+    return s.settle(activation(s, dense(s, x, s.count(WIDTHS))))
 
 
 def normalised(s, x):
@@ -28,12 +28,16 @@ def normalised(s, x):
 
 
 def feed_forward(s, x):
-    d, hidden = s.d, s.d.one_of(*WIDTHS, 128, 130, 256, 256, 272)
+    d, hidden = s.d, s.count([*WIDTHS, 128, 130, 256, 272])
     y = dense(s, x, hidden)
     kind = d.weighted({"plain": 8 if s.steps else 2, "gelu": 1, "gated": 1})
     if kind == "gelu":
-        curve = d.op("Add", d.op("Erf", d.op("Div", y, 2**0.5)), 1.0)
-        y = d.op("Mul", d.op("Mul", y, curve), 0.5)
+        if d.chance(0.5):
+            curve = d.op("Erf", d.op("Div", y, 2**0.5))
+        else:
+            cubic = d.op("Add", y, d.op("Mul", d.op("Pow", y, 3.0), 0.044715))
+            curve = d.op("Tanh", d.op("Mul", cubic, 0.79788456))
+        y = d.op("Mul", d.op("Mul", y, d.op("Add", curve, 1.0)), 0.5)
     else:
         y = activation(s, y)
     if kind == "gated":
@@ -111,8 +115,16 @@ def mixed(s, x):
     """A layer across the tokens, as in MLP-Mixer."""
     d, length = s.d, x.shape[1]
     require(length)
+    if d.chance(0.5):
+        return merged(s, x, d.op("MatMul", s.weight(x, [length, length]), x))
     y = dense(s, d.op("Transpose", x, perm=[0, 2, 1]), length)
     return merged(s, x, d.op("Transpose", y, perm=[0, 2, 1]))
+
+
+def positioned(s, x):
+    require(None not in x.shape)
+    table = s.offsets(x.size) * 2
+    return s.settle(s.d.op("Add", x, s.stored(table).reshape(x.shape)))
 
 
 def widened(s, x):
@@ -147,5 +159,5 @@ def head(s, x):
 
 # How often each is drawn: for rows with no length, and for sequences.
 ROW_BLOCKS = {projected: 4, normalised: 2, feed_forward: 4, widened: 1}
-BLOCKS = ROW_BLOCKS | {attention: 8, convolved: 1.5, recurrent: 1, mixed: 0.7}
+BLOCKS = ROW_BLOCKS | {attention: 8, convolved: 1.5, recurrent: 1, mixed: 1.5, positioned: 1.5}
 SHAPE_KEEPING = feed_forward, feed_forward, normalised
