@@ -21,6 +21,7 @@ from .lowering.graph_to_te import GraphToTE
 from .lowering.loop_to_affine import LoopToAffine
 from .lowering.plan_to_llvm import PlanToLLVM
 from .lowering.te_to_loop import TEToLoop
+from .passes.graph.clip_integers import ClipIntegers
 from .passes.graph.find_attention import FindAttention
 from .passes.graph.find_convolutions import FindConvolutions
 from .passes.graph.fit_integers import FitIntegers
@@ -76,6 +77,7 @@ def built_in(
         (UseBitSerial(), 2),
         (UseIntegerWinograd(), 3),
         (FitIntegers(), 2),
+        (ClipIntegers(), 2),
         (FoldBatchNorm(), 1),
         (FindAttention(), 3),
         (UseSumTables(), 2),

@@ -106,6 +106,8 @@ class _Printer:
                 value = "zeroinitializer"
                 if isinstance(op.value, StringAttr | builtin.BytesAttr):  # Beyond ASCII, bytes.
                     value = f"c{_quoted(op.value.data)}"
+                if op.constant is not None:
+                    value += self.section(", ", ".rodata", op.sym_name.data)
                 value += f", align {op.alignment.value.data}" if op.alignment else ""
                 return f"{_symbol(op.sym_name.data)} = {kind} {self.type(op.global_type)} {value}"
             case extras.TableOp():
@@ -117,15 +119,21 @@ class _Printer:
                     for entry in op.words
                 )
                 type_ = f"[{len(op.words)} x {word}]"
-                return f"{_symbol(op.sym_name.data)} = internal constant {type_} [{words}]"
+                value = f"[{words}]{self.section(', ', '.rodata', op.sym_name.data)}"
+                return f"{_symbol(op.sym_name.data)} = internal constant {type_} {value}"
             case extras.WeightsOp():
                 object_format = FORMATS[self.target.system.object_format]
                 section, size = object_format.reservation(stored_bytes(op))
+                section = ".rodata" * self.target.system.has_section_for_each_symbol + section
                 return (
                     f"{_symbol(op.sym_name.data)} = internal constant [{size} x i8] "
                     f'zeroinitializer, section "{section}", align {ALIGNMENT}'
                 )
         raise Error(f"{op.name} is left. Lower the module to the llvm stage first.")
+
+    def section(self, separator: str, kind: str, symbol: str) -> str:
+        is_own = self.target.system.has_section_for_each_symbol
+        return f"{separator}section {_quoted(f'{kind}.{symbol}')}" if is_own else ""
 
     def function(self, op: llvm.FuncOp) -> str:
         head = f"{self.type(op.function_type.output)} {_symbol(op.sym_name.data)}"
@@ -143,6 +151,7 @@ class _Printer:
         attributes = self.attributes
         if isinstance(features := op.attributes.get(extras.FEATURES), StringAttr):
             attributes += f' "target-features"={_quoted(features.data)}'
+        attributes += self.section(" ", ".text", op.sym_name.data)
         bodies = [list(self.instructions(block)) for block in blocks]
         lines = [f"\ndefine {op.linkage.linkage.data} {head}({arguments}) {attributes} {{"]
         for block, body in zip(blocks, bodies, strict=True):

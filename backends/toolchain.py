@@ -82,6 +82,12 @@ def link_program(sources: list[Path], program: Path, target: Target) -> None:
     _run(target, ["-static", *sources, "-o", program, *flags], is_static=True)
 
 
+def link_firmware(sources: Sequence[Path], script: Path, program: Path, target: Target) -> None:
+    """A program for bare metal, which brings its own start-up code and linker script."""
+    flags = ["-O1", "-nostartfiles", "-Wl,--gc-sections", *_feature_flags(target)]
+    _run(target, [*flags, "-T", script, *sources, "-o", program, "-lm"])
+
+
 def compile_library(source: Path, library: Path, target: Target) -> None:
     """Build the C form: for this machine, unless the target is another CPU."""
     flags = _library_flags(target, library.name)
@@ -90,7 +96,8 @@ def compile_library(source: Path, library: Path, target: Target) -> None:
 
 def compile_object(source: Path, object_file: Path, target: Target) -> None:
     """Build a user's C for the target. As in our own code, only a written `fma` is fused."""
-    flags = ["-O3", "-ffp-contract=off", "-fPIC", "-fvisibility=hidden", *_feature_flags(target)]
+    flags = ["-O3", "-ffp-contract=off", "-fvisibility=hidden", *_feature_flags(target)]
+    flags += ["-fPIC"] if target.system.relocation == "pic" else []
     _run(target, [*flags, "-c", source, "-o", object_file])
 
 
@@ -100,8 +107,12 @@ def join_objects(parts: Sequence[Path], whole: Path, target: Target) -> None:
 
 def _feature_flags(target: Target) -> list[str]:
     features = sorted(target.features)
+    least = "cortex-m55" if target.has("mve") else "cortex-m4"
     if "ziglang" in _compiler(target, False):
-        return ["-mcpu=baseline" + "".join(f"+{re.sub('[.-]', '_', name)}" for name in features)]
+        names = [least if target.is_microcontroller else "baseline", *features]
+        return ["-mcpu=" + re.sub("[.-]", "_", "+".join(names))]
+    if target.is_microcontroller:
+        return [f"-mcpu={least}"]
     if target.architecture == "x86_64":
         return [f"-m{name}" for name in features]
     if target.architecture == "aarch64":

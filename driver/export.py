@@ -9,7 +9,7 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ModuleOp
 
 from .. import pipeline, runtime, targets
-from ..backends import abi, c, c_functions, machine, symbols, toolchain
+from ..backends import abi, bare_metal, c, c_functions, machine, symbols, toolchain
 from ..backends.llvm_ir import stored_bytes
 from ..dialects import foreign, signature
 from ..dialects.array import Constant
@@ -27,6 +27,7 @@ from ..runtime.inventory import Inventory
 from ..runtime.library import Loaded
 from ..targets import SYSTEMS, System, Target
 from ..targets.systems import LINUX
+from .devices.board import BoardExecutable
 from .devices.device import find
 from .devices.emulator import emulator
 from .devices.remote import RemoteExecutable
@@ -44,6 +45,11 @@ def target_for(target: Target, path: str | os.PathLike[str], system: str | None 
         (suffix == ".c") == (target.architecture == "c"),
         f'{path}: a .c file goes with target "c", and a library or .o with the others, but the '
         f'model was compiled for "{target.name}". Change the suffix or the target.',
+    )
+
+    require(
+        target.system.library_suffix or suffix == ".o",
+        f"{path}: target {target.name} has no system to load a library. Export a .o file.",
     )
 
     def takes(candidate: System) -> bool:
@@ -130,7 +136,8 @@ def _write_object(module: ModuleOp, path: Path) -> int:
         f"the weights take {size:,} bytes, and a file for {target.system.title} holds {most:,}. "
         "Quantise the model or split it, or compile it on the machine where it runs.",
     )
-    code = read_object(machine.object_code(module, target))
+    data = machine.object_code(module, target)
+    code = read_object(bare_metal.for_any_firmware(data) if target.is_microcontroller else data)
     symbols.require_known(code.undefined_symbols() - foreign.declared(module).keys(), target.system)
     frame = code.frame(size, ALIGNMENT)
     with path.open("wb") as file:
@@ -153,6 +160,10 @@ def _packed(constant: Constant) -> weights.Placed:
 def runnable(module: ModuleOp, threads: int, on: str | None = None) -> runtime.Executable:
     """As a library: on a device, or here if it is the C form, or else under an emulator."""
     target, summary = targets.of_module(module), summarise(module)
+    if target.is_microcontroller:
+        with scratch() as folder:
+            export(module, object_file := folder / "model.o")
+            return BoardExecutable(summary, target, object_file)
     is_c = target.architecture == "c"
     device = find(on) if on else None
     session = device or (

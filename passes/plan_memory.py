@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.rewriter import Rewriter
 
+from .. import targets
 from ..dialects import plan
 from ..runtime.sizes import hint
 from .staged import StagePass
@@ -28,12 +30,21 @@ class PlanMemory(StagePass):
     def run(self, module: ModuleOp) -> None:
         if not plan.is_planned(module):
             return
+        if targets.of_module(module).is_microcontroller:
+            _pool_scratch(module)
         lives = plan.lifetimes(module)
         slots = 0
         for kind in plan.ArenaOp, plan.ScratchOp:
             own = {buffer: life for buffer, life in lives.items() if isinstance(buffer, kind)}
             _place({buffer: life for buffer, life in own.items() if not buffer.is_late})
             slots += _share({buffer: life for buffer, life in own.items() if buffer.is_late}, slots)
+
+
+def _pool_scratch(module: ModuleOp) -> None:
+    """With one thread there is one copy of scratch, which can lie wherever the arena has room."""
+    for op in [op for op in module.walk() if isinstance(op, plan.ScratchOp)]:
+        twin = plan.ArenaOp.create(result_types=op.result_types, attributes=op.attributes)
+        Rewriter.replace_op(op, twin)
 
 
 def _share(lives: Mapping[plan.WorkspaceOp, range], first: int) -> int:

@@ -140,10 +140,14 @@ class Elf(Binary):
     def name(self, section: Section) -> str:
         return self._string(self._names, section.name)
 
+    def section(self, ending: str) -> Section:
+        """The first whose name ends so."""
+        return next(section for section in self._sections if self.name(section).endswith(ending))
+
     def frame(self, size: int, alignment: int) -> Frame:
         table, step, layout = self._table
         head, start = bytearray(self._data), round_up(len(self._data), alignment)
-        number = [*map(self.name, self._sections)].index(self.WEIGHTS_SECTION)
+        number = self._sections.index(self.section(self.WEIGHTS_SECTION))
         moved = replace(self._sections[number], offset=start, size=size)
         struct.pack_into(layout, head, table + number * step, *astuple(moved))
         return Frame(bytes(head), start, start + size)

@@ -104,6 +104,8 @@ class Strategy:
 
 def vector_loops(axes: tuple[int, ...], width: int, lanes: int) -> list[Loop]:
     """The innermost loops of a tile that is `width` elements wide."""
+    if lanes == 1:
+        return [Loop(axes, 1, Mark.UNROLL)] if width > 1 else []
     vector = Loop(axes, 1, Mark.VECTOR)
     return [Loop(axes, lanes, Mark.UNROLL), vector] if width > lanes else [vector]
 

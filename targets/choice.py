@@ -60,7 +60,7 @@ def _checked(target: Target) -> Target:
     for feature in features:
         _require_known(f"{architecture} feature", feature, FEATURES[architecture])
     limits = {
-        "vector_bytes": (16, 64),
+        "vector_bytes": (4 if target.is_microcontroller else 16, 64),
         "vector_registers": (8, 64),
         "l1_bytes": (2**10, 2**30),
         "l2_bytes": (2**10, 2**32),

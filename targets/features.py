@@ -60,13 +60,29 @@ _ARM = {
     # Linux has no bit for ARMv8's rounding instructions. CRC32 came with them, and stands in.
     "fp-armv8": Feature("hwcap2", 4, "vfp4"),
 }
+# Only privileged code may read what a Cortex-M has, so nothing tests these. Helium comes whole:
+# with its float instructions, and with ARMv8.1-M's loops.
+_CORTEX_M = {
+    "dsp": Feature("", 0),
+    "vfp4d16sp": Feature("", 0),
+    "mve": Feature("", 0, "mve.fp lob"),
+    "mve.fp": Feature("", 0, "mve"),
+    "lob": Feature("", 0, "mve"),
+}
 FEATURES: dict[str, dict[str, Feature]] = {
     "x86_64": _X86,
     "aarch64": _AARCH64,
     "arm": _ARM,
+    "cortex-m": _CORTEX_M,
     "c": {},
 }
-BASELINE = {"x86_64": "sse2", "aarch64": "neon", "arm": "neon", "c": ""}
+BASELINE = {
+    "x86_64": "sse2",
+    "aarch64": "neon",
+    "arm": "neon",
+    "cortex-m": "dsp vfp4d16sp",
+    "c": "",
+}
 AUXILIARY_KEYS = {"hwcap": 16, "hwcap2": 26}  # AT_HWCAP and AT_HWCAP2
 
 # The bits of XCR0 which say that the operating system saves these registers.
@@ -89,6 +105,7 @@ CPUS = {
     "x86_64": _X86_CPUS.split(),
     "aarch64": _AARCH64_CPUS.split(),
     "arm": ["generic", "cortex-a7", "cortex-a9", "cortex-a15", "cortex-a53", "cortex-a72"],
+    "cortex-m": [f"cortex-m{number}" for number in (4, 7, 33, 55, 85)],
     "c": ["generic"],
 }
 
@@ -127,14 +144,16 @@ _INTRINSIC_NEEDS = {
     r"\.x86\.ssse3": "ssse3",
     r"\.neon\.(usdot|[us]+mmla)": "i8mm",
     r"\.neon\.[su]dot": "dotprod",
+    r"\.neon\.": "neon",
+    r"\.arm\.mve": "mve",
 }
-_INTRINSIC_FAMILIES = {"x86": "x86_64", "aarch64": "aarch64", "arm": "arm"}
+_INTRINSIC_FAMILIES = {"x86": ["x86_64"], "aarch64": ["aarch64"], "arm": ["arm", "cortex-m"]}
 
 
 def can_select(target: Target, intrinsic: str) -> bool:
     """False for an LLVM intrinsic that the target is known to lack. LLVM would abort on it."""
     family = intrinsic.split(".")[1]
-    if _INTRINSIC_FAMILIES.get(family, target.architecture) != target.architecture:
+    if target.architecture not in _INTRINSIC_FAMILIES.get(family, [target.architecture]):
         return False
     for pattern, choices in _INTRINSIC_NEEDS.items():
         if re.search(pattern, intrinsic):

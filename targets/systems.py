@@ -13,7 +13,7 @@ from typing import Literal
 class Platform:
     """A system on one architecture, as each tool names it."""
 
-    # LLVM's. 32-bit ARM has a second, for ARMv8's instructions.
+    # LLVM's. 32-bit ARM and Cortex-M have a second, for ARMv8's instructions.
     triples: tuple[str, ...]
     # The cross compiler, and the Debian package that has it.
     compiler: str = ""
@@ -35,6 +35,8 @@ class System:
     object_format: Literal["elf", "coff", "macho"]
     library_suffix: str = ""
     relocation: Literal["pic", "static"] = "pic"
+    # So that a linker can drop what is not used, and any linker script puts constants in flash.
+    has_section_for_each_symbol: bool = False
     # The names that its own C compiler has, and whether that builds for all its architectures.
     own_compilers: tuple[str, ...] = ()
     has_universal_compiler: bool = False
@@ -192,7 +194,27 @@ MACOS = System(
     },
 )
 
-SYSTEMS = {system.name: system for system in (LINUX, MUSL, WINDOWS, MACOS)}
+BARE_METAL = System(
+    "bare-metal",
+    "bare metal",
+    {
+        # For GNU's ABI, LLVM calls memcpy and memset by their C names.
+        "cortex-m": Platform(
+            ("thumbv7em-unknown-none-gnueabihf", "thumbv8.1m.main-unknown-none-gnueabihf"),
+            "arm-none-eabi-gcc",
+            "gcc-arm-none-eabi libnewlib-arm-none-eabi",
+            "thumb-freestanding-eabihf",
+            compiler_flags=("-mfloat-abi=hard",),
+        ),
+    },
+    "elf",
+    relocation="static",
+    # The compiler's own library has the helpers for 64-bit numbers.
+    calls=("memset", "memcpy", "__aeabi_*"),
+    has_section_for_each_symbol=True,
+)
+
+SYSTEMS = {system.name: system for system in (LINUX, MUSL, WINDOWS, MACOS, BARE_METAL)}
 
 
 def triples(architecture: str) -> dict[str, System]:

@@ -1,22 +1,21 @@
 """The named targets, one row each."""
 
-from typing import Literal
-
 from .features import with_implied
-from .systems import LINUX, System
-from .target import Target
+from .systems import BARE_METAL, LINUX, System
+from .target import Architecture, Target
 
 
 def triple_for(system: System, architecture: str, features: frozenset[str]) -> str:
     """Target "c" has none."""
     if architecture == "c":
         return ""
-    return system.platforms[architecture].triples[-1 if "fp-armv8" in features else 0]
+    is_armv8 = not features.isdisjoint({"fp-armv8", "mve"})
+    return system.platforms[architecture].triples[-1 if is_armv8 else 0]
 
 
 def row(
     name: str,
-    architecture: Literal["x86_64", "aarch64", "arm", "c"],
+    architecture: Architecture,
     cpu: str,
     features: str,
     l1_kib: int,
@@ -31,10 +30,18 @@ def row(
         width, registers = 64, 32
     elif "avx2" in has or architecture == "c":
         width, registers = 32, 16
+    elif architecture == "cortex-m":  # Without Helium, a float register stands for a vector.
+        width, registers = (16, 8) if "mve" in has else (4, 32)
     else:
         width, registers = 16, 32 if architecture == "aarch64" else 16
     caches = l1_kib * 1024, l2_kib * 1024
     return Target(name, architecture, triple, cpu, has, width, registers, *caches, **costs)
+
+
+def _microcontroller(cpu: str, features: str) -> Target:
+    """One thread, one instruction at a time, and all of its memory as near as a cache."""
+    costs, kib = {"pipes": 1, "latency": 1, "least_threaded_cycles": 2**30}, 1 << 20
+    return row(cpu, "cortex-m", cpu, features, kib, kib, BARE_METAL, **costs)
 
 
 _V2 = "sse4.2 popcnt"
@@ -62,6 +69,8 @@ TARGETS = {
         row("armv7", "arm", "generic", "neon vfp4", 32, 256),
         row("rasp3b", "arm", "cortex-a53", "neon vfp4 hwdiv-arm fp-armv8", 32, 256),
         row("rasp4b", "arm", "cortex-a72", "neon vfp4 hwdiv-arm fp-armv8", 32, 256),
+        _microcontroller("cortex-m4", ""),
+        _microcontroller("cortex-m55", "mve"),
         row("c", "c", "generic", "", 32, 256),
     )
 }

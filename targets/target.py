@@ -5,6 +5,10 @@ from typing import Literal
 
 from .systems import LINUX, System, triples
 
+Architecture = Literal["x86_64", "aarch64", "arm", "cortex-m", "c"]
+# What Thumb has for addresses and integers.
+_CORE_REGISTERS = 14
+
 
 @dataclass(frozen=True)
 class Target:
@@ -14,7 +18,7 @@ class Target:
     """
 
     name: str
-    architecture: Literal["x86_64", "aarch64", "arm", "c"]
+    architecture: Architecture
     triple: str
     cpu: str
     features: frozenset[str]
@@ -55,6 +59,8 @@ class Target:
             case "arm":
                 # A vector load has no room for an offset, so an uneven row costs an add each step.
                 usual.update(address_registers=6, even_rows=6, uneven_percent=20)
+            case "cortex-m":
+                usual.update(integer_pipes=1, address_registers=3, even_rows=4, unrolled_steps=4)
         for field, value in usual.items():
             if getattr(self, field) == 0:
                 object.__setattr__(self, field, value)
@@ -66,7 +72,12 @@ class Target:
 
     @property
     def index_bits(self) -> int:
-        return 32 if self.architecture == "arm" else 64
+        return 32 if self.architecture in ("arm", "cortex-m") else 64
+
+    @property
+    def is_microcontroller(self) -> bool:
+        """Whether it has one core and no cache, and so little memory that bytes come first."""
+        return self.architecture == "cortex-m"
 
     @property
     def converts_half_floats(self) -> bool:
@@ -80,7 +91,12 @@ class Target:
 
     def lanes(self, itemsize: int) -> int:
         """How many elements of this many bytes a vector holds."""
-        return self.vector_bytes // itemsize
+        return max(self.vector_bytes // itemsize, 1)
+
+    def registers(self, dtype: str) -> int:
+        """How many vectors of this type fit. With no vector unit, integers share core registers."""
+        is_in_core = self.lanes(4) == 1 and not dtype.startswith("float")
+        return _CORE_REGISTERS if is_in_core else self.vector_registers
 
     def has(self, *features: str) -> bool:
         return self.features.issuperset(features)

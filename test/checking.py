@@ -91,6 +91,8 @@ def missing_tools(target):
     """The programs that this machine lacks to run a target's code."""
     if target.architecture == "c":
         tools = [C_COMPILER]
+    elif target.is_microcontroller:
+        tools = ["qemu-system-arm", "arm-none-eabi-gcc"]
     elif all_targets.runs_on_host(target):
         tools = []
     else:

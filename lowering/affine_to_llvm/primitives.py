@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, SSAValue
 from ...dialects.element import FLOATS, dtype_of, itemsize, lanes_of, limits, value_type
 from ...errors import require
 from ..llvm_builder import Builder, like, mangled
+from .helium import compare, fenced
 
 Rule = Callable[..., SSAValue]  # (builder, dtype, *operands)
 
@@ -45,7 +46,7 @@ def _intrinsic(name: str) -> Rule:
 
 def _comparison(floats: str, signed: str, unsigned: str) -> Rule:
     return _by_kind(
-        lambda b, _, x, y: b.fcmp(floats, x, y),
+        lambda b, _, x, y: compare(b, floats, x, y),
         lambda b, _, x, y: b.icmp(signed, x, y),
         lambda b, _, x, y: b.icmp(unsigned, x, y),
     )
@@ -91,13 +92,13 @@ def _extremum(name: str, b: Builder, dtype: str, x: SSAValue, y: SSAValue) -> SS
     if not _is_number(b, x):  # An accumulator comes first, and so waits for no test.
         x, y = y, x
     # This is x86's `maxps` or `minps`, which gives its second operand if either is NaN.
-    result = b.select(b.fcmp("ogt" if name == "maximum" else "olt", x, y), x, y)
+    result = b.select(compare(b, "ogt" if name == "maximum" else "olt", x, y), x, y)
     if _is_number(b, x):
         return result
     if not lanes_of(x.type):
-        return b.select(b.fcmp("uno", x, x), x, result)
+        return b.select(compare(b, "une", x, x), x, result)
     bits = like(x.type, dtype.replace("float", "int"))
-    nans = b.cast("sext", b.fcmp("uno", x, x), bits)
+    nans = b.cast("sext", compare(b, "une", x, x), bits)
     return b.cast("bitcast", b.op("or", b.cast("bitcast", result, bits), nans), x.type)
 
 
@@ -105,8 +106,9 @@ def _is_number(b: Builder, value: SSAValue) -> bool:
     return value in b.known and not np.isnan(b.known[value]).any()
 
 
-def _fma(b: Builder, _: str, x: SSAValue, y: SSAValue, z: SSAValue) -> SSAValue:
-    if b.target.architecture == "aarch64" or b.target.has("fma") or b.target.has("vfp4"):
+def _fma(b: Builder, dtype: str, x: SSAValue, y: SSAValue, z: SSAValue) -> SSAValue:
+    is_fused = b.target.architecture == "aarch64" or b.target.has("fma") or b.target.has("vfp4")
+    if is_fused or (b.target.is_microcontroller and dtype == "float32"):
         return b.math("fma", x, y, z)
     return b.op("fadd", b.op("fmul", x, y), z)
 
@@ -121,8 +123,8 @@ def _round(name: str, b: Builder, dtype: str, x: SSAValue) -> SSAValue:
     if name != "roundeven":
         overshoots, step = ("ogt", -1.0) if name == "floor" else ("olt", 1.0)
         stepped = b.math("copysign", b.op("fadd", result, step), x)
-        result = b.select(b.fcmp(overshoots, result, x), stepped, result)
-    return b.select(b.fcmp("olt", size, whole), result, x)
+        result = b.select(compare(b, overshoots, result, x), stepped, result)
+    return b.select(compare(b, "olt", size, whole), result, x)
 
 
 def _saturate(b: Builder, source: str, x: SSAValue, dtype: str) -> SSAValue:
@@ -133,11 +135,11 @@ def _saturate(b: Builder, source: str, x: SSAValue, dtype: str) -> SSAValue:
         return b.intrinsic(callee, [x], type_).results[0]
     low, high = limits(dtype)
     if low < 0:
-        x = b.select(b.fcmp("ord", x, x), x, 0)
-    x = b.select(b.fcmp("ogt", x, low), x, low)
+        x = b.select(compare(b, "oeq", x, x), x, 0)
+    x = b.select(compare(b, "ogt", x, low), x, low)
     if high < 2 ** np.finfo(source).nmant:
-        return b.cast(name, b.select(b.fcmp("olt", x, high), x, high), type_)
-    return b.select(b.fcmp("olt", x, high + 1), b.cast(name, x, type_), high)
+        return b.cast(name, b.select(compare(b, "olt", x, high), x, high), type_)
+    return b.select(compare(b, "olt", x, high + 1), b.cast(name, x, type_), high)
 
 
 def half_fma(b: Builder, *operands: SSAValue) -> SSAValue:
@@ -165,13 +167,13 @@ def cast(b: Builder, source: str, x: SSAValue, dtype: str) -> SSAValue:
     if "float16" in (source, dtype):
         return _cast_half(b, source, x, dtype)
     if dtype == "bool":
-        return b.fcmp("une", x, 0) if source in FLOATS else b.icmp("ne", x, 0)
+        return compare(b, "une", x, 0) if source in FLOATS else b.icmp("ne", x, 0)
     if source in FLOATS and dtype in FLOATS:
         return b.cast("fpext" if dtype == "float64" else "fptrunc", x, type_)
     if source in FLOATS:
         return _saturate(b, source, x, dtype)
     if dtype in FLOATS:
-        return b.cast("sitofp" if _is_signed(source) else "uitofp", x, type_)
+        return fenced(b, b.cast("sitofp" if _is_signed(source) else "uitofp", x, type_))
     if itemsize(dtype) < itemsize(dtype_of(x.type)):
         return b.cast("trunc", x, type_)
     return b.cast("sext" if _is_signed(source) else "zext", x, type_)

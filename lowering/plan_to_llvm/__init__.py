@@ -74,7 +74,8 @@ class PlanToLLVM(StagePass):
 
         # All but the kernels must run on any CPU, if only to say that it will not do.
         baseline = BASELINE[builder.target.architecture]
-        features = "-neon" if builder.target.architecture == "arm" else f"+{baseline}"
+        features = ",".join(f"+{name}" for name in baseline.split())
+        features = "-neon" if builder.target.architecture == "arm" else features
         for name, symbol in builder.symbols.items():
             if name not in kernels and isinstance(symbol, llvm.FuncOp) and symbol.body.blocks:
                 symbol.attributes[FEATURES] = StringAttr(features)

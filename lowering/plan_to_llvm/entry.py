@@ -14,7 +14,7 @@ from ...runtime.summary import Summary
 from ...runtime.table import Head, Port, Slot
 from ..launch_table import table_bytes
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
-from . import streams
+from . import streams, systems
 from .arguments import allocated, check_cpu, is_misaligned, is_null, pass_on, refuse
 from .cpu_check import IS_SUPPORTED, add_cpu_check
 from .interpreter import EXECUTE
@@ -142,7 +142,7 @@ def _add_follow(module: ModuleBuilder, summary: Summary, name: str) -> None:
                 size, kept = (b.read(table, at) for at in (Head.WANTED_BYTES, Head.KEPT_BYTES))
                 memory = allocated(b, summary, allocator, context, size)
                 with b.if_(b.icmp("ne", kept, 0)):
-                    b.call("memmove", POINTER, memory, b.read(slot, Slot.ADDRESS, POINTER), kept)
+                    systems.services(b).move(memory, b.read(slot, Slot.ADDRESS, POINTER), kept)
                 b.store(memory, b.field(slot, Slot.ADDRESS))
                 b.store(size, b.field(slot, Slot.CAPACITY))
                 b.store(0, b.field(table, Head.WANTED_SLOT))

@@ -7,7 +7,11 @@ from xdsl.ir import SSAValue
 
 from ..llvm_builder import Builder
 
-_ARM_REGISTERS = {"aarch64": "llvm.aarch64.{}.fpcr", "arm": "llvm.arm.{}.fpscr"}
+_ARM_REGISTERS = {
+    "aarch64": "llvm.aarch64.{}.fpcr",
+    "arm": "llvm.arm.{}.fpscr",
+    "cortex-m": "llvm.arm.{}.fpscr",
+}
 
 
 def save(b: Builder, word: SSAValue) -> None:

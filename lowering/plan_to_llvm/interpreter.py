@@ -9,7 +9,7 @@ from ...runtime.table import Head, Slot, Tally
 from ..launch_table import LEAST_SLOT_BYTES, Argument, Launch, Run, Step
 from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from ..size_program import Operation
-from . import float_mode, pool
+from . import float_mode, pool, systems
 from .measuring import run_step
 
 EXECUTE, _ADDRESS = "stepwell.execute", "stepwell.address"
@@ -144,7 +144,7 @@ def _act(b: Builder, run: SSAValue, step: SSAValue, next_step: SSAValue) -> None
         b.store(right, next_step)
     with b.if_(b.op("and", b.icmp("eq", code, Operation.COPY), b.icmp("sgt", left, 0))):
         whole = address(b.field(record, len(Argument)))
-        b.call("memmove", POINTER, b.offset(whole, right), address(record), left)
+        systems.services(b).move(b.offset(whole, right), address(record), left)
     with b.if_(b.icmp("eq", code, Operation.RESERVE)):
         capacity, size = b.read(record, Slot.CAPACITY), b.math("smax", left, LEAST_SLOT_BYTES)
         with b.if_(b.icmp("sgt", size, capacity)):

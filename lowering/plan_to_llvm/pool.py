@@ -17,8 +17,7 @@ from xdsl.ir import SSAValue
 from ...runtime.abi import MAX_THREADS
 from ..launch_table import Run
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, Operand
-from . import float_mode
-from .systems import services
+from . import float_mode, systems
 
 # A thread that waits polls for this long before it lets others have its core between polls.
 EAGER_NANOSECONDS = 50_000
@@ -60,7 +59,7 @@ _WORKER_WORDS = 128
 def add_clock(module: ModuleBuilder) -> None:
     for is_coarse, name in _CLOCKS.items():
         with module.function(name, [], i64) as b:
-            b.return_(services(b).nanoseconds(is_coarse))
+            b.return_(systems.services(b).nanoseconds(is_coarse))
 
 
 def now(b: Builder, *, is_coarse: bool = False) -> SSAValue:
@@ -70,6 +69,9 @@ def now(b: Builder, *, is_coarse: bool = False) -> SSAValue:
 
 def add_pool(module: ModuleBuilder) -> None:
     """Add `stepwell.acquire`, `.parallel` and `.stop`. They run parts by `stepwell.run_part`."""
+    if not systems.has_threads(module):
+        _add_lone_caller(module)
+        return
     module.zeros("stepwell.pool", MAX_THREADS * _WORKER_WORDS * module.word_bytes)
     _add_await(module)
     _add_take(module)
@@ -82,7 +84,22 @@ def add_pool(module: ModuleBuilder) -> None:
 
 def let_go(b: Builder) -> None:
     """End the hold that `stepwell.acquire` took."""
-    b.store_release(0, b.field(_worker(b, 0), Pool.HOLDER))
+    if systems.has_threads(b.module):
+        b.store_release(0, b.field(_worker(b, 0), Pool.HOLDER))
+
+
+def _add_lone_caller(module: ModuleBuilder) -> None:
+    """The same three functions, where the caller runs each launch as one part."""
+    word = module.word
+    with module.function("stepwell.acquire", [word], word) as b:
+        b.return_(1)
+    with module.function("stepwell.parallel", [POINTER, POINTER, word], word) as b:
+        run, launch, _ = b.arguments
+        b.return_(
+            b.call("stepwell.run_part", word, run, launch, *(b.constant(n, word) for n in (0, 1)))
+        )
+    with module.function("stepwell.stop", [], word) as b:
+        b.return_(0)
 
 
 def _worker(b: Builder, number: Operand) -> SSAValue:
@@ -109,8 +126,8 @@ def _is_called(b: Builder, state: SSAValue) -> SSAValue:
 def _wake(b: Builder, worker: SSAValue) -> None:
     """Wake a worker whose mutex is held, and unlock it."""
     b.store_release(0, b.field(worker, Worker.ASLEEP))
-    services(b).unlock(_mutex(b, worker))
-    services(b).signal(_condition(b, worker))
+    systems.threads(b).unlock(_mutex(b, worker))
+    systems.threads(b).signal(_condition(b, worker))
 
 
 def _add_await(module: ModuleBuilder) -> None:
@@ -134,7 +151,7 @@ def _add_await(module: ModuleBuilder) -> None:
             with b.if_(b.icmp("sgt", waited, SPIN_NANOSECONDS)):
                 b.return_(0)
             with b.if_(b.icmp("sgt", waited, EAGER_NANOSECONDS)):
-                services(b).yield_core()
+                systems.threads(b).yield_core()
 
 
 def _await(b: Builder, worker: SSAValue, *states: int) -> SSAValue:
@@ -165,15 +182,15 @@ def _take_if_open(b: Builder, part: SSAValue) -> None:
 
 
 def _sleep(b: Builder, worker: SSAValue) -> None:
-    services(b).lock(_mutex(b, worker))
+    systems.threads(b).lock(_mutex(b, worker))
     b.store_release(1, b.field(worker, Worker.ASLEEP))
     with b.forever() as awake:
         is_woken = b.icmp("eq", _peek(b, worker, Worker.ASLEEP), 0)
         with b.if_(b.op("or", is_woken, _is_called(b, _peek(b, worker, Worker.STATE)))):
             b.jump(awake)
-        services(b).wait(_condition(b, worker), _mutex(b, worker))
+        systems.threads(b).wait(_condition(b, worker), _mutex(b, worker))
     b.store_release(0, b.field(worker, Worker.ASLEEP))
-    services(b).unlock(_mutex(b, worker))
+    systems.threads(b).unlock(_mutex(b, worker))
 
 
 def _add_worker(module: ModuleBuilder) -> None:
@@ -196,7 +213,7 @@ def _add_worker(module: ModuleBuilder) -> None:
 def _add_hold(module: ModuleBuilder) -> None:
     """hold(): 1 if this thread now has the pool to itself, or 0 if another has."""
     with module.function("stepwell.hold", [], module.word) as b:
-        pool, process = _worker(b, 0), b.cast("sext", services(b).process(), b.word)
+        pool, process = _worker(b, 0), b.cast("sext", systems.threads(b).process(), b.word)
         holder = _peek(b, pool, Pool.HOLDER)
         with b.if_(b.icmp("ne", holder, process)):
             has_won = b.compare_exchange(b.field(pool, Pool.HOLDER), holder, process)
@@ -222,9 +239,9 @@ def _add_acquire(module: ModuleBuilder) -> None:
             b.store(DONE, b.field(worker, Worker.STATE))
             b.store(0, b.field(worker, Worker.ASLEEP))
             b.store(number, b.field(worker, Worker.NUMBER))
-            services(b).create(_mutex(b, worker), _condition(b, worker))
+            systems.threads(b).create(_mutex(b, worker), _condition(b, worker))
             thread, function = b.field(worker, Worker.THREAD), b.address_of("stepwell.worker")
-            has_failed = services(b).start(thread, function, worker)
+            has_failed = systems.threads(b).start(thread, function, worker)
             with b.if_(has_failed):  # Make do with the threads that there are.
                 with b.if_(b.icmp("eq", number, 1)):
                     let_go(b)
@@ -243,7 +260,7 @@ def _add_parallel(module: ModuleBuilder) -> None:
                 b.store(value, b.field(worker, at))
             b.store_release(OPEN, b.field(worker, Worker.STATE))
             with b.if_(b.icmp("ne", _peek(b, worker, Worker.ASLEEP), 0)):
-                is_locked = services(b).try_lock(_mutex(b, worker))
+                is_locked = systems.threads(b).try_lock(_mutex(b, worker))
                 with b.if_(is_locked):
                     _wake(b, worker)
         failed, first = b.stack(1), b.constant(0, b.word)
@@ -264,15 +281,15 @@ def _add_stop(module: ModuleBuilder) -> None:
         with b.forever() as held:
             with b.if_(b.icmp("ne", b.call("stepwell.hold", b.word), 0)):
                 b.jump(held)
-            services(b).yield_core()
+            systems.threads(b).yield_core()
         workers = b.field(_worker(b, 0), Pool.WORKERS)
         with b.range(1, b.op("add", b.load(workers, b.word), 1)) as number:
             worker = _worker(b, number)
-            services(b).lock(_mutex(b, worker))
+            systems.threads(b).lock(_mutex(b, worker))
             b.store_release(STOP, b.field(worker, Worker.STATE))
             _wake(b, worker)
-            services(b).join(b.field(worker, Worker.THREAD))
-            services(b).destroy(_mutex(b, worker), _condition(b, worker))
+            systems.threads(b).join(b.field(worker, Worker.THREAD))
+            systems.threads(b).destroy(_mutex(b, worker), _condition(b, worker))
         b.store(0, workers)
         let_go(b)
         b.return_(0)

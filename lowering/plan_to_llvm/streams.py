@@ -15,6 +15,7 @@ from ...runtime.table import Port
 from .. import carry_table
 from ..carry_table import Carry
 from ..llvm_builder import POINTER, Builder, ModuleBuilder, Operand
+from . import systems
 from .arguments import allocated, check_cpu, is_null, pass_on, refuse
 from .measuring import extent, port, tensor
 
@@ -86,7 +87,7 @@ def _each(b: Builder, summary: Summary, stream: SSAValue) -> Iterator[_Value]:
 
 
 def _copy(b: Builder, to: SSAValue, source: SSAValue, size: Operand) -> None:
-    b.call("memmove", POINTER, to, source, b.value(size, b.word))
+    systems.services(b).move(to, source, b.value(size, b.word))
 
 
 def _extent(b: Builder, shaped: SSAValue, axis: SSAValue) -> SSAValue:

@@ -94,12 +94,16 @@ class FitOperands(graph.Pattern):
     """conv(x - z, w) -> conv(x, w) - z * sum(w), or whichever form the target's intrinsics take.
 
     Depthwise sums are short, so float32 holds them exactly, and its multiply-add is the fastest.
-    Their data stays in bytes, and is converted as it is loaded.
+    Their data stays in bytes, and is converted as it is loaded. On a microcontroller they are
+    no faster so, and their weights stay in bytes.
     """
 
-    forms: Sequence[Form]
-    half_range_forms: Sequence[Form]
+    target: Target
     matches = LAYERS
+
+    def __post_init__(self) -> None:
+        self.forms = forms(self.target)
+        self.half_range_forms = forms(self.target, is_half_range=True)
 
     def rewrite(self, op: GraphOp, *inputs: Value) -> Value | None:
         dtype = dtype_of(op.results[0].type)
@@ -112,7 +116,7 @@ class FitOperands(graph.Pattern):
         ):
             return None
         data, weight = map(Codes.behind, inputs)
-        sums = self.in_floats(op, data, weight)
+        sums = None if self.target.is_microcontroller else self.in_floats(op, data, weight)
         for form in self.ranked(op, data, weight) if sums is None else ():
             if (sums := self.in_form(op, data, weight, form)) is not None:
                 break
@@ -134,6 +138,8 @@ class FitOperands(graph.Pattern):
         return whole(sums - _total(op, steps).astype("float32") * fill if fill else sums)
 
     def ranked(self, op: GraphOp, data: Codes, weight: Codes) -> list[Form]:
+        if self.target.is_microcontroller:
+            return self.forms
         shape = [*map(hint, shape_of(op.results[0].type))]
         rows = math.prod(shape) // shape[output_axes(op)[1]]
         wanted = "int8" if rows <= _FEW_ROWS else "int16"
@@ -142,6 +148,16 @@ class FitOperands(graph.Pattern):
             self.half_range_forms if is_small else self.forms,
             key=lambda f: (f.instructions, f.weight != wanted, f.data != data.value.dtype),
         )
+
+    def padded_depth(self, weight: Value, form: Form) -> int:
+        """What a convolution's few channels are padded to: the least that an instruction takes.
+
+        A microcontroller's plain products are too near its best for that to pay twice the work.
+        """
+        alike = (f.depth for f in self.forms if (f.data, f.weight) == (form.data, form.weight))
+        least = min((depth for depth in alike if depth > 1), default=1)
+        is_doubled = 2 * max(int(weight.shape[1]), int(weight.shape[-1])) <= least
+        return 1 if self.target.is_microcontroller and is_doubled else least
 
     def in_form(self, op: GraphOp, data: Codes, weight: Codes, form: Form) -> Value | None:
         """With zero points p and q left in: sum((a - p) * (b - q)), multiplied out."""
@@ -156,7 +172,7 @@ class FitOperands(graph.Pattern):
         if a is None or b is None:
             return None
         if op.DEFINITION is conv:
-            sums = _conv(op, a, b.value, form.depth)
+            sums = _conv(op, a, b.value, self.padded_depth(b.value, form))
         else:
             sums = graph.rebuild(op, a.value, b.value, out_dtype="int32")
         if a.zero is not None and number_of(a.zero) != 0:
@@ -228,7 +244,8 @@ class QuantiseToOperand(graph.Pattern):
         if inner is None or shift is None or not op.attrs["dtype"] or itemsize(codes.dtype) > 2:
             return None
         (*operands, zero), dtype = graph.operands(inner), op.attrs["dtype"]
-        if (origin := number_of(zero)) is None:
+        is_wide = dtype in INTEGERS and itemsize(dtype) > 2  # It would be rounded in float64.
+        if is_wide or (origin := number_of(zero)) is None:
             return None
         ends = code_range(codes.dtype, inner.attrs["low"], inner.attrs["high"])
         low, high, origin = (number - shift for number in (*ends, origin))
@@ -255,8 +272,7 @@ class FitIntegers(GraphPass):
         return [FoldConstantOp(), QuantiseToOperand(), KeepWholeFloats()]
 
     def rewrite(self, module: ModuleOp) -> None:
-        target = targets.of_module(module)
-        pattern = FitOperands(forms(target), forms(target, is_half_range=True))
+        pattern = FitOperands(targets.of_module(module))
         has_changed = PatternRewriteWalker(pattern, apply_recursively=False).rewrite_module(module)
         if has_changed or any(isinstance(op, centre.op) for op in module.walk()):
             Simplify().rewrite(module)

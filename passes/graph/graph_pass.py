@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriteWalker, RewritePattern
@@ -17,9 +18,13 @@ from ..staged import StagePass
 
 @dataclass(frozen=True)
 class GraphPass(StagePass):
-    """Its patterns never see an op that a user's schedule claims."""
+    """Its patterns never see an op that a user's schedule claims.
+
+    One that `spends_memory` to save time does not run for a microcontroller.
+    """
 
     stages = ("graph",)
+    spends_memory: ClassVar[bool] = False
 
     def patterns(self, module: ModuleOp, target: targets.Target) -> Sequence[RewritePattern]:
         raise NotImplementedError
@@ -31,8 +36,11 @@ class GraphPass(StagePass):
         PatternRewriteWalker(applier).rewrite_module(module)
 
     def run(self, module: ModuleOp) -> None:
+        target = targets.of_module(module)
+        if self.spends_memory and target.is_microcontroller:
+            return
         # The one check of claims on the graph. It covers `patterns`, and any override of `rewrite`.
-        claimed = user_schedules.claimed(targets.of_module(module))
+        claimed = user_schedules.claimed(target)
         with hiding(claimed), typically(open_sizes(module).typical), guessing(None):
             for single in each_block(module):
                 self.rewrite(single)

@@ -81,6 +81,7 @@ class ConvToIntegerWinograd(graph.Pattern):
 @dataclass(frozen=True)
 class UseIntegerWinograd(GraphPass):
     name = "use-integer-winograd"
+    spends_memory = True
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
         return [ConvToIntegerWinograd(target, forms(target)), FoldConstantOp()]

@@ -284,6 +284,7 @@ class LayerToSparse(graph.Pattern):
 @dataclass(frozen=True)
 class UseSparse(GraphPass):
     name = "use-sparse"
+    spends_memory = True
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
         ops = [op for op in main_function(module).body.block.ops if isinstance(op, GraphOp)]

@@ -133,6 +133,7 @@ class WeighChannels(graph.Pattern):
 @dataclass(frozen=True)
 class UseWinograd(GraphPass):
     name = "use-winograd"
+    spends_memory = True
 
     def patterns(self, module: ModuleOp, target: Target) -> Sequence[graph.Pattern]:
         # `intolerant` reads the weights of other layers too, which may be gigabytes.

@@ -10,7 +10,7 @@ from ...dialects.te.expression import Apply, Const, Expr, Load, load, overhang
 from ...dialects.te.layout import Layout
 from ...dialects.te.stage import Program, Stage, Tensor, readers
 from ...dialects.te.traversal import Rewriter, children, indices_of, walk
-from ...runtime.extents import Size, is_open, product, proves
+from ...runtime.extents import Size, is_open, product, proves, same
 from ...runtime.sizes import hint
 from ...schedules.analysis import access
 from ...schedules.strategies import contraction
@@ -28,6 +28,8 @@ _FUNCTIONS = {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"}
 _LARGEST_INDEX = 48
 # For the same reason, a view may bring only so many divisions into a load.
 _MOST_DIVISIONS = 8
+# The nodes of a dequantiser, which is cheap enough to repeat.
+_LONGEST_REDONE = 10
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class FuseStages(TEPass):
     name = "fuse-stages"
 
     def edit(self, program: Program, target: Target) -> None:
-        fusion = _Fusion(program)
+        fusion = _Fusion(program, target.is_microcontroller)
         for stage in program.stages():
             fusion.inline_views(stage)
         for rule in fusion.inline_as_epilogue, fusion.inline_as_prologue:
@@ -176,8 +178,10 @@ def _stays_cheap(reader: Stage, is_heavy: bool, old: Load, new: Load) -> bool:
 
 
 class _Fusion:
-    def __init__(self, program: Program) -> None:
-        self.ports = program.ports()
+    """If it `saves_memory`, an epilogue ends where its values are narrowest."""
+
+    def __init__(self, program: Program, saves_memory: bool) -> None:
+        self.ports, self.saves_memory = program.ports(), saves_memory
         self.readers: dict[Tensor, set[Stage]] = {}
         self.joins = {stage for stage in program.stages() if access.concatenated(stage)}
 
@@ -197,7 +201,7 @@ class _Fusion:
                 continue
             if isinstance(view.bodies[0], Load):
                 new = _through_view(node, view)
-            elif node.fill is None and _widens_weights(view):
+            elif node.fill is None and (_widens_weights(view) or self.is_redone(view, reader)):
                 new = _at(view, node.indices)
             else:
                 # A contraction is recognised only while its operands are loads.
@@ -210,6 +214,15 @@ class _Fusion:
                 reader.sources = tuple(dict.fromkeys([*view.sources[-3:], *reader.sources]))
         if known:
             reader.rewrite(known=known)
+
+    def is_redone(self, stage: Stage, reader: Stage) -> bool:
+        """Whether the stage only widens one tensor, which saves memory if each reader does that."""
+        if not self.saves_memory or access.is_heavy(stage) or contraction.recognise(reader):
+            return False
+        read = [node.tensor for node in stage.loads if node.tensor.constant is None]
+        is_wider = len(read) == 1 and hint(read[0].bytes) < hint(stage.results[0].bytes)
+        is_one_to_one = is_wider and same(read[0].size, stage.results[0].size)
+        return is_one_to_one and len(stage.nodes) <= _LONGEST_REDONE
 
     def sole_load(self, stage: Stage) -> tuple[Stage, Load] | None:
         """The only reader of a stage and its only load from it, if the stage may go there."""
@@ -245,6 +258,8 @@ class _Fusion:
             return
         reader, node = found
         if not reader.is_pure or access.is_heavy(reader) or not _is_bijection(node, reader.axes):
+            return
+        if self.saves_memory and hint(stage.results[0].bytes) < hint(reader.results[0].bytes):
             return
         layout, is_heavy = stage.results[0].layout, access.is_heavy(stage)
         if is_heavy and access.periods(reader):

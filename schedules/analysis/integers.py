@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ...dialects import te
+from ...dialects.element import itemsize
 from ...dialects.index import Var
 from ...dialects.te.stage import Tensor
 from ...errors import Error
@@ -31,6 +32,7 @@ class Form:
 def forms(target: Target, *, is_half_range: bool = False) -> list[Form]:
     """The fastest first. The last needs no intrinsic: it widens, multiplies and adds.
 
+    On a microcontroller the smallest go first.
     With `is_half_range`, the weights are known to need only half of a byte's range.
     """
     available = [intrinsic for intrinsic in INTRINSICS.values() if intrinsic.available(target)]
@@ -43,5 +45,7 @@ def forms(target: Target, *, is_half_range: bool = False) -> list[Form]:
             with suppress(Error):
                 intrinsic.match(a.astype("int32") * factor.astype("int32"), lane, step)
                 found.append(Form(data, weight, intrinsic.depth, intrinsic.cost_of_a_product))
-    plain = Form("int16", "int16", 1, 3 / target.lanes(4))
-    return [*sorted(found, key=lambda form: (form.instructions, form.depth)), plain]
+    found.sort(key=lambda form: (form.instructions, form.depth))
+    if target.is_microcontroller:
+        found.sort(key=lambda form: itemsize(form.data) + itemsize(form.weight))
+    return [*found, Form("int16", "int16", 1, 3 / target.lanes(4))]

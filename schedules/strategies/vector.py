@@ -138,8 +138,9 @@ class _Vector(AxisChooser):
 
     def jam(self, request: Request, tile: _Tile, free: Sequence[int]) -> None:
         """Widen the tile until it has enough independent work to keep the core busy."""
-        registers, extents, window = self.target.vector_registers, request.extents, None
+        extents, window = request.extents, None
         if outermost := [r for r in access.outer_reductions(self.stage) if r.condition is None]:
+            registers = self.target.registers(outermost[0].inits[0].dtype)
             accumulators = sum(len(reduction.inits) for reduction in self.reductions)
             budget = max(min(registers // 2 // accumulators, 8), 1)
             window = self.window(free, outermost[0])

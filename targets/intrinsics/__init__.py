@@ -8,12 +8,13 @@ from ...dialects import scalar
 from ...dialects.element import value_type
 from ...dialects.instructions import Instructions
 from ..target import Target
-from . import floats, halves, integers, lookups, packed, popcount, words
+from . import cortex_m, floats, halves, integers, lookups, packed, popcount, words
 from .intrinsic import INTRINSICS, Intrinsic, built_in, lookup, register, register_own
 
 __all__ = [
     "INTRINSICS",
     "Intrinsic",
+    "cortex_m",
     "floats",
     "halves",
     "integers",

@@ -29,7 +29,7 @@ PMADDUBSW = {
 }
 
 
-def _dot(
+def register_dot(
     name: str,
     types: tuple[str, str],
     lanes: int,
@@ -102,16 +102,20 @@ def _x86(bits: int) -> None:
 
     for weight, suffix in ("int16", ""), ("int8", "_widening"):
         # The add runs beside the multiply: Zen has four vector pipes, and Skylake three.
-        _dot(f"pmaddwd{bits}{suffix}", ("int16", weight), lanes, 2, 2, pairs, is_native, 1.3, 1)
+        register_dot(
+            f"pmaddwd{bits}{suffix}", ("int16", weight), lanes, 2, 2, pairs, is_native, 1.3, 1
+        )
         if bits > 128:
             words = vnni("vpdpwssd", "int16", "int16")
-            _dot(f"vpdpwssd{bits}{suffix}", ("int16", weight), lanes, 2, 2, words, with_vnni, 1)
+            register_dot(
+                f"vpdpwssd{bits}{suffix}", ("int16", weight), lanes, 2, 2, words, with_vnni, 1
+            )
     halves = partial(te.apply, "half_range")
     name, types = f"pmaddubsw{bits}", ("uint8", "int8")
-    _dot(name, types, lanes, 4, 4, small_quads, has_bytes, 2.1, 2, halves)
+    register_dot(name, types, lanes, 4, 4, small_quads, has_bytes, 2.1, 2, halves)
     if bits > 128:
         quads = vnni("vpdpbusd", "uint8", "int8")
-        _dot(f"vpdpbusd{bits}", ("uint8", "int8"), lanes, 4, 4, quads, with_vnni, 1)
+        register_dot(f"vpdpbusd{bits}", ("uint8", "int8"), lanes, 4, 4, quads, with_vnni, 1)
 
 
 def _smlal(name: str, architecture: str, spare_registers: int) -> None:
@@ -128,7 +132,7 @@ def _smlal(name: str, architecture: str, spare_registers: int) -> None:
     def available(target: Target) -> bool:
         return target.architecture == architecture
 
-    _dot(name, ("int16", "int16"), 4, 4, 1, emit, available, 4, spare_registers)
+    register_dot(name, ("int16", "int16"), 4, 4, 1, emit, available, 4, spare_registers)
 
 
 def _neon_dot(name: str, data: str, feature: str, words: int) -> None:
@@ -145,7 +149,7 @@ def _neon_dot(name: str, data: str, feature: str, words: int) -> None:
         return total
 
     label = f"{name}_by_lane" if words > 1 else name
-    _dot(label, (data, "int8"), 4, 4 * words, 4, emit, lambda t: t.has(feature), words)
+    register_dot(label, (data, "int8"), 4, 4 * words, 4, emit, lambda t: t.has(feature), words)
 
 
 for _bits in PMADDWD:

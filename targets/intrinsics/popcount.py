@@ -13,6 +13,7 @@ from ...dialects.element import lanes_of
 from ...dialects.instructions import Instructions
 from ...dialects.te import Expr, Index, Tensor
 from ..target import Target
+from .cortex_m import has_dsp_alone, has_helium
 from .intrinsic import Intrinsic, register
 
 # Gives the total, plus the set bits of each uint32 lane of all the words.
@@ -134,6 +135,8 @@ for _words in 1, 4:
     _popcount("cnt", 4, _words, _cnt, lambda t: t.architecture == "aarch64", 3 * _words + 1)
     _popcount("vcnt", 4, _words, _vcnt, lambda t: t.architecture == "arm", 3 * _words + 1)
     _popcount("popcount", 8, _words, _portable, lambda t: t.architecture == "c", 14 * _words + 8)
+    _popcount("popcount_core", 2, _words, _portable, has_dsp_alone, 2 * (11 * _words + 6))
+    _popcount("popcount_mve", 4, _words, _portable, has_helium, 14 * _words + 8)
 _lookup(16, "llvm.x86.ssse3.pshuf.b.128", _x86(16, "ssse3"))
 _lookup(32, "llvm.x86.avx2.pshuf.b", _x86(32, "avx2"))
 _lookup(64, "llvm.x86.avx512.pshuf.b.512", _x86(64, "avx512bw"))

@@ -1,4 +1,5 @@
 // RUN: stepwell-opt %s --target x86-64-v3 -p plan-memory | filecheck %s
+// RUN: stepwell-opt %s --target cortex-m4 -p plan-memory | filecheck %s --check-prefix ONE
 
 // %a is dead when %c is written, so they share. %b lives beside both, past the larger.
 // Scratch lasts for one launch, in a space of its own.
@@ -8,6 +9,10 @@
 // CHECK: %s = plan.scratch at 0 :
 // CHECK: %t = plan.scratch at 128 :
 // CHECK: %u = plan.scratch at 0 :
+
+// With one thread, scratch lies in the arena's gaps.
+// ONE: %s = plan.arena at 448 :
+// ONE: %u = plan.arena at 256 :
 func.func @main() {
   %a = plan.arena : memref<100xf32>
   %b = plan.arena : memref<10xf32>

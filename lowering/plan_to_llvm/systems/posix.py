@@ -6,10 +6,10 @@ from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import SSAValue
 
 from ...llvm_builder import POINTER
-from .services import RECORD_WORDS, STACK_BYTES, Services
+from .services import RECORD_WORDS, STACK_BYTES, Threads
 
 
-class Posix(Services):
+class Posix(Threads):
     FINE_CLOCK: ClassVar[int]
     COARSE_CLOCK: ClassVar[int]
     SIG_SETMASK: ClassVar[int]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from xdsl.ir import SSAValue
 
-from ...llvm_builder import Builder
+from ...llvm_builder import POINTER, Builder
 
 # The room for one lock, condition or other record of the system's: more than any of them needs.
 RECORD_WORDS = 32
@@ -14,7 +14,7 @@ STACK_BYTES = 8 << 20
 
 
 class Services(ABC):
-    """Each method writes the code that does what it says. Locks and conditions are addresses."""
+    """Each method writes the code that does what it says."""
 
     def __init__(self, b: Builder) -> None:
         self.b = b
@@ -22,6 +22,22 @@ class Services(ABC):
     @abstractmethod
     def nanoseconds(self, is_coarse: bool) -> SSAValue:
         """A 64-bit time that never goes back. A coarse one moves every few milliseconds."""
+
+    @abstractmethod
+    def arm_features(self) -> Iterator[SSAValue]:
+        """Conditions that all hold if this ARM CPU has the target's features."""
+
+    def saves_registers(self, feature: str) -> SSAValue | None:
+        """Whether the system saves this x86 feature's registers. None leaves that to XCR0."""
+        return None
+
+    def move(self, to: SSAValue, source: SSAValue, size: SSAValue) -> None:
+        """Copy bytes, which may overlap."""
+        self.b.call("memmove", POINTER, to, source, size)
+
+
+class Threads(Services):
+    """Those of a system that has threads. Locks and conditions are addresses."""
 
     @abstractmethod
     def process(self) -> SSAValue:
@@ -60,11 +76,3 @@ class Services(ABC):
 
     @abstractmethod
     def signal(self, condition: SSAValue) -> None: ...
-
-    @abstractmethod
-    def arm_features(self) -> Iterator[SSAValue]:
-        """Conditions that all hold if this ARM CPU has the target's features."""
-
-    def saves_registers(self, feature: str) -> SSAValue | None:
-        """Whether the system saves this x86 feature's registers. None leaves that to XCR0."""
-        return None

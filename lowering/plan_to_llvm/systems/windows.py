@@ -9,13 +9,13 @@ from xdsl.dialects.builtin import i8, i32, i64
 from xdsl.ir import SSAValue
 
 from ...llvm_builder import POINTER
-from .services import STACK_BYTES, Services
+from .services import STACK_BYTES, Threads
 
 _INFINITE = 0xFFFFFFFF
 _STACK_SIZE_IS_A_RESERVATION = 0x10000
 
 
-class Windows(Services):
+class Windows(Threads):
     def nanoseconds(self, is_coarse: bool) -> SSAValue:
         b = self.b
         if is_coarse:

@@ -128,6 +128,8 @@ class LowBitLayerToPlanes(graph.Pattern):
         cycles, packing = estimates.best_packing(planar, target)
         in_bytes = estimates.multiplying(layer, self.fastest_form, target)
         in_floats = estimates.multiplying(layer, None, target)
+        if target.is_microcontroller:  # Half the bytes are worth twice the time.
+            cycles *= layer.weights.bits / 8
         if cycles < (min(in_bytes, in_floats) if is_float else in_bytes):
             return planar.on_bit_planes(packing)
         return layer.in_bytes() if is_float and in_bytes < in_floats else None

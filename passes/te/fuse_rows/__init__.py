@@ -18,6 +18,7 @@ from ....schedules.strategy import Proposal, Request
 from ....targets import Target
 from ..te_pass import TEPass
 from .gains import Gains, RangeOfGains
+from .memory import Memory
 from .runs import Run, Runs
 
 
@@ -26,6 +27,7 @@ class FuseRows(TEPass):
     """Cuts the stages into the runs that gain the most by the cost model.
 
     `threads` is how many the bands should share out evenly between. Any number may run them.
+    On a microcontroller it first finds the least memory that any cut needs, and stays within that.
     """
 
     name = "fuse-rows"
@@ -33,11 +35,14 @@ class FuseRows(TEPass):
 
     def edit(self, program: Program, target: Target) -> None:
         stages, scheduler = program.stages(), Scheduler(target)
-        gains = Gains(scheduler, cost.Cores(target, self.threads))
+        threads = 1 if target.is_microcontroller else self.threads
+        gains = Gains(scheduler, cost.Cores(target, threads))
         over_sizes = RangeOfGains(gains, stages)
         runs = Runs(stages, program.ports())
         chosen = [*filter(None, map(runs.take_banded, stages))]
-        chosen += _best_runs(stages, runs, over_sizes)
+        options = [[*runs.ending_in(stage)] for stage in stages]
+        memory = Memory(stages, program.ports()) if target.is_microcontroller else None
+        chosen += _best_runs(stages, options, over_sizes, memory)
         proposals = [pair for run in chosen for pair in _proposals(run, scheduler, gains)]
         for stage, proposal in proposals:
             proposal.apply(stage)
@@ -54,13 +59,27 @@ class _Ending:
     run: Run | None = None
 
 
-def _best_runs(stages: Sequence[Stage], runs: Runs, gains: RangeOfGains) -> Iterator[Run]:
-    """By dynamic programming over the prefixes of the stages. The last run comes first."""
+def _best_runs(
+    stages: Sequence[Stage],
+    options: Sequence[Sequence[Run]],
+    gains: RangeOfGains,
+    memory: Memory | None,
+) -> Iterator[Run]:
+    """By dynamic programming over the prefixes of the stages. The last run comes first.
+
+    `options` has the runs that end in each stage.
+    """
     best, endings = [_Ending(0)], []
-    for stage in stages:
-        fused = [_Ending(best[r.start].gain + gains.of(r), r) for r in runs.ending_in(stage)]
+    priced = [{run: gains.of(run) for run in own} for own in options]
+    possible = [[run for run in own if math.isfinite(own[run])] for own in priced]
+    most = memory.least(possible) if memory else 0
+    for stage, own in zip(stages, priced, strict=True):
+        fitting = (run for run in own if not memory or memory.of(run) <= most)
+        fused = [_Ending(best[run.start].gain + own[run], run) for run in fitting]
         endings.append(fused)
-        best.append(max([_Ending(best[-1].gain), *fused], key=lambda ending: ending.gain))
+        fits_alone = not memory or memory.alone(stage) <= most
+        alone = _Ending(best[-1].gain if fits_alone else -math.inf)
+        best.append(max([alone, *fused], key=lambda ending: ending.gain))
     end = len(stages)
     while end:
         ranked = partial(_ranked, endings[end - 1])

@@ -220,16 +220,20 @@ class TileChooser(Strategy):
     def _widths(self, request: Request) -> Iterator[tuple[int, int]]:
         """Each width, with the most rows that fit beside it. Packed weights have fixed theirs."""
         unit, lanes = self.unit, self.unit.lanes
-        widest = min(self._group(request), _MOST_VECTORS * lanes)
+        dtype = self.found.term.dtype
+        registers = self.target.registers(dtype) // ceil_div(
+            lanes, self.target.lanes(itemsize(dtype))
+        )
+        widest = min(self._group(request), min(_MOST_VECTORS, registers // 2) * lanes)
         # With none to spare, LLVM's allocator is apt to spill inside the loop.
-        free = self.target.vector_registers - 1 - max(unit.spare_registers, 1)
+        free = registers - 1 - max(unit.spare_registers, 1)
         widths = [self._packed_width()] if self.is_packed else range(lanes, widest + lanes, lanes)
         for width in widths:
             vectors = ceil_div(width, lanes)
             most = max((free - vectors * unit.streamed_registers) // vectors, 1)
             if unit.turns > 1:
                 kept = 1 + unit.spare_registers + vectors + self._has_near_rows
-                most = max((self.target.vector_registers - kept) // (vectors + 1), 1)
+                most = max((registers - kept) // (vectors + 1), 1)
                 most = min(most, _MOST_HELD_ROWS)
             crowds_out_rows = most == 1 and vectors > 1 and any(map(request.is_wide, self.rows))
             if self.is_packed or not crowds_out_rows:

@@ -1,6 +1,7 @@
 // RUN: stepwell-opt %s -p fit-integers --target x86-64-v3 | filecheck %s --check-prefix WORDS
 // RUN: stepwell-opt %s -p fit-integers --target cascadelake | filecheck %s --check-prefix VNNI
 // RUN: stepwell-opt %s -p fit-integers --target rasp5 | filecheck %s --check-prefix SDOT
+// RUN: stepwell-opt %s -p fit-integers --target cortex-m4 | filecheck %s --check-prefix SDOT
 
 // The weights need all 8 bits. The quantiser writes 16-bit steps, so no zero point is left.
 // WORDS: graph.quantise({{.*}}) {low = -7, high = 248} : tensor<1x3x8xi16>
