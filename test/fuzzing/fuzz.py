@@ -93,7 +93,7 @@ def _run(given, ledger):
     with Isolated(trial) as isolated:
         for seed in itertools.islice(seeds, given.most):
             outcome, count = isolated(seed), count + 1
-            target, reached = outcome.value or (make(seed)[1].target, [])
+            target, reached = outcome.value or ("unknown", [])
             facts = {"commit": given.commit, "seconds": round(outcome.seconds, 2), "target": target}
             ledger.add(seed=seed, outcome=outcome.kind, **facts, reached=reached)
             if outcome.fault:

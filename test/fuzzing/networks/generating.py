@@ -76,12 +76,14 @@ def _grow(s, kind, choices):
     if d.chance(0.1):
         d.pool.append(s.settle(d.input(shapes)))
         x = d.op("Add", x, d.pool[-1])
+    trunk = [x]
     with suppress(UnsuitableError):
         while count() < wanted:
             d.pool.append(x := d.attempt(step))
+            trunk.append(x)
             if d.chance(0.07):  # A branch that ends here, as a detector's do.
                 d.output(x)
-                x = d.one_of(*(each for each in d.pool if each.rank == x.rank))
+                x = d.one_of(*trunk)
             if d.chance(0.04):  # As a network whose first or last layers stay in floats.
                 s = d.weighted(choices)(d)
     ends = [x]
