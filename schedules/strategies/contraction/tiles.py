@@ -170,7 +170,8 @@ class TileChooser(Strategy):
         is_whole = same(self.found.group, self.axes[self.found.column].extent)
         may_be_one = request.is_open(self.rows) and all(request.is_open([n]) for n in self.rows)
         is_short = request.size(self.rows) <= _MOST_TOKENS
-        return all([request.is_threaded, is_large, is_dense, is_whole, may_be_one, is_short])
+        has_panels = request.is_threaded and self.unit.lanes > 1
+        return all([has_panels, is_large, is_dense, is_whole, may_be_one, is_short])
 
     def _has_ragged_lines(self, request: Request) -> bool:
         """Whether an inner axis of the rows is a band of an open one, which may stop short."""
