@@ -23,10 +23,7 @@ def library(callees: Mapping[str, Callee], target: Target) -> Iterator[Path]:
 
 @contextmanager
 def objects(callees: Mapping[str, Callee], target: Target) -> Iterator[list[Path]]:
-    """The object files that define these symbols, if there are any, until the block ends.
-
-    The symbols are weak, so that two models which share a function link into one program.
-    """
+    """The object files that define these symbols, if there are any, until the block ends."""
     if not callees:
         yield []
         return
@@ -36,8 +33,8 @@ def objects(callees: Mapping[str, Callee], target: Target) -> Iterator[list[Path
 
 @contextmanager
 def _compiled(callees: Mapping[str, Callee], target: Target, is_exported: bool) -> Iterator[Path]:
-    attributes = 'visibility("default")' if is_exported else 'weak, visibility("hidden")'
-    linkage = f"__attribute__(({attributes}))"
+    visibility = "default" if is_exported else "hidden"
+    linkage = f'__attribute__((visibility("{visibility}")))'
     text = _HEADERS + functions.definitions(callees, linkage, own_lines=True)
     with scratch() as folder:
         source, object_file = Path(folder, "functions.c"), Path(folder, "functions.o")

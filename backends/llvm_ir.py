@@ -152,6 +152,9 @@ class _Printer:
         if isinstance(features := op.attributes.get(extras.FEATURES), StringAttr):
             attributes += f' "target-features"={_quoted(features.data)}'
         attributes += self.section(" ", ".text", op.sym_name.data)
+        if isinstance(prologue := op.attributes.get(extras.PROLOGUE), StringAttr):
+            code = bytes.fromhex(prologue.data)
+            attributes += f" prologue [{len(code)} x i8] c{_quoted(code)}"
         bodies = [list(self.instructions(block)) for block in blocks]
         lines = [f"\ndefine {op.linkage.linkage.data} {head}({arguments}) {attributes} {{"]
         for block, body in zip(blocks, bodies, strict=True):
@@ -250,10 +253,6 @@ class _Printer:
             self.intrinsics[head] = f"declare {head}({types})"
         return f"call {head}({self.typed(op.operands)})"
 
-    def assembly(self, op: llvm.InlineAsmOp) -> str:
-        code = f"{_quoted(op.asm_string.data)}, {_quoted(op.constraints.data)}"
-        return f"call {self.returned(op)} asm sideeffect {code}({self.typed(op.operands)})"
-
     def edge(self, op: Operation, block: Block, values: Sequence[SSAValue]) -> str:
         assert op.parent is not None
         self.edges[block].append((op.parent, values))
@@ -306,7 +305,6 @@ _INSTRUCTIONS: dict[str, Spelling] = {
     "llvmx.store_release": _Printer.store_release,
     "llvm.call": _Printer.call,
     "llvm.call_intrinsic": _Printer.intrinsic,
-    "llvm.inline_asm": _Printer.assembly,
     "llvm.br": lambda p, op: f"br {p.edge(op, op.successor, op.arguments)}",
     "llvm.cond_br": _Printer.branch,
     "llvm.return": lambda p, op: f"ret {p.typed(op.operands) or 'void'}",

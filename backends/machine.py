@@ -22,7 +22,6 @@ class _PassManager(binding.ModulePassManager):  # type: ignore[misc]
 def initialise() -> None:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    binding.initialize_native_asmparser()
 
 
 @lru_cache(maxsize=32)

@@ -50,20 +50,31 @@ def link_library(
     if weight_bytes > FAR_BYTES and target.index_bits == 64 and system.object_format == "elf":
         flags.append(f"-Wl,--section-start={Elf.WEIGHTS_SECTION}={_FAR_ADDRESS:#x}")
     if system.has_import_library:
-        flags += _definition(interface, library.with_suffix(".def"))
-        flags += "-Xlinker", "--out-implib", "-Xlinker", import_library_beside(library)
-    _run(target, [*objects, "-o", library, *flags])
+        _link_with_import_library([*objects, *flags], library, target, interface)
+    else:
+        _run(target, [*objects, "-o", library, *flags])
 
 
-def _definition(interface: Interface, path: Path) -> list[Path]:
-    """Write the file that tells a linker of Windows what to export, and from which name."""
+def _link_with_import_library(
+    arguments: list[str | Path], library: Path, target: Target, interface: Interface
+) -> None:
+    """A `.def` file says what to export. Some linkers take the library's name from it, and others
+    from the file that they write."""
     require(
         not re.search(r'[\0-\x1f"*:<>?\\|\ud800-\udfff]', interface.file_name),
         f"Windows allows no file the name {interface.file_name!r}. Choose another.",
     )
+    definition, named = library.with_suffix(".def"), library.with_name(interface.file_name)
     lines = f'LIBRARY "{interface.file_name}"', "EXPORTS", *interface.functions
-    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    return [path]
+    definition.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    imports: list[str | Path] = [
+        "-Xlinker",
+        "--out-implib",
+        "-Xlinker",
+        import_library_beside(library),
+    ]
+    _run(target, [definition, *arguments, *imports, "-o", named])
+    named.replace(library)
 
 
 def _library_flags(target: Target, file_name: str) -> list[str | Path]:

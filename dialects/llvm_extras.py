@@ -28,6 +28,8 @@ from .scalar import NumbersAttr, ScalarOp
 
 # On an `llvm.func`: CPU features in place of the target's. Upstream's property does not print.
 FEATURES = "llvmx.features"
+# On an `llvm.func`: machine code, in hex digits, that runs before its body.
+PROLOGUE = "llvmx.prologue"
 
 
 @irdl_op_definition

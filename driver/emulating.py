@@ -35,7 +35,8 @@ def load_or_emulate(path: Path, *, threads: int | None = None, on: str | None = 
 
 class RemoteModel(LoadedModel):
     def __init__(self, image: Image, threads: int | None, on: str | None) -> None:
-        image.require_system("linux", on or "the emulator")
+        if image.system != "musl":  # The driver brings its own C library, and its own loader.
+            image.require_system("linux", on or "the emulator")
         needs = image.target, image.architecture, image.features
         if on is None:
             self._remote = Remote(emulator(*needs), image, thread_count(threads))

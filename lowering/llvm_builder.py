@@ -104,6 +104,15 @@ class ModuleBuilder:
         function.properties.update(properties)
         self.add(name, function)
 
+    def machine_code(self, name: str, arguments: Sequence[Attribute], digits: str) -> None:
+        """A function of a few instructions, in hex, for which LLVM has no intrinsic.
+
+        Inline assembly would not do: llvmlite has an assembler only for the CPU that it runs on.
+        """
+        with self.function(name, arguments):
+            pass
+        self.symbols[name].attributes[llvm_extras.PROLOGUE] = StringAttr(digits)
+
     def declare(self, name: str, arguments: Sequence[Attribute], result: Attribute | None) -> None:
         if name not in self.symbols:
             type_ = llvm.LLVMFunctionType(arguments, result)
@@ -112,6 +121,10 @@ class ModuleBuilder:
     def zeros(self, name: str, size: int) -> None:
         """A writable global of `size` bytes, on cache lines of its own."""
         self.add(name, llvm.GlobalOp(_bytes(size), name, "internal", alignment=128))
+
+    def common(self, name: str) -> None:
+        """A public word, which gives way to any other definition of its name."""
+        self.add(name, llvm.GlobalOp(self.word, name, "common"))
 
     def text(self, name: str, text: str) -> None:
         """A C string."""

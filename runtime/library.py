@@ -35,12 +35,12 @@ class Library(Runner):
     """A private copy of a library, so that its file may be overwritten, and loaded again."""
 
     def __init__(self, image: Image, threads: int) -> None:
-        image.require_system(HOST.name, "this machine")
         if image.architecture != HOST.architecture():
             raise OtherCPU(
                 f"it is for target {image.target} ({image.architecture}), and this process is "
                 f"{HOST.architecture()}. Export the model for this machine."
             )
+        image.require_system(HOST.name, "this machine")
         self._resident = _Resident(image)
         library, prefix, self.metadata = self._resident.library, image.prefix, image.metadata
 

@@ -139,8 +139,7 @@ WINDOWS = System(
     },
     "coff",
     ".dll",
-    # MinGW has `__chkstk` only as an import from ntdll.dll.
-    library_flags=("-shared", "-static-libgcc", "-s", "-lntdll"),
+    library_flags=("-shared", "-static-libgcc", "-s"),
     has_import_library=True,
     calls=(
         *_MEMORY_CALLS,

@@ -1,7 +1,7 @@
 """The named targets, one row each."""
 
 from .features import with_implied
-from .systems import BARE_METAL, LINUX, System
+from .systems import BARE_METAL, LINUX, MACOS, System
 from .target import Architecture, Target
 
 
@@ -65,6 +65,7 @@ TARGETS = {
         row("rasp4b64", "aarch64", "cortex-a72", "neon", 32, 256),
         row("rasp5", "aarch64", "cortex-a76", "dotprod fullfp16", 64, 512),
         row("neoverse-v1", "aarch64", "neoverse-v1", "dotprod fullfp16 i8mm bf16", 64, 1024),
+        row("apple-m1", "aarch64", "apple-m1", "dotprod fullfp16", 128, 3072, MACOS, pipes=4),
         row("cortex-a9", "arm", "cortex-a9", "neon", 32, 256),
         row("armv7", "arm", "generic", "neon vfp4", 32, 256),
         row("rasp3b", "arm", "cortex-a53", "neon vfp4 hwdiv-arm fp-armv8", 32, 256),

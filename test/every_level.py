@@ -7,14 +7,9 @@ from stepwell import targets
 from stepwell.driver import build
 from stepwell.passes.staged import stage_of
 
-_V3 = targets.TARGETS["x86-64-v3"]
-# These differ from the Pi 4's rows only in how LLVM orders instructions, and "c" has no level.
-_LEFT_OUT = "rasp3", "rasp3b", "c"
-# The last, which desktop CPUs have, has no row in the table.
-LEVELS = {
-    **{name: row for name, row in targets.TARGETS.items() if name not in _LEFT_OUT},
-    "avxvnni": replace(_V3, name="avxvnni", features=_V3.features | {"avxvnni"}),
-}
+# These have the features of a Raspberry Pi's row, and "c" has no level.
+_LEFT_OUT = "rasp3", "rasp3b", "apple-m1", "c"
+LEVELS = {name: row for name, row in targets.TARGETS.items() if name not in _LEFT_OUT}
 _build = build.build_afresh
 
 

@@ -75,16 +75,25 @@ _MACHINES = {
     "arm": "arm|(arm|thumb)v[78](-?a|h?l|ve)?",
 }
 _RELATIVES = {"x86_64": "i[3-6]86|x86", "aarch64": "(aarch64|arm64).+", "arm": "armv[4-7].*"}
+# The rest of a triple, by our system that it names. The first that fits counts.
+_SYSTEMS = {
+    "musl": "linux.*musl",
+    "linux": "linux",
+    "windows": "windows|win32|mingw",
+    "macos": "darwin|macos",
+}
 # What a triple may name that is not served. The first that fits is reported.
 _UNSERVED = {
     "Android": "android",
-    "Windows": "windows|win32|mingw|msvc|cygwin",
-    "macOS or iOS": "apple|darwin|macos|ios",
+    "Cygwin": "cygwin|cygnus",
+    "iOS": "ios|tvos|watchos",
     "RISC-V": "^riscv",
     "WebAssembly": "^wasm",
     "ARMv6 or older": "^(arm|thumb)v[4-6](?!-?m)",
     "32-bit x86": "^i[3-6]86|gnux32",
-    "bare metal, or a system other than Linux,": "^(?!.*linux)",
+    "bare metal, or a system other than Linux, Windows and macOS,": (
+        f"^(?!.*({'|'.join(_SYSTEMS.values())}))"
+    ),
 }
 
 
@@ -96,6 +105,10 @@ def architecture_of(triple: str) -> str:
     if reasons or not own:
         raise _unserved([*reasons, f"the architecture {machine}"][0], *own[:1] or near)
     return own[0]
+
+
+def system_of(triple: str) -> str | None:
+    return next((name for name, form in _SYSTEMS.items() if re.search(form, triple)), None)
 
 
 def _unserved(what: str, nearest: str | None = None) -> Error:

@@ -105,17 +105,13 @@ class Target:
 
     @property
     def system(self) -> System:
-        """That of its libraries. A triple names Linux, and without one it is this machine's."""
-        has_triple = any("mtriple" in each.attrs for each in (self, self.host or self))
+        """That of its libraries: what a triple names, or else this machine's for its own CPU."""
+        for each in self, self.host or self:
+            if named := cpus.system_of(each.attrs.get("mtriple", "")):
+                return SYSTEMS[named]
         here = HOST.architecture()
         is_here = self.name in ("host", "c") or TARGETS[self.name].architecture == here
-        return SYSTEMS.get(HOST.name, LINUX) if is_here and not has_triple else LINUX
-
-    @property
-    def system(self) -> str | None:
-        """The operating system that it or its host names, for which it is exported."""
-        own = cpus.system_of(self.attrs.get("mtriple", ""))
-        return own or (self.host.system if self.host else None)
+        return SYSTEMS.get(HOST.name, LINUX) if is_here else LINUX
 
     def _usual_keys(self) -> list[str]:
         is_arm = self.attrs.get("mtriple", "").startswith(("arm", "aarch64"))

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr, SymbolRefAttr
 
 from ... import targets
-from ...dialects import plan, signature
+from ...dialects import foreign, plan, signature
 from ...dialects.element import itemsize
 from ...dialects.llvm_extras import FEATURES, WeightsOp
 from ...errors import require
@@ -50,6 +50,7 @@ class PlanToLLVM(StagePass):
         constants = {op.value.data.key: op.value for op in launches.constant_ops(module)}
         for name, function in plan.kernels(module).items():
             require(not function.body.blocks, f"@{name} is left. Run affine-to-llvm first.")
+        _prefix_c_functions(module, self.prefix)
         for kernel in module.ops:
             if isinstance(kernel, llvm.FuncOp):
                 builder.add(kernel.sym_name.data, kernel)
@@ -80,6 +81,16 @@ class PlanToLLVM(StagePass):
             if name not in kernels and isinstance(symbol, llvm.FuncOp) and symbol.body.blocks:
                 symbol.attributes[FEATURES] = StringAttr(features)
         module.body.block.add_ops(builder.symbols.values())
+
+
+def _prefix_c_functions(module: ModuleOp, prefix: str) -> None:
+    """So that two models which call one of a user's functions link into one program."""
+    names = {symbol: f"{prefix}_{symbol}" for symbol in foreign.declared(module)}
+    for op in module.walk() if names else ():
+        if isinstance(op, llvm.FuncOp) and op.sym_name.data in names:
+            op.sym_name = StringAttr(names[op.sym_name.data])
+        elif isinstance(op, llvm.CallOp) and op.callee and op.callee.string_value() in names:
+            op.callee = SymbolRefAttr(names[op.callee.string_value()])
 
 
 def _require_addressable(summary: Summary, target: targets.Target) -> None:

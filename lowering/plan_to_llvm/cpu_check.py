@@ -3,16 +3,31 @@
 from collections.abc import Iterator
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import i32
+from xdsl.dialects.builtin import i32, i64
 from xdsl.ir import SSAValue
 
 from ...targets.features import SAVED_STATE, masks
-from ..llvm_builder import Builder, ModuleBuilder
+from ..llvm_builder import POINTER, Builder, ModuleBuilder
 from .systems import services
 
 IS_SUPPORTED = "stepwell.is_supported"
 _REGISTERS = ("eax", "ebx", "ecx", "edx")
 _OSXSAVE = 1 << 27
+# It takes those four registers from an array, and puts them back. The array is given as each of
+# four arguments, so that it is in rcx under the calling rules of Windows and of the others.
+_CPUID = "stepwell.cpuid"
+_CPUID_CODE = (
+    "4989c8"  # mov r8, rcx
+    "4989d9"  # mov r9, rbx
+    "418b00"  # mov eax, [r8]
+    "418b4808"  # mov ecx, [r8 + 8]
+    "0fa2"  # cpuid
+    "418900"  # mov [r8], eax
+    "41895804"  # mov [r8 + 4], ebx
+    "41894808"  # mov [r8 + 8], ecx
+    "4189500c"  # mov [r8 + 12], edx
+    "4c89cb"  # mov rbx, r9
+)
 
 
 def add_cpu_check(module: ModuleBuilder) -> None:
@@ -31,6 +46,7 @@ def add_cpu_check(module: ModuleBuilder) -> None:
 
 def _x86_features(b: Builder) -> Iterator[SSAValue]:
     """Conditions that must all hold. The code of each runs only if those before it held."""
+    b.module.machine_code(_CPUID, [POINTER] * 4, _CPUID_CODE)
     for word, mask in masks(b.target).items():
         yield _has_bits(b, _cpuid(b, word), mask)
     for name, mask in SAVED_STATE.items():
@@ -40,7 +56,8 @@ def _x86_features(b: Builder) -> Iterator[SSAValue]:
             yield is_saved
         else:
             yield _has_bits(b, _cpuid(b, "1.0.ecx"), _OSXSAVE)
-            yield _has_bits(b, _assembly(b, "xgetbv", "={ax},={dx},{cx}", 0)[0], mask)
+            xcr0 = b.intrinsic("llvm.x86.xgetbv", [b.constant(0, i32)], i64).results[0]
+            yield _has_bits(b, xcr0, mask)
 
 
 def _has_bits(b: Builder, word: SSAValue, mask: int) -> SSAValue:
@@ -49,16 +66,15 @@ def _has_bits(b: Builder, word: SSAValue, mask: int) -> SSAValue:
 
 def _cpuid(b: Builder, word: str) -> SSAValue:
     leaf, subleaf, register = word.split(".")
-    constraints = "={ax},={bx},={cx},={dx},{ax},{cx}"
-    last_leaf = _assembly(b, "cpuid", constraints, 0, 0)[0]
-    results = _assembly(b, "cpuid", constraints, int(leaf), int(subleaf))
-    return b.select(b.icmp("uge", last_leaf, int(leaf)), results[_REGISTERS.index(register)], 0)
+    last_leaf = _register(b, 0, 0, "eax")
+    value = _register(b, int(leaf), int(subleaf), register)
+    return b.select(b.icmp("uge", last_leaf, int(leaf)), value, 0)
 
 
-def _assembly(b: Builder, instruction: str, constraints: str, *inputs: int) -> list[SSAValue]:
-    """One instruction that LLVM has no intrinsic for. Gives its 32-bit results."""
-    count = constraints.count("=")
-    operands = [b.constant(value, i32) for value in inputs]
-    type_ = llvm.LLVMStructType.from_type_list([i32] * count)
-    op = b.add(llvm.InlineAsmOp(instruction, constraints, operands, [type_], has_side_effects=True))
-    return [b.member(op.results[0], number) for number in range(count)]
+def _register(b: Builder, leaf: int, subleaf: int, name: str) -> SSAValue:
+    array = b.stack(2)
+    places = {each: b.offset(array, number, i32) for number, each in enumerate(_REGISTERS)}
+    b.store(b.constant(leaf, i32), places["eax"])
+    b.store(b.constant(subleaf, i32), places["ecx"])
+    b.add(llvm.CallOp(_CPUID, *[array] * 4))
+    return b.load(places[name], i32)

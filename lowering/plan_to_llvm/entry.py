@@ -28,6 +28,7 @@ _NEVER_PAUSE = -1
 def add_entry_points(
     module: ModuleBuilder, summary: Summary, refusals: Sequence[str], name: str, manifest: str
 ) -> None:
+    systems.add_support(module)
     add_cpu_check(module)
     if summary.has_flow:
         _add_follow(module, summary, name)

@@ -1,9 +1,13 @@
-"""The CPUs that tests run generated code on, and the tools that each needs."""
+"""The CPUs and systems that tests run generated code on, and the tools that each needs."""
 
+import os
 import platform
 import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
+from this_system import C_COMPILER
 
 from stepwell import targets
 
@@ -12,6 +16,24 @@ TRIPLES = {
     "aarch64": "aarch64-linux-gnu",
     "arm": "arm-linux-gnueabihf",
 }
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stepwell-tests"
+_WINE = {
+    "WINEPREFIX": str(CACHE / "wine-programs"),
+    "WINEDEBUG": "-all",
+    # Wine would offer to download .NET and a browser, and open a debugger at a crash.
+    "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe=",
+}
+
+
+def under(system, target):
+    return targets.for_system(targets.lookup(target), targets.SYSTEMS[system])
+
+
+IS_X86 = platform.machine() == "x86_64"
+WINDOWS = under("windows", "x86-64-v2")
+MUSL = under("musl", "x86-64-v2" if IS_X86 else "aarch64")
+# Those that this machine runs beside Linux with glibc. Wine runs only its own CPU's code.
+OTHER_SYSTEMS = [pytest.param(t, id=t.system.name) for t in [MUSL, *[WINDOWS] * IS_X86]]
 
 
 def tool(name):
@@ -19,7 +41,25 @@ def tool(name):
 
 
 def compiler(target):
-    return tool(f"{TRIPLES[targets.lookup(target).architecture]}-gcc")
+    target = targets.lookup(target)
+    return tool(target.system.platforms[target.architecture].compiler)
+
+
+def lines_of(program, target, cpu="max"):
+    """What a program for this target prints. One for glibc runs under qemu, on this CPU."""
+    system = targets.lookup(target).system.name
+    start = [tool("wine")] if system == "windows" else []
+    start += emulator(target, cpu) if system == "linux" else []
+    CACHE.mkdir(parents=True, exist_ok=True)
+    said, complaints = program.with_suffix(".txt"), program.with_suffix(".errors")
+    # Not pipes, which Wine's services would hold open.
+    with said.open("w") as stdout, complaints.open("w") as stderr:
+        files = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+        done = subprocess.run(
+            [*start, program], cwd=program.parent, env=os.environ | _WINE, **files
+        )
+    assert done.returncode == 0, complaints.read_text()
+    return said.read_text().splitlines()
 
 
 def emulator(target, cpu):
@@ -31,7 +71,7 @@ def emulator(target, cpu):
 def need(target):
     """Skip unless code for this target can run here."""
     if target == "c":
-        tool("cc")
+        tool(C_COMPILER)
     elif not targets.runs_on_host(targets.lookup(target)):
         compiler(target)
         emulator(target, "max")

@@ -6,13 +6,15 @@ from functools import partial
 import numpy as np
 import pytest
 from handmade import lookup_chain, outer_sums
-from machines import compiler, emulator, tool
+from machines import OTHER_SYSTEMS, compiler, lines_of, tool
 
 import stepwell as sw
+from stepwell import targets
 from stepwell.driver.export import export
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 SANITIZE = ["-fsanitize=undefined,address", "-fno-sanitize-recover=all"]
+FORMS = ["x86-64-v2", "rasp4b", "c", *OTHER_SYSTEMS]
 
 BUMP = r"""
 #include <stdio.h>
@@ -84,23 +86,23 @@ NO_MEMORY = "0 `allocate` gave no memory"
 
 
 def printed(folder, module, target, main, cpu=None, defines=()):
-    library = "net.c" if target == "c" else "net.so"
+    library = "net.c" if target == "c" else f"net{targets.lookup(target).system.library_suffix}"
     (module.export if isinstance(module, sw.Model) else partial(export, module))(folder / library)
     (folder / "main.c").write_text(BUMP + main)
     cpu = cpu or target
     command = [tool("cc"), *SANITIZE] if cpu == "c" else [compiler(cpu)]
-    subprocess.run(
-        [*command, *STRICT, *defines, "main.c", f"./{library}", "-lm"], cwd=folder, check=True
-    )
-    start = [] if cpu == "c" else emulator(cpu, "max")
-    return subprocess.check_output([*start, "./a.out"], cwd=folder, text=True).splitlines()
+    command += *STRICT, *defines, "main.c", f"./{library}", "-lm", "-o", "main.exe"
+    subprocess.run(command, cwd=folder, check=True)
+    if cpu == "c":
+        return subprocess.check_output(["./main.exe"], cwd=folder, text=True).splitlines()
+    return lines_of(folder / "main.exe", cpu)
 
 
 def assert_begin(lines, starts):
     assert [line[: len(start)] for line, start in zip(lines, starts, strict=True)] == starts
 
 
-@pytest.mark.parametrize("target", ["x86-64-v2", "rasp4b", "c"])
+@pytest.mark.parametrize("target", FORMS)
 def test_a_fixed_model_needs_what_its_macros_say(tmp_path, target):
     lines = printed(tmp_path, lookup_chain(target=target)[0], target, FIXED)
     assert_begin(lines, ["64 52", NO_MEMORY, '1 input "indices */ "" must be 64'])
@@ -108,7 +110,12 @@ def test_a_fixed_model_needs_what_its_macros_say(tmp_path, target):
 
 @pytest.mark.parametrize(
     ("target", "cpu"),
-    [("x86-64-v2", None), ("rasp4b", None), ("rasp5", None), ("c", None), ("c", "rasp4b")],
+    [
+        *((target, None) for target in ("x86-64-v2", "rasp4b", "rasp5", "c")),
+        ("c", "rasp4b"),
+        *(pytest.param(*each.values, None, id=each.id) for each in OTHER_SYSTEMS),
+        *(pytest.param("c", *each.values, id=f"c-{each.id}") for each in OTHER_SYSTEMS),
+    ],
 )
 def test_an_open_model_takes_any_size_or_says_why_not(tmp_path, target, cpu):
     module = outer_sums('{n} reaches 2 else "too few" from "pool"', target=target)
@@ -143,6 +150,16 @@ int main(void) {
 """
 
 ENDLESS = r"""
+#ifdef _WIN32
+#include <windows.h>
+
+static DWORD WINAPI stop(void *unused) {
+  for (;; Sleep(20)) net_interrupt();
+  return unused != NULL;
+}
+#define KEEP_STOPPING() CreateThread(NULL, 0, stop, NULL, 0, NULL)
+#define LEAVE_OFF()
+#else
 #include <signal.h>
 #include <unistd.h>
 
@@ -151,6 +168,9 @@ static void stop(int number) {
   signal(number, stop);
   ualarm(20000, 0);
 }
+#define KEEP_STOPPING() stop(SIGALRM)
+#define LEAVE_OFF() signal(SIGALRM, SIG_IGN)
+#endif
 
 int main(void) {
   float x = 3, y, noise[2];
@@ -163,16 +183,16 @@ int main(void) {
     printf("%g %.7f\n", y, noise[1]);
   }
   x = 1e30f;
-  stop(SIGALRM);
+  KEEP_STOPPING();
   const int status = net_run(inputs, outputs, memory, 1);
-  signal(SIGALRM, SIG_IGN);
+  LEAVE_OFF();
   puts(net_error(status));
   return status != net_STATUS_INTERRUPTED;
 }
 """
 
 
-@pytest.mark.parametrize("target", ["x86-64-v2", "rasp4b", "c"])
+@pytest.mark.parametrize("target", FORMS)
 def test_a_loop_of_many_trips_fits_a_bump_allocator(tmp_path, target):
     count = sw.extent_of(sw.var("count", (), "int64"))
     _, rows = sw.while_loop(
@@ -185,7 +205,7 @@ def test_a_loop_of_many_trips_fits_a_bump_allocator(tmp_path, target):
     assert_begin(lines, ["0 0", "3 8", "20000 30004", refused, refused, NO_MEMORY])
 
 
-@pytest.mark.parametrize("target", ["x86-64-v2", "rasp4b", "c"])
+@pytest.mark.parametrize("target", FORMS)
 def test_a_loop_of_fixed_shapes_needs_no_heap_and_can_be_interrupted(tmp_path, target):
     small = sw.while_loop(lambda x: x > 0, lambda x: x - 1, sw.var("x", ()))
     model = sw.compile([small, sw.random_uniform(2)], target=target)

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 from carrying import TABLE, accumulator, rewinding, stores
 from numpy.testing import assert_array_equal
-from test_call_abi import printed
+from test_call_abi import FORMS, printed
 
 import stepwell as sw
-
-FORMS = ["x86-64-v2", "rasp4b", "c"]
 
 GROWING = r"""
 static unsigned char lasting[1 << 19] __attribute__((aligned(64)));

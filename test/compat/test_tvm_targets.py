@@ -57,8 +57,8 @@ def test_members():
         (f"{ARM32} -mcpu=arm1176jzf-s", f'ARMv6 .* "{ARM32}"'),
         ("llvm -mtriple=armv7l-linux-gnueabi", f'soft float .* "{ARM32}"'),
         (f"{ARM32} -mfloat-abi=soft", "soft float"),
-        ("llvm -mtriple=arm64-apple-darwin", f'macOS .* "{ARM64}"'),
-        ("llvm -mtriple=x86_64-pc-windows-msvc", 'Windows .* "llvm -mtriple=x86_64-linux-gnu"'),
+        ("llvm -mtriple=arm64-apple-ios", f'iOS .* "{ARM64}"'),
+        ("llvm -mtriple=x86_64-pc-cygwin", 'Cygwin .* "llvm -mtriple=x86_64-linux-gnu"'),
         ("llvm -fast-math", "-fast-math is not supported"),
         ("llvm -mtriple=riscv64-unknown-linux-gnu -mabi=lp64d", 'RISC-V .* "c"'),
         ("llvm -mtriple=wasm32-unknown-unknown-wasm", 'WebAssembly .* "c"'),
@@ -95,3 +95,21 @@ def test_fcompile_links_the_library(tmp_path):
     assert not path.exists()
     library.export_library(path, cc.cross_compiler(cc.get_cc(), [f"-Wl,-Map={chart}"]))
     assert chart.exists() and sw.load(path)(np.float32([1, -2])).tolist() == [-1, 2]
+
+
+@pytest.mark.parametrize(
+    ("triple", "start", "system"),
+    [
+        ("x86_64-pc-windows-msvc", b"\x64\x86", "windows"),
+        ("x86_64-w64-mingw32", b"\x64\x86", "windows"),
+        ("arm64-apple-darwin22.1.0", b"\xcf\xfa\xed\xfe", "macos"),
+        ("aarch64-alpine-linux-musl", b"\x7fELF", "musl"),
+    ],
+)
+def test_a_triple_names_the_system_of_an_export(tmp_path, triple, start, system):
+    x = relay.var("x", shape=(4,))
+    built = relay.build(relay.Function([x], relay.nn.relu(x)), f"llvm -mtriple={triple}")
+    built.export_library(tmp_path / "net.o")
+    written = (tmp_path / "net.o").read_bytes()
+    assert written.startswith(start)
+    assert f'"system": "{system}"'.encode() in written

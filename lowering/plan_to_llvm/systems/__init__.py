@@ -7,7 +7,7 @@ from .macos import MacOS
 from .services import Services, Threads
 from .windows import Windows
 
-__all__ = ["Services", "has_threads", "services", "threads"]
+__all__ = ["Services", "add_support", "has_threads", "services", "threads"]
 
 _BY_NAME: dict[str, type[Services]] = {
     "linux": Linux,
@@ -16,6 +16,10 @@ _BY_NAME: dict[str, type[Services]] = {
     "macos": MacOS,
     "bare-metal": BareMetal,
 }
+
+
+def add_support(module: ModuleBuilder) -> None:
+    _BY_NAME[module.target.system.name].add_support(module)
 
 
 def services(b: Builder) -> Services:

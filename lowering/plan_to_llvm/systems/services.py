@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from xdsl.ir import SSAValue
 
-from ...llvm_builder import POINTER, Builder
+from ...llvm_builder import POINTER, Builder, ModuleBuilder
 
 # The room for one lock, condition or other record of the system's: more than any of them needs.
 RECORD_WORDS = 32
@@ -18,6 +18,10 @@ class Services(ABC):
 
     def __init__(self, b: Builder) -> None:
         self.b = b
+
+    @staticmethod  # noqa: B027
+    def add_support(module: ModuleBuilder) -> None:
+        """Add what LLVM's code calls on this system, and some of its linkers do not have."""
 
     @abstractmethod
     def nanoseconds(self, is_coarse: bool) -> SSAValue:

@@ -8,14 +8,41 @@ from collections.abc import Iterator
 from xdsl.dialects.builtin import i8, i32, i64
 from xdsl.ir import SSAValue
 
-from ...llvm_builder import POINTER
+from ...llvm_builder import POINTER, ModuleBuilder
 from .services import STACK_BYTES, Threads
 
 _INFINITE = 0xFFFFFFFF
 _STACK_SIZE_IS_A_RESERVATION = 0x10000
+# Reads each page of the `rax` bytes below the caller's stack, top first, and keeps all registers.
+_PROBE_CODE = (
+    "51"  # push rcx
+    "488d8c2410f0ffff"  # lea rcx, [rsp + 16 - 4096]: the next page
+    "48f7d8"  # neg rax
+    "488d440410"  # lea rax, [rsp + 16 + rax]: the lowest byte
+    "eb0a"  # jmp compare
+    "f60100"  # again: test byte [rcx], 0
+    "4881e900100000"  # sub rcx, 4096
+    "4839c1"  # compare: cmp rcx, rax
+    "77f1"  # ja again
+    "f60000"  # test byte [rax], 0
+    "48f7d8"  # neg rax
+    "488d440410"  # lea rax, [rsp + 16 + rax]: the size, as it was
+    "59"  # pop rcx
+)
 
 
 class Windows(Threads):
+    @staticmethod
+    def add_support(module: ModuleBuilder) -> None:
+        """On x86, LLVM's code needs two symbols that MSVC has and MinGW lacks.
+
+        A stack grows a page at a time, so a large frame begins by calling `__chkstk`. `_fltused`
+        only marks code that uses floats.
+        """
+        if module.target.architecture == "x86_64":
+            module.machine_code("__chkstk", [], _PROBE_CODE)
+            module.common("_fltused")
+
     def nanoseconds(self, is_coarse: bool) -> SSAValue:
         b = self.b
         if is_coarse:

@@ -1,14 +1,11 @@
 """Integer layers are exact on every target, whatever form their operands are given."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from portable import pretended
 
 import stepwell as sw
 from checking import assert_same, random, skip_unless_runnable
-from stepwell import targets
 from stepwell.dialects.graph.contractions import conv, dense, matmul
 from stepwell.dialects.graph.quantisation import centre
 
@@ -156,14 +153,16 @@ def test_the_builders_layers_take_the_targets_instruction(target, instruction):
     assert instruction in sw.compile(layer, target=target).ir("asm")
 
 
-@pytest.mark.parametrize(("base", "feature"), [("v3", "avxvnni"), ("v4", "avx512vnni")])
-def test_llvm_selects_vnni_at_both_widths(base, feature):
-    plain = targets.lookup(f"x86-64-{base}")
+@pytest.mark.parametrize(("target", "encoding"), [("alderlake", "{vex}"), ("cascadelake", "")])
+def test_llvm_selects_vnni_at_both_widths(target, encoding):
+    """A CPU with AVX-VNNI and no AVX-512 has these instructions only in their VEX form."""
     weight = sw.const(random((16, 64), "int8"))
     inputs = [sw.var(dtype, (2, 64), dtype) for dtype in ("uint8", "int16")]
     layers = [sw.nn.dense(x, weight, out_dtype="int32") for x in inputs]
-    text = sw.compile(layers, target=replace(plain, features=plain.features | {feature})).ir("asm")
-    assert "vpdpbusd" in text and "vpdpwssd" in text
+    lines = sw.compile(layers, target=target).ir("asm").splitlines()
+    used = {line.partition("\tvpdp")[0].strip() for line in lines if "vpdp" in line}
+    assert used == {encoding}
+    assert all(any(name in line for line in lines) for name in ("vpdpbusd", "vpdpwssd"))
 
 
 @pytest.mark.parametrize("out_dtype", ["int8", "int16", "int32", "int64"])
