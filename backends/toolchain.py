@@ -58,8 +58,7 @@ def link_library(
 def _link_with_import_library(
     arguments: list[str | Path], library: Path, target: Target, interface: Interface
 ) -> None:
-    """A `.def` file says what to export. Some linkers take the library's name from it, and others
-    from the file that they write."""
+    """Some linkers take the library's name from its `.def` file, and others from their output."""
     require(
         not re.search(r'[\0-\x1f"*:<>?\\|\ud800-\udfff]', interface.file_name),
         f"Windows allows no file the name {interface.file_name!r}. Choose another.",
@@ -67,12 +66,7 @@ def _link_with_import_library(
     definition, named = library.with_suffix(".def"), library.with_name(interface.file_name)
     lines = f'LIBRARY "{interface.file_name}"', "EXPORTS", *interface.functions
     definition.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    imports: list[str | Path] = [
-        "-Xlinker",
-        "--out-implib",
-        "-Xlinker",
-        import_library_beside(library),
-    ]
+    imports = "-Xlinker", "--out-implib", "-Xlinker", import_library_beside(library)
     _run(target, [definition, *arguments, *imports, "-o", named])
     named.replace(library)
 
@@ -113,6 +107,11 @@ def compile_object(source: Path, object_file: Path, target: Target) -> None:
 
 
 def join_objects(parts: Sequence[Path], whole: Path, target: Target) -> None:
+    require(
+        target.system.object_format != "coff" or "ziglang" not in _compiler(target, False),
+        "Zig cannot put your C functions into an object file for Windows. Export a .dll, or "
+        "install MinGW.",
+    )
     _run(target, ["-r", "-nostdlib", *parts, "-o", whole])
 
 

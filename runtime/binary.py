@@ -35,8 +35,8 @@ class Frame:
 class Binary(ABC):
     """A little-endian file. Making one raises `Error` if any part of it is missing."""
 
-    # How a library of this format begins, and the system that it is for unless it says otherwise.
-    MAGIC: ClassVar[bytes]
+    # How a file of this format may begin, and the system that it is for unless it says otherwise.
+    MAGIC: ClassVar[tuple[bytes, ...]]
     SYSTEM: ClassVar[str]
     WEIGHTS_SECTION: ClassVar[str]
     MOST_WEIGHT_BYTES: ClassVar[int]

@@ -13,7 +13,7 @@ from .binary import CUT_SHORT, Binary, Frame, Span
 from .rounding import round_up
 
 _ARCHITECTURES = {0x8664: "x86_64", 0xAA64: "aarch64"}
-_SIGNATURE_AT, _SIGNATURE = 0x3C, b"PE\0\0"
+_LINKED, _SIGNATURE_AT, _SIGNATURE = b"MZ", 0x3C, b"PE\0\0"
 _HEADER = struct.Struct("<HH4xIIHH")
 _SECTION = struct.Struct("<8sIIIIIIHHI")
 _SYMBOL = struct.Struct("<8sIh2xBB")
@@ -55,14 +55,15 @@ class Symbol:
 
 
 class Coff(Binary):
-    MAGIC, SYSTEM = b"MZ", "windows"
+    MAGIC = (_LINKED, *(machine.to_bytes(2, "little") for machine in _ARCHITECTURES))
+    SYSTEM = "windows"
     WEIGHTS_SECTION = ".weights"  # In a library, a name has 8 bytes.
     # Windows loads no image of 2 GiB, and this leaves room for the code.
     MOST_WEIGHT_BYTES = 1900 << 20
 
     def __init__(self, data: bytes | memoryview) -> None:
         super().__init__(data)
-        self._is_linked, start = data[:2] == self.MAGIC, 0
+        self._is_linked, start = data[:2] == _LINKED, 0
         try:
             if self._is_linked:
                 start = struct.unpack_from("<I", data, _SIGNATURE_AT)[0] + len(_SIGNATURE)

@@ -81,7 +81,7 @@ def machine_of(header: bytes) -> tuple[str, int] | None:
 
 
 class Elf(Binary):
-    MAGIC, SYSTEM = b"\x7fELF", "linux"
+    MAGIC, SYSTEM = (b"\x7fELF",), "linux"
     WEIGHTS_SECTION = ".stepwell.weights"
     MOST_WEIGHT_BYTES = 2**63
 

@@ -10,10 +10,13 @@ MAGIC_BYTES = 4
 
 
 def format_of(start: bytes | memoryview) -> type[Binary] | None:
-    """That of a file which begins as a library does."""
-    return next((each for each in FORMATS.values() if start[: len(each.MAGIC)] == each.MAGIC), None)
+    """That of a file which begins so, if it is an object or a library."""
+    magic = bytes(start[:MAGIC_BYTES])
+    return next((each for each in FORMATS.values() if magic.startswith(each.MAGIC)), None)
 
 
 def read_object(code: bytes) -> Binary:
-    """An object that LLVM wrote. Only one of COFF has no magic number."""
-    return (format_of(code) or Coff)(code)
+    """An object that LLVM wrote."""
+    reader = format_of(code)
+    assert reader is not None
+    return reader(code)

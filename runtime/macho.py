@@ -75,7 +75,7 @@ class Section:
 
 
 class MachO(Binary):
-    MAGIC, SYSTEM = b"\xcf\xfa\xed\xfe", "macos"
+    MAGIC, SYSTEM = (b"\xcf\xfa\xed\xfe",), "macos"
     WEIGHTS_SECTION = "__TEXT,__weights"
     # They lie between the code and its variables, which it reaches by 32-bit offsets.
     MOST_WEIGHT_BYTES = 1900 << 20
@@ -129,9 +129,11 @@ class MachO(Binary):
 
     def placements(self) -> Iterator[tuple[int, ...]]:
         for section, segment in self._sections.values():
-            mapped_from = segment.offset + section.address - segment.address
-            shift = mapped_from - section.offset if section.is_stored else 0
-            yield section.address, section.size, segment.rights, segment.size, shift
+            start = section.address - segment.address
+            room = segment.size if section.is_stored else segment.memory_size
+            shift = segment.offset + start - section.offset if section.is_stored else 0
+            is_held = 0 <= start <= room - section.size
+            yield section.address, section.size, segment.rights, shift, is_held
 
     def undefined_symbols(self) -> set[str]:
         (field,) = self._fields({_SYMBOL_TABLE: (8,)})

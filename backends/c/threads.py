@@ -158,17 +158,21 @@ static void sw_let_go(void) { SW_STORE(&sw_pool.holder, 0); }
 
 /* Whether another worker could start. It takes no signals but those of its own faults. */
 static int sw_start(sw_worker *worker) {
+  worker->state = SW_DONE;
+  worker->is_asleep = 0;
+#ifdef _WIN32 /* It has no signals to block. */
+  return !pthread_create(&worker->thread, NULL, sw_work, worker);
+#else
   const int faults[] = {SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV, SIGSYS};
   sigset_t blocked, own;
   int error;
   sigfillset(&blocked);
   for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&blocked, faults[i]);
-  worker->state = SW_DONE;
-  worker->is_asleep = 0;
   pthread_sigmask(SIG_SETMASK, &blocked, &own);
   error = pthread_create(&worker->thread, NULL, sw_work, worker);
   pthread_sigmask(SIG_SETMASK, &own, NULL);
   return !error;
+#endif
 }
 
 /* How many threads a run may use. If more than 1, the pool is held. */

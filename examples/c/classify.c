@@ -6,7 +6,7 @@
  *
  * The file holds the input tensor as raw floats, as NumPy's `tofile` writes it.
  */
-#define _POSIX_C_SOURCE 200112L
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -37,16 +37,16 @@ int main(int argc, char **argv) {
   fclose(file);
   if (!fits) return fail(argv[1], "is not the size of the model's input");
 
-  /* One workspace serves any number of calls, one at a time. */
-  void *workspace;
-  if (posix_memalign(&workspace, 64, net_workspace_size(threads)))
-    return fail("workspace", "out of memory");
+  /* One workspace serves any number of calls, one at a time. It is aligned to 64 bytes. */
+  char *memory = malloc(net_workspace_size(threads) + 63);
+  if (!memory) return fail("workspace", "out of memory");
+  void *workspace = memory + (64 - (uintptr_t)memory % 64) % 64;
 
   const void *inputs[] = {image};
   void *outputs[] = {scores};
   int status = net_run(inputs, outputs, workspace, threads);
   net_release();
-  free(workspace);
+  free(memory);
   if (status) return fail("net_run", net_error(status));
 
   static char shown[CLASSES];

@@ -17,6 +17,9 @@ _PRODUCT = X.astype(np.float64) @ WEIGHTS.T
 EXPECTED = np.sin(_PRODUCT) + np.cos(_PRODUCT) + 10 ** np.tanh(_PRODUCT) + np.arctan(_PRODUCT)
 EXPECTED = EXPECTED.sum(1)
 
+FUNCTIONS = "call", "error", "manifest", "release", "resume", "run", "workspace_size"
+ABI = {f"net_{name}" for name in FUNCTIONS}
+
 MAIN = r"""
 #include <stdio.h>
 #include "net.h"
@@ -55,9 +58,8 @@ def network(target):
     product = sw.nn.dense(sw.var("x", X.shape), sw.const(WEIGHTS))
     product = product.astype("float64")
     terms = sw.sin(product) + sw.cos(product) + 10 ** sw.tanh(product) + sw.atan(product)
-    return sw.compile(
-        sw.sum(terms, 1).astype("float32"), target=target, threads=4, specialize=False
-    )
+    total = sw.sum(terms, 1).astype("float32")
+    return sw.compile(total, target=target, threads=4, specialize=False)
 
 
 def calling_c(target):

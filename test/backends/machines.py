@@ -45,7 +45,7 @@ def compiler(target):
     return tool(target.system.platforms[target.architecture].compiler)
 
 
-def lines_of(program, target, cpu="max"):
+def lines_of(program, target, cpu="max", arguments=()):
     """What a program for this target prints. One for glibc runs under qemu, on this CPU."""
     system = targets.lookup(target).system.name
     start = [tool("wine")] if system == "windows" else []
@@ -56,7 +56,7 @@ def lines_of(program, target, cpu="max"):
     with said.open("w") as stdout, complaints.open("w") as stderr:
         files = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
         done = subprocess.run(
-            [*start, program], cwd=program.parent, env=os.environ | _WINE, **files
+            [*start, program, *arguments], cwd=program.parent, env=os.environ | _WINE, **files
         )
     assert done.returncode == 0, complaints.read_text()
     return said.read_text().splitlines()

@@ -1,11 +1,13 @@
 """Exports for Windows, musl and macOS. Those that only Zig links are in `zig_linking.py`."""
 
+import math
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
-from exported import EXPECTED_BY_C, WEIGHTS, assert_runs, calling_c, network, shown
+from exported import ABI, EXPECTED_BY_C, WEIGHTS, X, assert_runs, calling_c, network, shown
 from machines import IS_X86, MUSL, OTHER_SYSTEMS, WINDOWS, compiler, lines_of, under
 from xdsl.dialects.builtin import ModuleOp
 
@@ -18,10 +20,8 @@ from stepwell.runtime.coff import Coff
 from stepwell.runtime.image import Image
 from stepwell.tools import cli
 
-ABI = {
-    f"net_{name}"
-    for name in ["call", "error", "manifest", "release", "resume", "run", "workspace_size"]
-}
+MATHS = ("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos", "atan")
+MATHS += ("sinh", "cosh", "tanh", "asinh", "atanh")
 SMALL = sw.nn.dense(sw.var("x", (2, 256)), sw.const(WEIGHTS))
 
 
@@ -52,6 +52,40 @@ def test_a_users_c_function_goes_with_the_model(tmp_path, target):
     model.export(tmp_path / "net.o")
     model.export(tmp_path / "other.o")
     assert_runs(tmp_path, [compiler(target), "other.o", "net.o"], target, EXPECTED_BY_C)
+
+
+def whole_maths_library(target):
+    """Every function that generated code may call for, and forms that LLVM respells."""
+    x, ns = sw.var("x", (96,)), (X.ravel()[:96] * 8).astype(np.int32)
+    total, expected = 0, 0
+    for dtype in "float32", "float64":
+        own, value = x.astype(dtype) * 0.4 + 0.5, X.ravel()[:96].astype(float) * 0.4 + 0.5
+        terms = [getattr(sw, name)(own) for name in MATHS]
+        values = [getattr(np, re.sub("^a", "arc", name))(value) for name in MATHS]
+        terms += sw.acosh(own + 1), sw.erf(own), own**own, 2**own, 10**own, sw.floor(own * 9.1)
+        values += np.arccosh(value + 1), [*map(math.erf, value)], value**value, 2**value
+        values += 10**value, np.floor(value * 9.1)
+        terms.append(2 ** (x * 8).astype("int32").astype(dtype))
+        total += sum(terms).astype("float32")
+        expected += np.sum([*values, 2.0**ns], 0)
+    return sw.compile(total, target=target, specialize=False), expected
+
+
+@pytest.mark.parametrize("target", OTHER_SYSTEMS)
+def test_the_system_has_the_whole_maths_library(tmp_path, target):
+    model, expected = whole_maths_library(target)
+    model.export(tmp_path / library_name(target))
+    assert_runs(tmp_path, [compiler(target), f"./{library_name(target)}"], target, expected)
+
+
+@pytest.mark.parametrize("target", ["x86-64", "rasp5"])
+@pytest.mark.parametrize("system", ["macos", "windows"])
+def test_no_function_of_gnus_alone_is_called_elsewhere(tmp_path, target, system):
+    whole_maths_library(target)[0].export(tmp_path / "net.o", system=system)
+    called = shown("llvm-nm", "--undefined-only", "--just-symbol-name", tmp_path / "net.o")
+    assert re.search(r"^_?atanh$", called, re.MULTILINE)
+    assert not re.search(r"^_?(sincos|exp10|getauxval)f?$", called, re.MULTILINE)
+    assert "ldexpf" not in called.split()  # On Windows it is only in a header.
 
 
 def test_a_musl_library_needs_nothing_of_glibc(tmp_path):
@@ -135,6 +169,22 @@ def test_a_saved_stage_keeps_its_system(tmp_path):
     assert targets.for_system(under("windows", "rasp5"), targets.SYSTEMS["linux"]) == (
         targets.lookup("rasp5")
     )
+
+
+def test_a_stage_is_printed_for_a_system(tmp_path, capsys):
+    sw.compile(SMALL).save(tmp_path / "model.mlir")
+    options = "--target", "rasp5", "--system", "macos", "--emit", "llvm-ir"
+    assert cli.main(["compile", str(tmp_path / "model.mlir"), *options]) == 0
+    assert 'target triple = "arm64-apple-macosx11.0.0"' in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("sample", "system"), [("pe", "windows"), ("macho", "macos")])
+def test_a_stored_checksum(sample, system):
+    """Never write the samples again: users have files just like them."""
+    whole = (Path(__file__).parents[1] / "samples" / f"library-1.{sample}").read_bytes()
+    assert Image(whole).system == system
+    with pytest.raises(sw.Error, match="changed since it was exported"):
+        Image(whole.replace(np.arange(8, dtype=np.int32).tobytes(), bytes(32)))
 
 
 @pytest.fixture(scope="module")
@@ -223,7 +273,10 @@ if IS_X86:
         sums = [str(sum(range(7**power))) for power in range(6)]
         assert lines_of(tmp_path / "a.exe", WINDOWS) == sums
 
-    @pytest.mark.parametrize("flags", [["-march=native"], ["-fopenmp", "-static"]])
+    @pytest.mark.parametrize(
+        "flags",
+        [["-march=native"], ["-fopenmp", "-static"], ["-DSW_PTHREADS=1", "-pthread", "-static"]],
+    )
     def test_mingw_builds_the_c_form(tmp_path, flags):
         network("c").export(tmp_path / "net.c")
         strict = "-std=c99", "-O2", "-Wall", "-Wextra", "-Werror"

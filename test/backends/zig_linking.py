@@ -7,22 +7,29 @@ Zig builds its libraries at its first use of each target, so `.ci/zig.sh` runs t
 import hashlib
 import os
 import re
+import shutil
 import struct
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
-from exported import EXPECTED, EXPECTED_BY_C, WEIGHTS, X, assert_runs, calling_c, network, shown
-from machines import IS_X86, MUSL, WINDOWS, compiler
+from exported import (
+    ABI,
+    EXPECTED,
+    EXPECTED_BY_C,
+    WEIGHTS,
+    X,
+    assert_runs,
+    calling_c,
+    network,
+    shown,
+)
+from machines import IS_X86, MUSL, WINDOWS, compiler, tool
 
 import stepwell as sw
 from stepwell.driver.emulating import load_or_emulate
 from stepwell.runtime.image import Image
-
-ABI = {
-    f"_net_{name}"
-    for name in ["call", "error", "manifest", "release", "resume", "run", "workspace_size"]
-}
 
 
 def export(model, path, **options):
@@ -80,7 +87,7 @@ def test_a_dylib_exports_the_abi_and_needs_only_the_system(dylib):
     ]
     assert re.search(r"platform macos\n.*\n +minos 11\.0", commands)
     exported = re.findall(r"^0x\w+ +(\S+)", described(dylib, "--exports-trie"), re.MULTILINE)
-    assert {name for name in exported if not name.startswith("__")} == ABI
+    assert {name[1:] for name in exported if not name.startswith("__")} == ABI
     imports = shown("llvm-nm", "--undefined-only", "-m", dylib).splitlines()
     assert all(line.endswith("(from libSystem)") for line in imports)
     assert any("_sysctlbyname" in line for line in imports)
@@ -108,6 +115,14 @@ def test_a_dylib_is_described_and_checked(dylib):
             Image(whole[:at] + bytes([whole[at] ^ 0x81]) + whole[at + 1 :])
         except sw.Error:
             continue
+
+
+def test_a_dylib_may_be_given_another_install_name(dylib, tmp_path):
+    copy = shutil.copy(dylib, tmp_path)
+    # Debian puts this tool on PATH only under a name with its version.
+    program = Path(tool("llvm-objcopy")).resolve().with_name("llvm-install-name-tool")
+    shown(program, "-id", "/opt/somewhere/else/libnet.dylib", copy)
+    assert sw.info(copy).weight_bytes == sw.info(dylib).weight_bytes
 
 
 def test_the_signature_holds_once_the_checksum_is_written(tmp_path):
