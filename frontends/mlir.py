@@ -12,8 +12,15 @@ from typing import BinaryIO
 
 from xdsl.context import Context
 from xdsl.dialects import affine, func
-from xdsl.dialects.builtin import AffineMapAttr, FileLineColLoc, IntAttr, ModuleOp, StringAttr
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.dialects.builtin import (
+    AffineMapAttr,
+    FileLineColLoc,
+    IntAttr,
+    IntegerType,
+    ModuleOp,
+    StringAttr,
+)
+from xdsl.ir import Block, Operation, SSAValue, TypeAttribute
 from xdsl.ir.affine import AffineExpr
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -35,6 +42,7 @@ _STRING = r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9a-fA-F]{2})*+"'
 _MARKS = re.compile(rf'{_STRING}|//.*|["(\[{{}}\])]')
 _FORMAT = re.compile(rf'[{{,]\s*"?{signature.FORMAT_ATTRIBUTE}"?\s*=\s*(\w{{1,20}})')
 _MESSAGE_WIDTH = 400
+_WIDEST_INTEGER = 2**24 - 1  # As in MLIR.
 _AFFINE_ACCESSES = affine.LoadOp, affine.VectorLoadOp, affine.StoreOp, affine.VectorStoreOp
 
 
@@ -94,6 +102,13 @@ class _Parser(Parser):
             )
             op.map = AffineMapAttr(new)
         return op
+
+    def _parse_optional_integer_or_float_type(self) -> TypeAttribute | None:
+        """xDSL takes any width, and later works out 2 to that power."""
+        found = super()._parse_optional_integer_or_float_type()
+        if isinstance(found, IntegerType) and found.width.data > _WIDEST_INTEGER:
+            self.raise_error(f"an integer has at most {_WIDEST_INTEGER} bits")
+        return found
 
     def parse_optional_str_literal(self) -> str | None:
         """xDSL prints a name such as "größe" with escapes, and would read that back as bytes."""

@@ -8,12 +8,17 @@ import numpy as np
 
 from ...errors import require
 from ...limits import check_tensor
+from ...runtime.demands import demand
 from ...runtime.extents import is_open, proves, same
 from .. import te
 from ..element import FLOATS, limits, wide_dtype
 from ..te import Expr, Index, Tensor
 from .definition import define
 from .window import Window, counts, sources, windows
+
+# A window of more taps than this may be only so much longer than one that covers the image from any
+# pixel. The rest would be padding, which a damaged attribute can make take hours.
+_FREE_TAPS, _SPARE_TAPS = 2**15, 64
 
 
 def pool_windows(
@@ -29,6 +34,10 @@ def pool_windows(
     geometry = windows(data.shape[2:], kernel, strides, dilations, pads, ceil_mode)
     check_tensor("the result", [*data.shape[:2], *counts(geometry)], data.dtype)
     check_tensor("a window", kernel, data.dtype)
+    if not is_open(*kernel) and math.prod(kernel) > _FREE_TAPS:
+        for side, extent in zip(kernel, data.shape[2:], strict=True):
+            fault = f"a window of {side} is far wider than the image"
+            demand(side <= 2 * extent + _SPARE_TAPS, fault)
     return geometry
 
 

@@ -99,6 +99,8 @@ def roi_align(
     fits = data.rank == 4 and images.rank == 1 and regions.shape == (images.size, 4)
     require(fits, "it needs images of four axes, and four numbers and an index for each region")
     require(mode in ("avg", "max"), f'the mode is {mode!r}, not "avg" or "max"')
+    too_many = f"a bin takes 0 to {_MOST_SAMPLES} samples along a side, not {samples}"
+    require(0 <= samples <= _MOST_SAMPLES, too_many)
     for extent in filter(is_open, data.shape[2:]):
         demand(extent > 0, "the images are empty")
     combiner = "add" if mode == "avg" else "max"

@@ -20,9 +20,6 @@ from ..tensorflow.layers import transposed_conv
 from .converter import CONVERTERS, Op, activated, as_signed, converts, like, on_reals
 from .structure import Grid
 
-# A pool's window may be this much longer than one that covers the image from any pixel.
-_SPARE_TAPS = 64
-
 
 @dataclass(frozen=True)
 class _Layer:
@@ -173,8 +170,6 @@ def _batch_matmul(op: Op, x: Value, y: Value) -> Value:
 
 def _pool(pool: Callable[..., Value], op: Op, x: Value) -> Value:
     size, strides = (op["filter_height"], op["filter_width"]), (op["stride_h"], op["stride_w"])
-    for side, extent in zip(size, x.shape[1:3], strict=True):
-        demand(side <= 2 * extent + _SPARE_TAPS, f"a window of {side} is far wider than the image")
     return pool(x, size, strides, padding=op["padding"], layout="NHWC")
 
 

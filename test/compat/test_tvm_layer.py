@@ -117,10 +117,17 @@ def test_a_loaded_factory_makes_runners(factory):
 
 
 def test_a_foreign_graph_is_refused(factory):
+    def binding(**changes):
+        entry = {"shape": [3], "dtype": "float32", "sha256": ""} | changes
+        return json.dumps(json.loads(factory.get_graph_json()) | {"bound": {"b": entry}})
+
     other = json.loads(factory.get_graph_json()) | {"inputs": []}
     for text, words in [
         ('{"nodes": []}', "not written by"),
         (json.dumps(other), "different builds"),
+        (binding(shape=3), "not the JSON text"),
+        (binding(dtype="V0"), "not the JSON text"),
+        ("[" * 100_000, "not the JSON text"),
     ]:
         with pytest.raises(sw.Error, match=words):
             graph_executor.create(text, factory.get_lib(), tvm.cpu())

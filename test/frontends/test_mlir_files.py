@@ -108,8 +108,9 @@ def test_a_lowered_file_keeps_its_target_and_its_signature():
         ("func.func @main(%x: " + "tuple<" * 5000, "nest"),
         (TEXT.replace("<3x", f"<{'1x' * limits.MAX_RANK}3x"), "17 axes"),
         (TEXT.replace("1.0, -2.0, 3.0", "1.0").replace("<3x", "<999999x999999x"), "64 GiB"),
+        (f"builtin.module attributes {{a = 1 : i{2**63}}} {{{TEXT}}}", "at most 16777215 bits"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_bad_text_is_refused_by_name(tmp_path, text, says):
     (tmp_path / "net.mlir").write_text(text, encoding="utf-8")

@@ -55,11 +55,18 @@ def _bound_in(text: str, model: Model) -> dict[str, tuple[Any, np.dtype[Any], st
         require(graph["format_version"] <= _FORMAT, newer)
         same = all(graph[side] == specs for side, specs in _signature(model).items())
         require(same, "the graph and the library come from different builds")
-        return {
-            n: (b["shape"], np.dtype(b["dtype"]), b["sha256"]) for n, b in graph["bound"].items()
-        }
-    except (ValueError, TypeError, LookupError, AttributeError):
+        return {name: _parameter(entry) for name, entry in graph["bound"].items()}
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise Error("the graph is not the JSON text that `relay.build` or `save` gave") from None
+
+
+def _parameter(entry: object) -> tuple[Any, np.dtype[Any], str]:
+    match entry:
+        case {"shape": list(shape), "dtype": str(name), "sha256": str(digest)} if (
+            name.isalnum() and np.dtype(name).kind in "biuf"
+        ):
+            return shape, np.dtype(name), digest
+    raise ValueError(entry)
 
 
 class _Input(NDArray):

@@ -266,3 +266,16 @@ def test_onnxruntimes_fused_ops():
 )
 def test_compiled(op, operands, attributes):
     check(*single(op, 20, *operands, **attributes), opt_levels=[3], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes", "words"),
+    [
+        ("LRN", [IMAGE], {"size": 2**31}, "far wider"),
+        ("MaxPool", [IMAGE], {"kernel_shape": [1, 10**8], "auto_pad": "SAME_UPPER"}, "far wider"),
+        ("RoiAlign", [IMAGE, floats(1, 0, 6, 4)[None], ints(1)], {"sampling_ratio": 2**40}, "1024"),
+    ],
+)
+def test_an_attribute_cannot_ask_for_endless_work(op, operands, attributes, words):
+    with pytest.raises(sw.Error, match=f'"node".*{words}'):
+        sw.compile(single(op, 20, *operands, **attributes)[0])

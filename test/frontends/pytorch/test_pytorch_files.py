@@ -186,4 +186,4 @@ def test_damaged_files_give_a_result_or_a_refusal():
     net = nn.Sequential(
         nn.Conv1d(4, 4, 3), nn.GELU(), nn.MaxPool1d(2), nn.Flatten(), nn.Linear(4, 2)
     )
-    survives_damage([saved(export(net, (X,), dynamic_shapes=({0: Dim.AUTO},)))], trials=60)
+    survives_damage("model", [saved(export(net, (X,), dynamic_shapes=({0: Dim.AUTO},)))], 60)

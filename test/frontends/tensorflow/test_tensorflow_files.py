@@ -1,10 +1,10 @@
 """Whole graphs: their inputs and outputs, and what is refused."""
 
-import contextlib
 import pickle
 
 import numpy as np
 import pytest
+from damage import survives_damage
 from graphdefs import Graph
 
 import stepwell as sw
@@ -150,10 +150,5 @@ def test_a_cut_file_is_named(tmp_path):
         tensorflow.read(path)
 
 
-def test_damage_gives_no_other_exception():
-    data, generator = classifier().bytes(), np.random.default_rng(0)
-    for position in range(len(data)):
-        changed = data[:position] + generator.bytes(1) + data[position + 1 :]
-        for damaged in (changed, data[:position]):
-            with contextlib.suppress(sw.Error):
-                sw.from_tensorflow(damaged, shapes={"x": X.shape})
+def test_damaged_files_give_a_result_or_a_refusal():
+    survives_damage("model", [classifier().bytes()], trials=300)

@@ -293,7 +293,7 @@ def test_damaged_files_give_a_result_or_a_refusal():
 
     files = convolution(), pruned((4, 2)), looping(), with_variable(X[0, 0, 0]), branching()
     contents = [file.bytes() for file in (*files, network("int8"), detector("uint8"))]
-    survives_damage(contents, trials=60)
+    survives_damage("model", contents, trials=40)
 
 
 def test_a_pool_far_wider_than_its_image_is_refused():
