@@ -119,7 +119,7 @@ def test_shapes_as_people_type_them(text):
         ("run net.onnx -i x.npy --plugin missing.py", "missing.py"),
         ("compile net.onnx -o net.o --typical 2x13", '"x" must be n x 12'),
         ("compile net.onnx -o net.o --shape x=2xx12", "not a shape"),
-        ("compile net.onnx -o net.txt --shape 2x12", ".so, .o or .c"),
+        ("compile net.onnx -o net.txt --shape 2x12", ".dylib, .o or .c"),
         ("compile net.onnx -o net.onnx --emit te --shape 2x12", "this command reads net.onnx"),
         ("compile net.onnx -o net.o --target rasp", "rasp5"),
         ("bench net.onnx --target armv7", "emulate"),
