@@ -89,8 +89,9 @@ def _prefix_c_functions(module: ModuleOp, prefix: str) -> None:
     for op in module.walk() if names else ():
         if isinstance(op, llvm.FuncOp) and op.sym_name.data in names:
             op.sym_name = StringAttr(names[op.sym_name.data])
-        elif isinstance(op, llvm.CallOp) and op.callee and op.callee.string_value() in names:
-            op.callee = SymbolRefAttr(names[op.callee.string_value()])
+        elif isinstance(op, llvm.CallOp) and op.callee:
+            callee = op.callee.root_reference.data
+            op.callee = SymbolRefAttr(names.get(callee, callee))
 
 
 def _require_addressable(summary: Summary, target: targets.Target) -> None:
