@@ -27,7 +27,10 @@ lint: $(call needs,dev)
 	"$(BIN)/ruff" check .
 	here="$$PWD" && folder=$$(mktemp -d) && trap 'rm -r "$$folder"' EXIT && cd "$$folder" && \
 	ln -s "$$here" stepwell && \
-	mypy --config-file stepwell/pyproject.toml --cache-dir "$$here/.mypy_cache" stepwell && \
+	for system in linux win32 darwin; do \
+	  mypy --platform $$system --config-file stepwell/pyproject.toml \
+	    --cache-dir "$$here/.mypy_cache/$$system" stepwell || exit; \
+	done && \
 	lint-imports stepwell/pyproject.toml --no-cache
 
 format: $(call needs,dev)

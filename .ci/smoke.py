@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import stepwell as sw
+from stepwell.targets import host
 
 
 def command(name, *words):
@@ -30,6 +31,12 @@ np.testing.assert_array_equal(model(data), expected)
 model.save("net.mlir")
 assert "graph.constant" in command("xdsl-opt", "net.mlir")
 assert "graph.constant" in command("stepwell-opt", "net.mlir")
-command("stepwell", "compile", "net.mlir", "-o", "net.so")
-np.testing.assert_array_equal(sw.load("net.so")(data), expected)
+library = f"net{host().system.library_suffix}"
+command("stepwell", "compile", "net.mlir", "-o", library)
+np.testing.assert_array_equal(sw.load(library)(data), expected)
+np.save("x.npy", data)
+for source in "net.mlir", library:
+    command("stepwell", "run", source, "-i", "x.npy", "-o", "y.npz")
+    with np.load("y.npz") as results:
+        np.testing.assert_array_equal(results["output0"], expected)
 print(f"Stepwell {sw.__version__} works as installed.")

@@ -1,6 +1,7 @@
 """C compilers, which link our object files and build the C form."""
 
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -63,7 +64,9 @@ def _link_with_import_library(
         not re.search(r'[\0-\x1f"*:<>?\\|\ud800-\udfff]', interface.file_name),
         f"Windows allows no file the name {interface.file_name!r}. Choose another.",
     )
-    definition, named = library.with_suffix(".def"), library.with_name(interface.file_name)
+    definition = library.with_suffix(".def")
+    # On Windows, MinGW cannot write a file whose name its code page lacks.
+    named = library.with_name(interface.file_name) if interface.file_name.isascii() else library
     lines = f'LIBRARY "{interface.file_name}"', "EXPORTS", *interface.functions
     definition.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     imports = "-Xlinker", "--out-implib", "-Xlinker", import_library_beside(library)
@@ -162,8 +165,13 @@ def _compiler(target: Target, is_static: bool) -> list[str]:
 
 def _run(target: Target, arguments: list[str | Path], *, is_static: bool = False) -> None:
     compiler = _compiler(target, is_static)
-    # A relative path could begin with a dash.
-    words = [word.absolute() if isinstance(word, Path) else word for word in arguments]
-    done = subprocess.run([*compiler, *words], capture_output=True, check=False)
+    # MinGW cannot spell every folder's name, such as a user's own, so it runs among its files.
+    paths = {word: word.absolute() for word in arguments if isinstance(word, Path)}
+    folder = os.path.commonpath([path.parent for path in paths.values()])
+    # A bare name could begin with a dash.
+    spelt = {word: f"./{path.relative_to(folder).as_posix()}" for word, path in paths.items()}
+    words = [spelt[word] if isinstance(word, Path) else word for word in arguments]
+    command = [Path(compiler[0]).absolute(), *compiler[1:], *words]
+    done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
     said = done.stderr.decode(errors="replace").strip()[-2000:]
     require(done.returncode == 0, f"`{' '.join(compiler)}` failed for {target.name}:\n{said}")

@@ -65,12 +65,13 @@ class Workers:
         reading, door = os.pipe()
         self._stack.callback(os.close, reading)
         self._stack.callback(os.close, door)
+        python, variables = HOST.python()
         child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _CHILD, json.dumps(import_path())],
+            [python, "-P", "-c", _CHILD, json.dumps(import_path())],
             stdin=reading,
             stdout=subprocess.PIPE,  # It closes when the last of its forks ends.
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | variables | {"OPENBLAS_NUM_THREADS": "1"},
             **HOST.detached,
         )
         self._children.append(self._stack.enter_context(child))

@@ -48,7 +48,9 @@ def litert_call(model: Path, feeds: Mapping[str, Array], threads: int) -> Callab
 
     try:
         engine = Interpreter(str(model), num_threads=threads)
-        inputs = {port["index"]: feeds[port["name"]] for port in engine.get_input_details()}
+        given = {port["index"]: feeds[port["name"]] for port in engine.get_input_details()}
+        # On Windows, NumPy has two kinds of int32, and LiteRT knows only the one of that name.
+        inputs = {index: array.view(array.dtype.name) for index, array in given.items()}
         for index, array in inputs.items():
             engine.resize_tensor_input(index, array.shape)
         engine.allocate_tensors()

@@ -144,16 +144,16 @@ def _move_together(moves: Mapping[Path, Path]) -> None:
                 HOST.copy_permissions(place, draft)
                 old = Path(tempfile.mkdtemp(dir=draft.parent), place.name)
                 with suppress(OSError):  # Some file systems have no hard links.
-                    old.hardlink_to(place)
-                    undoing.callback(_restore, old, place)
+                    HOST.back_up(place, old)
+                    undoing.callback(_restore, old, draft, place)
             else:
                 undoing.callback(place.unlink, missing_ok=True)
             HOST.replace(draft, place)
         undoing.pop_all()
 
 
-def _restore(old: Path, place: Path) -> None:
-    if not (place.exists() and place.samefile(old)):  # Else it is the move itself that failed.
+def _restore(old: Path, draft: Path, place: Path) -> None:
+    if not draft.exists():  # Else it is this move that failed.
         HOST.replace(old, place)
 
 

@@ -35,6 +35,7 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("checking")
 # Each imports what only the other systems have.
 collect_ignore = [f"runtime/hosts/test_{'macos' if IS_WINDOWS else 'windows'}_host.py"]
+collect_ignore += ["fuzzing"] if IS_WINDOWS else []
 
 
 def pytest_addoption(parser):

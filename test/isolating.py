@@ -5,7 +5,6 @@ import faulthandler
 import math
 import multiprocessing
 import os
-import resource
 import signal
 import time
 import traceback
@@ -62,6 +61,8 @@ class Isolated(contextlib.AbstractContextManager):
         self._child, self._jobs = None, 0
 
     def _serve(self, pipe):
+        import resource
+
         from stepwell import Error
 
         self._pipe.close()

@@ -52,7 +52,7 @@ def folder() -> Path:
             raise Error(f"STEPWELL_CACHE_DIR is {chosen!r}, but there is no such home") from None
     import platformdirs
 
-    return platformdirs.user_cache_path("stepwell")
+    return platformdirs.user_cache_path("stepwell", appauthor=False)
 
 
 def _trusted_folder() -> Path:

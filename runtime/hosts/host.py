@@ -8,6 +8,7 @@ import selectors
 import shutil
 import signal
 import subprocess
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -125,6 +126,10 @@ class Host(ABC):
     @abstractmethod
     def copy_permissions(self, old: Path, new: Path) -> None: ...
 
+    def back_up(self, path: Path, spare: Path) -> None:
+        """Keep a file that is about to be replaced."""
+        spare.hardlink_to(path)
+
     @abstractmethod
     def replace(self, source: Path, place: Path) -> None:
         """Move a file over another, in one step."""
@@ -134,6 +139,10 @@ class Host(ABC):
         """One writer of this file at a time, who may replace it. The lock ends with its process."""
 
     # Other processes, and the terminal.
+
+    def python(self) -> tuple[str, dict[str, str]]:
+        """The program that is this Python, with no launcher before it, and variables to set."""
+        return sys.executable, {}
 
     def forked(self, count: int) -> AbstractContextManager[None]:
         """If it `can_fork`, up to so many copies of this process run the block too."""

@@ -14,6 +14,7 @@ import os
 import platform
 import secrets
 import selectors
+import shutil
 import signal
 import socket
 import struct
@@ -152,6 +153,11 @@ class Windows(Host):
         with suppress(OSError):  # Not every file system has them.
             windows_rights.copy(old, new)
 
+    def back_up(self, path: Path, spare: Path) -> None:
+        """A link could not be removed while a program has the file open."""
+        shutil.copyfile(path, spare)
+        self.copy_permissions(path, spare)
+
     def replace(self, source: Path, place: Path) -> None:
         for pause in _PAUSES:
             with suppress(PermissionError):
@@ -176,10 +182,14 @@ class Windows(Host):
             _kernel32.ReleaseMutex(mutex)
             _kernel32.CloseHandle(mutex)
 
+    def python(self) -> tuple[str, dict[str, str]]:
+        """A virtual environment's only starts the real one, which may outlive it."""
+        real = getattr(sys, "_base_executable", sys.executable)
+        return real, {} if real == sys.executable else {"__PYVENV_LAUNCHER__": sys.executable}
+
     def end(self, child: Child) -> None:
-        """A virtual environment's Python starts the real one, which ends a moment after it."""
         child.kill()
-        child.communicate()
+        child.wait()
 
     def selectable(self, pipe: io.RawIOBase) -> io.RawIOBase:
         """Only sockets can be selected, so a thread copies between the pipe and a socket."""

@@ -1,5 +1,6 @@
 """What a long-lived process needs: threads, forks, flat memory, and silence when idle."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from this_system import needs_posix
+from this_system import IS_WINDOWS, needs_posix, needs_linux
 
 import stepwell as sw
 from checking import assert_same, random
@@ -49,6 +50,10 @@ def expected():
 
 def resident_bytes():
     gc.collect()
+    if IS_WINDOWS:  # The third word of a PROCESS_MEMORY_COUNTERS is the working set.
+        counters = (ctypes.c_size_t * 9)()
+        assert ctypes.windll.psapi.GetProcessMemoryInfo(ctypes.c_void_p(-1), counters, 72)
+        return counters[2]
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -138,6 +143,7 @@ def test_a_loop_with_out_allocates_no_tensor(model):
 
 
 @pytest.mark.host_only
+@needs_linux("/proc")
 def test_two_hundred_models_leak_nothing():
     def make_and_drop(seeds):
         for seed in seeds:

@@ -126,6 +126,9 @@ def test_only_our_own_weights_are_replaced():
 
 def test_no_two_files_share_their_weights():
     names = ["net.mlir", "net.te", "net.te.mlir", "net", "net.MLIR"]
+    Path("net").touch()
+    if Path("NET").exists():  # Then the first and the last are one file.
+        names.pop()
     for factor, name in enumerate(names, 1):
         layer(W * factor).save(name, "te" if name == "net.te" else "graph")
     for factor, name in enumerate(names, 1):

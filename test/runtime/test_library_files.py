@@ -49,6 +49,7 @@ def is_refused(data):
     return False
 
 
+@needs_linux("ELF libraries of its own")
 def test_damage_to_anything_that_is_loaded_is_refused(library):
     whole = library[1].read_bytes()
     assert not is_refused(whole)
@@ -61,6 +62,7 @@ def test_damage_to_anything_that_is_loaded_is_refused(library):
         assert is_refused(whole[:start].ljust(len(whole), b"\0")), start
 
 
+@needs_linux("ELF libraries of its own")
 def test_a_segment_that_maps_other_bytes_is_refused(tmp_path):
     whole = bytearray(exported(tmp_path / "net.so").read_bytes())
     start, size, count = struct.unpack_from("<32xQ14xHH", whole)
@@ -72,6 +74,7 @@ def test_a_segment_that_maps_other_bytes_is_refused(tmp_path):
             assert is_refused(damaged)
 
 
+@needs_linux("ELF libraries of its own")
 def test_variables_and_code_are_never_made_read_only(library):
     """The layout is readelf's. GNU_RELRO is the range that the loader protects."""
     whole = library[1].read_bytes()
@@ -92,6 +95,7 @@ def test_variables_and_code_are_never_made_read_only(library):
 
 
 @pytest.mark.parametrize("flags", ["--strip-unneeded", "-s -R .comment -R .note.gnu.build-id"])
+@needs_linux("ELF libraries of its own")
 def test_a_stripped_library_loads_and_is_still_checked(library, flags, tmp_path):
     target, path = library
     strip = shutil.which(STRIPS[target]) or shutil.which("strip")
@@ -111,6 +115,7 @@ def test_a_stored_checksum_of_format_1():
     assert is_refused(whole.replace(TABLE[:8].tobytes(), bytes(32)))
 
 
+@needs_linux("ELF libraries of its own")
 def test_a_library_with_no_checksum_loads_unless_its_end_is_missing(tmp_path):
     skip_unless_runnable("c")
     sw.compile(sw.var("x", (2,)) + sw.const(1.0)).export(tmp_path / "net.o")

@@ -23,6 +23,7 @@ APART = [
 CONTAINER = ["/docker/7f {root}/cpu,cpuacct ro master:9 - cgroup cgroup rw,cpu,cpuacct"]
 
 
+@needs_linux("control groups")
 @pytest.mark.parametrize(
     ("membership", "mounts", "files", "expected"),
     [

@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from this_system import needs_posix
+from this_system import IS_WINDOWS, needs_linux, needs_posix
 
 import stepwell as sw
 from checking import random
@@ -276,12 +276,14 @@ def test_a_folder_that_cannot_be_made_only_misses(net, monkeypatch):
     assert_right(sw.compile(net))
 
 
+@needs_linux("XDG_CACHE_HOME")
 def test_the_default_folder_is_the_users(monkeypatch, tmp_path):
     monkeypatch.delenv("STEPWELL_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert store.folder() == tmp_path / "stepwell"
 
 
+@needs_posix("HOME")
 def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("STEPWELL_CACHE_DIR", "~/compiled")
@@ -311,7 +313,10 @@ def test_the_least_recently_used_leave_first(folder, monkeypatch):
 def test_readers_see_whole_entries_while_many_write():
     def work(number):
         store.write("key", number, [memoryview(bytes([number]) * 100_000)] * 4)
-        record, data = contents("key")
+        found = contents("key")
+        if found is None and IS_WINDOWS:  # There, a file cannot be opened while it is replaced.
+            return True
+        record, data = found
         return data == bytes([record]) * 400_000
 
     with ThreadPoolExecutor(8) as pool:

@@ -6,7 +6,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import stepwell as sw
-from checking import assert_same, check, onnxruntime_results, random
+from checking import assert_same, check, onnxruntime_results, random, skip_unless_runnable
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 ANGLES = np.outer(np.arange(200), 100.0 ** -np.linspace(0, 1, 8))
@@ -318,6 +318,7 @@ def test_the_edge_of_a_tile_stays_within_its_band():
     q = sw.var("q", (1, 1, "n", 12))
     compiled = sw.compile(sw.nn.attention(q, q, q, causal=True), target="rasp5")
     assert "values (contraction 8x12)" in compiled.ir("loop")
+    skip_unless_runnable("rasp5")
     np.testing.assert_allclose(compiled(x), shares / shares.sum(-1, keepdims=True) @ x, **CLOSE)
 
 

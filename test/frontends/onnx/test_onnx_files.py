@@ -12,6 +12,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx_graphs import floats, ints, parse, single
+from this_system import needs_posix
 
 import stepwell as sw
 from checking import random
@@ -81,6 +82,7 @@ def split_file(tmp_path):
     return folder / "m.onnx"
 
 
+@needs_posix("symbolic links without a privilege")
 def test_side_files_are_found_beside_the_model_or_its_link(split_file, tmp_path):
     (snapshot := tmp_path / "snapshot").mkdir()
     (snapshot / "m.onnx").symlink_to(split_file)
@@ -106,6 +108,7 @@ def cached(file, snapshot, is_shared):
 
 @pytest.mark.parametrize("model_is_shared", [False, True])
 @pytest.mark.parametrize("side_is_shared", [False, True])
+@needs_posix("symbolic links without a privilege")
 def test_side_files_in_hugging_faces_cache(split_file, tmp_path, model_is_shared, side_is_shared):
     snapshot = tmp_path / "hub/models--me--net/snapshots/revision/onnx"
     side = cached(split_file.with_name("w"), snapshot, side_is_shared)
@@ -118,6 +121,7 @@ def test_side_files_in_hugging_faces_cache(split_file, tmp_path, model_is_shared
         importer.read(snapshot / "m.onnx")
 
 
+@needs_posix("symbolic links without a privilege")
 def test_a_side_file_that_links_to_itself_is_missing(split_file):
     split_file.with_name("w").unlink()
     split_file.with_name("w").symlink_to("w")
@@ -126,6 +130,7 @@ def test_a_side_file_that_links_to_itself_is_missing(split_file):
 
 
 @pytest.mark.parametrize("location", ["../outside", "{}/outside", "link"])
+@needs_posix("symbolic links without a privilege")
 def test_side_files_outside_the_folder_are_not_read(split_file, tmp_path, location):
     split_file.with_name("w").rename(tmp_path / "outside")
     split_file.with_name("link").symlink_to(tmp_path / "outside")

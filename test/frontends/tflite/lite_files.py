@@ -141,7 +141,9 @@ def litert(content, kernels=OpResolverType.BUILTIN_REF):
                 engine.resize_tensor_input(port["index"], feeds[port["name"]].shape)
         engine.allocate_tensors()
         for port in engine.get_input_details():
-            engine.set_tensor(port["index"], feeds[port["name"]])
+            array = np.asarray(feeds[port["name"]])
+            # On Windows, NumPy has two kinds of int32, and LiteRT knows one.
+            engine.set_tensor(port["index"], array.view(array.dtype.name))
         engine.invoke()
         return [engine.get_tensor(port["index"]) for port in engine.get_output_details()]
 

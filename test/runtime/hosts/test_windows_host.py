@@ -46,6 +46,11 @@ def test_a_folder_is_private_unless_others_may_write(entries, is_private, tmp_pa
     assert HOST.is_private(tmp_path, tmp_path.stat()) == is_private
 
 
+def test_the_default_cache_is_among_the_users_local_files(monkeypatch):
+    monkeypatch.delenv("STEPWELL_CACHE_DIR")
+    assert store.folder() == Path(os.environ["LOCALAPPDATA"], "stepwell", "Cache")
+
+
 def test_a_cache_that_others_may_write_is_not_used(tmp_path, monkeypatch):
     monkeypatch.setenv("STEPWELL_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("STEPWELL_CACHE_BYTES")
