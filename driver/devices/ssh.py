@@ -59,7 +59,10 @@ class Login:
     def __init__(self, host: str) -> None:
         ssh = shutil.which("ssh")
         if ssh is None:
-            raise Error(f"reaching {host} needs `ssh`. Install it (`apt install openssh-client`).")
+            raise Error(
+                f"reaching {host} needs `ssh`. Install it: `apt install openssh-client`, or on "
+                'Windows the optional feature "OpenSSH Client".'
+            )
         token = secrets.token_hex(16)
         self._host, self._marker = host, token.encode()
         command = [ssh, *(f"-o{option}" for option in _OPTIONS), "--", host, "exec sh"]

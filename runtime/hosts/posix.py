@@ -75,11 +75,16 @@ class Posix(Host):
 
     @contextmanager
     def private_file(self, data: Contents) -> Iterator[PrivateFile]:
+        """It is no longer open for writing, which a loader that checks signatures may mind."""
         with IMPORTING:  # At its first use, `tempfile` holds a lock that a fork would copy.
-            file = tempfile.NamedTemporaryFile(prefix=".stepwell-")  # noqa: SIM115
-        with file:
-            fill(file, data)
-            yield PrivateFile(file.fileno(), file.name)
+            descriptor, name = tempfile.mkstemp(prefix=".stepwell-")
+        try:
+            with os.fdopen(descriptor, "wb") as writer:
+                fill(writer, data)
+            with Path(name).open("rb") as reader:
+                yield PrivateFile(reader.fileno(), name)
+        finally:
+            Path(name).unlink(missing_ok=True)
 
     def unload(self, library: ctypes.CDLL) -> None:
         # PyDLL keeps the GIL, so that no `fork` copies the system's loader in the middle of this.

@@ -103,6 +103,19 @@ def test_a_program_that_ends_with_a_library_loaded_leaves_no_file(tmp_path):
     assert (done.returncode, done.stderr, [*temporary.iterdir()]) == (0, b"", [])
 
 
+def test_a_program_may_end_while_a_thread_is_in_a_library(tmp_path):
+    endless = sw.while_loop(lambda n: n > 0, lambda n: n * n, sw.var("n", ()))
+    sw.compile(endless).export(path := tmp_path / f"net{LIBRARY_SUFFIX}")
+    program = (
+        "import sys, threading, time, stepwell; model = stepwell.load(sys.argv[1]); model(0.0);"
+        "threading.Thread(target=lambda: model(1.0), daemon=True).start(); time.sleep(0.2)"
+    )
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    command = [sys.executable, "-c", program, path]
+    done = subprocess.run(command, env=environment, capture_output=True, timeout=300)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 COUNT = """
 import sys
 from pathlib import Path

@@ -89,6 +89,17 @@ def test_a_file_that_stays_open_is_kept_and_one_that_closes_is_replaced(tmp_path
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"out": "new"}
 
 
+def test_ctrl_break_while_writing_leaves_nothing(tmp_path):
+    program = (
+        "import pathlib, signal; from stepwell.runtime.files import staged\n"
+        "with staged(pathlib.Path('out')) as (draft,):\n"
+        "    draft.touch(); print('begun', flush=True); signal.raise_signal(signal.SIGBREAK)"
+    )
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert (done.stdout.strip(), done.stderr) == (b"begun", b"")
+    assert done.returncode and not [*tmp_path.iterdir()]
+
+
 def test_the_null_device_takes_an_output():
     write(Path(os.devnull), "text")
     assert Path(os.devnull).read_text() == ""
