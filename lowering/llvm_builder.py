@@ -292,21 +292,19 @@ class Builder:
         """A field's value: a word, unless `type_` says that it is a pointer."""
         return self.load(self.field(record, index), type_ or self.word)
 
-    def _alignment(self, type_: Attribute, given: int) -> Attribute:
-        """By default that of an element: left to itself, LLVM assumes a whole vector's."""
-        own = self.module.word_bytes if type_ is POINTER else itemsize(dtype_of(type_))
-        return _integer(given or own)
+    def _alignment(self, type_: Attribute) -> Attribute:
+        """Only that of an element: left to itself, LLVM assumes a whole vector's."""
+        return _integer(self.module.word_bytes if type_ is POINTER else itemsize(dtype_of(type_)))
 
-    def load(
-        self, address: SSAValue, type_: Attribute, ordering: str = "plain", alignment: int = 0
-    ) -> SSAValue:
-        aligned, order = self._alignment(type_, alignment), _integer(ORDERINGS[ordering])
-        return self.emit("load", (address,), type_, alignment=aligned, ordering=order)
+    def load(self, address: SSAValue, type_: Attribute, ordering: str = "plain") -> SSAValue:
+        alignment, order = self._alignment(type_), _integer(ORDERINGS[ordering])
+        return self.emit("load", (address,), type_, alignment=alignment, ordering=order)
 
-    def store(self, value: Operand, address: SSAValue, alignment: int = 0) -> None:
+    def store(self, value: Operand, address: SSAValue) -> None:
         stored = self.value(value, self.word)
-        aligned = self._alignment(stored.type, alignment)
-        self.add(make(llvm.StoreOp, (stored, address), None, alignment=aligned))
+        self.add(
+            make(llvm.StoreOp, (stored, address), None, alignment=self._alignment(stored.type))
+        )
 
     def store_release(self, value: Operand, address: SSAValue) -> None:
         operands = self.value(value, self.word), address

@@ -100,9 +100,17 @@ class Helpers:
             if has_width and (whole := self._whole(name, type_, result)):
                 choices.append(("SW_VECTORS", _returned(result, whole)))
             each = self.primitive(name, type_.element, result.element)
-            value = f"{'-' * result.is_mask}{each}({', '.join(map(_lane, operands, 'abc'))})"
-            loop = f"for (int i = 0; i < {result.lanes}; i++) SW_LANE(r, i) = {value};"
-            return _choose(choices, f"{self.type(result)} r = SW_LANES(0);\n{loop}\nreturn r;")
+
+            def value(i: str) -> str:
+                lanes = (_lane(t, x, i) for t, x in zip(operands, "abc", strict=False))
+                return f"{'-' * result.is_mask}{each}({', '.join(lanes)})"
+
+            loop = f"for (int i = 0; i < {result.lanes}; i++) SW_LANE(r, i) = {value('i')};"
+            looped = f"{self.type(result)} r = SW_LANES(0);\n{loop}\nreturn r;"
+            choices.append(("SW_VECTORS", looped))
+            # Spelled out, the lanes become scalars. In a loop, GCC would keep them in memory.
+            values = ",\n    ".join(value(str(i)) for i in range(type_.lanes))
+            return _choose(choices, f"return ({self.type(result)})SW_LANES(\n    {values});")
 
         suffix = f"_{result.name}" if PRIMITIVES[name].result == "any" else ""
         return self._define(f"{type_.name}_{name}{suffix}", result, operands, body)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.dialects import affine, llvm, vector
 from xdsl.dialects.builtin import i32
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import accesses, plan, scalar
 from ...dialects.accesses import Access
-from ...dialects.element import dtype_of, itemsize, lanes_of, value_type
+from ...dialects.element import itemsize, lanes_of, value_type
 from ...dialects.foreign import Callee
 from ...errors import Error, require
 from ...runtime.rounding import ceil_div
@@ -44,15 +44,7 @@ class LowerLoad(Pattern[LLVMRewriter]):
             return [b.icmp("ne", b.load(address, like(type_, "int8")), 0)]
         if b.target.architecture == "arm" and type_ == value_type("float32", 8):
             return [_load_pair(b, address)]
-        if _is_one_word(b, type_):
-            return [b.cast("bitcast", b.load(address, i32, alignment=1), type_)]
         return [b.load(address, type_)]
-
-
-def _is_one_word(b: Builder, type_: Attribute) -> bool:
-    """Whether a vector fills a core register. With no vector unit, LLVM would move each lane."""
-    lanes = lanes_of(type_) or 1
-    return lanes > 1 and b.target.vector_bytes == lanes * itemsize(dtype_of(type_)) == 4
 
 
 def _load_pair(b: Builder, address: SSAValue) -> SSAValue:
@@ -69,12 +61,8 @@ class LowerStore(Pattern[LLVMRewriter]):
     matches = accesses.STORES
 
     def rewrite(self, op: Operation, rewriter: LLVMRewriter) -> Values:
-        b, value = rewriter.builder, _as_stored(rewriter, op.operands[0])
-        address = rewriter.address(Access.of(op))
-        if _is_one_word(b, value.type):
-            b.store(b.cast("bitcast", value, i32), address, alignment=1)
-        else:
-            b.store(value, address)
+        value = _as_stored(rewriter, op.operands[0])
+        rewriter.builder.store(value, rewriter.address(Access.of(op)))
         return ()
 
 

@@ -75,6 +75,15 @@ def _divide(name: str, b: Builder, dtype: str, x: SSAValue, y: SSAValue) -> SSAV
     return result if name.endswith("rem") else b.select(is_zero, 0, result)
 
 
+def _bitwise(name: str, b: Builder, dtype: str, x: SSAValue, y: SSAValue) -> SSAValue:
+    """With no vector unit, lanes that fill a core register go as one. LLVM would part them."""
+    size = (lanes_of(x.type) or 0) * itemsize(dtype)
+    if dtype == "bool" or not size == b.target.vector_bytes == b.module.word_bytes:
+        return b.op(name, x, y)
+    words = (b.cast("bitcast", each, b.word) for each in (x, y))
+    return b.cast("bitcast", b.op(name, *words), x.type)
+
+
 def _shift(name: str, b: Builder, dtype: str, x: SSAValue, count: SSAValue) -> SSAValue:
     width = 8 * itemsize(dtype)
     if all(0 <= known < width for known in b.known.get(count, [-1])):
@@ -204,9 +213,9 @@ RULES: dict[str, Rule] = {
     "ceil": partial(_round, "ceil"),
     "round": partial(_round, "roundeven"),
     **{name: partial(_libm, name) for name in _LIBM.split()},
-    "and": _instruction("and"),
-    "or": _instruction("or"),
-    "xor": _instruction("xor"),
+    "and": partial(_bitwise, "and"),
+    "or": partial(_bitwise, "or"),
+    "xor": partial(_bitwise, "xor"),
     "not": lambda b, _, x: b.op("xor", x, -1),
     "shl": partial(_shift, "shl"),
     "shr": lambda b, dtype, *xs: _shift("ashr" if _is_signed(dtype) else "lshr", b, dtype, *xs),

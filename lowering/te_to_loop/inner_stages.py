@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from xdsl.ir import Region
 
@@ -9,11 +10,11 @@ from ...dialects import loop, te
 from ...dialects.index import Index, Var
 from ...dialects.te.stage import Stage, Tensor
 from ...runtime.extents import is_open, proves
-from ...schedules.analysis.regions import Box, Ranges, Span, ranges_read, regions
+from ...schedules.analysis.regions import Box, Ranges, Span, ranges_read, regions, whole
 from ...schedules.kernels import shared_fill
 from .body import BodyWriter
 from .cursor import Cursor
-from .nest import Nest, Turn, bind, fill
+from .nest import Nest, Turn, bind, fill, stream
 from .storage import Storage, frame
 
 
@@ -38,18 +39,22 @@ class InnerStages:
 
     def _compute_region(self, stage: Stage, box: Box, ranges: Ranges, turn: Turn | None) -> None:
         """Where regions of one turn and the next overlap, only the new rows are computed."""
-        ring, first = None, Index.of(0)
+        ring, step, first = None, 0, Index.of(0)
         if turn is not None and not turn.has_tail:
             moving = [a for a, span in enumerate(box) if turn.variable in span.start.variables]
             advance = box[moving[0]].start.stride(turn.variable) if len(moving) == 1 else None
             extent = box[moving[0]].extent if moving else 0
             if isinstance(advance, int) and isinstance(extent, int) and 0 < advance < extent:
-                ring = moving[0]
+                ring, step = moving[0], advance
                 continues = (turn.variable.index >= 1) & (turn.follows >= 0)
                 kept = te.select(continues, te.const(extent - advance, "int32"), 0)
                 first = te.as_index(kept, extent, checked=False)
+        # With no vectors, tiles are so small that moving rows costs less than wrapping round.
+        moves = self.writer.target.lanes(4) == 1
         for result in stage.results:
-            self.writer.storages[result] = self._allocate(result, box, ring)
+            self.writer.storages[result] = self._allocate(result, box, None if moves else ring)
+            if ring is not None and moves:
+                self.writer.branch([first - 1], partial(self._move_up, result, ring, step))
 
         def may_overhang(axis: int) -> bool:
             return box[axis].start.size is None and not box[axis].is_within(stage.shape[axis])
@@ -71,6 +76,15 @@ class InnerStages:
                 spans[axis] = Span(low, stage.shape[axis], (high,))
         firsts = [(axis, first if axis == ring else Index.of(0)) for axis in walked]
         self._walk(stage, tuple(spans), firsts)
+
+    def _move_up(self, tensor: Tensor, axis: int, advance: int) -> None:
+        """The rows that the last turn's region shares with this one go to the buffer's start."""
+        storage = self.writer.storages[tensor]
+        region = Tensor(storage.shape, tensor.dtype)  # Unlike the tensor, it holds the padding.
+        self.writer.storages[region] = replace(storage, origin=(Index.of(0),) * region.rank)
+        kept = [extent - advance * (n == axis) for n, extent in enumerate(region.shape)]
+        values = te.compute(kept, lambda *i: region[(*i[:axis], i[axis] + advance, *i[axis + 1 :])])
+        stream(self.writer, region, whole(kept), values)
 
     def _allocate(self, tensor: Tensor, box: Box, ring: int | None) -> Storage:
         shape = tuple(span.extent for span in box)

@@ -43,9 +43,16 @@ def match(stage: Stage, target: Target) -> Strategy:
 def streaming(order: Sequence[int], dtype: str, target: Target) -> Schedule:
     """Loops in this order, with vectors along the last."""
     loops = [Loop((axis,)) for axis in order[:-1]]
+    lanes = target.lanes(itemsize(dtype))
+    width = lanes * _least_vectors(target)
     for last in order[-1:]:
-        loops += [Loop((last,), target.lanes(itemsize(dtype))), Loop((last,), 1, Mark.VECTOR)]
+        loops += [Loop((last,), width), *vector_loops((last,), width, lanes)]
     return Schedule(tuple(loops), "vector")
+
+
+def _least_vectors(target: Target) -> int:
+    """In a short loop's body. A core that issues one instruction at a time pays for each turn."""
+    return _CHAINS if target.is_microcontroller else 1
 
 
 class RowScatter(Strategy):
@@ -147,7 +154,11 @@ class _Vector(AxisChooser):
         else:
             operations = access.operation_count(self.stage.roots, with_reductions=False)
             is_long = operations > cost.LONG_FORMULA
-            budget = _CHAINS if is_long or self.shares_work(request, tile) else 1
+            budget = (
+                _CHAINS
+                if is_long or self.shares_work(request, tile)
+                else _least_vectors(self.target)
+            )
         if window is not None:
             # Neighbouring windows share loads, if a row of taps stays in registers.
             sliding, tap = window

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import stepwell as sw
 from checking import check, random, skip_unless_runnable
 from stepwell.dialects.graph.contractions import conv
 from stepwell.dialects.graph.quantisation import dequantise, quantise
+from stepwell.passes.te.fuse_rows.memory import Memory
 from stepwell.runtime.elf import Elf
 
 sys.path.append(str(Path(__file__).parents[2] / "examples" / "cortex_m"))
@@ -85,6 +87,14 @@ def test_the_workspace_is_less_than_one_layer(target, tmp_path):
     value, _, expected = spotter(size=(64, 16))
     sw.compile(value, target=target).export(tmp_path / "net.o")
     assert macro(tmp_path / "net.h", "WORKSPACE_BYTES") < expected.nbytes / 4
+
+
+@pytest.mark.parametrize("size", [(1, 6), (6, 1)])
+def test_rows_move_up_with_their_padding(size):
+    skip_unless_runnable("cortex-m4")
+    value, data, expected = spotter(size=size)
+    with mock.patch.object(Memory, "of", lambda memory, run: -len(run.members)):
+        check(value, {"x": data}, expected, targets=["cortex-m4"], opt_levels=[3])
 
 
 def test_codes_with_two_readers_are_not_stored_wide(target, tmp_path):
