@@ -25,9 +25,7 @@ _TARGETS = {
 
 
 @cache
-def _is_runnable(name):
-    if name not in targets.TARGETS:
-        return False
+def is_runnable(name):
     target = targets.lookup(name)
     is_emulated = not target.features & {"avx512f", "avxvnni"} and not missing_tools(target)
     return is_emulated or targets.runs_on_host(target)
@@ -64,7 +62,7 @@ class Setting:
         (target,) = draw.choices([*_TARGETS], [n ** (1 - flatness) for n in _TARGETS.values()])
         vectors = draw.choice([None, None, None, (32, 16), (16, 32), (16, 16), (64, 32)])
         return Setting(
-            target if _is_runnable(target) else "host",
+            target if is_runnable(target) else "host",
             draw.choices(range(4), [1, 1, 4, 14])[0],
             draw.choice([1, 2, 2, 3, 4]),
             vectors if target == "host" else None,

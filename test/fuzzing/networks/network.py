@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from checking import onnxruntime_session
 
@@ -146,7 +145,6 @@ class Network:
     def save(self, path):
         """As PATH.onnx, with the inputs of each call in PATH.0.npz and so on."""
         onnx.save(self.model, path.with_suffix(".onnx"))
-        path.with_suffix(".graph").write_text(helper.printable_graph(self.model.graph))
         for number, feeds in enumerate(self.calls):
             np.savez(path.with_suffix(f".{number}.npz"), **feeds)
 

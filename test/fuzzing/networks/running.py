@@ -4,23 +4,25 @@ import random
 from dataclasses import replace
 
 import guarding
-from settings import Setting
+from settings import Setting, is_runnable
 
 import stepwell as sw
 from isolating import WrongResult
 from stepwell.targets.intrinsics import halves
 
 from .judging import Judge
-from .network import CUT, EXACT
+from .network import CUT, EXACT, bodies
 
 
 def setting_for(network, seed):
-    """Each target has its own instructions for packed weights, which few networks have.
-
-    Only a network with no steps may multiply in 16 bits.
-    """
+    # Each target has its own instructions for packed weights, which few networks have.
     is_packed = any(node.op_type == "MatMulNBits" for node in network.nodes)
     setting, draw = Setting.of(seed, 0.4 * is_packed), random.Random(f"network {seed}")
+    board = random.Random(f"board {seed}").choice([*[None] * 12, "cortex-m4", "cortex-m55"])
+    has_flow = any(map(bodies, network.nodes))
+    if board and is_runnable(board) and not (network.is_open or has_flow):
+        return replace(setting, target=board, vectors=None, threads=1)
+    # Only a network with no steps may multiply in 16 bits.
     has_steps = any(node.doc_string in (EXACT, CUT) for node in network.nodes)
     precision = draw.choice([None, "float16", "bfloat16"])
     if has_steps or setting.opt_level < 3 or not halves.multiplies(setting.machine(), precision):
