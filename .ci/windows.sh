@@ -33,10 +33,11 @@ if (($#)); then
   tests "$@"
   exit
 fi
-tests --basetemp C:/first test/runtime test/backends/test_llvm_jit.py >../first.log &
+tests --basetemp C:/first test/runtime test/backends/test_llvm_jit.py test/driver/cache \
+  >../first.log &
 first=$! status=0
-tests --basetemp C:/second test/driver/cache test/driver/test_{workers,serving}.py \
-  test/tools/test_cli.py test/frontends/builder/test_builder_control.py || status=1
+tests --basetemp C:/second test/tools/test_cli.py test/driver/test_{workers,serving}.py \
+  test/frontends/builder/test_builder_control.py -k "not main_guard" || status=1
 wait $first || status=1
 cat ../first.log
 exit $status

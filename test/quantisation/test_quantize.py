@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 from PIL import Image
+from this_system import needs_posix
 
 import stepwell as sw
 from checking import onnxruntime_results, random
@@ -333,6 +334,7 @@ def bits_of(path):
     return {node.name: helper.get_node_attr_value(node, "bits") for node in layers}
 
 
+@needs_posix("/dev/stdout")
 def test_four_bits_need_no_samples(monkeypatch, tmp_path):
     """Its weights go to a side file, as those past 2 GB would."""
     monkeypatch.setattr("stepwell.quantisation.files.MOST_INNER_BYTES", 1000)
@@ -371,6 +373,7 @@ def test_names_that_are_not_utf8():
     assert error_in_onnxruntime(language_model(), "q.onnx", texts(4)) < 0.15
 
 
+@needs_posix("/dev/stdout")
 def test_a_model_on_standard_output_is_not_mixed_with_its_report(capfdbinary):
     onnx.save(chain(), "float.onnx")
     assert cli.main(["quantize", "float.onnx", "--bits", "4", "-o", "/dev/stdout"]) == 0

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from this_system import LIBRARY
+from this_system import LIBRARY, needs_posix
 
 import stepwell as sw
 from checking import random
@@ -114,6 +114,7 @@ def test_bench_prints_json_and_draws(capsys):
     assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+@needs_posix("symbolic links without a privilege")
 def test_a_plot_does_not_replace_the_model(capsys):
     Path("plot.png").symlink_to("net.onnx")
     assert cli.main(["bench", "net.onnx", "--plot", "plot.png"]) == 1

@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 from onnxruntime import quantization
 from PIL import Image
-from this_system import LIBRARY
+from this_system import LIBRARY, needs_posix
 
 import stepwell as sw
 from checking import random, skip_unless_runnable
@@ -48,6 +48,7 @@ def folder(tmp_path, monkeypatch):
     np.save("x.npy", X)
 
 
+@needs_posix("backslash in a name")
 def test_the_command_names_the_damaged_layer_and_fails(capsys):
     damaged = W2 + random(W2.shape, seed=9)
     model = network(damaged)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from this_system import IS_WINDOWS, LIBRARY
 
 import stepwell as sw
 from checking import random, skip_unless_runnable
@@ -194,10 +195,11 @@ def test_a_library_is_read_and_not_loaded(name, monkeypatch):
 
 def test_a_library_records_what_its_model_holds(tmp_path):
     skip_unless_runnable("c")
-    path, again = tmp_path / "net.so", tmp_path / "again.so"
+    path, again = tmp_path / LIBRARY, tmp_path / "again" / LIBRARY
+    again.parent.mkdir()
     for each in path, again:
         sw.compile(network("n"), typical={"x": (3, 4, 9, 9)}).export(each, "net")
-    assert path.read_bytes() == again.read_bytes()
+    assert IS_WINDOWS or path.read_bytes() == again.read_bytes()  # A DLL holds the time.
     found = sw.info(path)
     assert found.ops == {"Relu": 2, "Conv": 1, "Flatten": 1, "Cast": 1, "MatMul": 1}
     weights = [(w.dtype, w.elements, w.sparsity) for w in found.weights]

@@ -1,6 +1,7 @@
 """The `stepwell` command, as a shell would see it."""
 
 import io
+import os
 import platform
 import sys
 import time
@@ -8,11 +9,13 @@ import time
 import numpy as np
 import onnx
 import pytest
+from this_system import LIBRARY, needs_posix
 
 import stepwell as sw
 from checking import assert_same, random, skip_unless_runnable
 from onnx_models import WEIGHT, layer, layer_result, pair, parse
 from stepwell.driver.tuning_log import Log
+from stepwell.runtime.hosts import HOST
 from stepwell.runtime.progress import progress
 from stepwell.tools import cli, inputs, opt
 
@@ -115,7 +118,7 @@ def test_shapes_as_people_type_them(text):
         ("run net.onnx -i x=missing.npy", "missing.npy"),
         ("run net.onnx -i x=net.onnx", "not a .npy"),
         ("run net.onnx -i x.npy -i x=x.npy", "twice"),
-        ("run net.onnx -i x.npy -o no/out.npz", "no/out.npz"),
+        ("run net.onnx -i x.npy -o no/out.npz", f"no{os.sep}out.npz"),
         ("run net.onnx -i x.npy --plugin missing.py", "missing.py"),
         ("compile net.onnx -o net.o --typical 2x13", '"x" must be n x 12'),
         ("compile net.onnx -o net.o --shape x=2xx12", "not a shape"),
@@ -151,7 +154,7 @@ def test_a_stage_goes_through_stepwell_opt_with_its_weights(stepwell, tmp_path):
     [
         "run net.onnx -i x.npy -o net.onnx",
         "run net.onnx -i x.npy -o x.npy",
-        "run net.onnx -i x.npy -o link",
+        pytest.param("run net.onnx -i x.npy -o link", marks=needs_posix("plain symbolic links")),
         "run net.onnx --param x=x.npy -o ./x.npy",
         "run net.onnx -i x.npy --plugin mine.py -o mine.py",
         "run net.onnx -i x.npy --tuning net.log -o net.log",
@@ -167,7 +170,8 @@ def test_a_stage_goes_through_stepwell_opt_with_its_weights(stepwell, tmp_path):
 def test_no_command_replaces_what_it_reads(stepwell, tmp_path, line):
     stepwell("compile net.onnx --shape 2x12 -o net.mlir")
     (tmp_path / "net.txt").write_bytes((tmp_path / "net.mlir").read_bytes())
-    (tmp_path / "link").symlink_to("net.onnx")
+    if line.endswith("link"):
+        (tmp_path / "link").symlink_to("net.onnx")
     (tmp_path / "mine.py").touch()
     Log().write(tmp_path / "net.log")
 
@@ -212,10 +216,10 @@ def test_stepwell_opt_failures(stepwell, tmp_path):
 
 def test_a_library_runs_and_is_timed(stepwell):
     skip_unless_runnable("c")
-    stepwell("compile net.onnx --shape 2,12 -o NET.SO")
-    stepwell("run NET.SO -i x.npy -o out.npz")
+    stepwell(f"compile net.onnx --shape 2,12 -o {LIBRARY.upper()}")
+    stepwell(f"run {LIBRARY.upper()} -i x.npy -o out.npz")
     assert_same(results(), layer_result(X))
-    assert " ms" in stepwell("bench NET.SO")
+    assert " ms" in stepwell(f"bench {LIBRARY.upper()}")
 
 
 def test_a_library_for_another_cpu_is_emulated_but_not_timed(stepwell):
@@ -240,9 +244,9 @@ def test_every_command_takes_an_open_model(stepwell, monkeypatch):
     assert "make_h" in stepwell("bench net.onnx --threads 1 --profile")
     assert '"x" 7x12' in stepwell("bench net.onnx --shape ?x12 --typical 7x12")
     assert "trials" in stepwell("tune net.onnx --typical 16x12 --budget 0.1 -o log.json")
-    stepwell("compile net.onnx -o net.so")
-    assert "ms" in stepwell("bench net.so --typical 3x12")
-    stepwell("run net.so -i x.npy -o out.npz")
+    stepwell(f"compile net.onnx -o {LIBRARY}")
+    assert "ms" in stepwell(f"bench {LIBRARY} --typical 3x12")
+    stepwell(f"run {LIBRARY} -i x.npy -o out.npz")
     assert_same(results(), layer_result(X))
 
 
@@ -289,6 +293,7 @@ def test_progress_shows_on_a_terminal_and_is_erased(monkeypatch):
             return True
 
     monkeypatch.setattr(sys, "stderr", Terminal())
+    monkeypatch.setattr(HOST, "enable_escapes", lambda terminal: True)
     with progress("compiling"):
         deadline = time.monotonic() + 30
         while not sys.stderr.getvalue() and time.monotonic() < deadline:

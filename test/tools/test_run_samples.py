@@ -1,6 +1,7 @@
 """`stepwell run` on photographs and on several samples, and a classifier's answer."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ def test_a_classifiers_answer(stepwell):
     lines = stepwell("run net.onnx -i photos/2.png --top 2 --labels labels.txt").out.splitlines()
     assert [line.split()[-1] for line in lines] == ["label", "green", "blue"]
     found = json.loads(stepwell("run net.onnx -i photos --labels labels.txt --json").out)["samples"]
-    assert [each["sample"] for each in found] == [f"photos/{name}" for name in COLOURS]
+    assert [each["sample"] for each in found] == [f"photos{os.sep}{name}" for name in COLOURS]
     assert [each["outputs"]["y"]["top"][0][0]["label"] for each in found] == [
         "red",
         "green",
@@ -95,7 +96,7 @@ def test_failures(stepwell, line, status, says):
 
 
 def test_other_commands_take_the_first_sample(stepwell):
-    assert "first of 3 samples, photos/1.png" in stepwell("verify net.onnx -i photos").err
+    assert f"first of 3 samples, photos{os.sep}1.png" in stepwell("verify net.onnx -i photos").err
 
 
 @pytest.mark.parametrize(
