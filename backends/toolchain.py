@@ -171,7 +171,7 @@ def _run(target: Target, arguments: list[str | Path], *, is_static: bool = False
     # A bare name could begin with a dash.
     spelt = {word: f"./{path.relative_to(folder).as_posix()}" for word, path in paths.items()}
     words = [spelt[word] if isinstance(word, Path) else word for word in arguments]
-    command = [Path(compiler[0]).absolute(), *compiler[1:], *words]
+    command = [str(Path(compiler[0]).absolute()), *compiler[1:], *words]
     done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
     said = done.stderr.decode(errors="replace").strip()[-2000:]
     require(done.returncode == 0, f"`{' '.join(compiler)}` failed for {target.name}:\n{said}")
