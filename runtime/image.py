@@ -70,6 +70,9 @@ class Image:
             self.inventory = Inventory.of(manifest.get("inventory"))
             self.metadata: dict[str, str] = dict(manifest.get("metadata", {}))
             self.prefix: str = manifest["name"]
+            names = [port.name for port in (*self.inputs, *self.outputs)]
+            texts = [*names, *self.features, *self.metadata, *self.metadata.values()]
+            require(all(isinstance(each, str) for each in texts), _DAMAGED)
             require(re.fullmatch(r"\w+", self.prefix, re.ASCII), _DAMAGED)
         except (LookupError, TypeError, ValueError, OverflowError):
             raise Error(_DAMAGED) from None

@@ -12,6 +12,7 @@ import json
 import math
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -88,7 +89,11 @@ def _weights(path, trial):
     _model(path.with_name(path.name.replace(".weights.npz", ".mlir")), trial)
 
 
-def _library(path, _):
+def _library(path, trial):
+    """Most go without their checksum, as a library that its user has linked does."""
+    if trial % 4:
+        unsealed = re.sub(rb'(?<="checksum":)( ?)"\w{8}"', rb'\1"unsealed"', path.read_bytes())
+        path.write_bytes(unsealed)
     str(sw.info(path))
 
 

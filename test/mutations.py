@@ -41,8 +41,9 @@ def _structure(content, random):
         return _protobuf(fields, random)
     if (found := _EMBEDDED_JSON.search(content)) and random.random() < 0.6:
         with contextlib.suppress(ValueError):
-            text = json.dumps(_json(json.loads(found[0]), random), separators=",:").encode()
-            return content.replace(found[0], text.ljust(len(found[0]))[: len(found[0])])
+            text, room = json.dumps(_json(json.loads(found[0]), random)).encode(), len(found[0])
+            squeezed = b"".join(text.rsplit(b" ", max(len(text) - room, 0)))
+            return content.replace(found[0], squeezed.ljust(room)[:room])
     return _words(content, random)
 
 

@@ -28,7 +28,7 @@ TARGETS = [
     [
         ("model", "*.mlir", 50),
         ("weights", "*.weights.npz", 40),
-        ("library", "*.elf", 100),
+        ("library", "library-*", 60),
         ("tuning-log", "tuning-*.json", 50),
         ("tvm-graph", "tvm-graph-1.json", 200),
         ("tvm-parameters", "*.params", 200),

@@ -174,3 +174,12 @@ def test_arm_libraries_suit_pages_of_64_kib(tmp_path, target):
     loads = [line.split() for line in listing.splitlines() if line.split()[:1] == ["LOAD"]]
     assert loads
     assert all((int(row[2], 16) - int(row[1], 16)) % 65536 == 0 for row in loads)
+
+
+@pytest.mark.parametrize(("old", "new"), [(b'"sse2"', b"123456"), (b'"name": "i"', b'"name": [1]')])
+def test_a_manifest_with_no_checksum_must_still_hold_names(old, new, tmp_path):
+    whole = (SAMPLES / "library-1.elf").read_bytes().replace(b"74590974", b"unsealed")
+    assert not is_refused(whole)
+    (tmp_path / "net.so").write_bytes(whole.replace(old, new))
+    with pytest.raises(sw.Error, match=r"net\.so: its manifest is damaged"):
+        sw.info(tmp_path / "net.so")
