@@ -10,6 +10,7 @@ from typing import Any
 from ... import compile as compile_model
 from ...errors import Error, require
 from ...extend import Procedure
+from ...runtime.hosts import HOST
 from .function import METADATA_KEY, Function
 from .names import lacking, unsupported
 from .runtime import FunctionModule, threads_asked
@@ -21,7 +22,7 @@ from .te.signature import Signature
 __getattr__ = lacking(__name__, {"build_module": "driver"})
 
 # Lowering recurses as deep as a formula is, and Python's `sum` of 400 terms is 400 deep.
-_MOST_FRAMES = 6000
+_MOST_FRAMES = HOST.most_frames
 
 
 @contextmanager

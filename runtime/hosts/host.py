@@ -36,6 +36,8 @@ class Host(ABC):
     name: str
     # Whether a child that has only imported Stepwell may fork.
     can_fork = False
+    # How far Python's limit on recursion may be raised before the real stack overflows.
+    most_frames = 6000
     # Those that end a process unless it has a handler for them.
     ending_signals: tuple[signal.Signals, ...]
     # What makes `Popen` start a child that the user's Ctrl-C does not reach.

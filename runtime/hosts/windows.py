@@ -52,6 +52,7 @@ _COPY_PREFIX, _PIECE_BYTES = "stepwell-library-", 1 << 16
 
 class Windows(Host):
     name = "windows"
+    most_frames = 3000  # The stack of python.exe is 2 MB, where Linux gives 8.
     ending_signals = (signal.SIGTERM, signal.SIGBREAK)
     detached = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
     selector = selectors.SelectSelector

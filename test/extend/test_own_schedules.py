@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from this_system import LIBRARY
+from this_system import LIBRARY, needs_linux
 
 import stepwell as sw
 from checking import check, random, skip_unless_runnable
@@ -288,6 +288,7 @@ def test_a_c_function_can_be_defined_again():
 
 
 @needs_cc
+@needs_linux("the linker flags that this uses")
 def test_exports_hold_the_c_function(tmp_path):
     tensorize_dense(dot())
     model = sw.compile(dense())
