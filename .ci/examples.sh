@@ -29,6 +29,12 @@ awk '/kitten/ { near = $1 } /Interest/ { far = $1 } END { exit !(near > 0.5 && f
 grep --quiet --extended-regexp '9.\..% +cup +\[17., 1., 41., 28.\]' detect_objects.txt
 grep --quiet --ignore-case 'quick .* over the lazy dog' transcribe.txt
 
+printf -- '-- a keyword spotter on Cortex-M (at %d s)\n' "$SECONDS"
+bin/pip install --quiet pymicro-wakeword
+flite -voice slt -t "What is the time? Hey Jarvis, turn on the light." -o keyword.wav
+bin/python "$checkout/examples/cortex_m/spot_keyword.py" keyword.wav | tee keyword.txt
+[ "$(grep --count --extended-regexp 'heard at (1.[6-9]|2.[0-2]) s' keyword.txt)" = 4 ]
+
 printf -- '-- the tutorial (at %d s)\n' "$SECONDS"
 mkdir tutorial && cd tutorial
 PATH=$OLDPWD/bin:$PATH STEPWELL_CACHE_DIR=$OLDPWD/cache PYTHONPATH=$checkout/test \

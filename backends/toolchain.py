@@ -93,7 +93,9 @@ def link_program(sources: list[Path], program: Path, target: Target) -> None:
 def link_firmware(sources: Sequence[Path], script: Path, program: Path, target: Target) -> None:
     """A program for bare metal, which brings its own start-up code and linker script."""
     flags = ["-O1", "-nostartfiles", "-Wl,--gc-sections", *_feature_flags(target)]
-    _run(target, [*flags, "-T", script, *sources, "-o", program, "-lm"])
+    # On bare metal Zig has no libm, and some of its functions among its own helpers.
+    libraries = [] if "ziglang" in _compiler(target, False) else ["-lm"]
+    _run(target, [*flags, "-T", script, *sources, "-o", program, *libraries])
 
 
 def compile_library(source: Path, library: Path, target: Target) -> None:

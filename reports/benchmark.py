@@ -123,6 +123,7 @@ def check_request(
     """Refuse, before any long work, what cannot be measured or written."""
     if on is None and target != "host":
         chosen = targets.lookup(target)
+        require(not chosen.is_microcontroller, targets.UNTIMED_TEXT)
         require(
             chosen.architecture == "c" or targets.runs_on_host(chosen),
             f"this CPU can only emulate {chosen.name}. Time the model on a device, with --on HOST.",

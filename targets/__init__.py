@@ -5,11 +5,12 @@ from .choice import for_system, lookup, system_named
 from .detect import host, is_host_architecture, runs_on_host
 from .systems import SYSTEMS, System
 from .table import TARGETS
-from .target import Target
+from .target import UNTIMED_TEXT, Target
 
 __all__ = [
     "SYSTEMS",
     "TARGETS",
+    "UNTIMED_TEXT",
     "System",
     "Target",
     "attach",

@@ -6,6 +6,7 @@ from typing import Literal
 from .systems import LINUX, System, triples
 
 Architecture = Literal["x86_64", "aarch64", "arm", "cortex-m", "c"]
+UNTIMED_TEXT = "a microcontroller is only emulated here. Export a .o, and time it in your firmware."
 # What Thumb has for addresses and integers.
 _CORE_REGISTERS = 14
 

@@ -94,6 +94,7 @@ def tune(
     require(isinstance(log, str | os.PathLike), f"the log must be a path, not {log!r}")
     deadline, path = time.monotonic() + budget, Path(log)
     options = Options(target, threads, opt_level, passes, precision=precision, on=on)
+    require(not targets.lookup(target).is_microcontroller, targets.UNTIMED_TEXT)
     can_time = executor is not None or on or targets.runs_on_host(targets.lookup(target))
     require(can_time, "this CPU cannot time code for that target. Name a device with --on.")
     stored = Log.resume(path)

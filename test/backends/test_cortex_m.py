@@ -177,3 +177,11 @@ def test_there_is_no_library_and_no_other_system(name, system, message, tmp_path
     with pytest.raises(sw.Error, match=message):
         model.export(tmp_path / name, system=system)
     assert not [*tmp_path.iterdir()]
+
+
+def test_timing_is_refused_with_advice(tmp_path):
+    y = sw.nn.relu(sw.var("x", (4,)))
+    with pytest.raises(sw.Error, match="time it in your firmware"):
+        sw.bench(y, target="cortex-m4")
+    with pytest.raises(sw.Error, match="time it in your firmware"):
+        sw.tune(y, log=tmp_path / "log.json", target="cortex-m4")

@@ -45,6 +45,14 @@ def test_linux(tmp_path):
     assert max(map(int, versions)) <= 28
 
 
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_the_firmware_that_emulates_a_cortex_m(target, tmp_path):
+    (tmp_path / "qemu-system-arm").symlink_to(tool("qemu-system-arm"))
+    model = sw.compile(sw.sin(sw.var("x", X.shape)), target=target)  # It has steps in float64.
+    with mock.patch.dict(os.environ, PATH=str(tmp_path)):
+        np.testing.assert_allclose(model(X), np.sin(X), rtol=1e-6)
+
+
 def test_musl_on_64_bit_arm(tmp_path):
     """Under qemu it is loaded by our own driver, as it would be on a device."""
     library = export(network("rasp3"), tmp_path / "net.so", system="musl")
