@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper
+from this_system import needs_posix
 
 import stepwell as sw
 from checking import random, skip_unless_runnable
@@ -88,6 +89,7 @@ def test_a_library_with_every_input_bound_loads_again(tmp_path, target, name):
     ("target", "name", "how"),
     [("c", "net.so", {}), ("llvm", "net.tar", {}), ("llvm", "net.so", {"options": ["-s"]})],
 )
+@needs_posix("symbolic links without a privilege")
 def test_an_export_keeps_the_users_files(tmp_path, target, name, how):
     skip_unless_runnable("c")
     built = relay.build(tvm.IRModule.from_expr(difference()), target)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from this_system import IS_WINDOWS, needs_posix, needs_linux
+from this_system import IS_WINDOWS, needs_linux, needs_posix
 
 import stepwell as sw
 from checking import assert_same, random
