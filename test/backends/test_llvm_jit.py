@@ -139,8 +139,8 @@ def test_a_run_reuses_its_workspace():
 def test_each_launch_is_timed():
     module, formula = lookup_chain(50_000, steps=4)
     executable, x = build(module, threads=2), indices(50_000)
-    outputs, start = blanks(executable.summary.outputs), time.monotonic()
+    outputs, start = blanks(executable.summary.outputs), time.perf_counter()
     seconds = executable.time_launches([x], outputs)
     assert len(seconds) == 5
-    assert 0 < min(seconds) < sum(seconds) < time.monotonic() - start
+    assert 0 < min(seconds) < sum(seconds) < time.perf_counter() - start
     assert np.array_equal(outputs[0], formula(x))

@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import os
 import pickle
 import signal
 import threading
@@ -13,7 +12,7 @@ import pytest
 from this_system import LIBRARY
 
 import stepwell as sw
-from checking import random
+from checking import random, skip_unless_runnable
 from stepwell import extend
 
 
@@ -40,6 +39,7 @@ def assert_collatz(model):
 
 @pytest.mark.parametrize("options", [{"opt_level": 0}, {}, {"target": "rasp4b"}])
 def test_a_loop_with_a_branch_in_it(options):
+    skip_unless_runnable(options.get("target", "host"))
     assert_collatz(sw.compile(collatz(), **options))
 
 
@@ -268,7 +268,7 @@ class TestEndlessLoops:
 
     def test_ctrl_c_stops_one(self, model):
         assert model(3.0) == 0
-        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
             model(np.inf)
         assert model(2.5) == -0.5
