@@ -88,7 +88,7 @@ def _pieces(module: ModuleOp, name: str) -> Iterator[str]:
     yield streams.table(summary) if summary.carried else ""
     yield threads.POOL
     yield entry.functions(summary, target, name)
-    yield from _texts(summary, program, target, name)
+    yield from _texts(summary, program, name)
     manifest = abi.manifest(summary, target, name, metadata=signature.metadata(module))
     yield from data.definition("manifest", manifest.encode() + b"\0")
     yield f"\nconst char *{name}_manifest(void) {{ return (const char *)&manifest; }}\n"
@@ -159,7 +159,7 @@ def _wrapped(items: Iterable[object]) -> str:
     return textwrap.fill("".join(f"{item}, " for item in items), 100) + "\n"
 
 
-def _texts(summary: Summary, program: Program, target: targets.Target, name: str) -> Iterator[str]:
+def _texts(summary: Summary, program: Program, name: str) -> Iterator[str]:
     texts = abi.status_texts(summary, program.refusals)
     texts[UNSUPPORTED_CPU] = _BIG_ENDIAN_TEXT
     cases = []
