@@ -62,11 +62,11 @@ def _store(tensors: Sequence[Tensor], axis: int, users: Sequence[Stage], target:
 def _schedule(stage: Stage, found: appending.Appending, target: Target) -> Schedule:
     """One thread, since a token adds little."""
     *others, last = range(len(stage.axes))
-    has_vector = last != found.axis and stage.axes[last] not in found.kept.variables
+    lanes = target.lanes(itemsize(found.past.dtype))
+    has_vector = lanes > 1 and last != found.axis and stage.axes[last] not in found.kept.variables
     outer = [axis for axis in (others if has_vector else [*others, last]) if axis != found.axis]
     loops = [Loop((axis,)) for axis in (*outer, found.axis)]
     sums = [Loop((axis,)) for axis in range(len(stage.axes), len(stage.all_axes))]
     if has_vector:
-        lanes = target.lanes(itemsize(found.past.dtype))
         loops, sums = [*loops, Loop((last,), lanes)], [*sums, Loop((last,), 1, Mark.VECTOR)]
     return Schedule((*loops, *sums), "append", is_fixed=True, appends=found.axis)

@@ -140,6 +140,21 @@ def test_open_shapes_and_shapes_from_data(target, tmp_path):
     assert not any(name.startswith("__aeabi_mem") for name in called)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_stream_appends_in_place(target, dtype):
+    """On the M4, a vector of float32 has one lane."""
+    past, new = sw.var("past", ("length", 6), dtype), sw.var("new", ("count", 6), dtype)
+    present = sw.concatenate([past, new], 0)
+    outputs = {"present": present, "peaks": sw.max(present, axis=0)}
+    model = sw.compile(outputs, carry={"present": "past"}, target=target)
+    rows = random((5, 6), dtype)
+    stream = model.stream({"past": rows[:1]})
+    stream.run({"new": rows[1:4]})
+    np.testing.assert_array_equal(stream.run({"new": rows[4:]})["peaks"], rows.max(axis=0))
+    np.testing.assert_array_equal(stream.state()["past"], rows)
+    assert 'schedule <"append' in model.ir("te")
+
+
 def test_a_failed_check_names_its_node(target):
     y = sw.const(np.int32(12)) // sw.var("i", (3,), "int32")
     with pytest.raises(sw.Error, match="by zero"):
