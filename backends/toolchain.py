@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import re
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
@@ -147,7 +146,7 @@ def _compiler(target: Target, is_static: bool) -> list[str]:
     is_native = is_c or (system.name == HOST.name and is_own_cpu)
     names = [*system.own_compilers] if is_native else []
     names += [platform.compiler] if platform and platform.compiler else []
-    if found := next(filter(None, map(shutil.which, names)), None):
+    if found := next(filter(None, map(HOST.compiler, names)), None):
         return [found, *(platform.compiler_flags if platform else ())]
     if importlib.util.find_spec("ziglang"):
         if is_c:

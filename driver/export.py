@@ -36,6 +36,10 @@ from .devices.remote import RemoteExecutable
 def target_for(target: Target, path: str | os.PathLike[str], system: str | None = None) -> Target:
     """The target under the system that an export is for: the one named, or else the suffix's."""
     suffix = Path(path).suffix.lower()
+    require(
+        target.system.library_suffix or suffix == ".o",
+        f"{path}: target {target.name} has no system to load a library. Export a .o file.",
+    )
     suffixes = [*dict.fromkeys(s.library_suffix for s in SYSTEMS.values() if s.library_suffix)]
     require(
         suffix in (*suffixes, ".o", ".c"),
@@ -45,11 +49,6 @@ def target_for(target: Target, path: str | os.PathLike[str], system: str | None 
         (suffix == ".c") == (target.architecture == "c"),
         f'{path}: a .c file goes with target "c", and a library or .o with the others, but the '
         f'model was compiled for "{target.name}". Change the suffix or the target.',
-    )
-
-    require(
-        target.system.library_suffix or suffix == ".o",
-        f"{path}: target {target.name} has no system to load a library. Export a .o file.",
     )
 
     def takes(candidate: System) -> bool:

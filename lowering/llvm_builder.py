@@ -119,8 +119,9 @@ class ModuleBuilder:
             self.add(name, llvm.FuncOp(name, type_, llvm.LinkageAttr("external")))
 
     def zeros(self, name: str, size: int) -> None:
-        """A writable global of `size` bytes, on cache lines of its own."""
-        self.add(name, llvm.GlobalOp(_bytes(size), name, "internal", alignment=128))
+        """A writable global of `size` bytes, on cache lines of its own where there are threads."""
+        alignment = 8 if self.target.is_microcontroller else 128
+        self.add(name, llvm.GlobalOp(_bytes(size), name, "internal", alignment=alignment))
 
     def common(self, name: str) -> None:
         """A public word, which gives way to any other definition of its name."""

@@ -47,10 +47,10 @@ class Image:
         binary = _binary(data)
         self.data, self.file, self.architecture = data, file, binary.architecture
         text, manifest = _manifest(binary, data)
-        require(
-            binary.is_library,
-            "it is not linked as a shared library. Export a .so, .dll or .dylib file.",
-        )
+        advice = "Export a .so, .dll or .dylib file."
+        if manifest.get("system") == "bare-metal":
+            advice = "It is for firmware. Give the model itself, with --target."
+        require(binary.is_library, f"it is not linked as a shared library. {advice}")
         self.system = str(manifest.get("system", binary.SYSTEM))
         weights = [span.size for span in binary.spans() if binary.holds_weights(span)]
         self.weight_bytes = sum(weights) if weights else None

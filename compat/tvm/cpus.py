@@ -122,6 +122,11 @@ def _unserved(what: str, nearest: str | None = None) -> Error:
 def choose(triple: str, cpu: str, features: Sequence[str], float_abi: str) -> str:
     """The name of the target. Of a feature that is given twice, the last counts."""
     is_on = {feature.lstrip("+-"): not feature.startswith("-") for feature in features}
+    require(
+        not (cpu.startswith("cortex-m") or re.match(r"(arm|thumb)v[\d.]+e?-?m", triple)),
+        'for a microcontroller on bare metal, give the target "cortex-m4" or "cortex-m55", and '
+        'export a .o file. For a core with no FPU there is the target "c".',
+    )
     architecture = architecture_of(triple) if triple else host_architecture()
     is_soft_triple = triple and architecture == "arm" and not triple.endswith("hf")
     float_abi = float_abi or ("soft" if is_soft_triple else "hard")
@@ -129,8 +134,8 @@ def choose(triple: str, cpu: str, features: Sequence[str], float_abi: str) -> st
         raise _unserved("soft float", architecture if triple else "arm")
     if re.match(r"arm(7|9|10|11)|mpcore", cpu):
         raise _unserved("ARMv6 or older", "arm")
-    if re.match(r"cortex-[mr]", cpu):
-        raise _unserved("a microcontroller")
+    if cpu.startswith("cortex-r"):
+        raise _unserved("a real-time core")
     if not (triple or cpu or features):
         return "host"
     off = {feature for feature, on in is_on.items() if not on}

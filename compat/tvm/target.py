@@ -105,10 +105,12 @@ class Target:
 
     @property
     def system(self) -> System:
-        """That of its libraries: what a triple names, or else this machine's for its own CPU."""
+        """That of its libraries: what a triple or its name says, or this machine's for its CPU."""
         for each in self, self.host or self:
             if named := cpus.system_of(each.attrs.get("mtriple", "")):
                 return SYSTEMS[named]
+        if self.name in TARGETS and (own := TARGETS[self.name].system) is not LINUX:
+            return own
         here = HOST.architecture()
         is_here = self.name in ("host", "c") or TARGETS[self.name].architecture == here
         return SYSTEMS.get(HOST.name, LINUX) if is_here else LINUX

@@ -84,7 +84,7 @@ class PlanToLLVM(StagePass):
 
 
 def _prefix_c_functions(module: ModuleOp, prefix: str) -> None:
-    """So that two models which call one of a user's functions link into one program."""
+    """So that two models which call one of a user's static functions link into one program."""
     names = {symbol: f"{prefix}_{symbol}" for symbol in foreign.declared(module)}
     for op in module.walk() if names else ():
         if isinstance(op, llvm.FuncOp) and op.sym_name.data in names:

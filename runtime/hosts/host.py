@@ -47,6 +47,10 @@ class Host(ABC):
     # What to tell the owner of a folder that is not private.
     privacy_advice: str
 
+    def compiler(self, name: str) -> str | None:
+        """The path of the C compiler with this name, if it is installed."""
+        return shutil.which(name)
+
     # The CPU.
 
     @abstractmethod

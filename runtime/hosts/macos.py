@@ -5,6 +5,7 @@ import sys
 assert sys.platform != "win32"
 
 import ctypes
+import subprocess
 
 from .posix import Posix, libc
 
@@ -25,6 +26,16 @@ class MacOS(Posix):
     def cpu_name(self) -> str:
         name = _value("machdep.cpu.brand_string").rstrip(b"\0").decode(errors="replace")
         return name.strip() or super().cpu_name()
+
+    def compiler(self, name: str) -> str | None:
+        """Without Apple's tools, each in /usr/bin is a stub that only offers to install them."""
+        found = super().compiler(name)
+        if found and found.startswith("/usr/bin/"):
+            asked = subprocess.run(
+                ["/usr/bin/xcode-select", "-p"], capture_output=True, check=False
+            )
+            return None if asked.returncode else found
+        return found
 
     def reported(self, key: str | int) -> int:
         return _number(str(key))

@@ -89,6 +89,14 @@ def test_the_workspace_is_less_than_one_layer(target, tmp_path):
     assert macro(tmp_path / "net.h", "WORKSPACE_BYTES") < expected.nbytes / 4
 
 
+def test_floats_with_channels_first_go_by_rows_too(target, tmp_path):
+    y = sw.var("x", (1, 8, 64, 16))
+    for seed in 0, 1:
+        y = sw.nn.relu(sw.nn.conv2d(y, random((8, 8, 3, 3), seed=seed), padding=1))
+    sw.compile(y, target=target).export(tmp_path / "net.o")
+    assert macro(tmp_path / "net.h", "WORKSPACE_BYTES") < 4 * y.size / 4
+
+
 @pytest.mark.parametrize("size", [(1, 6), (6, 1)])
 def test_rows_move_up_with_their_padding(size):
     skip_unless_runnable("cortex-m4")

@@ -113,3 +113,13 @@ def test_a_triple_names_the_system_of_an_export(tmp_path, triple, start, system)
     written = (tmp_path / "net.o").read_bytes()
     assert written.startswith(start)
     assert f'"system": "{system}"'.encode() in written
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize(
+    ("name", "start"), [("cortex-m4", b"\x7fELF"), ("apple-m1", b"\xcf\xfa\xed\xfe")]
+)
+def test_a_named_target_keeps_its_system(name, start, tmp_path):
+    module = tvm.IRModule.from_expr(relay.nn.relu(relay.var("x", shape=(4,))))
+    relay.build(module, target=name).export_library(tmp_path / "net.o")
+    assert (tmp_path / "net.o").read_bytes().startswith(start)

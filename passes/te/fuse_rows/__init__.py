@@ -38,7 +38,7 @@ class FuseRows(TEPass):
         threads = 1 if target.is_microcontroller else self.threads
         gains = Gains(scheduler, cost.Cores(target, threads))
         over_sizes = RangeOfGains(gains, stages)
-        runs = Runs(stages, program.ports())
+        runs = Runs(stages, program.ports(), target.is_microcontroller)
         chosen = [*filter(None, map(runs.take_banded, stages))]
         options = [[*runs.ending_in(stage)] for stage in stages]
         memory = Memory(stages, program.ports()) if target.is_microcontroller else None

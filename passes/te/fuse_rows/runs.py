@@ -81,8 +81,10 @@ class Run:
 
 
 class Runs:
-    def __init__(self, stages: Sequence[Stage], ports: set[Tensor]) -> None:
-        self._readers, self._ports = readers(stages), ports
+    """If it `saves_memory`, bands may also cut across a result's outermost axis."""
+
+    def __init__(self, stages: Sequence[Stage], ports: set[Tensor], saves_memory: bool) -> None:
+        self._readers, self._ports, self._saves_memory = readers(stages), ports, saves_memory
         self._position = {stage: number for number, stage in enumerate(stages)}
         self._free = set(filter(_is_free, stages))
 
@@ -97,8 +99,11 @@ class Runs:
         units = {axis: periods.get(axis, 1) for axis in root.results[0].storage.axes}
         counts = {axis: ceil_div(root.shape[axis], unit) for axis, unit in units.items()}
         order = [axis for axis in units if is_wide(counts[axis]) and axis not in vectors]
-        for depth, axis in enumerate(order[:_MOST_BANDED_AXES]):
-            axes, count = tuple(order[: depth + 1]), hint(counts[axis])
+        banded = [tuple(order[: depth + 1]) for depth in range(len(order[:_MOST_BANDED_AXES]))]
+        if self._saves_memory:  # Where channels are outermost, rows come second.
+            banded += [(axis,) for axis in order[1:2]]
+        for axes in banded:
+            axis, count = axes[-1], hint(counts[axes[-1]])
             longest = self._grow(root, {each: units[each] for each in axes})
             thicknesses = {most for most in _MOST_STEPS if most < count}
             if is_fixed := not is_open(counts[axis]):

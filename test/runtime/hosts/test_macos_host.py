@@ -119,3 +119,10 @@ def test_a_library_loads_from_a_named_copy_that_is_then_removed(monkeypatch, tmp
         models.append(sw.load(path))
     assert not [*temporary.iterdir()]
     assert [model([1.0, 2.0, 3.0, 4.0])[-1] for model in models] == [8, 12]
+
+
+@pytest.mark.parametrize(("status", "found"), [(0, "/usr/bin/cc"), (2, None)])
+def test_apples_compiler_counts_only_once_it_is_installed(monkeypatch, status, found):
+    monkeypatch.setattr("shutil.which", lambda name: f"/usr/bin/{name}")
+    monkeypatch.setattr("subprocess.run", lambda *_, **__: SimpleNamespace(returncode=status))
+    assert macos.MacOS().compiler("cc") == found
