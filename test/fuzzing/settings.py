@@ -51,6 +51,7 @@ class Setting:
     open_seed: int | None = None
     # For networks alone.
     precision: str | None = None
+    disabled_passes: tuple = ()
     # For graphs alone: random schedules, and a stage to print and parse.
     schedule_seed: int | None = None
     reread: str | None = None

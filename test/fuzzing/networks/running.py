@@ -8,6 +8,7 @@ from settings import Setting, is_runnable
 
 import stepwell as sw
 from isolating import WrongResult
+from stepwell import pipeline
 from stepwell.targets.intrinsics import halves
 
 from .judging import Judge
@@ -18,6 +19,8 @@ def setting_for(network, seed):
     # Each target has its own instructions for packed weights, which few networks have.
     is_packed = any(node.op_type == "MatMulNBits" for node in network.nodes)
     setting, draw = Setting.of(seed, 0.4 * is_packed), random.Random(f"network {seed}")
+    if (choice := random.Random(f"disabled {seed}")).random() < 0.12:
+        setting = replace(setting, disabled_passes=tuple(choice.sample(pipeline.OPTIONAL, 3)))
     board = random.Random(f"board {seed}").choice([*[None] * 12, "cortex-m4", "cortex-m55"])
     has_flow = any(map(bodies, network.nodes))
     if board and is_runnable(board) and not (network.is_open or has_flow):
@@ -55,6 +58,7 @@ def attempt(network, setting):
             threads=setting.threads,
             opt_level=setting.opt_level,
             precision=setting.precision,
+            disabled_passes=setting.disabled_passes,
             typical=_typical(network, setting.open_seed),
             carry=network.carry or None,
         )
