@@ -41,8 +41,8 @@ def test_folding_stops_at_many_constants_that_are_each_small_enough():
 
 
 def test_a_huge_reduction_is_not_folded():
-    y = pooling.max_pool(np.ones((1, 1, 1, 1), np.float32), kernel=[2**16] * 2, pads=[2**15] * 4)
-    assert constant_elements(y) == 1
+    y = pooling.max_pool(random((1, 1, 256, 256)), kernel=[512] * 2, pads=[200] * 4)
+    assert constant_elements(y) == 256 * 256
 
 
 def test_a_product_of_weights_is_folded():

@@ -222,9 +222,8 @@ class TileChooser(Strategy):
         """Each width, with the most rows that fit beside it. Packed weights have fixed theirs."""
         unit, lanes = self.unit, self.unit.lanes
         dtype = self.found.term.dtype
-        registers = self.target.registers(dtype) // ceil_div(
-            lanes, self.target.lanes(itemsize(dtype))
-        )
+        accumulator_registers = ceil_div(lanes, self.target.lanes(itemsize(dtype)))
+        registers = max(self.target.registers(dtype) // accumulator_registers, 2)
         widest = min(self._group(request), min(_MOST_VECTORS, registers // 2) * lanes)
         # With none to spare, LLVM's allocator is apt to spill inside the loop.
         free = registers - 1 - max(unit.spare_registers, 1)
