@@ -21,6 +21,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pytest
 from mutations import damaged
 
 import stepwell as sw
@@ -28,7 +29,8 @@ from isolating import Isolated
 from stepwell.compat import tvm
 from stepwell.compat.tvm import relay
 from stepwell.compat.tvm.contrib import graph_executor
-from stepwell.driver import api, sources
+from stepwell.dialects.element import shape_of
+from stepwell.driver import api, kernels, sources
 from stepwell.reports import classes
 from stepwell.runtime.extents import is_open
 
@@ -39,6 +41,8 @@ _MOST_ELEMENTS = 10**6
 
 def survives_damage(kind, samples, trials):
     """Each sample is a path or a file's bytes. Some copies must be read, and some refused."""
+    if not hasattr(os, "fork"):
+        pytest.skip("each copy is read in a fork")
     if not hasattr(os, "fork"):
         import pytest
 
@@ -77,8 +81,6 @@ def _model(path, trial):
 
 
 def _is_small(module):
-    from stepwell.dialects.element import shape_of
-
     shapes = [shape_of(result.type) for op in module.walk() for result in op.results]
     sizes = [math.prod(shape) for shape in shapes if not is_open(*shape)]
     has_loop = any(op.name == "graph.loop" for op in module.walk())
@@ -133,6 +135,7 @@ def _cache(path, _):
     """The path is an entry, in the cache's own folder, for the `model.onnx` beside it."""
     os.environ.update(STEPWELL_CACHE_DIR=str(path.parent), STEPWELL_CACHE_BYTES=str(1 << 30))
     path.chmod(0o600)
+    kernels._loaded.clear()
     model = sw.compile(path.with_name("model.onnx"), threads=1)
     feeds = {spec.name: np.ones(spec.shape, spec.dtype) for spec in model.inputs}
     for name, right in sw.evaluate(path.with_name("model.onnx"), feeds).items():
@@ -174,6 +177,8 @@ def main():
     os.environ["STEPWELL_CACHE_BYTES"] = "0"
     with Isolated(lambda job: READERS[given.kind](*job) and None, _SECONDS, _BYTES) as isolated:
         for path in given.files:
+            if given.kind == "model":  # Its importer is loaded here, and not in a trial's time.
+                sources.read(path)
             with tempfile.TemporaryDirectory() as folder:
                 content, copy = path.read_bytes(), Path(folder, path.name)
                 for other in _companions(path):

@@ -11,6 +11,8 @@ import traceback
 from dataclasses import dataclass
 from typing import Any
 
+from stepwell import Error
+
 # A child is replaced after this many jobs, so that what it has leaked is freed.
 _JOBS_FOR_A_CHILD = 400
 # A job that waits for ever takes no CPU time. On a busy machine, nor does a sound one for long.
@@ -61,9 +63,8 @@ class Isolated(contextlib.AbstractContextManager):
         self._child, self._jobs = None, 0
 
     def _serve(self, pipe):
-        import resource
 
-        from stepwell import Error
+        import resource  # Windows has none, and its tests import this file.
 
         self._pipe.close()
         faulthandler.disable()  # Under pytest, it would print a stack for each crash.
