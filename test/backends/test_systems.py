@@ -208,7 +208,7 @@ def test_a_dll_exports_the_abi_and_needs_only_windows(dll):
 def test_a_dll_is_described_here_and_not_run(dll, capsys):
     described = sw.info(dll)
     assert (described.target, described.weight_bytes) == ("x86-64-v2", WEIGHTS.nbytes)
-    assert "x86_64 library for windows" in str(described)
+    assert "x86_64 library for windows" in " ".join(str(described).split())
     assert cli.main(["run", str(dll)]) == 1
     assert "net.dll: it is a library for windows on x86_64, and " in capsys.readouterr().err
 
