@@ -42,10 +42,6 @@ _MOST_ELEMENTS = 10**6
 def survives_damage(kind, samples, trials):
     """Each sample is a path or a file's bytes. Some copies must be read, and some refused."""
     if not hasattr(os, "fork"):
-        pytest.skip("each copy is read in a fork")
-    if not hasattr(os, "fork"):
-        import pytest
-
         pytest.skip("each copy is tried in a fork, which Windows does not have")
     with tempfile.TemporaryDirectory() as folder:
         paths = []
