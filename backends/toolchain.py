@@ -93,7 +93,7 @@ def link_firmware(sources: Sequence[Path], script: Path, program: Path, target: 
     """A program for bare metal, which brings its own start-up code and linker script."""
     flags = ["-O1", "-nostartfiles", "-Wl,--gc-sections", *_feature_flags(target)]
     # On bare metal Zig has no libm, and some of its functions among its own helpers.
-    libraries = [] if "ziglang" in _compiler(target, False) else ["-lm"]
+    libraries = [] if _is_zig(target) else ["-lm"]
     _run(target, [*flags, "-T", script, *sources, "-o", program, *libraries])
 
 
@@ -112,7 +112,7 @@ def compile_object(source: Path, object_file: Path, target: Target) -> None:
 
 def join_objects(parts: Sequence[Path], whole: Path, target: Target) -> None:
     require(
-        target.system.object_format != "coff" or "ziglang" not in _compiler(target, False),
+        target.system.object_format != "coff" or not _is_zig(target),
         "Zig cannot put your C functions into an object file for Windows. Export a .dll, or "
         "install MinGW.",
     )
@@ -122,7 +122,7 @@ def join_objects(parts: Sequence[Path], whole: Path, target: Target) -> None:
 def _feature_flags(target: Target) -> list[str]:
     features = sorted(target.features)
     least = "cortex-m55" if target.has("mve") else "cortex-m4"
-    if "ziglang" in _compiler(target, False):
+    if _is_zig(target):
         names = [least if target.is_microcontroller else "baseline", *features]
         return ["-mcpu=" + re.sub("[.-]", "_", "+".join(names))]
     if target.is_microcontroller:
@@ -135,6 +135,10 @@ def _feature_flags(target: Target) -> list[str]:
     if target.has("fp-armv8"):
         return ["-march=armv8-a", "-mfpu=neon-fp-armv8"]
     return ["-march=armv7-a", "-mfpu=neon-vfpv4" if target.has("vfp4") else "-mfpu=neon"]
+
+
+def _is_zig(target: Target) -> bool:
+    return "ziglang" in _compiler(target, False)
 
 
 def _compiler(target: Target, is_static: bool) -> list[str]:

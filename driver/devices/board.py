@@ -4,7 +4,6 @@ import contextlib
 import io
 import math
 import shutil
-import struct
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,18 +22,13 @@ from ...runtime.flow import Calls
 from ...runtime.measuring import measurer, require_shapes, tensors
 from ...runtime.summary import Summary
 from ...targets import Target
+from .layout import words
+from .remote import watcher
+from .session import number
 
 _TENSOR_BYTES = 8 * abi.TENSOR_FIELDS
 # How often a call that takes long looks whether it was interrupted.
 _POLL_SECONDS = 0.1
-
-
-def _numbers(*values: int) -> bytes:
-    return struct.pack(f"<{len(values)}Q", *values)
-
-
-def _number(reply: io.BytesIO) -> int:
-    return int.from_bytes(reply.read(8), "little")
 
 
 class BoardExecutable(Executable):
@@ -69,7 +63,7 @@ class BoardExecutable(Executable):
     def _measure(self, table: object, inputs: Any, outputs: Any) -> str:
         """Why the shapes are refused, if they are."""
         given = np.frombuffer(inputs, np.uint8).reshape(-1, _TENSOR_BYTES)
-        parts = [_numbers(True, 0, 0), *(each.tobytes() + _numbers(0) for each in given)]
+        parts = [words(True, 0, 0), *(each.tobytes() + words(0) for each in given)]
         refusal, reply = self._call(parts, Calls(0))
         if not refusal and (found := reply.read()):
             memoryview(outputs).cast("B")[:] = found
@@ -77,9 +71,9 @@ class BoardExecutable(Executable):
 
     def run(self, inputs: Arrays, outputs: Outputs, calls: Calls | None = None) -> None:
         calls = calls or Calls(0)
-        parts = [_numbers(False, *calls.next())]
+        parts = [words(False, *calls.next())]
         for array in inputs:
-            parts += bytes(tensors([array.shape])), _numbers(array.nbytes), array.tobytes()
+            parts += bytes(tensors([array.shape])), words(array.nbytes), array.tobytes()
         failure, reply = self._call(parts, calls)
         require(not failure, failure)
         for index, array in enumerate(outputs):
@@ -92,13 +86,14 @@ class BoardExecutable(Executable):
 
     def _call(self, parts: Sequence[bytes], calls: Calls) -> tuple[str, io.BytesIO]:
         """The text of the status unless that is 0, and the rest of the reply."""
-        ports = (_numbers(len(port.shape), itemsize(port.dtype)) for port in self.summary.outputs)
+        ports = (words(len(port.shape), itemsize(port.dtype)) for port in self.summary.outputs)
         with scratch() as folder:
             (folder / "main.elf").write_bytes(self._program)
             (folder / "request").write_bytes(b"".join([*parts, *ports]))
             self._emulate(folder, calls)
             reply = io.BytesIO((folder / "reply").read_bytes())
-        status, text = _number(reply), reply.read(_number(reply)).decode(errors="replace")
+        status, length = number(reply.read(8)), number(reply.read(8))
+        text = reply.read(length).decode(errors="replace")
         if status == abi.no_memory_status(self.summary):
             text = f"the board that emulates target {self._target.name} has too little memory."
         return text if status else "", reply
@@ -106,13 +101,13 @@ class BoardExecutable(Executable):
     def _emulate(self, folder: Path, calls: Calls) -> None:
         command = [self._qemu, "-machine", self._board.machine, "-kernel", "main.elf"]
         command += ["-nodefaults", "-display", "none", "-semihosting"]
-        interruptions, said = calls.interruptions, None
+        watch, said = watcher(calls), None
         with subprocess.Popen(
             command, cwd=folder, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
         ) as process:
             try:
                 while said is None:
-                    require(calls.interruptions == interruptions, abi.INTERRUPTED_TEXT)
+                    watch()
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         said = process.communicate(timeout=_POLL_SECONDS)[1]
             finally:

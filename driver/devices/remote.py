@@ -101,7 +101,7 @@ class Remote:
         with session.lock:
             head = words(session.handle(self._layout), *settings)
             fields = [words(_SAME_INPUTS)] if digest == session.inputs_digest else given
-            watch = _watcher(calls) if image.has_flow else None
+            watch = watcher(calls) if image.has_flow else None
             session.inputs_digest = b""  # Ctrl-C may come on either side of the request.
             status, text, *parts = session.ask(Request.CALL, head, *fields, on_tick=watch)
             session.inputs_digest = digest
@@ -113,7 +113,8 @@ class Remote:
         return Error
 
 
-def _watcher(calls: Calls) -> Callable[[], None]:
+def watcher(calls: Calls) -> Callable[[], None]:
+    """What raises once the calls have been interrupted."""
     before = calls.interruptions
     return lambda: require(calls.interruptions == before, abi.INTERRUPTED_TEXT)
 

@@ -107,7 +107,7 @@ class Session(ABC):
         self._forget()
 
 
-def number(part: bytearray) -> int:
+def number(part: bytes | bytearray) -> int:
     return int(struct.unpack("<q", part)[0])
 
 

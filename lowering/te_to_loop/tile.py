@@ -241,20 +241,16 @@ class _Tile:
         the reduction's loop. Storing them ends their lives first, and keeps the code small too.
         """
         width, target = self.width(cursor), self.writer.target
-        if (
-            target.is_microcontroller
-            or not sums
-            or not operations
-            or width is None
-            or len(self.axes) < 2
-        ):
+        if target.is_microcontroller:  # There, storing the sums costs more than the spills.
+            return None
+        if not sums or not operations or width is None or len(self.axes) < 2:
             return None
         if any(cursor.span(step.axes).ends for step in self.axes):
             return None
         rows, *middle, lanes = (cursor.steps(step.axes) for step in self.axes)
         size = max(width * sum(itemsize(node.dtype) for node in sums) // target.vector_bytes, 1)
         across = math.prod(middle) * ceil_div(lanes, width) * size
-        free = target.registers(sums[0].dtype) - (rows + 1) * across - 1
+        free = target.vector_registers - (rows + 1) * across - 1
         if free > (4 if operations > cost.LONG_FORMULA // 2 else 0):
             return None
         counts = [count for count in range(1, rows) if rows % count == 0]

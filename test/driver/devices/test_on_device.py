@@ -220,14 +220,14 @@ def test_a_call_ends_when_it_is_interrupted_or_the_connection_is_lost_or_stalls(
     def fails(message, action):
         """The action comes once the request has been sent."""
         assert model(0.0) == 0
-        servers, watcher = [sshd()], remote._watcher
+        servers, watcher = [sshd()], remote.watcher
 
         def acting(calls):
             watch = watcher(calls)
             return lambda: action(servers.pop()) if servers else watch()
 
         with monkeypatch.context() as patch, pytest.raises(sw.Error, match=message):
-            patch.setattr(remote, "_watcher", acting)
+            patch.setattr(remote, "watcher", acting)
             model(1.0)
 
     fails("lost the connection to pi", lambda server: os.kill(server, signal.SIGKILL))
