@@ -1,7 +1,7 @@
 """Primitives that a target has no instruction for, rewritten in ones that it has.
 
-libm's functions take one lane at a time, so the common float32 ones become branch-free polynomials
-that vectorise with the rest of a body. The coefficients are minimax fits, lowest power first.
+libm's functions take one lane at a time, so the float32 ones become branch-free polynomials that
+vectorise with the rest of a body. Coefficients are minimax fits or series, lowest power first.
 """
 
 import functools
@@ -43,6 +43,13 @@ _TURN_PARTS = (
 )
 # sin(2 pi v) / v as a polynomial in v^2, for |v| <= 1/4.
 _SINE = (6.28318527383, -41.3416774859, 81.6022316507, -76.5750005107, 39.7109752439)
+# (atan(z) - z) / z^3 as a polynomial in z^2, for |z| <= 1.
+_ARCTANGENT = (
+    *(-0.33333153, 0.19993773, -0.14211056, 0.10666004),
+    *(-0.075522125, 0.043211833, -0.01636791, 0.0029206877),
+)
+# From here up, x^2 + 1 is x^2. Below its reciprocal, sinh(x) is x.
+_LARGE = 2.0**13
 
 
 def legalise(node: Expr, target: Target) -> Expr | None:
@@ -57,8 +64,9 @@ def legalise(node: Expr, target: Target) -> Expr | None:
         wide = te.apply(node.name, *[half_floats.cast(x, "float32", target) for x in node.operands])
         legal = legalise(wide, target)
         return half_floats.cast(wide if legal is None else legal, node.dtype, target)
-    if node.dtype == "float32" and node.name in _FUNCTIONS:
-        return _FUNCTIONS[node.name](node.operands[0])
+    functions = _ON_BARE_METAL if target.is_microcontroller else _FUNCTIONS
+    if node.dtype == "float32" and node.name in functions:
+        return functions[node.name](*node.operands)
     return None
 
 
@@ -68,6 +76,11 @@ def _fma(a: Operand, b: Operand, c: Operand) -> Expr:
 
 def _bitcast(x: Expr, dtype: str) -> Expr:
     return te.apply("bitcast", x, dtype=dtype)
+
+
+def _signed_as(x: Expr, size: Expr) -> Expr:
+    sign = _bitcast(x, "uint32") & 1 << 31
+    return _bitcast(_bitcast(size, "uint32") | sign, "float32")
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -101,19 +114,37 @@ def _exp(x: Expr) -> Expr:
     return _polynomial(r, _EXP) * _power(half) * te.select(x < _UNDERFLOW, 0, _power(bits - half))
 
 
-def _half_expm1(x: Expr, high: float) -> Expr:
-    r, bits = _reduce(te.clip(x, -20.0, high))
-    half_power = _power(bits)  # 2^n itself could overflow.
-    return _fma(half_power, r * _polynomial(r, _EXPM1), -(0.5 - half_power))  # Keeps -0.0.
+def _halved_expm1(x: Expr, high: float, times: int = 1) -> Expr:
+    """It is halved that many times, since 2^n itself could overflow."""
+    r, bits = _reduce(te.clip(x, -20.0, high), _ROUNDER + 1 - times)
+    power = _power(bits)
+    return _fma(power, r * _polynomial(r, _EXPM1), -(0.5**times - power))  # Keeps -0.0.
 
 
 def _expm1(x: Expr) -> Expr:
-    return _half_expm1(x, _OVERFLOW) * 2
+    return _halved_expm1(x, _OVERFLOW) * 2
 
 
 def _tanh(x: Expr) -> Expr:
-    half = _half_expm1(x + x, 20.0)
+    half = _halved_expm1(x + x, 20.0)
     return half / (half + 1)
+
+
+def _half_growth(x: Expr) -> Expr:
+    """(e^|x| - 1) / 2, which is finite a little beyond where e^|x| is."""
+    return _halved_expm1(abs(x), _OVERFLOW + 0.5, times=2) * 2
+
+
+def _sinh(x: Expr) -> Expr:
+    half = _half_growth(x)
+    bounded = te.minimum(half, _LARGE**2)
+    size = _fma(bounded / (bounded + 0.5), 0.5, half)
+    return te.select(abs(x) < 1 / _LARGE, x, _signed_as(x, size))
+
+
+def _cosh(x: Expr) -> Expr:
+    half = _half_growth(x) + 0.5
+    return half + 0.25 / half
 
 
 def _erf(x: Expr) -> Expr:
@@ -122,13 +153,18 @@ def _erf(x: Expr) -> Expr:
     return te.clip(x * _polynomial(square, _ERF_ABOVE) / _polynomial(square, _ERF_BELOW), -1, 1)
 
 
-def _log(x: Expr, correction: Expr | None = None) -> Expr:
-    """`x` is `2^n (1 + f)`. `correction` is added to a finite result."""
+def _split(x: Expr) -> tuple[Expr, Expr]:
+    """`n` and `f`, where `x` is `2^n (1 + f)`, and `1 + f` is from sqrt(1/2) to sqrt(2)."""
     is_subnormal = x < 2.0**-126
     bits = _bitcast(te.select(is_subnormal, x * 2**_MANTISSA_BITS, x), "int32")
     exponent = (bits - _ROOT_HALF_BITS) >> _MANTISSA_BITS
     f = _bitcast(bits - (exponent << _MANTISSA_BITS), "float32") - 1
-    n = te.select(is_subnormal, exponent - _MANTISSA_BITS, exponent).astype("float32")
+    return te.select(is_subnormal, exponent - _MANTISSA_BITS, exponent).astype("float32"), f
+
+
+def _log(x: Expr, correction: Expr | None = None) -> Expr:
+    """`correction` is added to a finite result."""
+    n, f = _split(x)
     rest = _fma(f * f, _polynomial(f, _LOG), f if correction is None else f + correction)
     finite = te.select(x < math.inf, _fma(n, math.log(2), rest), x)
     return te.select(x > 0, finite, te.select(te.equal(x, 0), -math.inf, math.nan))
@@ -140,8 +176,48 @@ def _log1p(x: Expr) -> Expr:
     return te.select(te.equal(rounded, 1), x, _log(rounded, (x - (rounded - 1)) / rounded))
 
 
+def _area(size: Expr, excess: Expr) -> Expr:
+    """log(1 + excess). For a large size that is log(2 size), and the excess may have overflowed."""
+    is_large = size > _LARGE
+    logarithm = _log1p(te.select(is_large, size - 1, excess))
+    return te.select(is_large, logarithm + math.log(2), logarithm)
+
+
+def _asinh(x: Expr) -> Expr:
+    size, square = abs(x), x * x
+    return _signed_as(x, _area(size, size + square / (1 + te.apply("sqrt", square + 1))))
+
+
+def _acosh(x: Expr) -> Expr:
+    above = x - 1
+    area = _area(x, above + te.apply("sqrt", _fma(above, above, above + above)))
+    return te.select(x < 1, math.nan, area)
+
+
+def _atanh(x: Expr) -> Expr:
+    return _signed_as(x, _log1p(2 * abs(x) / (1 - abs(x))) * 0.5)
+
+
+def _angle(rise: Expr, run: Expr) -> Expr:
+    """Of a point in the first quadrant."""
+    is_steep = rise > run
+    z = te.select(is_steep, run, rise) / te.select(is_steep, rise, run)
+    angle = _fma(z * z * z, _polynomial(z * z, _ARCTANGENT), z)
+    return te.select(is_steep, math.pi / 2 - angle, angle)
+
+
+def _other_side(x: Expr) -> Expr:
+    """sqrt(1 - x^2), with no cancellation near 1."""
+    return te.apply("sqrt", (1 - x) * (1 + x))
+
+
+def _acos(x: Expr) -> Expr:
+    angle = _angle(_other_side(x), abs(x))
+    return te.select(x < 0, math.pi - angle, angle)
+
+
 def _sine(x: Expr, phase: float) -> Expr:
-    """Of `x` plus a part of a turn. Whole turns are dropped exactly, however large `x` is."""
+    """Of `x` plus a part of a turn, in float64. Whole turns are dropped exactly, however many."""
     wide = x.astype("float64")
 
     def fraction(turns: Expr) -> Expr:
@@ -153,19 +229,94 @@ def _sine(x: Expr, phase: float) -> Expr:
     within_quarter = te.select(
         turns > 0.25, 0.5 - turns, te.select(turns < -0.25, -0.5 - turns, turns)
     )
-    value = within_quarter * _polynomial(within_quarter * within_quarter, _SINE)
-    return (
-        value.astype("float32") if phase else te.select(te.equal(x, 0), x, value.astype("float32"))
-    )
+    return within_quarter * _polynomial(within_quarter * within_quarter, _SINE)
 
 
-_FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
+def _keeping_zero(x: Expr, wide: Expr) -> Expr:
+    return te.select(te.equal(x, 0), x, wide.astype("float32"))
+
+
+def _exact_sum(larger: Expr, smaller: Expr) -> tuple[Expr, Expr]:
+    """The rounded sum, and what the rounding lost."""
+    total = larger + smaller
+    return total, larger - total + smaller
+
+
+def _long_log(x: Expr) -> tuple[Expr, Expr]:
+    """Two floats whose sum is log(x) to 30 bits. log(1 + f) is 2 atanh(s), for s = f / (2 + f)."""
+    n, f = _split(x)
+    below, lost = _exact_sum(te.const(2, "float32"), f)
+    s = f / below
+    s_low = _fma(-s, lost, _fma(-s, below, f)) / below
+    tail = s * s * s * _polynomial(s * s, [2 / odd for odd in range(3, 13, 2)])
+    high, low = _exact_sum(n * _LN2_HIGH, s + s)
+    return _exact_sum(high, _fma(n, _LN2_LOW, _fma(s_low, _fma(s, s + s, 2), low)) + tail)
+
+
+def _long_exp(high: Expr, low: Expr) -> Expr:
+    """Of the sum of two floats, so closely that a result which float32 holds comes out exactly."""
+    clipped = te.clip(high, _UNDERFLOW, _OVERFLOW)
+    rounded = _fma(clipped, 1 / math.log(2), _ROUNDER + 128)
+    n, bits = rounded - (_ROUNDER + 128), _bitcast(rounded, "int32")
+    low = _fma(n, -_LN2_LOW, te.select(te.equal(clipped, high), low, 0))
+    r, r_low = _exact_sum(_fma(n, -_LN2_HIGH, clipped), low)
+    head, lost = _exact_sum(te.const(1, "float32"), r)
+    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, 9)])
+    power = head + _fma(r * r, series, _fma(r_low, head, lost))
+    return power * _power(bits >> 1) * _power(bits - (bits >> 1))
+
+
+def _pow(x: Expr, y: Expr) -> Expr:
+    """e^(y log x), which needs more bits than a float has, and so a multiply-add that is fused."""
+    size = abs(x)
+    high, low = _long_log(size)
+    high = te.select(te.equal(size, 0), -math.inf, te.select(size < math.inf, high, size))
+    product = y * high
+    power = _long_exp(product, _fma(y, low, _fma(y, high, -product)))
+
+    def is_whole(value: Expr) -> Expr:
+        return te.equal(te.apply("round", value), value)
+
+    power = te.select(te.equal(y, 0) | te.equal(size, 1), 1, power)
+    power = te.select((x < 0) & (size < math.inf) & ~is_whole(y), math.nan, power)
+    return te.select(is_whole(y) & ~is_whole(y * 0.5), _signed_as(x, power), power)
+
+
+def _fmod(x: Expr, y: Expr) -> Expr:
+    """Long division of the mantissas, 40 bits at a time, across exponents up to 253 apart."""
+
+    def parts(value: Expr) -> tuple[Expr, Expr]:
+        bits = _bitcast(abs(value), "int32")
+        exponent = te.maximum(bits >> _MANTISSA_BITS, 1)
+        return (bits - (exponent - 1 << _MANTISSA_BITS)).astype("uint64"), exponent
+
+    (rest, exponent), (divisor, least) = parts(x), parts(y)
+    for done in range(0, 253, 40):
+        shift = te.clip(exponent - least - done, 0, 40).astype("uint64")
+        rest = te.apply("rem", rest << shift, te.maximum(divisor, 1))
+    size = rest.astype("int32").astype("float32") * 2.0**-_MANTISSA_BITS * _power(least)
+    result = te.select(abs(x) < abs(y), x, _signed_as(x, size))
+    return te.select((abs(x) < math.inf) & (abs(y) > 0), result, math.nan)
+
+
+_FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
     "erf": _erf,
     "log": _log,
-    "sin": lambda x: _sine(x, 0),
-    "cos": lambda x: _sine(x, 0.25),
     "log1p": _log1p,
+    "sin": lambda x: _keeping_zero(x, _sine(x, 0)),
+    "cos": lambda x: _sine(x, 0.25).astype("float32"),
+    "tan": lambda x: _keeping_zero(x, _sine(x, 0) / _sine(x, 0.25)),
+    "asin": lambda x: _signed_as(x, _angle(abs(x), _other_side(x))),
+    "acos": _acos,
+    "atan": lambda x: _signed_as(x, _angle(abs(x), te.const(1, "float32"))),
+    "sinh": _sinh,
+    "cosh": _cosh,
+    "asinh": _asinh,
+    "acosh": _acosh,
+    "atanh": _atanh,
 }
+# Firmware need not have libm.
+_ON_BARE_METAL = _FUNCTIONS | {"pow": _pow, "rem": _fmod}

@@ -81,6 +81,10 @@ class Target:
         return self.architecture == "cortex-m"
 
     @property
+    def has_vector_unit(self) -> bool:
+        return self.lanes(4) > 1
+
+    @property
     def converts_half_floats(self) -> bool:
         """Whether one instruction casts between float16 and float32."""
         return self.architecture == "aarch64" or self.has("f16c")
@@ -96,7 +100,7 @@ class Target:
 
     def registers(self, dtype: str) -> int:
         """How many vectors of this type fit. With no vector unit, integers share core registers."""
-        is_in_core = self.lanes(4) == 1 and not dtype.startswith("float")
+        is_in_core = not self.has_vector_unit and not dtype.startswith("float")
         return _CORE_REGISTERS if is_in_core else self.vector_registers
 
     def has(self, *features: str) -> bool:

@@ -50,7 +50,7 @@ class InnerStages:
                 kept = te.select(continues, te.const(extent - advance, "int32"), 0)
                 first = te.as_index(kept, extent, checked=False)
         # With no vectors, tiles are so small that moving rows costs less than wrapping round.
-        moves = self.writer.target.lanes(4) == 1
+        moves = not self.writer.target.has_vector_unit
         for result in stage.results:
             self.writer.storages[result] = self._allocate(result, box, None if moves else ring)
             if ring is not None and moves:

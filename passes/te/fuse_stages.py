@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...dialects.element import FLOATS
 from ...dialects.index import Division, Index, Var, ravel, unscaled
 from ...dialects.short_floats import widened_load
 from ...dialects.te.expression import Apply, Const, Expr, Load, load, overhang
@@ -20,10 +21,14 @@ from .te_pass import TEPass
 # Bounds the time spent on rebuilding a body.
 _LARGEST_BODY = 160
 # Bounds the depth of recursion over a body, once each function, and each step in float16, has been
-# spelled out as up to `_SPELLED_OUT` primitives in a row.
+# spelled out as up to `_SPELLED_OUT` primitives in a row, or a multiple of that.
 _DEEPEST_BODY = 200
 _SPELLED_OUT = 24
-_FUNCTIONS = {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"}
+_FUNCTIONS = {
+    **dict.fromkeys(["exp", "expm1", "log", "log1p", "erf", "sinh", "cosh", "tanh"], 1),
+    **dict.fromkeys(["sin", "cos", "tan", "asin", "acos", "atan"], 1),
+    **dict.fromkeys(["asinh", "acosh", "atanh", "pow", "rem"], 2),
+}
 # Each reshape in a chain can multiply the atoms of an index, so a long chain is cut.
 _LARGEST_INDEX = 48
 # For the same reason, a view may bring only so many divisions into a load.
@@ -129,7 +134,7 @@ def _length(node: Expr) -> int:
     """How many primitives in a row a node may become."""
     if not isinstance(node, Apply):
         return 1
-    expansions = [node.name in _FUNCTIONS, node.dtype == "float16"].count(True)
+    expansions = (node.dtype in FLOATS) * _FUNCTIONS.get(node.name, 0) + (node.dtype == "float16")
     return max(expansions * _SPELLED_OUT, 1)
 
 

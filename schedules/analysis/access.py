@@ -24,6 +24,8 @@ from ...runtime.sizes import hint
 _LONGEST_PERIOD = 10
 # Roughly the instructions for each primitive that takes more than one.
 _SLOW = {"exp": 12, "tanh": 16, "erf": 16, "log": 16, "sin": 80, "cos": 80, "div": 4, "sqrt": 5}
+_SLOW |= dict.fromkeys(["asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"], 24)
+_SLOW |= {"tan": 100}
 
 
 def assuming(stage: Stage, truth: bool) -> tuple[Expr, ...]:

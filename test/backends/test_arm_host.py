@@ -10,6 +10,7 @@ from machines import emulator
 from numpy.lib.stride_tricks import sliding_window_view
 
 import stepwell
+from stepwell.runtime.elf import Elf
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 ARM_PYTHON = CACHE / "stepwell-tests" / "arm-python"
@@ -28,6 +29,7 @@ before = len(os.listdir("/proc/self/task"))
 np.save("result.npy", model(given["x"]))
 print(targets.host().architecture, *sorted(targets.host().features))
 print(len(os.listdir("/proc/self/task")) - before, "worker")
+sw.compile(sw.nn.relu(x), target="x86-64-v3").export("x86.o")
 """
 
 
@@ -36,7 +38,7 @@ def conv(x, weights):
     return np.einsum("nchwrs,kcrs->nkhw", windows, weights)
 
 
-def test_a_small_cnn_on_two_threads(tmp_path):
+def test_a_small_cnn_on_two_threads_and_an_export_for_x86(tmp_path):
     if not (ARM_PYTHON / "ready").exists():
         pytest.skip("there is no AArch64 Python: run .ci/arm-python.sh")
     shapes = {"x": (1, 8, 24, 24), "first": (32, 8, 3, 3), "second": (16, 32, 3, 3)}
@@ -51,6 +53,7 @@ def test_a_small_cnn_on_two_threads(tmp_path):
     }
     said = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
     assert said.splitlines() == ["aarch64 dotprod fullfp16 neon", "1 worker"]
+    assert Elf((tmp_path / "x86.o").read_bytes()).architecture == "x86_64"
     pooled = (
         np.maximum(conv(given["x"], given["first"]), 0).reshape(1, 32, 12, 2, 12, 2).max((3, 5))
     )

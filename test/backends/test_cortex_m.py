@@ -56,6 +56,13 @@ def spotter(channels=16, size=(21, 9)):
     return value, data, expected
 
 
+def assert_needs_no_library(model, folder):
+    model.export(folder / "net.o")
+    called = Elf((folder / "net.o").read_bytes()).undefined_symbols()
+    assert {name for name in called if not name.startswith("__aeabi_")} <= {"memcpy", "memset"}
+    assert not any(name.startswith("__aeabi_mem") for name in called)
+
+
 def macro(header, name):
     return int(re.search(rf"#define net_{name} (\d+)", header.read_text())[1])
 
@@ -142,10 +149,31 @@ def test_open_shapes_and_shapes_from_data(target, tmp_path):
         positions, twice = model(data)
         np.testing.assert_array_equal(positions, np.argwhere(data > 0))
         np.testing.assert_array_equal(twice, np.tile(data, (2, 1)))
-    model.export(tmp_path / "net.o")
-    called = Elf((tmp_path / "net.o").read_bytes()).undefined_symbols()
-    assert {name for name in called if not name.startswith("__aeabi_")} <= {"memcpy", "memset"}
-    assert not any(name.startswith("__aeabi_mem") for name in called)
+    assert_needs_no_library(model, tmp_path)
+
+
+def test_functions_of_float32_need_no_libm(target, tmp_path):
+    edges = [0, 1, -1, 10, -3, 1e-9, 3e5, 89.2, np.inf, -np.inf, np.nan]
+    data = np.append(random((12,)), np.float32(edges))
+    x, y = sw.var("x", data.shape), sw.var("y", (data.size, 1))
+    names = "exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+    results = [*(getattr(sw, name)(x) for name in names.split()), x**y, sw.mod(x, y)]
+    wide, column = data.astype(float), data[:, None]
+    with np.errstate(all="ignore"):
+        expected = [getattr(np, re.sub("^a", "arc", name))(wide) for name in names.split()]
+        expected = [np.float32(each) for each in (*expected, wide**column, np.fmod(data, column))]
+    model = sw.compile(results, target=target, specialize=False)
+    for result, wanted in zip(model(data, column), expected, strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=2**-21, atol=2**-126)
+    assert_needs_no_library(model, tmp_path)
+
+
+def test_a_long_chain_of_powers(target):
+    data = np.linspace(0.5, 2, 5, dtype=np.float32)
+    y = sw.var("x", data.shape)
+    for _ in range(12):
+        y = y**0.9
+    check(y, {"x": data}, data ** (0.9**12), targets=[target], opt_levels=[3])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

@@ -1,5 +1,6 @@
 """Legalised expressions, run by the evaluator, against NumPy and the math module."""
 
+import functools
 import math
 
 import numpy as np
@@ -8,8 +9,9 @@ from numpy.testing import assert_array_equal
 
 from stepwell import evaluator
 from stepwell.dialects import te
+from stepwell.dialects.scalar import PRIMITIVES
 from stepwell.dialects.te.expression import Apply
-from stepwell.dialects.te.traversal import Rewriter, walk
+from stepwell.dialects.te.traversal import Rewriter, children, walk
 from stepwell.lowering import approximations
 from stepwell.lowering.approximations import legalise
 from stepwell.passes.te import fuse_stages
@@ -27,6 +29,15 @@ FUNCTIONS = {
     "log": (np.log, 2),
     "log1p": (np.log1p, 2),
     "erf": (np.vectorize(math.erf), 7),
+    "tan": (np.tan, 1),
+    "asin": (np.arcsin, 3),
+    "acos": (np.arccos, 3),
+    "atan": (np.arctan, 3),
+    "sinh": (np.sinh, 3),
+    "cosh": (np.cosh, 3),
+    "asinh": (np.arcsinh, 3),
+    "acosh": (np.arccosh, 3),
+    "atanh": (np.arctanh, 3),
 }
 
 
@@ -42,9 +53,19 @@ def unfuse(node):
     return None
 
 
+def legalised(formula, target, *arrays):
+    tensors = [te.constant(array) for array in arrays]
+    rewriter = Rewriter(rule=lambda node: legalise(node, TARGETS[target]))
+    return te.compute(arrays[0].shape, lambda i: rewriter(formula(*(t[i] for t in tensors))))
+
+
+def on_bare_metal(name, x, y):
+    output = legalised(functools.partial(te.apply, name), "cortex-m4", x, y)
+    return evaluator.evaluate([output], {})[0]
+
+
 def run(formula, x, target="x86-64-v2", fused=True):
-    data, rewriter = te.constant(x), Rewriter(rule=lambda node: legalise(node, TARGETS[target]))
-    output = te.compute(x.shape, lambda i: rewriter(formula(data[i])))
+    output = legalised(formula, target, x)
     for node in walk(output.stage.bodies):
         if isinstance(node, Apply) and node.name not in ("select", "bitcast"):
             assert node.name not in FUNCTIONS
@@ -56,14 +77,7 @@ def run(formula, x, target="x86-64-v2", fused=True):
     return evaluator.evaluate([output], {})[0]
 
 
-@pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_accuracy(name, fused):
-    reference, ulps = FUNCTIONS[name]
-    everywhere = np.arange(0, 1 << 32, 50021).astype("uint32").view("float32")
-    dense = [np.linspace(-limit, limit, 50001, dtype="float32") for limit in (4, 110)]
-    x = np.concatenate([everywhere, *dense])
-    exact, result = reference(x.astype("float64")), run(lambda v: te.apply(name, v), x, fused=fused)
+def assert_within(ulps, result, exact):
     rounded = exact.astype("float32")
     finite = np.isfinite(rounded)
     assert_array_equal(result[~finite], rounded[~finite])
@@ -73,11 +87,64 @@ def test_accuracy(name, fused):
 
 @pytest.mark.parametrize("fused", [True, False])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_limits_are_exact(name, fused):
-    expected = FUNCTIONS[name][0](EDGES.astype("float64")).astype("float32")
+def test_accuracy(name, fused):
+    reference, ulps = FUNCTIONS[name]
+    everywhere = np.arange(0, 1 << 32, 50021).astype("uint32").view("float32")
+    dense = [np.linspace(-limit, limit, 50001, dtype="float32") for limit in (4, 110)]
+    x = np.concatenate([everywhere, *dense])
+    exact, result = reference(x.astype("float64")), run(lambda v: te.apply(name, v), x, fused=fused)
+    assert_within(ulps, result, exact)
+
+
+def assert_limits(result, exact):
+    expected = exact.astype("float32")
     limit = ~np.isfinite(expected) | np.isin(expected, [-1, 0, 1])
-    result = run(lambda v: te.apply(name, v), EDGES, fused=fused)
     assert list(map(repr, result[limit])) == list(map(repr, expected[limit]))
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_limits_are_exact(name, fused):
+    x = np.append(EDGES, np.float32([1, -1]))
+    result = run(lambda v: te.apply(name, v), x, fused=fused)
+    assert_limits(result, FUNCTIONS[name][0](x.astype("float64")))
+
+
+def any_floats(seed):
+    """Of every sign and size. A NaN is a quiet one."""
+    return np.random.default_rng(seed).integers(0, 1 << 32, 100_000, "uint32").view("float32") * 1
+
+
+def pairs(x, y):
+    return [each.ravel() for each in np.float32(np.meshgrid(x, y))]
+
+
+def test_powers_on_bare_metal():
+    """The exponents take each base through the whole range of results."""
+    near_one = np.float32([np.linspace(0.5, 2, 50_000), np.linspace(0.9999, 1.0001, 50_000)])
+    x = np.concatenate([abs(any_floats(0)), *near_one])
+    y = np.float32(np.random.default_rng(1).uniform(-105, 90, len(x)) / np.log(x))
+    x, y = np.append(x, any_floats(2)), np.append(y, any_floats(3))
+    assert_within(3, on_bare_metal("pow", x, y), np.float_power(x, y))
+
+
+def test_a_power_that_float32_holds_is_exact_on_bare_metal():
+    x, y = pairs(np.arange(-1024, 1025) / 4, np.arange(-60, 61) / 2)
+    exact = np.float_power(x, y)
+    is_held = exact == np.float32(exact)
+    assert_array_equal(on_bare_metal("pow", x, y)[is_held], exact[is_held])
+
+
+def test_remainders_are_exact_on_bare_metal():
+    x, y = any_floats(0), any_floats(1)
+    assert_array_equal(on_bare_metal("rem", x, y), np.fmod(x, y))
+
+
+@pytest.mark.parametrize(("name", "reference"), [("pow", np.float_power), ("rem", np.fmod)])
+def test_limits_are_exact_on_bare_metal(name, reference):
+    sizes = np.array([0, 1e-45, 0.5, 1, 1.5, 2, 3, 2**24 - 1, 2**24, 3e38, np.inf, np.nan])
+    x, y = pairs(*[[*sizes, *-sizes]] * 2)
+    assert_limits(on_bare_metal(name, x, y), reference(x, y))
 
 
 @pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v3"])
@@ -105,10 +172,19 @@ def test_half_arithmetic_rounds_at_each_step(target):
 
 def test_fusion_knows_each_function_that_is_spelled_out():
     """It bounds the depth of a body by them, and cannot import their table."""
-    assert set(approximations._FUNCTIONS) == fuse_stages._FUNCTIONS
+
+    def depth(node):
+        return isinstance(node, Apply) and 1 + max(map(depth, children(node)))
+
+    depth = functools.cache(depth)
+    assert set(approximations._ON_BARE_METAL) == set(fuse_stages._FUNCTIONS)
+    for name, multiple in fuse_stages._FUNCTIONS.items():
+        operands = [EDGES] * PRIMITIVES[name].arity
+        body = legalised(functools.partial(te.apply, name), "cortex-m4", *operands).stage.bodies[0]
+        assert 1 < depth(body) <= multiple * fuse_stages._SPELLED_OUT
 
 
-@pytest.mark.parametrize("name", ["sin", "cos"])
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
 def test_whole_turns_are_dropped_from_any_float(name):
     """The first is the float32 nearest to a multiple of pi / 2."""
     bits = np.arange(0, 0x7F800000, 0x3F01, dtype="uint32")

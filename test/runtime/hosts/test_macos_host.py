@@ -99,13 +99,13 @@ def test_mach_o_kernels_link_and_run(monkeypatch):
     monkeypatch.setattr(kernels, "_loaded", type(kernels._loaded)())
     given, weight = random((64, 48)), random((40, 48), seed=1)
     dense = sw.nn.dense(sw.var("x", given.shape), sw.const(weight))
-    model = sw.compile([sw.nn.softmax(dense), sw.atan(dense)], threads=2)
+    model = sw.compile([sw.nn.softmax(dense), sw.power(abs(dense), 0.3)], threads=2)
     product = given @ weight.T
     softmax = np.exp(product) / np.exp(product).sum(1, keepdims=True)
-    assert_allclose(model(given), [softmax, np.arctan(product)], atol=1e-4)
+    assert_allclose(model(given), [softmax, abs(product) ** 0.3], atol=1e-4)
     functions = [each.function for each in kernels._loaded.values()]
     assert all(function.object_code.startswith(MachO.MAGIC) for function in functions)
-    assert any("atanf" in function.imported for function in functions)
+    assert any("powf" in function.imported for function in functions)
 
 
 def test_a_library_loads_from_a_named_copy_that_is_then_removed(monkeypatch, tmp_path):
