@@ -17,7 +17,7 @@ from xdsl.passes import ModulePass
 from .. import targets
 from ..driver.api import InputShapes
 from ..driver.options import Options
-from ..driver.sources import import_model
+from ..driver.sources import import_model, read
 from ..driver.tuning_log import Entry, Log, Site
 from ..driver.variants import Variants
 from ..errors import require
@@ -74,6 +74,8 @@ def tune(
     passes: Sequence[ModulePass] = (),
     precision: str | None = None,
     on: str | None = None,
+    disabled_passes: Sequence[str] = (),
+    signature: str | None = None,
 ) -> Outcome:
     """Search for faster schedules, and write them to a log for `compile(model, tuning=log)`.
 
@@ -93,13 +95,21 @@ def tune(
     require(is_time, f"the budget must be a number of seconds above 0, not {budget!r}")
     require(isinstance(log, str | os.PathLike), f"the log must be a path, not {log!r}")
     deadline, path = time.monotonic() + budget, Path(log)
-    options = Options(target, threads, opt_level, passes, precision=precision, on=on)
+    options = Options(
+        target,
+        threads,
+        opt_level,
+        passes,
+        precision=precision,
+        on=on,
+        disabled_passes=disabled_passes,
+    )
     require(not targets.lookup(target).is_microcontroller, targets.UNTIMED_TEXT)
     can_time = executor is not None or on or targets.runs_on_host(targets.lookup(target))
     require(can_time, "this CPU cannot time code for that target. Name a device with --on.")
     stored = Log.resume(path)
     with LOCK:
-        imported = import_model(model, params, outputs, carry)
+        imported = import_model(read(model, signature, target), params, outputs, carry)
     specs = narrow(imported.inputs, shapes or {}, FIXED_IN_FILE)
     dtypes: dict[str, Any] = {spec.name: spec.dtype for spec in specs}
     require_names("feeds", feeds or {}, "input", dtypes)

@@ -70,6 +70,15 @@ def test_a_faster_option_is_found_and_used(tmp_path, monkeypatch):
     np.testing.assert_allclose(model(X), X @ W.T, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize("disabled", [[], ["use-sparse"]])
+def test_a_disabled_pass_is_left_out_of_the_trials(tmp_path, monkeypatch, disabled):
+    weight, timed = random((256, 256)), []
+    y = sw.nn.dense(sw.var("x", (64, 256)), sw.const(weight * (weight > 2.3)))
+    pretend(monkeypatch, lambda strategy: timed.append(strategy) or 1)
+    sw.tune(y, tmp_path / "log", threads=1, disabled_passes=disabled)
+    assert timed and any("sparse" in strategy for strategy in timed) == (not disabled)
+
+
 def test_a_win_that_does_not_repeat_is_not_kept(tmp_path, monkeypatch):
     best, luck = tile_labels()[0], iter([1])
     pretend(monkeypatch, lambda strategy: next(luck, 3) if best in strategy else 2)

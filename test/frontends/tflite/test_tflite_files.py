@@ -92,6 +92,8 @@ def test_a_signature_chooses_a_subgraph_and_names_its_tensors(tmp_path, capsys, 
     ]
     np.testing.assert_array_equal(model(X, -X), 2 * X)
     (path := tmp_path / "model.tflite").write_bytes(file.bytes())
+    feeds = {"left": X, "right": X}
+    assert sw.tune(path, tmp_path / "log", feeds=feeds, signature="subtract").is_exhausted
     assert main(["verify", str(path), "--signature", "decode"]) == 1
     assert 'no signature "decode". It has: "negate", "subtract"' in capsys.readouterr().err
     for is_cached in False, True:
