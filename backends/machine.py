@@ -30,10 +30,12 @@ def _machine(target: Target) -> binding.TargetMachine:
     require(target.architecture != "c", "target c is printed as C, and has no LLVM stage")
     initialise()
     # 32-bit ARM's older scheduler gathers a loop's loads at its top, and then spills them.
-    scheduling = ["use-misched"] if target.architecture == "arm" else []
+    extra = ["use-misched"] if target.architecture == "arm" else []
+    # No constants among the code. LLVM 22 may put them inside a predicated block, and then abort.
+    extra += ["execute-only"] if target.has("mve") else []
     return binding.Target.from_triple(target.triple).create_target_machine(
         cpu="x86-64" if target.architecture == "x86_64" else "generic",
-        features=",".join(f"+{feature}" for feature in [*sorted(target.features), *scheduling]),
+        features=",".join(f"+{feature}" for feature in [*sorted(target.features), *extra]),
         opt=2,
         reloc=target.system.relocation,
         codemodel="small",

@@ -107,6 +107,8 @@ def compile_object(source: Path, object_file: Path, target: Target) -> None:
     """Build a user's C for the target. As in our own code, only a written `fma` is fused."""
     flags = ["-O3", "-ffp-contract=off", "-fvisibility=hidden", *_feature_flags(target)]
     flags += ["-fPIC"] if target.system.relocation == "pic" else []
+    # Apart from our `.text`, which on Helium is marked as holding no constants.
+    flags += ["-ffunction-sections"] if target.is_microcontroller else []
     _run(target, [*flags, "-c", source, "-o", object_file])
 
 

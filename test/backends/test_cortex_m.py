@@ -8,6 +8,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from exported import EXPECTED_BY_C, X, calling_c
 
 import stepwell as sw
 from checking import check, random, skip_unless_runnable
@@ -139,6 +140,12 @@ def test_a_power_of_two_after_a_conversion(target):
     check(y, {"x": data}, np.float32(data + 24) / 2**24, targets=[target], opt_levels=[3])
 
 
+def test_no_constant_lies_among_heliums_code():
+    """At this size LLVM put some inside a predicated block, and aborted."""
+    assembly = sw.compile(sw.acosh(sw.var("x", (21485,))), target="cortex-m55").ir("asm")
+    assert "\tvpst" in assembly and ".LCPI" not in assembly
+
+
 def test_open_shapes_and_shapes_from_data(target, tmp_path):
     x = sw.var("x", ("n", 3))
     model = sw.compile(
@@ -195,6 +202,10 @@ def test_a_failed_check_names_its_node(target):
     y = sw.const(np.int32(12)) // sw.var("i", (3,), "int32")
     with pytest.raises(sw.Error, match="by zero"):
         sw.compile(y, target=target)(np.array([0, 9, 1], np.int32))
+
+
+def test_a_users_c_function_goes_with_the_model(target):
+    np.testing.assert_allclose(calling_c(target)(X.ravel()), EXPECTED_BY_C, rtol=1e-6)
 
 
 def test_firmware_holds_the_weights_in_flash(target):
