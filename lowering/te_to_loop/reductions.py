@@ -223,19 +223,18 @@ class _Fold:
         return self.rewriter(cursor.narrowed(inner.axes, step.index, 1))(self.term)
 
     def fits(self, intrinsic: intrinsics.Intrinsic, inner: Loop, cursor: Cursor) -> bool:
-        """False for a block at an edge that has lost the form which the schedule was checked for.
+        """False for a block that, where it stands, has lost the form which was checked.
 
-        Deep in the padding an operand is a constant. A lone lane, which poses as two, can seem to
-        reach into the next group of a convolution.
+        Deep in the padding an operand is a constant. Lanes reach into a convolution's next group if
+        a region begins inside one, and a lone lane, which poses as two, can seem to.
         """
         lane, step = self.writer.lane, Var("j", intrinsic.depth)
         assert lane is not None
         placed = self.block_term(inner, cursor, step)
-        if lane.extent == 1:
-            try:
-                intrinsic.match(placed, lane, step)
-            except Error:
-                return False
+        try:
+            intrinsic.match(placed, lane, step)
+        except Error:
+            return False
         # An operand may be at a loaded index, which makes one load more. Where the whole tile is in
         # the padding, the term has lost its load already.
         return len(loads([placed])) == len(loads([self.term])) >= len(intrinsic.operands)

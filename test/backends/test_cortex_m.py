@@ -14,6 +14,7 @@ import stepwell as sw
 from checking import check, random, skip_unless_runnable
 from stepwell.dialects.graph.contractions import conv
 from stepwell.dialects.graph.quantisation import dequantise, quantise
+from stepwell.passes.te.fuse_rows import runs
 from stepwell.passes.te.fuse_rows.memory import Memory
 from stepwell.runtime.elf import Elf
 
@@ -111,6 +112,24 @@ def test_rows_move_up_with_their_padding(size):
     value, data, expected = spotter(size=size)
     with mock.patch.object(Memory, "of", lambda memory, run: -len(run.members)):
         check(value, {"x": data}, expected, targets=["cortex-m4"], opt_levels=[3])
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_bands_of_channels_over_a_grouped_layer(is_cut, monkeypatch):
+    """A result with channels first goes in such bands. Only by force do they cut a group of 5."""
+    skip_unless_runnable("cortex-m4")
+    monkeypatch.setattr(Memory, "of", lambda memory, run: -len(run.members) - (run.steps == 4))
+    if is_cut:
+        monkeypatch.setattr(runs, "_cuts_groups", lambda stage, box: False)
+    data, weight = random((1, 32, 6, 11), "int8"), random((40, 4, 1, 1), "int8").astype("float32")
+    y = dequantise(layer(sw.var("x", data.shape, "int8"), weight, groups=8), SCALE, np.int8(-3))
+    pairs = zip(np.split(data, 8, 1), np.split(weight, 8), strict=True)
+    expected = (
+        np.concatenate([layer_in_numpy(*pair) for pair in pairs], 1) + np.float32(3)
+    ) * SCALE
+    model = sw.compile(y, target="cortex-m4")
+    np.testing.assert_array_equal(model(data), expected)
+    assert "smlad" in model.ir("te") and ("[d1 by 4," in model.ir("te")) == is_cut
 
 
 def test_codes_with_two_readers_are_not_stored_wide(target, tmp_path):

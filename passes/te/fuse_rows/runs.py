@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ....dialects.index import Var
+from ....dialects.index import Index, Var
 from ....dialects.te.schedule import Mark
 from ....dialects.te.stage import Stage, Tensor, readers
 from ....runtime.extents import Extent, Size, is_open, is_wide
@@ -200,8 +200,19 @@ def _sliding(stage: Stage, box: Box, turns: Sequence[Var]) -> Member | None:
     return Member(stage, tuple(span.extent for span in box), axis, advance)
 
 
+def _cuts_groups(stage: Stage, box: Box) -> bool:
+    """A vector of a grouped convolution's results would then have to gather from two groups."""
+    found = contraction.recognise(stage)
+    if found is None or not isinstance(found.group, int):
+        return False
+    is_grouped = stage.axes[found.column] in found.broadcast.variables
+    return is_grouped and box[found.column].start % found.group != Index.of(0)
+
+
 def _keeps_its_pattern(member: Member, box: Box) -> bool:
-    """Whether bands leave its blocks, vectors and periods whole."""
+    """Whether bands leave its blocks, vectors, groups and periods whole."""
+    if _cuts_groups(member.stage, box):
+        return False
     layout, periods = member.stage.results[0].storage, access.periods(member.stage)
     if any(axis == member.axis and step > 1 for axis, step in layout.order):
         return False
