@@ -90,11 +90,16 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
-def _reduce(x: Expr, rounder: float = _ROUNDER) -> tuple[Expr, Expr]:
-    """`r`, where `x` is `n ln 2 + r`; and bits whose lowest are `n` plus those of the rounder."""
+def _doublings(x: Expr, rounder: float) -> tuple[Expr, Expr]:
+    """`n`, the nearest to `x / ln 2`; and bits whose lowest are `n` plus those of the rounder."""
     rounded = _fma(x, 1 / math.log(2), rounder)
-    n = rounded - rounder
-    return _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x)), _bitcast(rounded, "int32")
+    return rounded - rounder, _bitcast(rounded, "int32")
+
+
+def _reduce(x: Expr, rounder: float = _ROUNDER) -> tuple[Expr, Expr]:
+    """`r`, where `x` is `n ln 2 + r`; and the bits of `_doublings`."""
+    n, bits = _doublings(x, rounder)
+    return _fma(n, -_LN2_LOW, _fma(n, -_LN2_HIGH, x)), bits
 
 
 def _power(exponent: Expr) -> Expr:
@@ -256,8 +261,7 @@ def _long_log(x: Expr) -> tuple[Expr, Expr]:
 def _long_exp(high: Expr, low: Expr) -> Expr:
     """Of the sum of two floats, so closely that a result which float32 holds comes out exactly."""
     clipped = te.clip(high, _UNDERFLOW, _OVERFLOW)
-    rounded = _fma(clipped, 1 / math.log(2), _ROUNDER + 128)
-    n, bits = rounded - (_ROUNDER + 128), _bitcast(rounded, "int32")
+    n, bits = _doublings(clipped, _ROUNDER + 128)
     low = _fma(n, -_LN2_LOW, te.select(te.equal(clipped, high), low, 0))
     r, r_low = _exact_sum(_fma(n, -_LN2_HIGH, clipped), low)
     head, lost = _exact_sum(te.const(1, "float32"), r)

@@ -130,8 +130,9 @@ class _Fold:
         extent = cursor.span(first.axes).extent
         if first.mark is Mark.TENSORIZE:
             intrinsic = intrinsics.lookup(writer.schedule.intrinsic or "")
-            if same(extent, intrinsic.depth) and self.fits(intrinsic, first, cursor):
-                return [self.tensorized(intrinsic, first, cursor, carried[0], depth)]
+            step = Var("j", intrinsic.depth)
+            if same(extent, step.extent) and (own := self.matched(intrinsic, first, cursor, step)):
+                return [self.tensorized(intrinsic, own, step, carried[0], depth)]
         count, tail = extent // first.step, extent % first.step
         is_innermost = leaf == self.step and all(s.mark is not Mark.SERIAL for s in rest)
         is_bounded = self.axes[first.axes[0]] is self.reduction.axes[0] and self.reduction.bounds
@@ -218,40 +219,37 @@ class _Fold:
         assert self.reduction.combined is not None
         return self.reduction.combined[1]
 
-    def block_term(self, inner: Loop, cursor: Cursor, step: Var) -> e.Expr:
-        """The term at the cursor, with `step` running along the tensorized loop."""
-        return self.rewriter(cursor.narrowed(inner.axes, step.index, 1))(self.term)
+    def matched(
+        self, intrinsic: intrinsics.Intrinsic, inner: Loop, cursor: Cursor, step: Var
+    ) -> Sequence[e.Load]:
+        """The intrinsic's operands at the cursor, with `step` running along the tensorized loop.
 
-    def fits(self, intrinsic: intrinsics.Intrinsic, inner: Loop, cursor: Cursor) -> bool:
-        """False for a block that, where it stands, has lost the form which was checked.
-
-        Deep in the padding an operand is a constant. Lanes reach into a convolution's next group if
-        a region begins inside one, and a lone lane, which poses as two, can seem to.
+        There are none if the block has lost the form which was checked. Deep in the padding an
+        operand is a constant. Lanes reach into a convolution's next group if a region begins inside
+        one, and a lone lane, which poses as two, can seem to.
         """
-        lane, step = self.writer.lane, Var("j", intrinsic.depth)
-        assert lane is not None
-        placed = self.block_term(inner, cursor, step)
-        try:
-            intrinsic.match(placed, lane, step)
-        except Error:
-            return False
+        assert self.writer.lane is not None
+        placed = self.rewriter(cursor.narrowed(inner.axes, step.index, 1))(self.term)
         # An operand may be at a loaded index, which makes one load more. Where the whole tile is in
         # the padding, the term has lost its load already.
-        return len(loads([placed])) == len(loads([self.term])) >= len(intrinsic.operands)
+        if not len(loads([placed])) == len(loads([self.term])) >= len(intrinsic.operands):
+            return ()
+        try:
+            return intrinsic.match(placed, self.writer.lane, step)
+        except Error:
+            return ()
 
     def tensorized(
         self,
         intrinsic: intrinsics.Intrinsic,
-        inner: Loop,
-        cursor: Cursor,
+        matched: Sequence[e.Load],
+        step: Var,
         total: SSAValue,
         depth: int,
     ) -> SSAValue:
-        writer, step = self.writer, Var("j", intrinsic.depth)
-        assert writer.lane is not None
-        term = self.block_term(inner, cursor, step)
+        writer = self.writer
         with writer.scope([step], [IndexType()]) as block:
-            operands = [writer.leaf(node) for node in intrinsic.match(term, writer.lane, step)]
+            operands = [writer.leaf(node) for node in matched]
             block.add_ops(operands)
             block.add_op(loop.YieldOp.create(operands=[op.results[0] for op in operands]))
         op = loop.IntrinsicOp.of(intrinsic.name, total, intrinsic.depth, Region(block))
